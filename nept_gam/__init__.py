@@ -1,0 +1,1 @@
+"""Generalized additive models with splines, wavelets and frozen neural effects."""

@@ -1,0 +1,58 @@
+"""Local rows: the R of Φ = R T, and the piecewise polynomials that often produce them."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array, or a CuPy array on a GPU."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A chunk of a matrix with `size` columns and the same few entries in every row.
+
+    Row i holds `values[i, j]` in column `start[i] + offsets[j]`. Dense rows have no `start`.
+    """
+
+    values: Array  # (n, width), C order; float64, or float32 if dense
+    start: Array | None  # (n,) int64
+    offsets: np.ndarray  # (width,) int64, ascending from 0, on the host
+    size: int
+
+    @classmethod
+    def dense(cls, values: Array) -> "Rows":
+        return cls(values, None, np.arange(values.shape[1]), values.shape[1])
+
+    @classmethod
+    def window(cls, values: Array, start: Array, size: int) -> "Rows":
+        """Rows whose entries stand side by side from `start`."""
+        return cls(values, start, np.arange(values.shape[1]), size)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def scaled(self, factor: Array) -> "Rows":
+        """Each row times its own number."""
+        return Rows(self.values * factor[:, None], self.start, self.offsets, self.size)
+
+    def spread(self, codes: Array, count: int) -> "Rows":
+        """`count` copies of the columns side by side, with row i in copy `codes[i]`."""
+        start = codes * self.size if self.start is None else codes * self.size + self.start
+        values = self.values.astype(np.float64, copy=False)
+        return Rows(values, start, self.offsets, self.size * count)
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise:
+    """Functions of x that are polynomials between `breaks`, a few of them nonzero on each piece.
+
+    On piece i, with t = (x - breaks[i]) / (breaks[i + 1] - breaks[i]), function `starts[i] + j` is
+    Σ_d coefficients[i, d, j] t^d. The first and last pieces continue beyond the breaks.
+    """
+
+    breaks: np.ndarray  # (pieces + 1,) strictly ascending
+    coefficients: np.ndarray  # (pieces, degree + 1, width), C order
+    starts: np.ndarray  # (pieces,) int64
+    size: int

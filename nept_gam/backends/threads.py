@@ -1,0 +1,69 @@
+"""Worker threads that do not fight BLAS's own."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _BlasLimit:
+    """BLAS's thread count is process-wide, so overlapping fits share one counted limit."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limiter: Any = None
+        self.allowed = 1
+
+
+_limit = _BlasLimit()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_threads() -> int:
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    return min(counts, default=os.cpu_count() or 1)
+
+
+def thread_count() -> int:
+    """As many threads as BLAS may use, so OMP_NUM_THREADS, threadpoolctl and joblib all apply."""
+    with _limit.lock:
+        return _limit.allowed if _limit.holders else _blas_threads()
+
+
+@contextmanager
+def single_blas_thread() -> Iterator[None]:
+    with _limit.lock:
+        if not _limit.holders:
+            _limit.allowed = _blas_threads()
+            _limit.limiter = _blas().limit(limits=1)
+        _limit.holders += 1
+    try:
+        yield
+    finally:
+        with _limit.lock:
+            _limit.holders -= 1
+            if not _limit.holders:
+                _limit.limiter.restore_original_limits()
+
+
+def map_in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    if min(threads, len(items)) <= 1:
+        return [function(item) for item in items]
+    with single_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,1 @@
+"""Effects side by side: blocks, constraints and passes over the rows."""

@@ -1,0 +1,1 @@
+"""Effects: each gives a design block and its penalties."""

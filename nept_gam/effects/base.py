@@ -1,0 +1,130 @@
+"""What an effect is: a basis Φ = R T learned from its inputs, and its penalties."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.effects.penalties import DiagonalForm, diagonalise
+
+Table: TypeAlias = Any
+"""A dense or SciPy sparse matrix on the host; None stands for the identity."""
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """What an effect may know of one of its inputs. Rows of weight zero are already gone."""
+
+    name: str
+    distinct: np.ndarray  # ascending, with both extremes; thinned only beyond a million values
+    sample: np.ndarray  # its values in all rows, or in 50,000 that are the same for every input
+    row_count: int
+    levels: tuple[str, ...] | None = None  # a factor's levels; its values are their positions
+    is_time: bool = False  # a date or a duration, in seconds
+    margin: "Effect | None" = None  # set where the formula wrote an effect, as in te(s(x), z)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What a pilot fit leaves for one effect to explain: target ≈ constant + f(columns) + noise.
+
+    The noise in a row has variance `scale / weights`. On large data a row here is the weighted mean
+    of one of the effect's `cells`, or the rows are a sample.
+    """
+
+    columns: tuple[np.ndarray, ...]
+    target: np.ndarray
+    weights: np.ndarray
+    scale: float  # the pilot's; too large if the pilot misses signal, unless `scale_known`
+    scale_known: bool
+    spare_squares: float  # the weighted sum of squares lost inside the cells
+    noise_rows: float  # rows before merging, less the degrees of freedom of the other terms
+    shared: np.ndarray | None = None  # columns of the terms that the effect is orthogonal to
+
+
+class Effect(ABC):
+    """A term's basis and penalties. It learns its state in `learn` and never changes after.
+
+    Implement `learn`, `penalties`, and either `basis` (a dense block) or `rows` and `table`.
+    Centring, `by=`, `sp=` and tensor products are added from outside.
+    """
+
+    centred: ClassVar[bool] = True
+    takes_factors: ClassVar[bool] = False
+    takes_margins: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, inputs: Sequence[Input], *args: Any, **options: Any) -> "Effect":
+        """Build the effect. Its keyword-only parameters are the options that a formula may give."""
+
+    @property
+    @abstractmethod
+    def penalties(self) -> Sequence[np.ndarray]:
+        """The P blocks, without λ. A vector stands for a diagonal matrix."""
+
+    def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """Φ on the host in float64, with no shortcut."""
+        rows, table = self.rows(columns, HOST), self.table
+        if isinstance(table, np.ndarray):
+            return HOST.multiply(rows, table)
+        return HOST.expand(rows) if table is None else HOST.expand(rows) @ table
+
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        """R for a chunk on the device. Numbers are finite float64; factors are int64 positions."""
+        block = self.basis([backend.to_host(column) for column in columns])
+        return Rows.dense(backend.to_device(np.ascontiguousarray(block, dtype=np.float64)))
+
+    @property
+    def table(self) -> Table:
+        """T, with a row for each column of R and a column for each coefficient."""
+        return None
+
+    def diagonal_form(self) -> DiagonalForm:
+        """A change of basis that makes every penalty diagonal."""
+        return diagonalise(self.penalties)
+
+    @property
+    def description(self) -> str:
+        """The basis in a few words, for the summary."""
+        return ""
+
+    @property
+    def group_inputs(self) -> tuple[int, ...]:
+        """Positions of the inputs whose levels are random groups, so that new ones may appear."""
+        return ()
+
+    @property
+    def periodic_inputs(self) -> tuple[int, ...]:
+        """Positions of the inputs for which no value is an extrapolation."""
+        return ()
+
+    @property
+    def orthogonal(self) -> bool:
+        """Whether to remove from Φ whatever terms that share its inputs can express."""
+        return False
+
+    @property
+    def adapts(self) -> bool:
+        """Whether `refine` should be called with the evidence of a pilot fit."""
+        return False
+
+    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
+        """Each row's cell and the number of cells, if rows in one may be merged as evidence."""
+        return None
+
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+        """A better effect for the evidence (an item a `by` level), or this same object."""
+        return self
+
+    @property
+    def chosen_parameters(self) -> float:
+        """Degrees of freedom spent in `refine` that AIC should count."""
+        return 0.0
+
+    def without_shortcut(self) -> Self | None:
+        """The effect evaluated more exactly, or None if R T is already `basis`."""
+        return None

@@ -1,0 +1,57 @@
+"""The package's exceptions and its one warning."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class NeptGamError(Exception):
+    """Base class of every error that the package raises on purpose."""
+
+
+class FormulaError(NeptGamError, ValueError):
+    """The formula, or an option in it, cannot be used."""
+
+
+class DataError(NeptGamError, ValueError):
+    """The data cannot be used as it is."""
+
+
+class ArgumentError(NeptGamError, ValueError):
+    """An argument of a function or method cannot be used."""
+
+
+class NeptGamWarning(UserWarning):
+    """The result stands, but something about it needs attention."""
+
+
+def warn(message: str) -> None:
+    """Issue a `NeptGamWarning` that points at the caller's own line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("nept_gam."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, NeptGamWarning, stacklevel=level)
+
+
+def suggestion(name: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or lists them if none is near."""
+    choices = list(choices)
+    folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(str(name).casefold(), folded, n=1):
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    if not choices:
+        return "There are none to choose from."
+    listed = ", ".join(map(repr, choices[:12]))
+    return f"Choose from {listed}{', …' if len(choices) > 12 else '.'}"
+
+
+def check_choice(
+    what: str, value: object, choices: Iterable[str], error: type[NeptGamError] = ArgumentError
+) -> None:
+    """Refuse a `value` that is not one of `choices`."""
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise error(f"Unknown {what} {value!r}. {suggestion(value, choices)}")

@@ -1,0 +1,1 @@
+"""Penalised fitting. It knows blocks and penalties, never a formula or a table."""
