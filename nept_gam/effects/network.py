@@ -1,0 +1,156 @@
+"""The neural effect: a deep network drawn at random and frozen, of which the readout is fitted."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from nept_gam.backends import Array, Backend, Rows
+from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
+from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
+from nept_gam.effects.options import flag, one_for_each, positive_number, whole_number
+from nept_gam.errors import FormulaError, check_choice
+
+MOST_INPUTS = 1_000
+MOST_LAYERS = 64
+MOST_WIDTH = 16_384
+MOST_WEIGHTS = 100_000_000
+LARGEST_SCALE = 1e6
+
+_FLOAT32_ROWS = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Effect):
+    """Φ = z^L / √width and P = I, where z⁰ holds the standardised inputs times their scales."""
+
+    takes_factors: ClassVar[bool] = True
+
+    sources: tuple[NetworkInput, ...]
+    input_scales: tuple[float, ...]
+    layers: Layers
+    evaluation: str  # how `rows` works: "table", "fine table", "float32" or "float64"
+    is_orthogonal: bool
+    chooses_scales: bool
+    scale_parameters: float = 0.0
+
+    @classmethod
+    def learn(  # type: ignore[override]
+        cls,
+        inputs: Sequence[Input],
+        *,
+        layers: int = 3,
+        width: int = 512,
+        act: str = "cos",
+        seed: int = 0,
+        scale: str | float | Sequence[float] = "auto",
+        orthogonal: bool = True,
+    ) -> Self:
+        depth = whole_number("layers", layers, 1, MOST_LAYERS)
+        width = whole_number("width", width, 1, MOST_WIDTH)
+        check_choice("act", act, ACTIVATIONS, FormulaError)
+        seed = whole_number("seed", seed, 0, 2**63 - 1)
+        input_size = sum(1 if source.levels is None else len(source.levels) for source in inputs)
+        _check_size(len(inputs), input_size, depth, width)
+        sources = tuple(map(learn_input, inputs))
+        return cls(
+            sources=sources,
+            input_scales=_first_scales(scale, sources),
+            layers=Layers.draw(act, input_size, depth, width, seed),
+            evaluation=_first_evaluation(inputs[0].row_count),
+            is_orthogonal=flag("orthogonal", orthogonal),
+            chooses_scales=isinstance(scale, str),
+        )
+
+    @property
+    def weights(self) -> list[np.ndarray]:
+        """W¹ … W^L."""
+        return list(self.layers.weights)
+
+    @property
+    def biases(self) -> list[np.ndarray]:
+        """b¹ … b^L."""
+        return list(self.layers.biases)
+
+    @property
+    def scales(self) -> dict[str, float]:
+        """Each input's scale. The larger it is, the faster the effect may change with the input."""
+        return {s.name: scale for s, scale in zip(self.sources, self.input_scales, strict=True)}
+
+    def inputs(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """z⁰, with the scales applied and a column for each level of a factor."""
+        blocks = []
+        for source, scale, column in zip(self.sources, self.input_scales, columns, strict=True):
+            block = source.encode(column)[:, None]
+            if isinstance(source, FactorInput):
+                block = block == np.arange(source.size)
+            blocks.append(scale * block)
+        return np.hstack(blocks)
+
+    @property
+    def penalties(self) -> Sequence[np.ndarray]:
+        return [np.ones(self.layers.width)]
+
+    @property
+    def description(self) -> str:
+        return f"{self.layers.depth} × {self.layers.width} {self.layers.activation}"
+
+    @property
+    def orthogonal(self) -> bool:
+        return self.is_orthogonal
+
+    def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        return self._exact.block(self._exact.encode(columns))
+
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        network = self._exact if self.evaluation == "float64" else self._single
+        return Rows.dense(network.features(network.encode(columns, backend), backend))
+
+    def without_shortcut(self) -> Self | None:
+        return None if self.evaluation == "float64" else replace(self, evaluation="float64")
+
+    @cached_property
+    def _exact(self) -> ScaledLayers:
+        return ScaledLayers(self.layers, self.sources, self.input_scales)
+
+    @cached_property
+    def _single(self) -> ScaledLayers:
+        return ScaledLayers(self.layers.astype(np.float32), self.sources, self.input_scales)
+
+
+def _check_size(input_count: int, input_size: int, depth: int, width: int) -> None:
+    if not 1 <= input_count <= MOST_INPUTS:
+        raise FormulaError(f"it takes from 1 to {MOST_INPUTS:,} inputs, not {input_count:,}.")
+    count = width * (input_size + (depth - 1) * width)
+    if count > MOST_WEIGHTS:
+        raise FormulaError(
+            f"layers={depth} and width={width} on {input_size:,} inputs and levels need {count:,} "
+            f"weights, over the limit of {MOST_WEIGHTS:,}. Lower width or layers."
+        )
+
+
+def _first_scales(scale: object, sources: Sequence[NetworkInput]) -> tuple[float, ...]:
+    if isinstance(scale, str):
+        if scale != "auto":
+            raise FormulaError(
+                f'scale must be "auto", a number or a number for each input, not {scale!r}.'
+            )
+        common = usual_scale(sum(source.varies for source in sources))
+        return tuple(common if source.varies else 0.0 for source in sources)
+    scales = tuple(positive_number("scale", s) for s in one_for_each("scale", scale, len(sources)))
+    if max(scales) > LARGEST_SCALE:
+        raise FormulaError(f"scale={max(scales)!r} is over the limit of {LARGEST_SCALE:,.0f}.")
+    return scales
+
+
+def usual_scale(input_count: int) -> float:
+    """The common scale that puts two typical rows at a distance of 2."""
+    return math.sqrt(2 / max(input_count, 1))
+
+
+def _first_evaluation(row_count: int) -> str:
+    return "float32" if row_count >= _FLOAT32_ROWS else "float64"

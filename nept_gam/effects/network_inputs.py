@@ -1,0 +1,95 @@
+"""How a column becomes an input of the network, before its scale is applied."""
+
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.effects.base import Input
+from nept_gam.effects.warp import Warp
+
+_WIDEST_RANGE = 12.0  # in standard deviations; a million normal values cover about 10
+_FEW_VALUES = 8
+_LONGEST_STEP = 10.0  # between few values, in typical steps
+
+
+@dataclass(frozen=True, eq=False)
+class NumericInput:
+    """z = (position - mean) / deviation, where position is the warped x, clamped to [0, 1]."""
+
+    name: str
+    low: float
+    high: float
+    warp: Warp
+    mean: float
+    deviation: float
+
+    @classmethod
+    def learn(cls, source: Input) -> Self:
+        warp = _warp(source.distinct)
+        positions = warp(np.sort(source.sample))
+        # A rare value, as in a flag that is seldom set, must not land far from all the others.
+        deviation = max(float(positions.std()), 1 / _WIDEST_RANGE)
+        low, high = map(float, source.distinct[[0, -1]])
+        return cls(source.name, low, high, warp, float(positions.mean()), deviation)
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @property
+    def varies(self) -> bool:
+        return self.high > self.low
+
+    def position(self, column: Array, backend: Backend = HOST) -> Array:
+        return self.warp(backend.xp.clip(column, self.low, self.high), backend)
+
+    def standardise(self, position: Array) -> Array:
+        return (position - self.mean) / self.deviation
+
+    def encode(self, column: Array, backend: Backend = HOST) -> Array:
+        return self.standardise(self.position(column, backend))
+
+
+@dataclass(frozen=True, eq=False)
+class FactorInput:
+    """One-hot, so that two levels are as far apart as two typical values of a number."""
+
+    name: str
+    size: int
+
+    @property
+    def varies(self) -> bool:
+        return self.size > 1
+
+    def encode(self, column: Array, backend: Backend = HOST) -> Array:
+        """The position of the 1."""
+        return column.astype(np.int64, copy=False)
+
+
+NetworkInput: TypeAlias = NumericInput | FactorInput
+
+
+def learn_input(source: Input) -> NetworkInput:
+    if source.levels is None:
+        return NumericInput.learn(source)
+    return FactorInput(source.name, len(source.levels))
+
+
+def _warp(distinct: np.ndarray) -> Warp:
+    warp = _even_steps(distinct) if 2 < len(distinct) < _FEW_VALUES else Warp.taming(distinct)
+    straight = (warp.before - warp.before[0]) / (warp.before[-1] - warp.before[0])
+    if not warp.bends and np.allclose(straight, warp.after, rtol=0, atol=1e-9):
+        return Warp.linear(distinct)
+    return warp
+
+
+def _even_steps(distinct: np.ndarray) -> Warp:
+    """Shorten the step to an outlier among values too few to have quantiles."""
+    line = Warp.linear(distinct)
+    before = line(distinct)
+    steps = np.diff(before)
+    typical = np.sort(steps)[(len(steps) - 1) // 2]
+    after = np.cumsum([0.0, *np.minimum(steps, _LONGEST_STEP * typical)])
+    return Warp(line.centre, line.spread, False, before, after / after[-1])

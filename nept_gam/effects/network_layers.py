@@ -1,0 +1,148 @@
+"""The frozen layers: drawing them, evaluating them, and derivatives by the input scales."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.effects.network_inputs import FactorInput, NetworkInput
+
+ACTIVATIONS = ("cos", "relu", "tanh")
+CHUNK_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """zˡ = σ(zˡ⁻¹ Wˡ + bˡ), with W¹ standard normal and later weights of variance 1 / width."""
+
+    activation: str
+    weights: tuple[np.ndarray, ...]
+    biases: tuple[np.ndarray, ...]
+
+    @classmethod
+    def draw(cls, activation: str, input_size: int, depth: int, width: int, seed: int) -> Self:
+        generator = np.random.default_rng(seed)
+        weights, biases = [], []
+        for layer in range(depth):
+            if layer == 0:
+                weights.append(generator.standard_normal((input_size, width)))
+            else:
+                weights.append(generator.normal(0, width**-0.5, (width, width)))
+            if activation == "cos":
+                biases.append(generator.uniform(0, 2 * math.pi, width))
+            else:
+                biases.append(generator.standard_normal(width))
+        return cls(activation, tuple(weights), tuple(biases))
+
+    @property
+    def width(self) -> int:
+        return len(self.biases[0])
+
+    @property
+    def depth(self) -> int:
+        return len(self.biases)
+
+    def narrowed(self, width: int) -> "Layers":
+        """The first units of each layer, as a draw of that width with nearly the same kernel."""
+        if width >= self.width:
+            return self
+        gain = math.sqrt(self.width / width)
+        later = (gain * weight[:width, :width] for weight in self.weights[1:])
+        biases = tuple(bias[:width] for bias in self.biases)
+        return Layers(self.activation, (self.weights[0][:, :width], *later), biases)
+
+    def astype(self, dtype: type) -> "Layers":
+        return Layers(
+            self.activation,
+            tuple(np.ascontiguousarray(weight, dtype) for weight in self.weights),
+            tuple(np.ascontiguousarray(bias, dtype) for bias in self.biases),
+        )
+
+
+class ScaledLayers:
+    """Layers with the input scales folded into W¹. They work in the precision of their weights."""
+
+    def __init__(
+        self, layers: Layers, inputs: Sequence[NetworkInput], scales: Sequence[float]
+    ) -> None:
+        self.layers = layers
+        self.inputs = inputs
+        sizes = [source.size for source in inputs]
+        first = layers.weights[0]
+        scaled = (np.repeat(scales, sizes)[:, None] * first).astype(first.dtype)
+        blocks = np.split(scaled, np.cumsum(sizes)[:-1])
+        self.lookups = {j: blocks[j] for j, s in enumerate(inputs) if isinstance(s, FactorInput)}
+        self.numeric = [j for j in range(len(inputs)) if j not in self.lookups]
+        # The bias is the weight of a last input that is always 1.
+        self.first = np.vstack([*(blocks[j] for j in self.numeric), layers.biases[0]])
+
+    def encode(self, columns: Sequence[Array], backend: Backend = HOST) -> list[Array]:
+        pairs = zip(self.inputs, columns, strict=True)
+        return [source.encode(column, backend) for source, column in pairs]
+
+    def features(
+        self, encoded: Sequence[Array], backend: Backend = HOST, trace: list[Array] | None = None
+    ) -> Array:
+        """Φ. The argument of every activation is appended to `trace`, if there is one."""
+        xp, layers = backend.xp, self.layers
+        z = self._numeric_block(encoded, backend) @ backend.constant(self.first)
+        for j, lookup in self.lookups.items():
+            z += xp.take(backend.constant(lookup), encoded[j], axis=0)
+        for layer in range(layers.depth):
+            if layer:
+                z = z @ backend.constant(layers.weights[layer])
+                z += backend.constant(layers.biases[layer])
+            if trace is not None:
+                trace.append(z)
+            out = z if trace is None else None
+            if layers.activation == "relu":
+                z = xp.maximum(z, 0, out=out)
+            else:
+                z = getattr(xp, layers.activation)(z, out=out)
+        z *= layers.width**-0.5
+        return z
+
+    def block(self, encoded: Sequence[np.ndarray]) -> np.ndarray:
+        """Φ for any number of rows on the host, in chunks that stay in the cache."""
+        block = np.empty((len(encoded[0]), self.layers.width), dtype=self.first.dtype)
+
+        def fill(start: int) -> None:
+            rows = slice(start, start + CHUNK_ROWS)
+            block[rows] = self.features([column[rows] for column in encoded])
+
+        HOST.map(fill, range(0, len(block), CHUNK_ROWS))
+        return block
+
+    def backpropagate(
+        self, encoded: Sequence[np.ndarray], trace: Sequence[np.ndarray], slope: np.ndarray
+    ) -> np.ndarray:
+        """∂V/∂log(scale) for each input, from ∂V/∂Φ and the `trace` of the same rows."""
+        layers = self.layers
+        slope = slope.astype(self.first.dtype)
+        for layer in range(layers.depth - 1, -1, -1):
+            slope *= _derivative(layers.activation, trace[layer])
+            if layer:
+                slope = slope @ layers.weights[layer].T
+        gradient = np.empty(len(self.inputs))
+        by_weight = self._numeric_block(encoded, HOST).T @ slope
+        gradient[self.numeric] = (by_weight * self.first)[:-1].sum(axis=1, dtype=np.float64)
+        for j, lookup in self.lookups.items():
+            gradient[j] = np.einsum("ij,ij->i", slope, lookup[encoded[j]]).sum(dtype=np.float64)
+        return gradient * layers.width**-0.5
+
+    def _numeric_block(self, encoded: Sequence[Array], backend: Backend) -> Array:
+        block = backend.xp.ones((len(encoded[0]), len(self.first)), dtype=self.first.dtype)
+        for place, j in enumerate(self.numeric):
+            block[:, place] = encoded[j]
+        return block
+
+
+def _derivative(activation: str, argument: np.ndarray) -> np.ndarray:
+    if activation == "relu":
+        return argument > 0
+    if activation == "cos":
+        return -np.sin(argument)
+    return 1 - np.tanh(argument) ** 2
