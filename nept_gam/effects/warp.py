@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from nept_gam.backends import HOST, Array, Backend
 
 _QUANTILES = np.linspace(0.02, 0.98, 49)
+_EXTREME_RATIO = 25
 _LONGEST_GAP = 0.15  # as a share of the length that the other values cover
 
 
@@ -47,6 +48,12 @@ class Warp:
         ratio = (distinct - centre) / spread
         before, after = _shorten_gaps(np.arcsinh(ratio) if bends else ratio)
         return cls(centre, spread, bends, before, after)
+
+    @classmethod
+    def if_extreme(cls, distinct: np.ndarray) -> Self:
+        """The taming map for extreme outliers or skew, and the linear one for ordinary data."""
+        extreme = spread_ratio(distinct) > _EXTREME_RATIO
+        return cls.taming(distinct) if extreme else cls.linear(distinct)
 
     @property
     def is_linear(self) -> bool:

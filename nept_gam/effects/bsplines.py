@@ -1,0 +1,129 @@
+"""Spline spaces on [0, 1]: local B-splines, a table of boundary conditions and a penalty."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nept_gam.backends import Piecewise
+
+_CLOSEST_KNOTS = 1e-11
+_GAUSS_POINTS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
+_PADDING = 0.001  # of a P-spline's range at each end, as in mgcv
+
+
+def bspline_pieces(knots: np.ndarray, degree: int) -> Piecewise:
+    """The B-splines on `knots[degree:-degree]`, continued as straight lines at both ends."""
+    breaks = knots[degree:-degree]
+    count, widths = len(breaks) - 1, breaks[1:] - breaks[:-1]
+    near = knots[np.arange(count)[:, None] + np.arange(1, 2 * degree + 1)] - breaks[:-1, None]
+    near /= widths[:, None]
+    # The Cox–de Boor recursion, applied to polynomials in t rather than to values.
+    polynomials = np.zeros((count, degree + 1, 1))
+    polynomials[:, 0] = 1
+    for order in range(1, degree + 1):
+        left, right = near[:, None, degree - order : degree], near[:, None, degree : degree + order]
+        share = polynomials / (right - left)
+        rising = -left * share
+        rising[:, 1:] += share[:, :-1]
+        raised = np.zeros((count, degree + 1, order + 1))
+        raised[:, :, :-1] = polynomials - rising
+        raised[:, :, 1:] += rising
+        polynomials = raised
+    coefficients = np.zeros((count + 2, degree + 1, degree + 1))
+    coefficients[1:-1] = polynomials
+    first, last = polynomials[0], polynomials[-1]
+    # Each end piece is as wide as its neighbour, so they have the same slope in t.
+    coefficients[0, :2] = first[0] - first[1], first[1]
+    coefficients[-1, :2] = last.sum(axis=0), np.arange(degree + 1) @ last
+    breaks = np.concatenate([breaks[:1] - widths[0], breaks, breaks[-1:] + widths[-1]])
+    starts = np.concatenate([[0], np.arange(count), [count - 1]]).astype(np.int64)
+    return Piecewise(breaks, coefficients, starts, count + degree)
+
+
+def quantiles(ascending: np.ndarray, count: int) -> np.ndarray:
+    """`count` evenly spaced quantiles, the extremes among them."""
+    places = np.arange(count) * (len(ascending) - 1) / (count - 1)
+    below = places.astype(np.intp)
+    above = np.minimum(below + 1, len(ascending) - 1)
+    return ascending[below] + (places - below) * (ascending[above] - ascending[below])
+
+
+@dataclass(frozen=True, eq=False)
+class CubicSpace:
+    """Natural or cyclic cubic splines. A coefficient is the value at a knot; P is ∫ f''²."""
+
+    knots: np.ndarray
+    cyclic: bool
+
+    @classmethod
+    def through(cls, knots: np.ndarray, cyclic: bool = False) -> Self:
+        """The space on ascending knots from 0 to 1, less any that differ only by rounding."""
+        inner = knots[1:-1]
+        apart = (inner - knots[:-2] > _CLOSEST_KNOTS) & (inner < 1 - _CLOSEST_KNOTS)
+        return cls(np.concatenate([[0.0], inner[apart], [1.0]]), cyclic)
+
+    @property
+    def k(self) -> int:
+        return len(self.knots)
+
+    @cached_property
+    def pieces(self) -> Piecewise:
+        return bspline_pieces(np.concatenate([np.zeros(3), self.knots, np.ones(3)]), 3)
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        k, polynomials = self.k, self.pieces.coefficients
+        conditions = np.zeros((k + 2, k + 2))
+        columns = self.pieces.starts[1:, None] + np.arange(4)
+        conditions[np.arange(k)[:, None], columns] = polynomials[1:, 0]
+        start_curvature, end_curvature = 2 * polynomials[1, 2], [0, 0, 2, 6] @ polynomials[-2]
+        values = np.eye(k + 2, k - self.cyclic)
+        if self.cyclic:
+            ratio = self.knots[1] / (1 - self.knots[-2])
+            conditions[k:, :4] = polynomials[1, 1], start_curvature
+            conditions[k:, -4:] -= ratio * polynomials[-1, 1], ratio**2 * end_curvature
+            values[k - 1, 0] = 1
+        else:
+            conditions[k, :4], conditions[k + 1, -4:] = start_curvature, end_curvature
+        return np.linalg.solve(conditions, values)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """B with P = B'B, from two-point Gauss quadrature, which is exact here."""
+        polynomials, widths = self.pieces.coefficients[1:-1], np.diff(self.knots)
+        curvature = 2 * polynomials[:, 2:3] + 6 * _GAUSS_POINTS[:, None] * polynomials[:, 3:]
+        curvature /= np.sqrt(2 * widths**3)[:, None, None]
+        local = self.table[np.arange(self.k - 1)[:, None] + np.arange(4)]
+        return (curvature @ local).reshape(2 * self.k - 2, -1)
+
+    @property
+    def null_space(self) -> np.ndarray:
+        return np.ones((self.k - 1, 1)) if self.cyclic else np.vander(self.knots, 2, True)
+
+
+@dataclass(frozen=True)
+class DifferenceSpace:
+    """Eilers and Marx's P-splines: even knots and a penalty on differences of coefficients."""
+
+    k: int
+    degree: int
+    differences: int
+
+    @cached_property
+    def pieces(self) -> Piecewise:
+        step = (1 + 2 * _PADDING) / (self.k - self.degree)
+        return bspline_pieces(np.arange(-self.degree, self.k + 1) * step - _PADDING, self.degree)
+
+    @property
+    def table(self) -> None:
+        return None
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        return np.diff(np.eye(self.k), self.differences, axis=0)
+
+    @property
+    def null_space(self) -> np.ndarray:
+        return np.vander(np.linspace(-1, 1, self.k), self.differences, True)

@@ -1,0 +1,78 @@
+"""The cycle of a periodic effect."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.effects.base import Input
+from nept_gam.effects.options import OptionError, positive_number
+
+_DAY = 86400.0
+_SECONDS = {
+    name: seconds
+    for names, seconds in [
+        ("ms millisecond milliseconds", 1e-3),
+        ("s sec second seconds", 1.0),
+        ("min minute minutes", 60.0),
+        ("h hr hour hours", 3600.0),
+        ("d day days", _DAY),
+        ("w week weeks", 7 * _DAY),
+        ("y year years", 365.2425 * _DAY),
+    ]
+    for name in names.split()
+}
+_DURATION = re.compile(r"\s*(\d{1,12}(?:\.\d{0,20})?)?\s*([A-Za-z]+)\s*")
+_MOST_PHASES = 20_000
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """The map from an input to its phase in [0, 1)."""
+
+    origin: float
+    period: float
+
+    @classmethod
+    def learn(cls, column: Input, period: object) -> Self:
+        return cls(float(column.distinct[0]), _length(column, period))
+
+    def __call__(self, x: Array, backend: Backend = HOST) -> Array:
+        turns = (x - self.origin) / self.period
+        return turns - backend.xp.floor(turns)
+
+    def phases(self, distinct: np.ndarray) -> np.ndarray:
+        """The distinct phases, ascending from 0, with those that differ by rounding merged."""
+        rounding = 1e-9 + 1e-15 * np.abs(distinct[[0, -1]]).max() / self.period
+        if len(distinct) > _MOST_PHASES:
+            # An even stride could fall in step with the period.
+            places = np.arange(_MOST_PHASES) * _GOLDEN % 1
+            distinct = distinct[(places * len(distinct)).astype(np.intp)]
+        phases = np.sort(self(distinct))
+        new = (np.diff(phases) > rounding) & (phases[1:] < 1 - rounding)
+        return np.concatenate([[0.0], phases[1:][new]])
+
+
+def _length(column: Input, period: object) -> float:
+    if period is None:
+        example = '"1D"' if column.is_time else "24"
+        raise OptionError(f"it needs the length of one cycle, such as period={example}.", "period")
+    if not column.is_time:
+        if isinstance(period, str):
+            raise OptionError(
+                f"{column.name!r} holds plain numbers, so period must be a number in the same "
+                f"units, not {period!r}.",
+                "period",
+            )
+        return positive_number("period", period)
+    match = _DURATION.fullmatch(period) if isinstance(period, str) else None
+    if match is None or match[2].lower() not in _SECONDS or float(match[1] or 1) == 0:
+        raise OptionError(
+            f"{column.name!r} holds dates or durations, so period must be a length with a unit "
+            f'(ms, s, min, h, D, W or Y), such as "24h" or "7D", not {period!r}.',
+            "period",
+        )
+    return float(match[1] or 1) * _SECONDS[match[2].lower()]

@@ -1,0 +1,71 @@
+"""Random intercepts and slopes: `s(g, bs="re")`, `s(x, g, bs="re")`, `s(g, h, bs="re")`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nept_gam.backends import Array, Backend, Rows
+from nept_gam.effects.base import Effect, Input
+from nept_gam.errors import FormulaError
+
+MOST_GROUP_COEFFICIENTS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class RandomEffect(Effect):
+    """A coefficient for each combination of the factors, times the product of the numbers."""
+
+    centred = False
+    takes_factors = True
+
+    level_counts: tuple[int | None, ...]  # None for a number
+    row_norm: float
+
+    @classmethod
+    def learn(cls, inputs: Sequence[Input]) -> Self:
+        counts = tuple(None if each.levels is None else len(each.levels) for each in inputs)
+        if all(count is None for count in counts):
+            raise FormulaError(
+                'bs="re" needs a grouping factor, and its inputs are all numbers. '
+                f"Write C({inputs[-1].name}) if that one labels the groups."
+            )
+        check_group_size(math.prod(count or 1 for count in counts))
+        slopes = np.prod([each.sample for each in inputs if each.levels is None], axis=0)
+        return cls(counts, float(np.abs(slopes).max()) or 1.0)
+
+    @property
+    def _size(self) -> int:
+        return math.prod(count or 1 for count in self.level_counts)
+
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        values, start, stride = backend.xp.ones(len(columns[0])), 0, 1
+        for column, count in zip(columns, self.level_counts, strict=True):
+            if count is None:
+                values *= column
+            else:
+                start, stride = start + stride * column, stride * count
+        return Rows.window(values[:, None], start, stride)
+
+    @property
+    def penalties(self) -> tuple[np.ndarray, ...]:
+        return (np.full(self._size, self.row_norm**2),)
+
+    @property
+    def group_inputs(self) -> tuple[int, ...]:
+        return tuple(i for i, count in enumerate(self.level_counts) if count is not None)
+
+    @property
+    def description(self) -> str:
+        return f"re, {self._size:,} groups"
+
+
+def check_group_size(size: int) -> None:
+    if size > MOST_GROUP_COEFFICIENTS:
+        raise FormulaError(
+            f"its groups need {size:,} coefficients, over the limit of "
+            f"{MOST_GROUP_COEFFICIENTS:,}. If one factor is nested in another, join them into "
+            "one column first."
+        )

@@ -1,0 +1,26 @@
+"""What `s()` means for each `bs`."""
+
+from nept_gam.effects.base import Effect
+from nept_gam.effects.factor_smooth import FactorSmooth
+from nept_gam.effects.options import OptionError
+from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
+from nept_gam.effects.thin_plate import ThinPlate
+from nept_gam.errors import suggestion
+
+BASES: dict[str, type[Effect]] = {
+    "cr": CubicSpline,
+    "ps": PSpline,
+    "cc": CyclicSpline,
+    "tp": ThinPlate,
+    "re": RandomEffect,
+    "fs": FactorSmooth,
+}
+
+
+def smooth_class(bs: object, input_count: int) -> type[Effect]:
+    if bs is None:
+        return CubicSpline if input_count == 1 else ThinPlate
+    if not isinstance(bs, str) or bs not in BASES:
+        raise OptionError(f"there is no basis bs={bs!r}. {suggestion(bs, BASES)}", "bs")
+    return BASES[bs]
