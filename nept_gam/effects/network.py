@@ -1,6 +1,5 @@
 """The neural effect: a deep network drawn at random and frozen, of which the readout is fitted."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +8,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import Effect, Evidence, Input
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
+from nept_gam.effects.network_scales import choose_scales, evidence_cells, usual_scale
 from nept_gam.effects.options import flag, one_for_each, positive_number, whole_number
 from nept_gam.errors import FormulaError, check_choice
 
@@ -110,6 +110,26 @@ class Network(Effect):
         network = self._exact if self.evaluation == "float64" else self._single
         return Rows.dense(network.features(network.encode(columns, backend), backend))
 
+    @property
+    def adapts(self) -> bool:
+        return self.chooses_scales
+
+    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
+        return evidence_cells(self.sources, columns)
+
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+        if not self.chooses_scales:
+            return self
+        resume = self.scale_parameters > 0
+        choice = choose_scales(self.layers, self.sources, self.input_scales, evidence, resume)
+        if choice is None:
+            return self
+        return replace(self, input_scales=choice[0], scale_parameters=choice[1])
+
+    @property
+    def chosen_parameters(self) -> float:
+        return self.scale_parameters
+
     def without_shortcut(self) -> Self | None:
         return None if self.evaluation == "float64" else replace(self, evaluation="float64")
 
@@ -145,11 +165,6 @@ def _first_scales(scale: object, sources: Sequence[NetworkInput]) -> tuple[float
     if max(scales) > LARGEST_SCALE:
         raise FormulaError(f"scale={max(scales)!r} is over the limit of {LARGEST_SCALE:,.0f}.")
     return scales
-
-
-def usual_scale(input_count: int) -> float:
-    """The common scale that puts two typical rows at a distance of 2."""
-    return math.sqrt(2 / max(input_count, 1))
 
 
 def _first_evaluation(row_count: int) -> str:

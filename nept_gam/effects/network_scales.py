@@ -1,0 +1,199 @@
+"""The search for each input's scale: REML plus a prior, by a short quasi-Newton descent."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nept_gam.backends.threads import single_blas_thread
+from nept_gam.effects.base import Evidence
+from nept_gam.effects.network_inputs import FactorInput, NetworkInput
+from nept_gam.effects.network_layers import Layers, ScaledLayers
+from nept_gam.effects.network_reml import Sample, Trial
+
+# The prior, on log scales.
+_SPREAD_OF_COMMON = 1.5
+_SPREAD_AROUND_COMMON = 0.8
+_BOUNDS = (math.log(1e-3), math.log(100))
+
+# In units of log-likelihood.
+_HINT_OF_SIGNAL = 1.0
+_CLEAR_SIGNAL = 4.0
+_WORTH_A_REFIT = 1.0
+_WORTH_A_STEP = 0.2
+
+_SCAN_STEP = math.log(3)
+_LONGEST_STEP = 1.0
+_SEARCH_WIDTH = 1024
+_SEARCH_WORK = 6000 * 3 * 512**2  # rows × layers × width²
+_FEWEST_ROWS, _MOST_ROWS = 1000, 20_000
+_MOST_CELLS, _FEWEST_STEPS, _MOST_STEPS = 2304, 32, 1024
+
+
+def usual_scale(input_count: int) -> float:
+    """The common scale that puts two typical rows at a distance of 2."""
+    return math.sqrt(2 / max(input_count, 1))
+
+
+def evidence_cells(
+    inputs: Sequence[NetworkInput], columns: Sequence[np.ndarray]
+) -> tuple[np.ndarray, int] | None:
+    """A grid finer than the network can resolve, if there is one of few enough cells."""
+    pairs = [(s, column) for s, column in zip(inputs, columns, strict=True) if s.varies]
+    sizes = [source.size for source, _ in pairs if isinstance(source, FactorInput)]
+    axes, room = len(pairs) - len(sizes), _MOST_CELLS // math.prod(sizes)
+    steps = min(int(room ** (1 / max(axes, 1))), _MOST_STEPS)
+    if steps < (_FEWEST_STEPS if axes else 1):
+        return None
+    cell, count = np.zeros(len(columns[0]), dtype=np.int64), 1
+    for source, column in pairs:
+        if isinstance(source, FactorInput):
+            size, place = source.size, source.encode(column)
+        else:
+            size = steps
+            place = np.minimum((source.position(column) * steps).astype(np.int64), steps - 1)
+        cell, count = cell * size + place, count * size
+    return cell, count
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    logs: np.ndarray  # of the scales of the inputs that vary
+    trials: list[Trial]
+    gain: float  # in REML, over no effect
+    value: float  # the prior's cost less the gain
+
+
+class Objective:
+    """Minus the log posterior of the log scales."""
+
+    def __init__(
+        self, layers: Layers, inputs: Sequence[NetworkInput], evidence: Sequence[Evidence]
+    ) -> None:
+        self.layers = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
+        self.inputs = inputs
+        self.free = np.array([source.varies for source in inputs])
+        row_work = self.layers.depth * max(self.layers.width, 256) ** 2
+        rows = min(max(_SEARCH_WORK // row_work, _FEWEST_ROWS), _MOST_ROWS)
+        share = rows / max(sum(len(item.target) for item in evidence), 1)
+        samples = (Sample.of(item, inputs, int(share * len(item.target)) + 1) for item in evidence)
+        self.samples = [sample for sample in samples if sample is not None]
+        count = int(self.free.sum())
+        self.centre = math.log(usual_scale(count))
+        mean = np.ones((count, count)) / max(count, 1)
+        self.prior = (np.eye(count) - mean) / _SPREAD_AROUND_COMMON**2
+        self.prior += mean / max(count, 1) / _SPREAD_OF_COMMON**2
+
+    def scales(self, logs: np.ndarray) -> tuple[float, ...]:
+        scales = np.zeros(len(self.inputs))
+        scales[self.free] = np.exp(logs)
+        return tuple(scales.tolist())
+
+    def at(self, logs: np.ndarray) -> _Point:
+        network = ScaledLayers(self.layers, self.inputs, self.scales(logs))
+        trials = [Trial(network, sample) for sample in self.samples]
+        gain, shift = -sum(trial.value for trial in trials), logs - self.centre
+        return _Point(logs, trials, gain, shift @ self.prior @ shift / 2 - gain)
+
+    def gradient(self, point: _Point) -> np.ndarray:
+        gradient = np.sum([trial.gradient() for trial in point.trials], axis=0)
+        return gradient[self.free] + self.prior @ (point.logs - self.centre)
+
+
+def choose_scales(
+    layers: Layers,
+    inputs: Sequence[NetworkInput],
+    scales: Sequence[float],
+    evidence: Sequence[Evidence],
+    resume: bool,
+) -> tuple[tuple[float, ...], float] | None:
+    """Better scales and the effective number of them, or None to keep `scales`.
+
+    Scales fitted to noise would make the term's test reject too often, so they move only when
+    the signal is clear.
+    """
+    with single_blas_thread():
+        objective = Objective(layers, inputs, evidence)
+        if not objective.samples or not objective.free.any():
+            return None
+        point = objective.at(np.log(np.array(scales)[objective.free]))
+        first_value = point.value
+        if not resume:
+            point = _scan(objective, point)
+        if point.gain < _HINT_OF_SIGNAL:
+            return None
+        point, curvature = _descend(objective, point, _WORTH_A_REFIT if resume else 0.0)
+    count = len(point.logs)
+    if -point.value < _CLEAR_SIGNAL or (resume and first_value - point.value < _WORTH_A_REFIT):
+        return None
+    chosen = count - np.trace(np.linalg.solve(curvature, objective.prior))
+    return objective.scales(point.logs), float(np.clip(chosen, 1, count))
+
+
+def _scan(objective: Objective, start: _Point) -> _Point:
+    """The best common scale on a coarse ladder, since a descent sees nothing from a poor one."""
+    best = start
+    for direction in (1, -1):
+        for rung in (1, 2, 3):
+            logs = start.logs + direction * rung * _SCAN_STEP
+            point = objective.at(np.clip(logs, *_BOUNDS))
+            if point.value < best.value:
+                best = point
+            # Fine detail is invisible at coarse scales, so no sign of it is no reason to stop.
+            elif direction < 0 or rung > 1 or best.gain > _CLEAR_SIGNAL:
+                break
+        # With few inputs the descent finds a smaller common scale as quickly.
+        if best.gain > _CLEAR_SIGNAL and (best is not start or len(start.logs) <= 2):
+            break
+    return best
+
+
+def _descend(objective: Objective, point: _Point, least: float) -> tuple[_Point, np.ndarray]:
+    """Trust-region BFGS: the best point and its Hessian. A first step must promise `least`."""
+    count = len(point.logs)
+    gradient = objective.gradient(point)
+    curvature = objective.prior + np.diag(_first_curvature(point, gradient))
+    radius = _LONGEST_STEP
+    for _ in range(min(8 + 2 * count, 30)):
+        step = _bounded_step(point.logs, gradient, curvature, radius)
+        promise = -(gradient @ step + step @ curvature @ step / 2)
+        if promise < max(least, _WORTH_A_STEP) or np.abs(step).max() < 0.02:
+            break
+        least = 0.0
+        trial = objective.at(point.logs + step)
+        trial_gradient = objective.gradient(trial)
+        curvature = _updated(curvature, step, trial_gradient - gradient)
+        if trial.value < point.value:
+            point, gradient, radius = trial, trial_gradient, min(2 * radius, _LONGEST_STEP)
+        else:
+            radius = np.abs(step).max() / 2
+    return point, curvature
+
+
+def _first_curvature(point: _Point, gradient: np.ndarray) -> np.ndarray:
+    """A guess at the Hessian's diagonal. Away from the optimum V grows like a power of a scale."""
+    return 2 * np.abs(gradient) + math.sqrt(max(point.gain, 1)) / len(gradient)
+
+
+def _bounded_step(
+    logs: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, radius: float
+) -> np.ndarray:
+    free = np.where(gradient > 0, logs > _BOUNDS[0] + 1e-9, logs < _BOUNDS[1] - 1e-9)
+    step = np.zeros_like(logs)
+    step[free] = -np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
+    step *= radius / max(np.abs(step).max(), radius)
+    return np.clip(logs + step, *_BOUNDS) - logs
+
+
+def _updated(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """The BFGS update, with Powell's damping to keep it positive definite."""
+    expected = curvature @ step
+    along, seen = step @ expected, step @ change
+    if seen < 0.2 * along:
+        change = expected + (change - expected) * 0.8 * along / (along - seen)
+    return (
+        curvature
+        + np.outer(change, change) / (step @ change)
+        - np.outer(expected, expected) / along
+    )
