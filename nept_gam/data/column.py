@@ -1,0 +1,241 @@
+"""One column from any library, reduced to numbers, truth values, text or times."""
+
+import datetime
+import decimal
+import numbers
+import sys
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.errors import DataError
+
+DESCRIPTIONS = {
+    "number": "numbers",
+    "logical": "truth values",
+    "text": "text",
+    "datetime": "dates without a time zone",
+    "zoned": "dates with a time zone",
+    "timedelta": "durations",
+}
+DATES = ("datetime", "zoned")
+_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Row i holds `values[i]`, or `values[codes[i]]` if there are codes. Text always has codes.
+
+    Times are seconds. Integers stay integers, so that long ids remain distinct.
+    """
+
+    kind: str  # a key of DESCRIPTIONS
+    values: np.ndarray  # may be the caller's own memory
+    codes: np.ndarray | None = None
+    missing: np.ndarray | None = None  # None if no row is
+    zone: str | None = None
+    categorical: bool = False  # declared a factor, with `values` in the order of its levels
+    mixed: bool = False  # text only because its objects are of several types
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    @property
+    def is_factor(self) -> bool:
+        return self.categorical or self.kind in ("text", "logical")
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        values = self.values.astype(np.float64, copy=False)
+        return values if self.codes is None else values[self.codes]
+
+    def take(self, name: str, kept: np.ndarray | None) -> "Column":
+        """The rows marked in `kept`, which must leave out the missing ones."""
+        if kept is None:
+            return self
+        if self.codes is None:
+            return replace(self, values=self.values[kept], missing=None)
+        if self.mixed and not self.categorical:
+            return read_column(name, self.values[self.codes[kept]])
+        return replace(self, codes=self.codes[kept], missing=None)
+
+    def distinct(self) -> tuple[np.ndarray, list[Any], np.ndarray]:
+        """Codes for the rows, a plain Python value for each code, and the codes that occur."""
+        if self.codes is None:
+            codes, values = pd.factorize(self.values)
+            return codes, values.tolist(), np.arange(len(values))
+        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
+        plain = self.values.tolist()
+        return self.codes, list(map(str, plain)) if self.kind == "text" else plain, used
+
+
+def is_from(library: str, value: object, *types: str) -> bool:
+    """Whether `value` is of one of an optional library's types, without importing it."""
+    module = sys.modules.get(library)
+    return module is not None and isinstance(value, tuple(getattr(module, name) for name in types))
+
+
+def read_column(name: str, data: Any) -> Column:
+    if is_from("polars", data, "Series"):
+        return _from_polars(name, data)
+    if is_from("pyarrow", data, "Array", "ChunkedArray"):
+        data = data.to_pandas(integer_object_nulls=True, date_as_object=False)
+    elif isinstance(data, list | tuple | range):
+        data = np.fromiter(data, dtype=object, count=len(data))
+    if getattr(data, "ndim", None) != 1:
+        raise DataError(f"{name!r} must be a flat list or array, with one value for each row.")
+    if isinstance(data, np.ma.MaskedArray):
+        return _masked(read_column(name, data.data), np.ma.getmaskarray(data))
+    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+        if not isinstance(data.dtype, np.dtype):
+            return _from_extension(name, getattr(data, "array", data))
+        data = data.to_numpy()
+    return _from_numpy(name, np.asarray(data))
+
+
+def _masked(column: Column, missing: np.ndarray) -> Column:
+    if not missing.any():
+        return column
+    return replace(column, missing=missing if column.missing is None else missing | column.missing)
+
+
+def _from_numpy(name: str, array: np.ndarray) -> Column:
+    kind = array.dtype.kind
+    if kind == "f":
+        return _masked(Column("number", array.astype(np.float64, copy=False)), np.isnan(array))
+    if kind in "iub":
+        values = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return Column("logical" if kind == "b" else "number", values)
+    if kind in "mM":
+        return _from_times(pd.Index(array).array)
+    if kind in "OUT":
+        return _from_objects(name, array.astype(object, copy=False))
+    raise _unusable(name, str(array.dtype))
+
+
+def _from_extension(name: str, array: Any) -> Column:
+    dtype = array.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _coded(_categories(name, array.categories), array.codes, categorical=True)
+    if isinstance(dtype, pd.ArrowDtype):
+        return read_column(name, array.__arrow_array__())
+    if isinstance(dtype, pd.StringDtype):
+        codes, values = array.factorize()
+        return _coded(Column("text", np.asarray(values, dtype=object)), codes)
+    if isinstance(dtype, pd.PeriodDtype):
+        return _from_times(array.to_timestamp())
+    if isinstance(dtype, pd.DatetimeTZDtype) or dtype.kind in "mM":
+        return _from_times(pd.Index(array).array)
+    if dtype.kind in "iufb" and hasattr(dtype, "numpy_dtype"):
+        values = array.to_numpy(dtype=dtype.numpy_dtype, na_value=dtype.type(0))
+        return _masked(_from_numpy(name, values), array.isna())
+    return _from_numpy(name, np.asarray(array))
+
+
+def _categories(name: str, categories: pd.Index) -> Column:
+    levels = read_column(name, categories)
+    if levels.codes is None:
+        return levels
+    return replace(levels, values=levels.values[levels.codes], codes=None)
+
+
+def _from_polars(name: str, series: Any) -> Column:
+    polars, dtype = sys.modules["polars"], series.dtype
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        levels = dtype.categories if dtype == polars.Enum else None
+        if levels is None:
+            series = series.cast(polars.String)
+            levels = series.drop_nulls().unique().sort()
+        codes = series.cast(polars.Enum(levels)).to_physical().cast(polars.Int64).fill_null(-1)
+        return _coded(Column("text", levels.to_numpy()), codes.to_numpy(), dtype != polars.String)
+    if dtype.is_nested():
+        raise _unusable(name, str(dtype))
+    if dtype.is_integer() or dtype == polars.Boolean:
+        values = series.fill_null(strategy="zero").to_numpy()
+        return _masked(_from_numpy(name, values), series.is_null().to_numpy())
+    column = _from_numpy(name, series.to_numpy())
+    zone = getattr(dtype, "time_zone", None)
+    return column if zone is None else replace(column, kind="zoned", zone=zone)
+
+
+def _coded(levels: Column, codes: np.ndarray, categorical: bool = False) -> Column:
+    return _masked(replace(levels, codes=codes, categorical=categorical), codes < 0)
+
+
+def _from_objects(name: str, array: np.ndarray) -> Column:
+    try:
+        codes, values = pd.factorize(array)
+    except TypeError:
+        raise _unusable(name, "list, array or dict") from None
+    types = set(map(type, values))
+
+    def all_are(*wanted: Any) -> bool:
+        return all(issubclass(found, wanted) for found in types)
+
+    if all_are(str):
+        return _coded(Column("text", values), codes)
+    if all_are(datetime.timedelta, np.timedelta64):
+        levels = _from_times(pd.to_timedelta(values).array)
+    elif all_are(bool, np.bool_):
+        levels = Column("logical", values.astype(bool))
+    elif all_are(numbers.Integral) and max(abs(int(value)) for value in values) < 2**63:
+        levels = Column("number", values.astype(np.int64))
+    elif all_are(*_NUMBERS):
+        levels = Column("number", values.astype(np.float64))
+    elif all_are(datetime.date, np.datetime64):
+        levels = _from_dates(name, values)
+    elif all_are(datetime.time):
+        clock = [3600 * t.hour + 60 * t.minute + t.second + t.microsecond / 1e6 for t in values]
+        levels = Column("timedelta", np.array(clock))
+    elif any(issubclass(found, complex | bytes | tuple) for found in types):
+        raise _unusable(name, " and ".join(sorted(found.__name__ for found in types)))
+    else:
+        return _coded(Column("text", values, mixed=True), codes)
+    return _masked(replace(levels, values=levels.values[codes]), codes < 0)
+
+
+def _from_dates(name: str, values: np.ndarray) -> Column:
+    zones = [getattr(value, "tzinfo", None) for value in values]
+    if len({zone is None for zone in zones}) > 1:
+        raise DataError(
+            f"{name!r} mixes dates with and without a time zone. Give all of them one, or none."
+        )
+    try:
+        times = pd.to_datetime(values, utc=zones[0] is not None)
+    except ValueError as error:
+        raise DataError(f"{name!r} holds a date that cannot be used: {error}") from None
+    return _from_times((times if zones[0] is None else times.tz_convert(zones[0])).array)
+
+
+def _from_times(array: Any) -> Column:
+    # Whole seconds and the rest are converted apart, so that the unit leaves no trace in rounding.
+    ticks = int(np.timedelta64(1, "s") / np.timedelta64(1, array.unit))
+    whole, rest = np.divmod(array.view("i8"), ticks)
+    column = Column("timedelta" if array.dtype.kind == "m" else "datetime", whole + rest / ticks)
+    if (zone := getattr(array, "tz", None)) is not None:
+        column = replace(column, kind="zoned", zone=_zone_name(zone))
+    return _masked(column, array.isna())
+
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    """A name that pandas reads back. A zone with neither a name nor one offset shows as UTC."""
+    if named := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(named)
+    return str(datetime.timezone(zone.utcoffset(None) or datetime.timedelta(0)))
+
+
+def to_times(seconds: np.ndarray, kind: str, zone: str | None) -> pd.Index:
+    """Dates or durations from seconds, to the microsecond."""
+    ticks = np.rint(np.asarray(seconds, dtype=np.float64) * 1e6)
+    times = pd.Index(ticks.astype("m8[us]" if kind == "timedelta" else "M8[us]"))
+    return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+
+
+def _unusable(name: str, found: str) -> DataError:
+    return DataError(
+        f"{name!r} holds values of type {found}. Convert it to numbers, text, truth values, "
+        "dates or durations."
+    )

@@ -1,0 +1,213 @@
+"""The values of expressions on complete rows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.data.column import DATES, DESCRIPTIONS, Column, read_column
+from nept_gam.data.text import conversion_advice
+from nept_gam.errors import DataError, suggestion
+from nept_gam.formula.expression import ELEMENTWISE, Expression
+
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+_LOGIC: dict[str, Callable[..., Any]] = {"&": np.minimum, "|": np.maximum, "!": lambda x: 1 - x}
+_TIME_RESULTS = {
+    ("timedelta", "+", "timedelta"): "timedelta",
+    ("timedelta", "-", "timedelta"): "timedelta",
+    **{(date, "-", date): "timedelta" for date in DATES},
+    **{(date, sign, "timedelta"): date for date in DATES for sign in "+-"},
+    **{("timedelta", "+", date): date for date in DATES},
+}
+
+
+class Evaluator:
+    """Evaluates over `columns`. What poly() and scale() learn is added to `state`, or read there.
+
+    Truth values inside an expression are 0, 1 or NaN, so that an invalid step is never hidden.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Column],
+        row_label: Callable[[int], object],
+        state: dict[str, np.ndarray],
+    ) -> None:
+        self.columns, self.row_label, self.state = columns, row_label, state
+
+    def checked(self, expression: Expression) -> Column:
+        """The expression's values, all of them finite."""
+        if expression.operation == "column":
+            return self.columns[str(expression.value)]
+        with np.errstate(all="ignore"):
+            column = self.evaluate(expression)
+        if column.kind != "text" and column.values.dtype.kind == "f":
+            self.check_finite(expression, column.numbers)
+        return column
+
+    def check_finite(self, expression: Expression, values: np.ndarray) -> None:
+        finite = np.isfinite(values)
+        if finite.all():
+            return
+        place = tuple(np.argwhere(~finite)[0])
+        row = int(place[0])
+        inputs = ", ".join(
+            f"{name} = {self.columns[name].numbers[row]:g}"
+            for name in expression.columns
+            if self.columns[name].kind == "number" and expression.operation != "column"
+        )
+        raise DataError(
+            f"{expression.name!r} is {values[place]} in row {self.row_label(row)!r}"
+            f"{f', where {inputs}' if inputs else ''}. Every value must be finite: correct or "
+            f"remove such rows{', or change the expression' if inputs else ''}."
+        )
+
+    def evaluate(self, expression: Expression) -> Column:
+        operation, arguments = expression.operation, expression.arguments
+        if operation == "column":
+            return self.columns[str(expression.value)]
+        if operation == "constant":
+            return read_column(expression.name, [expression.value])
+        if operation == "C":
+            return self.evaluate(arguments[0])
+        if operation in ("poly", "scale"):
+            x = self.numbers(arguments[0], self.evaluate(arguments[0]), dates=True)
+            self.check_finite(arguments[0], x)
+            transform = self.poly if operation == "poly" else self.scale
+            return Column("number", transform(expression, x))
+        parts = [self.evaluate(argument) for argument in arguments]
+        if operation in _COMPARISONS:
+            return Column("logical", self.compare(expression, *parts))
+        if operation in _LOGIC:
+            return Column("logical", _LOGIC[operation](*map(self.truths, arguments, parts)))
+        if operation == "ifelse":
+            return self.choose(expression, *parts)
+        kind = _TIME_RESULTS.get((parts[0].kind, operation, parts[-1].kind))
+        values = [self.numbers(*pair, bool(kind)) for pair in zip(arguments, parts, strict=True)]
+        zone = (parts[0].zone or parts[-1].zone) if kind == "zoned" else None
+        return Column(kind or "number", ELEMENTWISE[operation][1](*values), zone=zone)
+
+    def numbers(self, expression: Expression, column: Column, dates: bool = False) -> np.ndarray:
+        name = expression.name
+        if column.kind == "text":
+            _, values, used = column.distinct()
+            advice = conversion_advice(name, [values[code] for code in used])
+            raise DataError(f"Arithmetic needs numbers, but {name!r} is text, {advice}")
+        if column.kind in DATES and not dates:
+            raise DataError(
+                f"{name!r} holds dates, which can only be compared, subtracted from like dates or "
+                f"moved by a duration. Add a numeric column, such as data[{name!r}].dt.dayofyear."
+            )
+        return column.numbers
+
+    def truths(self, expression: Expression, column: Column) -> np.ndarray:
+        values = self.numbers(expression, column)
+        return np.where(np.isnan(values), np.nan, values != 0)
+
+    def choose(self, expression: Expression, test: Column, yes: Column, no: Column) -> Column:
+        truths = self.truths(expression.arguments[0], test)
+        if yes.kind == no.kind == "text":
+            self.check_finite(expression.arguments[0], truths)
+            return read_column(expression.name, np.where(truths == 1, _texts(yes), _texts(no)))
+        first, second = map(self.numbers, expression.arguments[1:], (yes, no))
+        return Column("number", np.where(truths == 1, first, np.where(truths == 0, second, np.nan)))
+
+    def compare(self, expression: Expression, left: Column, right: Column) -> np.ndarray:
+        first, second = expression.arguments
+        left, right = _as_time(first, left, right), _as_time(second, right, left)
+        compare = _COMPARISONS[expression.operation]
+        if left.kind != right.kind and not {left.kind, right.kind} <= {"number", "logical"}:
+            raise DataError(
+                f"{expression.name!r} compares {DESCRIPTIONS[left.kind]} with "
+                f"{DESCRIPTIONS[right.kind]}. Give both sides the same type."
+            )
+        if left.kind != "text":
+            a, b = left.numbers, right.numbers
+            return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+        if expression.operation not in ("==", "!="):
+            raise DataError(f"{expression.name!r} orders text. Compare text with == or != only.")
+        if expression.key not in self.state:
+            # Only when learning: new rows need not hold the value.
+            _check_occurs(first, second, left)
+            _check_occurs(second, first, right)
+            self.state[expression.key] = np.empty(0)
+        return compare(_texts(left), _texts(right)).astype(np.float64)
+
+    def scale(self, expression: Expression, x: np.ndarray) -> np.ndarray:
+        if expression.key not in self.state:
+            _, centred, scaled = (argument.value for argument in expression.arguments)
+            centre = np.clip(x.mean(), x.min(), x.max()) if centred else 0.0
+            spread = np.sqrt(np.square(x - centre).sum() / (len(x) - 1)) if scaled else 1.0
+            self.state[expression.key] = np.array([centre, spread or 1.0])
+        centre, spread = self.state[expression.key]
+        return (x - centre) / spread
+
+    def poly(self, expression: Expression, x: np.ndarray) -> np.ndarray:
+        """Polynomials that are orthonormal on the training rows, by their three-term recurrence."""
+        degree, raw = (int(str(argument.value)) for argument in expression.arguments[1:])
+        if raw:
+            return x if degree == 1 else x[:, None] ** np.arange(1, degree + 1)
+        if expression.key not in self.state:
+            if (count := len(pd.unique(x))) <= degree:
+                raise DataError(
+                    f"{expression.name} needs over {degree} distinct values, but there are "
+                    f"{count}. Lower the degree."
+                )
+            self.state[expression.key] = _recurrence(x, degree)
+        (centre, first), *steps = self.state[expression.key]
+        x, values = x - centre, np.empty((len(x), degree))
+        before, current, last = 0.0, first, 0.0
+        for j, (shift, norm) in enumerate(steps):
+            values[:, j] = ((x - shift) * current - last * before) / norm
+            before, current, last = current, values[:, j], norm
+        return values[:, 0] if degree == 1 else values
+
+
+def _recurrence(x: np.ndarray, degree: int) -> np.ndarray:
+    """The centre and the constant polynomial, then a shift and a norm for each degree."""
+    centre, first = x.mean(), len(x) ** -0.5
+    x, steps = x - centre, [(centre, first)]
+    before, current, norm = np.zeros(len(x)), np.full(len(x), first), 0.0
+    for _ in range(degree):
+        shift = (x * current * current).sum()
+        following = (x - shift) * current - norm * before
+        norm = np.sqrt(np.square(following).sum())
+        before, current = current, following / norm
+        steps.append((shift, norm))
+    return np.array(steps)
+
+
+def _texts(column: Column) -> np.ndarray:
+    codes, values, _ = column.distinct()
+    return np.array(values, dtype=object)[codes]
+
+
+def _check_occurs(expression: Expression, other: Expression, column: Column) -> None:
+    if other.operation == "constant" and expression.columns:
+        _, values, used = column.distinct()
+        if other.value not in (levels := [values[code] for code in used]):
+            advice = suggestion(other.value, levels)
+            raise DataError(f"{expression.name!r} is never {other.value!r}. {advice}")
+
+
+def _as_time(expression: Expression, column: Column, other: Column) -> Column:
+    """Text in the formula, read as a date or duration if it is compared with one."""
+    if not isinstance(text := expression.value, str) or expression.operation != "constant":
+        return column
+    try:
+        if other.kind == "timedelta":
+            return read_column(text, [pd.Timedelta(text)])
+        if other.kind in DATES:
+            time = pd.to_datetime(text, format="ISO8601")
+            return read_column(text, [time if time.tzinfo else time.tz_localize(other.zone)])
+    except ValueError:
+        raise DataError(f'{text!r} is not a time such as "2020-03-01" or "2 days".') from None
+    return column

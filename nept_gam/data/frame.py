@@ -1,0 +1,26 @@
+"""The rows that a model works on."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Complete rows, as the package's own arrays of float64 values or int64 level positions."""
+
+    columns: dict[str, np.ndarray]  # by expression key
+    index: pd.Index  # of all input rows
+    kept: np.ndarray | None  # which input rows are here; None for all
+    weights: np.ndarray | None = None
+    missing_counts: dict[str, int] = field(default_factory=dict)  # by data column
+    zero_weight_count: int = 0
+
+    def __len__(self) -> int:
+        return len(self.index) if self.kept is None else int(np.count_nonzero(self.kept))
+
+    def row_label(self, row: int) -> object:
+        """The caller's label for a row of `columns`."""
+        place = int(row if self.kept is None else np.flatnonzero(self.kept)[row])
+        return self.index[place : place + 1].tolist()[0]

@@ -1,0 +1,144 @@
+"""From a table to complete, coded rows: once to learn the variables, and again to predict."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nept_gam.data.column import DESCRIPTIONS, Column
+from nept_gam.data.evaluate import Evaluator
+from nept_gam.data.frame import Frame
+from nept_gam.data.table import DataTable, complete_rows
+from nept_gam.data.text import refuse_disguised
+from nept_gam.data.variable import Variable, learn_variable
+from nept_gam.errors import DataError, check_choice, warn
+from nept_gam.formula import Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """The variables of a model, by key."""
+
+    variables: dict[str, Variable]
+
+    def encode(
+        self, table: DataTable, keys: Sequence[str], *, allow_unseen: Collection[str] = ()
+    ) -> Frame:
+        """Code new rows as the training rows were. Rows with a missing value are not kept."""
+        columns = _read(table, (self.variables[key].expression for key in keys))
+        kept = complete_rows(columns.values())
+        frame = Frame({}, table.index, kept, missing_counts=_missing_counts(columns, None))
+        columns = _kept_columns(columns, frame)
+        for key in keys:
+            frame.columns[key] = self.variables[key].encode(columns, frame, key in allow_unseen)
+        return frame
+
+
+def learn_schema(
+    table: DataTable,
+    expressions: Sequence[Expression],
+    *,
+    response: Sequence[Expression],
+    weights: Any = None,
+    missing: str = "drop",
+) -> tuple[Schema, Frame]:
+    """Learn the variables from the complete rows of positive weight, and code those rows."""
+    check_choice("missing", missing, ("drop", "raise"))
+    wanted = dict.fromkeys((*response, *expressions))
+    columns = _read(table, wanted)
+    rows = _usable_rows(table, columns, weights, missing)
+    columns = _kept_columns(columns, rows)
+    variables = {}
+    for expression in wanted:
+        key = expression.key
+        variables[key], rows.columns[key] = learn_variable(expression, columns, rows)
+    if rows.missing_counts:
+        dropped = len(table) - len(rows) - rows.zero_weight_count
+        warn(
+            f"Dropped {dropped:,} of {len(table):,} rows for missing values "
+            f"({_listed(rows.missing_counts)}). Fill them in to keep those rows, or drop them "
+            "yourself to silence this."
+        )
+    return Schema(variables), rows
+
+
+def _read(table: DataTable, expressions: Iterable[Expression]) -> dict[str, Column]:
+    return {name: table.column(name) for expression in expressions for name in expression.columns}
+
+
+def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Column]:
+    kept = {name: column.take(name, rows.kept) for name, column in columns.items()}
+    evaluator = Evaluator(kept, rows.row_label, {})
+    for name, column in kept.items():
+        if column.kind == "number" and column.values.dtype.kind == "f":
+            evaluator.check_finite(Expression.column(name), column.numbers)
+    return kept
+
+
+def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, missing: str) -> Frame:
+    """A frame with no columns yet."""
+    used, weighed, values = dict(columns), None, None
+    if weights is not None:
+        name = weights if isinstance(weights, str) else "weights"
+        column = table.column(name) if isinstance(weights, str) else table.read(name, weights)
+        values = _weight_values(name, column, table)
+        used[name if used.get(name, column) is column else "the weights"] = column
+        weighed = None if values.all() else values != 0
+    counts = _missing_counts(used, weighed)
+    kept = complete_rows(used.values())
+    if counts and kept is not None and missing == "raise":
+        label = Frame({}, table.index, ~kept if weighed is None else ~kept & weighed).row_label(0)
+        raise DataError(
+            f"There are missing values ({_listed(counts)}), the first in row {label!r}. "
+            'Fill them in, or pass missing="drop" to leave those rows out.'
+        )
+    zeros = 0
+    if weighed is not None:
+        kept = weighed if kept is None else kept & weighed
+        zeros = len(table) - int(np.count_nonzero(weighed))
+    if values is not None and kept is not None:
+        values = values[kept]
+    rows = Frame({}, table.index, kept, values, counts, zeros)
+    if len(rows) < 2:
+        causes = f" Values are missing: {_listed(counts)}." if counts else ""
+        causes += f" {zeros:,} rows have weight zero." if zeros else ""
+        raise DataError(
+            f"A fit needs at least 2 usable rows, but the data has {len(rows)} "
+            f"of {len(table):,}.{causes}"
+        )
+    return rows
+
+
+def _weight_values(name: str, column: Column, table: DataTable) -> np.ndarray:
+    """A weight for every row, NaN where it is missing."""
+    rows = Frame({}, table.index, complete_rows([column]))
+    values = np.full(len(table), np.nan)
+    if len(rows) == 0:
+        return values
+    column = column.take(name, rows.kept)
+    if column.kind == "text":
+        refuse_disguised(name, column.distinct()[1])
+    if column.kind not in ("number", "logical"):
+        raise DataError(f"Weights must be numbers, but {name!r} holds {DESCRIPTIONS[column.kind]}.")
+    if (invalid := (column.numbers < 0) | np.isinf(column.numbers)).any():
+        row = int(invalid.argmax())
+        raise DataError(
+            f"{name!r} is {column.numbers[row]:g} in row {rows.row_label(row)!r}. "
+            "Weights must be finite and not negative; a weight of 0 leaves a row out."
+        )
+    values[slice(None) if rows.kept is None else rows.kept] = column.numbers
+    return values
+
+
+def _missing_counts(columns: Mapping[str, Column], among: np.ndarray | None) -> dict[str, int]:
+    counts = {
+        name: int(np.count_nonzero(column.missing if among is None else column.missing & among))
+        for name, column in columns.items()
+        if column.missing is not None
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} in {name!r}" for name, count in counts.items())

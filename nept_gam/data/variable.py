@@ -1,0 +1,161 @@
+"""What is learned about one expression, and how rows are coded by it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nept_gam.data.column import DATES, DESCRIPTIONS, Column, to_times
+from nept_gam.data.evaluate import Evaluator
+from nept_gam.data.frame import Frame
+from nept_gam.data.text import collation_key, refuse_disguised, warn_of_lookalikes
+from nept_gam.errors import DataError, suggestion
+from nept_gam.formula import Expression
+
+_KINDS = {"number": "numeric", "zoned": "datetime"}
+_TIMES = (*DATES, "timedelta")
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An expression's type, range or levels in the training rows. Times are seconds."""
+
+    expression: Expression
+    kind: str  # "numeric", "factor", "datetime" or "timedelta"
+    levels: tuple[str, ...] | None  # as shown
+    low: float  # for a factor, the range of the level positions
+    high: float
+    width: int  # over 1 only for poly()
+    value_kind: str  # what its values, or its levels, are
+    level_values: tuple[Any, ...]
+    zone: str | None
+    column_kinds: dict[str, str]  # what each data column held
+    state: dict[str, np.ndarray]  # of poly() and scale(), by key
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {value: position for position, value in enumerate(self.level_values)}
+
+    def decode(self, values: np.ndarray) -> Any:
+        """Coded values in the user's own terms. Position -1, an unseen level, becomes missing."""
+        values = np.asarray(values)
+        if self.kind == "factor":
+            positions = values.astype(np.int64)
+            dtype = object if self.value_kind == "text" else None
+            values = np.array(self.level_values, dtype=dtype)[positions]
+            if (positions < 0).any():
+                values = np.where(positions < 0, np.nan, values.astype(object))
+        return to_times(values, self.value_kind, self.zone) if self.value_kind in _TIMES else values
+
+    def encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> np.ndarray:
+        """The coded values for `columns`, which hold the kept `rows`."""
+        if len(rows) == 0:
+            shape = (0,) if self.width == 1 else (0, self.width)
+            return np.empty(shape, dtype=np.int64 if self.kind == "factor" else np.float64)
+        for name, kind in self.column_kinds.items():
+            _check_kind(name, columns[name], kind)
+        column = Evaluator(columns, rows.row_label, self.state).checked(self.expression)
+        if self.levels is None:
+            return _own_copy(column, self.expression)
+        codes, values, _ = column.distinct()
+        positions = np.array([self._positions.get(v, -1) for v in values], dtype=np.int64)[codes]
+        if not allow_unseen and positions.min() < 0:
+            row = int(positions.argmin())
+            label = _labels([values[codes[row]]], column.kind, column.zone)[0]
+            raise DataError(
+                f"{self.expression.name!r} has the level {label!r} in row {rows.row_label(row)!r}, "
+                f"which the model was not fitted with. {suggestion(label, self.levels)}"
+            )
+        return positions
+
+
+def learn_variable(
+    expression: Expression, columns: Mapping[str, Column], rows: Frame
+) -> tuple[Variable, np.ndarray]:
+    """The variable, and its coded values for `columns`, which hold the kept `rows`."""
+    state: dict[str, np.ndarray] = {}
+    column = Evaluator(columns, rows.row_label, state).checked(expression)
+    levels, level_values = None, []
+    if column.is_factor or expression.operation == "C":
+        level_values, coded = _learn_levels(expression, column)
+        kind, levels = "factor", _labels(level_values, column.kind, column.zone)
+    else:
+        kind, coded = _KINDS.get(column.kind, column.kind), _own_copy(column, expression)
+    variable = Variable(
+        expression,
+        kind,
+        levels,
+        low=float(coded.min()),
+        high=float(coded.max()),
+        width=coded.shape[1] if coded.ndim == 2 else 1,
+        value_kind=column.kind,
+        level_values=tuple(level_values),
+        zone=column.zone,
+        column_kinds={name: columns[name].kind for name in expression.columns},
+        state=state,
+    )
+    return variable, coded
+
+
+def _own_copy(column: Column, expression: Expression) -> np.ndarray:
+    shared = expression.operation == "column" and column.numbers is column.values
+    return column.numbers.copy() if shared else np.ascontiguousarray(column.numbers)
+
+
+def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np.ndarray]:
+    if column.kind == "logical" and column.codes is None:
+        column = replace(column, values=column.values.astype(bool))
+    codes, values, used = column.distinct()
+    levels = list(dict.fromkeys(values[code] for code in used.tolist()))
+    if column.kind == "text":
+        if expression.operation == "column" and not column.categorical:
+            refuse_disguised(str(expression.value), levels)
+        warn_of_lookalikes(expression.name, levels)
+    if not column.categorical:
+        levels.sort(key=collation_key if column.kind == "text" else None)
+    if expression.operation == "C" and len(expression.arguments) == 2:
+        levels.insert(0, levels.pop(_reference(expression, levels, column)))
+    positions = {value: position for position, value in enumerate(levels)}
+    return levels, np.array([positions.get(v, -1) for v in values], dtype=np.int64)[codes]
+
+
+def _reference(expression: Expression, levels: list[Any], column: Column) -> int:
+    inner, wanted = expression.arguments[0].name, expression.arguments[1].value
+    if wanted in levels:
+        return levels.index(wanted)
+    labels = _labels(levels, column.kind, column.zone)
+    if str(wanted) in labels:
+        return labels.index(str(wanted))
+    raise DataError(
+        f"{inner!r} has no level {wanted!r} to be the reference. {suggestion(wanted, labels)}"
+    )
+
+
+def _labels(values: Sequence[Any], kind: str, zone: str | None) -> tuple[str, ...]:
+    if kind in _TIMES:
+        return tuple(to_times(np.array(values), kind, zone).astype(str))
+    if kind == "logical":
+        return tuple(str(bool(value)) for value in values)
+    return tuple(str(v).removesuffix(".0") if kind == "number" else v for v in values)
+
+
+def _check_kind(name: str, column: Column, fitted: str) -> None:
+    kinds = {column.kind, fitted}
+    if len(kinds) == 1 or kinds == {"number", "logical"}:
+        return
+    codes, values, _ = column.distinct()
+    example = _labels([values[codes[0]]], column.kind, column.zone)[0]
+    if kinds == set(DATES):
+        remedy = "Add or remove the zone with .dt.tz_localize()."
+    elif fitted == "text":
+        remedy = "Give the levels' labels."
+    else:
+        function = {"timedelta": "timedelta", **dict.fromkeys(DATES, "datetime")}.get(fitted)
+        remedy = f"Convert it, as with pandas.to_{function or 'numeric'}()."
+    raise DataError(
+        f"{name!r} held {DESCRIPTIONS[fitted]} in the fit, but now holds "
+        f"{DESCRIPTIONS[column.kind]}, such as "
+        f"{repr(example) if column.kind == 'text' else example}. {remedy}"
+    )

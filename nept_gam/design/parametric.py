@@ -1,0 +1,308 @@
+"""Parametric terms: treatment coding as formulaic chooses it, on centred and scaled numbers.
+
+A term spans a sum of *atoms*. An atom is the product of all the term's numeric variables and some
+of its factors, each without its first level. A term keeps the atoms that no earlier term has, and
+merges them into *pieces*, in which a factor may have all its levels.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from nept_gam.backends import Array, Backend, Rows
+from nept_gam.data import Variable
+from nept_gam.errors import FormulaError, warn
+from nept_gam.formula import Expression
+
+MAX_CELLS = 200_000
+
+_Atom: TypeAlias = frozenset[str]
+_Entries: TypeAlias = list[tuple[np.ndarray, np.ndarray, Any]]  # rows, columns and values
+_Piece: TypeAlias = tuple[str, ...]
+"""For each variable of a term: "full", "reduced" (without its first level) or "absent"."""
+
+
+@dataclass(frozen=True, eq=False)
+class ParametricTerm:
+    """R has a column for each cell of the factors and each product of the numeric columns."""
+
+    label: str
+    keys: tuple[str, ...]
+    names: tuple[str, ...]
+    sizes: tuple[int, ...]  # each variable's levels or columns
+    centres: tuple[np.ndarray | None, ...]  # None for a factor
+    scales: tuple[np.ndarray | None, ...]
+    pieces: tuple[_Piece, ...]
+
+    def rows(self, columns: Sequence[Array], count: int, backend: Backend) -> Rows:
+        """R for `count` rows, from a device column for each of `keys`."""
+        numbers, cell, cells = None, None, 1
+        parts = zip(columns, self.sizes, self.centres, self.scales, strict=True)
+        for column, size, centre, scale in parts:
+            if centre is None or scale is None:
+                cell, cells = column if cell is None else cell * size + column, cells * size
+                continue
+            values = column.reshape(count, size) - backend.constant(centre)
+            values /= backend.constant(scale)
+            part = Rows.dense(values)
+            numbers = part if numbers is None else backend.product(numbers, part)
+        if numbers is None:
+            numbers = Rows.dense(backend.xp.ones((count, 1)))
+        return numbers if cell is None else numbers.spread(cell, cells)
+
+    @cached_property
+    def table(self) -> Any:
+        """T, sparse, from the columns of R to the coefficients; None for the identity."""
+        if len(self.sizes) <= 1 and self.pieces == (("full",) * len(self.sizes),):
+            return None
+        order = sorted(range(len(self.sizes)), key=lambda axis: self.centres[axis] is not None)
+        cells = np.arange(math.prod(self.sizes)).reshape([self.sizes[axis] for axis in order])
+        cells = cells.transpose(np.argsort(order))
+        entries: _Entries = [
+            (cells[tuple(slice(int(coding == "reduced"), None) for coding in piece)], places, 1.0)
+            for piece, places in self.places(0)
+        ]
+        return _assemble(entries, (cells.size, len(self.names)))
+
+    def places(self, first: int) -> Iterator[tuple[_Piece, np.ndarray]]:
+        """Each piece with its coefficients' positions from `first`, an axis for each variable."""
+        for piece in self.pieces:
+            shape = [
+                1 if coding == "absent" else size - (coding == "reduced")
+                for coding, size in zip(piece, self.sizes, strict=True)
+            ]
+            yield piece, np.arange(first, first + math.prod(shape)).reshape(shape, order="F")
+            first += math.prod(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Parametric:
+    """The unpenalised terms, with the intercept first if there is one."""
+
+    terms: tuple[ParametricTerm, ...]
+
+    @classmethod
+    def learn(
+        cls,
+        terms: Sequence[Sequence[Expression]],
+        intercept: bool,
+        variables: Mapping[str, Variable],
+        columns: Mapping[str, np.ndarray],
+    ) -> "Parametric":
+        all_terms = [(), *terms] if intercept else list(terms)
+        spanned: set[_Atom] = set()
+        pieces = [_code(term, variables, spanned) for term in all_terms]
+        keys = {part.key for term in terms for part in term}
+        standards = {
+            key: _standardise(columns[key], all(a - {key} in spanned for a in spanned if key in a))
+            for key in keys
+            if variables[key].levels is None
+        }
+        pairs = zip(all_terms, pieces, strict=True)
+        return cls(tuple(_term(term, coded, variables, standards) for term, coded in pairs))
+
+    @cached_property
+    def to_user(self) -> Any:
+        """The sparse matrix that takes internal coefficients to the user's."""
+        matrix = self._shift(-1.0)
+        matrix.data /= np.repeat(self._scales, np.diff(matrix.indptr))
+        return matrix
+
+    @cached_property
+    def to_internal(self) -> Any:
+        """The inverse of `to_user`. The user's model matrix is the internal one times this."""
+        matrix = self._shift(1.0)
+        matrix.data *= self._scales[matrix.indices]
+        return matrix
+
+    @cached_property
+    def _size(self) -> int:
+        return sum(len(term.names) for term in self.terms)
+
+    @cached_property
+    def _pieces(self) -> list[tuple[ParametricTerm, _Piece, np.ndarray]]:
+        firsts = itertools.accumulate((len(term.names) for term in self.terms), initial=0)
+        pairs = zip(self.terms, firsts, strict=False)
+        return [(term, *placed) for term, first in pairs for placed in term.places(first)]
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        scales = np.ones(self._size)
+        for term, _, places in self._pieces:
+            for axis, scale in enumerate(term.scales):
+                if scale is not None:
+                    scales[places] *= _along(scale, axis, places.ndim)
+        return scales
+
+    def _shift(self, sign: float) -> Any:
+        """Π (I + sign · c_x D_x), where D_x takes an atom that holds x to the same without it."""
+        atoms: dict[_Atom, np.ndarray] = {}
+        shifts: dict[str, np.ndarray] = {}
+        for term, piece, places in self._pieces:
+            atoms.update(_atoms(term, piece, places))
+            for key, centre, scale in zip(term.keys, term.centres, term.scales, strict=True):
+                if centre is not None and scale is not None and centre.any():
+                    shifts[key] = sign * centre / scale
+        entries = [entry for atom in atoms for entry in _lowered(atom, atoms, shifts)]
+        shape, diagonal = (self._size, self._size), np.arange(self._size)
+        identity: _Entries = [(diagonal, diagonal, 1.0)]
+        if not entries or not any(_full_factors(term, piece) for term, piece, _ in self._pieces):
+            return _assemble(identity + entries, shape)
+        lowering = self._recode(1.0) @ (_assemble(entries, shape) @ self._recode(-1.0))
+        return _assemble(identity, shape) + lowering
+
+    def _recode(self, sign: float) -> Any:
+        """Coefficients of pieces to those of atoms, or back if `sign` is 1.
+
+        Along a factor that has all its levels, the atoms' are the first and the differences from it.
+        """
+        shape, diagonal = (self._size, self._size), np.arange(self._size)
+        entries: _Entries = [(diagonal, diagonal, 1.0)]
+        for term, piece, places in self._pieces:
+            for axes in _subsets(_full_factors(term, piece)):
+                rest = tuple(slice(int(axis in axes), None) for axis in range(places.ndim))
+                first = tuple(slice(1 if axis in axes else None) for axis in range(places.ndim))
+                entries.append((places[rest], places[first], sign ** len(axes)))
+        return _assemble(entries, shape)
+
+
+def _code(
+    term: Sequence[Expression], variables: Mapping[str, Variable], spanned: set[_Atom]
+) -> tuple[_Piece, ...]:
+    """The term's pieces. Its atoms are added to `spanned`."""
+    keys = [part.key for part in term]
+    if (cells := math.prod(_size(variables[key]) for key in keys)) > MAX_CELLS:
+        raise FormulaError(
+            f"{':'.join(part.name for part in term)} has {cells:,} combinations of levels, over "
+            f"the limit of {MAX_CELLS:,}. Merge levels, or use a factor with fewer."
+        )
+    choices = [("reduced", "absent") if variables[key].levels else ("full",) for key in keys]
+    pieces: list[_Piece] = []
+    for piece in sorted(itertools.product(*choices), key=lambda piece: -piece.count("absent")):
+        atom = frozenset(key for key, coding in zip(keys, piece, strict=True) if coding != "absent")
+        if atom not in spanned:
+            spanned.add(atom)
+            _absorb(piece, pieces)
+    return tuple(pieces)
+
+
+def _absorb(piece: _Piece, pieces: list[_Piece]) -> None:
+    """Add a piece. It takes in one that only lacks a reduced factor, which then becomes full."""
+    for other in pieces:
+        differing = [axis for axis, coding in enumerate(piece) if coding != other[axis]]
+        axis = differing[0]
+        if len(differing) == 1 and (piece[axis], other[axis]) == ("reduced", "absent"):
+            pieces.remove(other)
+            _absorb((*piece[:axis], "full", *piece[axis + 1 :]), pieces)
+            return
+    pieces.append(piece)
+
+
+def _size(variable: Variable) -> int:
+    return variable.width if variable.levels is None else len(variable.levels)
+
+
+def _standardise(column: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and a scale for each column. Scales are powers of two, which round nothing."""
+    centres, scales = [], []
+    for x in column.reshape(len(column), -1).T:
+        low, high = float(x.min()), float(x.max())
+        centre = min(max(float(x.mean()), low), high) if centred else 0.0
+        peak = max(high - centre, centre - low)
+        spread = 1.0
+        if peak > 0:
+            z = x - centre
+            z /= peak
+            spread = peak * math.sqrt(np.einsum("i,i", z, z) / len(z))
+        centres.append(centre)
+        scales.append(2.0 ** round(math.log2(spread)))
+    return np.array(centres), np.array(scales)
+
+
+def _term(
+    term: Sequence[Expression],
+    pieces: tuple[_Piece, ...],
+    variables: Mapping[str, Variable],
+    standards: Mapping[str, tuple[np.ndarray, np.ndarray]],
+) -> ParametricTerm:
+    keys = tuple(part.key for part in term)
+    names = []
+    for piece in pieces:
+        parts = [
+            _column_names(part.name, variables[part.key], coding)
+            for part, coding in zip(term, piece, strict=True)
+            if coding != "absent"
+        ]
+        # The first variable runs fastest.
+        names += [":".join(cell[::-1]) or "Intercept" for cell in itertools.product(*parts[::-1])]
+    label = ":".join(part.name for part in term) or "Intercept"
+    if not names:
+        warn(
+            f"{label} has no coefficients: a factor in it has only one level in the rows used, "
+            "so it cannot be told apart from the other terms. Remove it from the formula."
+        )
+    centres = tuple(standards[key][0] if key in standards else None for key in keys)
+    scales = tuple(standards[key][1] if key in standards else None for key in keys)
+    sizes = tuple(_size(variables[key]) for key in keys)
+    return ParametricTerm(label, keys, tuple(names), sizes, centres, scales, pieces)
+
+
+def _column_names(name: str, variable: Variable, coding: str) -> list[str]:
+    if variable.levels is None:
+        return [f"{name}[{j + 1}]" for j in range(variable.width)] if variable.width > 1 else [name]
+    if coding == "full":
+        return [f"{name}[{level}]" for level in variable.levels]
+    return [f"{name}[T.{level}]" for level in variable.levels[1:]]
+
+
+def _full_factors(term: ParametricTerm, piece: _Piece) -> list[int]:
+    return [i for i, coding in enumerate(piece) if coding == "full" and term.centres[i] is None]
+
+
+def _atoms(
+    term: ParametricTerm, piece: _Piece, places: np.ndarray
+) -> Iterator[tuple[_Atom, np.ndarray]]:
+    """The piece's atoms and their positions, with an axis for each key in sorted order."""
+    full = _full_factors(term, piece)
+    for without in [(), *_subsets(full)]:
+        axes = [i for i, coding in enumerate(piece) if coding != "absent" and i not in without]
+        index = [slice(int(i in full), None) if i in axes else 0 for i in range(len(piece))]
+        keys = [term.keys[axis] for axis in axes]
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        yield frozenset(keys), np.asarray(places[tuple(index)]).transpose(order)
+
+
+def _lowered(
+    atom: _Atom, atoms: Mapping[_Atom, np.ndarray], shifts: Mapping[str, np.ndarray]
+) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+    """What shifting the atom's numeric variables adds to the atoms below it."""
+    keys, places = sorted(atom), atoms[atom]
+    for axes in _subsets([axis for axis, key in enumerate(keys) if key in shifts]):
+        lower = atoms[atom - {keys[axis] for axis in axes}]
+        shape = [1 if axis in axes else size for axis, size in enumerate(places.shape)]
+        values = math.prod(_along(shifts[keys[axis]], axis, places.ndim) for axis in axes)
+        yield lower.reshape(shape), places, values
+
+
+def _subsets(items: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    """All but the empty one."""
+    for count in range(1, len(items) + 1):
+        yield from itertools.combinations(items, count)
+
+
+def _along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
+    return vector.reshape([-1 if other == axis else 1 for other in range(ndim)])
+
+
+def _assemble(entries: _Entries, shape: tuple[int, int]) -> Any:
+    if not entries:
+        return sparse.csr_array(shape)
+    flat = [[array.ravel() for array in np.broadcast_arrays(*entry)] for entry in entries]
+    rows, columns, values = (np.concatenate(arrays) for arrays in zip(*flat, strict=True))
+    return sparse.csr_array((values, (rows, columns)), shape=shape)

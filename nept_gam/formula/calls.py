@@ -1,0 +1,273 @@
+"""What the calls in a formula mean: effects, their options, and expressions over columns."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nept_gam.errors import FormulaError, suggestion
+from nept_gam.formula.expression import ELEMENTWISE, Expression
+from nept_gam.formula.syntax import Node, marked
+
+MAX_DEGREE = 25
+
+_NUMBERS = {"pi": math.pi, "np.pi": math.pi, "math.pi": math.pi, "np.e": math.e, "math.e": math.e}
+_TRUTHS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
+_CONSTANTS = {**_NUMBERS, **_TRUTHS, "NULL": None, "None": None, "NA": None}
+_ALIASES = {
+    "factor": "C",
+    "as.factor": "C",
+    "where": "ifelse",
+    "minimum": "pmin",
+    "maximum": "pmax",
+    "ceil": "ceiling",
+    "power": "^",
+    "qlogis": "logit",
+    "plogis": "expit",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh")},
+}
+# Each function's parameters, and how many of them are required.
+_SIGNATURES = {
+    **{name: (("x", "y")[:count], count) for name, (count, _) in ELEMENTWISE.items()},
+    "I": (("x",), 1),
+    "Q": (("name",), 1),
+    "C": (("x", "ref"), 1),
+    "log": (("x", "base"), 1),
+    "poly": (("x", "degree", "raw"), 1),
+    "scale": (("x", "center", "scale"), 1),
+    "ifelse": (("test", "yes", "no"), 3),
+}
+_MISPLACED = {
+    "offset": "offset() must be a term of its own, on the right of the ~.",
+    "cbind": "cbind() must be the whole left side of the formula.",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """An effect as the formula wrote it."""
+
+    name: str
+    inputs: tuple["Expression | Call", ...]
+    by: Expression | None
+    options: dict[str, Any] = field(hash=False)
+    text: str = field(compare=False, repr=False)  # the whole formula
+    span: tuple[int, int] = field(compare=False, repr=False)
+    option_spans: dict[str, tuple[int, int]] = field(compare=False, repr=False)
+
+    @property
+    def label(self) -> str:
+        """The call without its options."""
+        shown = (part.label if isinstance(part, Call) else part.name for part in self.inputs)
+        return f"{self.name}({', '.join(shown)})"
+
+    @property
+    def expressions(self) -> tuple[Expression, ...]:
+        """Every expression in it, with `by` and those of nested effects."""
+        found: list[Expression] = []
+        for part in self.inputs:
+            found += part.expressions if isinstance(part, Call) else [part]
+        return tuple(found) if self.by is None else (*found, self.by)
+
+    def error(self, message: str, option: str | None = None) -> FormulaError:
+        """An error with a mark under `option` if the formula gave it, or else under the call."""
+        return marked(self.text, *self.option_spans.get(option or "", self.span), message)
+
+
+class Reader:
+    """Gives meaning to the nodes of one formula."""
+
+    def __init__(self, text: str, columns: Sequence[str], effect_names: Collection[str]) -> None:
+        self.text, self.columns, self.effect_names = text, dict.fromkeys(columns), effect_names
+
+    def error(self, node: Node, message: str) -> FormulaError:
+        return marked(self.text, node.start, node.end, message)
+
+    def input(self, node: Node) -> Expression | Call:
+        if node.kind == "call" and node.text in self.effect_names:
+            return self.effect(node)
+        return self.variable(node)
+
+    def effect(self, node: Node) -> Call:
+        positional, keywords = self.split(node)
+        if not positional:
+            raise self.error(node, f"{node.text}() needs a column, as in {node.text}(x).")
+        inputs = tuple(self.input(child) for child in positional)
+        spans = {name: (keyword.start, keyword.end) for name, keyword in keywords.items()}
+        values = {name: keyword.children[0] for name, keyword in keywords.items()}
+        by = None
+        if (given := values.pop("by", None)) and not self.is_nothing(given):
+            by = self.variable(given)
+        options = {name: self.literal(value) for name, value in values.items()}
+        return Call(node.text, inputs, by, options, self.text, (node.start, node.end), spans)
+
+    def is_nothing(self, node: Node) -> bool:
+        is_word = node.kind == "name" and node.text not in self.columns
+        return is_word and _CONSTANTS.get(node.text, True) is None
+
+    def split(self, node: Node) -> tuple[list[Node], dict[str, Node]]:
+        """A call's positional arguments, and its keywords by name."""
+        keywords: dict[str, Node] = {}
+        for child in node.children:
+            if child.kind == "keyword" and keywords.setdefault(child.text, child) is not child:
+                raise self.error(child, f"{child.text}= is given twice.")
+        return [child for child in node.children if child.kind != "keyword"], keywords
+
+    def bind(self, node: Node, parameters: Sequence[str], required: int) -> dict[str, Node]:
+        """A call's arguments by parameter."""
+        positional, keywords = self.split(node)
+        for name, keyword in keywords.items():
+            if name not in parameters:
+                advice = suggestion(name, parameters)
+                raise self.error(keyword, f"{node.text}() has no option {name!r}. {advice}")
+        free = [name for name in parameters if name not in keywords]
+        bound = {name: keyword.children[0] for name, keyword in keywords.items()}
+        bound.update(zip(free, positional, strict=False))
+        if len(positional) > len(free) or not bound.keys() >= set(parameters[:required]):
+            optional = "".join(f"[, {name}]" for name in parameters[required:])
+            usage = f"{node.text}({', '.join(parameters[:required])}{optional})"
+            raise self.error(node, f"Wrong number of arguments. Write {usage}.")
+        return bound
+
+    def variable(self, node: Node) -> Expression:
+        """An expression that varies by row."""
+        expression = self.expression(node, outermost=True)
+        if not expression.columns:
+            raise self.error(
+                node,
+                "Expected a column but found a constant. Options go by name, as in k=10, "
+                "and an awkward column name goes in backticks.",
+            )
+        return expression
+
+    def expression(self, node: Node, outermost: bool = False) -> Expression:
+        if node.kind in ("number", "text"):
+            return Expression.constant(self.literal(node))
+        if node.kind == "name" and node.text not in self.columns:
+            constant = _NUMBERS.get(node.text, _TRUTHS.get(node.text))
+            if constant is not None and len(node.text) > 1:  # a stray T or F is likelier a typo
+                return Expression.constant(float(constant))
+        if node.kind in ("name", "quoted"):
+            return self.column(node, node.text)
+        if node.kind == "call":
+            expression = self.function(node)
+            if expression.operation in ("poly", "C") and not outermost:
+                raise self.error(node, f"{node.text}() cannot be part of another expression.")
+            if node.text == "Q":
+                return expression
+        elif node.kind in ("prefix", "infix"):
+            parts = tuple(self.expression(child) for child in node.children)
+            if node.kind == "prefix" and node.text == "+":
+                return parts[0]
+            negation = node.kind == "prefix" and node.text == "-"
+            expression = Expression("negative" if negation else node.text, parts)
+        else:
+            raise self.error(node, "Expected a column or an expression of columns here.")
+        return replace(expression, name=" ".join(self.text[node.start : node.end].split()))
+
+    def column(self, node: Node, name: str) -> Expression:
+        if name not in self.columns:
+            advice = suggestion(name, self.columns)
+            raise self.error(node, f"The data has no column {name!r}. {advice}")
+        return Expression.column(name)
+
+    def function_name(self, node: Node) -> str:
+        name = node.text.removeprefix("np.").removeprefix("numpy.").removeprefix("math.")
+        name = _ALIASES.get(name, name)
+        if node.text in self.effect_names:
+            raise self.error(node, f"The effect {node.text}() cannot be used as a value.")
+        if name in _MISPLACED:
+            raise self.error(node, _MISPLACED[name])
+        if name not in _SIGNATURES:
+            known = [*self.effect_names, *_MISPLACED, *_SIGNATURES, *_ALIASES]
+            advice = suggestion(name, filter(str.isidentifier, known))
+            message = f"Unknown function {node.text!r}. {advice} Or compute it as a new column."
+            raise marked(self.text, node.start, node.start + len(node.text), message)
+        return name
+
+    def function(self, node: Node) -> Expression:
+        name = self.function_name(node)
+        parameters, required = _SIGNATURES[name]
+        bound = self.bind(node, parameters, required)
+        if name == "Q":
+            if bound["name"].kind != "text":
+                raise self.error(node, 'Q() takes a column\'s name in quotes: Q("wind speed").')
+            return self.column(node, bound["name"].text)
+        parts = [self.expression(bound[parameter]) for parameter in parameters[:required]]
+        if name == "I":
+            return parts[0]
+        if "base" in bound:
+            base = Expression("log", (self.expression(bound["base"]),), name="the base's log")
+            return Expression("/", (Expression("log", (parts[0],), name="the log"), base))
+        settings: list[Any] = []
+        if "ref" in bound:
+            settings = [self.reference(bound["ref"])]
+        elif name == "poly":
+            settings = [self.degree(bound.get("degree")), self.flag(bound.get("raw"), False)]
+        elif name == "scale":
+            settings = [self.flag(bound.get(option), True) for option in ("center", "scale")]
+        return Expression(name, (*parts, *map(Expression.constant, settings)))
+
+    def flag(self, node: Node | None, default: bool) -> int:
+        if node is None:
+            return int(default)
+        if not isinstance(value := self.literal(node), bool):
+            raise self.error(node, "Expected TRUE or FALSE.")
+        return int(value)
+
+    def degree(self, node: Node | None) -> int:
+        if node is None:
+            return 1
+        if (value := self.literal(node)) not in range(1, MAX_DEGREE + 1):
+            raise self.error(node, f"The degree is a whole number, up to a limit of {MAX_DEGREE}.")
+        return int(value)
+
+    def reference(self, node: Node) -> str | float:
+        if node.kind == "call" and node.text in ("Treatment", "contr.treatment"):
+            node = self.bind(node, ("reference",), 1)["reference"]
+        if not isinstance(value := self.literal(node), str | int | float):
+            raise self.error(node, 'Expected one level, as in C(g, ref="b").')
+        return int(value) if isinstance(value, bool) else value
+
+    def literal(self, node: Node) -> Any:
+        """An option's value: None, a truth value, a number, text, or a tuple of these."""
+        if node.kind == "text":
+            return node.text
+        if node.kind == "list" or (node.kind == "call" and node.text == "c"):
+            return tuple(self.literal(child) for child in node.children)
+        if node.kind == "name" and node.text in _CONSTANTS:
+            return _CONSTANTS[node.text]
+        if node.kind in ("name", "quoted"):
+            raise self.error(
+                node,
+                f"An option cannot be the name {node.text!r}. Write its value in the formula, "
+                f'or put text in quotes: "{node.text}".',
+            )
+        if node.kind != "number":
+            return self.arithmetic(node)
+        digits = node.text.removesuffix("L").replace("_", "")
+        if not math.isfinite(value := float(digits)):
+            raise self.error(node, "This number is too large.")
+        if digits.isdigit():
+            return int(digits.lstrip("0") or "0")
+        return int(value) if node.text.endswith("L") and value.is_integer() else value
+
+    def arithmetic(self, node: Node) -> float:
+        name, operands = node.text, [*node.children]
+        if node.kind == "call":
+            name = self.function_name(node)
+        elif node.kind == "prefix":
+            operands.insert(0, replace(node, kind="number", text="0"))
+        if node.kind == "keyword" or ELEMENTWISE.get(name, (None,))[0] != len(operands):
+            raise self.error(node, "Expected a number, text in quotes, TRUE, FALSE or a list.")
+        values = [self.literal(operand) for operand in operands]
+        if not all(type(value) in (int, float) for value in values):
+            raise self.error(node, "Arithmetic in an option takes single numbers only.")
+        with np.errstate(all="ignore"):
+            result = float(ELEMENTWISE[name][1](*map(float, values)))
+        if not math.isfinite(result):
+            raise self.error(node, "This is not a finite number.")
+        whole = result.is_integer() and all(isinstance(value, int) for value in values)
+        return int(result) if whole else result

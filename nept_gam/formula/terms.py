@@ -1,0 +1,242 @@
+"""The terms of a formula. formulaic's operators do the algebra, on placeholder names."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+from nept_gam.errors import warn
+from nept_gam.formula.calls import Call, Reader
+from nept_gam.formula.expression import Expression
+from nept_gam.formula.syntax import Node, read_syntax
+
+MAX_TERMS = 5_000
+MAX_ORDER = 8
+MAX_PRODUCTS = 50_000  # pairs of terms multiplied in all, which bounds the time
+
+Terms: TypeAlias = Any
+"""formulaic's ordered set of terms."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula as read. Parametric terms are in order of degree, effects in the order written."""
+
+    text: str
+    response: tuple[Expression, ...]  # two for cbind()
+    offsets: tuple[Expression, ...]
+    intercept: bool
+    parametric: tuple[tuple[Expression, ...], ...]
+    effects: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class _Offset:
+    expression: Expression
+
+
+_Item: TypeAlias = Expression | Call | _Offset
+
+
+def parse_formula(text: str, columns: Sequence[str], effect_names: Collection[str]) -> Formula:
+    """Read a formula over `columns`, in which a call of one of `effect_names` is an effect."""
+    left, right = read_syntax(text)
+    reader = Reader(text, columns, effect_names)
+    response = _response(reader, left)
+    algebra = _Algebra(reader, response, right)
+    terms = algebra.terms()
+    singles = [term[0] for term in terms]
+    effects = tuple(item for item in singles if isinstance(item, Call))
+    if not terms and not algebra.intercept:
+        raise reader.error(right, "The formula has no terms and no intercept.")
+    for item in (item for term in terms for item in term):
+        if not isinstance(item, _Offset) and set(_expressions(item)) & set(response):
+            raise reader.error(algebra.places[item], "The response cannot also be a predictor.")
+    for effect in algebra.repeated:
+        warn(f"{effect.label} is in the formula more than once. It is fitted once.")
+    return Formula(
+        text,
+        response,
+        tuple(item.expression for item in singles if isinstance(item, _Offset)),
+        algebra.intercept,
+        tuple(sorted((term for term in terms if isinstance(term[0], Expression)), key=len)),
+        effects,
+    )
+
+
+def _response(reader: Reader, node: Node) -> tuple[Expression, ...]:
+    if node.kind == "call" and node.text == "cbind":
+        parameters = ("successes", "failures")
+        bound = reader.bind(node, parameters, 2)
+        return tuple(_single(reader, bound[name]) for name in parameters)
+    if node.kind == "infix" and node.text == "+":
+        raise reader.error(node, "A model has one response. For a sum of columns write I(a + b).")
+    return (_single(reader, node),)
+
+
+def _single(reader: Reader, node: Node) -> Expression:
+    expression = reader.variable(node)
+    if expression.operation == "poly":
+        raise reader.error(node, "poly() cannot be a response or an offset.")
+    return expression
+
+
+def _expressions(item: _Item) -> tuple[Expression, ...]:
+    if isinstance(item, Call):
+        return item.expressions
+    return (item.expression if isinstance(item, _Offset) else item,)
+
+
+def _added_leaves(node: Node) -> Iterator[Node]:
+    if node.kind in ("sum", "infix"):
+        for child in node.children:
+            yield from _added_leaves(child)
+    elif node.kind not in ("prefix", "number", "dot"):
+        yield node
+
+
+@cache
+def _operators() -> dict[str, Callable[..., Terms]]:
+    from formulaic.parser import DefaultOperatorResolver
+
+    operators = DefaultOperatorResolver().operators
+    return {operator.symbol: operator.to_terms for operator in operators if operator.arity == 2}
+
+
+class _Algebra:
+    """Expands the right side one operator at a time, so that sizes are checked before the work."""
+
+    def __init__(self, reader: Reader, response: Sequence[Expression], root: Node) -> None:
+        self.reader, self.response, self.root = reader, response, root
+        self.placeholders: dict[_Item, str] = {}
+        self.items: dict[str, Any] = {}
+        self.places: dict[_Item, Node] = {}
+        self.repeated: dict[Call, None] = {}
+        self.unused: list[Expression] | None = None
+        self.intercept = True
+        self.products = 0
+
+    def terms(self) -> list[tuple[Any, ...]]:
+        return [self.members(term) for term in self.expand(self.root, sign=1)]
+
+    def members(self, term: Any) -> tuple[Any, ...]:
+        return tuple(self.items[factor.expr] for factor in term.factors)
+
+    def expand(self, node: Node, sign: int) -> Terms:
+        """`sign` is 1 where terms are added, -1 where they are removed, and 0 in a product."""
+        if node.kind == "sum":
+            return self.sum(node, sign)
+        if node.kind == "infix":
+            return self.product(node)
+        if node.kind == "dot":
+            return self.singles(self.unused_columns(), node)
+        if node.kind != "number":
+            return self.singles([self.item(node)], node)
+        if sign == 0 or (value := self.reader.literal(node)) not in (0, 1):
+            raise self.reader.error(
+                node, "A number here is only 1 or 0, for the intercept. Put arithmetic inside I()."
+            )
+        self.intercept = (value == 1) == (sign == 1)
+        return self.singles([], node)
+
+    def item(self, node: Node) -> _Item:
+        if node.kind == "call" and node.text == "offset":
+            return _Offset(_single(self.reader, self.reader.bind(node, ("x",), 1)["x"]))
+        return self.reader.input(node)
+
+    def unused_columns(self) -> list[Expression]:
+        if self.unused is None:
+            items = [*self.response, *map(self.item, _added_leaves(self.root))]
+            used = {name for item in items for part in _expressions(item) for name in part.columns}
+            self.unused = [Expression.column(n) for n in self.reader.columns if n not in used]
+        return self.unused
+
+    def singles(self, items: Sequence[_Item], node: Node) -> Terms:
+        from formulaic.parser.types import Factor, OrderedSet, Term
+
+        self.spend(node, len(items))
+        names = []
+        for item in items:
+            name = self.placeholders.setdefault(item, f"v{len(self.placeholders)}")
+            self.items.setdefault(name, item)
+            self.places.setdefault(item, node)
+            names.append(name)
+        return OrderedSet(Term([Factor(name, eval_method="lookup")]) for name in names)
+
+    def sum(self, node: Node, sign: int) -> Terms:
+        from formulaic.parser.types import OrderedSet
+
+        total: dict[Any, None] = {}  # formulaic's + would copy the whole set for each term
+        for part in node.children:
+            if part.kind == "prefix":
+                for term in self.expand(part.children[0], -sign):
+                    total.pop(term, None)
+                continue
+            for term in self.expand(part, sign):
+                if term in total and isinstance(item := self.members(term)[0], Call):
+                    self.repeated[item] = None
+                total[term] = None
+            self.check_count(part, len(total))
+        return OrderedSet(total)
+
+    def product(self, node: Node) -> Terms:
+        left = self.operand(node.children[0])
+        if node.text != "^":
+            return self.apply(node, node.text, left, self.operand(node.children[1]))
+        exponent = node.children[1]
+        order = self.reader.literal(exponent) if exponent.kind == "number" else None
+        if order not in range(1, MAX_ORDER + 1):
+            raise self.reader.error(
+                exponent,
+                f"After ^ comes the order of interactions, a whole number up to a limit of "
+                f"{MAX_ORDER}. For a power of a column write I(x^2).",
+            )
+        if len(left) == 1 and order > 1:
+            raise self.reader.error(
+                node, "Here ^ crosses a term with itself, to no effect. For a power write I(x^2)."
+            )
+        result = left
+        for _ in range(int(order) - 1):
+            result = self.apply(node, ":", result, left)
+        return result
+
+    def operand(self, node: Node) -> Terms:
+        terms = self.expand(node, sign=0)
+        if not terms:
+            raise self.reader.error(node, "There are no terms here to interact with.")
+        for item in (self.members(term)[0] for term in terms):
+            if isinstance(item, _Offset):
+                raise self.reader.error(node, "An offset cannot be part of an interaction.")
+            if isinstance(item, Call):
+                raise self.reader.error(
+                    node,
+                    f"{item.label} cannot be part of an interaction. To let it vary with g write "
+                    f"{item.label[:-1]}, by=g); for a smooth interaction use te() or ti().",
+                )
+        return terms
+
+    def apply(self, node: Node, symbol: str, left: Terms, right: Terms) -> Terms:
+        self.spend(node, len(left) + len(right) if symbol == "/" else len(left) * len(right))
+        if symbol == "/":
+            self.check_order(node, len({factor for term in left for factor in term.factors}))
+        terms = _operators()[symbol](left, right)
+        self.check_count(node, len(terms))
+        self.check_order(node, max(len(term.factors) for term in terms))
+        return terms
+
+    def spend(self, node: Node, products: int) -> None:
+        self.products += products
+        if self.products > MAX_PRODUCTS:
+            raise self.reader.error(
+                node, f"Expanding the formula is over the limit of {MAX_PRODUCTS:,} products."
+            )
+
+    def check_count(self, node: Node, count: int) -> None:
+        if count > MAX_TERMS:
+            raise self.reader.error(node, f"The formula is over the limit of {MAX_TERMS:,} terms.")
+
+    def check_order(self, node: Node, order: int) -> None:
+        if order > MAX_ORDER:
+            raise self.reader.error(
+                node, f"An interaction here is over the limit of {MAX_ORDER} variables."
+            )
