@@ -8,14 +8,21 @@ import numpy as np
 
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.fourier import Fourier
+from nept_gam.effects.network import Network
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.smooth import BASES, smooth_class
 from nept_gam.effects.spline import CubicSpline
+from nept_gam.effects.tensor import Tensor, TensorInteraction
+from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import ArgumentError, FormulaError, suggestion
 
 _BUILT_IN: dict[str, type[Effect]] = {
     "s": CubicSpline,
+    "te": Tensor,
+    "ti": TensorInteraction,
     "fourier": Fourier,
+    "wav": Wavelet,
+    "nn": Network,
 }
 _OUTER_OPTIONS = ("by", "sp")
 _registered: dict[str, type[Effect]] = {}

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, Self
 
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, Table
+from nept_gam.effects.base import Effect, Evidence, Input, Table
+from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, grow, usable
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
@@ -19,6 +20,7 @@ from nept_gam.effects.warp import Warp
 
 DEFAULT_K = 10
 MOST_K = 2000
+_CELLS = 8192
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -90,6 +92,35 @@ class Spline(Effect):
         text = f"{self.bs}, k={self.space.k}{shrinkage_note(self.few_values)}"
         return text + ", warped input" * self._is_warped
 
+    @property
+    def adapts(self) -> bool:
+        can_grow = self.automatic and self.few_values is None
+        return bool(self.penalties) and (can_grow or self._is_warped)
+
+    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
+        if isinstance(self.axis, Cycle):
+            return None  # the mean of inputs from different cycles has another phase
+        return np.clip(self.axis(columns[0]) * _CELLS, 0, _CELLS - 1).astype(np.int64), _CELLS
+
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+        if not self.adapts or not (evidence := usable(evidence)):
+            return self
+        column, axis = inputs[0], self.axis
+        best = attempt(self, evidence)
+        if self.automatic:
+            values = axis.phases(column.distinct) if isinstance(axis, Cycle) else column.distinct
+            most = len(values) + isinstance(axis, Cycle)
+            best = grow(
+                best, self.space.k, partial(self.rebuilt, column, axis), axis, most, evidence
+            )
+        if self._is_warped:
+            plain_axis = Warp.linear(column.distinct)
+            for k in sorted({self.space.k, best.effect.space.k}):
+                plain = attempt(self.rebuilt(column, plain_axis, k), evidence)
+                if best.likelihood < plain.likelihood + CLEAR_GAIN:
+                    return plain.effect
+        return best.effect
+
 
 class CubicSpline(Spline):
     """The natural cubic spline with knots at quantiles of the distinct values."""
@@ -114,6 +145,7 @@ class PSpline(Spline):
     """B-splines of degree m[0] + 1 on even knots, with differences of order m[1] penalised."""
 
     bs = "ps"
+    axis: Warp
     space: DifferenceSpace
 
     @classmethod
@@ -131,6 +163,9 @@ class PSpline(Spline):
         size = min(k, len(column.distinct))
         space = DifferenceSpace(size, self.space.degree, self.space.differences)
         return self._build(axis, space, column.distinct, k, self.automatic)
+
+    def even_grid(self, count: int) -> np.ndarray:
+        return self.axis.inverse(np.linspace(0, 1, count))
 
 
 class CyclicSpline(Spline):

@@ -11,7 +11,8 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import Effect, Evidence, Input
+from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, usable
 from nept_gam.effects.options import shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm, diagonalise
 from nept_gam.effects.scaling import penalty_factor, row_norms
@@ -117,6 +118,21 @@ class ThinPlate(Effect):
     def description(self) -> str:
         note = ", warped input" if self._is_warped else ", rescaled inputs" * self.rescaled
         return f"tp, k={self._k}{shrinkage_note(self.few_values)}{note}"
+
+    def even_grid(self, count: int) -> np.ndarray:
+        """Values evenly spaced along the first input's axis."""
+        return self.axes[0].inverse(np.linspace(0, 1, count))
+
+    @property
+    def adapts(self) -> bool:
+        return self._is_warped and len(self.axes) == 1 and bool(self.penalties)
+
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+        if not self.adapts or not (evidence := usable(evidence)):
+            return self
+        plain = self._on(inputs, [Warp.linear(inputs[0].distinct)], self._k)
+        gain = attempt(self, evidence).likelihood - attempt(plain, evidence).likelihood
+        return self if gain >= CLEAR_GAIN else plain
 
 
 def _axes(warps: Sequence[Warp]) -> tuple[tuple[Warp, ...], bool]:

@@ -1,0 +1,143 @@
+"""A one-input effect made ready to be a factor of a tensor product."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.effects.base import Effect, Input, Table
+from nept_gam.effects.penalties import DiagonalForm, diagonalise
+from nept_gam.effects.scaling import probes
+from nept_gam.effects.spline import PSpline
+from nept_gam.effects.thin_plate import ThinPlate
+
+_WORST_INTERPOLATION = 1e10
+
+
+@dataclass(frozen=True, eq=False)
+class Margin:
+    """The basis [1, Φ] M with one penalty. The constant and the change M are both optional."""
+
+    effect: Effect
+    own_size: int
+    adds_constant: bool
+    nullity: int
+    change: np.ndarray | None
+    dense: bool  # rows hold the basis itself, so there is no table
+
+    @classmethod
+    def learn(cls, effect: Effect, column: Input, *, centre: bool, compact: bool) -> Self:
+        """`compact` asks for as few columns of R as possible, at the price of wider rows."""
+        values, size = [probes(column.distinct)], coefficient_count(effect, column)
+        null = _null_space(effect, size)
+        if not effect.centred:
+            return cls(effect, size, False, null.shape[1], None, False)
+        adds_constant = not _spans_constant(effect.basis(values) @ null)
+        rows = effect.rows(values, HOST)
+        # Local weights that sum to one let the constant live in the table.
+        sums_to_one = np.abs(rows.values.sum(axis=1) - 1).max() < 1e-9
+        dense = compact or (adds_constant and (rows.start is None or not sums_to_one))
+        margin = cls(effect, size, adds_constant, null.shape[1] + adds_constant, None, dense)
+        if centre:
+            margin = margin._centred(column.sample)
+        return margin._interpolating()
+
+    def _centred(self, x: np.ndarray) -> Self:
+        parts = np.array_split(x, len(x) * self.size // 1_000_000 + 1)
+        sums = np.sum([np.ones(len(part)) @ self.basis(part) for part in parts], axis=0)
+        change = np.linalg.qr(sums[:, None], mode="complete")[0][:, 1:]
+        return replace(self, change=change, nullity=self.nullity - 1)
+
+    def _interpolating(self) -> Self:
+        """Make coefficients the function's values (Wood, 2006), as cubic splines' already are."""
+        if not isinstance(self.effect, PSpline | ThinPlate) or self.size < 2:
+            return self
+        values = self.basis(self.effect.even_grid(self.size))
+        if np.linalg.cond(values) > _WORST_INTERPOLATION:
+            return self
+        inverse = np.linalg.inv(values)
+        return replace(self, change=inverse if self.change is None else self.change @ inverse)
+
+    @property
+    def size(self) -> int:
+        return self.own_size + self.adds_constant if self.change is None else self.change.shape[1]
+
+    def basis(self, x: np.ndarray) -> np.ndarray:
+        block = self.effect.basis([x])
+        if self.adds_constant:
+            block = np.column_stack([np.ones(len(block)), block])
+        return block if self.change is None else block @ self.change
+
+    def rows(self, x: Array, backend: Backend) -> Rows:
+        rows = self.effect.rows([x], backend)
+        if not self.dense:
+            return rows
+        linear, constant = self._dense_map
+        values = backend.multiply(rows, backend.constant(linear)) + backend.constant(constant)
+        return Rows.dense(values)
+
+    @cached_property
+    def _dense_map(self) -> tuple[np.ndarray, np.ndarray]:
+        """A and c such that the basis is R A + c."""
+        change = np.eye(self.size) if self.change is None else self.change
+        own, table = change[self.adds_constant :], self.effect.table
+        linear = own if table is None else table @ own
+        return np.ascontiguousarray(linear), change[0] * self.adds_constant
+
+    @cached_property
+    def table(self) -> Table:
+        if self.dense:
+            return None
+        if self.change is None and not self.adds_constant:
+            return self.effect.table
+        linear, constant = self._dense_map
+        return linear + constant
+
+    @cached_property
+    def penalty(self) -> np.ndarray | None:
+        """The sum of the effect's penalties in this basis; a vector if it is diagonal."""
+        if self.nullity == self.size:
+            return None
+        penalty = np.pad(_total_penalty(self.effect), (int(self.adds_constant), 0))
+        if self.change is None:
+            return penalty
+        return self.change.T @ _as_matrix(penalty) @ self.change
+
+    @cached_property
+    def form(self) -> DiagonalForm:
+        """Its rotation is orthogonal, so the identities in the other penalties stay diagonal."""
+        if self.penalty is None:
+            return DiagonalForm(None, np.zeros((0, self.size)))
+        return diagonalise([self.penalty], self.nullity)
+
+
+def _as_matrix(penalty: np.ndarray) -> np.ndarray:
+    return np.diag(penalty) if penalty.ndim == 1 else penalty
+
+
+def coefficient_count(effect: Effect, column: Input) -> int:
+    return effect.basis([column.sample[:1]]).shape[1]
+
+
+def _total_penalty(effect: Effect) -> np.ndarray:
+    penalties = [np.asarray(penalty, dtype=np.float64) for penalty in effect.penalties]
+    if any(penalty.ndim == 2 for penalty in penalties):
+        penalties = [_as_matrix(penalty) for penalty in penalties]
+    return np.sum(penalties, axis=0)
+
+
+def _null_space(effect: Effect, size: int) -> np.ndarray:
+    if not effect.penalties:
+        return np.eye(size)
+    form = effect.diagonal_form()
+    free = np.flatnonzero(~form.diagonals.any(axis=0))
+    selection = (np.arange(size)[:, None] == free).astype(np.float64)
+    return selection if form.rotation is None else form.rotation @ selection
+
+
+def _spans_constant(block: np.ndarray) -> bool:
+    if block.shape[1] == 0:
+        return False
+    return bool(np.abs(block @ np.linalg.lstsq(block, np.ones(len(block)))[0] - 1).max() < 1e-6)

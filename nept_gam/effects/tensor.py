@@ -1,0 +1,176 @@
+"""Tensor products of one-input effects: `te()` and `ti()`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Self
+
+import numpy as np
+import scipy.sparse
+
+from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.effects.base import Effect, Input, Table
+from nept_gam.effects.margin import Margin, coefficient_count
+from nept_gam.effects.options import OptionError, one_for_each, whole_number
+from nept_gam.effects.penalties import DiagonalForm
+from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.scaling import penalty_factor, probes, row_norms
+from nept_gam.effects.smooth import smooth_class
+from nept_gam.effects.spline import MOST_K, CyclicSpline
+from nept_gam.errors import FormulaError
+
+_MARGIN_K = 5
+_MOST_MARGINS = 8
+_MOST_COEFFICIENTS = 10_000
+_MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Effect):
+    """Row-wise Kronecker products of the margins, each with a penalty I ⊗ … P_j … ⊗ I."""
+
+    takes_factors = True
+    takes_margins = True
+
+    margins: tuple[Margin, ...]
+    row_norm: float
+
+    @classmethod
+    def learn(
+        cls, inputs: Sequence[Input], *, k: object = None, bs: object = None, period: object = None
+    ) -> Self:
+        if len(inputs) > _MOST_MARGINS:
+            raise FormulaError(f"it has {len(inputs)} margins, over the limit of {_MOST_MARGINS}.")
+        effects = _margin_effects(inputs, k, bs, period)
+        pairs = list(zip(effects, inputs, strict=True))
+        _check_size(math.prod(coefficient_count(*pair) for pair in pairs))
+        local = math.prod(effect.rows([each.sample[:1]], HOST).size for effect, each in pairs)
+        compact = local > _MOST_LOCAL_COLUMNS and not any(each.group_inputs for each in effects)
+        margins = tuple(
+            Margin.learn(*pair, centre=not cls.centred, compact=compact) for pair in pairs
+        )
+        _check_size(math.prod(margin.size for margin in margins))
+        norms = np.ones(len(probes(inputs[0].sample)))
+        order = probes(np.lexsort([each.sample for each in inputs]))
+        for margin, each in zip(margins, inputs, strict=True):
+            if margin.size == 0:
+                raise FormulaError(f"{each.name!r} takes one value only, so it has no interaction.")
+            norms *= row_norms(margin.basis(each.sample[order]))
+        return cls(margins, float(norms.max()) or 1.0)
+
+    def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        blocks = (Rows.dense(m.basis(x)) for m, x in zip(self.margins, columns, strict=True))
+        return reduce(HOST.product, blocks).values
+
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        parts = (m.rows(x, backend) for m, x in zip(self.margins, columns, strict=True))
+        return reduce(backend.product, parts)
+
+    @cached_property
+    def table(self) -> Table:
+        return self._kronecker([margin.table for margin in self.margins])
+
+    @property
+    def penalties(self) -> list[np.ndarray]:
+        penalties = []
+        for j, penalty, factor in self._penalised():
+            unit = np.ones if penalty.ndim == 1 else np.eye
+            parts = [unit(margin.size) for margin in self.margins]
+            parts[j] = penalty * factor
+            penalties.append(reduce(np.kron, parts))
+        return penalties
+
+    def diagonal_form(self) -> DiagonalForm:
+        sizes, diagonals = [margin.size for margin in self.margins], []
+        for j, _, factor in self._penalised():
+            parts = [np.ones(size) for size in sizes]
+            parts[j] = self.margins[j].form.diagonals[0] * factor
+            diagonals.append(reduce(np.kron, parts))
+        rotation = self._kronecker([margin.form.rotation for margin in self.margins])
+        return DiagonalForm(rotation, np.reshape(diagonals, (-1, math.prod(sizes))))
+
+    def _penalised(self) -> list[tuple[int, np.ndarray, float]]:
+        """The position, penalty and scale factor of each margin that has a penalty."""
+        return [
+            (j, margin.penalty, penalty_factor(margin.penalty, self.row_norm))
+            for j, margin in enumerate(self.margins)
+            if margin.penalty is not None
+        ]
+
+    def _kronecker(self, factors: Sequence[Table]) -> Table:
+        if all(factor is None for factor in factors):
+            return None
+        if all(isinstance(factor, np.ndarray) for factor in factors):
+            return reduce(np.kron, factors)
+        parts = [
+            scipy.sparse.eye_array(margin.size)
+            if factor is None
+            else scipy.sparse.csr_array(factor)
+            for margin, factor in zip(self.margins, factors, strict=True)
+        ]
+        product = scipy.sparse.csr_array(reduce(scipy.sparse.kron, parts))
+        is_small = math.prod(product.shape) < max(10 * product.nnz, 100_000)
+        return product.toarray() if is_small else product
+
+    def without_shortcut(self) -> Self | None:
+        exact = [margin.effect.without_shortcut() for margin in self.margins]
+        if all(effect is None for effect in exact):
+            return None
+        margins = (
+            margin if effect is None else replace(margin, effect=effect, dense=True)
+            for margin, effect in zip(self.margins, exact, strict=True)
+        )
+        return replace(self, margins=tuple(margins))
+
+    @property
+    def group_inputs(self) -> tuple[int, ...]:
+        return tuple(j for j, margin in enumerate(self.margins) if margin.effect.group_inputs)
+
+    @property
+    def periodic_inputs(self) -> tuple[int, ...]:
+        return tuple(j for j, margin in enumerate(self.margins) if margin.effect.periodic_inputs)
+
+    @property
+    def description(self) -> str:
+        return " × ".join(m.effect.description or f"k={m.own_size}" for m in self.margins)
+
+
+class TensorInteraction(Tensor):
+    """The product of centred margins, which leaves out every main effect."""
+
+    centred = False
+
+
+def _check_size(size: int) -> None:
+    if size > _MOST_COEFFICIENTS:
+        raise FormulaError(
+            f"its margins multiply to {size:,} coefficients, over the limit of "
+            f"{_MOST_COEFFICIENTS:,}. Use smaller margins, or nn() for many inputs."
+        )
+
+
+def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: object) -> list[Effect]:
+    """The margins that the formula wrote, and for bare columns those that the options describe."""
+    bare = [each for each in inputs if each.margin is None]
+    for name, value in (("k", k), ("bs", bs)):
+        if value is not None and not bare:
+            raise OptionError(f"every margin is an effect, so give {name} inside them.", name)
+    classes = [smooth_class(each, 1) for each in one_for_each("bs", bs, len(bare))]
+    sizes = one_for_each("k", _MARGIN_K if k is None else k, len(bare))
+    _check_size(math.prod(whole_number("k", size, 1, MOST_K) for size in sizes))
+    if period is not None and CyclicSpline not in classes:
+        raise OptionError('the option period applies only to margins with bs="cc".', "period")
+    periods = iter(one_for_each("period", period, classes.count(CyclicSpline)))
+    learned = []
+    for each, effect_class, size in zip(bare, classes, sizes, strict=True):
+        if each.levels is not None and effect_class is not RandomEffect:
+            raise FormulaError(
+                f"{each.name!r} is a factor. Write by={each.name} for a surface a level, or the "
+                f'margin s({each.name}, bs="re") for random ones.'
+            )
+        options = {} if effect_class is RandomEffect else {"k": size}
+        if effect_class is CyclicSpline:
+            options["period"] = next(periods)
+        learned.append(effect_class.learn([each], **options))
+    return [learned.pop(0) if each.margin is None else each.margin for each in inputs]
