@@ -8,10 +8,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Effect, Evidence, Input
+from nept_gam.effects.base import Effect, Evidence, Input, Table
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
 from nept_gam.effects.network_scales import choose_scales, evidence_cells, usual_scale
+from nept_gam.effects.network_table import FINE, USUAL, Tabulation, tabulate
 from nept_gam.effects.options import flag, one_for_each, positive_number, whole_number
 from nept_gam.errors import FormulaError, check_choice
 
@@ -22,6 +23,8 @@ MOST_WEIGHTS = 100_000_000
 LARGEST_SCALE = 1e6
 
 _FLOAT32_ROWS = 5_000
+_TABLE_ROWS = 20_000
+_GOALS = {"table": USUAL, "fine table": FINE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +36,13 @@ class Network(Effect):
     sources: tuple[NetworkInput, ...]
     input_scales: tuple[float, ...]
     layers: Layers
-    evaluation: str  # how `rows` works: "table", "fine table", "float32" or "float64"
+    evaluation: str  # "table", "fine table", "float32" or "float64"; float32 if a table fails
     is_orthogonal: bool
     chooses_scales: bool
     scale_parameters: float = 0.0
 
     @classmethod
-    def learn(  # type: ignore[override]
+    def learn(
         cls,
         inputs: Sequence[Input],
         *,
@@ -107,8 +110,14 @@ class Network(Effect):
         return self._exact.block(self._exact.encode(columns))
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        if self._tabulation is not None:
+            return self._tabulation.rows(columns, backend)
         network = self._exact if self.evaluation == "float64" else self._single
         return Rows.dense(network.features(network.encode(columns, backend), backend))
+
+    @property
+    def table(self) -> Table:
+        return None if self._tabulation is None else self._tabulation.table
 
     @property
     def adapts(self) -> bool:
@@ -131,7 +140,16 @@ class Network(Effect):
         return self.scale_parameters
 
     def without_shortcut(self) -> Self | None:
-        return None if self.evaluation == "float64" else replace(self, evaluation="float64")
+        if self.evaluation == "float64":
+            return None
+        if self.evaluation == "table" and self._tabulation is not None:
+            return replace(self, evaluation="fine table")
+        return replace(self, evaluation="float64")
+
+    @cached_property
+    def _tabulation(self) -> Tabulation | None:
+        goals = _GOALS.get(self.evaluation)
+        return None if goals is None else tabulate(self._exact, goals)
 
     @cached_property
     def _exact(self) -> ScaledLayers:
@@ -168,4 +186,6 @@ def _first_scales(scale: object, sources: Sequence[NetworkInput]) -> tuple[float
 
 
 def _first_evaluation(row_count: int) -> str:
+    if row_count >= _TABLE_ROWS:
+        return "table"
     return "float32" if row_count >= _FLOAT32_ROWS else "float64"

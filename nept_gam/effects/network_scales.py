@@ -26,7 +26,7 @@ _WORTH_A_STEP = 0.2
 _SCAN_STEP = math.log(3)
 _LONGEST_STEP = 1.0
 _SEARCH_WIDTH = 1024
-_SEARCH_WORK = 6000 * 3 * 512**2  # rows × layers × width²
+_SEARCH_WORK = 6000 * 5 * 512**2  # rows × width² × (layers + 2 for the cross-products)
 _FEWEST_ROWS, _MOST_ROWS = 1000, 20_000
 _MOST_CELLS, _FEWEST_STEPS, _MOST_STEPS = 2304, 32, 1024
 
@@ -74,7 +74,7 @@ class Objective:
         self.layers = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
         self.inputs = inputs
         self.free = np.array([source.varies for source in inputs])
-        row_work = self.layers.depth * max(self.layers.width, 256) ** 2
+        row_work = (self.layers.depth + 2) * max(self.layers.width, 256) ** 2
         rows = min(max(_SEARCH_WORK // row_work, _FEWEST_ROWS), _MOST_ROWS)
         share = rows / max(sum(len(item.target) for item in evidence), 1)
         samples = (Sample.of(item, inputs, int(share * len(item.target)) + 1) for item in evidence)
