@@ -73,7 +73,8 @@ class IntervalWavelets:
 
     def frequencies(self, numbers: np.ndarray) -> np.ndarray:
         """Roughly how many half cycles each function would make over the whole interval."""
-        cells = 2.0 ** np.floor(np.log2(np.maximum(numbers, 1)))
+        numbers = np.maximum(numbers, 1)
+        cells = 2.0 ** np.floor(np.log2(numbers))
         return np.where(numbers < 1 << self.coarsest, numbers, 1.5 * cells)
 
     @cached_property

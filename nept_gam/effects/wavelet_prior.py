@@ -1,0 +1,149 @@
+"""A sparse prior on wavelet coefficients, and the Gaussian variances that stand in for it.
+
+A coefficient is either background, with a variance that falls smoothly with frequency, or part of a
+feature such as a jump, with a heavy-tailed distribution. Features are rare, except beside, above
+and below strong ones.
+
+The data enter through a `score` and a `precision` for each coefficient: score / precision measures
+it, with variance 1 / precision.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from nept_gam.effects.wavelet_basis import IntervalWavelets
+
+_LONE_FEATURES = 0.1  # expected on a level, with no other near
+_SPREAD = 0.25  # the chance that a strong feature reaches a given neighbour, parent or child
+_HALF_STRENGTH = 15.0  # the squared z-score of a feature that spreads half as readily
+_HIGHEST_CHANCE = 0.6
+_WEAKEST_FEATURE = 4.0  # its variance over that of a typical measurement
+_TAIL = 0.3  # a feature's variance exceeds v with a chance that falls as v^-_TAIL
+_DOUBT = 0.45
+
+_BACKGROUND_FUNCTIONS = 128  # the background's spectrum is fitted to this many
+_CORNERS, _SLOPES = (
+    grid.reshape(-1, 1) for grid in np.meshgrid(2.0 ** np.arange(0, 7, 0.5), [1.0, 2.0, 4.0])
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """The posterior of each coefficient."""
+
+    strength: np.ndarray  # near 1 for a sure and large feature, near 0 for background
+    variance: np.ndarray  # of the Gaussian prior that stands in for the sparse one
+    log_ratio: np.ndarray  # the measurement's log likelihood, less that if the coefficient were 0
+    selection: np.ndarray  # degrees of freedom, beyond those of shrinking by a fixed factor
+
+
+class SparsePrior:
+    """The prior of the first `count` functions, for a curve whose range is at most `height`."""
+
+    def __init__(self, basis: IntervalWavelets, count: int, height: float) -> None:
+        self.frequencies = basis.frequencies(np.arange(count))
+        self.first_local = 1 << basis.coarsest
+        # No function may rise far above the curve, as it otherwise could where data are absent.
+        self.largest = height**2 / self.frequencies
+        self.shapes = _spectrum(self.frequencies[1:_BACKGROUND_FUNCTIONS], _CORNERS, _SLOPES)
+
+    def update(
+        self, score: np.ndarray, precision: np.ndarray, typical: float, strength: np.ndarray
+    ) -> Belief:
+        """`typical` is the precision under evenly spread data; `strength` is the last belief's."""
+        chance = self._chance(strength)
+        as_feature, first, second = self._feature(score, precision, typical)
+        as_feature += np.log(chance)
+        background = self._background(score, precision, typical, as_feature - np.log1p(-chance))
+        log_ratio = np.logaddexp(
+            as_feature, np.log1p(-chance) + gaussian_log_ratio(score, precision, background)
+        )
+        feature = np.exp(as_feature - log_ratio)
+        quiet = background / (1 + background * precision)
+        gain = feature * first + (1 - feature) * quiet  # posterior mean over score
+        unsure = np.maximum(feature * second + (1 - feature) * quiet**2 - gain**2, 0)
+        shrinkage = gain * precision
+        variance = gain / np.maximum(1 - shrinkage, 1e-14)
+        # A Gaussian with the right mean is too sure of it. Where a coefficient is shrunk hard, more
+        # variance widens the band in proportion and adds error only as its square.
+        variance += _DOUBT * np.sqrt(shrinkage) / np.maximum(precision, typical / 4)
+        strength = feature * score**2 / (score**2 + _HALF_STRENGTH * precision)
+        return Belief(strength, variance, log_ratio, unsure * score**2 * precision)
+
+    def log_odds_of_signal(self, score: np.ndarray, precision: np.ndarray, typical: float) -> float:
+        """The Bayes factor of one feature or some background against nothing, in logs."""
+        shares = 1 / self.frequencies[1:]
+        features = self._feature(score, precision, typical)[0][1:]
+        backgrounds = self._spectra(score, precision, typical)[1].sum(axis=-1)
+        one_feature = logsumexp(features, b=shares / shares.sum())
+        return float(np.logaddexp(one_feature, logsumexp(backgrounds, b=1 / backgrounds.size)))
+
+    def _chance(self, strength: np.ndarray) -> np.ndarray:
+        """Each coefficient's prior probability of being a feature, given those around it."""
+        calm = 1 - _LONE_FEATURES / self.frequencies
+        spared = 1 - _SPREAD * strength
+        size = self.first_local
+        while size < len(calm):
+            here, above = slice(size, 2 * size), slice(size // 2, size)
+            calm[here] *= spared[here].mean() * _either_side(spared[here])
+            if size > self.first_local:
+                calm[here] *= np.repeat(spared[above] * np.sqrt(_either_side(spared[above])), 2)
+                calm[above] *= spared[here][::2] * spared[here][1::2]
+            size *= 2
+        return np.minimum(1 - calm, _HIGHEST_CHANCE)
+
+    def _feature(
+        self, score: np.ndarray, precision: np.ndarray, typical: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As a scale mixture: the log likelihood ratio, and two posterior moments of the gain."""
+        weakest = _WEAKEST_FEATURE / typical
+        ladder = weakest * 6.0 ** np.arange(max(np.log(self.largest[0] / weakest) / np.log(6), 1))
+        shares = ladder[:, None] ** -_TAIL
+        variances = np.minimum(ladder[:, None], self.largest)
+        logs = gaussian_log_ratio(score, precision, variances) + np.log(shares / shares.sum())
+        top = logs.max(axis=0)
+        odds = np.exp(np.maximum(logs - top, -100))
+        total = odds.sum(axis=0)
+        gains = variances / (1 + variances * precision)
+        odds *= gains / total
+        return top + np.log(total), odds.sum(axis=0), (odds * gains).sum(axis=0)
+
+    def _spectra(
+        self, score: np.ndarray, precision: np.ndarray, typical: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Trial sizes of the background, and log likelihood ratios by size, shape and function."""
+        some = slice(1, _BACKGROUND_FUNCTIONS)
+        sizes = np.geomspace(0.5 / typical, max(self.largest[0] / 4, 1 / typical), 10)
+        variances = sizes[:, None, None] * self.shapes
+        return sizes, gaussian_log_ratio(score[some], precision[some], variances)
+
+    def _background(
+        self, score: np.ndarray, precision: np.ndarray, typical: float, as_feature: np.ndarray
+    ) -> np.ndarray:
+        """The variances under the most likely spectrum."""
+        sizes, logs = self._spectra(score, precision, typical)
+        fits = np.log1p(np.exp(np.clip(logs - as_feature[1:_BACKGROUND_FUNCTIONS], -30, 30)))
+        size, shape = np.unravel_index(fits.sum(axis=-1).argmax(), fits.shape[:2])
+        return sizes[size] * _spectrum(self.frequencies, _CORNERS[shape], _SLOPES[shape])
+
+
+def gaussian_log_ratio(
+    score: np.ndarray, precision: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """The measurement's log likelihood if the coefficient is N(0, variance), less that if it is 0."""
+    growth = 1 + variance * precision
+    return 0.5 * (score**2 * variance / growth - np.log(growth))
+
+
+def _spectrum(frequencies: np.ndarray, corner: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    return (1 + (frequencies / corner) ** 2) ** -slope
+
+
+def _either_side(values: np.ndarray) -> np.ndarray:
+    """The product of each value's two neighbours."""
+    product = np.ones(len(values))
+    product[1:] = values[:-1]
+    product[:-1] *= values[1:]
+    return product

@@ -1,0 +1,186 @@
+"""The search for a curve's wavelet, functions and prior variances.
+
+Each round fits the functions kept so far by ridge regression, measures every coefficient with its
+own prior left out, and replaces that prior with the Gaussian that acts like the sparse one. The fit
+is exact, since functions at irregular x are not orthogonal over the data.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+
+from nept_gam.backends import HOST
+from nept_gam.effects.wavelet_basis import Sparse, interval_wavelets
+from nept_gam.effects.wavelet_curve import Curve
+from nept_gam.effects.wavelet_prior import SparsePrior, gaussian_log_ratio
+
+MOST_FUNCTIONS = 500
+_ALWAYS_KEPT = 16
+_NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
+_STEP = 0.8  # a full step lets two functions that explain the same rows leave and return together
+_SETTLED = 0.01  # a change in the fit, squared, over the fit's own variance
+_HOPELESS = (np.inf, np.inf, 60.0, 30.0, 15.0, 8.0, 0.0, 0.0, 0.0, 0.0)  # log odds, by round
+_ODDS_OF_SIGNAL = 30.0
+
+
+def has_signal(curve: Curve, levels: int, curve_count: int) -> bool:
+    """Whether the curve is clearly not constant. Under 1% of draws of noise have one that is."""
+    # Against cumulative weight, Haar's functions are orthogonal however the data are spread.
+    ranks = np.cumsum(curve.weights) - curve.weights / 2
+    haar = interval_wavelets("haar")
+    design = _Design(haar.design(ranks, levels), curve.weights)
+    scale = max(curve.squares(curve.y) / (curve.noise_rows - 1), curve.least_scale)
+    variance = scale * design.inflation(curve.excess_noise(curve.y, scale))
+    score, precision = design.project(curve.y) / variance, design.norms / variance
+    log_odds = SparsePrior(haar, 1 << levels, 1.0).log_odds_of_signal(score, precision, 1 / scale)
+    return bool(log_odds > np.log(_ODDS_OF_SIGNAL * curve_count))
+
+
+def best_searches(curves: Sequence[Curve], names: Sequence[str], levels: int) -> list["Search"]:
+    """A finished search for each curve, in the one wavelet that suits them best."""
+    rivals = [[Search(curve, name, levels) for curve in curves] for name in names]
+    for margin in _HOPELESS:
+        for searches in rivals:
+            for search in searches:
+                search.advance()
+        merits = [sum(search.merit for search in searches) for searches in rivals]
+        lowest = max(merits) - margin
+        rivals = [rival for rival, merit in zip(rivals, merits, strict=True) if merit >= lowest]
+    return rivals[0]
+
+
+def resumed_search(curve: Curve, name: str, levels: int, ratios: np.ndarray) -> "Search":
+    """A finished search that starts from the `ratios` of an earlier one."""
+    search = Search(curve, name, levels, ratios)
+    for _ in _HOPELESS:
+        search.advance()
+    return search
+
+
+class Search:
+    """The state of the search in one wavelet."""
+
+    def __init__(
+        self, curve: Curve, name: str, levels: int, ratios: np.ndarray | None = None
+    ) -> None:
+        basis = interval_wavelets(name)
+        self.curve, self.name = curve, name
+        self.design = _Design(basis.design(curve.u, levels), curve.weights)
+        self.prior = SparsePrior(basis, 1 << levels, 1.0)
+        self.scale = curve.scale(curve.y, 1.0)
+        self.strength = np.zeros(1 << levels)
+        if ratios is None:
+            self.variances = (curve.weights @ curve.y**2) / self.prior.frequencies**2
+            self.variances[2 * _ALWAYS_KEPT :] = 0
+        else:
+            self.variances = ratios * curve.total_weight * self.scale
+        self.residuals, self.is_settled = curve.y, False
+        # Beliefs about neighbours take a few rounds to agree, and need no new fit to do so.
+        self._fit(belief_rounds=1 if ratios is None else 4)
+        self._first_residuals = self.residuals
+
+    @property
+    def ratios(self) -> np.ndarray:
+        """Prior variances over the noise's scale, in the evidence's units; zero where dropped."""
+        return self.variances / (self.scale * self.curve.total_weight)
+
+    @property
+    def distance_moved(self) -> float:
+        """The squared change in the fit since the start, over the fit's own variance."""
+        return self._distance(self._first_residuals)
+
+    def advance(self) -> None:
+        if self.is_settled:
+            return
+        old, new = self.variances, self._proposal
+        new = np.where(old > 0, new**_STEP * old ** (1 - _STEP), new)
+        worth = new * self.design.norms / self.scale
+        worth[:_ALWAYS_KEPT] = np.inf
+        self.variances = np.where(most_worthy(worth, _NEGLIGIBLE), new, 0.0)
+        before = self.residuals
+        self.scale = self.curve.scale(before, self.edf)
+        self._fit()
+        self.is_settled = self._distance(before) < _SETTLED
+
+    def _distance(self, residuals: np.ndarray) -> float:
+        return float(self.curve.weights @ (self.residuals - residuals) ** 2) / self.scale / self.edf
+
+    def _fit(self, belief_rounds: int = 1) -> None:
+        score, precision, log_likelihood = self._solve()
+        # With outliers counted in its variance, no coefficient can rest on one row.
+        inflation = self.design.inflation(self.curve.excess_noise(self.residuals, self.scale))
+        score, precision = score / inflation, precision / inflation
+        for _ in range(belief_rounds):
+            belief = self.prior.update(score, precision, 1 / self.scale, self.strength)
+            self.strength = belief.strength
+        self._proposal = belief.variance / inflation
+        self.selection = float(belief.selection[1:].sum())
+        # The Gaussians were fitted to the data, so wavelets are compared under the sparse prior.
+        stand_in = gaussian_log_ratio(score, precision, self.variances * inflation)
+        self.merit = log_likelihood + float((belief.log_ratio - stand_in)[1:].sum())
+
+    def _solve(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Fit, and give each coefficient's score and precision, and the log marginal likelihood."""
+        curve, design, scale = self.curve, self.design, self.scale
+        self.variances[0] = 1.0
+        kept = np.flatnonzero(self.variances)
+        variances = self.variances[kept]
+        hessian = design.gram(kept) / scale
+        hessian.flat[:: len(kept) + 1] += 1 / variances + 1e-12 * hessian.diagonal()
+        factor = HOST.cholesky(hessian)
+        coefficients = HOST.cholesky_solve(factor, design.project(curve.y)[kept] / scale)
+        posterior = (lapack.dtrtri(factor, lower=True)[0] ** 2).sum(axis=0)
+        self.residuals = curve.y - design.evaluate(kept, coefficients)
+        self.edf = max(float((1 - posterior / variances).sum()), 1.0)
+
+        score, precision = design.project(self.residuals) / scale, design.norms / scale
+        score[kept] = coefficients / posterior
+        precision[kept] = np.maximum(1 / posterior - 1 / variances, 1e-9 * precision[kept])
+        squares = curve.squares(self.residuals) / scale + coefficients**2 @ (1 / variances)
+        log_determinant = np.log(variances * np.diag(factor) ** 2).sum()
+        return score, precision, -(squares + log_determinant + curve.noise_rows * np.log(scale)) / 2
+
+
+def most_worthy(worth: np.ndarray, least: float) -> np.ndarray:
+    """A mask of the values over `least`, or of the highest of them if they are too many."""
+    if np.count_nonzero(worth > least) > MOST_FUNCTIONS:
+        least = np.partition(worth, -MOST_FUNCTIONS - 1)[-MOST_FUNCTIONS - 1]
+    return worth > least
+
+
+class _Design:
+    """Φ for every function, and the entries of Φ'WΦ for those that have been asked for."""
+
+    def __init__(self, matrix: Sparse, weights: np.ndarray) -> None:
+        self._weights, self._functions = weights, matrix.T
+        self._squares = self._functions.copy()
+        self._squares.data **= 2
+        self.norms = self._squares @ weights + 1e-100
+        self._places = np.full(matrix.shape[1], -1)
+        self._seen: list[np.ndarray] = []
+        self._gram = np.zeros((0, 0))
+
+    def project(self, values: np.ndarray) -> np.ndarray:
+        return self._functions @ (self._weights * values)
+
+    def evaluate(self, kept: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return self._functions[kept].T @ coefficients
+
+    def inflation(self, excess_noise: np.ndarray) -> np.ndarray:
+        """The factor by which noisier points raise the variance of each function's projection."""
+        return np.maximum(self._squares @ (self._weights * excess_noise) / self.norms, 1.0)
+
+    def gram(self, kept: np.ndarray) -> np.ndarray:
+        new = kept[self._places[kept] < 0]
+        if len(new):
+            old = len(self._gram)
+            self._places[new] = old + np.arange(len(new))
+            self._seen.append(new)
+            seen = np.concatenate(self._seen)
+            weighted = self._functions[new]
+            weighted.data *= self._weights[weighted.indices]
+            cross = (weighted @ self._functions[seen].T).toarray()
+            self._gram = np.block([[self._gram, cross[:, :old].T], [cross]])
+        places = self._places[kept]
+        return self._gram[places][:, places]
