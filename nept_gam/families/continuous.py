@@ -1,0 +1,188 @@
+"""The Gaussian, gamma and inverse Gaussian families."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import Array, Backend
+from nept_gam.errors import DataError
+from nept_gam.families.base import DispersionFamily, Family, Pair, half_log_precision, total
+from nept_gam.families.links import LINKS
+from nept_gam.families.quantiles import interpolated, invert_positive, on_distinct
+from nept_gam.families.response import ResponseCheck
+from nept_gam.families.special import LOG_2PI, stirling_error
+
+
+class RealFamily(Family):
+    """A response that can be any real number."""
+
+    links = ("identity", "log", "inverse", "sqrt")
+    mean_range = (-np.inf, np.inf)
+
+    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+        if self.link.name == "identity":
+            return
+        mean = np.sum(y if check.weights is None else y * check.weights)
+        if mean == 0 or (mean < 0 and self.link.name != "inverse"):
+            raise DataError(
+                f"The response {check.name!r} has a mean {'below' if mean else 'of'} zero, which "
+                f"the {self.name} family's {self.link.name} link cannot reach. "
+                "Use the identity link."
+            )
+
+    def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
+        if self.link.name == "identity":
+            return y.copy()
+        return self.link(mean * backend.xp.maximum(y / mean, 0.1), backend)
+
+
+@dataclass(frozen=True)
+class Gaussian(RealFamily, DispersionFamily):
+    """Normal errors with variance scale / weight."""
+
+    name = "gaussian"
+    canonical_link = "identity"
+
+    @property
+    def is_linear(self) -> bool:
+        return self.is_canonical
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        return backend.xp.ones_like(mu)
+
+    def _log_variance_slopes(self, mu: Array) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        return (y - mu) ** 2
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        return half_log_precision(w, scale, backend, LOG_2PI)
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        below = special.ndtr((y - mu) * np.sqrt(w / scale))
+        return below, below
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.normal(mu, np.sqrt(scale / w))
+
+    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return mu + special.ndtri(p) * np.sqrt(scale / w)
+
+    def predictive_interval(
+        self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
+    ) -> Pair:
+        if not self.is_linear:
+            return super().predictive_interval(eta, eta_se, w, scale, alpha)
+        variance = eta_se**2 + scale / np.where(w > 0, w, np.nan)
+        reach = -special.ndtri(alpha / 2) * np.sqrt(variance)
+        return eta - reach, eta + reach
+
+
+class _PositiveFamily(DispersionFamily):
+    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+        remedy = "For positive values with exact zeros use family='tweedie'."
+        check.require(y > 0, y, "values above 0", remedy)
+
+    def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
+        return self.link(0.9 * y + 0.1 * mean, backend)
+
+    def aic_loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
+        # R counts these families' weights as repeats in AIC, though as precisions in REML.
+        return w * self.loglik(y, eta, backend.xp.ones_like(w), scale, backend)
+
+
+@dataclass(frozen=True)
+class Gamma(_PositiveFamily):
+    """Positive values with variance scale · μ² / weight."""
+
+    name = "gamma"
+    links = ("log", "inverse", "identity", "sqrt")
+    canonical_link = "inverse"
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        return mu * mu
+
+    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+        return 2 / mu, -2 / (mu * mu)
+
+    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        ratio = y / mu
+        return 2 * (ratio - 1 - backend.xp.log(ratio))
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        shape, _ = self._shapes(w, scale, backend)
+        shift = LOG_2PI + 2 * (backend.xp.log(y) + stirling_error(shape, backend))
+        return half_log_precision(w, scale, backend, shift)
+
+    def _saturated_slopes(self, w: Array, scale: float, backend: Backend) -> tuple[float, float]:
+        shape, rows = self._shapes(w, scale, backend)
+        first = shape * stirling_error(shape, backend, 1)
+        second = first + shape**2 * stirling_error(shape, backend, 2)
+        return total(rows * (first - 0.5), backend), -total(rows * second, backend)
+
+    def _shapes(self, w: Array, scale: float, backend: Backend) -> tuple[Array, Array | int]:
+        """The shape parameters and the rows that each stands for; just one for equal weights."""
+        if total(w[:1], backend) > 0 and total(w != w[:1], backend) == 0:
+            return w[:1] / scale, len(w)
+        return backend.xp.where(w > 0, w, 1.0) / scale, w > 0
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        below = special.gammainc(w / scale, y / mu * w / scale)
+        return below, below
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.gamma(w / scale, mu * scale / w)
+
+    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return mu * on_distinct(lambda shape: special.gammaincinv(shape, p) / shape, w / scale)
+
+
+@dataclass(frozen=True)
+class InverseGaussian(_PositiveFamily):
+    """Positive values with variance scale · μ³ / weight."""
+
+    name = "inverse_gaussian"
+    links = ("log", "inverse_squared", "inverse", "identity", "sqrt")
+    canonical_link = "inverse_squared"
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        return mu * mu * mu
+
+    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+        return 3 / mu, -3 / (mu * mu)
+
+    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        return (y / mu - 1) ** 2 / y
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        return half_log_precision(w, scale, backend, LOG_2PI + 3 * backend.xp.log(y))
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        root = np.sqrt(w / (scale * y))
+        near, far = root * (y / mu - 1), root * (y / mu + 1)
+        # erfcx absorbs the factor exp(2w / (scale μ)), which overflows on its own.
+        below = special.ndtr(near) + np.exp(-(near**2) / 2) * special.erfcx(far / np.sqrt(2)) / 2
+        below = np.minimum(below, 1.0)
+        return below, below
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.wald(mu, w / scale)
+
+    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
+            return invert_positive(
+                lambda y: self.cdf(y, mean, weight, 1.0)[1], p, mean, np.sqrt(mean**3 / weight)
+            )
+
+        # In units of w / scale the distribution depends on its mean alone.
+        unit = w / scale
+        relative = np.clip(mu / unit, 1e-100, 1e12)
+        return unit * interpolated(exact, relative, np.ones_like(mu), LINKS["log"], 256)

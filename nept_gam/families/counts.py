@@ -1,0 +1,215 @@
+"""The Poisson, quasi-Poisson and negative binomial families."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.families.base import (
+    Derivatives,
+    DispersionFamily,
+    Pair,
+    Working,
+    half_log_precision,
+    total,
+)
+from nept_gam.families.links import LINKS
+from nept_gam.families.quantiles import interpolated, invert_counts, outward
+from nept_gam.families.response import ResponseCheck
+from nept_gam.families.shaped import Parameter, ShapedFamily
+from nept_gam.families.special import log_ratio, poisson_peak, stirling_error
+
+_ABOVE_MINUS_ONE = -1 + 2.0**-53
+_POISSON_SIZE = 1e8  # a negative binomial whose size is this many times its mean is Poisson
+
+
+def _count_cdf(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """P(Y ≤ count) for a negative binomial, which is Poisson where `size` is infinite."""
+    count, mu, size = np.broadcast_arrays(count, mu, size)
+    below = np.where(count < 0, 0.0, special.pdtr(np.maximum(count, 0), mu))
+    mixed = (size < _POISSON_SIZE * mu) & (count >= 0)
+    below[mixed] = special.betainc(size[mixed], count[mixed] + 1, 1 / (1 + mu[mixed] / size[mixed]))
+    return below
+
+
+class _CountFamily(DispersionFamily):
+    """Counts, distributed as a unit times a negative binomial."""
+
+    links = ("log", "identity", "sqrt")
+
+    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+        check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
+        if self.has_likelihood:
+            remedy = (
+                "For rates, model the count with offset(log(exposure)); "
+                "for other amounts use family='quasipoisson' or 'tweedie'."
+            )
+            check.expect_whole(y, y, remedy)
+
+    def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
+        return self.link(y + (min(mean, 1.0) / 2 or 0.1), backend)
+
+    def _dispersion(self, w: np.ndarray, scale: float) -> np.ndarray:
+        return np.ones(np.shape(w))
+
+    def _unit_and_size(self, mu: np.ndarray, dispersion: np.ndarray) -> Pair:
+        """Above a dispersion of 1 the size supplies the extra variance; below, the unit shrinks."""
+        excess = np.maximum(dispersion - 1, 1e-100)
+        return np.minimum(dispersion, 1.0), mu / excess
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        unit, size = self._unit_and_size(mu, self._dispersion(w, scale))
+        count = np.rint(y / unit)
+        return _count_cdf(count - 1, mu / unit, size), _count_cdf(count, mu / unit, size)
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        mu = np.maximum(mu, self.mean_range[0])
+        unit, size = self._unit_and_size(mu, self._dispersion(w, scale))
+        rate = mu / unit * rng.gamma(size, 1 / size, np.broadcast(mu, w).shape)
+        # NumPy refuses huge rates, at which the Poisson noise is negligible anyway.
+        return unit * np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
+
+    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        def exact(mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+            size = self._unit_and_size(mean, dispersion)[1]
+            sd = np.sqrt(mean + mean**2 / size)
+            return invert_counts(lambda count: _count_cdf(count, mean, size), p, mean, sd)
+
+        dispersion = self._dispersion(w, scale)
+        unit = np.minimum(dispersion, 1.0)
+        counts = outward(interpolated(exact, mu / unit, dispersion / unit, LINKS["log"], 256), p)
+        # The data do not lie on a shrunken lattice, so each of its points stands for its cell.
+        margin = np.where(unit < 1, math.copysign(0.5, p - 0.5), 0.0)
+        return unit * np.maximum(counts + margin, 0.0)
+
+
+@dataclass(frozen=True)
+class Poisson(_CountFamily):
+    """Counts whose variance equals their mean."""
+
+    name = "poisson"
+    canonical_link = "log"
+    scale_known = True
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        return mu
+
+    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+        return 1 / mu, -1 / (mu * mu)
+
+    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        return self._deviance_from_residual(y, mu, y - mu, backend)
+
+    def _deviance_from_residual(
+        self, y: Array, mu: Array, residual: Array, backend: Backend
+    ) -> Array:
+        xp = backend.xp
+        rows = residual / mu
+        xp.fmax(rows, _ABOVE_MINUS_ONE, out=rows)  # keeps y log(y / μ) at zero for y = 0
+        xp.log1p(rows, out=rows)
+        rows *= y
+        rows -= residual
+        rows *= 2
+        return rows
+
+    def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        if not self.is_canonical:
+            return super().working(y, eta, w, backend, observed)
+        mu = backend.xp.exp(eta)
+        residual = y - mu
+        deviance = self._deviance_from_residual(y, mu, residual, backend)
+        deviance *= w
+        residual *= w
+        mu *= w
+        return deviance, residual, mu
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        return w * poisson_peak(y, backend)
+
+
+@dataclass(frozen=True)
+class QuasiPoisson(Poisson):
+    """Values of zero or more with variance scale · μ / weight."""
+
+    name = "quasipoisson"
+    scale_known = False
+    has_likelihood = False
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        return half_log_precision(w, scale, backend)
+
+    def _dispersion(self, w: np.ndarray, scale: float) -> np.ndarray:
+        return scale / w
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(ShapedFamily, _CountFamily):
+    """Counts with variance μ + μ² / theta. `theta` is estimated unless given."""
+
+    theta: float | None = None
+
+    name = "negative_binomial"
+    scale_known = True
+    parameters = (Parameter("theta", (0, math.inf), default=1.0, bounds=(-12.0, 30.0)),)
+
+    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+        mean = np.average(y, weights=w)
+        excess = np.average((y - mean) ** 2, weights=w) - mean
+        return {"theta": float(np.clip(mean**2 / excess, 0.1, 100)) if excess > 0 else 100.0}
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        return mu * (1 + mu / self._values[0])
+
+    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+        plain, shifted = 1 / mu, 1 / (mu + self._values[0])
+        return plain + shifted, -(plain * plain + shifted * shifted)
+
+    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        xp, theta, residual = backend.xp, self._values[0], y - mu
+        shifted = y + theta
+        odds = xp.log1p(xp.maximum(theta * residual / (mu * shifted), _ABOVE_MINUS_ONE))
+        return 2 * (y * odds - theta * log_ratio(shifted, mu + theta, residual, backend))
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        theta = self._values[0]
+        errors = stirling_error(y + theta, backend) - float(stirling_error(theta, HOST))
+        return w * (errors - backend.xp.log1p(y / theta) / 2 + poisson_peak(y, backend))
+
+    def _natural_derivatives(
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+    ) -> Derivatives:
+        theta, mu = self._values[0], self._mean(eta, backend)
+        residual = y - mu
+        relative = residual / (mu + theta)
+        value = -total(w * self._unit_deviance(y, mu, backend), backend) / 2
+        log_shift = log_ratio(y + theta, mu + theta, residual, backend)
+        first = total(w * (log_shift - relative), backend)
+        second = total(w * relative**2 / (y + theta), backend)
+
+        y, w = _tally(y, w, backend)
+        shifted = y + theta
+        slope, bend = (
+            stirling_error(shifted, backend, order) - float(stirling_error(theta, HOST, order))
+            for order in (1, 2)
+        )
+        gap = y / (2 * theta * shifted)
+        value += total(self._saturated(y, w, scale, backend), backend)
+        first += total(w * (slope + gap), backend)
+        second += total(w * (bend - gap * (1 / theta + 1 / shifted)), backend)
+        return value, np.array([first]), np.array([[second]])
+
+    def _unit_and_size(self, mu: np.ndarray, dispersion: np.ndarray) -> Pair:
+        return dispersion, np.full(np.shape(mu), self._values[0])
+
+
+def _tally(y: Array, w: Array, backend: Backend) -> tuple[Array, Array]:
+    """Each count once with its total weight, where that is shorter than the rows."""
+    xp = backend.xp
+    if not len(y) or total((y >= len(y)) | (y != xp.rint(y)), backend):
+        return y, w
+    weights = xp.bincount(y.astype(np.int64), weights=w)
+    return xp.arange(len(weights), dtype=np.float64), weights

@@ -1,0 +1,118 @@
+"""Families with parameters beyond the mean and scale, each either given or estimated."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import Array, Backend
+from nept_gam.families.base import Derivatives, Family, Pair, checked_parameter
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter's valid values, and the unconstrained scale on which it is estimated.
+
+    That scale is log(value − floor), or the logit of the value's place between floor and ceiling.
+    """
+
+    name: str
+    valid: tuple[float, float]
+    default: float
+    bounds: tuple[float, float]  # on the unconstrained scale
+    floor: float = 0.0
+    ceiling: float | None = None
+
+    def to_free(self, value: float) -> float:
+        above = math.log(value - self.floor)
+        return above if self.ceiling is None else above - math.log(self.ceiling - value)
+
+    def from_free(self, free: float) -> float:
+        if self.ceiling is None:
+            return self.floor + math.exp(free)
+        return self.floor + (self.ceiling - self.floor) * float(special.expit(free))
+
+    def slopes(self, value: float) -> tuple[float, float]:
+        """Two derivatives of the value with respect to its unconstrained form."""
+        above = value - self.floor
+        if self.ceiling is None:
+            return above, above
+        share = above / (self.ceiling - self.floor)
+        return above * (1 - share), above * (1 - share) * (1 - 2 * share)
+
+
+@dataclass(frozen=True)
+class ShapedFamily(Family):
+    """A parameter left as None is estimated, and stays listed in `estimated` once it has a value."""
+
+    estimated: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
+
+    parameters: ClassVar[tuple[Parameter, ...]]
+
+    def __post_init__(self) -> None:
+        estimated = []
+        for parameter in self.parameters:
+            name, value = parameter.name, getattr(self, parameter.name)
+            if value is not None:
+                object.__setattr__(self, name, checked_parameter(name, value, *parameter.valid))
+            if value is None or name in self.estimated:
+                estimated.append(name)
+        object.__setattr__(self, "estimated", tuple(estimated))
+
+    @property
+    def description(self) -> str:
+        values = ((p.name, getattr(self, p.name)) for p in self.parameters)
+        known = ", ".join(f"{name}={value:.3g}" for name, value in values if value is not None)
+        return f"{self.name}({known})" if known else self.name
+
+    @property
+    def _values(self) -> list[float]:
+        return [getattr(self, p.name) or p.default for p in self.parameters]
+
+    @property
+    def _free(self) -> list[Parameter]:
+        return [p for p in self.parameters if p.name in self.estimated]
+
+    @property
+    def free_parameters(self) -> np.ndarray:
+        return np.array([p.to_free(getattr(self, p.name) or p.default) for p in self._free])
+
+    @property
+    def parameter_bounds(self) -> Pair:
+        low, high = np.array([p.bounds for p in self._free]).reshape(-1, 2).T
+        return low, high
+
+    def with_parameters(self, vector: np.ndarray) -> Self:
+        pairs = zip(self._free, vector, strict=True)
+        changes: dict[str, Any] = {p.name: p.from_free(free) for p, free in pairs}
+        return replace(self, **changes)
+
+    def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
+        if not self.estimated:
+            return self
+        guesses = self._guesses(y, np.ones_like(y) if w is None else w)
+        return self.with_parameters(np.array([p.to_free(guesses[p.name]) for p in self._free]))
+
+    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+        return {p.name: p.default for p in self.parameters}
+
+    def likelihood_derivatives(
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+    ) -> Derivatives:
+        value, gradient, hessian = self._natural_derivatives(y, eta, w, scale, backend)
+        slopes = [p.slopes(now) for p, now in zip(self.parameters, self._values, strict=True)]
+        kept = [p.name in self.estimated for p in self.parameters]
+        if not self.scale_known:
+            slopes, kept = [*slopes, (1.0, 0.0)], [*kept, True]
+        first, second = np.array(slopes).T
+        hessian = hessian * np.outer(first, first) + np.diag(gradient * second)
+        return value, (gradient * first)[kept], hessian[np.ix_(kept, kept)]
+
+    @abstractmethod
+    def _natural_derivatives(
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+    ) -> Derivatives:
+        """As `likelihood_derivatives`, but for all of `parameters`, each on its own scale."""

@@ -1,0 +1,128 @@
+"""The scaled Student t family."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import Array, Backend
+from nept_gam.families.base import Derivatives, Pair, Working, total
+from nept_gam.families.continuous import RealFamily
+from nept_gam.families.shaped import Parameter, ShapedFamily
+from nept_gam.families.special import trigamma
+
+
+@dataclass(frozen=True)
+class StudentT(ShapedFamily, RealFamily):
+    """Heavy-tailed errors: (y − μ) / sigma has a t distribution with `df` degrees of freedom.
+
+    Each is estimated unless given. An estimated `df` is above 3, and a given one above 2.
+    """
+
+    df: float | None = None
+    sigma: float | None = None
+    spread: float = field(default=1.0, kw_only=True, repr=False)  # of y; it places sigma's bounds
+
+    name = "student_t"
+    scale_known = True
+    parameters = (
+        Parameter("df", (2, math.inf), default=8.0, bounds=(-12.0, 12.0), floor=3.0),
+        Parameter("sigma", (0, math.inf), default=1.0, bounds=(-23.0, 12.0)),
+    )
+
+    @property
+    def parameter_bounds(self) -> Pair:
+        low, high = super().parameter_bounds
+        shift = np.array([math.log(self.spread) * (name == "sigma") for name in self.estimated])
+        return low + shift, high + shift
+
+    def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
+        used = y if w is None else y[w > 0]
+        used = used[:: len(used) // 50_000 + 1]
+        gaps = np.abs(used - np.median(used))
+        spread = 1.5 * np.median(gaps) or np.mean(gaps) or np.abs(used[0]) or 1.0
+        return ShapedFamily.started(replace(self, spread=float(spread)), y, w)
+
+    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+        return super()._guesses(y, w) | {"sigma": self.spread}
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        df, sigma = self._values
+        return backend.xp.full_like(mu, sigma**2 * df / (df - 2))
+
+    def variance_slope(self, mu: Array, backend: Backend) -> Array:
+        return backend.xp.zeros_like(mu)
+
+    def _standardized(self, y: Array, eta: Array, backend: Backend) -> tuple[Array, float]:
+        """The residual in units of sigma √df, and that unit."""
+        df, sigma = self._values
+        unit = sigma * math.sqrt(df)
+        return (y - self._mean(eta, backend)) / unit, unit
+
+    def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        z, _ = self._standardized(y, eta, backend)
+        return (self._values[0] + 1) * w * backend.xp.log1p(z * z)
+
+    def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        df = self._values[0]
+        z, unit = self._standardized(y, eta, backend)
+        square, heft, slope = z * z, (df + 1) * w, self.link.slope(eta, backend) / unit
+        damping = 1 / (1 + square)
+        score = heft * slope * z * damping
+        if observed:
+            weight = heft * (slope * damping) ** 2 * (1 - square)
+            weight -= score * self.link.bend(eta, backend)[0]
+        else:
+            weight = heft * slope**2 * (df / (df + 3))
+        return heft * backend.xp.log1p(square), score, weight
+
+    def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        z, unit = self._standardized(y, eta, backend)
+        bend, bend_slope = self.link.bend(eta, backend)
+        pull = self.link.slope(eta, backend) / (unit * (1 + z * z))
+        inner = 3 * bend * (1 - z * z) + 2 * pull * z * (3 - z * z)
+        return (self._values[0] + 1) * w * pull * (pull * inner - z * (bend * bend + bend_slope))
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        df, sigma = self._values
+        return w * -(float(special.betaln(df / 2, 0.5)) + math.log(sigma * math.sqrt(df)))
+
+    def _natural_derivatives(
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+    ) -> Derivatives:
+        df, sigma = self._values
+        square = self._standardized(y, eta, backend)[0] ** 2
+        damping = 1 / (1 + square)
+        share = w * square * damping
+        n, logs = total(w, backend), total(w * backend.xp.log1p(square), backend)
+        shares, bends = total(share, backend), total(share * damping, backend)
+        half, heft = df / 2, df + 1
+        digammas = special.digamma(half + 0.5) - special.digamma(half) - 1 / df
+        trigammas = (trigamma(half + 0.5) - trigamma(half)) / 2 + 1 / df**2
+        by_df = (n * digammas - logs + heft * shares / df) / 2
+        by_df_df = (n * trigammas + ((df - 1) * shares - heft * bends) / df**2) / 2
+        by_df_sigma = (shares - heft * bends / df) / sigma
+        by_sigma = (heft * shares - n) / sigma
+        by_sigma_sigma = -by_sigma / sigma - 2 * heft * bends / sigma**2
+        return (
+            total(self._saturated(y, w, scale, backend), backend) - heft * logs / 2,
+            np.array([by_df, by_sigma]),
+            np.array([[by_df_df, by_df_sigma], [by_df_sigma, by_sigma_sigma]]),
+        )
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        df, sigma = self._values
+        below = special.stdtr(df, (y - mu) / sigma)
+        return below, below
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        df, sigma = self._values
+        return mu + sigma * rng.standard_t(df, np.shape(mu))
+
+    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        df, sigma = self._values
+        return mu + sigma * special.stdtrit(df, p)

@@ -1,0 +1,138 @@
+"""The Tweedie family."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.families.base import Derivatives, DispersionFamily, Pair, total
+from nept_gam.families.links import LINKS
+from nept_gam.families.quantiles import interpolated, invert_positive
+from nept_gam.families.response import ResponseCheck
+from nept_gam.families.shaped import Parameter, ShapedFamily
+from nept_gam.families.special import poisson_peak
+from nept_gam.families.tweedie_series import Lattice, Series
+
+
+@dataclass(frozen=True)
+class Tweedie(ShapedFamily, DispersionFamily):
+    """Positive amounts with exact zeros, and variance scale · μ^power.
+
+    `power` lies between 1 and 2. Unless given, it is estimated between 1.01 and 1.99.
+    """
+
+    power: float | None = None
+
+    name = "tweedie"
+    links = ("log", "identity", "sqrt", "inverse")
+    parameters = (
+        Parameter("power", (1.001, 2), default=1.5, bounds=(-12.0, 12.0), floor=1.01, ceiling=1.99),
+    )
+
+    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+        check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
+
+    def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
+        return self.link(0.75 * y + (0.25 * mean or 0.1), backend)
+
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        return mu ** self._values[0]
+
+    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+        first = self._values[0] / mu
+        return first, -first / mu
+
+    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        xp, one, two = backend.xp, 1 - self._values[0], 2 - self._values[0]
+        ratio = y / mu
+        log_ratio = xp.log(ratio + (y == 0))
+        rows = (
+            ratio * xp.expm1(one * log_ratio) / one - (xp.expm1(two * log_ratio) - (y == 0)) / two
+        )
+        return 2 * mu**two * rows
+
+    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+        xp, power, positive = backend.xp, self._values[0], y > 0
+        rows, log_y = xp.zeros_like(y), xp.log(y[positive])
+        if len(log_y):
+            lattice = Lattice.over(log_y, power, backend)
+            rows[positive] = lattice.log_series(power, scale, backend) - log_y
+        return w * rows
+
+    def _natural_derivatives(
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+    ) -> Derivatives:
+        power, positive = self._values[0], y > 0
+        log_y = backend.xp.log(y + (y == 0))
+        misfit, slope, bend = self._misfit(y, log_y, self._mean(eta, backend), w, backend) / scale
+        value = -misfit - total(w * log_y, backend)
+        gradient, hessian = np.array([-slope, misfit]), np.array([[-bend, slope], [slope, -misfit]])
+        if len(log_y := log_y[positive]):
+            nodes, mass = Lattice.over(log_y, power, backend).gather(w[positive], backend)
+            series = Series.at(nodes, power, scale)
+            first, second = series.derivatives(mass)
+            return float(value + mass @ series.value), gradient + first, hessian + second
+        return float(value), gradient, hessian
+
+    def _misfit(self, y: Array, log_y: Array, mu: Array, w: Array, backend: Backend) -> np.ndarray:
+        """Half the total deviance, and two derivatives with respect to the power."""
+        xp, one, two = backend.xp, 1 - self._values[0], 2 - self._values[0]
+        log_mu = xp.log(mu)
+        mu_power = w * xp.exp(one * log_mu)
+        # Three terms, each with the first two derivatives of its log.
+        own = w * y * xp.exp(one * log_y) / (one * two)
+        terms = (
+            (own, 1 / one + 1 / two - log_y, one**-2 + two**-2),
+            (mu_power * y / -one, 1 / one - log_mu, one**-2),
+            (mu_power * mu / two, 1 / two - log_mu, two**-2),
+        )
+        slope = sum(term * first for term, first, _ in terms)
+        bend = sum(term * (first * first + second) for term, first, second in terms)
+        misfit = w * self._unit_deviance(y, mu, backend) / 2
+        return np.array([total(rows, backend) for rows in (misfit, slope, bend)])
+
+    def _compound(self, mu: np.ndarray, scale: float) -> tuple[np.ndarray, float, np.ndarray]:
+        """The mean number of gamma terms in y, and each term's shape and scale."""
+        power, mu = self._values[0], np.maximum(mu, self.mean_range[0])
+        rate = mu ** (2 - power) / (scale * (2 - power))
+        return rate, (2 - power) / (power - 1), scale * (power - 1) * mu ** (power - 1)
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        y, mu = np.broadcast_arrays(y, mu)
+        blocks = np.array_split(np.array([y, mu]), len(y) // 4096 + 1, axis=1)
+        upto = np.concatenate([self._mixture_cdf(*block, scale) for block in blocks])
+        return np.where(y > 0, upto, 0.0), upto
+
+    def _mixture_cdf(self, y: np.ndarray, mu: np.ndarray, scale: float) -> np.ndarray:
+        """P(Y ≤ y), summed over the likely numbers of terms, with a stride where they are many."""
+        rate, shape, size = self._compound(mu, scale)
+        rate = np.minimum(rate, 1e15)
+        stride = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 1.5), 1)
+        first = np.maximum(np.floor(rate - 6.5 * np.sqrt(rate)), 1)
+        lengths = ((rate + 6.5 * np.sqrt(rate) + 6 - first) / stride).astype(np.int64) + 1
+        row = np.repeat(np.arange(len(y)), lengths)
+        position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
+        j, mean = first[row] + stride[row] * position, rate[row]
+        log_chance = poisson_peak(j, HOST) - j * np.log1p((j - mean) / mean) + (j - mean)
+        terms = np.exp(log_chance) * special.gammainc(j * shape, (y / size)[row])
+        return np.minimum(np.exp(-rate) + stride * np.bincount(row, terms, len(y)), 1.0)
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        rate, shape, size = self._compound(mu, scale)
+        terms = np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
+        return rng.gamma(terms * shape, size)
+
+    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
+            rate = self._compound(mean, scale)[0]
+            values, solved = np.where(rate < 1e12, 0.0, mean), (np.exp(-rate) < p) & (rate < 1e12)
+            mean = mean[solved]
+            sd = np.sqrt(scale * self.variance(mean, HOST))
+            values[solved] = invert_positive(lambda y: self.cdf(y, mean, w, scale)[1], p, mean, sd)
+            return values
+
+        values = interpolated(exact, mu, np.ones_like(mu), LINKS["log"], 32)
+        return np.where(np.exp(-self._compound(mu, scale)[0]) >= p, 0.0, values)

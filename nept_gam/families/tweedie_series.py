@@ -1,0 +1,133 @@
+"""The series in the Tweedie density, summed at a few nodes that all rows share.
+
+A Tweedie value is the sum of a Poisson number j of gamma terms with shape α = (2 − p) / (p − 1).
+Where its mean equals y > 0, j has mean m = y^(2 − p) / (scale (2 − p)), and
+
+    y f(y) = √α / 2π · Σ_j exp(−(1 + α) (j log(j / m) − j + m) − δ(j) − δ(jα))
+
+with δ the error of Stirling's formula. The log of this, G, is a smooth function of log y alone.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.families.special import LOG_2PI, stirling_error
+
+_STENCIL = 6
+_TERMS_BELOW, _TERMS = 30, 72  # enough for 7 standard deviations of j on either side
+_LOG_NORMAL_LIMIT = 18.0  # past this log m, G is ½ log m plus a constant
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """Lagrange interpolation in log y between equally spaced nodes."""
+
+    origin: float
+    step: float
+    start: Array  # each row's first node
+    weights: list[Array]  # for each of a row's nodes
+    size: int
+
+    @classmethod
+    def over(cls, log_y: Array, power: float, backend: Backend) -> "Lattice":
+        # G ripples with each whole j as the power nears 1, and is ever flatter as it nears 2.
+        step = min((power - 1) / (2 - power) / 16, 0.25)
+        place = log_y / step
+        cell = backend.xp.floor(place)
+        low, high = (float(backend.to_host(end)) for end in (cell.min(), cell.max()))
+        lead = _STENCIL // 2 - 1
+        place -= cell - lead
+        gaps = [place - node for node in range(_STENCIL)]
+        weights = []
+        for node in range(_STENCIL):
+            others = [other for other in range(_STENCIL) if other != node]
+            divisor = math.prod(node - other for other in others)
+            weights.append(math.prod((gaps[other] for other in others), start=1 / divisor))
+        start = (cell - low).astype(np.int64)
+        return cls((low - lead) * step, step, start, weights, int(high - low) + _STENCIL)
+
+    def gather(self, w: Array, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes in use, and masses such that Σ mass · g(node) = Σ w · g(log y)."""
+        mass = sum(
+            backend.xp.bincount(self.start + node, weights=w * weight, minlength=self.size)
+            for node, weight in enumerate(self.weights)
+        )
+        mass = backend.to_host(mass)
+        used = np.flatnonzero(mass)
+        return self.origin + self.step * used, mass[used]
+
+    def log_series(self, power: float, scale: float, backend: Backend) -> Array:
+        """G at each row."""
+        starts = np.flatnonzero(backend.to_host(backend.xp.bincount(self.start)))
+        used = np.unique(starts[:, None] + np.arange(_STENCIL))
+        values = np.zeros(self.size)
+        values[used] = Series.at(self.origin + self.step * used, power, scale).value
+        table = backend.to_device(values)
+        return sum(weight * table[self.start + node] for node, weight in enumerate(self.weights))
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The terms of the series, with one row for each value of log y."""
+
+    log_y: np.ndarray
+    power: float
+    m: np.ndarray
+    j: np.ndarray
+    divergence: np.ndarray  # j log(j / m) − j + m
+    shares: np.ndarray  # each term over the sum
+    value: np.ndarray  # G
+
+    @classmethod
+    def at(cls, log_y: np.ndarray, power: float, scale: float) -> "Series":
+        shape = (2 - power) / (power - 1)
+        full_log_m = (2 - power) * log_y - math.log(scale * (2 - power))
+        log_m = np.minimum(full_log_m, _LOG_NORMAL_LIMIT)[:, None]
+        m = np.exp(log_m)
+        # Every few terms of a wide bell give its sum to rounding error (the trapezoid rule).
+        stride = np.maximum(np.floor(np.sqrt(m / (1 + shape)) / 2), 1)
+        j = np.maximum(np.rint(m) - _TERMS_BELOW * stride, 1) + stride * np.arange(_TERMS)
+        log_ratio = np.where(m > 1, np.log1p((j - m) / np.maximum(m, 1)), np.log(j) - log_m)
+        divergence = j * log_ratio - (j - m)
+        terms = -(1 + shape) * divergence - _errors(j, 1.0, 0) - _errors(j, shape, 0)
+        peak = terms.max(axis=1, keepdims=True)
+        shares = np.exp(terms - peak)
+        sums = shares.sum(axis=1, keepdims=True)
+        value = (peak + np.log(sums * stride) - log_m / 2).ravel() + full_log_m / 2
+        value += math.log(shape) / 2 - LOG_2PI
+        return cls(log_y, power, m, j, divergence, shares / sums, value)
+
+    def derivatives(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and Hessian of Σ mass · G with respect to the power and log scale."""
+        power, m, j = self.power, self.m, self.j
+        shape = (2 - power) / (power - 1)
+        shape_p, shape_pp = -1 / (power - 1) ** 2, 2 / (power - 1) ** 3
+        u_p, u_pp = 1 / (2 - power) - self.log_y[:, None], 1 / (2 - power) ** 2
+        # Derivatives of each term's log: u is log m, a is α, p the power and s log scale.
+        t_u, t_uu, t_ua = (1 + shape) * (j - m), -(1 + shape) * m, j - m
+        t_a = 0.5 / shape - self.divergence - j * _errors(j, shape, 1)
+        t_aa = -0.5 / shape**2 - j * j * _errors(j, shape, 2)
+        t_p = t_u * u_p + t_a * shape_p
+        t_pp = (t_uu * u_p + 2 * t_ua * shape_p) * u_p + t_aa * shape_p**2
+        t_pp += t_u * u_pp + t_a * shape_pp
+        t_ps = -t_uu * u_p - t_ua * shape_p
+
+        def mean(terms: np.ndarray) -> np.ndarray:
+            return (self.shares * terms).sum(axis=1, keepdims=True)
+
+        g_p, g_s = mean(t_p), -mean(t_u)
+        off_p, off_s = t_p - g_p, -t_u - g_s
+        g_pp, g_ps, g_ss = mean(t_pp + off_p**2), mean(t_ps + off_p * off_s), mean(t_uu + off_s**2)
+        sums = mass @ np.hstack([g_p, g_s, g_pp, g_ps, g_ps, g_ss])
+        return sums[:2], sums[2:].reshape(2, 2)
+
+
+def _errors(j: np.ndarray, factor: float, order: int) -> np.ndarray:
+    """A derivative of δ at `factor` times the whole numbers j, from a table if that is shorter."""
+    largest = int(j.max(initial=1))
+    if largest >= j.size:
+        return stirling_error(j * factor, HOST, order)
+    return stirling_error(np.arange(1, largest + 1) * factor, HOST, order)[j.astype(np.int64) - 1]
