@@ -62,14 +62,15 @@ class Column:
             return read_column(name, self.values[self.codes[kept]])
         return replace(self, codes=self.codes[kept], missing=None)
 
-    def distinct(self) -> tuple[np.ndarray, list[Any], np.ndarray]:
-        """Codes for the rows, a plain Python value for each code, and the codes that occur."""
+    def distinct(self) -> tuple[np.ndarray, list[Any]]:
+        """Codes for the rows, and the plain Python value of each code. Every code occurs."""
         if self.codes is None:
             codes, values = pd.factorize(self.values)
-            return codes, values.tolist(), np.arange(len(values))
-        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
-        plain = self.values.tolist()
-        return self.codes, list(map(str, plain)) if self.kind == "text" else plain, used
+            return codes, values.tolist()
+        used = np.bincount(self.codes, minlength=len(self.values)) > 0
+        codes = self.codes if used.all() else (np.cumsum(used) - 1)[self.codes]
+        plain = self.values[used].tolist()
+        return codes, list(map(str, plain)) if self.kind == "text" else plain
 
 
 def is_from(library: str, value: object, *types: str) -> bool:
@@ -109,7 +110,7 @@ def _from_numpy(name: str, array: np.ndarray) -> Column:
     if kind in "iub":
         values = array.astype(array.dtype.newbyteorder("="), copy=False)
         return Column("logical" if kind == "b" else "number", values)
-    if kind in "mM":
+    if kind in "mM" and np.datetime_data(array.dtype)[0] != "generic":
         return _from_times(pd.Index(array).array)
     if kind in "OUT":
         return _from_objects(name, array.astype(object, copy=False))
@@ -153,6 +154,8 @@ def _from_polars(name: str, series: Any) -> Column:
         return _coded(Column("text", levels.to_numpy()), codes.to_numpy(), dtype != polars.String)
     if dtype.is_nested():
         raise _unusable(name, str(dtype))
+    if str(dtype).endswith("Int128"):  # NumPy has no such type
+        return read_column(name, series.to_list())
     if dtype.is_integer() or dtype == polars.Boolean:
         values = series.fill_null(strategy="zero").to_numpy()
         return _masked(_from_numpy(name, values), series.is_null().to_numpy())
@@ -184,7 +187,10 @@ def _from_objects(name: str, array: np.ndarray) -> Column:
     elif all_are(numbers.Integral) and max(abs(int(value)) for value in values) < 2**63:
         levels = Column("number", values.astype(np.int64))
     elif all_are(*_NUMBERS):
-        levels = Column("number", values.astype(np.float64))
+        try:
+            levels = Column("number", values.astype(np.float64))
+        except OverflowError:
+            raise DataError(f"{name!r} holds a number too large for float64. Rescale it.") from None
     elif all_are(datetime.date, np.datetime64):
         levels = _from_dates(name, values)
     elif all_are(datetime.time):

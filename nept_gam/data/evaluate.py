@@ -98,8 +98,7 @@ class Evaluator:
     def numbers(self, expression: Expression, column: Column, dates: bool = False) -> np.ndarray:
         name = expression.name
         if column.kind == "text":
-            _, values, used = column.distinct()
-            advice = conversion_advice(name, [values[code] for code in used])
+            advice = conversion_advice(name, column.distinct()[1])
             raise DataError(f"Arithmetic needs numbers, but {name!r} is text, {advice}")
         if column.kind in DATES and not dates:
             raise DataError(
@@ -154,7 +153,7 @@ class Evaluator:
         """Polynomials that are orthonormal on the training rows, by their three-term recurrence."""
         degree, raw = (int(str(argument.value)) for argument in expression.arguments[1:])
         if raw:
-            return x if degree == 1 else x[:, None] ** np.arange(1, degree + 1)
+            return x.copy() if degree == 1 else x[:, None] ** np.arange(1, degree + 1)
         if expression.key not in self.state:
             if (count := len(pd.unique(x))) <= degree:
                 raise DataError(
@@ -186,14 +185,14 @@ def _recurrence(x: np.ndarray, degree: int) -> np.ndarray:
 
 
 def _texts(column: Column) -> np.ndarray:
-    codes, values, _ = column.distinct()
+    codes, values = column.distinct()
     return np.array(values, dtype=object)[codes]
 
 
 def _check_occurs(expression: Expression, other: Expression, column: Column) -> None:
     if other.operation == "constant" and expression.columns:
-        _, values, used = column.distinct()
-        if other.value not in (levels := [values[code] for code in used]):
+        _, levels = column.distinct()
+        if other.value not in levels:
             advice = suggestion(other.value, levels)
             raise DataError(f"{expression.name!r} is never {other.value!r}. {advice}")
 

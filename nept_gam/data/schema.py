@@ -51,8 +51,8 @@ def learn_schema(
     columns = _kept_columns(columns, rows)
     variables = {}
     for expression in wanted:
-        key = expression.key
-        variables[key], rows.columns[key] = learn_variable(expression, columns, rows)
+        learned = learn_variable(expression, columns, rows, expression in response)
+        variables[expression.key], rows.columns[expression.key] = learned
     if rows.missing_counts:
         dropped = len(table) - len(rows) - rows.zero_weight_count
         warn(

@@ -59,7 +59,7 @@ class Variable:
         column = Evaluator(columns, rows.row_label, self.state).checked(self.expression)
         if self.levels is None:
             return _own_copy(column, self.expression)
-        codes, values, _ = column.distinct()
+        codes, values = column.distinct()
         positions = np.array([self._positions.get(v, -1) for v in values], dtype=np.int64)[codes]
         if not allow_unseen and positions.min() < 0:
             row = int(positions.argmin())
@@ -72,13 +72,18 @@ class Variable:
 
 
 def learn_variable(
-    expression: Expression, columns: Mapping[str, Column], rows: Frame
+    expression: Expression, columns: Mapping[str, Column], rows: Frame, is_response: bool
 ) -> tuple[Variable, np.ndarray]:
     """The variable, and its coded values for `columns`, which hold the kept `rows`."""
     state: dict[str, np.ndarray] = {}
     column = Evaluator(columns, rows.row_label, state).checked(expression)
-    levels, level_values = None, []
-    if column.is_factor or expression.operation == "C":
+    levels: tuple[str, ...] | None = None
+    level_values: list[Any] = []
+    if is_response and column.kind == "logical" and expression.operation != "C":
+        # Both levels stay, so that a response that is always true is coded as 1.
+        kind, levels, level_values = "factor", ("False", "True"), [False, True]
+        coded = column.numbers.astype(np.int64)
+    elif column.is_factor or expression.operation == "C":
         level_values, coded = _learn_levels(expression, column)
         kind, levels = "factor", _labels(level_values, column.kind, column.zone)
     else:
@@ -107,8 +112,8 @@ def _own_copy(column: Column, expression: Expression) -> np.ndarray:
 def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np.ndarray]:
     if column.kind == "logical" and column.codes is None:
         column = replace(column, values=column.values.astype(bool))
-    codes, values, used = column.distinct()
-    levels = list(dict.fromkeys(values[code] for code in used.tolist()))
+    codes, values = column.distinct()
+    levels = list(dict.fromkeys(values))
     if column.kind == "text":
         if expression.operation == "column" and not column.categorical:
             refuse_disguised(str(expression.value), levels)
@@ -118,7 +123,7 @@ def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np
     if expression.operation == "C" and len(expression.arguments) == 2:
         levels.insert(0, levels.pop(_reference(expression, levels, column)))
     positions = {value: position for position, value in enumerate(levels)}
-    return levels, np.array([positions.get(v, -1) for v in values], dtype=np.int64)[codes]
+    return levels, np.array([positions[value] for value in values], dtype=np.int64)[codes]
 
 
 def _reference(expression: Expression, levels: list[Any], column: Column) -> int:
@@ -145,7 +150,7 @@ def _check_kind(name: str, column: Column, fitted: str) -> None:
     kinds = {column.kind, fitted}
     if len(kinds) == 1 or kinds == {"number", "logical"}:
         return
-    codes, values, _ = column.distinct()
+    codes, values = column.distinct()
     example = _labels([values[codes[0]]], column.kind, column.zone)[0]
     if kinds == set(DATES):
         remedy = "Add or remove the zone with .dt.tz_localize()."

@@ -140,12 +140,15 @@ class Parametric:
                     scales[places] *= _along(scale, axis, places.ndim)
         return scales
 
+    @cached_property
+    def _atom_places(self) -> dict[_Atom, np.ndarray]:
+        return dict(pair for placed in self._pieces for pair in _atoms(*placed))
+
     def _shift(self, sign: float) -> Any:
         """Π (I + sign · c_x D_x), where D_x takes an atom that holds x to the same without it."""
-        atoms: dict[_Atom, np.ndarray] = {}
+        atoms = self._atom_places
         shifts: dict[str, np.ndarray] = {}
-        for term, piece, places in self._pieces:
-            atoms.update(_atoms(term, piece, places))
+        for term in self.terms:
             for key, centre, scale in zip(term.keys, term.centres, term.scales, strict=True):
                 if centre is not None and scale is not None and centre.any():
                     shifts[key] = sign * centre / scale
@@ -160,7 +163,7 @@ class Parametric:
     def _recode(self, sign: float) -> Any:
         """Coefficients of pieces to those of atoms, or back if `sign` is 1.
 
-        Along a factor that has all its levels, the atoms' are the first and the differences from it.
+        Along a full factor, the atoms have the first level's and the differences from it.
         """
         shape, diagonal = (self._size, self._size), np.arange(self._size)
         entries: _Entries = [(diagonal, diagonal, 1.0)]
@@ -303,6 +306,11 @@ def _along(vector: np.ndarray, axis: int, ndim: int) -> np.ndarray:
 def _assemble(entries: _Entries, shape: tuple[int, int]) -> Any:
     if not entries:
         return sparse.csr_array(shape)
-    flat = [[array.ravel() for array in np.broadcast_arrays(*entry)] for entry in entries]
-    rows, columns, values = (np.concatenate(arrays) for arrays in zip(*flat, strict=True))
+    blocks = []
+    for entry in entries:
+        block = np.empty((3, *np.broadcast(*entry).shape))
+        block[0], block[1], block[2] = entry
+        blocks.append(block.reshape(3, -1))
+    rows, columns, values = np.concatenate(blocks, axis=1)
+    rows, columns = rows.astype(np.int64), columns.astype(np.int64)
     return sparse.csr_array((values, (rows, columns)), shape=shape)

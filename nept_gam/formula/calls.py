@@ -43,6 +43,7 @@ _MISPLACED = {
     "offset": "offset() must be a term of its own, on the right of the ~.",
     "cbind": "cbind() must be the whole left side of the formula.",
 }
+FUNCTION_NAMES = frozenset({*_SIGNATURES, *_ALIASES, *_MISPLACED, "c"})
 
 
 @dataclass(frozen=True)

@@ -184,7 +184,7 @@ class _Algebra:
         if node.text != "^":
             return self.apply(node, node.text, left, self.operand(node.children[1]))
         exponent = node.children[1]
-        order = self.reader.literal(exponent) if exponent.kind == "number" else None
+        order = self.reader.literal(exponent) if exponent.kind == "number" else 0
         if order not in range(1, MAX_ORDER + 1):
             raise self.reader.error(
                 exponent,
