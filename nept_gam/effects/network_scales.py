@@ -20,6 +20,7 @@ _BOUNDS = (math.log(1e-3), math.log(100))
 # In units of log-likelihood.
 _HINT_OF_SIGNAL = 1.0
 _CLEAR_SIGNAL = 4.0
+_CHANCE_GAIN = 1.5  # what a descent can find in pure noise, for each scale beyond the first
 _WORTH_A_REFIT = 1.0
 _WORTH_A_STEP = 0.2
 
@@ -123,9 +124,12 @@ def choose_scales(
             point = _scan(objective, point)
         if point.gain < _HINT_OF_SIGNAL:
             return None
+        clear = -point.value >= _CLEAR_SIGNAL
         point, curvature = _descend(objective, point, _WORTH_A_REFIT if resume else 0.0)
     count = len(point.logs)
-    if -point.value < _CLEAR_SIGNAL or (resume and first_value - point.value < _WORTH_A_REFIT):
+    if not clear and -point.value < _CLEAR_SIGNAL + _CHANCE_GAIN * (count - 1):
+        return None
+    if resume and first_value - point.value < _WORTH_A_REFIT:
         return None
     chosen = count - np.trace(np.linalg.solve(curvature, objective.prior))
     return objective.scales(point.logs), float(np.clip(chosen, 1, count))

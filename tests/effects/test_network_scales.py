@@ -89,10 +89,11 @@ def test_fine_detail_is_found_from_a_start_that_sees_none():
     assert np.std(fitted - signal) < 0.2
 
 
-def test_noise_seldom_moves_the_scales():
+@pytest.mark.parametrize("count", [2, 10])
+def test_noise_seldom_moves_the_scales(count):
     moved = 0
     for seed in range(60):
-        columns = uniform(100, 2, seed)
+        columns = uniform(100, count, seed)
         effect = learn(columns, width=48)
         moved += effect.refine([], [evidence_of(columns, 0, 1, seed)]) is not effect
     assert moved <= 2
