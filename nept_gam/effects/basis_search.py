@@ -21,7 +21,7 @@ _NEAR_BEST = 1.0
 _FEWEST_ROWS = 12
 _BINS = 512
 _SUSPICION = 0.005
-_NOISE_FLOOR = 1e-14  # as a share of the target's variance; below it lies rounding
+_NOISE_FLOOR = 1e-12  # as a share of the target's variance; below it lies rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
         gram = np.zeros((rows.size, rows.size))
         HOST.add_cross(rows, rows, weights, gram.ravel(), rows.size)
     values, vectors = np.linalg.eigh(gram)
-    reached = values > 1e-11 * values[-1]
+    reached = values > 1e-14 * values[-1]
     lengths, vectors = np.sqrt(values[reached]), vectors[:, reached]
     return (vectors * lengths).T, vectors / lengths
 

@@ -29,7 +29,7 @@ class Margin:
 
     @classmethod
     def learn(cls, effect: Effect, column: Input, *, centre: bool, compact: bool) -> Self:
-        """`compact` asks for as few columns of R as possible, at the price of wider rows."""
+        """`compact` asks for fewer columns of R where many can be saved, at the price of wider rows."""
         values, size = [probes(column.distinct)], coefficient_count(effect, column)
         null = _null_space(effect, size)
         if not effect.centred:
@@ -38,7 +38,8 @@ class Margin:
         rows = effect.rows(values, HOST)
         # Local weights that sum to one let the constant live in the table.
         sums_to_one = np.abs(rows.values.sum(axis=1) - 1).max() < 1e-9
-        dense = compact or (adds_constant and (rows.start is None or not sums_to_one))
+        needs_column = adds_constant and (rows.start is None or not sums_to_one)
+        dense = needs_column or (compact and size < 0.8 * rows.size)
         margin = cls(effect, size, adds_constant, null.shape[1] + adds_constant, None, dense)
         if centre:
             margin = margin._centred(column.sample)

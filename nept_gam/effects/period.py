@@ -26,6 +26,7 @@ _SECONDS = {
 }
 _DURATION = re.compile(r"\s*(\d{1,12}(?:\.\d{0,20})?)?\s*([A-Za-z]+)\s*")
 _MOST_PHASES = 20_000
+_LEAST_TURNS, _MOST_TURNS = 1e-7, 1e12
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -35,10 +36,19 @@ class Cycle:
 
     origin: float
     period: float
+    turns: int  # how many cycles the training values touch
 
     @classmethod
     def learn(cls, column: Input, period: object) -> Self:
-        return cls(float(column.distinct[0]), _length(column, period))
+        low, high = column.distinct[[0, -1]].tolist()
+        length = _length(column, period)
+        if not _LEAST_TURNS < ((high - low) / length or 1) < _MOST_TURNS:
+            raise OptionError(
+                f"period={period!r} is out of all proportion to the range of {column.name!r}. "
+                "Give it in the same units.",
+                "period",
+            )
+        return cls(low, length, int((high - low) / length) + 1)
 
     def __call__(self, x: Array, backend: Backend = HOST) -> Array:
         turns = (x - self.origin) / self.period

@@ -15,6 +15,7 @@ from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import ArgumentError, FormulaError, suggestion
+from nept_gam.formula.calls import FUNCTION_NAMES
 
 _BUILT_IN: dict[str, type[Effect]] = {
     "s": CubicSpline,
@@ -32,7 +33,7 @@ def register_effect(name: str, effect_class: type[Effect]) -> None:
     """Let formulas call `effect_class`, a subclass of `Effect`, by `name`."""
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
         raise ArgumentError(f"An effect's name must be a plain word such as 'hinge', not {name!r}.")
-    if name in _BUILT_IN:
+    if name in _BUILT_IN or name in FUNCTION_NAMES:
         raise ArgumentError(f"{name}() already has a meaning in formulas. Choose another name.")
     if not isinstance(effect_class, type) or not issubclass(effect_class, Effect):
         raise ArgumentError(f"{name}() needs a subclass of nept_gam.Effect, not {effect_class!r}.")

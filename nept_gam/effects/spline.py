@@ -21,6 +21,8 @@ from nept_gam.effects.warp import Warp
 DEFAULT_K = 10
 MOST_K = 2000
 _CELLS = 8192
+_CELLS_A_TURN = 2048
+_MOST_MERGED_TURNS = 25
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -98,9 +100,15 @@ class Spline(Effect):
         return bool(self.penalties) and (can_grow or self._is_warped)
 
     def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
-        if isinstance(self.axis, Cycle):
-            return None  # the mean of inputs from different cycles has another phase
-        return np.clip(self.axis(columns[0]) * _CELLS, 0, _CELLS - 1).astype(np.int64), _CELLS
+        if isinstance(self.axis, Warp):
+            place, count = self.axis(columns[0]) * _CELLS, _CELLS
+        elif self.axis.turns <= _MOST_MERGED_TURNS:
+            # Each turn has its own cells: a mean of inputs from several has another phase.
+            place = (columns[0] - self.axis.origin) * (_CELLS_A_TURN / self.axis.period)
+            count = _CELLS_A_TURN * self.axis.turns
+        else:
+            return None
+        return np.clip(place, 0, count - 1).astype(np.int64), count
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         if not self.adapts or not (evidence := usable(evidence)):
@@ -116,9 +124,11 @@ class Spline(Effect):
         if self._is_warped:
             plain_axis = Warp.linear(column.distinct)
             for k in sorted({self.space.k, best.effect.space.k}):
-                plain = attempt(self.rebuilt(column, plain_axis, k), evidence)
-                if best.likelihood < plain.likelihood + CLEAR_GAIN:
-                    return plain.effect
+                plain = self.rebuilt(column, plain_axis, k)
+                if plain.space.k < k:
+                    break  # on the plain axis, rounding merges the knots
+                if best.likelihood < attempt(plain, evidence).likelihood + CLEAR_GAIN:
+                    return plain
         return best.effect
 
 

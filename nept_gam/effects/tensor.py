@@ -46,7 +46,7 @@ class Tensor(Effect):
         pairs = list(zip(effects, inputs, strict=True))
         _check_size(math.prod(coefficient_count(*pair) for pair in pairs))
         local = math.prod(effect.rows([each.sample[:1]], HOST).size for effect, each in pairs)
-        compact = local > _MOST_LOCAL_COLUMNS and not any(each.group_inputs for each in effects)
+        compact = local > _MOST_LOCAL_COLUMNS
         margins = tuple(
             Margin.learn(*pair, centre=not cls.centred, compact=compact) for pair in pairs
         )
@@ -76,7 +76,7 @@ class Tensor(Effect):
         penalties = []
         for j, penalty, factor in self._penalised():
             unit = np.ones if penalty.ndim == 1 else np.eye
-            parts = [unit(margin.size) for margin in self.margins]
+            parts: list[np.ndarray] = [unit(margin.size) for margin in self.margins]
             parts[j] = penalty * factor
             penalties.append(reduce(np.kron, parts))
         return penalties
@@ -84,7 +84,7 @@ class Tensor(Effect):
     def diagonal_form(self) -> DiagonalForm:
         sizes, diagonals = [margin.size for margin in self.margins], []
         for j, _, factor in self._penalised():
-            parts = [np.ones(size) for size in sizes]
+            parts: list[np.ndarray] = [np.ones(size) for size in sizes]
             parts[j] = self.margins[j].form.diagonals[0] * factor
             diagonals.append(reduce(np.kron, parts))
         rotation = self._kronecker([margin.form.rotation for margin in self.margins])

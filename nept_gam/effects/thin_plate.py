@@ -24,6 +24,8 @@ _MOST_K = 1000
 _MOST_KNOTS = 2000
 _KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots are only a selection anyway
 _UNLIKE_RANGES = 100
+# The eigenbasis of r² log r depends a little on the unit of r, and least where r is mostly over 1.
+_SPAN = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class ThinPlate(Effect):
         knots, row_count = points[first], inputs[0].row_count
         if len(knots) > _MOST_KNOTS:
             count = min(max(min(_KERNEL_BUDGET // row_count, 1000), 300, 5 * k), _MOST_KNOTS)
-            knots, counts = _spread_selection(knots, count), np.ones(count)
+            knots, counts = _spread_selection(knots, count), np.ones(count, dtype=np.intp)
         polynomials = _polynomials(knots, np)
         weights, values, bending = _eigenbasis(knots, polynomials, min(k, len(knots)))
         block = np.hstack([values, polynomials])
@@ -162,11 +164,11 @@ def _polynomials(points: Array, xp: Array) -> Array:
 
 def _lift(knots: np.ndarray) -> np.ndarray:
     """L such that [u, ‖u‖², 1] L holds the squared distances from u to the knots."""
-    return np.vstack([-2 * knots.T, np.ones(len(knots)), (knots**2).sum(axis=1)])
+    return _SPAN**2 * np.vstack([-2 * knots.T, np.ones(len(knots)), (knots**2).sum(axis=1)])
 
 
 def _kernel_blocks(points: Array, lifted: Array, backend: Backend) -> Iterator[tuple[slice, Array]]:
-    """η up to a constant (r³, or r² log r in even dimensions), for a cache-sized run of points at a time."""
+    """η up to a constant (r³, or r² log r in even dimensions), in blocks that fit the cache."""
     xp, dimension = backend.xp, points.shape[1]
     lengths = (points * points).sum(axis=1)[:, None]
     extended = xp.concatenate([points, lengths, xp.ones_like(lengths)], axis=1)
