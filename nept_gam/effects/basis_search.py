@@ -44,8 +44,10 @@ def usable(evidence: Sequence[Evidence]) -> list[Evidence]:
 
 def attempt(effect: Candidate, evidence: Sequence[Evidence]) -> Trial[Candidate]:
     form = effect.diagonal_form()
-    table = form.rotation if effect.table is None else effect.table @ form.rotation
     penalty = form.diagonals[0]
+    table = np.eye(len(penalty)) if form.rotation is None else form.rotation
+    if effect.table is not None:
+        table = effect.table @ table
     free, whitened = table[:, penalty == 0], table[:, penalty > 0] / np.sqrt(penalty[penalty > 0])
     fits = [_fit(effect.rows(item.columns, HOST), free, whitened, item) for item in evidence]
     return Trial(effect, sum(fit[0] for fit in fits), tuple(fit[1] for fit in fits))

@@ -29,7 +29,7 @@ class Margin:
 
     @classmethod
     def learn(cls, effect: Effect, column: Input, *, centre: bool, compact: bool) -> Self:
-        """`compact` asks for fewer columns of R where many can be saved, at the price of wider rows."""
+        """`compact` trades wider rows for fewer columns of R, where many can be saved."""
         values, size = [probes(column.distinct)], coefficient_count(effect, column)
         null = _null_space(effect, size)
         if not effect.centred:

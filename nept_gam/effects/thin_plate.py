@@ -14,7 +14,7 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input
 from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, usable
 from nept_gam.effects.options import shrinkage_note, whole_number
-from nept_gam.effects.penalties import DiagonalForm, diagonalise
+from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.scaling import penalty_factor, row_norms
 from nept_gam.effects.warp import Warp
 from nept_gam.errors import FormulaError
@@ -36,7 +36,7 @@ class ThinPlate(Effect):
     knots: np.ndarray  # (knots, inputs)
     weights: np.ndarray  # W
     polynomial_scales: np.ndarray
-    bending: np.ndarray  # the penalty on W's columns
+    bending: np.ndarray  # the diagonal penalty on W's columns
     rows_repeat: bool
     rescaled: bool  # the inputs do not share one unit of distance
     few_values: int | None
@@ -67,7 +67,7 @@ class ThinPlate(Effect):
         norms = np.sqrt(counts @ block**2 / counts.sum())
         scales = 1 / np.where(norms > 0, norms, 1)
         radial, polynomial = scales[: len(bending)], scales[len(bending) :]
-        bending *= np.outer(radial, radial)
+        bending *= radial**2
         if len(bending):
             bending *= penalty_factor(bending, row_norms(block * scales).max())
         rows_repeat = len(first) == len(knots) and row_count > 4 * len(knots)
@@ -96,17 +96,14 @@ class ThinPlate(Effect):
             block[part, :width] = kernel @ weights
         return block
 
-    @cached_property
+    @property
     def penalties(self) -> tuple[np.ndarray, ...]:
-        return (np.pad(self.bending, (0, len(self.polynomial_scales))),) * bool(len(self.bending))
+        return tuple(self.diagonal_form().diagonals)
 
     def diagonal_form(self) -> DiagonalForm:
-        width, nullity = len(self.bending), len(self.polynomial_scales)
-        if width == 0:
-            return DiagonalForm(None, np.zeros((0, nullity)))
-        form, rotation = diagonalise([self.bending], nullity=0), np.eye(width + nullity)
-        rotation[:width, :width] = form.rotation
-        return DiagonalForm(rotation, np.pad(form.diagonals, ((0, 0), (0, nullity))))
+        if len(self.bending) == 0:
+            return DiagonalForm(None, np.zeros((0, self._k)))
+        return DiagonalForm(None, np.pad(self.bending, (0, len(self.polynomial_scales)))[None, :])
 
     @property
     def _k(self) -> int:
@@ -133,6 +130,8 @@ class ThinPlate(Effect):
         if not self.adapts or not (evidence := usable(evidence)):
             return self
         plain = self._on(inputs, [Warp.linear(inputs[0].distinct)], self._k)
+        if plain._k < self._k:
+            return self
         gain = attempt(self, evidence).likelihood - attempt(plain, evidence).likelihood
         return self if gain >= CLEAR_GAIN else plain
 
@@ -182,15 +181,17 @@ def _kernel_blocks(points: Array, lifted: Array, backend: Backend) -> Iterator[t
 
 
 def _eigenbasis(knots: np.ndarray, polynomials: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
-    """W, EW and W'EW, for W in the span of E's k leading eigenvectors and normal to polynomials."""
+    """W, EW and the diagonal W'EW, for W normal to polynomials in E's leading eigenspace."""
     kernel = np.empty((len(knots), len(knots)))
     for part, block in _kernel_blocks(knots, _lift(knots), HOST):
         kernel[part] = block
     vectors, images = _leading_eigenvectors(kernel, k)
     allowed = np.linalg.qr(vectors.T @ polynomials, mode="complete")[0][:, polynomials.shape[1] :]
-    weights, values = vectors @ allowed, images @ allowed
-    bending = weights.T @ values
-    return weights, values, (bending + bending.T) / 2
+    bending, rotation = np.linalg.eigh(allowed.T @ (vectors.T @ images) @ allowed)
+    # Knots that nearly coincide leave directions that are only rounding.
+    resolved = bending > 1e-14 * np.linalg.norm(images)
+    allowed = allowed @ rotation[:, resolved]
+    return vectors @ allowed, images @ allowed, bending[resolved]
 
 
 def _leading_eigenvectors(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -199,10 +200,11 @@ def _leading_eigenvectors(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.nd
     if len(matrix) <= 2 * width:
         span, images = np.eye(len(matrix)), matrix
     else:
-        images = matrix @ np.random.default_rng(0).standard_normal((len(matrix), width))
-        for _ in range(3):
-            span = scipy.linalg.qr(images, mode="economic", check_finite=False)[0]
-            images = matrix @ span
+        images = matrix[np.random.default_rng(0).permutation(len(matrix))[:width]].T
+        for _ in range(2):  # between steps LU keeps the columns apart as well as QR, and faster
+            images = matrix @ scipy.linalg.lu(images, permute_l=True, check_finite=False)[0]
+        span = scipy.linalg.qr(images, mode="economic", check_finite=False)[0]
+        images = matrix @ span
     values, vectors = np.linalg.eigh(span.T @ images)
     leading = vectors[:, np.argsort(-np.abs(values))[:k]]
     return span @ leading, images @ leading

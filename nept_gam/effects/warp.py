@@ -16,8 +16,10 @@ _LONGEST_GAP = 0.15  # as a share of the length that the other values cover
 def spread_ratio(distinct: np.ndarray) -> float:
     """Range over interquartile range: 2 if uniform, 4 to 7 if normal, over 25 if extreme."""
     count = len(distinct)
-    if count < 8:
+    if count < 4:
         return 2.0
+    if count < 8:  # a quartile could be the outlier itself
+        return float(2 * np.diff(distinct).mean() / np.median(np.diff(distinct)))
     return float((distinct[-1] - distinct[0]) / (distinct[3 * count // 4] - distinct[count // 4]))
 
 
@@ -43,11 +45,22 @@ class Warp:
     def taming(cls, distinct: np.ndarray) -> Self:
         """The map that spreads the values evenly while bending them no more than it must."""
         if len(distinct) < 8:
-            return cls.linear(distinct)
+            return cls._of_few(distinct)
         centre, spread, bends = _best_bend(distinct)
         ratio = (distinct - centre) / spread
         before, after = _shorten_gaps(np.arcsinh(ratio) if bends else ratio)
         return cls(centre, spread, bends, before, after)
+
+    @classmethod
+    def _of_few(cls, distinct: np.ndarray) -> Self:
+        """For a short scale with a stray code, such as 1 to 5 and 9999."""
+        if spread_ratio(distinct) <= _EXTREME_RATIO:
+            return cls.linear(distinct)
+        gaps = np.diff(distinct)
+        usual = float(np.median(gaps))
+        before, first = np.unique((distinct - distinct[0]) / usual, return_index=True)
+        after = np.cumsum([0, *np.minimum(gaps / usual, 2)])[first]
+        return cls(float(distinct[0]), usual, False, before, after / after[-1])
 
     @classmethod
     def if_extreme(cls, distinct: np.ndarray) -> Self:

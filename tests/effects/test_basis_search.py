@@ -92,6 +92,6 @@ def test_a_skewed_input_is_warped_only_where_that_helps(options):
     assert curved.description.endswith("k=10, warped input")
     straight = refined(x, 2 * x + 1, **options)
     assert straight.description.endswith("k=10")
-    form = straight.diagonal_form()
-    free = (straight.basis([x]) @ form.rotation)[:, form.diagonals[0] == 0]
+    form, basis = straight.diagonal_form(), straight.basis([x])
+    free = (basis if form.rotation is None else basis @ form.rotation)[:, form.diagonals[0] == 0]
     np.testing.assert_allclose(free @ np.linalg.lstsq(free, 2 * x + 1)[0], 2 * x + 1, rtol=1e-8)

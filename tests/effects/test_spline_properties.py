@@ -137,6 +137,11 @@ def test_thin_plate_knots_on_large_data_ignore_row_order():
     np.testing.assert_allclose(forward.basis([X, Z]), backward.basis([X, Z]), atol=1e-9)
 
 
+def test_thin_plate_merges_points_that_differ_by_rounding():
+    x = np.tile([0.3, 0.1 + 0.2, 1, 2], 5)
+    assert learn("s", x, bs="tp").basis([x]).shape == (20, 3)
+
+
 def test_thin_plate_evaluates_repeated_points_once():
     effect = learn("s", np.tile(X, 5), np.tile(Z, 5))
     assert effect.rows_repeat
@@ -185,7 +190,7 @@ def test_random_slopes_on_many_levels_store_one_value_a_row():
     )
 
 
-@pytest.mark.parametrize("kind", ["outlier", "skew"])
+@pytest.mark.parametrize("kind", ["outlier", "skew", "stray code"])
 @pytest.mark.parametrize(
     ("name", "other", "options"),
     [
@@ -202,6 +207,9 @@ def test_outliers_and_skew_keep_the_curve(kind, name, other, options):
     if kind == "outlier":
         x = np.append(rng.random(399), 9999)
         truth = np.sin(2 * np.pi * x)
+    elif kind == "stray code":
+        x = np.append(rng.integers(1, 6, 399), 9999.0)
+        truth = np.sin(x)
     else:
         x = np.exp(rng.normal(0, 2.5, 400))
         truth = np.tanh(np.log(x) / 2)
