@@ -27,7 +27,7 @@ class _LinkField:
         # Read from the class, this gives the field's default.
         return None if family is None else family.__dict__["link"]
 
-    def __set__(self, family: "Family", value: str | Link | None) -> None:
+    def __set__(self, family: "Family", value: Any) -> None:
         name = value.name if isinstance(value, Link) else value
         name = family.links[0] if name is None else name
         if isinstance(name, str) and name in LINKS and name not in family.links:
@@ -256,7 +256,7 @@ def total(rows: Array, backend: Backend) -> float:
     return float(backend.to_host(rows.sum()))
 
 
-def half_log_precision(w: Array, scale: float, backend: Backend, shift: Any = 0.0) -> Array:
+def half_log_precision(w: Array, scale: float, backend: Backend, shift: Array = 0.0) -> Array:
     """½ (log(w / scale) − shift), and zero for rows of weight zero."""
     xp = backend.xp
     return xp.where(w > 0, (xp.log(xp.where(w > 0, w, 1.0) / scale) - shift) / 2, 0.0)

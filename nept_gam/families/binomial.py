@@ -11,12 +11,12 @@ from nept_gam.backends import Array, Backend
 from nept_gam.errors import DataError
 from nept_gam.families.base import Family, Pair, Working, half_log_precision
 from nept_gam.families.links import LINKS
-from nept_gam.families.quantiles import interpolated, invert_counts, outward
+from nept_gam.families.quantiles import count_quantile
 from nept_gam.families.response import Response, ResponseCheck, boolean_values, is_boolean, listed
 from nept_gam.families.special import poisson_peak
 
 
-def _binomial_cdf(count: np.ndarray, trials: np.ndarray, mu: np.ndarray) -> np.ndarray:
+def _binomial_cdf(count: np.ndarray, mu: np.ndarray, trials: np.ndarray) -> np.ndarray:
     inside = np.clip(count, 0, trials - 1)
     below = special.betainc(trials - inside, inside + 1, 1 - mu)
     return np.where(count < 0, 0.0, np.where(count >= trials, 1.0, below))
@@ -166,7 +166,7 @@ class Binomial(Family):
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         trials = self._trials(w, scale)
         count = np.rint(y * trials)
-        return _binomial_cdf(count - 1, trials, mu), _binomial_cdf(count, trials, mu)
+        return _binomial_cdf(count - 1, mu, trials), _binomial_cdf(count, mu, trials)
 
     def sample(
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
@@ -175,12 +175,11 @@ class Binomial(Family):
         return rng.binomial(trials.astype(np.int64), np.clip(mu, 0, 1)) / trials
 
     def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
-        def exact(mean: np.ndarray, n: np.ndarray) -> np.ndarray:
-            sd = np.sqrt(n * mean * (1 - mean))
-            return invert_counts(lambda count: _binomial_cdf(count, n, mean), p, n * mean, sd)
+        def moments(mean: np.ndarray, n: np.ndarray) -> Pair:
+            return n * mean, n * mean * (1 - mean)
 
         trials = self._trials(w, scale)
-        counts = outward(interpolated(exact, mu, trials, LINKS["logit"], 128), p)
+        counts = count_quantile(_binomial_cdf, moments, p, mu, trials, LINKS["logit"])
         # The data do not lie on a quasi family's lattice, so each point stands for its cell.
         margin = 0.0 if self.has_likelihood else math.copysign(0.5, p - 0.5)
         return np.clip((counts + margin) / trials, 0, 1)

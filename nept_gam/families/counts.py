@@ -16,7 +16,7 @@ from nept_gam.families.base import (
     total,
 )
 from nept_gam.families.links import LINKS
-from nept_gam.families.quantiles import interpolated, invert_counts, outward
+from nept_gam.families.quantiles import count_quantile
 from nept_gam.families.response import ResponseCheck
 from nept_gam.families.shaped import Parameter, ShapedFamily
 from nept_gam.families.special import log_ratio, poisson_peak, stirling_error
@@ -74,14 +74,15 @@ class _CountFamily(DispersionFamily):
         return unit * np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
 
     def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
-        def exact(mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-            size = self._unit_and_size(mean, dispersion)[1]
-            sd = np.sqrt(mean + mean**2 / size)
-            return invert_counts(lambda count: _count_cdf(count, mean, size), p, mean, sd)
+        def cdf(count: np.ndarray, mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
+            return _count_cdf(count, mean, self._unit_and_size(mean, dispersion)[1])
+
+        def moments(mean: np.ndarray, dispersion: np.ndarray) -> Pair:
+            return mean, mean + mean**2 / self._unit_and_size(mean, dispersion)[1]
 
         dispersion = self._dispersion(w, scale)
         unit = np.minimum(dispersion, 1.0)
-        counts = outward(interpolated(exact, mu / unit, dispersion / unit, LINKS["log"], 256), p)
+        counts = count_quantile(cdf, moments, p, mu / unit, dispersion / unit, LINKS["log"])
         # The data do not lie on a shrunken lattice, so each of its points stands for its cell.
         margin = np.where(unit < 1, math.copysign(0.5, p - 0.5), 0.0)
         return unit * np.maximum(counts + margin, 0.0)

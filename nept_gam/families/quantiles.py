@@ -64,12 +64,32 @@ def interpolated(
     return values[left][codes] + share * (values[right] - values[left])[codes]
 
 
-def outward(counts: np.ndarray, probability: float) -> np.ndarray:
-    """Interpolated quantiles of a count, rounded away from the median."""
-    return np.ceil(counts - 1e-6) if probability > 0.5 else np.floor(counts + 1e-6)
+def count_quantile(
+    cdf: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray],
+    moments: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    probability: float,
+    mu: np.ndarray,
+    shape: np.ndarray,
+    spacing: Link,
+) -> np.ndarray:
+    """A count's quantile, from `cdf(count, mu, shape)` and the mean and variance in `moments`.
+
+    It is exact for small counts. Large ones are interpolated and rounded away from the median.
+    """
+
+    def exact(mu: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        mean, variance = moments(mu, shape)
+        return _invert_counts(lambda k: cdf(k, mu, shape), probability, mean, np.sqrt(variance))
+
+    rough = interpolated(exact, mu, shape, spacing, 256)
+    floor, ceiling = np.floor(rough), np.ceil(rough)
+    counts = ceiling if probability > 0.5 else floor
+    unsure = (floor < ceiling) & (rough < 200)
+    counts[unsure] = floor[unsure] + (cdf(floor[unsure], mu[unsure], shape[unsure]) < probability)
+    return counts
 
 
-def invert_counts(
+def _invert_counts(
     cdf: Callable[[np.ndarray], np.ndarray], probability: float, mean: np.ndarray, sd: np.ndarray
 ) -> np.ndarray:
     """The smallest whole number at which `cdf` reaches `probability`."""

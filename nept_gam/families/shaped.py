@@ -46,7 +46,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class ShapedFamily(Family):
-    """A parameter left as None is estimated, and stays listed in `estimated` once it has a value."""
+    """A parameter left as None is estimated, and stays in `estimated` once it has a value."""
 
     estimated: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
 

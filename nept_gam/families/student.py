@@ -126,3 +126,13 @@ class StudentT(ShapedFamily, RealFamily):
     def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         df, sigma = self._values
         return mu + sigma * special.stdtrit(df, p)
+
+    def predictive_interval(
+        self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
+    ) -> Pair:
+        # Heavy tails make the general method too narrow, so the two half-widths are added in
+        # quadrature, as in Banerjee's interval for the Behrens–Fisher problem.
+        noise = self._quantile(alpha / 2, np.zeros(1), w, scale)
+        reach, mu = special.ndtri(alpha / 2) * eta_se, self.nearest_mean(eta)
+        low, high = np.sort([self.nearest_mean(eta + side) for side in (reach, -reach)], axis=0)
+        return mu - np.hypot(mu - low, noise), mu + np.hypot(high - mu, noise)

@@ -101,7 +101,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         y, mu = np.broadcast_arrays(y, mu)
         blocks = np.array_split(np.array([y, mu]), len(y) // 4096 + 1, axis=1)
-        upto = np.concatenate([self._mixture_cdf(*block, scale) for block in blocks])
+        upto = np.concatenate([self._mixture_cdf(block[0], block[1], scale) for block in blocks])
         return np.where(y > 0, upto, 0.0), upto
 
     def _mixture_cdf(self, y: np.ndarray, mu: np.ndarray, scale: float) -> np.ndarray:
