@@ -159,4 +159,8 @@ def test_deviance_and_loglik_at_mgcvs_fit(case):
     if family.name == "gaussian":
         scale = fit["deviance"] / len(y)
     assert_allclose(family.deviance(y, eta, w, HOST).sum(), fit["deviance"], rtol=1e-5)
-    assert_allclose(family.aic_loglik(y, eta, w, scale, HOST).sum(), fit["loglik"], rtol=1e-5)
+    loglik = fit["loglik"]
+    if family.name == "inverse_gaussian":
+        # mgcv's figure has the sum of the weights where the density has deviance / scale.
+        loglik += (w.sum() - fit["deviance"] / scale) / 2
+    assert_allclose(family.aic_loglik(y, eta, w, scale, HOST).sum(), loglik, rtol=1e-5)
