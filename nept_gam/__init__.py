@@ -1,1 +1,26 @@
 """Generalized additive models with splines, wavelets and frozen neural effects."""
+
+from nept_gam import families
+from nept_gam.api import fit
+from nept_gam.comparison import compare
+from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.registry import register_effect
+from nept_gam.errors import ArgumentError, DataError, FormulaError, NeptGamError, NeptGamWarning
+from nept_gam.results import Model
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "DataError",
+    "Effect",
+    "FormulaError",
+    "Input",
+    "Model",
+    "NeptGamError",
+    "NeptGamWarning",
+    "compare",
+    "families",
+    "fit",
+    "register_effect",
+]

@@ -1,7 +1,7 @@
 """What a device must do, written with array operations that NumPy and CuPy share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,8 @@ from nept_gam.backends.rows import Array, Piecewise, Rows
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_WIDE = 100  # from this many values a row, a matrix product beats scattering
 
 
 class Backend(ABC):
@@ -42,8 +44,16 @@ class Backend(ABC):
     def cholesky_inverse(self, factor: Array) -> Array:
         return self.cholesky_solve(factor, self.xp.eye(len(factor)))
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Apply `function` to each item, `lanes` at a time, and keep the order."""
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        stop: Callable[[], None] = lambda: None,
+    ) -> list[Result]:
+        """Apply `function` to each item, `lanes` at a time, and keep the order.
+
+        After an error or Ctrl-C, `stop` is called to cut short the items that are still running.
+        """
         return [function(item) for item in items]
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
@@ -85,24 +95,69 @@ class Backend(ABC):
 
     def multiply(self, rows: Rows, right: Array) -> Array:
         """R @ right, for `right` of shape (size, m)."""
-        if rows.start is None:
-            return rows.values @ right
+        return rows.values @ right if rows.start is None else self._local_multiply(rows, right)
+
+    def _local_multiply(self, rows: Rows, right: Array) -> Array:
         total = self.xp.zeros((len(rows), right.shape[1]))
-        for j, offset in enumerate(rows.offsets.tolist()):
-            total += rows.values[:, j, None] * right[rows.start + offset]
+        columns = self.columns(rows)
+        for j in range(len(rows.offsets)):
+            total += rows.values[:, j, None] * right[columns[:, j]]
         return total
 
-    def add_cross(self, a: Rows, b: Rows, weights: Array, out: Array, stride: int) -> None:
+    def add_cross(self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int) -> None:
         """Add entry (i, j) of A' diag(weights) B to `out[i * stride + j]`."""
-        b_columns, a_columns = self.columns(b), self.columns(a)
-        for j in range(len(a.offsets)):
-            terms = (a.values[:, j] * weights)[:, None] * b.values
-            places = self.xp.broadcast_to(a_columns[:, j, None] * stride + b_columns, terms.shape)
-            self.xp.add.at(out, places.ravel(), terms.ravel())
+        if a.start is None and b.start is None:
+            out += self._dense_cross(a.values, b.values, weights).ravel()
+        elif min(len(a.offsets), len(b.offsets)) >= _WIDE:
+            for chosen, places in self._same_columns(a, b, stride):
+                left = a.values[chosen]
+                right = left if a is b else b.values[chosen]
+                part = None if weights is None else weights[chosen]
+                out[places] += self._dense_cross(left, right, part)
+        else:
+            self._add_local_cross(a, b, weights, out, stride)
 
     def add_quadratic(self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array) -> None:
         """Add a_i' M b_i to `out[i]`, with entry (i, j) of M at `matrix[i * stride + j]`."""
-        b_columns, a_columns = self.columns(b), self.columns(a)
+        if a.start is None and b.start is None:
+            out += self._row_dots(a.values @ matrix.reshape(a.size, b.size), b.values)
+        elif min(len(a.offsets), len(b.offsets)) >= _WIDE:
+            for chosen, places in self._same_columns(a, b, stride):
+                out[chosen] += self._row_dots(a.values[chosen] @ matrix[places], b.values[chosen])
+        else:
+            self._add_local_quadratic(a, b, matrix, stride, out)
+
+    def _row_dots(self, a: Array, b: Array) -> Array:
+        return self.xp.einsum("ij,ij->i", a, b)
+
+    def _dense_cross(self, a: Array, b: Array, weights: Array | None) -> Array:
+        if weights is None:
+            return a.T @ b
+        if a is b and a.shape[1] > 8 and float(weights.min()) >= 0:
+            scaled = a * self.xp.sqrt(weights)[:, None]
+            return scaled.T @ scaled  # one operand twice halves the work
+        return (a * weights[:, None]).T @ b
+
+    def _same_columns(self, a: Rows, b: Rows, stride: int) -> Iterator[tuple[Array, Array]]:
+        """Groups of rows that fill the same columns, each with its places in the flat matrix."""
+        corners = (0 if a.start is None else a.start * stride) + (0 if b.start is None else b.start)
+        places = self.to_device(a.offsets[:, None] * stride + b.offsets)
+        for corner in self.to_host(self.xp.unique(corners)).tolist():
+            yield self.xp.flatnonzero(corners == corner), places + corner
+
+    def _add_local_cross(
+        self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
+    ) -> None:
+        a_columns, b_columns = self.columns(a), self.columns(b)
+        left = a.values if weights is None else a.values * weights[:, None]
+        for j in range(len(a.offsets)):
+            places = a_columns[:, j, None] * stride + b_columns
+            self.xp.add.at(out, places.ravel(), (left[:, j, None] * b.values).ravel())
+
+    def _add_local_quadratic(
+        self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array
+    ) -> None:
+        a_columns, b_columns = self.columns(a), self.columns(b)
         for j in range(len(a.offsets)):
             entries = matrix[a_columns[:, j, None] * stride + b_columns]
-            out += a.values[:, j] * (entries * b.values).sum(axis=1)
+            out += a.values[:, j] * self._row_dots(entries, b.values)

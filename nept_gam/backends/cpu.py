@@ -1,6 +1,7 @@
 """The CPU, through NumPy and SciPy alone, so that a small fit waits for no compiler."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -31,8 +32,13 @@ class CpuBackend(Backend):
     def constant(self, array: np.ndarray) -> Array:
         return array
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        return map_in_threads(function, items, self.lanes if len(items) > 1 else 1)
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Sequence[Item],
+        stop: Callable[[], None] = lambda: None,
+    ) -> list[Result]:
+        return map_in_threads(function, items, self.lanes if len(items) > 1 else 1, stop)
 
     def cholesky(self, matrix: Array) -> Array | None:
         # The transpose of a symmetric matrix is the same matrix in LAPACK's order.
@@ -48,9 +54,29 @@ class CpuBackend(Backend):
         inverse.flat[:: len(inverse) + 1] /= 2
         return inverse
 
-    def multiply(self, rows: Rows, right: Array) -> Array:
-        if rows.start is None or len(rows) * right.shape[1] < 2000:
-            return super().multiply(rows, right)
+    def _sparse(self, rows: Rows) -> Any:
         pointers = np.arange(len(rows) + 1) * len(rows.offsets)
         parts = (rows.values.ravel(), self.columns(rows).ravel(), pointers)
-        return scipy.sparse.csr_array(parts, shape=(len(rows), rows.size)) @ right
+        return scipy.sparse.csr_array(parts, shape=(len(rows), rows.size))
+
+    def _local_multiply(self, rows: Rows, right: Array) -> Array:
+        if len(rows) * right.shape[1] < 2000:
+            return np.einsum("ij,ijk->ik", rows.values, right[self.columns(rows)])
+        return self._sparse(rows) @ right
+
+    def _add_local_cross(
+        self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
+    ) -> None:
+        if b.start is None:
+            left = self._sparse(a if weights is None else a.scaled(weights))
+            out += (left.T @ b.values).ravel()
+        else:
+            super()._add_local_cross(a, b, weights, out, stride)
+
+    def _add_local_quadratic(
+        self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array
+    ) -> None:
+        if b.start is None:
+            out += self._row_dots(self.multiply(a, matrix.reshape(a.size, b.size)), b.values)
+        else:
+            super()._add_local_quadratic(a, b, matrix, stride, out)

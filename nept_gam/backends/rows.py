@@ -1,6 +1,7 @@
 """Local rows: the R of Φ = R T, and the piecewise polynomials that often produce them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +34,17 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def run(self) -> int:
+        """The length of the runs of adjacent columns that make up a row."""
+        if self.offsets[-1] == len(self.offsets) - 1:
+            return len(self.offsets)
+        return int(np.gcd.reduce(np.flatnonzero(np.diff(self.offsets, append=-1) != 1) + 1))
+
+    def take(self, chosen: Array) -> "Rows":
+        start = None if self.start is None else self.start[chosen]
+        return Rows(self.values[chosen], start, self.offsets, self.size)
+
     def scaled(self, factor: Array) -> "Rows":
         """Each row times its own number."""
         return Rows(self.values * factor[:, None], self.start, self.offsets, self.size)
@@ -56,3 +68,15 @@ class Piecewise:
     coefficients: np.ndarray  # (pieces, degree + 1, width), C order
     starts: np.ndarray  # (pieces,) int64
     size: int
+
+    @cached_property
+    def guide(self) -> np.ndarray:
+        """For equal cells over the breaks, bounds on the piece: they shorten a kernel's search.
+
+        A point in cell c lies in a piece from `guide[c]` to `guide[c + 1]`.
+        """
+        cells = max(1024, 2 * len(self.starts))
+        low, span = self.breaks[0], self.breaks[-1] - self.breaks[0]
+        # The kernel's own arithmetic, so that rounding cannot put a point on the wrong side.
+        cell_of_break = np.minimum((self.breaks[1:-1] - low) * (cells / span), cells).astype(int)
+        return np.searchsorted(cell_of_break, np.arange(cells + 2))

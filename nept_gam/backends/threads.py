@@ -61,9 +61,16 @@ def single_blas_thread() -> Iterator[None]:
 
 
 def map_in_threads(
-    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    threads: int,
+    stop: Callable[[], None],
 ) -> list[Result]:
     if min(threads, len(items)) <= 1:
         return [function(item) for item in items]
     with single_blas_thread(), ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))
+        try:
+            return list(pool.map(function, items))
+        except BaseException:
+            stop()
+            raise

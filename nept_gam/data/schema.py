@@ -80,8 +80,7 @@ def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, mis
     """A frame with no columns yet."""
     used, weighed, values = dict(columns), None, None
     if weights is not None:
-        name = weights if isinstance(weights, str) else "weights"
-        column = table.column(name) if isinstance(weights, str) else table.read(name, weights)
+        name, column = _weight_column(table, weights)
         values = _weight_values(name, column, table)
         used[name if used.get(name, column) is column else "the weights"] = column
         weighed = None if values.all() else values != 0
@@ -110,8 +109,18 @@ def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, mis
     return rows
 
 
+def weight_values(table: DataTable, weights: Any) -> np.ndarray:
+    """A weight for every row, from a column's name or an array; NaN where it is missing."""
+    return _weight_values(*_weight_column(table, weights), table)
+
+
+def _weight_column(table: DataTable, weights: Any) -> tuple[str, Column]:
+    if isinstance(weights, str):
+        return weights, table.column(weights)
+    return "weights", table.read("weights", weights)
+
+
 def _weight_values(name: str, column: Column, table: DataTable) -> np.ndarray:
-    """A weight for every row, NaN where it is missing."""
     rows = Frame({}, table.index, complete_rows([column]))
     values = np.full(len(table), np.nan)
     if len(rows) == 0:

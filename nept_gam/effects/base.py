@@ -107,6 +107,10 @@ class Effect(ABC):
         """Whether to remove from Φ whatever terms that share its inputs can express."""
         return False
 
+    def for_given_lambda(self) -> Self:
+        """The effect to use where the formula fixes λ."""
+        return self
+
     @property
     def adapts(self) -> bool:
         """Whether `refine` should be called with the evidence of a pilot fit."""

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import ClassVar, Self
 
@@ -93,6 +93,10 @@ class Spline(Effect):
     def description(self) -> str:
         text = f"{self.bs}, k={self.space.k}{shrinkage_note(self.few_values)}"
         return text + ", warped input" * self._is_warped
+
+    def for_given_lambda(self) -> Self:
+        # λ means something else for each k.
+        return replace(self, automatic=False)
 
     @property
     def adapts(self) -> bool:

@@ -38,12 +38,20 @@ class _Offset:
 _Item: TypeAlias = Expression | Call | _Offset
 
 
-def parse_formula(text: str, columns: Sequence[str], effect_names: Collection[str]) -> Formula:
-    """Read a formula over `columns`, in which a call of one of `effect_names` is an effect."""
+def parse_formula(
+    text: str,
+    columns: Sequence[str],
+    effect_names: Collection[str],
+    spoken_for: Collection[str] = (),
+) -> Formula:
+    """Read a formula over `columns`, in which a call of one of `effect_names` is an effect.
+
+    A dot leaves out the columns that are `spoken_for`, such as the weights.
+    """
     left, right = read_syntax(text)
     reader = Reader(text, columns, effect_names)
     response = _response(reader, left)
-    algebra = _Algebra(reader, response, right)
+    algebra = _Algebra(reader, (*response, *map(Expression.column, spoken_for)), right)
     terms = algebra.terms()
     singles = [term[0] for term in terms]
     effects = tuple(item for item in singles if isinstance(item, Call))

@@ -1,0 +1,199 @@
+"""`fit`: from a formula and a table to a model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nept_gam.backends import check_device, choose_backend
+from nept_gam.data import DataTable, Frame, Schema, learn_schema, read_table
+from nept_gam.design.parametric import Parametric
+from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_groups
+from nept_gam.effects.registry import effect_names
+from nept_gam.errors import ArgumentError, DataError, check_choice, warn
+from nept_gam.families import Family, resolve_family
+from nept_gam.fitting.estimation import Estimate, Settings, estimate
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.fitting.progress import Progress
+from nept_gam.fitting.remarks import remarks
+from nept_gam.formula import Expression, Formula, parse_formula
+from nept_gam.inference.fitted import Fitted, RowCounts, Training
+from nept_gam.inference.posterior import summarise
+from nept_gam.results import Model
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: Any = "gaussian",
+    weights: Any = None,
+    method: str = "reml",
+    select: bool = False,
+    missing: str = "drop",
+    solver: str = "auto",
+    device: str = "auto",
+    progress: bool | str = "auto",
+) -> Model:
+    """Fit a generalized additive model.
+
+    Args:
+        formula: Such as `"y ~ s(x1) + wav(x2) + nn(x3, x4) + g"`. It is never run as Python.
+        data: A pandas or polars frame, an Arrow table or a dict of columns.
+        family: A name, an object from `nept_gam.families`, or a statsmodels family.
+        weights: Prior weights, as a column name or an array. Rows of weight zero are left out.
+        method: How λ is chosen: "reml", "ml" or "gcv".
+        select: Whether to penalise each effect's null space too, so that it can vanish.
+        missing: "drop" rows with a missing value, with a warning, or "raise" an error.
+        solver: "direct", "cg" (conjugate gradients) or "auto".
+        device: "cpu", "cuda" or "auto".
+        progress: Whether to show a bar. "auto" does after two seconds, in a terminal or notebook.
+    """
+    family = resolve_family(family)
+    method = method.lower() if isinstance(method, str) else method
+    _check_arguments(family, method, select, solver, device)
+    with Progress(progress) as timer:
+        with timer.stage("data"):
+            table = read_table(data)
+            parsed = parse_formula(
+                formula, table.names, effect_names(), [weights] * isinstance(weights, str)
+            )
+            parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
+            schema, frame, column_keys = _read(parsed, table, weights, missing)
+            frame, event = _with_response(parsed, schema, frame, family)
+            family = family.started(frame.columns[RESPONSE], frame.columns.get(WEIGHTS))
+        with timer.stage("bases"):
+            rows = TrainingRows(frame.columns, schema.variables)
+            requests = learn_requests(parsed.effects, rows)
+            parametric = Parametric.learn(
+                parsed.parametric, parsed.intercept, schema.variables, frame.columns
+            )
+        backend = choose_backend(device, len(frame))
+        solver = "direct" if solver == "auto" else solver
+        result = estimate(
+            parametric, requests, rows, Settings(family, method, select, solver, backend, timer)
+        )
+        with timer.stage("covariance"):
+            posterior = summarise(result.fit, result.likelihood)
+    fitted = Fitted(
+        formula=formula,
+        response=_response_name(parsed),
+        response_keys=tuple(part.key for part in parsed.response),
+        event=event,
+        family=result.fit.family,
+        method=method,
+        select=bool(select),
+        schema=schema,
+        offset_keys=tuple(part.key for part in parsed.offsets),
+        column_keys=column_keys,
+        weights_name=weights if weights is None or isinstance(weights, str) else "",
+        usual_weight=float(np.mean(frame.columns.get(WEIGHTS, 1.0))),
+        design=result.design,
+        posterior=posterior,
+        rows=RowCounts(len(table), len(frame), frame.zero_weight_count, frame.missing_counts),
+        converged=result.fit.converged,
+        fit_info=_fit_info(result, solver, timer),
+        notes=tuple(remarks(result, schema.variables)),
+    )
+    for note in fitted.notes:
+        warn(note)
+    return Model(fitted, Training(frame))
+
+
+def _check_arguments(family: Family, method: str, select: bool, solver: str, device: str) -> None:
+    check_choice("method", method, ("reml", "ml", "gcv"))
+    check_choice("solver", solver, ("auto", "direct", "cg"))
+    check_device(device)
+    if not isinstance(select, bool | np.bool_):
+        raise ArgumentError(f"select must be True or False, not {select!r}.")
+    if method == "gcv" and len(family.started(np.array([0.25, 0.5]), None).free_parameters):
+        raise ArgumentError(
+            f'method="gcv" cannot estimate the extra parameter of the {family.name} family. '
+            'Use "reml" or "ml", or fix the parameter.'
+        )
+
+
+def _read(
+    formula: Formula, table: DataTable, weights: Any, missing: str
+) -> tuple[Schema, Frame, dict[str, str]]:
+    """The variables and their rows, and for each data column the key of a variable that holds it."""
+    used: list[Expression] = [part for term in formula.parametric for part in term]
+    used += [part for call in formula.effects for part in call.expressions] + [*formula.offsets]
+    holders = {}
+    for name in dict.fromkeys(name for part in used for name in part.columns):
+        plain = Expression.column(name)
+        factors = [part for part in used if part.operation == "C" and part.arguments[0] == plain]
+        if plain not in used and (factors or table.kind(plain) == "factor"):
+            plain = factors[0] if factors else plain.as_factor()
+        holders[name] = plain
+    schema, frame = learn_schema(
+        table,
+        [*used, *holders.values()],
+        response=formula.response,
+        weights=weights,
+        missing=missing,
+    )
+    _check_numeric(schema, formula.offsets, "The offset", ("numeric",))
+    _check_numeric(schema, formula.response, "The response", ("numeric", "factor"))
+    return schema, frame, {name: holder.key for name, holder in holders.items()}
+
+
+def _check_numeric(
+    schema: Schema, parts: Sequence[Expression], role: str, kinds: tuple[str, ...]
+) -> None:
+    for part in parts:
+        variable = schema.variables[part.key]
+        if variable.kind not in kinds or variable.width > 1:
+            held = "several columns" if variable.width > 1 else f"{variable.kind} values"
+            raise DataError(
+                f"{role} {part.name!r} has {held}. Convert it to one column of numbers."
+            )
+
+
+def _response_name(formula: Formula) -> str:
+    names = [part.name for part in formula.response]
+    return names[0] if len(names) == 1 else f"cbind({', '.join(names)})"
+
+
+def _with_response(
+    formula: Formula, schema: Schema, frame: Frame, family: Family
+) -> tuple[Frame, str | None]:
+    """The frame with the response, weights and offset as the fit takes them, and the event."""
+    keys = [part.key for part in formula.response]
+    if len(keys) == 2:
+        _check_numeric(schema, formula.response, "The count", ("numeric",))
+    response = family.prepare(
+        [frame.columns[key] for key in keys],
+        frame.weights,
+        _response_name(formula),
+        schema.variables[keys[0]].levels,
+        frame.row_label,
+    )
+    columns = frame.columns | {RESPONSE: response.y}
+    if formula.offsets:
+        columns[OFFSET] = np.sum([columns[part.key] for part in formula.offsets], axis=0)
+    if response.weights is None:
+        return replace(frame, columns=columns), response.event
+    columns[WEIGHTS] = response.weights
+    if not (tried := response.weights > 0).all():
+        kept = np.ones(len(frame), bool) if frame.kept is None else frame.kept.copy()
+        kept[kept] = tried
+        columns = {key: column[tried] for key, column in columns.items()}
+        frame = replace(
+            frame, kept=kept, zero_weight_count=frame.zero_weight_count + (~tried).sum()
+        )
+    return replace(frame, columns=columns), response.event
+
+
+def _fit_info(result: Estimate, solver: str, timer: Progress) -> dict[str, Any]:
+    return {
+        "solver": solver,
+        "device": result.likelihood.backend.name,
+        "iterations": result.fit.solver_iterations,
+        "residual": result.fit.residual,
+        "pirls_steps": result.fit.rounds,
+        "smoothing_steps": result.fit.newton_steps,
+        "coefficients": result.design.size,
+        "seconds": timer.seconds,
+    }

@@ -1,0 +1,73 @@
+"""The CPU with compiled row loops, for data large enough to repay loading them."""
+
+import numpy as np
+
+from nept_gam.backends import kernels
+from nept_gam.backends.cpu import CpuBackend
+from nept_gam.backends.rows import Array, Piecewise, Rows
+
+_NO_START = np.empty(0, np.int64)
+_NO_WEIGHTS = np.empty(0)
+
+
+def _flat(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """The one array type that the kernels are compiled for."""
+    flat = np.ascontiguousarray(array, dtype).reshape(-1)
+    return flat if flat.flags.writeable else flat.copy()
+
+
+def _parts(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    return _flat(rows.values), _NO_START if rows.start is None else _flat(rows.start, np.int64)
+
+
+def _pair(a: Rows, b: Rows) -> tuple[object, ...]:
+    run = b.run
+    return (
+        *_parts(a),
+        _flat(a.offsets, np.int64),
+        *_parts(b),
+        _flat(b.offsets[::run], np.int64),
+        run,
+    )
+
+
+class CompiledBackend(CpuBackend):
+    has_kernels = True
+
+    def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
+        _, terms, width = pieces.coefficients.shape
+        values, start = np.zeros((len(x), width)), np.empty(len(x), np.int64)
+        kernels.piecewise(
+            _flat(x),
+            _flat(pieces.breaks),
+            pieces.guide,
+            _flat(pieces.coefficients),
+            terms,
+            _flat(pieces.starts, np.int64),
+            values.reshape(-1),
+            start,
+        )
+        return Rows.window(values, start, pieces.size)
+
+    def _outer(self, a: Array, b: Array) -> Array:
+        out = np.zeros((len(a), a.shape[1] * b.shape[1]))
+        if len(a):
+            kernels.outer(len(a), _flat(a), _flat(b), out.reshape(-1))
+        return out
+
+    def _local_multiply(self, rows: Rows, right: Array) -> Array:
+        out = np.zeros((len(rows), right.shape[1]))
+        offsets = _flat(rows.offsets, np.int64)
+        kernels.multiply(*_parts(rows), offsets, _flat(right), right.shape[1], out.reshape(-1))
+        return out
+
+    def _add_local_cross(
+        self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
+    ) -> None:
+        flat_weights = _NO_WEIGHTS if weights is None else _flat(weights)
+        kernels.add_cross(*_pair(a, b), flat_weights, out, stride)
+
+    def _add_local_quadratic(
+        self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array
+    ) -> None:
+        kernels.add_quadratic(*_pair(a, b), _flat(matrix), stride, out)

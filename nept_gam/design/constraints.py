@@ -1,0 +1,197 @@
+"""The one place where terms are made identifiable. It works on cross-products, never on rows.
+
+Every step keeps the penalties diagonal: it only adds unpenalised or other terms' columns to a
+column, or drops columns.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import lapack
+
+from nept_gam.design.mixing import Mixing
+from nept_gam.design.terms import Design, Term
+
+SMALLEST_PENALTY = 1e-13
+"""Relative to the trace of a block's cross-product, whose rounding errors are about 1e-16 of it."""
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Columns of `term` that were dropped, since those of `others` already express them."""
+
+    term: Term
+    dropped: np.ndarray
+    others: tuple[Term, ...]
+
+
+def centre(design: Design, raw_gram: np.ndarray, raw_means: np.ndarray) -> Design:
+    """Make each effect sum to zero over the rows."""
+    parts, terms = [], []
+    for term, span in design.spans.items():
+        part, block = design.mixing.keep(span), design.blocks[term.block]
+        # With a numeric `by`, a constant is a slope in that variable, which belongs to the term.
+        if term.is_smooth and design.effect(term).centred and (block.by is None or block.by_levels):
+            first = design.raw_starts[term.block]
+            means = raw_means[first : first + block.count].reshape(block.copies, -1).sum(axis=0)
+            part, term = _centre_term(part, term, _constant(design, term), means, raw_gram)
+        parts.append(part)
+        terms.append(term)
+    return replace(design, terms=tuple(terms), mixing=Mixing.side_by_side(parts))
+
+
+def _constant(design: Design, term: Term) -> int:
+    """The raw column that is 1 wherever the term acts."""
+    by = design.blocks[term.block].by
+    position = next(i for i, b in enumerate(design.blocks) if b.source is None and b.by == by)
+    return design.raw_starts[position] + (term.level or 0)
+
+
+def _centre_term(
+    part: Mixing, term: Term, constant: int, means: np.ndarray, gram: np.ndarray
+) -> tuple[Mixing, Term]:
+    is_null = ~term.diagonals.any(axis=0)
+    null = part.own[is_null]
+    if not _expresses(gram, null, constant):
+        return replace(part, sources=np.array([constant]), amounts=-means[None, :]), term
+    # The constraint uses up one null direction; taking the nearest solution matches mgcv.
+    normal = means[is_null]
+    amounts = -np.outer(normal, means) / (normal @ normal)
+    amounts[:, is_null] = np.linalg.qr(normal[:, None], mode="complete")[0]
+    kept = np.arange(term.count) != np.argmax(is_null)
+    mixing = Mixing(part.raw_size, np.where(is_null, -1, part.own), null, amounts)
+    return mixing.keep(kept), term.keep(kept)
+
+
+def _expresses(gram: np.ndarray, columns: np.ndarray, target: int) -> bool:
+    if not len(columns):
+        return False
+    overlap = gram[columns, target]
+    explained = overlap @ np.linalg.lstsq(gram[np.ix_(columns, columns)], overlap, 1e-14)[0]
+    return bool(explained > (1 - 1e-8) * gram[target, target])
+
+
+def information(mixing: Mixing, raw_gram: np.ndarray) -> np.ndarray:
+    """The size of each column's sum of squares before cancellation, which sets its rounding."""
+    raw = np.diag(raw_gram)
+    return np.where(mixing.own >= 0, raw[mixing.own], 0) + raw[mixing.sources] @ mixing.amounts**2
+
+
+def drop_aliased(
+    design: Design, gram: np.ndarray, sizes: np.ndarray, row_count: int
+) -> tuple[Design, np.ndarray, list[Overlap]]:
+    """Drop each column that no penalty holds and that earlier such columns already express."""
+    owners = np.repeat(np.arange(len(design.terms)), [term.count for term in design.terms])
+    traces = np.bincount(owners, sizes)[owners]
+    penalties = np.concatenate([term.fixed_diagonal for term in design.terms])
+    loose = np.flatnonzero(penalties <= SMALLEST_PENALTY * traces)
+    roots = np.sqrt(np.maximum(sizes[loose], 1e-300))
+    unit = (gram[np.ix_(loose, loose)] + np.diag(penalties[loose])) / np.outer(roots, roots)
+    tolerance = 1e-12 + 1e-16 * row_count
+    kept = np.ones(design.size, bool)
+    lower, failed = lapack.dpotrf(unit, lower=True) if len(loose) else (unit, False)
+    if not failed and (np.diag(lower) ** 2 > 1e3 * tolerance).all():
+        return design, kept, []
+    overlaps = []
+    for owner, dropped, partners in _dependent(design, unit, owners[loose], tolerance):
+        kept[loose[dropped]] = False
+        term = design.terms[owner]
+        others = tuple(design.terms[other] for other in partners)
+        overlaps.append(Overlap(term, loose[dropped] - design.spans[term].start, others))
+    terms = tuple(term.keep(kept[span]) for term, span in design.spans.items())
+    return replace(design, terms=terms, mixing=design.mixing.keep(kept)), kept, overlaps
+
+
+def _dependent(
+    design: Design, unit: np.ndarray, owners: np.ndarray, tolerance: float
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """A Cholesky factorisation, term by term, that passes over dependent columns."""
+    chosen, lower = np.empty(0, int), np.empty((0, 0))
+    for owner in np.unique(owners):
+        own = np.flatnonzero(owners == owner)
+        half = scipy.linalg.solve_triangular(lower, unit[np.ix_(chosen, own)], lower=True)
+        rest = unit[np.ix_(own, own)] - half.T @ half
+        # Among equals the earliest parametric column stays, as in R.
+        bias = 1.0 if design.terms[owner].is_smooth else np.geomspace(1, 0.5, len(own))
+        bias = np.broadcast_to(bias, len(own))
+        factor, order, rank, _ = lapack.dpstrf(rest * np.outer(bias, bias), tolerance, lower=True)
+        rank, order = rank * (np.diag(rest).max() > tolerance), order - 1
+        corner = np.tril(factor[:rank, :rank]) / bias[order[:rank], None]
+        above = np.zeros((len(chosen), rank))
+        lower = np.block([[lower, above], [half.T[order[:rank]], corner]])
+        chosen, dropped = np.r_[chosen, own[order[:rank]]], np.sort(own[order[rank:]])
+        if len(dropped):
+            weights = scipy.linalg.cho_solve((lower, True), unit[np.ix_(chosen, dropped)])
+            yield owner, dropped, np.unique(owners[chosen[(abs(weights) > 1e-4).any(axis=1)]])
+
+
+def penalise_null_spaces(design: Design) -> Design:
+    """Give each effect one more penalty, on what the others leave free, so that it can vanish."""
+
+    def selecting(term: Term) -> Term:
+        null = ~term.diagonals.any(axis=0)
+        if not term.is_smooth or not null.any() or (len(term.sp) and not term.sp.any()):
+            return term
+        diagonals = np.vstack([term.diagonals, null])
+        return replace(term, diagonals=diagonals, sp=np.r_[term.sp, np.nan], selects=True)
+
+    return replace(design, terms=tuple(map(selecting, design.terms)))
+
+
+def main_effects(design: Design, term: Term) -> list[Term]:
+    """The terms that `term` is made orthogonal to: those on no inputs but its own."""
+    if not term.is_smooth or not design.effect(term).orthogonal:
+        return []
+    block = design.blocks[term.block]
+
+    def is_within(other: Term) -> bool:
+        inner = design.blocks[other.block]
+        if other.block == term.block or not other.count or not inner.keys:
+            return False
+        if other.is_smooth and design.effect(other).orthogonal:
+            # Of two networks, the one with fewer inputs is the main effect. Equals share the work.
+            if len(inner.keys) == len(block.keys):
+                return False
+        same_rows = (inner.by, other.level) == (block.by, term.level)
+        if block.by is not None and not block.by_levels and not same_rows:
+            return False
+        return set(inner.keys if same_rows else inner.all_keys) <= set(block.keys)
+
+    return [other for other in design.terms if is_within(other)]
+
+
+def orthogonalise(design: Design, raw_gram: np.ndarray) -> Design:
+    """Take from each network its projection on its main effects, under the prior weights."""
+    for term in sorted(design.smooths, key=lambda term: len(design.blocks[term.block].keys)):
+        if not (others := main_effects(design, term)):
+            continue
+        others = [design.terms[0]] * design.has_intercept + others
+        columns = np.r_[tuple(design.spans[other] for other in others)]
+        base, span = design.mixing.keep(columns), design.spans[term]
+        against_raw = base.reduce(raw_gram).T
+        gram = base.reduce(against_raw)
+        # A trace of each penalty keeps the projection tame where there are no rows.
+        ridge = np.concatenate([_relative_penalty(other) for other in others])
+        roots = np.sqrt(np.maximum(np.diag(gram), 1e-300))
+        typical = np.concatenate(
+            [np.full(len(part), np.median(part)) for part in _by_term(roots**2, others)]
+        )
+        roots = np.sqrt(roots**2 + 1e-7 * typical * ridge)
+        unit = gram / np.outer(roots, roots)
+        np.fill_diagonal(unit, 1)
+        right = design.mixing.keep(span).reduce(against_raw).T / roots[:, None]
+        amounts = scipy.linalg.pinvh(unit, rtol=1e-11) @ right / roots[:, None]
+        raw = np.flatnonzero(base.used(np.arange(base.size)))
+        design = replace(design, mixing=design.mixing.plus(span, raw, -base.lift(amounts)[raw]))
+    return design
+
+
+def _relative_penalty(term: Term) -> np.ndarray:
+    relative = [row / np.median(row[row > 0]) for row in term.diagonals if row.any()]
+    return np.sum(relative, axis=0) + np.zeros(term.count)
+
+
+def _by_term(values: np.ndarray, terms: list[Term]) -> list[np.ndarray]:
+    return np.split(values, np.cumsum([term.count for term in terms])[:-1])

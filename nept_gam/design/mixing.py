@@ -1,0 +1,86 @@
+"""The map from raw columns to the model's columns, which holds every constraint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Mixing:
+    """X = X_raw M, where column j is raw column `own[j]` plus X_raw[:, sources] @ amounts[:, j].
+
+    The sources are few (constants, null spaces, terms that a network is orthogonal to), so M is
+    cheap to apply. `own[j]` is -1 for a column made of sources alone.
+    """
+
+    raw_size: int
+    own: np.ndarray
+    sources: np.ndarray
+    amounts: np.ndarray
+
+    @classmethod
+    def identity(cls, size: int) -> "Mixing":
+        return cls(size, np.arange(size), np.empty(0, np.int64), np.empty((0, size)))
+
+    @property
+    def size(self) -> int:
+        return len(self.own)
+
+    @cached_property
+    def _owners(self) -> np.ndarray:
+        return np.flatnonzero(self.own >= 0)
+
+    def keep(self, columns: np.ndarray | slice) -> "Mixing":
+        return Mixing(self.raw_size, self.own[columns], self.sources, self.amounts[:, columns])
+
+    def lift(self, coefficients: np.ndarray) -> np.ndarray:
+        """M @ coefficients."""
+        raw = np.zeros((self.raw_size, *coefficients.shape[1:]))
+        raw[self.own[self._owners]] = coefficients[self._owners]
+        raw[self.sources] += self.amounts @ coefficients
+        return raw
+
+    def reduce(self, sums: np.ndarray) -> np.ndarray:
+        """M' @ sums."""
+        reduced = sums[self.own]
+        reduced[self.own < 0] = 0
+        if len(self.sources):
+            reduced += self.amounts.T @ sums[self.sources]
+        return reduced
+
+    def reduce_both(self, gram: np.ndarray) -> np.ndarray:
+        """M' gram M."""
+        return self.reduce(np.ascontiguousarray(self.reduce(gram).T))
+
+    def lift_both(self, matrix: np.ndarray) -> np.ndarray:
+        """M matrix M'."""
+        return self.lift(self.lift(matrix).T)
+
+    def used(self, columns: np.ndarray) -> np.ndarray:
+        """Which raw columns the given columns draw on."""
+        used = np.zeros(self.raw_size, bool)
+        own = self.own[columns]
+        used[own[own >= 0]] = True
+        used[self.sources[self.amounts[:, columns].any(axis=1)]] = True
+        return used
+
+    def plus(self, columns: np.ndarray | slice, raw: np.ndarray, amounts: np.ndarray) -> "Mixing":
+        """Add X_raw[:, raw] @ amounts to the given columns."""
+        sources = np.union1d(self.sources, raw)
+        added = np.zeros((len(sources), amounts.shape[1]))
+        added[np.searchsorted(sources, raw)] = amounts
+        total = np.zeros((len(sources), self.size))
+        total[np.searchsorted(sources, self.sources)] = self.amounts
+        total[:, columns] += added
+        return Mixing(self.raw_size, self.own, sources, total)
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Mixing"]) -> "Mixing":
+        sources = np.unique(np.concatenate([part.sources for part in parts]))
+        amounts = [np.zeros((len(sources), part.size)) for part in parts]
+        for part, block in zip(parts, amounts, strict=True):
+            block[np.searchsorted(sources, part.sources)] = part.amounts
+        own = np.concatenate([part.own for part in parts])
+        return cls(parts[0].raw_size, own, sources, np.hstack(amounts))

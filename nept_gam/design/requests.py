@@ -1,0 +1,194 @@
+"""From the formula's effect calls to learned effects."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nept_gam.backends import HOST
+from nept_gam.data import DataTable, Variable
+from nept_gam.design.sampling import distinct_values, shuffled_rows
+from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.options import OptionError, flag
+from nept_gam.effects.registry import learn_effect
+from nept_gam.errors import FormulaError
+from nept_gam.formula import Call, Expression
+
+SAMPLE_ROWS = 50_000
+_THREADED_ROWS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One effect call, learned."""
+
+    call: Call
+    label: str
+    effect: Effect
+    inputs: tuple[Input, ...]
+    keys: tuple[str, ...]
+    by: Variable | None
+    sp: tuple[float, ...]  # NaN where λ is to be chosen; one value stands for all
+
+
+class TrainingRows:
+    """The coded training columns, and the bounded views of them that effects learn from."""
+
+    def __init__(
+        self, columns: Mapping[str, np.ndarray], variables: Mapping[str, Variable]
+    ) -> None:
+        self.columns, self.variables = columns, variables
+        self.count = len(next(iter(columns.values())))
+        self._distinct: dict[str, np.ndarray] = {}
+
+    @cached_property
+    def shuffled(self) -> np.ndarray:
+        return shuffled_rows(list(self.columns.values()), SAMPLE_ROWS)
+
+    def sample(self, most: int) -> dict[str, np.ndarray]:
+        return {key: column[self.shuffled[:most]] for key, column in self.columns.items()}
+
+    def sort(self, keys: Sequence[str]) -> None:
+        """Find these columns' distinct values, side by side."""
+        keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
+        columns = [self.columns[key] for key in keys]
+        each = HOST.map if self.count >= _THREADED_ROWS else map
+        self._distinct.update(zip(keys, each(distinct_values, columns), strict=True))
+
+    def input(self, key: str) -> Input:
+        variable, column = self.variables[key], self.columns[key]
+        return Input(
+            name=variable.expression.name,
+            distinct=np.arange(len(variable.levels)) if variable.levels else self._distinct[key],
+            sample=column if self.count <= SAMPLE_ROWS else column[self.shuffled],
+            row_count=self.count,
+            levels=variable.levels,
+            is_time=variable.kind in ("datetime", "timedelta"),
+        )
+
+
+def read_ids_as_groups(calls: Sequence[Call], table: DataTable) -> list[Call]:
+    """The calls, with the grouping input of each random effect marked as a factor."""
+    everywhere = [*calls, *(part for call in calls for part in call.inputs)]
+    sole = {
+        call.inputs[0]
+        for call in everywhere
+        if isinstance(call, Call) and _has_groups(call) and len(call.inputs) == 1
+    }
+    return [_mark_groups(call, table, sole) for call in calls]
+
+
+def _has_groups(call: Call) -> bool:
+    return call.name == "s" and call.options.get("bs") in ("re", "fs")
+
+
+def _mark_groups(call: Call, table: DataTable, sole: set[Expression | Call]) -> Call:
+    inputs = [_mark_groups(p, table, sole) if isinstance(p, Call) else p for p in call.inputs]
+    plain = [part for part in inputs if isinstance(part, Expression)]
+    bases = call.options.get("bs")
+    if call.name in ("te", "ti") and isinstance(bases, tuple) and len(bases) == len(plain):
+        ids = [
+            p
+            for p, bs in zip(plain, bases, strict=True)
+            if bs == "re" and table.kind(p) == "integer"
+        ]
+        inputs = [p.as_factor() if isinstance(p, Expression) and p in ids else p for p in inputs]
+    if not _has_groups(call):
+        return replace(call, inputs=tuple(inputs))
+    kinds = {part: table.kind(part) for part in plain}
+    groups = [part for part in plain if kinds[part] == "integer"]
+    if len(plain) == 1 and kinds[plain[0]] == "time":
+        groups = plain
+    elif known := [part for part in groups if part in sole]:
+        groups = known
+    elif "factor" in kinds.values():
+        groups = []
+    elif call.options["bs"] == "fs":
+        groups = groups[-1:]
+    elif len(groups) > 1:
+        raise call.error(
+            f"{call.label}: {' and '.join(part.name for part in groups)} all hold whole numbers, "
+            f"so any could label the groups. Mark those that do, as in C({groups[-1].name})."
+        )
+    marked = [
+        part.as_factor() if isinstance(part, Expression) and part in groups else part
+        for part in inputs
+    ]
+    return replace(call, inputs=tuple(marked))
+
+
+def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
+    for call in calls:
+        _check_variables(call, rows.variables)
+    rows.sort([part.key for call in calls for part in replace(call, by=None).expressions])
+    requests, labels = [], []
+    for call in calls:
+        options = dict(call.options)
+        sp = _smoothing_parameters(call, options.pop("sp", None), options.pop("fx", False))
+        effect, inputs, keys = _learn(call, options, rows)
+        effect = effect if np.isnan(sp).all() else effect.for_given_lambda()
+        by = None if call.by is None else rows.variables[call.by.key]
+        label = call.label if by is None else f"{call.label}:{by.expression.name}"
+        labels.append(label)
+        if (count := labels.count(label)) > 1:
+            label = label.replace(call.label, f"{call.label}#{count}", 1)
+        requests.append(Request(call, label, effect, inputs, keys, by, sp))
+    return requests
+
+
+def _check_variables(call: Call, variables: Mapping[str, Variable]) -> None:
+    for part in call.expressions:
+        if variables[part.key].width > 1:
+            raise call.error(f"{call.label}: {part.name} has several columns; an input has one.")
+    if call.by is not None and variables[call.by.key].kind not in ("numeric", "factor"):
+        raise call.error(f"{call.label}: by= takes a number or a factor, not a date or time.", "by")
+
+
+def _learn(
+    call: Call, options: Mapping[str, object], rows: TrainingRows
+) -> tuple[Effect, tuple[Input, ...], tuple[str, ...]]:
+    inputs, keys = [], []
+    for part in call.inputs:
+        if isinstance(part, Expression):
+            inputs.append(rows.input(part.key))
+            keys.append(part.key)
+            continue
+        if len(part.inputs) != 1 or part.by is not None or {"sp", "fx"} & set(part.options):
+            raise part.error(
+                f"{part.label}: a margin has one input, and by= and sp= belong to the whole term."
+            )
+        margin, (only,), (key,) = _learn(part, part.options, rows)
+        inputs.append(replace(only, margin=margin))
+        keys.append(key)
+    if len(set(keys)) < len(keys):
+        raise call.error(f"{call.label}: an input is given twice. Remove one of them.")
+    try:
+        return learn_effect(call.name, inputs, options), tuple(inputs), tuple(keys)
+    except FormulaError as error:
+        option = error.option if isinstance(error, OptionError) else None
+        raise call.error(f"{call.label}: {error}", option) from None
+
+
+def _smoothing_parameters(call: Call, sp: object, fx: object) -> tuple[float, ...]:
+    try:
+        unpenalised = flag("fx", fx)
+    except FormulaError as error:
+        raise call.error(f"{call.label}: {error}", "fx") from None
+    if unpenalised and sp is not None:
+        raise call.error(f"{call.label}: fx=TRUE means sp=0. Give only one of them.", "fx")
+    lambdas = []
+    for value in sp if isinstance(sp, tuple) else (0 if unpenalised else sp,):
+        if value is None or value == -1:  # mgcv's way to leave one λ free
+            lambdas.append(np.nan)
+        elif (
+            isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1e100
+        ):
+            raise call.error(
+                f"{call.label}: sp must be a number from 0 to 1e100, or -1 to have it chosen, "
+                f"not {value!r}.",
+                "sp",
+            )
+        else:
+            lambdas.append(float(value))
+    return tuple(lambdas)

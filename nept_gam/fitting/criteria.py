@@ -1,0 +1,225 @@
+"""REML, ML and GCV on a working model, with exact derivatives in rho = log λ.
+
+With H = gram + S, A = H⁻¹ and E_j = λ_j P_j, the coefficients move by ∂β/∂rho_j = -A E_j β. All
+else follows from that and from ∂A/∂rho_j = -A E_j A. No step here depends on the number of rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from nept_gam.backends import Array, Backend
+from nept_gam.fitting.direct import Factor
+from nept_gam.fitting.working import Penalty, WorkingModel
+
+
+class Slopes(NamedTuple):
+    gradient: np.ndarray
+    hessian: np.ndarray
+
+    def times(self, factor: float) -> "Slopes":
+        return Slopes(factor * self.gradient, factor * self.hessian)
+
+    def of_log(self, value: float) -> "Slopes":
+        """The slopes of the logarithm of the function, whose own value is `value`."""
+        gradient = self.gradient / value
+        return Slopes(gradient, self.hessian / value - np.outer(gradient, gradient))
+
+
+def _total(*terms: Slopes) -> Slopes:
+    return Slopes(*(np.sum(parts, axis=0) for parts in zip(*terms, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Criterion:
+    """A score to minimise over rho, in units of log-likelihood.
+
+    Outside the Gaussian family the weights depend on β. The score's change through them is, to
+    first order, tilt'β / 2; with that term its minimum is that of the exact Laplace criterion.
+    """
+
+    method: str
+    working: WorkingModel
+    penalty: Penalty
+    backend: Backend
+    row_count: int
+    scale_rows: float | None  # the scale is penalised deviance over this; None if it is 1
+    least_deviance: float  # rounding in the response: a fit closer than this is exact
+    tilt: np.ndarray | None = None
+
+    def at(self, rho: np.ndarray) -> "Point | None":
+        """None where the penalised cross-product is not positive definite."""
+        scaled = np.exp(rho)[:, None] * self.penalty.free_diagonals
+        diagonal = scaled.sum(axis=0) + self.penalty.fixed_diagonal
+        factor = random = Factor.of(self._gram, diagonal, self.backend)
+        if factor is not None and self.method == "ml" and self.penalty.penalised.any():
+            random = Factor.of(self._random_gram, diagonal[self.penalty.penalised], self.backend)
+        if factor is None or random is None:
+            return None
+        return Point(self, rho, scaled, diagonal, factor, random)
+
+    @cached_property
+    def floor(self) -> float:
+        """What rounding hides of a deviance that is worked out from the working model."""
+        return 1e-14 * abs(self.working.deviance) + self.least_deviance
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self.backend.to_device(self.working.gram)
+
+    @cached_property
+    def _random_gram(self) -> Array:
+        penalised = self.penalty.penalised
+        return self.backend.to_device(self.working.gram[np.ix_(penalised, penalised)])
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The criterion, and the fit, at one rho."""
+
+    criterion: Criterion
+    rho: np.ndarray
+    scaled: np.ndarray  # E_j, a row each
+    diagonal: np.ndarray  # S
+    factor: Factor
+    random_factor: Factor  # of the coefficients that the criterion integrates out
+
+    @cached_property
+    def right(self) -> np.ndarray:
+        working = self.criterion.working
+        return working.score - self.diagonal * working.centre
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        """From the working model's centre to the penalised minimum."""
+        return self.factor.solve(self.right)
+
+    @cached_property
+    def beta(self) -> np.ndarray:
+        return self.criterion.working.centre + self.step
+
+    @cached_property
+    def roughness(self) -> float:
+        return float(self.beta @ (self.diagonal * self.beta))
+
+    @cached_property
+    def deviance(self) -> float:
+        # At the minimum, gram @ step = score - S β.
+        working = self.criterion.working
+        return working.deviance - float(self.step @ (working.score + self.diagonal * self.beta))
+
+    @property
+    def penalised_deviance(self) -> float:
+        return max(self.deviance + self.roughness, 0) + self.criterion.floor
+
+    @property
+    def scale(self) -> float:
+        rows = self.criterion.scale_rows
+        return 1.0 if rows is None else self.penalised_deviance / rows
+
+    @cached_property
+    def edf(self) -> float:
+        return len(self.diagonal) - float(self.diagonal @ self.factor.inverse_diagonal)
+
+    @property
+    def noise(self) -> float:
+        """How much rounding may move `value`."""
+        return 1e-10 + self.criterion.floor / self.scale
+
+    @cached_property
+    def value(self) -> float:
+        criterion = self.criterion
+        value = self._prediction_error() if criterion.method == "gcv" else self._evidence()
+        return value if criterion.tilt is None else value + float(criterion.tilt @ self.step) / 2
+
+    @cached_property
+    def slopes(self) -> Slopes:
+        criterion = self.criterion
+        slopes = self._prediction_slopes() if criterion.method == "gcv" else self._evidence_slopes()
+        if criterion.tilt is None:
+            return slopes
+        return _total(slopes, self._linear_slopes(criterion.tilt / 2))
+
+    @cached_property
+    def beta_slopes(self) -> np.ndarray:
+        """∂β/∂rho, a column each."""
+        return -self.factor.solve((self.scaled * self.beta).T)
+
+    def sensitivity(self) -> np.ndarray:
+        """K such that a change in the cross-product changes the criterion by trace(K change) / 2."""
+        criterion = self.criterion
+        if criterion.method == "gcv":
+            rows = criterion.row_count
+            by_edf = 1 if criterion.scale_rows is None else rows / (rows - self.edf)
+            return 2 * by_edf * self._sandwich
+        if criterion.method == "reml":
+            return self.factor.inverse
+        penalised = criterion.penalty.penalised
+        padded = np.zeros((len(penalised),) * 2)
+        if penalised.any():
+            padded[np.ix_(penalised, penalised)] = self.random_factor.inverse
+        return padded
+
+    @property
+    def log_determinant_ratio(self) -> float:
+        """log|H| - log|S|, over the coefficients that are integrated out."""
+        penalised = self.criterion.penalty.penalised
+        if self.criterion.method == "ml" and not penalised.any():
+            return 0.0
+        return self.random_factor.log_determinant - float(np.log(self.diagonal[penalised]).sum())
+
+    def _evidence(self) -> float:
+        rows, deviance = self.criterion.scale_rows, self.penalised_deviance
+        misfit = deviance if rows is None else rows * float(np.log(deviance))
+        return (misfit + self.log_determinant_ratio) / 2
+
+    def _evidence_slopes(self) -> Slopes:
+        criterion, penalised = self.criterion, self.criterion.penalty.penalised
+        pulls = self.scaled * self.beta
+        first = pulls @ self.beta
+        misfit = Slopes(first, np.diag(first) + 2 * pulls @ self.beta_slopes)
+        if criterion.scale_rows is not None:
+            misfit = misfit.of_log(self.penalised_deviance).times(criterion.scale_rows)
+        scaled = self.scaled[:, penalised] if criterion.method == "ml" else self.scaled
+        shares = self.scaled[:, penalised] / self.diagonal[penalised]
+        first = scaled @ self.random_factor.inverse_diagonal - shares.sum(axis=1)
+        second = shares @ shares.T - self.random_factor.squared_times(scaled) @ scaled.T
+        return _total(misfit, Slopes(first, np.diag(first) + second)).times(0.5)
+
+    def _prediction_error(self) -> float:
+        """GCV on a log scale or, where the scale is known, AIC."""
+        rows = self.criterion.row_count
+        if self.criterion.scale_rows is None:
+            return self.deviance / 2 + self.edf
+        if self.edf >= rows:
+            return np.inf
+        return rows * float(np.log(self._floored_deviance) / 2 - np.log1p(-self.edf / rows))
+
+    def _prediction_slopes(self) -> Slopes:
+        scaled, inverse, moves = self.scaled, self.factor.inverse, self.beta_slopes
+        first = scaled @ (np.diag(self._sandwich) - self.factor.inverse_diagonal)
+        second = 2 * scaled @ (inverse * (inverse - self._sandwich)) @ scaled.T
+        edf = Slopes(first, np.diag(first) + second)
+        curvature = Slopes(np.zeros(len(first)), 2 * moves.T @ self.criterion.working.gram @ moves)
+        deviance = _total(self._linear_slopes(-2 * self.diagonal * self.beta), curvature)
+        if self.criterion.scale_rows is None:
+            return _total(deviance.times(0.5), edf)
+        rows = self.criterion.row_count
+        spare = edf.times(-1).of_log(rows - self.edf)
+        return _total(deviance.of_log(self._floored_deviance).times(rows / 2), spare.times(-rows))
+
+    def _linear_slopes(self, vector: np.ndarray) -> Slopes:
+        """The slopes of vector'β."""
+        first = vector @ self.beta_slopes
+        half = (self.scaled * self.factor.solve(vector)) @ self.beta_slopes
+        return Slopes(first, np.diag(first) - half - half.T)
+
+    @property
+    def _floored_deviance(self) -> float:
+        return max(self.deviance, 0) + self.criterion.floor
+
+    @cached_property
+    def _sandwich(self) -> np.ndarray:
+        return self.factor.sandwich(self.diagonal)

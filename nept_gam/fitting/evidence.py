@@ -1,0 +1,188 @@
+"""What a pilot fit leaves for each adaptive effect to explain."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.design.constraints import main_effects
+from nept_gam.design.matrix import fold_chunks
+from nept_gam.design.terms import Design, Term
+from nept_gam.effects.base import Effect, Evidence
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.fitting.pirls import Fit
+
+Columns = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """One block's partial residuals on some rows, on the host."""
+
+    inputs: list[np.ndarray]
+    target: np.ndarray
+    weights: np.ndarray
+    level: np.ndarray
+
+
+class Residuals:
+    """The partial residuals of a fit, for any rows."""
+
+    def __init__(self, design: Design, fit: Fit, backend: Backend) -> None:
+        self.design, self.fit, self.backend = design, fit, backend
+        self.adaptive = sorted({t.block for t in design.smooths if design.effect(t).adapts})
+        # For each block: its share of the linear predictor, and its own terms' share of that.
+        raw = np.tile(design.mixing.lift(fit.beta)[:, None], 2)
+        for term in design.smooths:
+            span, raw_span = design.spans[term], design.raw_span(term)
+            raw[raw_span, 1] = design.mixing.keep(span).lift(fit.beta[span])[raw_span]
+        self._lifted = {
+            position: backend.to_device(
+                np.ascontiguousarray(block.lift(raw[at : at + block.count]))
+            )
+            for position, (at, block) in enumerate(
+                zip(design.raw_starts, design.blocks, strict=False)
+            )
+            if block.count
+        }
+        self._edf = 1 - fit.point.diagonal * fit.point.factor.inverse_diagonal
+        widths = [len(block.pattern.offsets) for block in design.blocks]
+        self._row_bytes = 8 * (max(widths) + 4 * len(widths) + 8)
+        self.is_cheap = max(widths) <= 100
+
+    def by_rows(self, columns: Columns, blocks: Sequence[int]) -> dict[int, list[Evidence]]:
+        """Evidence with a row for each of `columns`, in their order."""
+        chunks: dict[int, dict[int, _Partial]] = {}
+
+        def add(_: None, rows: slice) -> None:
+            chunks[rows.start] = self._partials(columns, rows, blocks)
+
+        count = len(columns[RESPONSE])
+        fold_chunks(self.backend, count, self._row_bytes, lambda: None, add)
+        evidence = {}
+        for block in blocks:
+            parts = [chunks[first][block] for first in sorted(chunks)]
+            table = np.hstack([[p.weights, p.target, p.level, *p.inputs] for p in parts])
+            evidence[block] = [
+                self._evidence(term, table[3:, own], table[1, own], table[0, own], 0, own.sum())
+                for term in self._terms(block)
+                if (own := (table[2] == (term.level or 0)) & (table[0] > 0)).any()
+            ]
+        return evidence
+
+    def by_cells(self, columns: Columns, blocks: Sequence[int]) -> dict[int, list[Evidence]]:
+        """Evidence from all the rows, merged in each effect's own cells."""
+
+        def add(totals: dict[int, np.ndarray], rows: slice) -> None:
+            for block, partial in self._partials(columns, rows, blocks).items():
+                sums = self._cell_sums(block, partial)
+                totals[block] = totals[block] + sums if block in totals else sums
+
+        # Chunks much shorter than the list of cells would spend their time on empty cells.
+        lanes = fold_chunks(self.backend, len(columns[RESPONSE]), self._row_bytes // 4, dict, add)
+        evidence: dict[int, list[Evidence]] = {block: [] for block in blocks}
+        for block in blocks:
+            sums = np.sum([lane[block] for lane in lanes], axis=0)
+            terms = self._terms(block)
+            for term, own in zip(terms, np.split(sums, len(terms), axis=1), strict=True):
+                weights, count, squares, pulls, *inputs = own[:, own[0] > 0]
+                spare = max(float(squares.sum() - (pulls**2 / weights).sum()), 0.0)
+                means = np.array(inputs) / weights
+                item = self._evidence(term, means, pulls / weights, weights, spare, count.sum())
+                evidence[block] += [item] * bool(len(weights))
+        return evidence
+
+    def has_cells(self, block: int) -> bool:
+        return self._effect(block).cells(self.design.blocks[block].probe) is not None
+
+    def _effect(self, block: int) -> Effect:
+        return self.design.effect(self._terms(block)[0])
+
+    def _terms(self, block: int) -> list[Term]:
+        return [term for term in self.design.smooths if term.block == block]
+
+    def _cell_sums(self, block: int, partial: _Partial) -> np.ndarray:
+        found = self._effect(block).cells(partial.inputs)
+        assert found is not None
+        cells, count = found[0] + partial.level * found[1], found[1] * len(self._terms(block))
+        weights, pulls = partial.weights, partial.weights * partial.target
+        summed = [
+            weights,
+            None,
+            pulls * partial.target,
+            pulls,
+            *(weights * x for x in partial.inputs),
+        ]
+        return np.array([np.bincount(cells, each, count) for each in summed])
+
+    def _partials(
+        self, columns: Columns, rows: slice, blocks: Sequence[int]
+    ) -> dict[int, _Partial]:
+        backend, count = self.backend, rows.stop - rows.start
+        chunk = {key: backend.to_device(column[rows]) for key, column in columns.items()}
+        shares: dict[int, Array] = {
+            position: backend.multiply(
+                self.design.blocks[position].rows(chunk, count, backend), right
+            )
+            for position, right in self._lifted.items()
+        }
+        eta = sum(share[:, 0] for share in shares.values()) + chunk.get(OFFSET, 0.0)
+        prior = chunk[WEIGHTS] if WEIGHTS in chunk else backend.xp.ones(count)
+        working = self.fit.family.working(chunk[RESPONSE], eta, prior, backend, False)
+        score, weights = backend.to_host(working[1]), backend.to_host(working[2])
+        residual = np.where(weights > 0, score / weights, 0)
+        partials = {}
+        for position in blocks:
+            block = self.design.blocks[position]
+            target, own_weights = residual + backend.to_host(shares[position][:, 1]), weights
+            level = np.zeros(count, np.int64)
+            if block.by is not None and block.by_levels:
+                level = columns[block.by][rows]
+            elif block.by is not None:
+                by = columns[block.by][rows]
+                target, own_weights = np.where(by != 0, target / by, 0), weights * by**2
+            inputs = [columns[key][rows] for key in block.keys]
+            partials[position] = _Partial(inputs, target, own_weights, level)
+        return partials
+
+    def _evidence(
+        self,
+        term: Term,
+        inputs: np.ndarray,
+        target: np.ndarray,
+        weights: np.ndarray,
+        spare: float,
+        rows: float,
+    ) -> Evidence:
+        design, block = self.design, self.design.blocks[term.block]
+        columns = tuple(x.astype(like.dtype) for x, like in zip(inputs, block.probe, strict=True))
+        others = self._edf.sum() - sum(
+            self._edf[design.spans[t]].sum() for t in self._terms(term.block)
+        )
+        used = (others - design.has_intercept) * min(1, rows / self.fit.point.criterion.row_count)
+        named = dict(zip(block.keys, columns, strict=True))
+        return Evidence(
+            columns=columns,
+            target=np.ascontiguousarray(target),
+            weights=np.ascontiguousarray(weights),
+            scale=self.fit.scale,
+            scale_known=self.fit.family.scale_known,
+            spare_squares=spare,
+            noise_rows=float(max(rows - used, 1)),
+            shared=self._shared(term, named, len(target)),
+        )
+
+    def _shared(self, term: Term, columns: dict[str, np.ndarray], count: int) -> np.ndarray | None:
+        design, own = self.design, self.design.blocks[term.block]
+        if own.by is not None:
+            columns = {
+                own.by: np.full(count, term.level) if own.by_levels else np.ones(count),
+                **columns,
+            }
+        blocks = []
+        for other in main_effects(design, term):
+            first, span = design.raw_starts[other.block], design.raw_span(other)
+            dense = design.blocks[other.block].dense(columns, count, HOST)
+            blocks.append(dense[:, span.start - first : span.stop - first])
+        return np.hstack(blocks) if blocks else None

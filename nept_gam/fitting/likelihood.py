@@ -1,0 +1,150 @@
+"""The passes that a fit makes over the rows: a family's sums at given coefficients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nept_gam.backends import Array
+from nept_gam.design.matrix import Chunk, ModelMatrix, Summands
+from nept_gam.families import Family
+from nept_gam.fitting.working import WorkingModel
+
+# No expression's key begins with a space.
+RESPONSE, WEIGHTS, OFFSET = " response", " weights", " offset"
+
+_DIFFERENCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class WeightSlopes:
+    """How the working weights, and through them a criterion, move with β and the family."""
+
+    tilt: np.ndarray  # ∂ trace(K X'WX) / ∂β
+    direct: np.ndarray  # ∂ trace(K X'WX) / ∂ parameters, at fixed β
+    scores: np.ndarray  # ∂ score / ∂ parameters
+
+
+class Likelihood:
+    """A model matrix whose columns include the response, and perhaps weights and an offset."""
+
+    def __init__(self, matrix: ModelMatrix) -> None:
+        self.matrix, self.backend = matrix, matrix.backend
+
+    def observed(self, chunk: Chunk) -> tuple[Array, Array, Array]:
+        """The chunk's response, linear predictor and prior weights."""
+        y, xp = chunk.columns[RESPONSE], self.backend.xp
+        eta = xp.zeros(len(y)) if chunk.products is None else chunk.products[:, 0]
+        if OFFSET in chunk.columns:
+            eta = eta + chunk.columns[OFFSET]
+        return y, eta, chunk.columns[WEIGHTS] if WEIGHTS in chunk.columns else xp.ones(len(y))
+
+    def start(self, family: Family, mean: float, level: float) -> tuple[WorkingModel, np.ndarray]:
+        """A first working model, centred on `level` in column 0, and the mean of each column."""
+        backend = self.backend
+
+        def summands(chunk: Chunk) -> Summands:
+            y, offset, prior = self.observed(chunk)
+            if family.is_linear:
+                target, weights = y - offset - level, prior
+            else:
+                eta = family.start(y, prior, mean, backend)
+                _, score, weights = family.working(y, eta, prior, backend, False)
+                target = eta - offset - level + backend.xp.where(weights > 0, score / weights, 0)
+            pull = weights * target
+            totals = float((pull * target).sum()), float(weights.sum())
+            if plain:
+                return Summands([pull], totals)
+            return Summands([pull, backend.xp.ones(len(y))], totals, weights)
+
+        plain = family.is_linear and WEIGHTS not in self.matrix.columns
+        sums = self.matrix.sums(summands, gram=True)
+        centre = np.zeros(self.matrix.size)
+        centre[0] = level
+        working = WorkingModel(centre, sums.gram, sums.vectors[:, 0], *sums.totals)
+        return working, (sums.gram[0] if plain else sums.vectors[:, 1]) / self.matrix.row_count
+
+    def prior_gram(self) -> np.ndarray:
+        """X' diag(prior weights) X."""
+        return self.matrix.sums(lambda c: Summands(weights=c.columns.get(WEIGHTS)), gram=True).gram
+
+    def working(
+        self, family: Family, beta: np.ndarray, observed: bool, gram: np.ndarray | None = None
+    ) -> WorkingModel:
+        """The working model at `beta`. Pass `gram` where the weights cannot have changed."""
+
+        def summands(chunk: Chunk) -> Summands:
+            deviance, score, weights = family.working(*self.observed(chunk), self.backend, observed)
+            return Summands([score], (float(deviance.sum()), float(weights.sum())), weights)
+
+        sums = self.matrix.sums(summands, beta, gram=gram is None)
+        gram = sums.gram if gram is None else gram
+        return WorkingModel(beta, gram, sums.vectors[:, 0], *sums.totals)
+
+    def deviance(self, family: Family, beta: np.ndarray) -> float:
+        def summands(chunk: Chunk) -> Summands:
+            return Summands(
+                totals=[float(family.deviance(*self.observed(chunk), self.backend).sum())]
+            )
+
+        return float(self.matrix.sums(summands, beta).totals[0])
+
+    def misfit(self, family: Family, beta: np.ndarray) -> tuple[float, float, float]:
+        """The deviance, Pearson's statistic, and the mean of Fletcher's (2012) correction."""
+        backend = self.backend
+
+        def summands(chunk: Chunk) -> Summands:
+            y, eta, prior = self.observed(chunk)
+            mu = family.link.inverse(eta, backend)
+            relative = (y - mu) / backend.xp.maximum(family.variance(mu, backend), 1e-300)
+            deviance = family.deviance(y, eta, prior, backend)
+            rows = (
+                deviance,
+                prior * relative * (y - mu),
+                relative * family.variance_slope(mu, backend),
+            )
+            return Summands(totals=[float(each.sum()) for each in rows])
+
+        deviance, pearson, skew = self.matrix.sums(summands, beta).totals
+        return deviance, pearson, skew / self.matrix.row_count
+
+    def parameter_slopes(
+        self, family: Family, scale: float, beta: np.ndarray
+    ) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, with its slopes in the family's parameters and the log scale."""
+
+        def summands(chunk: Chunk) -> Summands:
+            parts = family.likelihood_derivatives(*self.observed(chunk), scale, self.backend)
+            return Summands(totals=np.concatenate([np.ravel(part) for part in parts]))
+
+        totals = self.matrix.sums(summands, beta).totals
+        count = len(family.free_parameters) + (not family.scale_known)
+        return totals[0], totals[1 : 1 + count], totals[1 + count :].reshape(count, count)
+
+    def weight_slopes(
+        self, family: Family, beta: np.ndarray, sensitivity: np.ndarray, observed: bool
+    ) -> WeightSlopes:
+        backend, parameters = self.backend, family.free_parameters
+        shifts = _DIFFERENCE * np.eye(len(parameters))
+        shifted = [
+            [family.with_parameters(parameters + s * shift) for s in (1, -1)] for shift in shifts
+        ]
+
+        def summands(chunk: Chunk) -> Summands:
+            y, eta, prior = self.observed(chunk)
+            if observed or family.is_canonical:
+                slope = family.weight_slope(y, eta, prior, backend)
+            else:
+                step = _DIFFERENCE * backend.xp.maximum(abs(eta), 1e-100)
+                up, down = (
+                    family.working(y, eta + s, prior, backend, False)[2] for s in (step, -step)
+                )
+                slope = (up - down) / (2 * step)
+            vectors, totals = [chunk.quadratic * slope], []
+            for pair in shifted:
+                above, below = (other.working(y, eta, prior, backend, observed) for other in pair)
+                vectors.append((above[1] - below[1]) / (2 * _DIFFERENCE))
+                totals.append(float(chunk.quadratic @ (above[2] - below[2])) / (2 * _DIFFERENCE))
+            return Summands(vectors, totals)
+
+        sums = self.matrix.sums(summands, beta, sensitivity)
+        return WeightSlopes(sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:])

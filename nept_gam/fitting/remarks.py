@@ -1,0 +1,82 @@
+"""What a user must be told about a fit."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from nept_gam.data import Variable
+from nept_gam.design.constraints import Overlap
+from nept_gam.design.terms import Design
+from nept_gam.fitting.estimation import Estimate
+
+
+def remarks(result: Estimate, variables: Mapping[str, Variable]) -> list[str]:
+    design = result.design
+    keys = dict.fromkeys(key for block in design.blocks for key in block.keys)
+    constant = [key for key in keys if variables[key].low == variables[key].high]
+    found = []
+    for key in constant:
+        labels = [
+            t.label
+            for t in design.terms
+            if key in design.blocks[t.block].keys and (t.is_smooth or not variables[key].levels)
+        ]
+        if labels:
+            found.append(
+                f"{variables[key].expression.name!r} is constant in the rows used, so its effect in "
+                f"{_listed(labels)} cannot be told apart from the intercept. Remove it."
+            )
+    for overlap in result.overlaps:
+        if not set(design.blocks[overlap.term.block].keys) & set(constant):
+            found += _overlap_remark(design, overlap)
+    return [*found, *_convergence_remarks(result)]
+
+
+def _overlap_remark(design: Design, overlap: Overlap) -> Iterator[str]:
+    term, block = overlap.term, design.blocks[overlap.term.block]
+    others = [other for other in overlap.others if other is not term]
+    if not term.is_smooth:
+        names = design.parametric.terms[[t.label for t in design.terms].index(term.label)].names
+        dropped = _listed([names[j] for j in overlap.dropped])
+        cause = f"cannot be told apart from {_listed([o.label for o in others])}"
+        yield (
+            f"{dropped} {cause if others else 'cannot be estimated from these rows'}, and is set "
+            "to zero. Predictions are not affected. Remove a term, or merge empty levels."
+        )
+    elif not others and term.diagonals[:, overlap.dropped].any():
+        yield (
+            f"With so small an sp, the data cannot determine {len(overlap.dropped)} of the "
+            f"{term.count} coefficients of {term.label}, which are set to zero. Give a larger sp."
+        )
+    # Terms that are written on the same inputs are meant to overlap.
+    elif strangers := [
+        other.label
+        for other in others
+        if (keys := design.blocks[other.block].all_keys) and not set(keys) & set(block.all_keys)
+    ]:
+        yield (
+            f"Part of {term.label} cannot be told apart from {_listed(strangers)}, and is left "
+            "to the earlier term. Predictions are not affected. Remove one of them."
+        )
+
+
+def _convergence_remarks(result: Estimate) -> Iterator[str]:
+    fit, design = result.fit, result.design
+    if fit.runaway is not None:
+        terms = [term for term in design.terms if term.block] or design.terms
+        moves = [np.abs(fit.runaway[design.spans[term]]).max(initial=0) for term in terms]
+        yield (
+            f"There is separation: {terms[int(np.argmax(moves))].label} predicts some responses "
+            "perfectly, so its coefficients have no finite estimate. Predictions are finite, but "
+            "its standard errors and p-values mean nothing. Simplify it, or merge its levels."
+        )
+    elif not fit.converged:
+        yield (
+            f"The fit did not converge ({fit.failure}), so its results may be wrong. Try a "
+            "simpler model, another link or solver, or fixed sp= values."
+        )
+
+
+def _listed(labels: list[str]) -> str:
+    more = f" and {len(labels) - 6:,} more" if len(labels) > 6 else ""
+    return ", ".join(labels[:6]) + more

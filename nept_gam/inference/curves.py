@@ -1,0 +1,191 @@
+"""One term as a function of its inputs: values, derivatives and bands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.data import Frame, read_table
+from nept_gam.design.terms import Term
+from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.prediction import Predictor, dense_rows
+from nept_gam.inference.significance import critical_value
+from nept_gam.inference.support import Support, plain_keys
+
+Columns = dict[str, np.ndarray]
+
+_SURFACE_POINTS = 50
+_SLICE_POINTS = 100
+_DRAWS = 10_000
+_MOST_BAND_POINTS = 2500
+_STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
+_DAY = 86_400.0
+
+
+def grid_over(support: Support, keys: Sequence[str], varied: Sequence[str], points: int) -> Columns:
+    """Every combination of the `varied` inputs, the last fastest, with the rest at typical values."""
+    axes = np.meshgrid(*(support.grid(key, points) for key in varied), indexing="ij")
+    columns = {key: axis.ravel() for key, axis in zip(varied, axes, strict=True)}
+    count = axes[0].size
+    return {
+        key: columns[key] if key in varied else np.full(count, support.typical(key)) for key in keys
+    }
+
+
+def default_grid(fitted: Fitted, term: Term, support: Support) -> Columns:
+    """A curve, a curve a level, a surface, or for more inputs a slice along each in turn."""
+    keys, block = plain_keys(fitted, term), fitted.design.blocks[term.block]
+    numbers = [key for key in keys if key in support.quantiles]
+    if len(keys) > 2 and numbers:
+        slices = [grid_over(support, keys, [key], _SLICE_POINTS) for key in keys]
+        return {key: np.concatenate([part[key] for part in slices]) for key in keys}
+    points = _SURFACE_POINTS
+    if len(keys) == 1:
+        points = int(np.clip(2 * block.pattern.size // block.copies, 200, 2000))
+    return grid_over(support, keys, keys, points)
+
+
+class Curve:
+    """A term on some rows. With `by`, it is the term at its own level, or for each unit of `by`."""
+
+    def __init__(self, fitted: Fitted, term: Term, frame: Frame) -> None:
+        self.fitted, self.term, self.frame = fitted, term, frame
+        self.keys = plain_keys(fitted, term)
+
+    @classmethod
+    def on_grid(cls, fitted: Fitted, term: Term, columns: Columns) -> "Curve":
+        count = len(next(iter(columns.values())))
+        return cls(fitted, term, Frame(columns, pd.RangeIndex(count), None))
+
+    @classmethod
+    def on_data(cls, fitted: Fitted, term: Term, data: Any) -> "Curve":
+        groups = fitted.design.blocks[term.block].group_keys
+        frame = fitted.schema.encode(
+            read_table(data), plain_keys(fitted, term), allow_unseen=groups
+        )
+        curve = cls(fitted, term, frame)
+        curve.predictor().warn_if_far()
+        return curve
+
+    def predictor(self, columns: Mapping[str, np.ndarray] | None = None) -> Predictor:
+        fitted, block, count = (
+            self.fitted,
+            self.fitted.design.blocks[self.term.block],
+            len(self.frame),
+        )
+        columns = dict(self.frame.columns if columns is None else columns)
+        if wide := [key for key in block.keys if key not in columns]:
+            names = {name for key in wide for name in fitted.variable(key).expression.columns}
+            keys = {name: fitted.column_keys[name] for name in names}
+            data = {name: fitted.variable(key).decode(columns[key]) for name, key in keys.items()}
+            columns |= fitted.schema.encode(read_table(data), wide).columns
+        if block.by is not None:
+            columns.setdefault(
+                block.by, np.full(count, self.term.level if block.by_levels else 1.0)
+            )
+        return Predictor(fitted, [self.term], Frame(columns, self.frame.index, self.frame.kept))
+
+    def table(
+        self,
+        alpha: float = 0.05,
+        derivative: int = 0,
+        along: str | None = None,
+        simultaneous: bool = False,
+        support: Support | None = None,
+    ) -> pd.DataFrame:
+        """The inputs, then estimate, se, lower and upper."""
+        fitted, predictor = self.fitted, self.predictor()
+        reach, span = critical_value(fitted, alpha), self._span()
+        if derivative:
+            assert support is not None
+            rows = self._derivative_rows(derivative, self._direction(along), support)
+            estimate = rows @ fitted.posterior.beta[span]
+            variances = np.einsum("ij,ij->i", rows @ fitted.posterior.covariance[span, span], rows)
+            errors = np.sqrt(np.maximum(variances, 0))
+        else:
+            estimate, errors = predictor.values_and_errors()
+        if simultaneous and len(errors):
+            some = np.unique(np.linspace(0, len(errors) - 1, _MOST_BAND_POINTS).astype(int))
+            thinned = {key: column[some] for key, column in predictor.frame.columns.items()}
+            rows = rows[some] if derivative else self._rows(thinned)
+            reach = max(reach, _largest_deviation(fitted, rows, span, alpha))
+        results = {"estimate": estimate, "se": errors}
+        results |= {"lower": estimate - reach * errors, "upper": estimate + reach * errors}
+        columns = {name: predictor.spread(values) for name, values in results.items()}
+        return pd.DataFrame(self._inputs(columns) | columns, self.frame.index)
+
+    def _inputs(self, taken: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = {}
+        for key in self.keys:
+            variable = self.fitted.variable(key)
+            values = pd.Series(variable.decode(self.frame.columns[key]))
+            if self.frame.kept is not None:
+                values.index = np.flatnonzero(self.frame.kept)
+                values = values.reindex(range(len(self.frame.kept)))
+            name = variable.expression.name
+            inputs[f"{name} (input)" if name in taken else name] = values.array
+        return inputs
+
+    def _span(self) -> slice:
+        """A parametric term may draw on the coefficients of others."""
+        design = self.fitted.design
+        return (
+            design.spans[self.term]
+            if self.term.is_smooth
+            else slice(len(design.parametric_columns))
+        )
+
+    def _rows(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        mixing = self.fitted.design.selection({self.term}).keep(self._span())
+        return dense_rows(self.fitted, mixing, columns, len(columns[self.keys[0]]))
+
+    def _direction(self, along: str | None) -> str:
+        variables = [self.fitted.variable(key) for key in self.keys]
+        numbers = {v.expression.name: v.expression.key for v in variables if v.levels is None}
+        if not numbers:
+            raise ArgumentError(f"{self.term.label} has no numeric input to differentiate along.")
+        if along is None and len(numbers) > 1:
+            raise ArgumentError(
+                f"{self.term.label} has several inputs. Say which to differentiate along, as in "
+                f"along={next(iter(numbers))!r}."
+            )
+        if along is not None and along not in numbers:
+            raise ArgumentError(
+                f"along: {self.term.label} has no numeric input {along!r}. "
+                f"{suggestion(along, numbers)}"
+            )
+        return numbers[along] if along else next(iter(numbers.values()))
+
+    def _derivative_rows(self, order: int, key: str, support: Support) -> np.ndarray:
+        """Central differences, over a step that is short beside the spacing of the data there."""
+        x, variable = self.frame.columns[key], self.fitted.variable(key)
+        grid = support.grid(key, 1001 if order == 2 else 20_001)
+        step = np.interp(x, grid[1:], np.diff(grid)) if len(grid) > 1 else np.ones(len(x))
+        # Stay inside the range, beyond which some effects are held constant.
+        inside = (x >= variable.low) & (x <= variable.high)
+        x = np.where(inside, np.clip(x, variable.low + step, variable.high - step), x)
+        step = (x + step) - x
+        total = sum(
+            weight
+            * self._rows(self.predictor(self.frame.columns | {key: x + shift * step}).frame.columns)
+            for shift, weight in _STENCILS[order]
+        )
+        unit = 1.0 if variable.kind == "numeric" else _DAY
+        return total * (unit / step[:, None]) ** order
+
+
+def _largest_deviation(fitted: Fitted, rows: np.ndarray, span: slice, alpha: float) -> float:
+    """The 1 - alpha quantile of the largest standardised error over the rows."""
+    spread = rows @ fitted.posterior.root(span)
+    norms = np.linalg.norm(spread, axis=1)
+    spread = (spread[norms > 0] / norms[norms > 0, None]).astype(np.float32)
+    rng = np.random.default_rng(0)
+    largest = [
+        np.abs(spread @ rng.standard_normal((spread.shape[1], 1000), np.float32)).max(
+            axis=0, initial=0
+        )
+        for _ in range(_DRAWS // 1000)
+    ]
+    return float(np.quantile(np.concatenate(largest), 1 - alpha))

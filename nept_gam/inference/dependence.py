@@ -1,0 +1,136 @@
+"""Questions put to the whole model: average responses, and differences between rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.backends import HOST
+from nept_gam.data import read_table
+from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.fitting.likelihood import OFFSET
+from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.prediction import Predictor, inverse_link
+from nept_gam.inference.significance import critical_value, two_sided
+from nept_gam.inference.support import number_grid, quantiles_of
+
+BACKGROUND_ROWS = 2000
+_POINTS = {1: 50, 2: 15}
+_MOST_POINTS = 20_000
+
+
+def partial_dependence(
+    fitted: Fitted,
+    training: Training,
+    names: Sequence[str],
+    grid: Any,
+    on_link_scale: bool,
+    alpha: float,
+) -> pd.DataFrame:
+    reach = critical_value(fitted, alpha)
+    for name in names:
+        if name not in fitted.column_keys:
+            raise ArgumentError(
+                f"The model does not use a column {name!r}. {suggestion(name, fitted.column_keys)}"
+            )
+    if not names or len(set(names)) < len(names):
+        raise ArgumentError("partial_dependence needs one or more different column names.")
+    points = _grid(fitted, training, names, grid)
+    rows = training.shuffled[:BACKGROUND_ROWS]
+    background = {key: column[rows] for key, column in training.columns.items()}
+    used = [key for block in fitted.design.blocks for key in block.all_keys] + [*fitted.offset_keys]
+    changed = [
+        key for key in set(used) if set(fitted.variable(key).expression.columns) & set(names)
+    ]
+    data = {n: fitted.variable(k).decode(background[k]) for n, k in fitted.column_keys.items()}
+    results = np.empty((len(points), 2))
+    for j in range(len(points)):
+        fixed = {name: points[name].iloc[[j] * len(rows)].array for name in names}
+        columns = background | fitted.schema.encode(read_table(data | fixed), changed).columns
+        if fitted.offset_keys:
+            columns[OFFSET] = np.sum([columns[key] for key in fitted.offset_keys], axis=0)
+        results[j] = _average(fitted, columns, len(rows), on_link_scale)
+    table = _interval(results[:, 0], results[:, 1], reach)
+    points = points.rename(columns={name: f"{name} (input)" for name in table})
+    return points.assign(**table)
+
+
+def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -> pd.DataFrame:
+    keys = [fitted.column_keys[name] for name in names]
+    if grid is not None:
+        frame = fitted.schema.encode(read_table(grid), keys)
+        if frame.kept is not None:
+            raise ArgumentError("The grid has missing values. Leave those rows out.")
+        index, columns = frame.index, [frame.columns[key] for key in keys]
+    else:
+        axes = []
+        for key in keys:
+            levels, points = fitted.variable(key).levels, _POINTS.get(len(keys), 7)
+            quantiles = quantiles_of(training.columns[key])
+            axes.append(np.arange(len(levels)) if levels else number_grid(quantiles, points))
+        if (count := np.prod([float(len(axis)) for axis in axes])) > _MOST_POINTS:
+            raise ArgumentError(
+                f"These columns make a grid of {count:,.0f} points, over the limit of "
+                f"{_MOST_POINTS:,}. Name fewer, or give the points as grid=."
+            )
+        index, columns = None, [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
+    parts = zip(names, keys, columns, strict=True)
+    return pd.DataFrame({name: fitted.variable(key).decode(x) for name, key, x in parts}, index)
+
+
+def _average(
+    fitted: Fitted, columns: Mapping[str, np.ndarray], count: int, on_link_scale: bool
+) -> tuple[float, float]:
+    """The mean prediction over the rows, and its standard error by the delta method."""
+    matrix = fitted.matrix(fitted.design.mixing, columns, count, paired=False)
+    link, backend = fitted.family.link, matrix.backend
+
+    def summands(chunk: Chunk) -> Summands:
+        eta = chunk.products[:, 0] + chunk.columns.get(OFFSET, 0.0)
+        ones = backend.xp.ones(len(eta))
+        if on_link_scale:
+            return Summands([ones], [float(eta.sum())])
+        return Summands(
+            [ones * link.slope(eta, backend)], [float(link.inverse(eta, backend).sum())]
+        )
+
+    sums = matrix.sums(summands, fitted.posterior.beta)
+    gradient = sums.vectors[:, 0] / count
+    return sums.totals[0] / count, np.sqrt(
+        max(gradient @ fitted.posterior.covariance @ gradient, 0)
+    )
+
+
+def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> pd.DataFrame:
+    fitted, lengths = a.fitted, (len(a.frame.index), len(b.frame.index))
+    reach = critical_value(fitted, alpha)
+    if lengths[0] != lengths[1] and 1 not in lengths:
+        raise ArgumentError(
+            f"a has {lengths[0]:,} rows and b has {lengths[1]:,}. Give the same number, or one row."
+        )
+    sides = []
+    for side in (a, b):
+        for term, *_ in side.unseen_groups():
+            raise ArgumentError(
+                f"A row belongs to a group that {term.label} was not fitted with. Use a known "
+                f"group, or compare typical groups with exclude={term.label!r}."
+            )
+        rows = side.dense()
+        values = rows @ fitted.posterior.beta + side.offset
+        if not on_link_scale:
+            rows *= np.broadcast_to(fitted.family.link.slope(values, HOST), len(rows))[:, None]
+            values = inverse_link(fitted, values)
+        sides.append((side.spread(values), side.spread(rows)))
+    estimate, rows = (first - second for first, second in zip(*sides, strict=True))
+    errors = np.sqrt(np.einsum("ij,ij->i", rows @ fitted.posterior.covariance, rows).clip(0))
+    table = _interval(estimate, errors, reach)
+    with np.errstate(all="ignore"):
+        table["p_value"] = two_sided(fitted, np.where(estimate == 0, 0, estimate / errors))
+    return pd.DataFrame(table, (a if lengths[0] == len(estimate) else b).frame.index)
+
+
+def _interval(estimate: np.ndarray, errors: np.ndarray, reach: float) -> dict[str, np.ndarray]:
+    lower, upper = estimate - reach * errors, estimate + reach * errors
+    return {"estimate": estimate, "se": errors, "lower": lower, "upper": upper}

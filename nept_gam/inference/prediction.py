@@ -1,0 +1,287 @@
+"""Predictions for new rows, with their variances."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.backends import HOST
+from nept_gam.data import DataTable, Frame, read_table, weight_values
+from nept_gam.design.mixing import Mixing
+from nept_gam.design.terms import Term
+from nept_gam.effects.base import Effect
+from nept_gam.errors import ArgumentError, warn
+from nept_gam.families.binomial import Binomial
+from nept_gam.fitting.likelihood import OFFSET
+from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.significance import critical_value
+
+_FAR = 0.05  # of the training range; fresh draws from the same source often stray less than this
+_MOST_DENSE_ENTRIES = 1 << 31
+
+
+class Predictor:
+    """The sum of some terms, and perhaps the offset, on some coded rows."""
+
+    def __init__(self, fitted: Fitted, terms: list[Term], frame: Frame) -> None:
+        self.fitted, self.terms, self.frame = fitted, terms, frame
+        self.table: DataTable | None = None
+        self.mixing = _mixing(fitted, terms)
+        self.count = len(frame)
+
+    @classmethod
+    def of(cls, fitted: Fitted, data: Any, terms: list[Term], offset: bool = True) -> "Predictor":
+        """On the user's rows, of which only the columns that the terms need are read."""
+        if isinstance(data, Training):
+            return cls(fitted, terms, data.frame)
+        design, table = fitted.design, read_table(data)
+        blocks = [design.blocks[term.block] for term in terms]
+        keys = [key for block in blocks for key in block.all_keys]
+        fixed = {key for b in blocks for key in b.all_keys if key not in b.group_keys}
+        keys += fitted.offset_keys * offset
+        unseen = {key for block in blocks for key in block.group_keys} - fixed
+        frame = fitted.schema.encode(table, list(dict.fromkeys(keys)), allow_unseen=unseen)
+        if offset and fitted.offset_keys:
+            frame.columns[OFFSET] = np.sum([frame.columns[k] for k in fitted.offset_keys], axis=0)
+        predictor = cls(fitted, terms, frame)
+        predictor.table = table
+        predictor.warn_if_far()
+        return predictor
+
+    @property
+    def offset(self) -> np.ndarray | float:
+        return self.frame.columns.get(OFFSET, 0.0)
+
+    def values(self, beta: np.ndarray | None = None) -> np.ndarray:
+        """Without the offset, for the fitted coefficients or for each column of `beta`."""
+        beta = self.fitted.posterior.beta if beta is None else beta
+        if not self.count:
+            return np.empty((0, *beta.shape[1:]))
+        matrix = self.fitted.matrix(self.mixing, self.frame.columns, self.count, paired=False)
+        return matrix.evaluate(beta)[0]
+
+    def values_and_errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Without the offset. An unseen group adds the variance between groups."""
+        if not self.count:
+            return np.empty(0), np.empty(0)
+        fitted, posterior = self.fitted, self.fitted.posterior
+        matrix = fitted.matrix(self.mixing, self.frame.columns, self.count, paired=True)
+        values, variances = matrix.evaluate(posterior.beta, posterior.covariance)
+        for term, rows, stand_in in self.unseen_groups():
+            mixing = fitted.design.mixing.keep(fitted.design.spans[term])
+            prior = np.diag(prior_variances(fitted, term))
+            matrix = fitted.matrix(mixing, stand_in, len(rows), paired=True)
+            variances[rows] += matrix.evaluate(np.zeros(term.count), prior)[1]
+        return values, np.sqrt(np.maximum(variances, 0))
+
+    def unseen_groups(self) -> Iterable[tuple[Term, np.ndarray, dict[str, np.ndarray]]]:
+        """For each term, the rows in new groups, and their columns with a known group instead."""
+        for term in self.terms:
+            block, columns = self.fitted.design.blocks[term.block], self.frame.columns
+            if not block.group_keys:
+                continue
+            rows = np.flatnonzero(np.any([columns[key] < 0 for key in block.group_keys], axis=0))
+            if len(rows):
+                stand_in = {key: columns[key][rows] for key in block.all_keys}
+                yield term, rows, stand_in | {k: stand_in[k].clip(0) for k in block.group_keys}
+
+    def dense(self) -> np.ndarray:
+        """The rows of the model matrix, for the solver's coefficients."""
+        return dense_rows(self.fitted, self.mixing, self.frame.columns, self.count)
+
+    def spread(self, values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
+        """Values for the complete rows, put in their places among all the rows."""
+        if self.frame.kept is None:
+            return values
+        whole = np.full((len(self.frame.kept), *values.shape[1:]), fill, values.dtype)
+        whole[self.frame.kept] = values
+        return whole
+
+    @property
+    def extrapolated(self) -> np.ndarray:
+        flags = np.zeros(self.count, bool)
+        for key in self._bounded_keys:
+            variable, column = self.fitted.variable(key), self.frame.columns[key]
+            outside = (column < variable.low) | (column > variable.high)
+            flags |= outside if outside.ndim == 1 else outside.any(axis=1)
+        return flags
+
+    @cached_property
+    def _bounded_keys(self) -> list[str]:
+        keys: dict[str, None] = {}
+        for term in self.terms:
+            block = self.fitted.design.blocks[term.block]
+            periodic = block.source.periodic_inputs if isinstance(block.source, Effect) else ()
+            keys |= {key: None for j, key in enumerate(block.all_keys) if j not in periodic}
+        return [key for key in keys if self.fitted.variable(key).levels is None]
+
+    def warn_if_far(self) -> None:
+        causes = []
+        for key in self._bounded_keys if self.count else ():
+            variable, column = self.fitted.variable(key), self.frame.columns[key]
+            margin = _FAR * (variable.high - variable.low)
+            if column.min() < variable.low - margin or column.max() > variable.high + margin:
+                outside = (column < variable.low) | (column > variable.high)
+                count = int(outside.reshape(self.count, -1).any(axis=1).sum())
+                low, high = variable.decode(np.array([variable.low, variable.high]))
+                span = (
+                    f"{low:.6g} to {high:.6g}" if variable.kind == "numeric" else f"{low} to {high}"
+                )
+                name = variable.expression.name
+                causes.append(f"{name!r} is outside {span} in {count:,} of {self.count:,} rows")
+        if causes:
+            warn(
+                f"Extrapolating beyond the training range: {'; '.join(causes)}. The data says "
+                "little there. get_prediction(...).summary_frame() marks each such row."
+            )
+
+
+def _mixing(fitted: Fitted, terms: list[Term]) -> Mixing:
+    design = fitted.design
+    return design.mixing if len(terms) == len(design.terms) else design.selection(set(terms))
+
+
+def dense_rows(
+    fitted: Fitted, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int
+) -> np.ndarray:
+    if count * mixing.raw_size > _MOST_DENSE_ENTRIES:
+        raise ArgumentError(
+            f"A matrix of {count:,} rows and {mixing.raw_size:,} columns is over the limit of "
+            f"{_MOST_DENSE_ENTRIES:,} entries. Pass the rows in parts."
+        )
+    raw = np.zeros((mixing.raw_size, count))
+    for first, block in fitted.design.placed_blocks(mixing).items() if count else ():
+        raw[first : first + block.count] = block.dense(columns, count, HOST).T
+    return mixing.reduce(raw).T
+
+
+def prior_variances(fitted: Fitted, term: Term) -> np.ndarray:
+    penalty = fitted.posterior.penalty[fitted.design.spans[term]]
+    return fitted.posterior.scale / np.where(penalty > 0, penalty, np.inf)
+
+
+def included_terms(fitted: Fitted, exclude: str | Iterable[str]) -> list[Term]:
+    excluded = fitted.terms_named(exclude, "exclude")
+    return [term for term in fitted.design.terms if term not in excluded]
+
+
+def inverse_link(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return fitted.family.link.inverse(eta, HOST)
+
+
+def term_table(predictor: Predictor) -> pd.DataFrame:
+    fitted, frame = predictor.fitted, predictor.frame
+    columns = {
+        term.label: predictor.spread(Predictor(fitted, [term], frame).values())
+        for term in predictor.terms
+        if term.block != 0
+    }
+    return pd.DataFrame(columns, frame.index)
+
+
+def model_matrix(predictor: Predictor) -> np.ndarray:
+    """The rows that multiply the reported coefficients."""
+    design = predictor.fitted.design
+    first, terms = int(not design.has_intercept), design.parametric.terms
+    chosen = [term in predictor.terms for term in design.terms]
+    mask = np.repeat(chosen[: len(terms)], [len(term.names) for term in terms]).astype(bool)
+    through = design.parametric.to_internal * mask
+    used = np.unique(through.nonzero()[0])
+    raw = Mixing.identity(design.mixing.raw_size).keep(used + first)
+    parametric = dense_rows(predictor.fitted, raw, predictor.frame.columns, predictor.count)
+    smooth = predictor.dense()[:, len(design.parametric_columns) :]
+    return np.hstack([parametric @ through[used], smooth])
+
+
+def observation_weights(predictor: Predictor, weights: Any) -> np.ndarray:
+    """The prior weights of new observations: as given, or as in the fit where the rows say."""
+    fitted, table, kept = predictor.fitted, predictor.table, predictor.frame.kept
+    if table is None:
+        training = Training(predictor.frame)
+        if weights is None:
+            return training.weights
+        table = read_table(pd.DataFrame(index=training.frame.index))
+    counts_trials = isinstance(fitted.family, Binomial)
+    values = np.full(len(table), 1.0 if counts_trials else fitted.usual_weight)
+    if weights is None and fitted.weights_name and fitted.weights_name in table.names:
+        weights = fitted.weights_name
+    parts = [fitted.variable(key).expression for key in fitted.response_keys]
+    if weights is not None:
+        weights = (
+            np.full(len(table), weights)
+            if np.isscalar(weights) and not isinstance(weights, str)
+            else weights
+        )
+        values = weight_values(table, weights)
+    elif len(parts) == 2 and all(name in table.names for part in parts for name in part.columns):
+        trials = fitted.schema.encode(table, fitted.response_keys)
+        values[slice(None) if trials.kept is None else trials.kept] = sum(trials.columns.values())
+    return values if kept is None else values[kept]
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """Predictions with their uncertainty, as `Model.get_prediction` returns them."""
+
+    _predictor: Predictor
+    _eta: np.ndarray
+    _eta_se: np.ndarray
+    _weights: np.ndarray
+    _on_link_scale: bool
+
+    @classmethod
+    def of(cls, predictor: Predictor, weights: Any, on_link_scale: bool) -> "Prediction":
+        values, errors = predictor.values_and_errors()
+        prior = observation_weights(predictor, weights)
+        return cls(predictor, values + predictor.offset, errors, prior, on_link_scale)
+
+    @property
+    def predicted_mean(self) -> pd.Series:
+        eta = self._eta
+        mean = eta if self._on_link_scale else inverse_link(self._predictor.fitted, eta)
+        return self._series(mean, "mean")
+
+    @property
+    def se_mean(self) -> pd.Series:
+        """On the response scale, by the delta method."""
+        with np.errstate(all="ignore"):
+            link = self._predictor.fitted.family.link
+            slope = 1.0 if self._on_link_scale else np.abs(link.slope(self._eta, HOST))
+            return self._series(slope * self._eta_se, "mean_se")
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The mean, intervals for it and for a new observation, and a flag for extrapolation."""
+        predictor, fitted = self._predictor, self._predictor.fitted
+        family, reach = fitted.family, critical_value(fitted, alpha)
+        lower, upper = self._eta - reach * self._eta_se, self._eta + reach * self._eta_se
+        with np.errstate(all="ignore"):
+            if family.is_linear:
+                half = reach * np.sqrt(self._eta_se**2 + fitted.posterior.scale / self._weights)
+                low, high = self._eta - half, self._eta + half
+            else:
+                scale = fitted.posterior.scale
+                low, high = family.predictive_interval(
+                    self._eta, self._eta_se, self._weights, scale, alpha
+                )
+            if self._on_link_scale:
+                low, high = _ordered(family.link(low, HOST), family.link(high, HOST))
+            elif not family.is_linear:
+                lower, upper = _ordered(family.nearest_mean(lower), family.nearest_mean(upper))
+        bounds = {"mean_ci_lower": lower, "mean_ci_upper": upper}
+        bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
+        columns = {"mean": self.predicted_mean.to_numpy(), "mean_se": self.se_mean.to_numpy()}
+        columns |= {name: predictor.spread(values) for name, values in bounds.items()}
+        columns["extrapolated"] = predictor.spread(predictor.extrapolated, False)
+        return pd.DataFrame(columns, predictor.frame.index, copy=False)
+
+    def _series(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(self._predictor.spread(values), self._predictor.frame.index, name=name)
+
+
+def _ordered(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A decreasing link turns an interval round."""
+    return np.minimum(a, b), np.maximum(a, b)

@@ -1,0 +1,101 @@
+"""The two tables of a summary: tests of the parametric coefficients and of each effect."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nept_gam.design.terms import Term
+from nept_gam.errors import ArgumentError
+from nept_gam.inference.chisquare import weighted_tail
+from nept_gam.inference.fitted import Fitted
+
+
+def residual_df(fitted: Fitted) -> float | None:
+    """The degrees of freedom of the scale; None where it is known."""
+    if fitted.family.scale_known:
+        return None
+    return max(fitted.rows.used - float(fitted.posterior.edf.sum()), 1.0)
+
+
+def check_alpha(alpha: float) -> None:
+    if isinstance(alpha, bool) or not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
+        raise ArgumentError(f"alpha must lie between 0 and 1, as 0.05 does for 95%; got {alpha!r}.")
+
+
+def critical_value(fitted: Fitted, alpha: float) -> float:
+    """How many standard errors a two-sided interval reaches."""
+    check_alpha(alpha)
+    df = residual_df(fitted)
+    return -float(special.ndtri(alpha / 2) if df is None else special.stdtrit(df, alpha / 2))
+
+
+def two_sided(fitted: Fitted, statistic: np.ndarray) -> np.ndarray:
+    df = residual_df(fitted)
+    return 2 * (special.ndtr(-abs(statistic)) if df is None else special.stdtr(df, -abs(statistic)))
+
+
+def parametric_table(fitted: Fitted, estimates: pd.Series, errors: pd.Series) -> pd.DataFrame:
+    count = sum(len(term.names) for term in fitted.design.parametric.terms)
+    table = pd.DataFrame({"estimate": estimates[:count], "se": errors[:count]})
+    table["statistic"] = table.estimate / table.se
+    table["p_value"] = two_sided(fitted, table.statistic.to_numpy())
+    return table
+
+
+def smooth_table(fitted: Fitted) -> pd.DataFrame:
+    """The statistic is chi-squared where the scale is known, and F otherwise."""
+    posterior, rows = fitted.posterior, {}
+    for term in fitted.design.smooths:
+        span = fitted.design.spans[term]
+        if not np.diag(posterior.gram)[span].any():
+            rows[term.label] = 0.0, 0.0, 0.0, 1.0
+            continue
+        test = _variance_test if (posterior.penalty[span] > 0).all() else _wald_test
+        rank, statistic, p_value = test(fitted, term)
+        shown = statistic if fitted.family.scale_known else statistic / rank
+        rows[term.label] = float(posterior.edf[span].sum()), rank, shown, p_value
+    columns = ["edf", "ref_df", "statistic", "p_value"]
+    return pd.DataFrame(list(rows.values()), list(rows), columns, dtype=float)
+
+
+def _wald_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
+    """Wood (2013, Biometrika 100, 221): a Wald test of the fitted curve, at a fractional rank."""
+    posterior, span = fitted.posterior, fitted.design.spans[term]
+    values, vectors = np.linalg.eigh(posterior.gram[span, span])
+    root = (vectors * np.sqrt(np.maximum(values, 0))).T
+    variances, directions = np.linalg.eigh(root @ posterior.covariance[span, span] @ root.T)
+    usable = variances > 1e-14 * variances[-1]
+    z = ((directions.T @ root @ posterior.beta[span])[usable] / np.sqrt(variances[usable]))[::-1]
+    rank = float(np.clip(posterior.reference_edf[span].sum(), 1, len(z)))
+    whole, part = int(rank), rank % 1
+    statistic, cross, weights = float(z[:whole] @ z[:whole]), 0.0, np.ones(whole)
+    if part:
+        statistic += part * z[whole] ** 2
+        cross = np.sqrt(2 * part * (1 - part)) * z[whole - 1] * z[whole]
+        larger = (1 + part + np.sqrt(1 - part**2)) / 2
+        weights = np.r_[weights[1:], larger, 1 + part - larger]
+    # The cross term's sign is that of an eigenvector, which is arbitrary, so take both.
+    df = residual_df(fitted)
+    tails = [weighted_tail(weights, statistic + sign * cross, df) for sign in (1, -1)]
+    return rank, statistic, float(np.mean(tails))
+
+
+def _variance_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
+    """Wood (2013, Biometrika 100, 1005): whether a fully penalised term's variance is zero."""
+    design, posterior = fitted.design, fitted.posterior
+    span = design.spans[term]
+    # Under the null hypothesis, the other random effects still vary.
+    random = np.zeros(design.size)
+    for other in design.smooths:
+        if other is not term and design.effect(other).group_inputs:
+            random[design.spans[other]] = posterior.penalty[design.spans[other]]
+    rows = posterior.inverse[span]
+    null_covariance = rows @ posterior.gram @ rows.T + (rows * random) @ rows.T
+    sizes = np.sqrt(np.diag(rows[:, span]))
+    values, vectors = np.linalg.eigh(rows[:, span] / np.outer(sizes, sizes))
+    usable = values > 1e-15 * values[-1]
+    whiten = (vectors[:, usable] / np.sqrt(values[usable])).T / sizes
+    weights = np.linalg.eigvalsh(whiten @ null_covariance @ whiten.T)
+    weights = weights[weights > max(3e-13 * weights[-1], 0)]
+    statistic = float(np.sum((whiten @ posterior.beta[span]) ** 2) / posterior.scale)
+    return max(len(weights), 1), statistic, weighted_tail(weights, statistic, residual_df(fitted))

@@ -1,0 +1,103 @@
+"""Where each term's inputs lay in the training rows, in summary, and grids that cover them."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from nept_gam.design.terms import Term
+from nept_gam.inference.fitted import Fitted, Training
+
+_QUANTILES = 201
+_CELLS = 32
+_MOST_PAIRED_INPUTS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Of one term, on the rows of its own `by` level."""
+
+    quantiles: dict[str, np.ndarray]  # of each number; all its values if there are few
+    counts: dict[str, np.ndarray]  # of each factor's levels
+    occupied: dict[str, dict[str, np.ndarray]]  # [a][b]: which cells of the two inputs hold rows
+
+    def typical(self, key: str) -> float:
+        """The median, or the commonest level."""
+        if key in self.counts:
+            return int(np.argmax(self.counts[key]))
+        return float(np.median(self.quantiles[key]))
+
+    def grid(self, key: str, points: int) -> np.ndarray:
+        """The levels that occur, or points over the range that also reach into crowded parts."""
+        if key in self.counts:
+            return np.flatnonzero(self.counts[key])
+        return number_grid(self.quantiles[key], points)
+
+    def cell(self, key: str, values: np.ndarray) -> np.ndarray:
+        """A factor's level, or a number's place among equal parts of `grid`."""
+        if key in self.counts:
+            return values
+        return np.searchsorted(self.grid(key, _CELLS + 1)[1:-1], values, side="right")
+
+    def is_near(self, a: str, a_values: np.ndarray, b: str, b_values: np.ndarray) -> np.ndarray:
+        """Whether rows lay within about a tenth of each number's range of these points."""
+        if b not in self.occupied.get(a, {}):
+            a, a_values, b, b_values = b, b_values, a, a_values
+        rows, columns = np.nonzero(self.occupied[a][b])
+        near = np.zeros_like(self.occupied[a][b])
+        reach = [range(1) if key in self.counts else range(-3, 4) for key in (a, b)]
+        for i, j in ((i, j) for i in reach[0] for j in reach[1] if i * i + j * j <= 10):
+            near[(rows + i).clip(0, len(near) - 1), (columns + j).clip(0, near.shape[1] - 1)] = True
+        return near[self.cell(a, a_values), self.cell(b, b_values)]
+
+
+def number_grid(quantiles: np.ndarray, points: int) -> np.ndarray:
+    """Evenly spaced, unless most values crowd into a small part of the range."""
+    low, high = quantiles[0], quantiles[-1]
+    if low == high:
+        return quantiles[:1]
+    distinct = np.unique(quantiles)
+    if len(distinct) < 8 or high - low < 25 * np.subtract(*np.quantile(distinct, [0.75, 0.25])):
+        return np.linspace(low, high, points)
+    along = 0.2 * (distinct - low) / (high - low) + 0.8 * np.linspace(0, 1, len(distinct))
+    return np.interp(np.linspace(0, 1, points), along, distinct)
+
+
+def quantiles_of(column: np.ndarray) -> np.ndarray:
+    ordered = np.sort(column)
+    return ordered[
+        np.linspace(0, len(ordered) - 1, min(_QUANTILES, len(ordered))).round().astype(int)
+    ]
+
+
+def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
+    block = fitted.design.blocks[term.block]
+    keys = plain_keys(fitted, term)
+    columns = {key: training.columns[key] for key in keys}
+    if term.level is not None and block.by is not None:
+        own = training.columns[block.by] == term.level
+        columns = {key: column[own] for key, column in columns.items()}
+    sizes = {key: len(fitted.variable(key).levels or ()) for key in keys}
+    support = Support(
+        quantiles={key: quantiles_of(columns[key]) for key in keys if not sizes[key]},
+        counts={key: np.bincount(columns[key], minlength=n) for key, n in sizes.items() if n},
+        occupied={},
+    )
+    if 2 <= len(keys) <= _MOST_PAIRED_INPUTS:
+        step = max(1, len(columns[keys[0]]) // 200_000) | 1 if len(keys) > 2 else 1
+        cells = {key: support.cell(key, column[::step]) for key, column in columns.items()}
+        for a, b in combinations(keys, 2):
+            occupied = np.zeros((sizes[a] or _CELLS, sizes[b] or _CELLS), bool)
+            occupied[cells[a], cells[b]] = True
+            support.occupied.setdefault(a, {})[b] = occupied
+    return support
+
+
+def plain_keys(fitted: Fitted, term: Term) -> list[str]:
+    """The term's inputs. For one of several columns, such as poly(x, 2), those it is made from."""
+    keys = []
+    for key in fitted.design.blocks[term.block].keys:
+        variable = fitted.variable(key)
+        made_from = [fitted.column_keys[name] for name in variable.expression.columns]
+        keys += [key] if variable.width == 1 else made_from
+    return list(dict.fromkeys(keys))

@@ -1,0 +1,265 @@
+"""The fitted model."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.design.terms import Term
+from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.families import Family
+from nept_gam.fitted_effect import FittedEffect
+from nept_gam.inference import components, curves, dependence, prediction, significance, simulation
+from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.prediction import Prediction, Predictor
+from nept_gam.inference.statistics import Statistics, fit_statistics
+from nept_gam.inference.support import Support, term_support
+
+Labels = str | Iterable[str]
+
+
+class Model:
+    """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
+
+    def __init__(self, fitted: Fitted, training: Training) -> None:
+        self._fitted, self._training = fitted, training
+        self._supports: dict[str, Support] = {}
+
+    def __repr__(self) -> str:
+        return f"<Model {self.formula!r}, {self.family.description}, {self.nobs:,} rows>"
+
+    @property
+    def formula(self) -> str:
+        return self._fitted.formula
+
+    @property
+    def family(self) -> Family:
+        """With any extra parameter at its estimate."""
+        return self._fitted.family
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._fitted.rows.used
+
+    @property
+    def converged(self) -> bool:
+        return self._fitted.converged
+
+    @property
+    def fit_info(self) -> dict[str, Any]:
+        """The solver and device that ran, iterations, the final residual, and seconds a stage."""
+        return self._fitted.fit_info
+
+    @property
+    def effects(self) -> dict[str, FittedEffect]:
+        return {
+            term.label: FittedEffect(self._fitted, term) for term in self._fitted.design.smooths
+        }
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients of `predict(type="lpmatrix")`. An aliased one is zero."""
+        return pd.Series(self._fitted.design.to_user @ self._fitted.posterior.beta, self._names)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors; NaN for an aliased coefficient."""
+        to_user = self._fitted.design.to_user
+        variances = to_user.multiply(to_user @ self._fitted.posterior.covariance).sum(axis=1)
+        return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The Bayesian covariance of the coefficients, given λ (mgcv's `Vp`)."""
+        to_user = self._fitted.design.to_user
+        covariance = to_user @ (to_user @ self._fitted.posterior.covariance).T
+        return pd.DataFrame(covariance, self._names, self._names)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        half = significance.critical_value(self._fitted, alpha) * self.bse
+        return pd.DataFrame({"lower": self.params - half, "upper": self.params + half})
+
+    @property
+    def edf(self) -> pd.Series:
+        """Effective degrees of freedom of each effect."""
+        design, edf = self._fitted.design, self._fitted.posterior.edf
+        sums = {term.label: edf[design.spans[term]].sum() for term in design.smooths}
+        return pd.Series(sums, dtype=float, name="edf")
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - float(self._fitted.posterior.edf.sum())
+
+    @property
+    def sp(self) -> pd.Series:
+        """λ of each penalty in `effects[label].penalties`."""
+        labels = [label for term in self._fitted.design.terms for label in term.penalty_labels]
+        return pd.Series(self._fitted.posterior.lambdas, labels, name="sp", copy=True)
+
+    @property
+    def scale(self) -> float:
+        """The dispersion: for a Gaussian model, the residual variance."""
+        return self._fitted.posterior.scale
+
+    @property
+    def deviance(self) -> float:
+        return self._fitted.posterior.deviance
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """The null deviance, adjusted R², the smoothing criterion, and what AIC is made of."""
+        return fit_statistics(self._fitted, self._training, self._eta)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood; NaN for a quasi family."""
+        return self.statistics.llf
+
+    @property
+    def aic(self) -> float:
+        """AIC, corrected for the choice of λ and of anything else that effects chose."""
+        return self.statistics.aic
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted mean of each row that was used."""
+        mean = prediction.inverse_link(self._fitted, self._eta)
+        return pd.Series(mean, self._training.index, name=self._fitted.response, copy=True)
+
+    def residuals(self, type: str = "deviance", *, seed: Any = 0) -> pd.Series:
+        """Of type "deviance", "response", "pearson" or "quantile" (randomised with `seed`)."""
+        values = simulation.residuals(self._fitted, self._training, self._eta, type, seed)
+        return pd.Series(values, self._training.index, name=type)
+
+    def predict(
+        self, new: Any = None, type: str = "response", exclude: Labels = ()
+    ) -> pd.Series | pd.DataFrame:
+        """Predictions for every row of `new`, on its index; NaN where an input is missing.
+
+        "response" and "link" include the offset. "terms" has a column for each term but the
+        intercept. "lpmatrix" is the matrix that multiplies `params`. Terms in `exclude` count as
+        zero, and their columns are not needed.
+        """
+        check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
+        predictor = self._predictor(new, exclude, offset=type in ("response", "link"))
+        index = predictor.frame.index
+        if type == "terms":
+            return prediction.term_table(predictor)
+        if type == "lpmatrix":
+            matrix = predictor.spread(prediction.model_matrix(predictor))
+            return pd.DataFrame(matrix, index, self._names, copy=False)
+        values = predictor.values() + predictor.offset
+        values = values if type == "link" else prediction.inverse_link(self._fitted, values)
+        return pd.Series(predictor.spread(values), index, name=self._fitted.response, copy=False)
+
+    def get_prediction(
+        self, new: Any = None, type: str = "response", exclude: Labels = (), *, weights: Any = None
+    ) -> Prediction:
+        """Predictions with standard errors; `.summary_frame()` adds intervals.
+
+        `weights` (a column, an array or a number) are those of the new observations, such as their
+        numbers of trials. By default they are read from `new` as in the fit, if it has them.
+        """
+        return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+
+    def partial_effect(
+        self,
+        label: str,
+        data: Any = None,
+        derivative: int = 0,
+        simultaneous: bool = False,
+        *,
+        along: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """One term on the link scale: its inputs, then estimate, se, lower and upper.
+
+        Without `data` it covers the term's own training range. `derivative` is 0, 1 or 2, taken
+        `along` an input if there are several, and by the day for dates. A `simultaneous` band
+        holds at all the rows at once.
+        """
+        term = self._fitted.term_named(label, "label")
+        if term.block == 0:
+            raise ArgumentError("The intercept has no inputs. Its value is params['Intercept'].")
+        if isinstance(derivative, bool) or derivative not in (0, 1, 2):
+            raise ArgumentError(f"derivative must be 0, 1 or 2, not {derivative!r}.")
+        if along is not None and not derivative:
+            raise ArgumentError("along= applies only with derivative=1 or 2.")
+        if not isinstance(simultaneous, bool | np.bool_):
+            raise ArgumentError(f"simultaneous must be True or False, not {simultaneous!r}.")
+        support = self._support(term)
+        if data is None:
+            grid = curves.default_grid(self._fitted, term, support)
+            curve = curves.Curve.on_grid(self._fitted, term, grid)
+        else:
+            curve = curves.Curve.on_data(self._fitted, term, data)
+        return curve.table(alpha, derivative, along, simultaneous, support)
+
+    def partial_dependence(
+        self,
+        columns: str | Sequence[str],
+        *,
+        grid: Any = None,
+        type: str = "response",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """The whole model's mean prediction as `columns` vary, over up to 2,000 fitted rows.
+
+        `grid` is a table of the values to try; by default they cover the training range.
+        """
+        names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
+        return dependence.partial_dependence(
+            self._fitted, self._training, names, grid, _is_link(type), alpha
+        )
+
+    def contrast(
+        self, a: Any, b: Any, *, type: str = "link", exclude: Labels = (), alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Each row of `a` minus the same row of `b`: estimate, se, lower, upper and p_value."""
+        sides = self._predictor(a, exclude), self._predictor(b, exclude)
+        return dependence.contrast(*sides, _is_link(type), alpha)
+
+    def simulate(
+        self,
+        new: Any = None,
+        nsim: int = 1,
+        seed: Any = 0,
+        *,
+        exclude: Labels = (),
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """New responses, a column a draw, with the coefficients' uncertainty included."""
+        return simulation.simulate(self._predictor(new, exclude), nsim, seed, weights)
+
+    def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Each λ as a variance and a standard deviation, with an interval for the latter."""
+        return components.variance_components(self._fitted, alpha)
+
+    def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
+        terms = prediction.included_terms(self._fitted, exclude)
+        return Predictor.of(self._fitted, self._training if new is None else new, terms, offset)
+
+    def _support(self, term: Term) -> Support:
+        if term.label not in self._supports:
+            self._supports[term.label] = term_support(self._fitted, self._training, term)
+        return self._supports[term.label]
+
+    @cached_property
+    def _eta(self) -> np.ndarray:
+        predictor = self._predictor(None, ())
+        return predictor.values() + predictor.offset
+
+    @cached_property
+    def _names(self) -> pd.Index:
+        design = self._fitted.design
+        names = [name for term in design.parametric.terms for name in term.names]
+        return pd.Index(
+            names + [f"{t.label}.{j + 1}" for t in design.smooths for j in range(t.count)]
+        )
+
+
+def _is_link(type: str) -> bool:
+    check_choice("type", type, ("response", "link"))
+    return type == "link"
