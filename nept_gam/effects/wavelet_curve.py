@@ -5,10 +5,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nept_gam.effects.base import Evidence
 
 _OUTLYING = 2.5  # standard deviations
+_FAR_OUTLYING = 3.3
+_LONGEST_RUN = 6
 _SMALLEST_SCALE = 1e-8  # as a share of the curve's own mean square
 _FEW_VALUES = 2000
 _MANY_ROWS_A_VALUE = 20
@@ -64,9 +67,11 @@ class Curve:
         estimate = self.squares(residuals) / max(self.noise_rows - edf, 1.0)
         return max(min(estimate, 1.1 * self._difference_scale), self.least_scale)
 
-    def excess_noise(self, residuals: np.ndarray, scale: float) -> np.ndarray:
+    def excess_noise(self, residuals: np.ndarray, scale: float, least_reach: int = 1) -> np.ndarray:
         """A factor on each point's variance: 1, or its squared z-score if it stands out alone."""
-        squares = np.minimum(self._lone_target, self._lone(residuals)) / scale
+        reach = max(self._chance_run, least_reach)
+        squares = np.minimum(self._lone(self.y, reach), self._lone(residuals, reach))
+        squares = np.minimum(squares, self.scatter) / scale
         return np.where(squares > _OUTLYING**2, squares, 1.0)
 
     @cached_property
@@ -75,20 +80,32 @@ class Curve:
         return float(squares.sum() + self.spare_squares) / (self.noise_rows - 1)
 
     @cached_property
-    def _lone_target(self) -> np.ndarray:
-        return np.minimum(self._lone(self.y), self.scatter)
+    def _chance_run(self) -> int:
+        """How many outliers may crowd together by chance, going by how many there are."""
+        squares = np.minimum(self._lone(self.y, 2), self.scatter)
+        share = np.mean(squares > _FAR_OUTLYING**2 * max(self._difference_scale, self.least_scale))
+        run = 1
+        while run < _LONGEST_RUN and len(self.y) * (3 * share) ** (run + 1) > 1:
+            run += 1
+        return run
 
-    def _lone(self, values: np.ndarray) -> np.ndarray:
-        """Weighted squares about a running median, which follows a jump but not a single point."""
-        weights = np.minimum(self.weights, _median_of_three(self.weights))
-        return weights * (values - _median_of_three(values)) ** 2
+    def _lone(self, values: np.ndarray, reach: int) -> np.ndarray:
+        """Weighted squares about a running median, which follows a jump but not `reach` points."""
+        return self._weights_of_contrast * (values - _running_median(values, reach)) ** 2
+
+    @cached_property
+    def _weights_of_contrast(self) -> np.ndarray:
+        """A precise point among vague ones cannot be told from them at its own precision."""
+        return np.minimum(self.weights, _running_median(self.weights, 1))
 
 
 def cell_of(u: np.ndarray, cell_count: int) -> np.ndarray:
     return np.minimum((u * cell_count).astype(np.int64), cell_count - 1)
 
 
-def _median_of_three(values: np.ndarray) -> np.ndarray:
-    padded = np.concatenate([values[1:2], values, values[-2:-1]])
-    left, right = padded[:-2], padded[2:]
-    return np.clip(values, np.minimum(left, right), np.maximum(left, right))
+def _running_median(values: np.ndarray, reach: int) -> np.ndarray:
+    padded = np.pad(values, reach, mode="reflect")
+    if reach == 1:  # the usual case, ten times faster without a sort
+        left, right = padded[:-2], padded[2:]
+        return np.clip(values, np.minimum(left, right), np.maximum(left, right))
+    return np.sort(sliding_window_view(padded, 2 * reach + 1), axis=1)[:, reach]

@@ -11,9 +11,12 @@ it, with variance 1 / precision.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from nept_gam.effects.wavelet_basis import IntervalWavelets
+
+ALWAYS_KEPT = 16
 
 _LONE_FEATURES = 0.1  # expected on a level, with no other near
 _SPREAD = 0.25  # the chance that a strong feature reaches a given neighbour, parent or child
@@ -21,7 +24,10 @@ _HALF_STRENGTH = 15.0  # the squared z-score of a feature that spreads half as r
 _HIGHEST_CHANCE = 0.6
 _WEAKEST_FEATURE = 4.0  # its variance over that of a typical measurement
 _TAIL = 0.3  # a feature's variance exceeds v with a chance that falls as v^-_TAIL
-_DOUBT = 0.45
+_DOUBT = 0.35
+_REACH = 2.5
+_EXPECTED = 0.06  # a variance, over the measurement's, that earns a place whatever the score
+_CLEAR = 0.3  # a posterior mean, over the measurement, that earns one anywhere
 
 _BACKGROUND_FUNCTIONS = 128  # the background's spectrum is fitted to this many
 _CORNERS, _SLOPES = (
@@ -34,7 +40,7 @@ class Belief:
     """The posterior of each coefficient."""
 
     strength: np.ndarray  # near 1 for a sure and large feature, near 0 for background
-    variance: np.ndarray  # of the Gaussian prior that stands in for the sparse one
+    variance: np.ndarray  # of the Gaussian prior that stands in for the sparse one, or 0
     log_ratio: np.ndarray  # the measurement's log likelihood, less that if the coefficient were 0
     selection: np.ndarray  # degrees of freedom, beyond those of shrinking by a fixed factor
 
@@ -65,10 +71,13 @@ class SparsePrior:
         gain = feature * first + (1 - feature) * quiet  # posterior mean over score
         unsure = np.maximum(feature * second + (1 - feature) * quiet**2 - gain**2, 0)
         shrinkage = gain * precision
+        doubt = self._doubt(chance, shrinkage)
         variance = gain / np.maximum(1 - shrinkage, 1e-14)
-        # A Gaussian with the right mean is too sure of it. Where a coefficient is shrunk hard, more
-        # variance widens the band in proportion and adds error only as its square.
-        variance += _DOUBT * np.sqrt(shrinkage) / np.maximum(precision, typical / 4)
+        variance += doubt / np.maximum(precision, typical)
+        # Weak functions kept for their own large scores would mislead REML into freeing them all.
+        is_wanted = (doubt + background * precision > _EXPECTED) | (shrinkage > _CLEAR)
+        is_wanted[:ALWAYS_KEPT] = True
+        variance *= is_wanted
         strength = feature * score**2 / (score**2 + _HALF_STRENGTH * precision)
         return Belief(strength, variance, log_ratio, unsure * score**2 * precision)
 
@@ -79,6 +88,15 @@ class SparsePrior:
         backgrounds = self._spectra(score, precision, typical)[1].sum(axis=-1)
         one_feature = logsumexp(features, b=shares / shares.sum())
         return float(np.logaddexp(one_feature, logsumexp(backgrounds, b=1 / backgrounds.size)))
+
+    def _doubt(self, chance: np.ndarray, shrinkage: np.ndarray) -> np.ndarray:
+        """Variance to add, over the measurement's, for what may lie just below the noise.
+
+        That is the fringe of each feature, and small jumps beyond the frequencies that the fit
+        resolves. A little variance widens a band in proportion, and adds error only as its square.
+        """
+        resolved = _REACH * shrinkage[1 : 2 * ALWAYS_KEPT].sum() + 1
+        return _DOUBT * (np.sqrt(chance) + _spectrum(self.frequencies, resolved, 1.0))
 
     def _chance(self, strength: np.ndarray) -> np.ndarray:
         """Each coefficient's prior probability of being a feature, given those around it."""
@@ -137,8 +155,8 @@ def gaussian_log_ratio(
     return 0.5 * (score**2 * variance / growth - np.log(growth))
 
 
-def _spectrum(frequencies: np.ndarray, corner: np.ndarray, slope: np.ndarray) -> np.ndarray:
-    return (1 + (frequencies / corner) ** 2) ** -slope
+def _spectrum(frequencies: np.ndarray, corner: ArrayLike, slope: ArrayLike) -> np.ndarray:
+    return (1 + np.divide(frequencies, corner) ** 2) ** np.negative(slope)
 
 
 def _either_side(values: np.ndarray) -> np.ndarray:

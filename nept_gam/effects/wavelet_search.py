@@ -13,15 +13,15 @@ from scipy.linalg import lapack
 from nept_gam.backends import HOST
 from nept_gam.effects.wavelet_basis import Sparse, interval_wavelets
 from nept_gam.effects.wavelet_curve import Curve
-from nept_gam.effects.wavelet_prior import SparsePrior, gaussian_log_ratio
+from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_log_ratio
 
 MOST_FUNCTIONS = 500
-_ALWAYS_KEPT = 16
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
 _STEP = 0.8  # a full step lets two functions that explain the same rows leave and return together
 _SETTLED = 0.01  # a change in the fit, squared, over the fit's own variance
 _HOPELESS = (np.inf, np.inf, 60.0, 30.0, 15.0, 8.0, 0.0, 0.0, 0.0, 0.0)  # log odds, by round
-_ODDS_OF_SIGNAL = 30.0
+_ODDS_OF_SIGNAL = 20.0
+_PRIOR_ODDS = {"haar": -5.0, "sym8": 1.0}  # in logs: where the data cannot tell, be smooth
 
 
 def has_signal(curve: Curve, levels: int, curve_count: int) -> bool:
@@ -31,7 +31,7 @@ def has_signal(curve: Curve, levels: int, curve_count: int) -> bool:
     haar = interval_wavelets("haar")
     design = _Design(haar.design(ranks, levels), curve.weights)
     scale = max(curve.squares(curve.y) / (curve.noise_rows - 1), curve.least_scale)
-    variance = scale * design.inflation(curve.excess_noise(curve.y, scale))
+    variance = scale * design.inflation(curve.excess_noise(curve.y, scale, least_reach=3))
     score, precision = design.project(curve.y) / variance, design.norms / variance
     log_odds = SparsePrior(haar, 1 << levels, 1.0).log_odds_of_signal(score, precision, 1 / scale)
     return bool(log_odds > np.log(_ODDS_OF_SIGNAL * curve_count))
@@ -67,12 +67,13 @@ class Search:
         basis = interval_wavelets(name)
         self.curve, self.name = curve, name
         self.design = _Design(basis.design(curve.u, levels), curve.weights)
+        self._projections = self.design.project(curve.y)
         self.prior = SparsePrior(basis, 1 << levels, 1.0)
         self.scale = curve.scale(curve.y, 1.0)
         self.strength = np.zeros(1 << levels)
         if ratios is None:
             self.variances = (curve.weights @ curve.y**2) / self.prior.frequencies**2
-            self.variances[2 * _ALWAYS_KEPT :] = 0
+            self.variances[2 * ALWAYS_KEPT :] = 0
         else:
             self.variances = ratios * curve.total_weight * self.scale
         self.residuals, self.is_settled = curve.y, False
@@ -96,7 +97,7 @@ class Search:
         old, new = self.variances, self._proposal
         new = np.where(old > 0, new**_STEP * old ** (1 - _STEP), new)
         worth = new * self.design.norms / self.scale
-        worth[:_ALWAYS_KEPT] = np.inf
+        worth[:ALWAYS_KEPT] = np.inf
         self.variances = np.where(most_worthy(worth, _NEGLIGIBLE), new, 0.0)
         before = self.residuals
         self.scale = self.curve.scale(before, self.edf)
@@ -118,7 +119,11 @@ class Search:
         self.selection = float(belief.selection[1:].sum())
         # The Gaussians were fitted to the data, so wavelets are compared under the sparse prior.
         stand_in = gaussian_log_ratio(score, precision, self.variances * inflation)
-        self.merit = log_likelihood + float((belief.log_ratio - stand_in)[1:].sum())
+        self.merit = (
+            _PRIOR_ODDS.get(self.name, 0.0)
+            + log_likelihood
+            + float((belief.log_ratio - stand_in)[1:].sum())
+        )
 
     def _solve(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Fit, and give each coefficient's score and precision, and the log marginal likelihood."""
@@ -129,7 +134,7 @@ class Search:
         hessian = design.gram(kept) / scale
         hessian.flat[:: len(kept) + 1] += 1 / variances + 1e-12 * hessian.diagonal()
         factor = HOST.cholesky(hessian)
-        coefficients = HOST.cholesky_solve(factor, design.project(curve.y)[kept] / scale)
+        coefficients = HOST.cholesky_solve(factor, self._projections[kept] / scale)
         posterior = (lapack.dtrtri(factor, lower=True)[0] ** 2).sum(axis=0)
         self.residuals = curve.y - design.evaluate(kept, coefficients)
         self.edf = max(float((1 - posterior / variances).sum()), 1.0)
@@ -153,34 +158,33 @@ class _Design:
     """Φ for every function, and the entries of Φ'WΦ for those that have been asked for."""
 
     def __init__(self, matrix: Sparse, weights: np.ndarray) -> None:
-        self._weights, self._functions = weights, matrix.T
-        self._squares = self._functions.copy()
-        self._squares.data **= 2
-        self.norms = self._squares @ weights + 1e-100
+        self._roots = np.sqrt(weights)
+        matrix.data *= self._roots[matrix.indices]
+        self._matrix, self._functions = matrix, matrix.T
+        self._squares = Sparse((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape).T
+        self.norms = self._squares @ np.ones(len(weights)) + 1e-100
         self._places = np.full(matrix.shape[1], -1)
-        self._seen: list[np.ndarray] = []
+        self._blocks: list[np.ndarray] = []
         self._gram = np.zeros((0, 0))
 
     def project(self, values: np.ndarray) -> np.ndarray:
-        return self._functions @ (self._weights * values)
+        return self._functions @ (self._roots * values)
 
     def evaluate(self, kept: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        return self._functions[kept].T @ coefficients
+        return self._matrix @ np.bincount(kept, coefficients, len(self.norms)) / self._roots
 
     def inflation(self, excess_noise: np.ndarray) -> np.ndarray:
         """The factor by which noisier points raise the variance of each function's projection."""
-        return np.maximum(self._squares @ (self._weights * excess_noise) / self.norms, 1.0)
+        return np.maximum(self._squares @ excess_noise / self.norms, 1.0)
 
     def gram(self, kept: np.ndarray) -> np.ndarray:
         new = kept[self._places[kept] < 0]
         if len(new):
             old = len(self._gram)
             self._places[new] = old + np.arange(len(new))
-            self._seen.append(new)
-            seen = np.concatenate(self._seen)
-            weighted = self._functions[new]
-            weighted.data *= self._weights[weighted.indices]
-            cross = (weighted @ self._functions[seen].T).toarray()
+            functions = self._functions[new]
+            self._blocks.append(functions.T.toarray(order="C"))
+            cross = np.hstack([functions @ block for block in self._blocks])
             self._gram = np.block([[self._gram, cross[:, :old].T], [cross]])
         places = self._places[kept]
-        return self._gram[places][:, places]
+        return self._gram.take(places, axis=0).take(places, axis=1)
