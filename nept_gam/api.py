@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.backends import check_device, choose_backend
+from nept_gam.backends import check_device, choose_backend, single_blas_thread
 from nept_gam.data import DataTable, Frame, Schema, learn_schema, read_table
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_groups
@@ -23,6 +23,7 @@ from nept_gam.inference.posterior import summarise
 from nept_gam.results import Model
 
 
+@single_blas_thread()
 def fit(
     formula: str,
     data: Any,
@@ -124,7 +125,7 @@ def _read(
     for name in dict.fromkeys(name for part in used for name in part.columns):
         plain = Expression.column(name)
         factors = [part for part in used if part.operation == "C" and part.arguments[0] == plain]
-        if plain not in used and (factors or table.kind(plain) == "factor"):
+        if plain not in used and (factors or table.kind(plain) in ("factor", "digits")):
             plain = factors[0] if factors else plain.as_factor()
         holders[name] = plain
     schema, frame = learn_schema(

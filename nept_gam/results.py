@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.backends import single_blas_thread
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.families import Family
@@ -108,6 +109,7 @@ class Model:
         return self._fitted.posterior.deviance
 
     @cached_property
+    @single_blas_thread()
     def statistics(self) -> Statistics:
         """The null deviance, adjusted R², the smoothing criterion, and what AIC is made of."""
         return fit_statistics(self._fitted, self._training, self._eta)
@@ -133,6 +135,7 @@ class Model:
         values = simulation.residuals(self._fitted, self._training, self._eta, type, seed)
         return pd.Series(values, self._training.index, name=type)
 
+    @single_blas_thread()
     def predict(
         self, new: Any = None, type: str = "response", exclude: Labels = ()
     ) -> pd.Series | pd.DataFrame:
@@ -154,6 +157,7 @@ class Model:
         values = values if type == "link" else prediction.inverse_link(self._fitted, values)
         return pd.Series(predictor.spread(values), index, name=self._fitted.response, copy=False)
 
+    @single_blas_thread()
     def get_prediction(
         self, new: Any = None, type: str = "response", exclude: Labels = (), *, weights: Any = None
     ) -> Prediction:
@@ -164,6 +168,7 @@ class Model:
         """
         return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
 
+    @single_blas_thread()
     def partial_effect(
         self,
         label: str,
@@ -197,6 +202,7 @@ class Model:
             curve = curves.Curve.on_data(self._fitted, term, data)
         return curve.table(alpha, derivative, along, simultaneous, support)
 
+    @single_blas_thread()
     def partial_dependence(
         self,
         columns: str | Sequence[str],
@@ -214,6 +220,7 @@ class Model:
             self._fitted, self._training, names, grid, _is_link(type), alpha
         )
 
+    @single_blas_thread()
     def contrast(
         self, a: Any, b: Any, *, type: str = "link", exclude: Labels = (), alpha: float = 0.05
     ) -> pd.DataFrame:
@@ -221,6 +228,7 @@ class Model:
         sides = self._predictor(a, exclude), self._predictor(b, exclude)
         return dependence.contrast(*sides, _is_link(type), alpha)
 
+    @single_blas_thread()
     def simulate(
         self,
         new: Any = None,
@@ -247,6 +255,7 @@ class Model:
         return self._supports[term.label]
 
     @cached_property
+    @single_blas_thread()
     def _eta(self) -> np.ndarray:
         predictor = self._predictor(None, ())
         return predictor.values() + predictor.offset

@@ -3,6 +3,7 @@
 from nept_gam.backends.base import Backend
 from nept_gam.backends.choice import HOST, check_device, choose_backend, why_no_gpu
 from nept_gam.backends.rows import Array, Piecewise, Rows
+from nept_gam.backends.threads import single_blas_thread
 
 __all__ = [
     "HOST",
@@ -12,5 +13,6 @@ __all__ = [
     "Rows",
     "check_device",
     "choose_backend",
+    "single_blas_thread",
     "why_no_gpu",
 ]

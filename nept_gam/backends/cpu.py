@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from nept_gam.backends.base import Backend, Item, Result
 from nept_gam.backends.rows import Array, Rows
-from nept_gam.backends.threads import map_in_threads, thread_count
+from nept_gam.backends.threads import map_in_threads, thread_count, threads_for
 
 
 class CpuBackend(Backend):
@@ -42,14 +42,16 @@ class CpuBackend(Backend):
 
     def cholesky(self, matrix: Array) -> Array | None:
         # The transpose of a symmetric matrix is the same matrix in LAPACK's order.
-        factor, failed = lapack.dpotrf(matrix.T, lower=True)
+        with threads_for(len(matrix) ** 3 / 3):
+            factor, failed = lapack.dpotrf(matrix.T, lower=True)
         return None if failed else factor
 
     def cholesky_solve(self, factor: Array, right: Array) -> Array:
         return lapack.dpotrs(factor, right, lower=True)[0]
 
     def cholesky_inverse(self, factor: Array) -> Array:
-        lower = lapack.dpotri(factor, lower=True)[0]
+        with threads_for(len(factor) ** 3 / 1.5):
+            lower = lapack.dpotri(factor, lower=True)[0]
         inverse = lower.T + lower
         inverse.flat[:: len(inverse) + 1] /= 2
         return inverse

@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_THREADED_OPERATIONS = 2e9
+
 
 class _BlasLimit:
     """BLAS's thread count is process-wide, so overlapping fits share one counted limit."""
@@ -46,6 +48,11 @@ def thread_count() -> int:
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
+    """The setting for all of the package's work; it also serves as a decorator.
+
+    NumPy and SciPy each have a pool of BLAS threads that spin while they wait. Many short calls
+    that alternate between them, or share cores with anything else, can run a hundred times slower.
+    """
     with _limit.lock:
         if not _limit.holders:
             _limit.allowed = _blas_threads()
@@ -58,6 +65,16 @@ def single_blas_thread() -> Iterator[None]:
             _limit.holders -= 1
             if not _limit.holders:
                 _limit.limiter.restore_original_limits()
+
+
+@contextmanager
+def threads_for(operations: float) -> Iterator[None]:
+    """Give BLAS its threads back for one step, if the step is long enough to gain from them."""
+    if operations < _THREADED_OPERATIONS or _limit.holders != 1 or _limit.allowed == 1:
+        yield
+        return
+    with _blas().limit(limits=_limit.allowed):
+        yield
 
 
 def map_in_threads(

@@ -58,7 +58,7 @@ class DataTable:
         return column
 
     def kind(self, expression: Expression) -> str:
-        """One of "factor", "time", "integer" (every value is whole) and "real"."""
+        """One of "factor", "digits" (as text), "time", "integer" (all whole) and "real"."""
         if expression.operation in ("C", "poly", "scale"):
             return "factor" if expression.operation == "C" else "real"
         columns = {name: self.column(name) for name in expression.columns}
@@ -69,7 +69,8 @@ class DataTable:
         with np.errstate(all="ignore"):
             column = Evaluator(columns, frame.row_label, {}).evaluate(expression)
         if column.is_factor:
-            return "factor"
+            digits = column.kind == "text" and all(map(str.isdigit, column.distinct()[1]))
+            return "digits" if digits else "factor"
         if column.kind in (*DATES, "timedelta"):
             return "time"
         # The first few values settle nearly every real column.

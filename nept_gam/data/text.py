@@ -8,6 +8,7 @@ from nept_gam.errors import DataError, warn
 
 _SAMPLE = 400
 _MANY_LEVELS = 100
+_FEW_CODES = 12
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -31,6 +32,8 @@ def refuse_disguised(name: str, levels: Sequence[str]) -> None:
             f"{name!r} holds dates or times as text, such as {dates[0]!r}. Convert it with "
             f"pandas.to_datetime(data[{name!r}], format=...). {keep}"
         )
+    if len(levels) <= _FEW_CODES and all(level.isdigit() for level in levels):
+        return  # astype(str) is the usual way to mark a few integer codes as labels
     pattern = _MEASURE if len(levels) > _MANY_LEVELS else _NUMBER
     if 2 * sum(pattern.fullmatch(level) is not None for level in sample) > len(sample):
         raise DataError(f"{name!r} holds numbers as text, {conversion_advice(name, levels)} {keep}")

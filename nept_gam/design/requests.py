@@ -91,7 +91,7 @@ def _mark_groups(call: Call, table: DataTable, sole: set[Expression | Call]) -> 
         ids = [
             p
             for p, bs in zip(plain, bases, strict=True)
-            if bs == "re" and table.kind(p) == "integer"
+            if bs == "re" and table.kind(p) in ("integer", "digits")
         ]
         inputs = [p.as_factor() if isinstance(p, Expression) and p in ids else p for p in inputs]
     if not _has_groups(call):
@@ -100,6 +100,8 @@ def _mark_groups(call: Call, table: DataTable, sole: set[Expression | Call]) -> 
     groups = [part for part in plain if kinds[part] == "integer"]
     if len(plain) == 1 and kinds[plain[0]] == "time":
         groups = plain
+    elif "digits" in kinds.values():
+        groups = [part for part in plain if kinds[part] == "digits"]
     elif known := [part for part in groups if part in sole]:
         groups = known
     elif "factor" in kinds.values():

@@ -71,6 +71,20 @@ class IntervalWavelets:
         design = scipy.sparse.hstack(blocks, format="csc")
         return design if levels >= self.coarsest else design[:, : 1 << levels]
 
+    def transform(self, u: np.ndarray, y: np.ndarray, levels: int) -> np.ndarray:
+        """The coefficients of the broken line through the points, which are sorted by u."""
+        finest = max(levels, self.coarsest)
+        nodes = (np.arange(4 << finest) + 0.5) / (4 << finest)
+        rows = self.rows(nodes[:4], finest, HOST)
+        sums = np.interp(nodes, u, y).reshape(-1, 4) @ rows.values / len(nodes)
+        columns = np.arange(1 << finest)[:, None] + rows.offsets
+        smooth = self._translates(finest).T @ np.bincount(columns.ravel(), sums.ravel())
+        details = []
+        for level in range(finest - 1, self.coarsest - 1, -1):
+            details.insert(0, self._wavelets(level).T @ smooth)
+            smooth = self._scaling(level).T @ smooth
+        return np.concatenate([smooth @ self._polynomials, *details])[: 1 << levels]
+
     def frequencies(self, numbers: np.ndarray) -> np.ndarray:
         """Roughly how many half cycles each function would make over the whole interval."""
         numbers = np.maximum(numbers, 1)

@@ -17,6 +17,10 @@ from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_lo
 
 MOST_FUNCTIONS = 500
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
+_OS=0.9
+_C=2
+_FL=4
+_EX=16
 _STEP = 0.8  # a full step lets two functions that explain the same rows leave and return together
 _SETTLED = 0.01  # a change in the fit, squared, over the fit's own variance
 _HOPELESS = (np.inf, np.inf, 60.0, 30.0, 15.0, 8.0, 0.0, 0.0, 0.0, 0.0)  # log odds, by round
@@ -68,6 +72,8 @@ class Search:
         self.curve, self.name = curve, name
         self.design = _Design(basis.design(curve.u, levels), curve.weights)
         self._projections = self.design.project(curve.y)
+        self._one_sided = self.design.one_sided()
+        self._joined = basis.transform(curve.u, curve.y, levels)
         self.prior = SparsePrior(basis, 1 << levels, 1.0)
         self.scale = curve.scale(curve.y, 1.0)
         self.strength = np.zeros(1 << levels)
@@ -98,6 +104,7 @@ class Search:
         new = np.where(old > 0, new**_STEP * old ** (1 - _STEP), new)
         worth = new * self.design.norms / self.scale
         worth[:ALWAYS_KEPT] = np.inf
+        worth[self._one_sided] = 0
         self.variances = np.where(most_worthy(worth, _NEGLIGIBLE), new, 0.0)
         before = self.residuals
         self.scale = self.curve.scale(before, self.edf)
@@ -115,7 +122,9 @@ class Search:
         for _ in range(belief_rounds):
             belief = self.prior.update(score, precision, 1 / self.scale, self.strength)
             self.strength = belief.strength
-        self._proposal = belief.variance / inflation
+        ceiling = _C * self._joined**2 + _FL * self.scale
+        ceiling[:_EX] = np.inf
+        self._proposal = np.minimum(belief.variance / inflation, ceiling)
         self.selection = float(belief.selection[1:].sum())
         # The Gaussians were fitted to the data, so wavelets are compared under the sparse prior.
         stand_in = gaussian_log_ratio(score, precision, self.variances * inflation)
@@ -176,6 +185,12 @@ class _Design:
     def inflation(self, excess_noise: np.ndarray) -> np.ndarray:
         """The factor by which noisier points raise the variance of each function's projection."""
         return np.maximum(self._squares @ excess_noise / self.norms, 1.0)
+
+    def one_sided(self) -> np.ndarray:
+        """The functions with data under lobes of one sign only, which would mirror it elsewhere."""
+        ones = np.ones(len(self._roots))
+        numbers = np.flatnonzero(np.abs(self._functions @ ones) > _OS * (abs(self._functions) @ ones))
+        return numbers[numbers > 1]
 
     def gram(self, kept: np.ndarray) -> np.ndarray:
         new = kept[self._places[kept] < 0]

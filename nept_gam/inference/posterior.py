@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nept_gam.families import Tweedie
 from nept_gam.fitting.direct import Factor
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import Fit
@@ -78,6 +79,8 @@ def summarise(fit: Fit, likelihood: Likelihood) -> Posterior:
     elif not family.scale_known:
         deviance, pearson, skew = likelihood.misfit(family, fit.beta)
         scale = (pearson + criterion.floor) / spare_rows / (1 + max(skew, -0.9))
+        if isinstance(family, Tweedie) and criterion.method != "gcv":
+            scale = fit.scale  # it shapes the distribution, so it is the likelihood's own
     elif not fit.converged or fit.runaway is not None:
         deviance = likelihood.deviance(family, fit.beta)
     return Posterior(
