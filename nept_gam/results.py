@@ -9,7 +9,7 @@ import pandas as pd
 
 from nept_gam.backends import single_blas_thread
 from nept_gam.design.terms import Term
-from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.families import Family
 from nept_gam.fitted_effect import FittedEffect
 from nept_gam.inference import components, curves, dependence, prediction, significance, simulation
@@ -24,7 +24,7 @@ Labels = str | Iterable[str]
 class Model:
     """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
 
-    def __init__(self, fitted: Fitted, training: Training) -> None:
+    def __init__(self, fitted: Fitted, training: Training | None) -> None:
         self._fitted, self._training = fitted, training
         self._supports: dict[str, Support] = {}
 
@@ -112,7 +112,7 @@ class Model:
     @single_blas_thread()
     def statistics(self) -> Statistics:
         """The null deviance, adjusted R², the smoothing criterion, and what AIC is made of."""
-        return fit_statistics(self._fitted, self._training, self._eta)
+        return fit_statistics(self._fitted, self._rows("statistics"), self._eta)
 
     @property
     def llf(self) -> float:
@@ -127,13 +127,15 @@ class Model:
     @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row that was used."""
+        index = self._rows("fittedvalues").index
         mean = prediction.inverse_link(self._fitted, self._eta)
-        return pd.Series(mean, self._training.index, name=self._fitted.response, copy=True)
+        return pd.Series(mean, index, name=self._fitted.response, copy=True)
 
     def residuals(self, type: str = "deviance", *, seed: Any = 0) -> pd.Series:
         """Of type "deviance", "response", "pearson" or "quantile" (randomised with `seed`)."""
-        values = simulation.residuals(self._fitted, self._training, self._eta, type, seed)
-        return pd.Series(values, self._training.index, name=type)
+        training = self._rows("residuals()")
+        values = simulation.residuals(self._fitted, training, self._eta, type, seed)
+        return pd.Series(values, training.index, name=type)
 
     @single_blas_thread()
     def predict(
@@ -217,7 +219,7 @@ class Model:
         """
         names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
         return dependence.partial_dependence(
-            self._fitted, self._training, names, grid, _is_link(type), alpha
+            self._fitted, self._rows("partial_dependence()"), names, grid, _is_link(type), alpha
         )
 
     @single_blas_thread()
@@ -247,11 +249,20 @@ class Model:
 
     def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
         terms = prediction.included_terms(self._fitted, exclude)
-        return Predictor.of(self._fitted, self._training if new is None else new, terms, offset)
+        data = self._rows("A call without new data") if new is None else new
+        return Predictor.of(self._fitted, data, terms, offset)
+
+    def _rows(self, purpose: str) -> Training:
+        if self._training is None:
+            raise DataError(
+                f"{purpose} needs the training rows, and a saved model holds none. Fit the model "
+                "again, or keep it with pickle or joblib, which store the rows too."
+            )
+        return self._training
 
     def _support(self, term: Term) -> Support:
         if term.label not in self._supports:
-            self._supports[term.label] = term_support(self._fitted, self._training, term)
+            self._supports[term.label] = term_support(self._fitted, self._rows(term.label), term)
         return self._supports[term.label]
 
     @cached_property
