@@ -1,4 +1,4 @@
-"""wav(x): an orthonormal wavelet basis with a diagonal penalty."""
+"""wav(x): an orthonormal wavelet basis with a diagonal penalty that adapts to the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -45,7 +45,7 @@ class Wavelet(Effect):
     searched_parameters: float = 0.0  # positive once refined
 
     @classmethod
-    def learn(  # type: ignore[override]
+    def learn(
         cls, inputs: Sequence[Input], *, wavelet: str | None = None, levels: int | None = None
     ) -> "Wavelet":
         distinct = only_input(inputs).distinct
@@ -59,7 +59,7 @@ class Wavelet(Effect):
         is_even = spread_ratio(distinct) < _EVEN_SPREAD
         warp = Warp.linear(distinct) if is_even else Warp.taming(distinct)
         name, kept = wavelet or _CANDIDATES[0], np.arange(count)
-        variances = interval_wavelets(name).frequencies(kept) ** -3.0
+        variances = interval_wavelets(name).frequencies(kept) ** -2.0  # as for a curve with jumps
         return cls(warp, name, kept, variances, wavelet is not None, levels)
 
     @property
@@ -108,7 +108,8 @@ class Wavelet(Effect):
         ratios = np.zeros(1 << levels)
         ratios[self.kept] = self.variances
         searches = [resumed_search(curve, self.wavelet, levels, ratios) for curve in curves]
-        has_moved = min(search.distance_moved for search in searches) > _WORTH_A_REFIT
+        # One `by` level always moves a little, away from the prior that they share.
+        has_moved = all(search.distance_moved > _WORTH_A_REFIT for search in searches)
         return self._with(searches) if has_moved else self
 
     def _with(self, searches: Sequence[Search]) -> Self:

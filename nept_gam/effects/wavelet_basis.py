@@ -10,6 +10,7 @@ from left to right. The coarsest grid's own space is rotated to follow the Legen
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -19,8 +20,9 @@ from nept_gam.backends import HOST, Array, Backend, Piecewise, Rows
 
 NAMES = ("haar", *(f"db{n}" for n in range(1, 11)), *(f"sym{n}" for n in range(2, 11)))
 _TABLE_DEPTH = 9
+_NODES_A_CELL = 16
 
-Sparse = scipy.sparse.csc_array
+Sparse: TypeAlias = scipy.sparse.csc_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,12 +76,12 @@ class IntervalWavelets:
     def transform(self, u: np.ndarray, y: np.ndarray, levels: int) -> np.ndarray:
         """The coefficients of the broken line through the points, which are sorted by u."""
         finest = max(levels, self.coarsest)
-        nodes = (np.arange(4 << finest) + 0.5) / (4 << finest)
-        rows = self.rows(nodes[:4], finest, HOST)
-        sums = np.interp(nodes, u, y).reshape(-1, 4) @ rows.values / len(nodes)
+        nodes = (np.arange(_NODES_A_CELL << finest) + 0.5) / (_NODES_A_CELL << finest)
+        rows = self.rows(nodes[:_NODES_A_CELL], finest, HOST)
+        sums = np.interp(nodes, u, y).reshape(-1, _NODES_A_CELL) @ rows.values / len(nodes)
         columns = np.arange(1 << finest)[:, None] + rows.offsets
         smooth = self._translates(finest).T @ np.bincount(columns.ravel(), sums.ravel())
-        details = []
+        details: list[np.ndarray] = []
         for level in range(finest - 1, self.coarsest - 1, -1):
             details.insert(0, self._wavelets(level).T @ smooth)
             smooth = self._scaling(level).T @ smooth

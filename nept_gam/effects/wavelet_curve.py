@@ -54,7 +54,7 @@ class Curve:
         y = (y - weights @ y) / height
         unit = total * height**2
         spare = evidence.spare_squares / unit + squares.sum()
-        least = _SMALLEST_SCALE * (weights @ y**2) / evidence.noise_rows
+        least = _SMALLEST_SCALE * float(weights @ y**2) / evidence.noise_rows
         least = max(least, evidence.scale / unit * evidence.scale_known)
         u = np.minimum(np.bincount(point, row_weights * u) / weights, 1.0)
         return cls(u, y, weights, scatter, spare, evidence.noise_rows, least, total)

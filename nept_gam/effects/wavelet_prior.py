@@ -24,8 +24,8 @@ _HALF_STRENGTH = 15.0  # the squared z-score of a feature that spreads half as r
 _HIGHEST_CHANCE = 0.6
 _WEAKEST_FEATURE = 4.0  # its variance over that of a typical measurement
 _TAIL = 0.3  # a feature's variance exceeds v with a chance that falls as v^-_TAIL
-_DOUBT = 0.35
-_REACH = 2.5
+_DOUBT = 0.5  # with _REACH, set by simulation so that 95% bands cover across small jumps
+_REACH = 4.0
 _EXPECTED = 0.06  # a variance, over the measurement's, that earns a place whatever the score
 _CLEAR = 0.3  # a posterior mean, over the measurement, that earns one anywhere
 
@@ -150,7 +150,7 @@ class SparsePrior:
 def gaussian_log_ratio(
     score: np.ndarray, precision: np.ndarray, variance: np.ndarray
 ) -> np.ndarray:
-    """The measurement's log likelihood if the coefficient is N(0, variance), less that if it is 0."""
+    """The measurement's log likelihood for a coefficient from N(0, variance), less that for 0."""
     growth = 1 + variance * precision
     return 0.5 * (score**2 * variance / growth - np.log(growth))
 

@@ -8,22 +8,21 @@ is exact, since functions at irregular x are not orthogonal over the data.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import cholesky, lapack
 
 from nept_gam.backends import HOST
 from nept_gam.effects.wavelet_basis import Sparse, interval_wavelets
 from nept_gam.effects.wavelet_curve import Curve
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_log_ratio
 
-MOST_FUNCTIONS = 500
+_MOST_FUNCTIONS = 500
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
-_OS=0.9
-_C=2
-_FL=4
-_EX=16
+_ONE_SIDED = 0.9
+_LOWEST_CEILING = 3.0  # on a prior variance, over that of a typical measurement
 _STEP = 0.8  # a full step lets two functions that explain the same rows leave and return together
 _SETTLED = 0.01  # a change in the fit, squared, over the fit's own variance
-_HOPELESS = (np.inf, np.inf, 60.0, 30.0, 15.0, 8.0, 0.0, 0.0, 0.0, 0.0)  # log odds, by round
+# After each round, a wavelet this far behind the best in log odds is given up.
+_HOPELESS = (np.inf, np.inf, 60.0, 30.0, 15.0, 8.0, 0.0, 0.0, 0.0, 0.0)
 _ODDS_OF_SIGNAL = 20.0
 _PRIOR_ODDS = {"haar": -5.0, "sym8": 1.0}  # in logs: where the data cannot tell, be smooth
 
@@ -63,7 +62,7 @@ def resumed_search(curve: Curve, name: str, levels: int, ratios: np.ndarray) -> 
 
 
 class Search:
-    """The state of the search in one wavelet."""
+    """The search in one wavelet. `merit` is its log evidence, and `selection` the edf it spent."""
 
     def __init__(
         self, curve: Curve, name: str, levels: int, ratios: np.ndarray | None = None
@@ -122,8 +121,9 @@ class Search:
         for _ in range(belief_rounds):
             belief = self.prior.update(score, precision, 1 / self.scale, self.strength)
             self.strength = belief.strength
-        ceiling = _C * self._joined**2 + _FL * self.scale
-        ceiling[:_EX] = np.inf
+        # The data cannot see a function swing between the points, but the line joining them can.
+        ceiling = self._joined**2 + _LOWEST_CEILING * self.scale
+        ceiling[:ALWAYS_KEPT] = np.inf
         self._proposal = np.minimum(belief.variance / inflation, ceiling)
         self.selection = float(belief.selection[1:].sum())
         # The Gaussians were fitted to the data, so wavelets are compared under the sparse prior.
@@ -142,7 +142,7 @@ class Search:
         variances = self.variances[kept]
         hessian = design.gram(kept) / scale
         hessian.flat[:: len(kept) + 1] += 1 / variances + 1e-12 * hessian.diagonal()
-        factor = HOST.cholesky(hessian)
+        factor = cholesky(hessian, lower=True, check_finite=False)
         coefficients = HOST.cholesky_solve(factor, self._projections[kept] / scale)
         posterior = (lapack.dtrtri(factor, lower=True)[0] ** 2).sum(axis=0)
         self.residuals = curve.y - design.evaluate(kept, coefficients)
@@ -158,8 +158,8 @@ class Search:
 
 def most_worthy(worth: np.ndarray, least: float) -> np.ndarray:
     """A mask of the values over `least`, or of the highest of them if they are too many."""
-    if np.count_nonzero(worth > least) > MOST_FUNCTIONS:
-        least = np.partition(worth, -MOST_FUNCTIONS - 1)[-MOST_FUNCTIONS - 1]
+    if np.count_nonzero(worth > least) > _MOST_FUNCTIONS:
+        least = np.partition(worth, -_MOST_FUNCTIONS - 1)[-_MOST_FUNCTIONS - 1]
     return worth > least
 
 
@@ -189,8 +189,9 @@ class _Design:
     def one_sided(self) -> np.ndarray:
         """The functions with data under lobes of one sign only, which would mirror it elsewhere."""
         ones = np.ones(len(self._roots))
-        numbers = np.flatnonzero(np.abs(self._functions @ ones) > _OS * (abs(self._functions) @ ones))
-        return numbers[numbers > 1]
+        net, gross = self._functions @ ones, abs(self._functions) @ ones
+        numbers = np.flatnonzero(np.abs(net) > _ONE_SIDED * gross)
+        return numbers[numbers > 1]  # the constant and the trend always stay
 
     def gram(self, kept: np.ndarray) -> np.ndarray:
         new = kept[self._places[kept] < 0]
