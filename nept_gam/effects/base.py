@@ -19,7 +19,7 @@ class Input:
     """What an effect may know of one of its inputs. Rows of weight zero are already gone."""
 
     name: str
-    distinct: np.ndarray  # ascending, with both extremes; thinned only beyond a million values
+    distinct: np.ndarray  # ascending, with both extremes; thinned only beyond 100,000 or so
     sample: np.ndarray  # its values in all rows, or in 50,000 that are the same for every input
     row_count: int
     levels: tuple[str, ...] | None = None  # a factor's levels; its values are their positions
@@ -79,6 +79,11 @@ class Effect(ABC):
         return Rows.dense(backend.to_device(np.ascontiguousarray(block, dtype=np.float64)))
 
     @property
+    def row_operations(self) -> float:
+        """The operations in the matrix products that `rows` spends on a row, if there are many."""
+        return 0.0
+
+    @property
     def table(self) -> Table:
         """T, with a row for each column of R and a column for each coefficient."""
         return None
@@ -116,7 +121,7 @@ class Effect(ABC):
         """Whether `refine` should be called with the evidence of a pilot fit."""
         return False
 
-    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
         """Each row's cell and the number of cells, if rows in one may be merged as evidence."""
         return None
 
