@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from nept_gam.backends import single_blas_thread
 from nept_gam.design.terms import Term
+from nept_gam.diagnostics import Check, concurvity_table, run_checks
 from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.families import Family
 from nept_gam.fitted_effect import FittedEffect
@@ -17,6 +18,12 @@ from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.statistics import Statistics, fit_statistics
 from nept_gam.inference.support import Support, term_support
+from nept_gam.output.importance import importance
+from nept_gam.output.summary import Summary
+from nept_gam.output.views import Options, views
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Labels = str | Iterable[str]
 
@@ -246,6 +253,79 @@ class Model:
     def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each λ as a variance and a standard deviation, with an interval for the latter."""
         return components.variance_components(self._fitted, alpha)
+
+    @single_blas_thread()
+    def check(self) -> Check:
+        """Likely problems and their remedies, with the figures as `.table` and a `.plot()`."""
+        return run_checks(self._fitted, self._rows("check()"), self._eta)
+
+    @single_blas_thread()
+    def concurvity(self, pairwise: bool = False) -> pd.DataFrame:
+        """How much of each term, from 0 to 1, the others could draw: together, or one by one."""
+        if not isinstance(pairwise, bool | np.bool_):
+            raise ArgumentError(f"pairwise must be True or False, not {pairwise!r}.")
+        return concurvity_table(self._fitted, self._rows("concurvity()"), pairwise)
+
+    @single_blas_thread()
+    def summary(self) -> Summary:
+        """The fit's tables. They print as text, and a notebook shows them with the plots."""
+        return Summary(self)
+
+    @single_blas_thread()
+    def plot(
+        self,
+        terms: Labels | None = None,
+        residuals: bool = False,
+        *,
+        type: str = "link",
+        derivative: int = 0,
+        simultaneous: bool = False,
+        uncertainty: bool = False,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> "Figure":
+        """A panel or more for each of `terms`, by default all of them.
+
+        Args:
+            terms: A label or a list of them. `s(x):g` stands for all of its levels.
+            residuals: Whether to add the partial residuals of up to 5,000 rows.
+            type: "link" shows each term alone. "response" shows the mean, with other effects
+                at zero and other parametric inputs at their median or commonest level.
+            derivative: 1 or 2 for a derivative along each numeric input.
+            simultaneous: Whether a band holds over its whole curve at once.
+            uncertainty: Whether each surface is followed by a map of its standard error.
+            alpha: One minus the coverage of bands and intervals.
+            ax: Axes to draw on, one for each panel.
+        """
+        from nept_gam.output import plots
+
+        options = Options(residuals, type, derivative, simultaneous, uncertainty, alpha)
+        return plots.plot(self, terms, options, ax)
+
+    @single_blas_thread()
+    def plot_data(
+        self,
+        terms: Labels | None = None,
+        *,
+        type: str = "link",
+        derivative: int = 0,
+        simultaneous: bool = False,
+        alpha: float = 0.05,
+    ) -> dict[str, pd.DataFrame]:
+        """The table that each panel of `plot` draws, by its title."""
+        options = Options(False, type, derivative, simultaneous, False, alpha)
+        return {view.title: view.table for view in views(self, terms, options)}
+
+    @single_blas_thread()
+    def importance(self) -> pd.DataFrame:
+        """Each term's `sd` over the fitted rows on the link scale, and its `share` of variance."""
+        return importance(self)
+
+    def plot_importance(self, *, ax: Any = None) -> "Figure":
+        """`importance` as bars."""
+        from nept_gam.output import plots
+
+        return plots.plot_importance(self.importance(), ax)
 
     def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
         terms = prediction.included_terms(self._fitted, exclude)

@@ -1,0 +1,57 @@
+"""How much each term moves the linear predictor."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.backends import HOST
+from nept_gam.design.terms import Term
+from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.prediction import Predictor
+from nept_gam.output.labels import shared_label, together
+
+if TYPE_CHECKING:
+    from nept_gam.results import Model
+
+
+def importance(model: "Model") -> pd.DataFrame:
+    fitted = model._fitted
+    variances = {
+        shared_label(fitted, terms[0]): _variance_from_gram(fitted, terms)
+        if fitted.design.has_intercept
+        else _variance_from_rows(model, terms)
+        for terms in together(fitted.design.terms)
+    }
+    variance = pd.Series(variances, dtype=float).clip(lower=0)
+    table = pd.DataFrame({"sd": np.sqrt(variance), "share": variance / (variance.sum() or 1.0)})
+    return table.sort_values("sd", ascending=False, kind="stable")
+
+
+def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
+    """The intercept's row of the Gram matrix holds the total weight and each column's sum."""
+    design, posterior = fitted.design, fitted.posterior
+    if terms[0].is_smooth:
+        columns = np.r_[tuple(design.spans[term] for term in terms)]
+        beta = posterior.beta[columns]
+    else:
+        parametric = design.parametric.terms
+        own = np.repeat(
+            [term is terms[0] for term in design.terms[: len(parametric)]],
+            [len(term.names) for term in parametric],
+        )
+        reported = (design.to_user @ posterior.beta)[: len(own)] * own
+        beta = (design.parametric.to_internal @ reported)[design.parametric_columns][1:]
+        columns = np.arange(1, len(beta) + 1)
+    gram = posterior.gram
+    mean = gram[0, columns] @ beta / gram[0, 0]
+    return float(beta @ gram[np.ix_(columns, columns)] @ beta / gram[0, 0] - mean**2)
+
+
+def _variance_from_rows(model: "Model", terms: list[Term]) -> float:
+    fitted, training = model._fitted, model._rows("importance() of a model with no intercept")
+    values = Predictor(fitted, terms, training.frame).values()
+    prior = np.ascontiguousarray(training.weights)
+    with np.errstate(all="ignore"):
+        weights = fitted.family.working(training.y, model._eta, prior, HOST, False)[2]
+    return float(np.cov(values, aweights=weights, ddof=0))

@@ -1,0 +1,188 @@
+"""Drawing one view on one pair of axes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from nept_gam.output import style
+from nept_gam.output.input_axis import InputAxis
+from nept_gam.output.style import COLOURS, GREY
+from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
+
+_MOST_NAMED_ROWS = 25
+_MOST_RANKS = 2_000
+
+
+def draw(ax: Axes, view: View, options: Options) -> None:
+    style.tidy(ax)
+    painter = {"curves": _curves, "points": _points}.get(view.kind, _surface)
+    painter(ax, view, options)
+    style.set_title(ax, view.title, view.notes)
+
+
+def _row_names(view: View, layer: Layer, rows: np.ndarray) -> list[str]:
+    """The levels of the view's factors in some rows."""
+    parts = [
+        [variable.levels[code] for code in layer.columns[key][rows]]
+        for key, variable in zip(view.keys, view.variables, strict=True)
+        if variable.levels is not None
+    ]
+    return [", ".join(names) for names in zip(*parts, strict=True)]
+
+
+def _input_axis(view: View, position: int) -> InputAxis:
+    quantiles = [layer.support.quantiles[view.keys[position]] for layer in view.layers]
+    return InputAxis(view.variables[position], np.concatenate(quantiles))
+
+
+def _lines(view: View) -> Iterator[tuple[str, Layer, np.ndarray, Any]]:
+    """Each curve's name, layer and rows, and which of the layer's residuals are its own."""
+    for layer in view.layers:
+        if len(view.keys) == 1:
+            yield layer.level, layer, np.arange(len(layer.table)), slice(None)
+            continue
+        codes = layer.columns[view.keys[1]]
+        for code in np.unique(codes):
+            rows = np.flatnonzero(codes == code)
+            own = layer.residuals and layer.residuals[0][view.keys[1]] == code
+            yield _row_names(view, layer, rows[:1])[0], layer, rows, own
+
+
+def _curves(ax: Axes, view: View, options: Options) -> None:
+    key, axis, lines = view.keys[0], _input_axis(view, 0), list(_lines(view))
+    named, handles, bulk, dots = len(lines) <= MOST_NAMED_CURVES, [], [], []
+    axis.apply(ax.xaxis)
+    for j, (_, layer, rows, own) in enumerate(lines):
+        colour, x = COLOURS[j if named else 0], layer.columns[key][rows]
+        figures = layer.table[["estimate", "lower", "upper"]].to_numpy()[rows]
+        figures[~layer.near[rows]] = np.nan
+        bulk.append(figures[axis.in_core(x), : 3 if named else 1].ravel())
+        look = {"linewidth": 1.6} if named else {"linewidth": 0.7, "alpha": 0.45}
+        marker = "o" if len(x) == 1 else ""
+        handles += ax.plot(axis(x), figures[:, 0], color=colour, marker=marker, zorder=3, **look)
+        if named:
+            ax.fill_between(axis(x), *figures.T[1:], color=colour, alpha=0.22, lw=0, zorder=2.5)
+        if layer.residuals:
+            columns, values = layer.residuals
+            _dots(ax, axis(columns[key][own]), values[own], colour if len(lines) > 1 else GREY)
+            dots.append(values[own])
+    for j, layer in enumerate(view.layers):
+        stacked = named and len(view.layers) > 1
+        x, base = axis(layer.support.quantiles[key]), 0.018 * j * stacked
+        look = {"color": COLOURS[j] if stacked else "0.25", "linewidth": 0.6, "alpha": 0.5}
+        top = base + (0.016 if stacked else 0.03)
+        ax.vlines(x, base, top, transform=ax.get_xaxis_transform(), **look)
+    ax.margins(x=0.02, y=0.1)
+    _limit(ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
+    if options.type == "link":
+        _zero_line(ax.axhline, ax.get_ylim())
+    style.set_label(ax.yaxis, view.quantity)
+    if named and len(lines) > 1:
+        title = view.by or view.variables[1].expression.name
+        style.set_legend(ax, handles, [name for name, *_ in lines], title)
+
+
+def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
+    size, alpha = (3, 0.5) if len(x) < 500 else (2, 0.25)
+    ax.plot(x, y, "o", ms=size, mew=0, color=colour, alpha=alpha, zorder=2, rasterized=True)
+
+
+def _limit(limits: tuple[float, float], setter: Any, bulk: np.ndarray, dots: list) -> None:
+    """Zoom in where a far tail or a few wild residuals would flatten everything else."""
+    if dots and len(residuals := np.concatenate(dots)):
+        bulk = np.r_[bulk, np.quantile(residuals, [0.01, 0.99])]
+    if len(bulk := bulk[np.isfinite(bulk)]) and 0 < 2.5 * np.ptp(bulk) < np.ptp(limits):
+        margin = 0.25 * np.ptp(bulk)
+        setter(max(limits[0], bulk.min() - margin), min(limits[1], bulk.max() + margin))
+
+
+def _zero_line(line: Any, limits: tuple[float, float]) -> None:
+    if limits[0] < 0 < limits[1]:
+        line(0, color="0.7", linewidth=0.7, zorder=1)
+
+
+def _points(ax: Axes, view: View, options: Options) -> None:
+    names = [_row_names(view, layer, np.flatnonzero(layer.near)) for layer in view.layers]
+    order = list(dict.fromkeys(name for part in names for name in part))
+    if len(order) > _MOST_NAMED_ROWS:
+        _ranked_points(ax, view, options)
+        return
+    first = view.layers[0]
+    if view.is_random and len(view.layers) == 1:
+        order = [order[j] for j in np.argsort(-first.table.estimate[first.near].to_numpy())]
+    place, handles, dots = {name: j for j, name in enumerate(order)}, [], []
+    for j, layer in enumerate(view.layers):
+        shift, table = 0.7 * ((j + 0.5) / len(view.layers) - 0.5), layer.table[layer.near]
+        y = np.array([place[name] for name in names[j]]) + shift
+        ax.hlines(y, table.lower, table.upper, color=COLOURS[j], linewidth=1.6, zorder=3)
+        handles += ax.plot(table.estimate.to_numpy(), y, "o", ms=4.5, color=COLOURS[j], zorder=4)
+        if layer.residuals:
+            columns, values = layer.residuals
+            codes = zip(view.keys, view.variables, strict=True)
+            levels = zip(*(np.array(v.levels)[columns[key]] for key, v in codes), strict=True)
+            y = np.array([place.get(", ".join(row), np.nan) for row in levels]) + shift
+            jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(view.layers)
+            _dots(ax, values, y + jitter, GREY)
+            dots.append(values)
+    bulk = np.concatenate([layer.table[["lower", "upper"]].to_numpy() for layer in view.layers])
+    _limit(ax.get_xlim(), ax.set_xlim, bulk.ravel(), dots)
+    if options.type == "link":
+        _zero_line(ax.axvline, ax.get_xlim())
+    style.set_row_names(ax, order)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    style.set_label(ax.xaxis, view.quantity)
+    if len(view.layers) > 1:
+        style.set_legend(ax, handles, [layer.level for layer in view.layers], view.by)
+
+
+def _ranked_points(ax: Axes, view: View, options: Options) -> None:
+    """Too many levels to name: each in order of its estimate, thinned evenly by rank."""
+    handles, most = [], 0
+    for layer, colour in zip(view.layers, COLOURS, strict=False):
+        table = layer.table[layer.near].sort_values("estimate")
+        most = max(most, len(table))
+        ranks = np.unique(np.linspace(0, len(table) - 1, _MOST_RANKS).round().astype(int))
+        table, width = table.iloc[ranks], np.clip(120 / len(ranks), 0.25, 1.5)
+        ax.vlines(ranks + 1, table.lower, table.upper, color=colour, alpha=0.35, linewidth=width)
+        handles += ax.plot(ranks + 1, table.estimate.to_numpy(), "o", ms=2.5, mew=0, color=colour)
+    if options.type == "link":
+        _zero_line(ax.axhline, ax.get_ylim())
+    name = " × ".join(variable.expression.name for variable in view.variables)
+    style.set_label(ax.xaxis, f"{name}: {most:,} levels, by rank")
+    style.set_label(ax.yaxis, view.quantity)
+    if len(view.layers) > 1:
+        style.set_legend(ax, handles, [layer.level for layer in view.layers], view.by)
+
+
+def _surface(ax: Axes, view: View, options: Options) -> None:
+    layer, axes = view.layers[0], [_input_axis(view, 0), _input_axis(view, 1)]
+    axes[0].apply(ax.xaxis)
+    axes[1].apply(ax.yaxis)
+    x, y = (axis(layer.columns[key]) for axis, key in zip(axes, view.keys, strict=True))
+    values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
+    values = np.ma.masked_where(~layer.near | ~np.isfinite(values), values)
+    low, high = values.min(), values.max()
+    signed = view.kind == "surface" and options.type == "link" and low <= 0 <= high
+    reach = max(-low, high) or 1.0
+    levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
+    reach = np.abs(levels).max()
+    look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
+    shape = (-1, int(np.sum(x == x[0])))
+    grid = [part.reshape(shape) for part in (x, y, values)]
+    if min(grid[0].shape) < 2:  # a constant input leaves no area to fill
+        filled: Any = ax.scatter(x, y, c=values, **look)
+    else:
+        filled = ax.contourf(*grid, levels=levels, **look)
+        ax.contour(*grid, levels=levels, colors="k", linewidths=0.3, alpha=0.35, linestyles="-")
+    if layer.residuals and view.kind == "surface":
+        columns, residuals = layer.residuals
+        places = (axis(columns[key][:1000]) for axis, key in zip(axes, view.keys, strict=True))
+        look = {"cmap": filled.cmap, "norm": filled.norm, "edgecolors": "0.2", "linewidths": 0.2}
+        ax.scatter(*places, c=residuals[:1000], s=7, zorder=3, rasterized=True, **look)
+    bar = ax.figure.colorbar(filled, ax=ax, pad=0.02, aspect=25, ticks=ticker.MaxNLocator(6))
+    bar.ax.tick_params(labelsize=8, length=2)
+    bar.outline.set_visible(False)  # type: ignore[operator]
+    style.set_label(bar.ax.yaxis, "Standard error" if view.kind == "errors" else view.quantity)

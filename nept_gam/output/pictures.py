@@ -1,0 +1,51 @@
+"""Figures as images with captions, for notebooks and reports. Pyplot never sees them."""
+
+import base64
+import io
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from nept_gam.backends import single_blas_thread
+from nept_gam.output import panels, sentences, style
+from nept_gam.output.views import Options, views
+
+if TYPE_CHECKING:
+    from nept_gam.results import Model
+
+_DOTS_PER_INCH = 200
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    caption: str
+    png: bytes
+    inches: tuple[float, float]
+
+    @classmethod
+    def of(cls, figure: Figure, title: str, caption: str = "") -> "Picture":
+        buffer, (width, height) = io.BytesIO(), figure.get_size_inches()
+        whole = figure.bbox_inches  # whatever rcParams["savefig.bbox"] says
+        figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH, bbox_inches=whole)
+        return cls(title, caption, buffer.getvalue(), (float(width), float(height)))
+
+    @property
+    def address(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+
+
+@single_blas_thread()
+def effect_pictures(model: "Model", tests: pd.DataFrame, most: int) -> tuple[list[Picture], str]:
+    """A picture for each of the first `most` panels, and a sentence if there are more."""
+    pictures, options = [], Options()
+    found = list(islice(views(model, None, options), most + 1))
+    for view in found[:most]:
+        figure = Figure(style.PANEL_INCHES, layout="constrained")
+        panels.draw(figure.add_subplot(), view, options)
+        pictures.append(Picture.of(figure, view.title, sentences.describe(view, tests)))
+    left_out = f"These are the first {most} panels. plot(terms=...) draws the others."
+    return pictures, left_out * (len(found) > most)

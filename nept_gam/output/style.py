@@ -1,0 +1,99 @@
+"""Figures, colours and text, set on each artist so that rcParams are never touched."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nept_gam.output.fonts import USUAL, drawable
+
+# Okabe and Ito's palette, which people with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
+GREY = "#666666"
+PANEL_INCHES = (4.2, 3.2)
+
+
+class PyplotFigure(Figure):
+    """A figure that a notebook shows once, whether or not it is the cell's value."""
+
+    def _repr_mimebundle_(self, **_: Any) -> None:
+        from matplotlib import pyplot
+
+        # The inline backend shows every figure that is still open when the cell ends.
+        if "inline" in matplotlib.get_backend():
+            pyplot.close(self)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure that `pyplot.show()` knows of."""
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=PyplotFigure)
+
+
+def plain(text: str, width: int, lines: int = 2) -> tuple[str, dict[str, Any]]:
+    """The text, wrapped and cut in the middle to fit, and properties that show it as typed."""
+    text, families = drawable(text)
+    width = width * 2 // 3 if families else width
+    if len(text) > (room := width * lines):
+        text = f"{text[: room // 2]}…{text[-(room // 2 - 1) :]}"
+    wrapped = textwrap.wrap(text, width)
+    if len(wrapped) > lines:
+        wrapped = [text[at : at + width] for at in range(0, len(text), width)]
+    properties: dict[str, Any] = {"parse_math": False, "usetex": False}
+    if not text.isascii():
+        properties["family"] = [*matplotlib.rcParams["font.family"], USUAL, *families]
+    return "\n".join(wrapped), properties
+
+
+def set_title(ax: Axes, title: str, notes: Sequence[str] = ()) -> None:
+    note, properties = plain("; ".join(notes), 56)
+    if note:
+        place = {"xy": (0, 1), "xycoords": "axes fraction", "textcoords": "offset points"}
+        ax.annotate(note, xytext=(0, 4), va="bottom", size=7.5, color=GREY, **place, **properties)
+    text, properties = plain(title, 40)
+    ax.set_title(text, loc="left", size=10, pad=6 + 9.5 * len(note.splitlines()), **properties)
+
+
+def set_label(axis: Any, label: str) -> None:
+    text, properties = plain(label, 44 if axis.axis_name == "x" else 32)
+    axis.set_label_text(text, size=9, **properties)
+
+
+def set_row_names(ax: Axes, names: Sequence[str], width: int = 22) -> None:
+    """Name the rows 0, 1, …, from the top down."""
+    shown = [plain(name, width, 1) for name in names]
+    ax.set_yticks(range(len(names)), [text for text, _ in shown])
+    for label, (_, properties) in zip(ax.get_yticklabels(), shown, strict=True):
+        label.update(properties | {"size": 8 if len(names) <= 16 else 6.5})
+    ax.set_ylim(len(names) - 0.4, -0.6)
+
+
+def set_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], title: str) -> None:
+    # Matplotlib leaves out a name that starts with "_", so the names go in afterwards.
+    legend = ax.legend(
+        handles,
+        ["x"] * len(names),
+        title="x",
+        fontsize=7.5,
+        title_fontsize=7.5,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        alignment="left",
+        frameon=False,
+        handlelength=1.2,
+        borderaxespad=0.2,
+    )
+    for label, name in zip([legend.get_title(), *legend.get_texts()], [title, *names], strict=True):
+        text, properties = plain(name, 14)
+        label.update(properties | {"text": text})
+
+
+def tidy(ax: Axes) -> None:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.tick_params(labelsize=8, length=3)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.get_offset_text().set_size(8)

@@ -1,0 +1,154 @@
+"""The summary of a fit: one set of tables, written in four formats."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nept_gam.inference import significance
+from nept_gam.inference.fitted import Fitted
+from nept_gam.output import tables
+from nept_gam.output.labels import shared_label
+from nept_gam.output.tables import Table, counted, number
+
+if TYPE_CHECKING:
+    from nept_gam.results import Model
+
+_MOST_NOTEBOOK_PANELS = 36
+_STOCHASTIC = "Figures marked ≈ are stochastic estimates, as the model is too wide for exact ones."
+
+
+class Summary:
+    """What `Model.summary` returns.
+
+    Attributes:
+        parametric: For each coefficient: estimate, se, statistic (t, or z if the scale is known)
+            and p_value.
+        smooth: For each effect: edf, ref_df, statistic (F, or chi-squared if the scale is known)
+            and p_value.
+    """
+
+    def __init__(self, model: "Model") -> None:
+        self._model, fitted = model, model._fitted
+        self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
+        self.parametric = significance.parametric_table(fitted, model.params, model.bse)
+        self.smooth = significance.smooth_table(fitted)
+        self._facts = [_model_facts(fitted), self._fit_facts()]
+        self._terms = [self._parametric_table(), self._smooth_table(), _relevance(fitted)]
+        self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
+
+    def as_text(self) -> str:
+        return "\n\n".join(map(tables.as_text, self._tables))
+
+    def as_markdown(self) -> str:
+        return "\n\n".join(map(tables.as_markdown, self._tables)) + "\n"
+
+    def as_latex(self) -> str:
+        """Tables for the body of a document that loads `booktabs`."""
+        return "\n\n".join(map(tables.as_latex, self._tables)) + "\n"
+
+    def as_html(self) -> str:
+        """A fragment to put in a page."""
+        return self._html([])
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        from nept_gam.output.pictures import effect_pictures
+
+        pictures, left_out = effect_pictures(self._model, self.smooth, _MOST_NOTEBOOK_PANELS)
+        return self._html(pictures, left_out)
+
+    def _html(self, pictures: Sequence[object], left_out: str = "") -> str:
+        return tables.render_html(
+            "summary.html", tables=self._tables, pictures=pictures, left_out=left_out
+        )
+
+    @property
+    def _tables(self) -> list[Table]:
+        return [table for table in (*self._facts, *self._terms, self._notes) if table.rows]
+
+    def _fit_facts(self) -> Table:
+        model, mark = self._model, self._mark
+        fitted, statistics, info = model._fitted, model.statistics, model.fit_info
+        known, null = fitted.family.scale_known, statistics.null_deviance
+        method = "UBRE" if fitted.method == "gcv" and known else fitted.method.upper()
+        criterion = statistics.criterion
+        shown = number(criterion, 6) if fitted.method == "gcv" else f"{criterion:,.2f}"
+        aic = f"{mark}{model.aic:,.2f}" if np.isfinite(model.aic) else "n/a (no likelihood)"
+        solver = f"{info['solver']} on {info['device']}"
+        if info["solver"] == "cg":
+            solver += f", {counted(info['iterations'], 'iteration')}"
+            solver += f", residual {info['residual']:.1e}"
+        edf = f"{mark}{model.nobs - model.df_resid:,.2f}"
+        rows = [
+            ("Method", f"{method}{' with selection' * fitted.select}, criterion {shown}"),
+            ("Adjusted R²", f"{statistics.r_squared:.4f}"),
+            ("Deviance explained", f"{1 - model.deviance / null:.2%}" if null > 0 else "n/a"),
+            ("Scale", f"{model.scale:g} (fixed)" if known else number(model.scale, 5)),
+            ("AIC", aic),
+            ("Total edf", f"{edf} of {counted(fitted.design.size, 'coefficient')}"),
+            ("Solver", solver),
+            ("Converged", "yes" if fitted.converged else "NO"),
+        ]
+        return Table("Fit", rows, note=_STOCHASTIC * bool(mark))
+
+    def _parametric_table(self) -> Table:
+        mark, known = self._mark, self._model.family.scale_known
+        rows = [
+            (name, "aliased", "", "", "")
+            if np.isnan(se)
+            else (name, number(value, 5), number(se), number(statistic), tables.p_value(p))
+            for name, value, se, statistic, p in self.parametric.itertuples()
+        ]
+        header = ["Term", "Estimate", f"{mark}Std. error", mark + "tz"[known], f"{mark}p-value"]
+        return Table("Parametric coefficients", rows, header, "lrrrr")
+
+    def _smooth_table(self) -> Table:
+        effects, known = self._model.effects, self._model.family.scale_known
+        rows = [
+            (
+                label,
+                *(f"{edf:,.2f}", f"{rank:,.2f}", number(statistic), tables.p_value(p)),
+                effects[label].description,
+            )
+            for label, edf, rank, statistic, p in self.smooth.itertuples()
+        ]
+        figures = ["edf", "Ref. df", "Chi-sq." if known else "F", "p-value"]
+        header = ["Effect", *(self._mark + name for name in figures), "Basis"]
+        return Table("Effects", rows, header, "lrrrrl")
+
+
+def _model_facts(fitted: Fitted) -> Table:
+    family = fitted.family
+    rows = [
+        ("Formula", fitted.formula),
+        ("Family", f"{family.description}, {family.link.name} link"),
+    ]
+    if fitted.event is not None:
+        rows.append(("Event", f"{fitted.response} = {fitted.event}"))
+    if fitted.weights_name is not None:
+        rows.append(("Weights", fitted.weights_name or "given as an array"))
+    counts = fitted.rows
+    incomplete = counts.given - counts.used - counts.zero_weight
+    given = f" of {counts.given:,}" * (counts.given > counts.used)
+    rows.append(("Rows used", f"{counts.used:,}{given}"))
+    columns = ", ".join(f"{name}: {count:,}" for name, count in counts.missing.items() if count)
+    causes = [f"{incomplete:,} with missing values ({columns})"] * bool(incomplete)
+    causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)
+    return Table("Model", rows + [("Rows dropped", "; ".join(causes))] * bool(causes))
+
+
+def _relevance(fitted: Fitted) -> Table:
+    """For any effect that has `scales`, a number for each input by name."""
+    rows = []
+    for term in {term.block: term for term in fitted.design.smooths}.values():
+        scales = getattr(fitted.design.effect(term), "scales", None)
+        if isinstance(scales, dict):
+            label, largest = shared_label(fitted, term), max(scales.values()) or 1.0
+            for j, name in enumerate(sorted(scales, key=scales.__getitem__, reverse=True)):
+                relevance = f"{scales[name] / largest:.0%}"
+                rows.append((label * (j == 0), name, number(scales[name], 3), relevance))
+    note = "The larger an input's scale, the faster the effect may change with it."
+    return Table("Input relevance", rows, ["Effect", "Input", "Scale", "Relative"], "llrr", note)

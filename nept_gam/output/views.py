@@ -1,0 +1,283 @@
+"""What each panel of a plot shows, as tables. Nothing here draws."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.backends import HOST
+from nept_gam.data import Frame, Variable
+from nept_gam.design.terms import Term
+from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
+from nept_gam.inference.prediction import Predictor, inverse_link
+from nept_gam.inference.significance import check_alpha, critical_value
+from nept_gam.inference.support import Support, plain_keys
+from nept_gam.output.labels import level_name, shared_label, together
+
+if TYPE_CHECKING:
+    from nept_gam.results import Model
+
+MOST_NAMED_CURVES = 8
+_MOST_CURVES = 100
+_MOST_SLICES = 12
+_PAIR_CANDIDATES = 6
+_RESIDUAL_ROWS = 5_000
+_FIGURES = ["estimate", "se", "lower", "upper"]
+
+
+@dataclass(frozen=True)
+class Options:
+    residuals: bool = False
+    type: str = "link"
+    derivative: int = 0
+    simultaneous: bool = False
+    uncertainty: bool = False
+    alpha: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_choice("type", self.type, ("link", "response"))
+        check_alpha(self.alpha)
+        for name in ("residuals", "simultaneous", "uncertainty"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+        if isinstance(self.derivative, bool) or self.derivative not in (0, 1, 2):
+            raise ArgumentError(f"derivative must be 0, 1 or 2, not {self.derivative!r}.")
+        if self.derivative and self.residuals:
+            raise ArgumentError("A derivative has no residuals. Leave out one of the two.")
+        if self.type == "response" and (self.derivative or self.simultaneous):
+            raise ArgumentError(
+                'Derivatives and simultaneous bands are on the link scale. Use type="link".'
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One term over a grid. `columns` holds the coded inputs of the rows of `table`."""
+
+    term: Term
+    level: str
+    support: Support
+    columns: Columns
+    table: pd.DataFrame
+    near: np.ndarray  # which rows lie near the data
+    residuals: tuple[Columns, np.ndarray] | None
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One panel. `keys` are the inputs that vary, with numbers first."""
+
+    kind: str  # "curves", "points", "surface" or "errors"
+    title: str
+    keys: Sequence[str]
+    variables: Sequence[Variable]
+    layers: Sequence[Layer]
+    quantity: str
+    is_random: bool
+    by: str = ""
+    notes: Sequence[str] = ()
+
+    @property
+    def table(self) -> pd.DataFrame:
+        parts = [layer.table[layer.near] for layer in self.layers]
+        if not self.by:
+            return parts[0].reset_index(drop=True)
+        levels = [layer.level for layer in self.layers]
+        return pd.concat(parts, keys=levels, names=[self.by, None]).droplevel(1)
+
+
+def views(model: "Model", labels: Any, options: Options) -> Iterator[View]:
+    """A panel or more for each term. By default, effects come first."""
+    fitted = model._fitted
+    if labels is None:
+        terms = sorted(fitted.design.terms, key=lambda term: not term.is_smooth)
+    else:
+        terms = fitted.terms_named(labels, "terms")
+    source = _Source(model, options)
+    for group in together(terms):
+        found = source.views(group)
+        if labels is not None and not found:
+            raise ArgumentError(f"{group[0].label} has no numeric input to differentiate along.")
+        for view in found:
+            yield view
+            if options.uncertainty and view.kind == "surface":
+                yield replace(view, kind="errors", title=f"{view.title}: standard error")
+
+
+class _Source:
+    def __init__(self, model: "Model", options: Options) -> None:
+        self.model, self.fitted, self.options = model, model._fitted, options
+        if options.residuals:
+            self.training = model._rows("plot(residuals=True)")
+
+    def views(self, terms: list[Term]) -> list[View]:
+        keys = plain_keys(self.fitted, terms[0])
+        if len(keys) <= 2 or not any(map(self._is_number, keys)):
+            return self._over(terms, keys)
+        ranked = self._ranked(terms[0], keys)
+        shown = ranked[:_MOST_SLICES]
+        notes = [f"the {len(shown)} strongest of {len(keys)} inputs"] * (len(shown) < len(keys))
+        varied = [[key] for key in keys if key in shown]
+        if not self.options.derivative:
+            varied.append(self._strongest_pair(terms[0], keys, ranked[:_PAIR_CANDIDATES]))
+        return [view for part in varied for view in self._over(terms, part, notes)]
+
+    def _is_number(self, key: str) -> bool:
+        return self.fitted.variable(key).levels is None
+
+    def _over(self, terms: list[Term], keys: list[str], notes: Sequence[str] = ()) -> list[View]:
+        numbers = [key for key in keys if self._is_number(key)]
+        keys = numbers + [key for key in keys if key not in numbers]
+        if self.options.derivative and not numbers:
+            return []
+        kind = ("points", "curves", "surface")[len(numbers)]
+        if len(terms) > _MOST_CURVES:
+            notes = [*notes, f"the first {_MOST_CURVES} of {len(terms):,} levels"]
+            terms = terms[:_MOST_CURVES]
+        shares_panel = len(keys) == 1 and (kind == "curves" or len(terms) <= MOST_NAMED_CURVES)
+        groups = [terms] if shares_panel else [[term] for term in terms]
+        along = numbers if self.options.derivative else [""]
+        return [self._view(kind, group, keys, key, notes) for group in groups for key in along]
+
+    def _view(
+        self, kind: str, terms: list[Term], keys: list[str], along: str, notes: Sequence[str]
+    ) -> View:
+        fitted, options, first = self.fitted, self.options, terms[0]
+        block, notes = fitted.design.blocks[first.block], list(notes)
+        variables = [fitted.variable(key) for key in keys]
+        by = fitted.variable(block.by).expression.name if block.by else ""
+        title = first.label if len(terms) == 1 else shared_label(fitted, first)
+        if len(plain_keys(fitted, first)) > len(keys):
+            title += ": " + " × ".join(variable.expression.name for variable in variables)
+            notes[:0] = ["strongest pair"] * (len(keys) == 2) + ["other inputs at typical values"]
+        if kind == "curves" and len(keys) == 2:
+            count = np.count_nonzero(self.model._support(first).counts[keys[1]])
+            notes += [f"the {_MOST_CURVES} largest of {count:,} groups"] * int(count > _MOST_CURVES)
+        quantity = "Partial effect"
+        if options.type == "response":
+            quantity = fitted.response if fitted.event is None else f"P({fitted.event})"
+            notes += ["offset at zero"] * bool(fitted.offset_keys)
+        if along:
+            variable = fitted.variable(along)
+            quantity = ("Slope", "Second derivative")[options.derivative - 1]
+            quantity += " (per day)" * (variable.kind != "numeric")
+            title += f", along {variable.expression.name}" * (kind == "surface")
+        if by and first.level is None:
+            notes.append(f"for {by} = 1" + ", without residuals" * options.residuals)
+        notes += [f"simultaneous {100 - 100 * options.alpha:g}% band"] * options.simultaneous
+        layers = [self._layer(term, keys, along) for term in terms]
+        is_random, by = bool(block.group_keys), by * (len(terms) > 1)
+        return View(kind, title, keys, variables, layers, quantity, is_random, by, notes)
+
+    def _layer(self, term: Term, keys: list[str], along: str) -> Layer:
+        fitted, options, support = self.fitted, self.options, self.model._support(term)
+        columns = self._grid(term, keys, support)
+        curve = Curve.on_grid(fitted, term, columns)
+        name = fitted.variable(along).expression.name if along else None
+        table = curve.table(options.alpha, options.derivative, name, options.simultaneous, support)
+        if options.type == "response":
+            table[_FIGURES] = self._on_response_scale(curve)
+        near = np.ones(len(table), bool)
+        for a, b in combinations(keys, 2) if support.occupied else ():
+            near &= support.is_near(a, columns[a], b, columns[b])
+        residuals = self._residuals(term, keys) if options.residuals else None
+        return Layer(term, level_name(fitted, term), support, columns, table, near, residuals)
+
+    def _grid(self, term: Term, keys: list[str], support: Support) -> Columns:
+        every = plain_keys(self.fitted, term)
+        if len(keys) != 2 or self._is_number(keys[0]) == self._is_number(keys[1]):
+            if keys == every:
+                return default_grid(self.fitted, term, support)
+            return grid_over(support, every, keys, 100 if len(keys) == 1 else 50)
+        counts = support.counts[keys[1]].copy()
+        counts[np.argsort(-counts, kind="stable")[_MOST_CURVES:]] = 0
+        largest = replace(support, counts=support.counts | {keys[1]: counts})
+        points = 200 if np.count_nonzero(counts) <= MOST_NAMED_CURVES else 50
+        return grid_over(largest, every, keys[::-1], points)
+
+    def _values(self, term: Term, columns: Columns) -> np.ndarray:
+        return Curve.on_grid(self.fitted, term, columns).predictor().values()
+
+    def _ranked(self, term: Term, keys: list[str]) -> list[str]:
+        """The inputs, by how much the term varies along each; by scale, if it has those."""
+        scales = getattr(self.fitted.design.effect(term), "scales", 0) if term.is_smooth else 0
+        if isinstance(scales, dict) and len(scales) == len(keys):
+            strengths = dict(zip(keys, scales.values(), strict=True))
+        else:
+            support = self.model._support(term)
+            strengths = {
+                k: self._values(term, grid_over(support, keys, [k], 20)).std() for k in keys
+            }
+        return sorted(keys, key=strengths.__getitem__, reverse=True)
+
+    def _strongest_pair(self, term: Term, keys: list[str], candidates: list[str]) -> list[str]:
+        """The two inputs whose surface is furthest from a sum of two curves."""
+        support = self.model._support(term)
+        # Most of the data, so that a far corner does not decide.
+        inner = {
+            k: np.quantile(q, np.linspace(0.05, 0.95, 19)) for k, q in support.quantiles.items()
+        }
+        common = {k: n * (n >= np.sort(n)[-12:][0]) for k, n in support.counts.items()}
+        support = replace(support, quantiles=inner, counts=common)
+
+        def interaction(pair: tuple[str, str]) -> float:
+            values = self._values(term, grid_over(support, keys, pair, 12))
+            values = values.reshape(len(support.grid(pair[0], 12)), -1)
+            return float(np.var(values - values.mean(axis=0) - values.mean(axis=1)[:, None]))
+
+        return list(max(combinations([k for k in keys if k in candidates], 2), key=interaction))
+
+    def _with_parametric(self, curve: Curve) -> Predictor:
+        """The term plus the parametric ones, whose other inputs are at typical values."""
+        fitted, count = self.fitted, len(curve.frame)
+        columns = curve.predictor().frame.columns
+        parametric = [t for t in fitted.design.terms if not t.is_smooth and t is not curve.term]
+        for term in filter(lambda term: term.block, parametric):
+            support = self.model._support(term)
+            typical = {k: np.full(count, support.typical(k)) for k in plain_keys(fitted, term)}
+            columns = Curve.on_grid(fitted, term, typical | columns).predictor().frame.columns
+        frame = Frame(columns, pd.RangeIndex(count), None)
+        return Predictor(fitted, [*parametric, curve.term], frame)
+
+    def _on_response_scale(self, curve: Curve) -> np.ndarray:
+        family = self.fitted.family
+        eta, errors = self._with_parametric(curve).values_and_errors()
+        half = critical_value(self.fitted, self.options.alpha) * errors
+        with np.errstate(all="ignore"):
+            ends = np.sort([family.nearest_mean(eta - half), family.nearest_mean(eta + half)], 0)
+            errors = errors * np.abs(family.link.slope(eta, HOST))
+        return np.column_stack([inverse_link(self.fitted, eta), errors, *ends])
+
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some rows, and their residuals on the scale of the plot."""
+        rows = self.training.shuffled[:_RESIDUAL_ROWS]
+        eta = self.model._eta[rows]
+        residuals = self.training.y[rows] - inverse_link(self.fitted, eta)
+        if self.options.type == "link":
+            with np.errstate(all="ignore"):
+                residuals = residuals / self.fitted.family.link.slope(eta, HOST)
+        return rows[np.isfinite(residuals)], residuals[np.isfinite(residuals)]
+
+    def _residuals(self, term: Term, keys: list[str]) -> tuple[Columns, np.ndarray] | None:
+        """What is drawn, at each row's own inputs, plus the row's residual."""
+        (rows, residuals), data = self._sample, self.training.columns
+        by, support = self.fitted.design.blocks[term.block].by, self.model._support(term)
+        if by is not None:
+            own = data[by][rows] == term.level
+            if term.level is None or not own.any():
+                return None
+            rows, residuals = rows[own], residuals[own]
+        columns = {
+            key: data[key][rows] if key in keys else np.full(len(rows), support.typical(key))
+            for key in plain_keys(self.fitted, term)
+        }
+        if self.options.type == "link":
+            return columns, self._values(term, columns) + residuals
+        eta = self._with_parametric(Curve.on_grid(self.fitted, term, columns)).values()
+        return columns, inverse_link(self.fitted, eta) + residuals
