@@ -1,0 +1,126 @@
+"""How far one term's curve could be drawn by the others.
+
+Of the diagnostics, only this module reads the posterior's cross-product.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import scipy.linalg
+
+from nept_gam.design.matrix import Summands
+from nept_gam.design.terms import Design, Term
+from nept_gam.diagnostics.finding import Finding
+from nept_gam.inference.fitted import Fitted, Training
+
+_RIDGE = 1e-10  # on columns of unit length; random effects and networks are rank deficient
+_NOTABLE_SHARE = 0.8
+_MEASURES = ["worst", "observed", "estimate"]
+
+
+def concurvity_table(fitted: Fitted, training: Training, pairwise: bool) -> pd.DataFrame:
+    design, gram = fitted.design, _unweighted_gram(fitted, training)
+    spans = {"parametric": slice(0, len(design.parametric_columns))}
+    spans |= {term.label: design.spans[term] for term in design.smooths}
+    spaces = {
+        label: _Space(gram, span, fitted.posterior.beta)
+        for label, span in spans.items()
+        if gram[span, span].any()
+    }
+    cosines = {
+        (a, b): own.whitening.T @ gram[own.span, other.span] @ other.whitening
+        for a, own in spaces.items()
+        for b, other in spaces.items()
+    }
+    if pairwise:
+        pairs = [(a, b) for a, b in cosines if a != b]
+        rows = [spaces[a].measures(cosines[a, b] @ cosines[b, a]) for a, b in pairs]
+        index = pd.MultiIndex.from_tuples(pairs, names=["term", "explained_by"])
+        return pd.DataFrame(rows, index, _MEASURES, dtype=float)
+    whole = np.block([[cosines[a, b] for b in spaces] for a in spaces])
+    inverse, rows, first = np.linalg.inv(_normalised(whole)[0]), [], 0
+    for space in spaces.values():
+        own = slice(first, first := first + len(space.root))
+        rows.append(space.measures(np.eye(len(space.root)) - np.linalg.inv(inverse[own, own])))
+    return pd.DataFrame(rows, pd.Index(list(spaces), name="term"), _MEASURES)
+
+
+class _Space:
+    """The span of a term's columns X, as X = Q `root` with orthonormal Q = X `whitening`."""
+
+    def __init__(self, gram: np.ndarray, span: slice, beta: np.ndarray) -> None:
+        lengths = _normalised(gram[span, span])[1]
+        values, vectors = np.linalg.eigh(gram[span, span] / np.outer(lengths, lengths))
+        kept = values > _RIDGE * values[-1]
+        sizes, vectors = np.sqrt(values[kept]), vectors[:, kept]
+        self.span, self.whitening = span, vectors / sizes / lengths[:, None]
+        self.root = (vectors * sizes).T * lengths
+        self._curve = self.root @ beta[span]
+
+    def measures(self, shared: np.ndarray) -> list[float]:
+        """‖g‖² / ‖f‖², for the part g of f that is shared: at most, as fitted and on average."""
+        curve, root = self._curve, self.root
+        worst = np.linalg.eigvalsh((shared + shared.T) / 2)[-1]
+        observed = curve @ shared @ curve / (curve @ curve or 1.0)
+        estimate = np.sum(root * (shared @ root)) / np.sum(root**2)
+        return np.clip([worst, observed, estimate], 0, 1).round(10).tolist()
+
+
+def _unweighted_gram(fitted: Fitted, training: Training) -> np.ndarray:
+    if fitted.family.is_linear and fitted.weights_name is None:
+        return fitted.posterior.gram
+    matrix = fitted.matrix(fitted.design.mixing, training.columns, len(training.y), paired=True)
+    return matrix.sums(lambda chunk: Summands(), gram=True).gram
+
+
+def _normalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.sqrt(np.diag(gram).clip(0))
+    lengths[lengths == 0] = 1
+    return gram / np.outer(lengths, lengths) + _RIDGE * np.eye(len(gram)), lengths
+
+
+def concurvity(fitted: Fitted) -> Iterator[Finding]:
+    """The observed measure, with the fit's weights and with the other terms kept as smooth.
+
+    Without their penalties, terms with many columns would explain any curve by chance.
+    """
+    design, posterior = fitted.design, fitted.posterior
+    for term in design.smooths:
+        own, rivals = design.spans[term], _rivals(design, term)
+        if not any(rival.block for rival in rivals) or posterior.edf[own].sum() < 0.5:
+            continue
+        places, beta = np.r_[tuple(design.spans[rival] for rival in rivals)], posterior.beta[own]
+        penalised = posterior.gram[np.ix_(places, places)] + np.diag(posterior.penalty[places])
+        gram, lengths = _normalised(penalised)
+        cross = posterior.gram[places, own] @ beta / lengths
+        parts = cross * scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), cross)
+        level = cross[0] ** 2 if design.has_intercept else 0.0
+        if not (whole := beta @ posterior.gram[own, own] @ beta - level) > 0:
+            continue
+        share = float(np.clip((parts.sum() - level) / whole, 0, 1))
+        sums = np.add.reduceat(parts, np.cumsum([0, *(rival.count for rival in rivals[:-1])]))
+        chief = max(zip(rivals, sums, strict=True), key=lambda p: (p[0].block > 0, p[1]))[0]
+        yield Finding(
+            "concurvity",
+            "share that other terms could draw",
+            share,
+            share > _NOTABLE_SHARE,
+            f"Other terms, chiefly {chief.label}, could draw {share:.0%} of {term.label}, so its "
+            "shape and p-value are unstable. Predictions are not harmed.",
+            "Drop or combine one of the terms, fit with select=True, or read them only together.",
+            term.label,
+        )
+
+
+def _rivals(design: Design, term: Term) -> list[Term]:
+    """Terms on other inputs. Those on the same ones, and random groups, are meant to overlap."""
+    block = design.blocks[term.block]
+    return [
+        other
+        for other in design.terms
+        if other.count
+        and not block.group_keys
+        and not design.blocks[other.block].group_keys
+        and not set(design.blocks[other.block].all_keys) & set(block.all_keys)
+    ]

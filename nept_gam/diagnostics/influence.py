@@ -1,0 +1,61 @@
+"""Rows that move the fit on their own."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
+from nept_gam.diagnostics.sample import Sample
+from nept_gam.inference.fitted import Training
+
+_ALL_ROWS = 20_000
+_WORST_FITTED = 2000
+_EXTREME = 20
+_KEPT = 20
+
+
+def influence_table(rows: Sample, training: Training) -> pd.DataFrame:
+    """The most influential rows. `shift` is how far each pulls its own prediction, in errors."""
+    fitted, positions = rows.fitted, _suspects(rows)
+    sample = Sample(fitted, training, rows.eta, positions)
+    errors = sample.predictor(list(fitted.design.terms)).values_and_errors()[1]
+    leverage = np.clip(sample.information * errors**2 / sample.scale, 0, 1)
+    # A row with a coefficient to itself has no residual, and moves nothing else.
+    rest = np.where(leverage < 1 - 1e-6, 1 - leverage, np.inf)
+    shift = np.abs(sample.scores) * np.sqrt(leverage) / rest
+    cook = shift**2 / max(fitted.posterior.edf.sum(), 1)
+    residual = np.sign(sample.scores) * np.sqrt(sample.deviances / (sample.scale * rest))
+    is_outlier = np.abs(residual) > -special.ndtri(SIGNIFICANCE / 2 / fitted.rows.used)
+    flagged = (cook > 1) | (is_outlier & (shift > 1))
+    top = np.lexsort([-shift, ~flagged])[: max(_KEPT, flagged.sum())]
+    columns = {"shift": shift, "cooks_distance": cook, "leverage": leverage, "residual": residual}
+    return pd.DataFrame(columns | {"flagged": flagged}, training.index[positions]).iloc[top]
+
+
+def _suspects(rows: Sample) -> np.ndarray:
+    """Of many rows, those that are fitted worst, weigh most or have an extreme input."""
+    if rows.count <= _ALL_ROWS:
+        return np.arange(rows.count)
+    found = [np.argpartition(-np.abs(rows.scores), _WORST_FITTED)[:_WORST_FITTED]]
+    for column in [rows.information, *rows.columns.values()]:
+        if column.ndim == 1 and column.dtype.kind == "f":
+            order = np.argpartition(column, [_EXTREME, -_EXTREME])
+            found += [order[:_EXTREME], order[-_EXTREME:]]
+    return np.unique(np.concatenate(found))
+
+
+def influential_rows(table: pd.DataFrame) -> Finding:
+    labels, shift = table.index[table["flagged"]], float(table["shift"].iloc[0])
+    listed = ", ".join(map(repr, labels[:5].tolist()))
+    listed += f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    return Finding(
+        "influential rows",
+        "largest pull of a row, in standard errors",
+        shift,
+        len(labels) > 0,
+        f"Row {listed} moves the fit by {shift:.1f} standard errors on its own."
+        if len(labels) == 1
+        else f"Rows {listed} each move the fit by up to {shift:.1f} standard errors.",
+        "Look for errors in the data; check().influence lists the rows. If they are right, "
+        'compare a fit without them, or use a family with heavier tails, such as "student_t".',
+    )

@@ -1,0 +1,119 @@
+"""Whether a network is wide enough, judged by drawing it again."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from nept_gam.design.terms import Term
+from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
+from nept_gam.diagnostics.patterns import MISSED_SHARE, NOTABLE_SHARE, excess, term_edf
+from nept_gam.diagnostics.sample import Sample
+from nept_gam.effects.network import Network
+from nept_gam.effects.network_layers import Layers
+from nept_gam.inference.prediction import dense_rows
+
+_MOST_ROWS = 3000
+_FEWEST_ROWS = 20
+_LEAST_RIVAL_WIDTH = 256
+_OTHER_SEED = 2**63  # beyond those that a formula may give
+
+
+class _Refit:
+    """A network's part of the penalised fit, on some rows that stand for all of them."""
+
+    def __init__(self, sample: Sample, term: Term) -> None:
+        fitted, design, posterior = sample.fitted, sample.fitted.design, sample.fitted.posterior
+        rows, factor = sample.rows_of(term)
+        self.total_rows = len(rows) * fitted.rows.used / sample.count
+        rows, factor = rows[:_MOST_ROWS], factor[:_MOST_ROWS]
+        self._share = len(rows) / self.total_rows
+        columns = {key: column[rows] for key, column in sample.columns.items()}
+        keys = design.blocks[term.block].keys
+        near = [
+            other
+            for other in design.terms
+            if other is not term
+            and not (block := design.blocks[other.block]).group_keys
+            and (other.block == 0 or set(block.all_keys) & set(design.blocks[term.block].all_keys))
+            and (other.block != term.block)
+        ]
+        places = np.r_[(np.empty(0, int), *(design.spans[other] for other in near))]
+        roots = np.sqrt(sample.information[rows])
+        self._inputs, self._factor = [columns[key] for key in keys], (roots * factor)[:, None]
+        self._others = dense_rows(fitted, design.mixing.keep(places), columns, len(rows))
+        self._others *= roots[:, None]
+        self._penalty = posterior.penalty[places]
+        self._lambda = posterior.penalty[design.spans[term]].max(initial=0)
+        self.scores = sample.scores[rows]
+        # The noise shrinks to what it would average out to over all the rows.
+        curve = roots * sample.predictor([*near, term]).values()[rows] / np.sqrt(sample.scale)
+        self.target = curve + self.scores * np.sqrt(self._share)
+
+    def features(self, network: Network) -> np.ndarray:
+        return network.basis(self._inputs) * self._factor
+
+    def smooth(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        X = np.hstack([self._others, features])
+        penalty = np.r_[self._penalty, np.full(features.shape[1], self._lambda)] * self._share
+        gram = X.T @ X
+        gram += np.diag(penalty + 1e-10 * np.diag(gram) + 1e-300)
+        return X @ scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), X.T @ targets)
+
+
+def networks(sample: Sample) -> Iterator[Finding]:
+    for term in sample.fitted.design.smooths:
+        network = sample.fitted.design.effect(term)
+        if isinstance(network, Network) and len(sample.rows_of(term)[0]) >= _FEWEST_ROWS:
+            yield from _network(sample, term, network)
+
+
+def _network(sample: Sample, term: Term, network: Network) -> Iterator[Finding]:
+    refit, width = _Refit(sample, term), network.layers.width
+    other = rival = refit.features(_redrawn(network, width))
+    if width < _LEAST_RIVAL_WIDTH:
+        rival = refit.features(_redrawn(network, _LEAST_RIVAL_WIDTH))
+    smoothed = refit.smooth(refit.features(network), np.column_stack([refit.target, rival]))
+    remedy = f"Raise width= from {width} to {max(2 * width, _LEAST_RIVAL_WIDTH)} or more."
+
+    share, p_value = _pattern_along(rival - smoothed[:, 1:], refit.scores)
+    yield Finding(
+        "network width",
+        MISSED_SHARE,
+        share,
+        p_value < SIGNIFICANCE and share > NOTABLE_SHARE,
+        f"{term.label} is too narrow: further units explain {share:.0%} of the residual variance.",
+        remedy,
+        term.label,
+        p_value,
+    )
+    moved = float(np.mean((refit.smooth(other, refit.target) - smoothed[:, 0]) ** 2))
+    errors = np.sqrt(moved * refit.total_rows / max(term_edf(sample, term), 1))
+    yield Finding(
+        "network seed",
+        "change with another seed, in standard errors",
+        float(errors),
+        errors > 1 and moved > NOTABLE_SHARE,
+        f"{term.label} depends on its seed: another moves the fit by {errors:.1f} standard errors.",
+        remedy,
+        term.label,
+    )
+
+
+def _redrawn(network: Network, width: int) -> Network:
+    old = network.layers
+    layers = Layers.draw(old.activation, len(old.weights[0]), old.depth, width, _OTHER_SEED)
+    return replace(network, layers=layers)
+
+
+def _pattern_along(features: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    """`excess` for the scores' projections on the features' leading principal components."""
+    values, vectors = np.linalg.eigh(features.T @ features)
+    count = min(int((values > 1e-12 * values[-1]).sum()), 128, len(scores) // 4)
+    if not count or not scores.any():
+        return 0.0, 1.0
+    directions = features @ (vectors[:, ::-1][:, :count] / np.sqrt(values[::-1][:count]))
+    variances = np.maximum(scores**2 @ directions**2, np.mean(scores**2))
+    squares = (scores @ directions) ** 2 / variances
+    return excess([squares[:k] for k in (4, 16, 64) if k < count] + [squares], len(scores))

@@ -1,0 +1,139 @@
+"""`check()`: every check, and the object that shows them."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from nept_gam.diagnostics import distribution, influence, patterns
+from nept_gam.diagnostics.concurvity import concurvity
+from nept_gam.diagnostics.finding import Finding, Problem
+from nept_gam.diagnostics.networks import networks
+from nept_gam.diagnostics.sample import Sample
+from nept_gam.inference.fitted import Fitted, Training
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLUMNS = ["check", "term", "value", "p_value", "flagged", "measure"]
+_CALIBRATION_BINS = 10
+_FEWEST_SPARE_ROWS = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    """What `Model.check` found, and the tables that its plots draw."""
+
+    table: pd.DataFrame  # a row a check
+    problems: list[Problem]
+    residuals: pd.DataFrame  # linear_predictor and quantile_residual, of up to 20,000 rows
+    autocorrelation: pd.DataFrame  # by lag: correlation, and the limit of chance
+    calibration: pd.DataFrame | None  # for a binary response: predicted, observed, lower, upper
+    influence: pd.DataFrame
+
+    @property
+    def qq(self) -> pd.DataFrame:
+        """The sorted quantile residuals against normal ones, with a pointwise 95% band."""
+        observed = np.sort(self.residuals["quantile_residual"].to_numpy())
+        count = len(observed)
+        tail = np.geomspace(1, (count + 1) / 2, 300).round().astype(int)
+        ranks = np.arange(1, count + 1) if count <= 1000 else np.union1d(tail, count + 1 - tail)
+        columns = {
+            name: special.ndtri(special.betaincinv(ranks, count + 1 - ranks, level))
+            for name, level in {"expected": 0.5, "lower": 0.025, "upper": 0.975}.items()
+        }
+        return pd.DataFrame(columns | {"observed": observed[ranks - 1]})
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """Four panels. Given an Axes, or up to four, it draws that many of them there."""
+        from nept_gam.diagnostics.plots import draw
+
+        return draw(self, ax)
+
+    def __repr__(self) -> str:
+        count = len(self.problems)
+        lines = [f"{count or 'No'} likely problem{'s' * (count != 1)} found.", ""]
+        for problem in self.problems:
+            for text in (f"* {problem.name}: {problem.message}", f"  {problem.remedy}"):
+                lines.append(textwrap.fill(text, 96, subsequent_indent="  "))
+            lines.append("")
+        rows = [("", "check", "term", "value", "p", "measure")]
+        for row in self.table.itertuples():
+            p = "" if np.isnan(row.p_value) else f"{row.p_value:.3f}".replace("0.000", "<.001")
+            rows.append(
+                ("*" * row.flagged, row.check, row.term, f"{row.value:.3f}", p, row.measure)
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for cells in rows:
+            padded = (f"{c:{a}{w}}" for c, a, w in zip(cells, "<<<>><", widths, strict=True))
+            lines.append("  ".join(padded).rstrip())
+        return "\n".join(lines)
+
+
+def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
+    sample = Sample(fitted, training, eta, training.shuffled)
+    rows = Sample(fitted, training, eta, slice(None))
+    with np.errstate(all="ignore"):
+        along, serial = patterns.serial_scores(rows)
+        pulls = influence.influence_table(rows, training)
+        findings = [_convergence(fitted)]
+        if _has_noise(rows):
+            findings += [
+                *patterns.basis_size(sample),
+                *networks(sample),
+                *patterns.calibration(sample),
+                *distribution.overdispersion(sample),
+                *distribution.excess_zeros(sample),
+                *distribution.uneven_variance(sample),
+                *distribution.shape(sample),
+                patterns.autocorrelation(along, serial, sample.spare_share),
+                influence.influential_rows(pulls),
+            ]
+        findings += concurvity(fitted)
+        residuals = {"linear_predictor": sample.eta, "quantile_residual": sample.quantile_residuals}
+        lagged = pd.DataFrame({"correlation": patterns.correlations(serial)})
+    lagged.index = pd.RangeIndex(1, len(lagged) + 1, name="lag")
+    return Check(
+        table=pd.DataFrame([vars(each) for each in findings])[_COLUMNS].astype({"flagged": bool}),
+        problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
+        residuals=pd.DataFrame(residuals, training.index[training.shuffled]),
+        autocorrelation=lagged.assign(limit=1.96 / np.sqrt(rows.count)),
+        calibration=_calibration_table(sample) if sample.is_binary else None,
+        influence=pulls,
+    )
+
+
+def _has_noise(rows: Sample) -> bool:
+    """Whether the residuals are more than the rounding of an exact fit."""
+    spread = rows.y.std()
+    is_exact = not spread or np.abs(rows.y - rows.mean).max() < 1e-6 * spread
+    spare_rows = rows.spare_share * rows.fitted.rows.used
+    return not is_exact and spare_rows >= _FEWEST_SPARE_ROWS and bool(np.ptp(rows.scores))
+
+
+def _convergence(fitted: Fitted) -> Finding:
+    separation = [note for note in fitted.notes if note.startswith("There is separation")]
+    failure = [note for note in fitted.notes if note.startswith("The fit did not converge")]
+    note = [*separation, *failure, "The fit did not converge. Try a simpler model."][0]
+    message, _, remedy = note.rpartition(". ")
+    failed = bool(separation) or not fitted.converged
+    return Finding("convergence", "1 if converged", 1.0 - failed, failed, f"{message}.", remedy)
+
+
+def _calibration_table(sample: Sample) -> pd.DataFrame:
+    """Event rates in bins of the prediction, with Wilson's 95% intervals."""
+    count = int(np.clip(sample.count // 20, 2, _CALIBRATION_BINS))
+    edges = np.quantile(sample.mean, np.arange(1, count) / count)
+    bins = np.unique(np.searchsorted(edges, sample.mean), return_inverse=True)[1]
+    weights = sample.prior_weights
+    totals = np.bincount(bins, weights)
+    observed, size = np.bincount(bins, weights * sample.y) / totals, np.bincount(bins, weights**2)
+    pull = 1.96**2 * size / totals**2
+    centre = (observed + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
+    predicted = np.bincount(bins, weights * sample.mean) / totals
+    columns = {"predicted": predicted, "observed": observed, "rows": np.bincount(bins)}
+    return pd.DataFrame(columns | {"lower": centre - half, "upper": centre + half})
