@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.backends import check_device, choose_backend, single_blas_thread
+from nept_gam.backends import check_device, choose_backend, choose_device, single_blas_thread
 from nept_gam.data import DataTable, Frame, Schema, learn_schema, read_table
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_groups
@@ -17,6 +17,7 @@ from nept_gam.fitting.estimation import Estimate, Settings, estimate
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
+from nept_gam.fitting.work import expected_work
 from nept_gam.formula import Expression, Formula, parse_formula
 from nept_gam.inference.fitted import Fitted, RowCounts, Training
 from nept_gam.inference.posterior import summarise
@@ -70,13 +71,14 @@ def fit(
             parametric = Parametric.learn(
                 parsed.parametric, parsed.intercept, schema.variables, frame.columns
             )
+            if device == "auto":
+                device = choose_device(expected_work(parametric, requests, family), len(frame))
         backend = choose_backend(device, len(frame))
         solver = "direct" if solver == "auto" else solver
-        result = estimate(
-            parametric, requests, rows, Settings(family, method, select, solver, backend, timer)
-        )
+        settings = Settings(family, method, select, solver, backend, timer)
+        result = backend.within_memory(lambda: estimate(parametric, requests, rows, settings))
         with timer.stage("covariance"):
-            posterior = summarise(result.fit, result.likelihood)
+            posterior = backend.within_memory(lambda: summarise(result.fit, result.likelihood))
     fitted = Fitted(
         formula=formula,
         response=_response_name(parsed),

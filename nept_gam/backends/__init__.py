@@ -1,7 +1,14 @@
 """Devices. Only this package imports numba or CuPy, and only on first use."""
 
 from nept_gam.backends.base import Backend
-from nept_gam.backends.choice import HOST, check_device, choose_backend, why_no_gpu
+from nept_gam.backends.choice import (
+    HOST,
+    Work,
+    check_device,
+    choose_backend,
+    choose_device,
+    why_no_gpu,
+)
 from nept_gam.backends.rows import Array, Piecewise, Rows
 from nept_gam.backends.threads import single_blas_thread
 
@@ -11,8 +18,10 @@ __all__ = [
     "Backend",
     "Piecewise",
     "Rows",
+    "Work",
     "check_device",
     "choose_backend",
+    "choose_device",
     "single_blas_thread",
     "why_no_gpu",
 ]

@@ -22,6 +22,7 @@ class Backend(ABC):
     special: Any  # scipy.special or cupyx.scipy.special
     has_kernels = False
     chunk_bytes: int  # the size that a chunk's rows should have
+    cache_bytes = 200 << 20  # the most that rows kept between passes may take
     lanes = 1  # how many chunks are worked on at once
 
     @abstractmethod
@@ -33,6 +34,18 @@ class Backend(ABC):
     @abstractmethod
     def constant(self, array: np.ndarray) -> Array:
         """A long-lived host array that never changes, copied to the device only once."""
+
+    def load(self, column: np.ndarray, rows: slice) -> Array:
+        """Some rows of a data column that never changes. A device may keep the whole column."""
+        return self.to_device(column[rows])
+
+    def new_cache(self) -> dict[Any, Any]:
+        """A place for arrays that can be computed again, which is emptied if memory runs out."""
+        return {}
+
+    def within_memory(self, work: Callable[[], Result], in_chunks: bool = False) -> Result:
+        """The result of `work`, which a device that runs out of memory starts again with less."""
+        return work()
 
     @abstractmethod
     def cholesky(self, matrix: Array) -> Array | None:

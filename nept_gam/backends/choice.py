@@ -1,6 +1,7 @@
 """Which backend serves a request."""
 
 import importlib
+from dataclasses import dataclass
 
 from nept_gam.backends.base import Backend
 from nept_gam.backends.cpu import CpuBackend
@@ -9,7 +10,42 @@ from nept_gam.errors import ArgumentError, check_choice
 HOST = CpuBackend()
 
 _ROWS_FOR_KERNELS = 40_000  # below this, NumPy finishes before numba has loaded
-_ROWS_FOR_GPU = 1_000_000  # below this, the CPU finishes before CUDA has started
+_GPU_START_SECONDS = 2.0  # allowed for importing CuPy and starting CUDA, cuBLAS and cuSOLVER
+
+# What one core takes.
+_SECONDS_A_ROW = 3e-8
+_SECONDS_A_LOCAL_PRODUCT = 1.5e-10
+_SECONDS_A_DENSE_OPERATION = 1.5e-11  # in a matrix product or a factorisation
+
+_FACTORISATIONS = 20  # with an inverse, in a usual search for λ
+_SQUARE_MATRICES = 10  # held on the device at once during that search
+_LEAST_WORKSPACE = 1 << 28
+
+
+@dataclass(frozen=True)
+class Work:
+    """The size of a fit, apart from its number of rows."""
+
+    local_values: int  # a row's, in blocks of local rows
+    dense_values: int
+    operations: float  # in the matrix products that evaluate a row
+    passes: int
+    coefficients: int
+
+    def core_seconds(self, row_count: int) -> float:
+        local, dense = self.local_values, self.dense_values
+        row = (
+            _SECONDS_A_ROW
+            + _SECONDS_A_LOCAL_PRODUCT * local * (local + dense)
+            + _SECONDS_A_DENSE_OPERATION * (dense**2 + self.operations)
+        )
+        solving = _SECONDS_A_DENSE_OPERATION * _FACTORISATIONS * self.coefficients**3
+        return row * row_count * self.passes + solving
+
+    @property
+    def device_bytes(self) -> int:
+        """The least that a GPU needs. Rows do not count, since they can stream."""
+        return 8 * _SQUARE_MATRICES * self.coefficients**2 + _LEAST_WORKSPACE
 
 
 def why_no_gpu() -> str | None:
@@ -18,7 +54,13 @@ def why_no_gpu() -> str | None:
         cupy = importlib.import_module("cupy")
     except ImportError:
         return "CuPy is not installed. Install the extra 'cuda12' or 'cuda13' that suits the driver"
-    return None if cupy.is_available() else "CuPy finds no CUDA device. Check the NVIDIA driver"
+    if not cupy.is_available():
+        return "CuPy finds no CUDA device. Check the NVIDIA driver"
+    try:
+        importlib.import_module("nept_gam.backends.cuda").free_bytes()
+    except (ImportError, RuntimeError) as error:  # a missing library; a full or reserved device
+        return f"CUDA does not start ({error}). Check the device and the CUDA libraries"
+    return None
 
 
 def check_device(device: str) -> None:
@@ -27,8 +69,18 @@ def check_device(device: str) -> None:
         raise ArgumentError(f'device="cuda" needs a GPU, but {reason}, or use device="cpu".')
 
 
+def choose_device(work: Work, row_count: int) -> str:
+    """What "auto" stands for. CuPy is imported only for a fit that would repay it."""
+    if work.core_seconds(row_count) / HOST.lanes < _GPU_START_SECONDS or why_no_gpu():
+        return "cpu"
+    from nept_gam.backends.cuda import free_bytes
+
+    return "cuda" if work.device_bytes <= free_bytes() else "cpu"
+
+
 def choose_backend(device: str, row_count: int) -> Backend:
-    if device == "cuda" or (device == "auto" and row_count >= _ROWS_FOR_GPU and not why_no_gpu()):
+    """The backend for "cpu" or "cuda"."""
+    if device == "cuda":
         from nept_gam.backends.cuda import CudaBackend
 
         return CudaBackend()

@@ -1,6 +1,8 @@
 """An NVIDIA GPU, through CuPy. Importing this module imports CuPy."""
 
 import weakref
+from collections.abc import Callable
+from typing import Any
 
 import cupy
 import cupyx
@@ -8,39 +10,205 @@ import cupyx.scipy.linalg
 import cupyx.scipy.special
 import numpy as np
 
-from nept_gam.backends.base import Backend
-from nept_gam.backends.rows import Array
+from nept_gam.backends import cuda_kernels
+from nept_gam.backends.base import Backend, Result
+from nept_gam.backends.rows import Array, Piecewise, Rows
+from nept_gam.errors import NeptGamError
+
+_KERNELS = {name: cupy.RawKernel(cuda_kernels.SOURCE, name) for name in cuda_kernels.NAMES}
+
+_THREADS = 256  # a block's; a power of two
+_BLOCKS_A_PROCESSOR = 8
+_SHARED_ENTRIES = 6144  # the 48 KB that a block gets without asking
+_LONGEST_SEGMENT = 256
+_SORTED_ENTRIES = 512  # from this many products a row, sorting the rows costs less than the atomics
+_NARROW_ENTRIES = 64  # up to this many, a dense product is too thin for cuBLAS
+_CHUNK_BYTES = (1 << 16, 1 << 30)
+_UPLOADED_ROWS = 1 << 22
+
+
+class DeviceMemoryError(NeptGamError, MemoryError):
+    """The work does not fit in the GPU's memory, even in the smallest chunks."""
+
+
+class _Cache(dict[Any, Any]):
+    """A dict that can be referred to weakly."""
+
+
+def free_bytes() -> int:
+    """What CuPy could still allocate, within any limit set on its pool."""
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.Device().mem_info[0] + pool.free_bytes()
+    return max(min(free, pool.get_limit() - pool.used_bytes()), 0) if pool.get_limit() else free
 
 
 class CudaBackend(Backend):
+    """One fit's or one prediction's use of the current device. What it keeps there ends with it."""
+
     name = "cuda"
     xp = cupy
     special = cupyx.scipy.special
-    chunk_bytes = 1 << 28
+    has_kernels = True
 
     def __init__(self) -> None:
-        self._constants: dict[int, Array] = {}
+        # A third each for columns and cached rows; a chunk's temporaries are a few times its rows.
+        free = free_bytes()
+        self.chunk_bytes = int(np.clip(free // 32, *_CHUNK_BYTES))
+        self.cache_bytes = self._column_bytes = free // 3
+        self._blocks = _BLOCKS_A_PROCESSOR * cupy.cuda.Device().attributes["MultiProcessorCount"]
+        # Holding each host array keeps its id from being used again.
+        self._constants: dict[int, tuple[np.ndarray, Array]] = {}
+        self._columns: dict[int, tuple[np.ndarray, Array]] = {}
+        self._offsets: dict[bytes, Array] = {}
+        self._caches: list[weakref.ref[_Cache]] = []
 
     def to_device(self, array: np.ndarray) -> Array:
-        return cupy.asarray(array)
+        return self.within_memory(lambda: cupy.asarray(array))
 
     def to_host(self, array: Array) -> np.ndarray:
         return cupy.asnumpy(array)
 
     def constant(self, array: np.ndarray) -> Array:
         if id(array) not in self._constants:
-            self._constants[id(array)] = cupy.asarray(array)
-            weakref.finalize(array, self._constants.pop, id(array), None)
-        return self._constants[id(array)]
+            self._constants[id(array)] = array, self.to_device(array)
+        return self._constants[id(array)][1]
+
+    def load(self, column: np.ndarray, rows: slice) -> Array:
+        if id(column) not in self._columns:
+            if column.nbytes > self._column_bytes:
+                return _upload(column[rows])
+            self._columns[id(column)] = column, _upload(column)
+            self._column_bytes -= column.nbytes
+        return self._columns[id(column)][1][rows]
+
+    def new_cache(self) -> dict[Any, Any]:
+        cache = _Cache()
+        self._caches.append(weakref.ref(cache))
+        return cache
+
+    def within_memory(self, work: Callable[[], Result], in_chunks: bool = False) -> Result:
+        while True:
+            try:
+                return work()
+            except (cupy.cuda.memory.OutOfMemoryError, DeviceMemoryError):
+                pass  # leaving the handler frees the arrays that its traceback holds
+            if self.cache_bytes:
+                self._stop_keeping()
+            elif in_chunks and self.chunk_bytes > _CHUNK_BYTES[0]:
+                self.chunk_bytes = max(self.chunk_bytes // 4, _CHUNK_BYTES[0])
+            else:
+                raise DeviceMemoryError(
+                    f"The model does not fit in the GPU's memory, of which {free_bytes() >> 20:,} "
+                    'MB is free. Free some, use fewer coefficients, or use device="cpu".'
+                )
+
+    def _stop_keeping(self) -> None:
+        self.cache_bytes = self._column_bytes = 0
+        self._columns.clear()
+        for reference in self._caches:
+            if cache := reference():
+                cache.clear()
 
     def cholesky(self, matrix: Array) -> Array | None:
         # By default CuPy returns an invalid factor in silence.
         try:
             with cupyx.errstate(linalg="raise"):
-                return cupy.linalg.cholesky(matrix)
+                factor = cupy.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             return None
+        return cupy.asfortranarray(factor)  # or every solve would make this copy
 
     def cholesky_solve(self, factor: Array, right: Array) -> Array:
-        half = cupyx.scipy.linalg.solve_triangular(factor, right, lower=True)
-        return cupyx.scipy.linalg.solve_triangular(factor, half, lower=True, trans="T")
+        if not right.size:
+            return right.copy()  # cuBLAS refuses a leading dimension of zero
+        solve = cupyx.scipy.linalg.solve_triangular
+        half = solve(factor, right, lower=True)
+        return solve(factor, half, lower=True, trans="T", overwrite_b=True)
+
+    def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
+        count, terms, width = pieces.coefficients.shape
+        values, start = cupy.empty((len(x), width)), cupy.empty(len(x), dtype=np.int64)
+        breaks, starts = _doubles(self.constant(pieces.breaks)), self.constant(pieces.starts)
+        table = _doubles(self.constant(pieces.coefficients)), terms, width, _integers(starts)
+        arguments = len(x), _doubles(x), breaks, count, *table, values, start
+        self._launch("piecewise", values.size, arguments)
+        return Rows.window(values, start, pieces.size)
+
+    def _outer(self, a: Array, b: Array) -> Array:
+        out = cupy.empty((len(a), a.shape[1] * b.shape[1]))
+        arguments = len(a), _doubles(a), a.shape[1], _doubles(b), b.shape[1], out
+        self._launch("outer", out.size, arguments)
+        return out
+
+    def _local_multiply(self, rows: Rows, right: Array) -> Array:
+        out = cupy.empty((len(rows), right.shape[1]))
+        arguments = len(rows), *self._parts(rows), _doubles(right), right.shape[1], out
+        self._launch("multiply", out.size, arguments)
+        return out
+
+    def add_cross(self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int) -> None:
+        entries, dense = len(a.offsets) * len(b.offsets), a.start is None and b.start is None
+        if dense and entries > _NARROW_ENTRIES:
+            left = _doubles(a.values) if weights is None else a.values * weights[:, None]
+            out += (left.T @ _doubles(b.values)).ravel()
+            return
+        order = None
+        if entries >= _SORTED_ENTRIES and len(a):
+            corners = 0 if a.start is None else a.start * stride
+            order = _integers(cupy.argsort(corners if b.start is None else corners + b.start))
+        products = len(a) * entries
+        segment = int(np.clip(products // (self._blocks * _THREADS), 1, _LONGEST_SEGMENT))
+        # Each block clears and flushes its private copy, which only enough rows can repay.
+        private = len(out) if len(out) <= min(_SHARED_ENTRIES, products // self._blocks) else 0
+        weights = None if weights is None else _doubles(weights)
+        pair = len(a), *self._parts(a), *self._parts(b)
+        arguments = *pair, weights, order, segment, out, stride, private
+        self._launch("add_cross", -(-len(a) // segment) * entries, arguments, private)
+
+    def add_quadratic(self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array) -> None:
+        if a.start is None and b.start is None and a.size * b.size > _NARROW_ENTRIES:
+            image = a.values @ matrix.reshape(a.size, b.size)
+            image *= b.values
+            out += image.sum(axis=1)
+            return
+        team = min(1 << (len(b.offsets) - 1).bit_length(), 32)
+        arguments = len(a), *self._parts(a), *self._parts(b), _doubles(matrix), stride, team, out
+        self._launch("add_quadratic", len(a) * team, arguments, _THREADS)
+
+    def _parts(self, rows: Rows) -> tuple[Array, Array | None, Array, int]:
+        offsets = rows.offsets.astype(np.int64, copy=False)
+        if (key := offsets.tobytes()) not in self._offsets:
+            self._offsets[key] = cupy.asarray(offsets)
+        start = None if rows.start is None else _integers(rows.start)
+        return _doubles(rows.values), start, self._offsets[key], len(offsets)
+
+    def _launch(self, name: str, items: int, arguments: tuple[Any, ...], shared: int = 0) -> None:
+        """Run a kernel with up to `items` threads, and `shared` numbers of memory a block."""
+        if items:
+            blocks = min(-(-items // _THREADS), self._blocks)
+            typed = tuple(map(_kernel_argument, arguments))
+            _KERNELS[name]((blocks,), (_THREADS,), typed, shared_mem=8 * shared)
+
+
+def _kernel_argument(value: Any) -> Any:
+    if value is None:
+        return np.uintp(0)
+    return value if isinstance(value, cupy.ndarray) else np.int64(value)
+
+
+def _doubles(array: Array) -> Array:
+    """A kernel sees only an address, so the type and the order must be what it expects."""
+    return cupy.ascontiguousarray(array, dtype=np.float64)
+
+
+def _integers(array: Array) -> Array:
+    return cupy.ascontiguousarray(array, dtype=np.int64)
+
+
+def _upload(column: np.ndarray) -> Array:
+    """Unlike `cupy.asarray`, this does not stage the whole column in page-locked memory."""
+    copy = cupy.empty(column.shape, dtype=column.dtype)
+    for first in range(0, len(column), _UPLOADED_ROWS):
+        rows = slice(first, first + _UPLOADED_ROWS)
+        copy[rows].set(np.ascontiguousarray(column[rows]))
+    return copy

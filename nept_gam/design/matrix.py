@@ -14,7 +14,6 @@ from nept_gam.design.mixing import Mixing
 
 Total = TypeVar("Total")
 
-_CACHE_BYTES = 200 << 20
 _ALL_LANES_BYTES = 500 << 20
 _CHUNK_ROWS = (1024, 1 << 22)
 
@@ -63,7 +62,21 @@ def fold_chunks(
     """Add every chunk of `count` rows to one of a few totals, which are filled side by side.
 
     Chunks are dealt out in a fixed order, so the same input always gives the same rounding.
+    A device that runs out of memory starts again from `begin`, with smaller chunks.
     """
+    return backend.within_memory(
+        lambda: _fold(backend, count, row_bytes, begin, add, most_lanes), in_chunks=True
+    )
+
+
+def _fold(
+    backend: Backend,
+    count: int,
+    row_bytes: int,
+    begin: Callable[[], Total],
+    add: Callable[[Total, slice], None],
+    most_lanes: int,
+) -> list[Total]:
     step = int(np.clip(backend.chunk_bytes // row_bytes, *_CHUNK_ROWS))
     pieces = -(-count // step)
     lanes = 1 if pieces <= 1 else max(1, min(backend.lanes, pieces, most_lanes))
@@ -106,9 +119,8 @@ class ModelMatrix:
         self.layout = Layout(blocks, row_count, backend, paired)
         self._on_rows = on_rows
         self._row_bytes = 8 * (self.layout.row_entries + 8)
-        keeps = revisited and self._row_bytes * row_count <= _CACHE_BYTES
-        self._cache: dict[tuple[int, int], tuple[Mapping[str, Array], list[Rows]]] | None
-        self._cache = {} if keeps else None
+        self._revisited = revisited
+        self._cache = backend.new_cache()
 
     @property
     def size(self) -> int:
@@ -194,11 +206,11 @@ class ModelMatrix:
         return visit
 
     def _load(self, rows: slice) -> tuple[Mapping[str, Array], list[Rows]]:
-        if self._cache is not None and (rows.start, rows.stop) in self._cache:
+        if (rows.start, rows.stop) in self._cache:
             return self._cache[rows.start, rows.stop]
-        columns = {key: self.backend.to_device(value[rows]) for key, value in self.columns.items()}
+        columns = {key: self.backend.load(value, rows) for key, value in self.columns.items()}
         loaded = columns, self.layout.evaluate(columns, rows.stop - rows.start)
-        if self._cache is not None:
+        if self._revisited and self._row_bytes * self.row_count <= self.backend.cache_bytes:
             self._cache[rows.start, rows.stop] = loaded
         return loaded
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from nept_gam.backends import Array, Backend, Rows
+from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input, Table
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
@@ -116,6 +116,12 @@ class Network(Effect):
         return Rows.dense(network.features(network.encode(columns, backend), backend))
 
     @property
+    def row_operations(self) -> float:
+        if self._tabulation is not None:
+            return 0.0
+        return 2.0 * sum(weight.size for weight in self.layers.weights)
+
+    @property
     def table(self) -> Table:
         return None if self._tabulation is None else self._tabulation.table
 
@@ -123,8 +129,8 @@ class Network(Effect):
     def adapts(self) -> bool:
         return self.chooses_scales
 
-    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
-        return evidence_cells(self.sources, columns)
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
+        return evidence_cells(self.sources, columns, backend)
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         if not self.chooses_scales:

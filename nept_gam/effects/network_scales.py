@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nept_gam.backends import Array, Backend
 from nept_gam.backends.threads import single_blas_thread
 from nept_gam.effects.base import Evidence
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
@@ -38,8 +39,8 @@ def usual_scale(input_count: int) -> float:
 
 
 def evidence_cells(
-    inputs: Sequence[NetworkInput], columns: Sequence[np.ndarray]
-) -> tuple[np.ndarray, int] | None:
+    inputs: Sequence[NetworkInput], columns: Sequence[Array], backend: Backend
+) -> tuple[Array, int] | None:
     """A grid finer than the network can resolve, if there is one of few enough cells."""
     pairs = [(s, column) for s, column in zip(inputs, columns, strict=True) if s.varies]
     sizes = [source.size for source, _ in pairs if isinstance(source, FactorInput)]
@@ -47,13 +48,13 @@ def evidence_cells(
     steps = min(int(room ** (1 / max(axes, 1))), _MOST_STEPS)
     if steps < (_FEWEST_STEPS if axes else 1):
         return None
-    cell, count = np.zeros(len(columns[0]), dtype=np.int64), 1
+    cell, count = backend.xp.zeros(len(columns[0]), dtype=np.int64), 1
     for source, column in pairs:
         if isinstance(source, FactorInput):
             size, place = source.size, source.encode(column)
         else:
-            size = steps
-            place = np.minimum((source.position(column) * steps).astype(np.int64), steps - 1)
+            size, position = steps, source.position(column, backend)
+            place = backend.xp.minimum((position * steps).astype(np.int64), steps - 1)
         cell, count = cell * size + place, count * size
     return cell, count
 

@@ -103,16 +103,16 @@ class Spline(Effect):
         can_grow = self.automatic and self.few_values is None
         return bool(self.penalties) and (can_grow or self._is_warped)
 
-    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int] | None:
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
         if isinstance(self.axis, Warp):
-            place, count = self.axis(columns[0]) * _CELLS, _CELLS
+            place, count = self.axis(columns[0], backend) * _CELLS, _CELLS
         elif self.axis.turns <= _MOST_MERGED_TURNS:
             # Each turn has its own cells: a mean of inputs from several has another phase.
             place = (columns[0] - self.axis.origin) * (_CELLS_A_TURN / self.axis.period)
             count = _CELLS_A_TURN * self.axis.turns
         else:
             return None
-        return np.clip(place, 0, count - 1).astype(np.int64), count
+        return backend.xp.clip(place, 0, count - 1).astype(np.int64), count
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         if not self.adapts or not (evidence := usable(evidence)):

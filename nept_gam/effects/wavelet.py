@@ -92,8 +92,8 @@ class Wavelet(Effect):
     def chosen_parameters(self) -> float:
         return self.searched_parameters
 
-    def cells(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
-        return cell_of(self._position(columns[0]), _CELLS), _CELLS
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
+        return cell_of(self._position(columns[0], backend), _CELLS), _CELLS
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         needed = _levels_to_separate(len(inputs[0].distinct))

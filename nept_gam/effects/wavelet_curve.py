@@ -100,7 +100,7 @@ class Curve:
 
 
 def cell_of(u: np.ndarray, cell_count: int) -> np.ndarray:
-    return np.minimum((u * cell_count).astype(np.int64), cell_count - 1)
+    return (u * cell_count).astype(np.int64).clip(None, cell_count - 1)
 
 
 def _running_median(values: np.ndarray, reach: int) -> np.ndarray:

@@ -18,12 +18,12 @@ Columns = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True)
 class _Partial:
-    """One block's partial residuals on some rows, on the host."""
+    """One block's partial residuals on some rows, on the device."""
 
-    inputs: list[np.ndarray]
-    target: np.ndarray
-    weights: np.ndarray
-    level: np.ndarray
+    inputs: list[Array]
+    target: Array
+    weights: Array
+    level: Array
 
 
 class Residuals:
@@ -53,17 +53,19 @@ class Residuals:
 
     def by_rows(self, columns: Columns, blocks: Sequence[int]) -> dict[int, list[Evidence]]:
         """Evidence with a row for each of `columns`, in their order."""
-        chunks: dict[int, dict[int, _Partial]] = {}
 
-        def add(_: None, rows: slice) -> None:
-            chunks[rows.start] = self._partials(columns, rows, blocks)
+        def add(tables: dict[int, dict[int, np.ndarray]], rows: slice) -> None:
+            tables[rows.start] = {
+                block: np.array([*map(to_host, (p.weights, p.target, p.level, *p.inputs))])
+                for block, p in self._partials(columns, rows, blocks).items()
+            }
 
-        count = len(columns[RESPONSE])
-        fold_chunks(self.backend, count, self._row_bytes, lambda: None, add)
+        to_host = self.backend.to_host
+        lanes = fold_chunks(self.backend, len(columns[RESPONSE]), self._row_bytes, dict, add)
+        chunks = {first: tables for lane in lanes for first, tables in lane.items()}
         evidence = {}
         for block in blocks:
-            parts = [chunks[first][block] for first in sorted(chunks)]
-            table = np.hstack([[p.weights, p.target, p.level, *p.inputs] for p in parts])
+            table = np.hstack([chunks[first][block] for first in sorted(chunks)])
             evidence[block] = [
                 self._evidence(term, table[3:, own], table[1, own], table[0, own], 0, own.sum())
                 for term in self._terms(block)
@@ -74,7 +76,7 @@ class Residuals:
     def by_cells(self, columns: Columns, blocks: Sequence[int]) -> dict[int, list[Evidence]]:
         """Evidence from all the rows, merged in each effect's own cells."""
 
-        def add(totals: dict[int, np.ndarray], rows: slice) -> None:
+        def add(totals: dict[int, Array], rows: slice) -> None:
             for block, partial in self._partials(columns, rows, blocks).items():
                 sums = self._cell_sums(block, partial)
                 totals[block] = totals[block] + sums if block in totals else sums
@@ -83,7 +85,7 @@ class Residuals:
         lanes = fold_chunks(self.backend, len(columns[RESPONSE]), self._row_bytes // 4, dict, add)
         evidence: dict[int, list[Evidence]] = {block: [] for block in blocks}
         for block in blocks:
-            sums = np.sum([lane[block] for lane in lanes], axis=0)
+            sums = np.sum([self.backend.to_host(lane[block]) for lane in lanes], axis=0)
             terms = self._terms(block)
             for term, own in zip(terms, np.split(sums, len(terms), axis=1), strict=True):
                 weights, count, squares, pulls, *inputs = own[:, own[0] > 0]
@@ -102,8 +104,8 @@ class Residuals:
     def _terms(self, block: int) -> list[Term]:
         return [term for term in self.design.smooths if term.block == block]
 
-    def _cell_sums(self, block: int, partial: _Partial) -> np.ndarray:
-        found = self._effect(block).cells(partial.inputs)
+    def _cell_sums(self, block: int, partial: _Partial) -> Array:
+        xp, found = self.backend.xp, self._effect(block).cells(partial.inputs, self.backend)
         assert found is not None
         cells, count = found[0] + partial.level * found[1], found[1] * len(self._terms(block))
         weights, pulls = partial.weights, partial.weights * partial.target
@@ -114,13 +116,13 @@ class Residuals:
             pulls,
             *(weights * x for x in partial.inputs),
         ]
-        return np.array([np.bincount(cells, each, count) for each in summed])
+        return xp.stack([xp.bincount(cells, each, count) for each in summed])
 
     def _partials(
         self, columns: Columns, rows: slice, blocks: Sequence[int]
     ) -> dict[int, _Partial]:
         backend, count = self.backend, rows.stop - rows.start
-        chunk = {key: backend.to_device(column[rows]) for key, column in columns.items()}
+        chunk = {key: backend.load(column, rows) for key, column in columns.items()}
         shares: dict[int, Array] = {
             position: backend.multiply(
                 self.design.blocks[position].rows(chunk, count, backend), right
@@ -130,19 +132,19 @@ class Residuals:
         eta = sum(share[:, 0] for share in shares.values()) + chunk.get(OFFSET, 0.0)
         prior = chunk[WEIGHTS] if WEIGHTS in chunk else backend.xp.ones(count)
         working = self.fit.family.working(chunk[RESPONSE], eta, prior, backend, False)
-        score, weights = backend.to_host(working[1]), backend.to_host(working[2])
-        residual = np.where(weights > 0, score / weights, 0)
+        xp, (_, score, weights) = backend.xp, working
+        residual = xp.where(weights > 0, score / weights, 0)
         partials = {}
         for position in blocks:
             block = self.design.blocks[position]
-            target, own_weights = residual + backend.to_host(shares[position][:, 1]), weights
-            level = np.zeros(count, np.int64)
+            target, own_weights = residual + shares[position][:, 1], weights
+            level = xp.zeros(count, np.int64)
             if block.by is not None and block.by_levels:
-                level = columns[block.by][rows]
+                level = chunk[block.by]
             elif block.by is not None:
-                by = columns[block.by][rows]
-                target, own_weights = np.where(by != 0, target / by, 0), weights * by**2
-            inputs = [columns[key][rows] for key in block.keys]
+                by = chunk[block.by]
+                target, own_weights = xp.where(by != 0, target / by, 0), weights * by**2
+            inputs = [chunk[key] for key in block.keys]
             partials[position] = _Partial(inputs, target, own_weights, level)
         return partials
 

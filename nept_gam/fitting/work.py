@@ -1,0 +1,27 @@
+"""How much work a fit is, for the choice of a device."""
+
+from collections.abc import Sequence
+
+from nept_gam.backends import HOST, Work
+from nept_gam.design.parametric import Parametric
+from nept_gam.design.requests import Request
+from nept_gam.families import Family
+
+_PIRLS_PASSES = 8
+
+
+def expected_work(parametric: Parametric, requests: Sequence[Request], family: Family) -> Work:
+    local, dense = len(parametric.terms), 0
+    coefficients = sum(len(term.names) for term in parametric.terms)
+    for request in requests:
+        effect = request.effect
+        rows = effect.rows([source.sample[:1] for source in request.inputs], HOST)
+        copies = len(request.by.levels) if request.by and request.by.levels else 1
+        coefficients += copies * (rows.size if effect.table is None else effect.table.shape[1])
+        if rows.start is None:
+            dense += rows.size
+        else:
+            local += len(rows.offsets)
+    passes = (1 if family.is_linear else _PIRLS_PASSES) + any(r.effect.adapts for r in requests)
+    operations = sum(request.effect.row_operations for request in requests)
+    return Work(local, dense, operations, passes, coefficients)

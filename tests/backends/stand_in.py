@@ -1,0 +1,328 @@
+"""A stand-in for CuPy, over NumPy, that is at least as strict as the real one.
+
+Its arrays never become host arrays, or mix with them, except through `asarray`, `set` and
+`asnumpy`. It offers only the names and keywords listed here. To add one, add it to its table:
+`test_stand_in.py` checks the tables against CuPy itself, where that is installed.
+"""
+
+import inspect
+import operator
+import weakref
+from collections import Counter
+from contextlib import contextmanager
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from tests.backends import emulator
+
+UFUNCS = """abs add arcsinh arctan2 copysign cos exp expm1 floor fmax isfinite log log1p maximum
+    minimum multiply rint signbit sin sqrt subtract tan tanh""".split()  # noqa: SIM905
+SPECIAL = "digamma erfcx expit gammaln log_ndtr logit ndtr ndtri xlogy".split()  # noqa: SIM905
+
+# Each function's parameters, in order. Those marked * must be device arrays, or lists of them.
+FUNCTIONS = {
+    "arange": "start stop step dtype",
+    "argsort": "*a axis",
+    "ascontiguousarray": "*a dtype",
+    "asfortranarray": "*a dtype",
+    "bincount": "*x *weights minlength",
+    "clip": "*a a_min a_max *out",
+    "concatenate": "*tup axis",
+    "empty": "shape dtype",
+    "eye": "N",
+    "flatnonzero": "*a",
+    "full": "shape fill_value dtype",
+    "full_like": "*a fill_value dtype",
+    "interp": "*x *xp *fp",
+    "ones": "shape dtype",
+    "ones_like": "*a dtype",
+    "searchsorted": "*a *v side",
+    "stack": "*tup axis",
+    "take": "*a *indices axis",
+    "unique": "*ar return_index return_inverse",
+    "where": "*condition x y",
+    "zeros": "shape dtype",
+    "zeros_like": "*a dtype",
+}
+METHODS = {
+    **dict.fromkeys(("all", "any", "max", "min", "sum"), ("axis", "keepdims")),
+    **dict.fromkeys(("clip", "copy", "diagonal", "ravel", "reshape"), ()),
+    "astype": ("copy",),
+}
+ATTRIBUTES = ("dtype", "nbytes", "ndim", "shape", "size")
+
+_SCALARS = (bool, int, float, np.generic)
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class Card:
+    """The pretend device: its memory, and counts of what was asked of it."""
+
+    def __init__(self):
+        self.capacity, self.used = 8 << 30, 0
+        self.hidden = 0  # taken by another program, after the free memory was read
+        self.raises_linalg = False
+        self.launches = Counter()
+        self.uploaded = self.downloaded = self.waits = self.refusals = 0
+
+    def allocate(self, values):
+        if self.used + values.nbytes > self.capacity - self.hidden:
+            self.refusals += 1
+            raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes")
+        self.used += values.nbytes
+        weakref.finalize(values, self._free, values.nbytes)
+
+    def _free(self, count):
+        self.used -= count
+
+
+class DeviceArray:
+    __array_ufunc__ = None
+    __hash__ = None
+    card: Card
+
+    def __init__(self, values):
+        self._values = values
+
+    def __array__(self, *_, **__):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __array_function__(self, function, *_):
+        raise TypeError(f"numpy.{function.__name__} was given a device array")
+
+    def __len__(self):
+        return len(self._values)
+
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key):
+        return _call(operator.getitem, self, key)
+
+    def __setitem__(self, key, value):
+        _call(operator.setitem, self, key, _operand(value))
+
+    @property
+    def T(self):
+        return DeviceArray(self._values.T)
+
+    def set(self, host):
+        values = self._values
+        if (host.dtype, host.shape) != (values.dtype, values.shape) or not values.flags.forc:
+            raise ValueError("set needs a contiguous array of the same type and shape")
+        self.card.uploaded += host.nbytes
+        values[...] = host
+
+    def _read(self):
+        self.card.waits += 1
+        self.card.downloaded += self._values.nbytes
+        return self._values.copy()
+
+    def __bool__(self):
+        return bool(self._read())
+
+    def __float__(self):
+        return float(self._read())
+
+    def __int__(self):
+        return int(self._read())
+
+
+def _unwrap(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("A NumPy array was mixed with device arrays")
+    if isinstance(value, tuple | list):
+        return type(value)(map(_unwrap, value))
+    return value._values if isinstance(value, DeviceArray) else value
+
+
+_allocated = weakref.WeakValueDictionary()
+
+
+def _wrap(result):
+    """Even a single number stays on the device."""
+    if isinstance(result, tuple):
+        return tuple(map(_wrap, result))
+    if result is None:
+        return None
+    owner = values = np.asarray(result)
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if id(owner) not in _allocated:
+        DeviceArray.card.allocate(owner)
+        _allocated[id(owner)] = owner
+    return DeviceArray(values)
+
+
+def _call(function, *arguments, **options):
+    options = {name: _unwrap(value) for name, value in options.items()}
+    with np.errstate(all="ignore"):
+        return _wrap(function(*_unwrap(arguments), **options))
+
+
+def _operand(value):
+    if not isinstance(value, (DeviceArray, *_SCALARS)):
+        raise TypeError(f"Unsupported type {type(value)} beside device arrays")
+    return value
+
+
+def _method(name, keywords):
+    def method(self, *arguments, **options):
+        if unknown := set(options) - set(keywords):
+            raise TypeError(f"{name} takes no {unknown}")
+        return _call(getattr(np.ndarray, name), self, *arguments, **options)
+
+    return method
+
+
+def _operator(name):
+    return lambda self, *others: _call(getattr(np.ndarray, name), self, *map(_operand, others))
+
+
+def _add_members():
+    for name in ATTRIBUTES:
+        setattr(DeviceArray, name, property(operator.attrgetter(f"_values.{name}")))
+    for name, keywords in METHODS.items():
+        setattr(DeviceArray, name, _method(name, keywords))
+    binary = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")
+    others = ("matmul", "neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")
+    for name in (*(side + name for name in binary for side in ("", "r", "i")), *others):
+        setattr(DeviceArray, f"__{name}__", _operator(f"__{name}__"))
+
+
+_add_members()
+
+
+def _ufunc(function):
+    def call(*operands, out=None):
+        return _call(function, *map(_operand, operands), out=out)
+
+    return call
+
+
+def _need_device(name, value):
+    parts = value if isinstance(value, tuple | list) else [value]
+    if value is not None and not all(isinstance(part, DeviceArray) for part in parts):
+        raise TypeError(f"{name} must be on the device, not a {type(value)}")
+
+
+def _empty(shape, dtype=float):
+    """Fresh device memory holds anything."""
+    return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else -(2**30)).astype(dtype)
+
+
+def _interp(x, xp, fp):
+    if not (x.flags.c_contiguous and xp.flags.c_contiguous):
+        raise NotImplementedError("Non-C-contiguous x is currently not supported")
+    return np.interp(x, xp, fp)
+
+
+def _function(name, parameters):
+    either = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = [each.lstrip("*") for each in parameters.split()]
+    signature = inspect.Signature([inspect.Parameter(each, either) for each in names])
+    on_device = {each[1:] for each in parameters.split() if each[0] == "*"}
+    function = {"empty": _empty, "interp": _interp}.get(name, getattr(np, name))
+
+    def call(*arguments, **options):
+        for key, value in signature.bind_partial(*arguments, **options).arguments.items():
+            if key in on_device:
+                _need_device(f"{name}'s {key}", value)
+        return _call(function, *arguments, **options)
+
+    return call
+
+
+def asarray(a):
+    if isinstance(a, DeviceArray):
+        return a
+    copy = np.array(a)
+    if copy.dtype.kind not in "biuf":
+        raise ValueError(f"Unsupported dtype {copy.dtype}")
+    DeviceArray.card.uploaded += copy.nbytes
+    return _wrap(copy)
+
+
+def asnumpy(a):
+    _need_device("asnumpy's argument", a)
+    return a._read()
+
+
+def cholesky(a):
+    """As in CuPy, failure gives an invalid but finite factor unless `errstate` asks for more."""
+    _need_device("cholesky's argument", a)
+    factor, failed = scipy.linalg.lapack.dpotrf(a._values, lower=True)
+    if failed and DeviceArray.card.raises_linalg:
+        raise np.linalg.LinAlgError("Error reported by potrf in cuSOLVER")
+    return _wrap(np.ascontiguousarray(np.abs(factor) if failed else factor))
+
+
+def solve_triangular(a, b, trans=0, lower=False, *, overwrite_b=False):
+    _need_device("solve_triangular's arguments", (a, b))
+    if not b.size:
+        raise RuntimeError("CUBLAS_STATUS_INVALID_VALUE")
+    options = {"trans": trans, "lower": lower, "overwrite_b": overwrite_b, "check_finite": False}
+    return _call(scipy.linalg.solve_triangular, a, b, **options)
+
+
+@contextmanager
+def errstate(*, linalg):
+    card = DeviceArray.card
+    before, card.raises_linalg = card.raises_linalg, linalg == "raise"
+    try:
+        yield
+    finally:
+        card.raises_linalg = before
+
+
+class RawKernel:
+    def __init__(self, code, name):
+        self.code, self.name = code, name
+
+    def __call__(self, grid, block, args, *, shared_mem=0):
+        (blocks,), (threads,) = grid, block
+        DeviceArray.card.launches[self.name] += 1
+        emulator.launch(self.code, self.name, blocks, threads, _unwrap(args), shared_mem)
+
+
+def modules(card):
+    """What to put in `sys.modules` for `card` to be the GPU."""
+    DeviceArray.card = card
+    pool = SimpleNamespace(free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: card.used)
+
+    def device():
+        memory = card.capacity - card.used, card.capacity
+        return SimpleNamespace(mem_info=memory, attributes={"MultiProcessorCount": 1})
+
+    contents = {
+        "cupy": {
+            **{name: _ufunc(getattr(np, name)) for name in UFUNCS},
+            **{name: _function(name, parameters) for name, parameters in FUNCTIONS.items()},
+            "asarray": asarray,
+            "asnumpy": asnumpy,
+            "get_default_memory_pool": lambda: pool,
+            "is_available": lambda: True,
+            "ndarray": DeviceArray,
+            "RawKernel": RawKernel,
+        },
+        "cupy.cuda": {"Device": device},
+        "cupy.cuda.memory": {"OutOfMemoryError": OutOfMemoryError},
+        "cupy.linalg": {"cholesky": cholesky},
+        "cupyx": {"errstate": errstate},
+        "cupyx.scipy": {},
+        "cupyx.scipy.linalg": {"solve_triangular": solve_triangular},
+        "cupyx.scipy.special": {name: _ufunc(getattr(scipy.special, name)) for name in SPECIAL},
+    }
+    made = {name: ModuleType(name) for name in contents}
+    for name, module in made.items():
+        vars(module).update(contents[name])
+        if "." in name:
+            parent, child = name.rsplit(".", 1)
+            setattr(made[parent], child, module)
+    return made

@@ -1,0 +1,37 @@
+"""Fixtures for the GPU: a stand-in that runs anywhere, and the real one where there is one."""
+
+import sys
+
+import pytest
+
+from nept_gam.backends import why_no_gpu
+from tests.backends import emulator, stand_in
+
+_CUDA = "nept_gam.backends.cuda"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)
+
+
+@pytest.fixture
+def stand_in_gpu():
+    """Make `device="cuda"` run the real backend on a stand-in for CuPy. Gives its `Card`."""
+    if emulator.COMPILER is None or sys.platform != "linux":
+        pytest.skip("running the kernels on the CPU needs g++ on Linux")
+    card = stand_in.Card()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in stand_in.modules(card).items():
+            patch.setitem(sys.modules, name, module)
+        # The backend binds CuPy when it is imported, so it must be imported afresh.
+        patch.delitem(sys.modules, _CUDA, raising=False)
+        yield card
+        sys.modules.pop(_CUDA, None)
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def any_gpu(request):
+    """Run a test on the stand-in, and again on a real GPU."""
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in_gpu")
