@@ -1,7 +1,9 @@
 """The fitted model."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from nept_gam.output.views import Options, views
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+from nept_gam.storage import Saved, read_model, without_caches, write_model
 
 Labels = str | Iterable[str]
 
@@ -327,6 +330,22 @@ class Model:
 
         return plots.plot_importance(self.importance(), ax)
 
+    @single_blas_thread()
+    def report(self, path: str | Path, *, title: str | None = None) -> Path:
+        """Write the summary, plots and diagnostics to one .html or .pdf file."""
+        from nept_gam.output.report import write_report
+
+        return write_report(self, path, title)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its training rows, for `nept_gam.load`."""
+        supports = {t.label: self._support(t) for t in self._fitted.design.terms if t.block}
+        write_model(Saved(self._fitted, self.statistics, supports), path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("_fitted", "_training", "_supports", "statistics")
+        return without_caches({name: value for name, value in vars(self).items() if name in kept})
+
     def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
         terms = prediction.included_terms(self._fitted, exclude)
         data = self._rows("A call without new data") if new is None else new
@@ -358,6 +377,15 @@ class Model:
         return pd.Index(
             names + [f"{t.label}.{j + 1}" for t in design.smooths for j in range(t.count)]
         )
+
+
+@single_blas_thread()
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
+    saved = read_model(path)
+    model = Model(saved.fitted, None)
+    model.statistics, model._supports = saved.statistics, saved.supports
+    return model
 
 
 def _is_link(type: str) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from nept_gam.inference.support import quantiles_of
 from nept_gam.output import style
 from nept_gam.output.input_axis import InputAxis
 from nept_gam.output.style import COLOURS, GREY
@@ -60,21 +61,20 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
         figures = layer.table[["estimate", "lower", "upper"]].to_numpy()[rows]
         figures[~layer.near[rows]] = np.nan
         bulk.append(figures[axis.in_core(x), : 3 if named else 1].ravel())
-        look = {"linewidth": 1.6} if named else {"linewidth": 0.7, "alpha": 0.45}
+        look: Any = {"lw": 1.6} if named else {"lw": 0.8, "alpha": 0.7 if len(lines) < 30 else 0.35}
         marker = "o" if len(x) == 1 else ""
         handles += ax.plot(axis(x), figures[:, 0], color=colour, marker=marker, zorder=3, **look)
         if named:
             ax.fill_between(axis(x), *figures.T[1:], color=colour, alpha=0.22, lw=0, zorder=2.5)
         if layer.residuals:
             columns, values = layer.residuals
-            _dots(ax, axis(columns[key][own]), values[own], colour if len(lines) > 1 else GREY)
+            shade = colour if named and len(lines) > 1 else GREY
+            _dots(ax, axis(columns[key][own]), values[own], shade, len(values) * len(view.layers))
             dots.append(values[own])
-    for j, layer in enumerate(view.layers):
-        stacked = named and len(view.layers) > 1
-        x, base = axis(layer.support.quantiles[key]), 0.018 * j * stacked
-        look = {"color": COLOURS[j] if stacked else "0.25", "linewidth": 0.6, "alpha": 0.5}
-        top = base + (0.016 if stacked else 0.03)
-        ax.vlines(x, base, top, transform=ax.get_xaxis_transform(), **look)
+    _rug(ax, [axis(layer.support.quantiles[key]) for layer in view.layers])
+    if view.span:
+        bulk.append(np.array(view.span))
+        ax.update_datalim([(axis.core[0], end) for end in view.span])
     ax.margins(x=0.02, y=0.1)
     _limit(ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
     if options.type == "link":
@@ -85,8 +85,18 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
         style.set_legend(ax, handles, [name for name, *_ in lines], title)
 
 
-def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
-    size, alpha = (3, 0.5) if len(x) < 500 else (2, 0.25)
+def _rug(ax: Axes, places: list[np.ndarray]) -> None:
+    """A row of marks for each level, or one row for all if they have no colours of their own."""
+    if len(places) > MOST_NAMED_CURVES:
+        places = [quantiles_of(np.concatenate(places))]
+    height, colours = (0.016, COLOURS) if len(places) > 1 else (0.03, ("0.25",))
+    look: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "linewidth": 0.6, "alpha": 0.5}
+    for j, x in enumerate(places):
+        ax.vlines(x, height * j, height * (j + 0.9), color=colours[j], **look)
+
+
+def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str, total: int) -> None:
+    size, alpha = (3, 0.5) if total < 500 else (2, 0.25)
     ax.plot(x, y, "o", ms=size, mew=0, color=colour, alpha=alpha, zorder=2, rasterized=True)
 
 
@@ -125,7 +135,7 @@ def _points(ax: Axes, view: View, options: Options) -> None:
             levels = zip(*(np.array(v.levels)[columns[key]] for key, v in codes), strict=True)
             y = np.array([place.get(", ".join(row), np.nan) for row in levels]) + shift
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(view.layers)
-            _dots(ax, values, y + jitter, GREY)
+            _dots(ax, values, y + jitter, GREY, len(values) * len(view.layers))
             dots.append(values)
     bulk = np.concatenate([layer.table[["lower", "upper"]].to_numpy() for layer in view.layers])
     _limit(ax.get_xlim(), ax.set_xlim, bulk.ravel(), dots)
@@ -169,7 +179,7 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
     reach = max(-low, high) or 1.0
     levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
     reach = np.abs(levels).max()
-    look = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
+    look: Any = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
     shape = (-1, int(np.sum(x == x[0])))
     grid = [part.reshape(shape) for part in (x, y, values)]
     if min(grid[0].shape) < 2:  # a constant input leaves no area to fill
@@ -179,10 +189,11 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
         ax.contour(*grid, levels=levels, colors="k", linewidths=0.3, alpha=0.35, linestyles="-")
     if layer.residuals and view.kind == "surface":
         columns, residuals = layer.residuals
-        places = (axis(columns[key][:1000]) for axis, key in zip(axes, view.keys, strict=True))
+        x, y = (axis(columns[key][:1000]) for axis, key in zip(axes, view.keys, strict=True))
         look = {"cmap": filled.cmap, "norm": filled.norm, "edgecolors": "0.2", "linewidths": 0.2}
-        ax.scatter(*places, c=residuals[:1000], s=7, zorder=3, rasterized=True, **look)
-    bar = ax.figure.colorbar(filled, ax=ax, pad=0.02, aspect=25, ticks=ticker.MaxNLocator(6))
+        ax.scatter(x, y, c=residuals[:1000], s=7, zorder=3, rasterized=True, **look)
+    beside = ax.inset_axes((1.03, 0, 0.04, 1))
+    bar = ax.figure.colorbar(filled, cax=beside, ticks=levels[:: 1 + len(levels) // 8])
     bar.ax.tick_params(labelsize=8, length=2)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     style.set_label(bar.ax.yaxis, "Standard error" if view.kind == "errors" else view.quantity)

@@ -28,7 +28,7 @@ def plot(model: "Model", terms: Any, options: Options, ax: Any) -> Figure:
         raise ArgumentError(f"There is nothing to plot: no term {wanted} was chosen or fitted.")
     if len(found) > MOST_PANELS:
         raise ArgumentError(
-            f"The plot needs over {MOST_PANELS} panels, which is the limit. Choose some with terms=."
+            f"The plot needs over {MOST_PANELS} panels, the limit. Choose some with terms=."
         )
     axes = _grid(len(found)) if ax is None else _given(ax, len(found))
     for each, view in zip(axes, found, strict=False):

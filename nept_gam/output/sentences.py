@@ -56,10 +56,10 @@ def _course(view: View, layer: Layer) -> str:
             change = f"{'rises' if steps.sum() > 0 else 'falls'} by {number(np.ptp(values), 3)}"
             return f"the effect {change} as {name} goes from {first} to {last}"
     low, high = (
-        f"{number(values[j], 3)} at {_place(view, layer, rows[j])}"
+        f"({number(values[j], 3)}) at {_place(view, layer, rows[j])}"
         for j in (values.argmin(), values.argmax())
     )
-    return f"the effect ranges from {low} to {high}"
+    return f"the effect is lowest {low}, and highest {high}"
 
 
 def _place(view: View, layer: Layer, row: int) -> str:
@@ -68,7 +68,7 @@ def _place(view: View, layer: Layer, row: int) -> str:
         f"{variable.expression.name} = {input_value(variable, column[row], np.ptp(column))}"
         for variable, column in zip(view.variables, columns, strict=True)
     ]
-    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
+    return " and ".join(parts)
 
 
 def _test(layer: Layer, tests: pd.DataFrame) -> str:

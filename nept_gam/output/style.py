@@ -52,7 +52,7 @@ def plain(text: str, width: int, lines: int = 2) -> tuple[str, dict[str, Any]]:
 def set_title(ax: Axes, title: str, notes: Sequence[str] = ()) -> None:
     note, properties = plain("; ".join(notes), 56)
     if note:
-        place = {"xy": (0, 1), "xycoords": "axes fraction", "textcoords": "offset points"}
+        place: Any = {"xy": (0, 1), "xycoords": "axes fraction", "textcoords": "offset points"}
         ax.annotate(note, xytext=(0, 4), va="bottom", size=7.5, color=GREY, **place, **properties)
     text, properties = plain(title, 40)
     ax.set_title(text, loc="left", size=10, pad=6 + 9.5 * len(note.splitlines()), **properties)
@@ -73,6 +73,8 @@ def set_row_names(ax: Axes, names: Sequence[str], width: int = 22) -> None:
 
 
 def set_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], title: str) -> None:
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    place: dict[str, Any] = beside if len(names) > 3 else {"loc": "best"}
     # Matplotlib leaves out a name that starts with "_", so the names go in afterwards.
     legend = ax.legend(
         handles,
@@ -80,12 +82,12 @@ def set_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], title: st
         title="x",
         fontsize=7.5,
         title_fontsize=7.5,
-        loc="upper left",
-        bbox_to_anchor=(1, 1),
         alignment="left",
-        frameon=False,
+        edgecolor="none",
+        framealpha=0.7,
         handlelength=1.2,
         borderaxespad=0.2,
+        **place,
     )
     for label, name in zip([legend.get_title(), *legend.get_texts()], [title, *names], strict=True):
         text, properties = plain(name, 14)
@@ -96,4 +98,4 @@ def tidy(ax: Axes) -> None:
     ax.spines[["top", "right"]].set_visible(False)
     ax.tick_params(labelsize=8, length=3)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.get_offset_text().set_size(8)
+        axis.get_offset_text().set_fontsize(8)

@@ -123,7 +123,7 @@ class Summary:
 def _model_facts(fitted: Fitted) -> Table:
     family = fitted.family
     rows = [
-        ("Formula", fitted.formula),
+        ("Formula", " ".join(fitted.formula.splitlines())),
         ("Family", f"{family.description}, {family.link.name} link"),
     ]
     if fitted.event is not None:

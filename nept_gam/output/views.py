@@ -81,6 +81,7 @@ class View:
     is_random: bool
     by: str = ""
     notes: Sequence[str] = ()
+    span: Sequence[float] = ()  # values that the vertical axis must cover
 
     @property
     def table(self) -> pd.DataFrame:
@@ -109,6 +110,17 @@ def views(model: "Model", labels: Any, options: Options) -> Iterator[View]:
                 yield replace(view, kind="errors", title=f"{view.title}: standard error")
 
 
+def _near(support: Support, keys: list[str], columns: Columns) -> np.ndarray:
+    near = np.ones(len(columns[keys[0]]), bool)
+    for a, b in combinations(keys, 2) if support.occupied else ():
+        near &= support.is_near(a, columns[a], b, columns[b])
+    if len(keys) == 2 and keys[0] in support.quantiles and keys[1] in support.counts:
+        # A group's curve runs unbroken from its first row to its last.
+        rows = near.reshape(len(np.unique(columns[keys[1]])), -1)
+        near = ((rows.cumsum(axis=1) > 0) & (rows[:, ::-1].cumsum(axis=1) > 0)[:, ::-1]).ravel()
+    return near
+
+
 class _Source:
     def __init__(self, model: "Model", options: Options) -> None:
         self.model, self.fitted, self.options = model, model._fitted, options
@@ -125,7 +137,13 @@ class _Source:
         varied = [[key] for key in keys if key in shown]
         if not self.options.derivative:
             varied.append(self._strongest_pair(terms[0], keys, ranked[:_PAIR_CANDIDATES]))
-        return [view for part in varied for view in self._over(terms, part, notes)]
+        found = [view for part in varied for view in self._over(terms, part, notes)]
+        if self.options.derivative:
+            return found
+        # One scale for all the slices, so that a weak input looks weak.
+        slices = [layer for view in found if len(view.keys) == 1 for layer in view.layers]
+        values = np.concatenate([layer.table.estimate for layer in slices])
+        return [replace(view, span=(values.min(), values.max())) for view in found]
 
     def _is_number(self, key: str) -> bool:
         return self.fitted.variable(key).levels is None
@@ -155,9 +173,10 @@ class _Source:
         if len(plain_keys(fitted, first)) > len(keys):
             title += ": " + " × ".join(variable.expression.name for variable in variables)
             notes[:0] = ["strongest pair"] * (len(keys) == 2) + ["other inputs at typical values"]
+        count = len(terms)
         if kind == "curves" and len(keys) == 2:
-            count = np.count_nonzero(self.model._support(first).counts[keys[1]])
-            notes += [f"the {_MOST_CURVES} largest of {count:,} groups"] * int(count > _MOST_CURVES)
+            count = int(np.count_nonzero(self.model._support(first).counts[keys[1]]))
+            notes += [f"the {_MOST_CURVES} largest of {count:,} groups"] * (count > _MOST_CURVES)
         quantity = "Partial effect"
         if options.type == "response":
             quantity = fitted.response if fitted.event is None else f"P({fitted.event})"
@@ -169,7 +188,8 @@ class _Source:
             title += f", along {variable.expression.name}" * (kind == "surface")
         if by and first.level is None:
             notes.append(f"for {by} = 1" + ", without residuals" * options.residuals)
-        notes += [f"simultaneous {100 - 100 * options.alpha:g}% band"] * options.simultaneous
+        if options.simultaneous and kind != "surface" and count <= MOST_NAMED_CURVES:
+            notes.append(f"simultaneous {100 - 100 * options.alpha:g}% band")
         layers = [self._layer(term, keys, along) for term in terms]
         is_random, by = bool(block.group_keys), by * (len(terms) > 1)
         return View(kind, title, keys, variables, layers, quantity, is_random, by, notes)
@@ -182,9 +202,7 @@ class _Source:
         table = curve.table(options.alpha, options.derivative, name, options.simultaneous, support)
         if options.type == "response":
             table[_FIGURES] = self._on_response_scale(curve)
-        near = np.ones(len(table), bool)
-        for a, b in combinations(keys, 2) if support.occupied else ():
-            near &= support.is_near(a, columns[a], b, columns[b])
+        near = _near(support, keys, columns)
         residuals = self._residuals(term, keys) if options.residuals else None
         return Layer(term, level_name(fitted, term), support, columns, table, near, residuals)
 

@@ -1,0 +1,174 @@
+"""What a report holds, and writing it to a file."""
+
+import hashlib
+import os
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import nept_gam
+from nept_gam.data import Variable
+from nept_gam.errors import ArgumentError
+from nept_gam.inference.fitted import Fitted
+from nept_gam.output import plots, style
+from nept_gam.output.pictures import Picture, effect_pictures
+from nept_gam.output.sentences import input_value
+from nept_gam.output.summary import Summary
+from nept_gam.output.tables import Table, counted, number, p_value, render_html
+
+if TYPE_CHECKING:
+    from nept_gam.results import Model
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "PyWavelets")
+_KINDS = {"numeric": "number", "datetime": "date", "timedelta": "duration", "factor": "factor"}
+_LEVELS_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    paragraphs: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    pictures: Sequence[Picture] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    sections: Sequence[Section]
+
+
+def write_report(model: "Model", path: Any, title: str | None) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f'path must be a file name such as "fit.html", not {path!r}.')
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in (".html", ".htm", ".pdf"):
+        raise ArgumentError(f"A report's name must end in .html or .pdf; got {path.name!r}.")
+    if not path.parent.is_dir():
+        raise ArgumentError(f"The folder {str(path.parent)!r} does not exist. Create it first.")
+    if not isinstance(title, str | None):
+        raise ArgumentError(f"title must be text, not {title!r}.")
+    report = Report(title or f"A model of {model._fitted.response}", _sections(model))
+    if path.suffix.lower() == ".pdf":
+        from nept_gam.output.pdf import render_pdf
+
+        path.write_bytes(render_pdf(report))
+    else:
+        path.write_bytes(render_html("report.html", report=report).encode())
+    return path
+
+
+def _sections(model: "Model") -> list[Section]:
+    summary, fitted = Summary(model), model._fitted
+    facts = [table for table in (*summary._facts, summary._notes) if table.rows]
+    sections = [
+        Section("Summary", tables=facts),
+        Section("Data", tables=[_variables(fitted)]),
+        Section("Estimates", tables=[table for table in summary._terms if table.rows]),
+        _effects(model, summary),
+        _diagnostics(model),
+        _reproduction(model),
+    ]
+    return [section for section in sections if section.paragraphs or section.tables]
+
+
+def _variables(fitted: Fitted) -> Table:
+    rows = [
+        (variable.expression.name, _KINDS[variable.kind], _values(variable))
+        for variable in fitted.schema.variables.values()
+        if variable.width == 1
+    ]
+    header = ["Variable", "Type", "Values"]
+    return Table(
+        f"Variables in the {fitted.rows.used:,} rows used", [*dict.fromkeys(rows)], header, "lll"
+    )
+
+
+def _values(variable: Variable) -> str:
+    if (levels := variable.levels) is not None:
+        named = ", ".join(levels[:_LEVELS_NAMED]) + ", …" * (len(levels) > _LEVELS_NAMED)
+        return f"{counted(len(levels), 'level')}: {named}"
+    ends = variable.low, variable.high
+    return " to ".join(input_value(variable, end, ends[1] - ends[0]) for end in ends)
+
+
+def _effects(model: "Model", summary: Summary) -> Section:
+    pictures, left_out = effect_pictures(model, summary.smooth, plots.MOST_PANELS)
+    if not pictures:
+        return Section("Effects")
+    if len(table := model.importance() if _has_importance(model) else []) > 1:
+        figure = Figure(plots.importance_inches(table), layout="constrained")
+        pictures.insert(0, Picture.of(plots.plot_importance(table, figure.gca()), "Importance"))
+    reading = (
+        f"Each term is shown alone, on the scale of the {model.family.link.name} link, with "
+        "pointwise 95% intervals. Marks along an axis are quantiles of the data, and surfaces are "
+        "blank away from it."
+    )
+    return Section("Effects", [f"{reading} {left_out}".strip()], pictures=pictures)
+
+
+def _has_importance(model: "Model") -> bool:
+    return model._fitted.design.has_intercept or model._training is not None
+
+
+def _diagnostics(model: "Model") -> Section:
+    if model._training is None:
+        return Section("Diagnostics", ["These need the training rows, which a saved model lacks."])
+    check = model.check()
+    found = (
+        counted(len(check.problems), "likely problem") if check.problems else "no likely problem"
+    )
+    verdict = f"The checks found {found}."
+    problems = [(each.name, f"{each.message} {each.remedy}") for each in check.problems]
+    rows = [
+        (
+            *(row.check, row.term, row.measure, number(row.value, 3)),
+            "" if np.isnan(row.p_value) else p_value(row.p_value),
+            "yes" * row.flagged,
+        )
+        for row in check.table.itertuples()
+    ]
+    header = ["Check", "Term", "Measure", "Value", "p-value", "Flagged"]
+    tables = [Table("Likely problems", problems), Table("Checks", rows, header, "lllrrr")]
+    figures = [Figure(style.PANEL_INCHES, layout="constrained") for _ in range(4)]
+    check.plot([figure.gca() for figure in figures])
+    pictures = [Picture.of(f, f.gca().get_title("left") or f.gca().get_title()) for f in figures]
+    return Section("Diagnostics", [verdict], [table for table in tables if table.rows], pictures)
+
+
+def _reproduction(model: "Model") -> Section:
+    fitted, info = model._fitted, model.fit_info
+    family = model.family
+    versions = [f"nept_gam {nept_gam.__version__}", f"Python {platform.python_version()}"]
+    versions += [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
+    rows = [
+        ("formula", fitted.formula),
+        ("family", f"{family.description}, {family.link.name} link"),
+    ]
+    if fitted.weights_name is not None:
+        rows.append(("weights", fitted.weights_name or "an array"))
+    rows += [("method", fitted.method), ("select", str(fitted.select))]
+    rows += [("solver", info["solver"]), ("device", info["device"])]
+    setting = [("Software", ", ".join(versions)), ("Platform", platform.platform())]
+    if model._training is not None:
+        digest = hashlib.sha256()
+        for column in model._training.columns.values():
+            digest.update(np.ascontiguousarray(column).data)
+        setting.append(("Rows' SHA-256", digest.hexdigest()))
+    lambdas = [(label, f"{value:.6g}") for label, value in model.sp.items()]
+    tables = [
+        Table("Arguments of nept_gam.fit", rows),
+        Table("Where this report was made", setting),
+        Table("Smoothing parameters", lambdas, ["Penalty", "λ"], "lr"),
+    ]
+    statement = (
+        "The same rows and arguments give the same fit. A network's weights come from the seed in "
+        "the formula, which is 0 unless given."
+    )
+    return Section("Reproducing the fit", [statement], [table for table in tables if table.rows])
