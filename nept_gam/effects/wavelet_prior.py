@@ -24,8 +24,11 @@ _HALF_STRENGTH = 15.0  # the squared z-score of a feature that spreads half as r
 _HIGHEST_CHANCE = 0.6
 _WEAKEST_FEATURE = 4.0  # its variance over that of a typical measurement
 _TAIL = 0.3  # a feature's variance exceeds v with a chance that falls as v^-_TAIL
-_DOUBT = 0.5  # with _REACH, set by simulation so that 95% bands cover across small jumps
+# These four were set by simulation, so that 95% bands cover across small jumps.
+_FRINGE_DOUBT = 0.35
+_JUMP_DOUBT = 0.55
 _REACH = 4.0
+_FARTHEST_REACH = 50.0
 _EXPECTED = 0.06  # a variance, over the measurement's, that earns a place whatever the score
 _CLEAR = 0.3  # a posterior mean, over the measurement, that earns one anywhere
 
@@ -95,8 +98,8 @@ class SparsePrior:
         That is the fringe of each feature, and small jumps beyond the frequencies that the fit
         resolves. A little variance widens a band in proportion, and adds error only as its square.
         """
-        resolved = _REACH * shrinkage[1 : 2 * ALWAYS_KEPT].sum() + 1
-        return _DOUBT * (np.sqrt(chance) + _spectrum(self.frequencies, resolved, 1.0))
+        reach = min(_REACH * shrinkage[1 : 2 * ALWAYS_KEPT].sum() + 1, _FARTHEST_REACH)
+        return _FRINGE_DOUBT * np.sqrt(chance) + _JUMP_DOUBT * _spectrum(self.frequencies, reach, 1)
 
     def _chance(self, strength: np.ndarray) -> np.ndarray:
         """Each coefficient's prior probability of being a feature, given those around it."""
