@@ -1,12 +1,15 @@
 """Generalized additive models with splines, wavelets and frozen neural effects."""
 
+from importlib import import_module
+from types import ModuleType
+
 from nept_gam import families
 from nept_gam.api import fit
 from nept_gam.comparison import compare
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.registry import register_effect
 from nept_gam.errors import ArgumentError, DataError, FormulaError, NeptGamError, NeptGamWarning
-from nept_gam.results import Model
+from nept_gam.results import Model, load
 
 __version__ = "0.1.0"
 
@@ -22,5 +25,13 @@ __all__ = [
     "compare",
     "families",
     "fit",
+    "load",
     "register_effect",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # scikit-learn is optional, and slow to import.
+    if name == "sklearn":
+        return import_module("nept_gam.sklearn")
+    raise AttributeError(f"module 'nept_gam' has no attribute {name!r}")

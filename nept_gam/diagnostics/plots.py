@@ -67,7 +67,7 @@ def _histogram(check: "Check", ax: Axes) -> None:
     values = check.residuals.quantile_residual
     reach = max(3.5, values.abs().max())
     bins = int(np.clip(np.sqrt(len(values)), 9, 60))
-    ax.hist(values, bins, (-reach, reach), density=True, color=_BLUE, alpha=0.6)
+    ax.hist(values, bins, range=(-reach, reach), density=True, color=_BLUE, alpha=0.6)
     grid = np.linspace(-reach, reach, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=_ORANGE, linewidth=1.3)
     _name(ax, "Distribution", "against the standard normal", "quantile residual", "density")

@@ -45,6 +45,11 @@ def register_effect(name: str, effect_class: type[Effect]) -> None:
     _registered[name] = effect_class
 
 
+def registered_effects() -> dict[str, type[Effect]]:
+    """The user's own effects, by name."""
+    return dict(_registered)
+
+
 def effect_names() -> set[str]:
     return {*_BUILT_IN, *_registered}
 

@@ -1,0 +1,200 @@
+"""Estimators for scikit-learn. They need the extra: `pip install "nept_gam[sklearn]"`."""
+
+import re
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from nept_gam.api import fit
+from nept_gam.data import read_table
+from nept_gam.errors import ArgumentError, DataError
+from nept_gam.formula import Expression
+from nept_gam.results import Model
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import _safe_indexing, check_array, check_consistent_length, column_or_1d
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        'nept_gam.sklearn needs scikit-learn 1.6 or later: pip install "nept_gam[sklearn]".'
+    ) from error
+
+__all__ = ["GAMClassifier", "GAMRegressor"]
+
+_FEWEST_VALUES_FOR_A_CURVE = 10
+_MOST_REPEATED_ROWS = 1_000_000
+
+Columns = dict[str, Any]
+
+
+class _Estimator(BaseEstimator):
+    terms: str | None
+    method: str
+    select: bool
+    device: str
+
+    def _columns(self, X: Any, reset: bool) -> Columns:
+        """A frame's columns as they are, or an array's as numbers named x0, x1, …"""
+        names = getattr(X, "columns", None)
+        if names is not None and len(names) and all(isinstance(name, str) for name in names):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            values = [X[name] for name in names]
+        else:
+            least = 2 if reset else 1
+            values = list(validate_data(self, X, reset=reset, ensure_min_samples=least).T)
+        numbered = [f"x{j}" for j in range(len(values))]
+        return dict(zip(getattr(self, "feature_names_in_", numbered), values, strict=True))
+
+    def _training(self, X: Any, y: Any, weights: Any) -> tuple[Columns, np.ndarray, Any]:
+        """The rows of positive weight. Whole weights repeat rows, as scikit-learn defines them."""
+        if y is None:
+            raise ArgumentError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        columns = self._columns(X, reset=True)
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(next(iter(columns.values())), y)
+        if weights is None:
+            return columns, y, None
+        if np.isscalar(weights):
+            weights = np.full(len(y), weights)
+        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+        if weights.shape != y.shape or weights.min() < 0 or not weights.any():
+            raise ArgumentError(
+                f"sample_weight needs one weight for each of the {len(y):,} rows, with none "
+                "negative and not all zero."
+            )
+        repeats = (weights % 1 == 0).all() and weights.sum() <= _MOST_REPEATED_ROWS
+        rows = np.repeat(np.arange(len(y)), weights.astype(int) if repeats else weights > 0)
+        columns = {name: _safe_indexing(column, rows) for name, column in columns.items()}
+        return columns, y[rows], None if repeats else weights[rows]
+
+    def _fit(self, columns: Columns, y: np.ndarray, weights: Any, family: Any) -> Model:
+        terms = _default_terms(columns) if self.terms is None else self.terms
+        if not isinstance(terms, str) or re.match(r"[^`(]*~", terms):
+            raise ArgumentError(
+                f'terms takes the right side of a formula, such as "s(x0) + x1", not {terms!r}.'
+            )
+        response = "y"
+        while response in columns:
+            response += "_"
+        options = {"method": self.method, "select": self.select, "device": self.device}
+        return fit(
+            f"{response} ~ {terms}",
+            columns | {response: y},
+            family=family,
+            weights=weights,
+            missing="raise",
+            progress=False,
+            **options,  # type: ignore[arg-type]
+        )
+
+    def _predict(self, models: list[Model], X: Any, type: str) -> np.ndarray:
+        columns = self._columns(X, reset=False)
+        values = np.column_stack([model.predict(columns, type) for model in models])
+        if (missing := np.isnan(values).any(axis=1)).any():
+            raise DataError(
+                f"X has a missing value (NaN) in {missing.sum():,} rows, the first at position "
+                f"{missing.argmax()}. Fill them in, as SimpleImputer does."
+            )
+        return values
+
+
+def _default_terms(columns: Columns) -> str:
+    """A curve for a number, a line if it has few values, and a random effect for a factor."""
+    table, terms = read_table(columns), []
+    for name in columns:
+        column, key = table.column(name), Expression.column(name).key
+        present = column.take(name, None if column.missing is None else ~column.missing)
+        count = len(present.distinct()[1])
+        if count < 2 and column.missing is None:
+            continue
+        if column.is_factor and column.kind != "logical":
+            terms.append(f's({key}, bs="re")')
+        else:
+            terms.append(f"s({key})" if count >= _FEWEST_VALUES_FOR_A_CURVE else key)
+    return " + ".join(terms) or "1"
+
+
+class GAMRegressor(RegressorMixin, _Estimator):
+    """A generalized additive model for a number. The fitted `nept_gam.Model` is `model_`.
+
+    Args:
+        terms: A formula's right side, on a frame's column names or on x0, x1, … By default each
+            number gets a curve and each factor a random effect.
+        select: Whether effects can vanish. It is on, as a table of features often has idle ones.
+        family, method, device: As for `nept_gam.fit`.
+    """
+
+    def __init__(
+        self,
+        terms: str | None = None,
+        *,
+        family: Any = "gaussian",
+        method: str = "reml",
+        select: bool = True,
+        device: str = "auto",
+    ) -> None:
+        self.terms, self.family = terms, family
+        self.method, self.select, self.device = method, select, device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        columns, y, weights = self._training(X, y, sample_weight)
+        self.model_ = self._fit(columns, y.astype(float), weights, self.family)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self._predict([self.model_], X, "response")[:, 0]
+
+
+class GAMClassifier(ClassifierMixin, _Estimator):
+    """A logistic additive model. With over two classes, each is fitted against the rest.
+
+    `models_` holds a `nept_gam.Model` for the second of two classes, or one for each of more.
+    The arguments are those of `GAMRegressor`.
+    """
+
+    def __init__(
+        self,
+        terms: str | None = None,
+        *,
+        method: str = "reml",
+        select: bool = True,
+        device: str = "auto",
+    ) -> None:
+        self.terms, self.method, self.select, self.device = terms, method, select, device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        columns, y, weights = self._training(X, y, sample_weight)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise DataError(f"y has only one class, {classes.tolist()[0]!r}. It needs two or more.")
+        events = range(int(len(classes) == 2), len(classes))
+        self.models_ = [self._fit(columns, codes == j, weights, "binomial") for j in events]
+        self.classes_ = classes
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log odds: of the second of two classes, or of each class against the rest."""
+        check_is_fitted(self, "models_")
+        odds = self._predict(self.models_, X, "link")
+        return odds[:, 0] if len(self.models_) == 1 else odds
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        return special.log_softmax(special.log_expit(self._class_odds(X)), axis=1)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._class_odds(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _class_odds(self, X: Any) -> np.ndarray:
+        odds = self.decision_function(X)
+        return np.column_stack([-odds, odds]) if odds.ndim == 1 else odds

@@ -1,0 +1,94 @@
+"""The only classes that a saved model may hold, under names that never change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nept_gam import families
+from nept_gam.data import Schema, Variable
+from nept_gam.design.blocks import Block
+from nept_gam.design.mixing import Mixing
+from nept_gam.design.parametric import Parametric, ParametricTerm
+from nept_gam.design.terms import Design, Term
+from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
+from nept_gam.effects.factor_smooth import FactorSmooth
+from nept_gam.effects.fourier import Fourier
+from nept_gam.effects.margin import Margin
+from nept_gam.effects.network import Network
+from nept_gam.effects.network_inputs import FactorInput, NumericInput
+from nept_gam.effects.network_layers import Layers
+from nept_gam.effects.period import Cycle
+from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
+from nept_gam.effects.tensor import Tensor, TensorInteraction
+from nept_gam.effects.thin_plate import ThinPlate
+from nept_gam.effects.warp import Warp
+from nept_gam.effects.wavelet import Wavelet
+from nept_gam.formula import Expression
+from nept_gam.inference.fitted import Fitted, RowCounts
+from nept_gam.inference.posterior import Posterior
+from nept_gam.inference.statistics import Statistics
+from nept_gam.inference.support import Support
+
+VERSION = 1
+
+UPGRADES: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {}
+"""For each older version, a function from a class's saved name and fields to the next version's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """A model without its rows."""
+
+    fitted: Fitted
+    statistics: Statistics
+    supports: dict[str, Support]  # by term label
+
+
+CLASSES: dict[str, type] = {
+    "model": Saved,
+    "fit": Fitted,
+    "row_counts": RowCounts,
+    "posterior": Posterior,
+    "statistics": Statistics,
+    "support": Support,
+    "schema": Schema,
+    "variable": Variable,
+    "expression": Expression,
+    "design": Design,
+    "term": Term,
+    "block": Block,
+    "mixing": Mixing,
+    "parametric": Parametric,
+    "parametric_term": ParametricTerm,
+    "cubic_spline": CubicSpline,
+    "p_spline": PSpline,
+    "cyclic_spline": CyclicSpline,
+    "cubic_space": CubicSpace,
+    "difference_space": DifferenceSpace,
+    "warp": Warp,
+    "cycle": Cycle,
+    "thin_plate": ThinPlate,
+    "random_effect": RandomEffect,
+    "factor_smooth": FactorSmooth,
+    "tensor": Tensor,
+    "tensor_interaction": TensorInteraction,
+    "margin": Margin,
+    "fourier": Fourier,
+    "wavelet": Wavelet,
+    "network": Network,
+    "network_layers": Layers,
+    "network_number": NumericInput,
+    "network_factor": FactorInput,
+    "gaussian": families.Gaussian,
+    "binomial": families.Binomial,
+    "quasibinomial": families.QuasiBinomial,
+    "poisson": families.Poisson,
+    "quasipoisson": families.QuasiPoisson,
+    "negative_binomial": families.NegativeBinomial,
+    "gamma": families.Gamma,
+    "inverse_gaussian": families.InverseGaussian,
+    "tweedie": families.Tweedie,
+    "beta": families.Beta,
+    "student_t": families.StudentT,
+}

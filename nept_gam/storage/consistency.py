@@ -1,0 +1,144 @@
+"""Checks that a loaded model's parts fit together, before compiled loops rely on it."""
+
+import types
+import typing
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from nept_gam.backends import HOST
+from nept_gam.data import Variable
+from nept_gam.design.blocks import Block
+from nept_gam.design.terms import MOST_COEFFICIENTS
+from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
+from nept_gam.effects.fourier import Fourier
+from nept_gam.effects.margin import Margin
+from nept_gam.effects.spline import MOST_K
+from nept_gam.effects.wavelet import Wavelet
+from nept_gam.errors import FormulaError
+from nept_gam.formula import Expression
+from nept_gam.formula.calls import FUNCTION_NAMES
+from nept_gam.formula.expression import ELEMENTWISE
+from nept_gam.formula.syntax import read_syntax
+from nept_gam.inference.fitted import Fitted
+from nept_gam.storage.classes import CLASSES, Saved
+
+_MOST_COLUMNS = 1 << 22
+_SIZE_FIELDS = {"by_levels", "level_count", "level_counts", "size", "sizes", "own_size", "width"}
+_NUMBERS = {bool: (bool,), int: (int,), float: (int, float)}
+
+
+def check_consistent(saved: Saved) -> None:
+    _require(isinstance(saved, Saved), "it holds no model")
+    for part in _parts(saved):
+        _check_part(part)
+    fitted, design = saved.fitted, saved.fitted.design
+    read_syntax(fitted.formula)
+    for key, variable in fitted.schema.variables.items():
+        _require(key == variable.expression.key, f"the variable {key!r} has another's name")
+        _require(len(variable.level_values) == len(variable.levels or ()), f"the levels of {key!r}")
+    with np.errstate(all="ignore"):
+        for block in design.blocks:
+            _check_block(block, fitted)
+    mixing, posterior = design.mixing, fitted.posterior
+    _require(mixing.raw_size == design.raw_starts[-1], "the number of columns")
+    _require(mixing.amounts.shape == (len(mixing.sources), mixing.size), "the constraints")
+    places = np.r_[mixing.own, mixing.sources]
+    _require(places.dtype.kind == "i" and places.min() >= -1, "the constraints")
+    _require(places.max() < mixing.raw_size, "the constraints")
+    sizes = {sum(term.count for term in design.terms), design.to_user.shape[1], mixing.size}
+    _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
+    _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
+    _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
+    for term in design.terms:
+        _require(0 <= term.block < len(design.blocks), f"the term {term.label!r}")
+        _require(term.block == 0 or term.label in saved.supports, f"the range of {term.label!r}")
+    for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
+        _require(key in fitted.schema.variables, f"the variable {key!r}")
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(f"inconsistent: {what}")
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """Every dataclass within `value`, the innermost first."""
+    if isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _parts(item)
+    elif is_dataclass(value):
+        yield from _parts([getattr(value, field.name) for field in fields(value)])
+        yield value
+
+
+def _check_part(part: Any) -> None:
+    if type(part) not in CLASSES.values():
+        return
+    for name, hint in _hints(type(part)).items():
+        value, where = getattr(part, name), f"{type(part).__name__}.{name}"
+        _require(name == "link" or _matches(value, hint), f"the type of {where}")
+        if name in _SIZE_FIELDS:
+            sizes = [size or 0 for size in (value if isinstance(value, tuple) else [value])]
+            total = np.prod([float(max(size, 1)) for size in sizes])
+            _require(min(sizes, default=0) >= 0 and total <= _MOST_COLUMNS, f"the size of {where}")
+    match part:
+        case Expression(operation=name) if name not in ("column", "constant"):
+            if name.isidentifier() and name not in FUNCTION_NAMES and name not in ELEMENTWISE:
+                raise FormulaError(f"The saved model calls {name!r}, which no formula may.")
+        case DifferenceSpace(k=k, degree=degree, differences=differences):
+            _require(0 < degree < k <= MOST_K and degree < 10 > differences >= 0, "a spline's size")
+        case CubicSpace(knots=knots):
+            _require(1 < len(knots) <= MOST_K and (np.diff(knots) > 0).all(), "a spline's knots")
+        case Fourier(k=k):
+            _require(0 < k <= MOST_K, "the number of harmonics")
+        case Wavelet(kept=kept):
+            _require(0 <= kept.min() <= kept.max() == kept[-1] < 1 << 16, "a wavelet's size")
+        case Margin(change=change, own_size=size):
+            fits = change is None or len(change) == size + part.adds_constant
+            _require(fits and size <= MOST_COEFFICIENTS, "a margin's size")
+
+
+@cache
+def _hints(cls: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    return {field.name: hints[field.name] for field in fields(cls)}
+
+
+def _matches(value: Any, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return any(_matches(value, option) for option in arguments)
+    if origin is dict:
+        return isinstance(value, dict) and all(_matches(v, arguments[1]) for v in value.values())
+    if origin is tuple:
+        if not isinstance(value, tuple):
+            return False
+        expected = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+        return len(value) == len(expected) and all(map(_matches, value, expected))
+    return hint is Any or isinstance(value, _NUMBERS.get(hint, origin or hint))
+
+
+def _check_block(block: Block, fitted: Fitted) -> None:
+    """Its rows at both ends of every input must lie within its table."""
+    columns = {key: _ends(fitted.variable(key)) for key in block.all_keys}
+    if block.by is not None:
+        _require(block.by_levels == len(fitted.variable(block.by).levels or ()), "a by variable")
+    rows = block.rows(columns, 2, HOST)
+    places = np.asarray(HOST.columns(rows))
+    _require(rows.size == block.pattern.size <= _MOST_COLUMNS, "a term's size")
+    _require(not places.size or 0 <= places.min() <= places.max() < rows.size, "a term's levels")
+    if block.table is not None:
+        _require(block.table.ndim == 2, "a term's table")
+        _require(block.table.shape[0] * block.copies == rows.size, "a term's table")
+
+
+def _ends(variable: Variable) -> np.ndarray:
+    if variable.levels is not None:
+        return np.array([0, len(variable.levels) - 1])
+    ends = np.array([variable.low, variable.high], float)
+    _require(np.isfinite(ends).all(), f"the range of {variable.expression.name!r}")
+    return np.repeat(ends[:, None], variable.width, axis=1) if variable.width != 1 else ends

@@ -1,0 +1,142 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+import nept_gam
+from tests.diagnostics.planted import FAMILIES, faulty, inputs, sound
+
+FAULTS = {
+    "small k": ("basis size", "s(x)"),
+    "small surface": ("basis size", "te(x, z)"),
+    "small cycle": ("basis size", "fourier(t)"),
+    "small k at one level": ("basis size", "s(x):h[True]"),
+    "narrow network": ("network width", "nn(x, z)"),
+    "overdispersed counts": ("overdispersion", ""),
+    "overdispersed trials": ("overdispersion", ""),
+    "zeros": ("excess zeros", ""),
+    "spread": ("uneven variance", "z"),
+    "heavy tails": ("distribution", ""),
+    "serial rows": ("autocorrelation", ""),
+    "serial dates": ("autocorrelation", "day"),
+    "twin inputs": ("concurvity", "s(z)"),
+    "outlier": ("influential rows", ""),
+    "missed bend": ("calibration", ""),
+}
+
+
+def found(model):
+    return [(problem.name, problem.term) for problem in model.check().problems]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found(fault):
+    assert FAULTS[fault] in found(faulty(fault, 0))
+
+
+def test_a_narrow_network_depends_on_its_seed_and_a_wide_one_does_not():
+    assert ("network seed", "nn(x, z)") in found(faulty("narrow network", 0))
+    assert not found(sound("gaussian", 0, terms='nn(x, z, width=128, layers=1) + s(g, bs="re")'))
+
+
+def test_sound_models_raise_almost_nothing():
+    flags = [found(sound(family, seed)) for family in FAMILIES for seed in range(3)]
+    assert sum(map(len, flags)) <= 1, flags
+
+
+def test_trivial_departures_in_many_rows_are_not_flagged():
+    rng = np.random.default_rng(0)
+    d = inputs(300_000, rng)
+    noise = rng.standard_t(20, len(d)) * (1 + 0.2 * d.z)
+    d["y"] = d.eta + 0.1 * np.sin(60 * d.x) + noise + 0.04 * np.roll(noise, 1)
+    check = nept_gam.fit("y ~ s(x, k=10) + s(z, k=10)", d).check()
+    assert (check.table.p_value < 1e-3).sum() >= 2
+    assert not check.problems
+    d.loc[123_456, "y"] = 500
+    assert "Row 123456 " in str(nept_gam.fit("y ~ s(x, k=10) + z", d).check())
+
+
+def test_separation_is_a_problem():
+    x = np.linspace(0, 1, 50)
+    with pytest.warns(nept_gam.NeptGamWarning, match="separation"):
+        model = nept_gam.fit("y ~ x", {"x": x, "y": x > 0.5}, family="binomial")
+    problem = model.check().problems[0]
+    assert problem.name == "convergence" and "separation" in problem.message
+    assert problem.remedy.startswith("Simplify")
+
+
+def test_influence_equals_leaving_the_row_out():
+    rng = np.random.default_rng(0)
+    d = inputs(50, rng).assign(y=rng.standard_normal(50)).rename(lambda row: f"r{row}")
+    model = nept_gam.fit("y ~ x + z", d)
+    label, row = next(model.check().influence.iterrows())
+    without = nept_gam.fit("y ~ x + z", d.drop(label)).predict(d.loc[[label]]).item()
+    own = model.get_prediction().summary_frame().loc[label]
+    assert row["shift"] == pytest.approx(abs(own["mean"] - without) / own["mean_se"])
+
+
+def test_row_order_and_units_change_only_the_autocorrelation():
+    rng = np.random.default_rng(0)
+    d = inputs(300, rng).assign(y=lambda d: rng.poisson(np.exp(d.eta)))
+    tables = [
+        nept_gam.fit("y ~ s(x) + s(z)", each, family="poisson").check().table.set_index("check")
+        for each in (d, d[::-1].assign(x=d.x * 1e6), d.sample(frac=1, random_state=0))
+    ]
+    for table in tables[1:]:
+        values = (each.value.drop("autocorrelation") for each in (table, tables[0]))
+        np.testing.assert_allclose(*values, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_weights_that_count_rows_are_no_fault(family):
+    rng = np.random.default_rng(0)
+    d = inputs(2000, rng).assign(n=rng.integers(1, 4, 2000))
+    d["y"] = FAMILIES[family](d.eta, rng)
+    assert not found(nept_gam.fit("y ~ s(x) + z", d, family=family, weights="n"))
+
+
+@pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
+@pytest.mark.parametrize(
+    ("formula", "count", "family"),
+    [
+        ("line ~ s(x)", 100, "gaussian"),
+        ("zero ~ s(x)", 100, "gaussian"),
+        ("zero ~ s(x)", 100, "poisson"),
+        ("zero ~ x", 100, "binomial"),
+        ("y ~ 1", 2, "gaussian"),
+        ("y ~ s(x) + s(z) + s(w)", 12, "gaussian"),
+        ("y ~ s(x) + s(zero) + poly(z, 2) - 1", 100, "gaussian"),
+        ("y ~ nn(x, width=16, sp=0, by=z)", 100, "gaussian"),
+    ],
+)
+def test_awkward_fits_get_a_finite_check(formula, count, family):
+    rng = np.random.default_rng(0)
+    d = inputs(count, rng).assign(y=rng.standard_normal(count), zero=0, line=lambda d: 2 * d.x)
+    model = nept_gam.fit(formula, d, family=family)
+    check = model.check()
+    assert np.isfinite(check.table.value).all()
+    assert {problem.name for problem in check.problems} <= {"convergence", "influential rows"}
+    assert np.isfinite(model.concurvity()).all(axis=None)
+    assert len(check.plot(Figure().subplots(4)).axes) == 4
+
+
+def test_the_text_gives_each_problem_its_remedy():
+    check = faulty("small k", 0).check()
+    text = " ".join(str(check).split())
+    assert check.table.flagged.sum() == len(check.problems) > 0
+    assert all(p.message in text and p.remedy in text for p in check.problems)
+
+
+def test_plots_draw_the_tables():
+    check = sound("binomial", 0, 2000).check()
+    figure = check.plot()
+    pyplot.close(figure)
+    calibration, qq = figure.axes[0].lines[-1], figure.axes[1].lines[-1]
+    np.testing.assert_array_equal(calibration.get_ydata(), check.calibration.observed)
+    np.testing.assert_array_equal(qq.get_ydata(), check.qq.observed)
+    assert check.qq.observed.between(check.qq.lower, check.qq.upper).mean() > 0.8
+    ax = Figure().subplots()
+    assert check.plot(ax=ax) is ax.figure and ax.get_title("left") == "Calibration"
+    with pytest.raises(nept_gam.ArgumentError, match="Axes"):
+        check.plot(ax=pd.Series([1]))

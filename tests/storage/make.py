@@ -1,0 +1,72 @@
+"""Write this version's example files and their predictions: `python -m tests.storage.make`.
+
+Run it when the format gets a new version. The folders of released versions must never change.
+"""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import nept_gam
+from nept_gam.storage.classes import CLASSES, VERSION
+
+FOLDER = Path(__file__).parent
+CASES = {
+    "gaussian": 'y ~ s(x, k=5) + s(z, bs="ps", k=5) + s(g, bs="re")',
+    "binomial": 'event ~ s(x, bs="tp", k=5) + g * z',
+    "quasibinomial": "share ~ s(x, k=4, by=g) + g",
+    "poisson": "count ~ te(x, z, k=3) + offset(log(e))",
+    "quasipoisson": "count ~ ti(x, z, k=3) + poly(x, 2)",
+    "negative_binomial": 'count ~ s(x, bs="cc", period=1, k=5) + s(day, k=4)',
+    "gamma": "positive ~ nn(x, g, width=8, layers=2)",
+    "inverse_gaussian": "positive ~ fourier(x, period=1, k=2) + scale(z)",
+    "tweedie": "count ~ s(x, z, k=6)",
+    "beta": 'share ~ s(x, g, bs="fs", k=4)',
+    "student_t": "y ~ wav(x, levels=3) + I(z > 0.5)",
+}
+
+
+def table(count: int = 60) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    x, z = rng.random((2, count))
+    signal = np.sin(2 * np.pi * x) + z
+    y = signal + 0.5 * rng.standard_normal(count)
+    columns = {"x": x, "z": z, "e": 1 + z, "g": np.resize(["a", "b", "c"], count), "y": y}
+    columns["day"] = pd.date_range("2020-01-01", periods=count, tz="Europe/Paris")
+    columns["count"] = rng.poisson(np.exp(y))
+    columns["event"] = np.where(signal + 2 * rng.logistic(size=count) > 0.5, "yes", "no")
+    return pd.DataFrame(columns | {"share": 1 / (1 + np.exp(-y)), "positive": np.exp(y / 2)})
+
+
+def new_rows() -> pd.DataFrame:
+    day = pd.date_range("2020-01-10", periods=3, freq="9D", tz="UTC")
+    return pd.DataFrame(
+        {"x": [0.2, 0.5, 0.8], "z": [0.7, 0.3, 0.6], "e": 2, "g": [*"cab"], "day": day}
+    )
+
+
+def answers(model: nept_gam.Model) -> dict[str, list[float]]:
+    frame = model.get_prediction(new_rows()).summary_frame().astype(float)
+    return frame.to_dict("list") | {"edf": model.edf.tolist(), "deviance": [model.deviance]}
+
+
+def saved_fields() -> dict[str, str]:
+    return {name: " ".join(sorted(f.name for f in fields(cls))) for name, cls in CLASSES.items()}
+
+
+def main() -> None:
+    folder, expected = FOLDER / f"version_{VERSION}", {}
+    folder.mkdir(exist_ok=True)
+    for family, formula in CASES.items():
+        model = nept_gam.fit(formula, table(), family=family)
+        model.save(folder / f"{family}.gam")
+        expected[family] = answers(model)
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    (folder / "fields.json").write_text(json.dumps(saved_fields(), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

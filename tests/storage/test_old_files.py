@@ -1,0 +1,52 @@
+"""Files that earlier versions wrote must go on giving the same answers."""
+
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+import nept_gam
+from nept_gam.effects.registry import _BUILT_IN
+from nept_gam.effects.smooth import BASES
+from nept_gam.storage import classes, encoding
+from tests.storage import make
+
+FILES = sorted(make.FOLDER.glob("version_*/*.gam"))
+CURRENT = make.FOLDER / f"version_{classes.VERSION}"
+
+
+def test_saved_classes_have_the_fields_of_this_version():
+    then, now = json.loads((CURRENT / "fields.json").read_text()), make.saved_fields()
+    changed = {name: (then[name], now.get(name)) for name in then if then[name] != now.get(name)}
+    assert not changed, (
+        f"Saved classes have changed their fields, from and to: {changed}. Users' files would no "
+        "longer load. In nept_gam/storage/classes.py raise VERSION and add a function to UPGRADES, "
+        "then run `python -m tests.storage.make` and keep the older folders."
+    )
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_old_file_predicts_as_it_did(path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    found = make.answers(nept_gam.load(path))
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-7, atol=1e-10, err_msg=name)
+
+
+def test_every_effect_and_family_can_be_saved_and_has_an_example():
+    exported = [getattr(nept_gam.families, name) for name in nept_gam.families.__all__]
+    families = [each for each in exported if isinstance(getattr(each, "links", None), tuple)]
+    assert len(families) >= 11
+    assert {*families, *_BUILT_IN.values(), *BASES.values()} <= set(classes.CLASSES.values())
+    texts = [zipfile.Path(path, "model.json").read_text() for path in CURRENT.glob("*.gam")]
+    assert not [n for n in classes.CLASSES if not any(f'"type":"{n}"' in text for text in texts)]
+
+
+def test_an_upgrade_is_applied_to_older_files(monkeypatch):
+    def rename(name, fields):
+        return fields | {"response": "renamed"} if name == "fit" else fields
+
+    monkeypatch.setattr(encoding, "VERSION", classes.VERSION + 1)
+    monkeypatch.setitem(classes.UPGRADES, classes.VERSION, rename)
+    assert nept_gam.load(CURRENT / "gaussian.gam").predict(make.new_rows()).name == "renamed"

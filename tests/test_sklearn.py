@@ -1,0 +1,87 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars
+import pytest
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import nept_gam
+from nept_gam.sklearn import GAMClassifier, GAMRegressor
+
+# Held-out rows may lie beyond the training range, and scikit-learn's examples are separable.
+tolerant = pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"wind speed": rng.random(400), "y": rng.integers(0, 3, 400)})
+    X["g"] = rng.choice([*"abc"], 400)
+    y = np.sin(6 * X["wind speed"]) + X.y / 2 + (X.g == "b") + 0.2 * rng.standard_normal(400)
+    return X, y
+
+
+@tolerant
+@parametrize_with_checks([GAMRegressor(), GAMClassifier()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_the_default_terms_suit_each_column(data):
+    X, y = data
+    estimator = GAMRegressor().fit(X.assign(constant=1), y)
+    assert estimator.model_.formula == 'y_ ~ s(`wind speed`) + y + s(g, bs="re")'
+    assert np.isfinite(estimator.predict(X.assign(g="new", constant=1))).all()
+
+
+def test_it_equals_a_plain_fit(data):
+    X, y = data
+    counts, weights = np.rint(np.exp(y)), np.linspace(0, 2.5, len(y))
+    terms = "s(`wind speed`, k=6) + g"
+    plain = nept_gam.fit(f"n ~ {terms}", X.assign(n=counts), family="poisson", weights=weights)
+    for table in (X, polars.from_pandas(X)):
+        estimator = GAMRegressor(terms, family="poisson", select=False).fit(table, counts, weights)
+        np.testing.assert_allclose(estimator.predict(table), plain.predict(X), rtol=1e-9)
+
+
+@tolerant
+def test_pipelines_grid_search_and_cross_validation(data):
+    X, y = data
+    assert cross_val_score(GAMRegressor(), X, y, cv=3).min() > 0.9
+    pipeline = make_pipeline(StandardScaler(), GAMRegressor())
+    grid = {"gamregressor__terms": ["x0 + x1", "s(x0) + x1", "x1"]}
+    search = GridSearchCV(pipeline, grid, cv=3, error_score="raise").fit(X.iloc[:, :2], y)
+    assert search.best_params_ == {"gamregressor__terms": "s(x0) + x1"}
+
+
+def test_several_classes_get_their_probabilities():
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, 4000)
+    truth = np.exp([1.5 * x, np.cos(3 * x), -1.5 * x]).T
+    truth /= truth.sum(axis=1, keepdims=True)
+    labels = np.array(["a", "b", "c"])[(rng.random((4000, 1)) > truth.cumsum(axis=1)).sum(axis=1)]
+    estimator = GAMClassifier().fit(x[:, None], labels)
+    assert np.abs(estimator.predict_proba(x[:, None]) - truth).mean() < 0.025
+
+
+def test_bad_input_is_named(data):
+    X, y = data
+    holed = X.assign(y=X.y.where(X.index != 7))
+    with pytest.raises(nept_gam.DataError, match="missing"):
+        GAMRegressor().fit(holed, y)
+    with pytest.raises(nept_gam.DataError, match="position 7"):
+        GAMRegressor().fit(X, y).predict(holed)
+    with pytest.raises(nept_gam.ArgumentError, match="right side"):
+        GAMRegressor("price ~ g").fit(X, y)
+
+
+def test_scikit_learn_is_imported_only_on_use():
+    script = (
+        "import sys, nept_gam; assert 'sklearn' not in sys.modules; nept_gam.sklearn.GAMRegressor"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
