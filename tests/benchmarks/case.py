@@ -28,6 +28,7 @@ class Side:
     blas_threads: bool = True
     rival: bool = True  # False keeps it out of the ratios
     share: float = 1.0  # runs on this share of the rows, and its time is scaled up
+    fallback_share: float | None = None  # the share to try if memory runs out
 
 
 @dataclass
@@ -144,6 +145,6 @@ def figures_agree(what: str, tolerance: float, peer: str) -> Target:
         if peer not in result.sides or not result.sides[peer].figures:
             return None
         pairs = zip(result.ours.figures, result.sides[peer].figures, strict=True)
-        return all(abs(ours / theirs - 1) <= tolerance for ours, theirs in pairs)
+        return all(abs(ours - theirs) <= tolerance * abs(theirs) for ours, theirs in pairs)
 
     return Target(f"{what} within {tolerance:.0%}", test)

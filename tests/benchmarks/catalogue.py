@@ -71,13 +71,22 @@ def _neural_fits() -> Iterator[Case]:
     theirs = tam(f"y ~ n(x1, others='{'|'.join(_EIGHT[1:])}', {network}, act='relu')")
     sides = [
         ours(f'y ~ nn({", ".join(_EIGHT)}, layers=3, width=512, act="relu", scale=1)'),
-        replace(theirs, share=0.25),
+        theirs,
     ]
     # Three layers, and one triangle of Φ'Φ.
     operations = 2 * (8 * 512 + 2 * 512**2) + 512 * 513
     targets = [faster(5, "TAM"), over_share_of_limit(0.6)]
     title = "3 × 512 relu network on 8 inputs"
-    yield Case("relu-1m", title, _eight_inputs, MILLION, sides, targets, operations=operations)
+    yield Case(
+        "relu-1m",
+        title,
+        _eight_inputs,
+        MILLION,
+        sides,
+        targets,
+        peer_limit=200,
+        operations=operations,
+    )
 
 
 def _flights() -> Case:
@@ -241,7 +250,7 @@ def wide() -> Iterator[Case]:
     sides = [ours(formula), rust, threaded(rust), threaded(bam(formula))]
     targets = [faster(2, "gamrs"), faster(10, "bam")]
     title = "2,000 crossed levels and four splines"
-    yield Case("crossed-2k", title, datasets.crossed, 40_000, sides, targets, peer_limit=45)
+    yield Case("crossed-2k", title, datasets.crossed, 40_000, sides, targets, peer_limit=90)
     sides, targets = [ours(formula, then="summary().as_text()")], [under_seconds(60), under_gb(2)]
     title = "50,000 crossed levels, four splines and a summary"
     yield Case("crossed-50k", title, datasets.crossed, MILLION, sides, targets)

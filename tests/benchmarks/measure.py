@@ -54,6 +54,8 @@ def measure(
                     queues.setdefault(side.name, []).append((case, side, job))
         for name, queue in queues.items():
             for (case, side, job), timing in zip(queue, _timings(queue), strict=True):
+                if side.fallback_share and _ran_out_of_memory(timing):
+                    timing = _on_fewer_rows(case, side, job)
                 if case.cold_only:
                     timing = _best_cold(timing, (case, side, job))
                 results[case.name].sides[name] = timing
@@ -96,6 +98,18 @@ def _job(case: Case, side: Side, data: dict, settings: Settings) -> dict:
     )
 
 
+def _ran_out_of_memory(timing: Timing) -> bool:
+    # The kernel may kill the worker before our own guard sees the shortage.
+    return "memory" in timing.failure.lower() or timing.failure.startswith("exit status -9")
+
+
+def _on_fewer_rows(case: Case, side: Side, job: dict) -> Timing:
+    share = side.fallback_share
+    job = job | {"share": share, "rows": round(job["rows"] * share)}
+    (timing,) = _timings([(case, side, job)])
+    return timing
+
+
 def _best_cold(timing: Timing, entry: tuple[Case, Side, dict]) -> Timing:
     if timing.failure or timing.seconds > _COLD_SECONDS:
         return timing
@@ -116,12 +130,12 @@ def _timings(queue: list[tuple[Case, Side, dict]]) -> Iterator[Timing]:
         try:
             fresh = True
             while queue and (fresh or not worker.ended):
-                _, side, job = queue.pop(0)
+                *_, job = queue.pop(0)
                 timing = worker.follow(job)
                 if not fresh:
                     timing = replace(timing, peak_gb=None, resident_gb=None)
                 elif timing.runs and not timing.failure:
-                    timing.cold = timing.runs[0] / side.share
+                    timing.cold = timing.runs[0] / job["share"]
                 fresh = False
                 if not queue:
                     worker.stop()

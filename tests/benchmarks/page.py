@@ -143,7 +143,7 @@ def chart(measured: Measured, path: Path) -> None:
         for case, result in measured
         if result.ratio() and len({side.package for side in case.sides}) > 1
     ]
-    figure = Figure(figsize=(9, 1.2 + 0.32 * len(shown)), layout="constrained")
+    figure = Figure(figsize=(11, 1.2 + 0.32 * len(shown)), layout="constrained")
     axes = figure.subplots()
     for row, (case, result) in enumerate(shown):
         ratio, peer = result.ratio(), result.fastest()
@@ -159,9 +159,9 @@ def chart(measured: Measured, path: Path) -> None:
     axes.use_sticky_edges = False
     axes.margins(0.04, 0.02)
     low, high = axes.get_xlim()
-    ticks = [step * 10.0**power for power in range(-3, 4) for step in (1, 3)]
+    ticks = [0.001, 0.01, 0.1, 1, 3, 10, 30, 100, 1000]
     ticks = [tick for tick in ticks if low <= tick <= high]
-    axes.set_xticks(ticks, [f"{tick:g} ×" for tick in ticks])
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.invert_yaxis()
     axes.axvline(1, color="grey", linewidth=0.8)

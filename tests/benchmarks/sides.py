@@ -50,7 +50,8 @@ def gamrs(terms: str, family: str = "gaussian", method: str = "REML") -> Side:
 def tam(formula: str) -> Side:
     timed = f"StaticTAM(formula={formula!r}).auto_fit(data, criterion='reml')"
     fitted = "result.predict(sample)['Estimatedy']"
-    return Side("TAM", "peers", "tam-ml", timed, "from tam import StaticTAM", fitted=fitted)
+    setup = "from tam import StaticTAM"
+    return Side("TAM", "peers", "tam-ml", timed, setup, fitted=fitted, fallback_share=0.25)
 
 
 def threaded(side: Side) -> Side:

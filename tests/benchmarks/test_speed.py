@@ -55,6 +55,15 @@ def test_a_batch_goes_on_after_a_slow_or_failing_job():
     assert fine.peak_gb is None
 
 
+def test_a_side_short_of_memory_is_scaled_up_from_fewer_rows():
+    call = "time.sleep(0.05) if len(data) < 100 else bytes(2**60)"
+    side = Side("peer", "python", "numpy", call, "import time", fallback_share=0.25)
+    case = Case("case", "", splines, 100, [side], batch="all")
+    results = measure([case], Settings(1), Machine("", "", 1, 1, 1), lambda *_: None)
+    timing = results["case"].sides["peer"]
+    assert (timing.rows, timing.seconds) == (25, 4 * min(timing.runs))
+
+
 @pytest.mark.parametrize(
     ("peers", "met"),
     [
