@@ -13,8 +13,8 @@ _ROWS_FOR_KERNELS = 40_000  # below this, NumPy finishes before numba has loaded
 _GPU_START_SECONDS = 2.0  # allowed for importing CuPy and starting CUDA, cuBLAS and cuSOLVER
 
 # What one core takes.
-_SECONDS_A_ROW = 3e-8
-_SECONDS_A_LOCAL_PRODUCT = 1.5e-10
+_SECONDS_A_ROW = 6e-8
+_SECONDS_A_LOCAL_PRODUCT = 7e-10
 _SECONDS_A_DENSE_OPERATION = 1.5e-11  # in a matrix product or a factorisation
 
 _FACTORISATIONS = 20  # with an inverse, in a usual search for λ

@@ -42,7 +42,7 @@ def test_auto_weighs_rows_by_their_cost(stand_in_gpu):
     assert choose_device(network, 10**4) == "cpu"
     assert choose_device(network, 2 * 10**5) == "cuda"
     counts = work_of(SPLINES.replace("y", "count"), family="poisson")
-    assert (choose_device(splines, 3 * 10**7), choose_device(counts, 3 * 10**7)) == ("cpu", "cuda")
+    assert (choose_device(splines, 10**7), choose_device(counts, 10**7)) == ("cpu", "cuda")
 
 
 def test_auto_leaves_a_gpu_that_cannot_hold_the_solver(stand_in_gpu):
