@@ -54,7 +54,6 @@ class InputAxis:
             label += " (shaded: compressed)"
         if self.variable.kind == "datetime":
             zone = pd.DatetimeIndex(self.variable.decode(np.zeros(1))).tz
-            getattr(ax, f"{side}axis_date")(zone)
             locator = dates.AutoDateLocator(zone, minticks=3, maxticks=7)
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))

@@ -1,0 +1,67 @@
+"""Draw the manual's pictures from simulated data: `python docs/images/make.py`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot
+from PIL import Image
+
+import nept_gam
+
+
+def simulated(count: int = 1500) -> pd.DataFrame:
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({name: rng.random(count) for name in ("x", "z", "w")})
+    site, noise = rng.integers(0, 12, count), rng.normal(0, 0.3, count)
+    data["hour"], data["site"] = 24 * data.w, [f"site {j + 1}" for j in site]
+    data["depth"] = (data.x + data.z) / 2
+    data["soil"] = np.array(["clay", "loam", "sand"])[site % 3]
+    data["smooth"] = np.sin(7 * data.x) + data.x + noise
+    data["daily"] = np.exp(np.cos(2 * np.pi * (data.w - 0.6))) + noise
+    data["surface"] = 3 * np.sin(5 * data.x) * data.depth + noise
+    data["by_soil"] = np.sin(5 * data.x + site % 3) + site % 3 + noise
+    data["by_site"] = rng.normal(0, 0.5, 12)[site] + noise
+    data["curves"] = np.sin(4 * data.x + rng.normal(0, 0.6, 12)[site]) + noise
+    data["jumps"] = np.sin(5 * data.x) + 2 * ((data.x > 0.3) & (data.x < 0.55)) + noise
+    data["joint"] = np.sin(7 * data.x * data.z) + 0.4 * data.w + noise
+    return data
+
+
+def save(figure: pyplot.Figure, name: str) -> None:
+    path = Path(__file__).with_name(f"{name}.png")
+    figure.savefig(path, dpi=90)
+    pyplot.close(figure)
+    with Image.open(path) as image:
+        small = image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+    small.save(path, optimize=True)
+
+
+def side_by_side(data: pd.DataFrame, formulas: list[str], residuals: bool) -> pyplot.Figure:
+    size = (3.8 * len(formulas), 3.1)
+    figure, axes = pyplot.subplots(1, len(formulas), figsize=size, layout="constrained")
+    for formula, ax in zip(formulas, axes, strict=True):
+        model = nept_gam.fit(formula, data)
+        model.plot(list(model.effects), residuals, ax=ax)
+        ax.set_title(formula.split(" ~ ")[1].split(" + ")[-1], loc="left", size=10)
+    return figure
+
+
+def main() -> None:
+    data = simulated()
+    curves = ["smooth ~ s(x)", 'daily ~ s(hour, bs="cc", period=24)']
+    save(side_by_side(data, [*curves, "daily ~ fourier(hour, period=24)"], True), "splines")
+    surfaces = ["surface ~ te(x, depth)", "surface ~ s(x, depth)"]
+    save(side_by_side(data, surfaces, False), "surfaces")
+    groups = ["by_soil ~ soil + s(x, by=soil)", 'by_site ~ s(site, bs="re")']
+    save(side_by_side(data, [*groups, 'curves ~ s(x, site, bs="fs")'], False), "groups")
+    save(side_by_side(data, ["jumps ~ wav(x)", "jumps ~ s(x, k=20)"], True), "wavelet")
+    save(nept_gam.fit("joint ~ nn(x, z, w)", data).plot(), "network")
+    data["y"] = data.by_soil + data.daily + data.by_site
+    model = nept_gam.fit('y ~ s(x, by=soil) + s(hour) + soil + s(site, bs="re")', data)
+    save(model.plot(), "effects")
+    save(model.plot_importance(), "importance")
+
+
+if __name__ == "__main__":
+    main()
