@@ -25,6 +25,7 @@ except ImportError as error:
 __all__ = ["GAMClassifier", "GAMRegressor"]
 
 _FEWEST_VALUES_FOR_A_CURVE = 10
+_FEWEST_ROWS_FOR_A_CURVE = 40
 _MOST_REPEATED_ROWS = 1_000_000
 
 Columns = dict[str, Any]
@@ -104,7 +105,7 @@ class _Estimator(BaseEstimator):
 
 
 def _default_terms(columns: Columns) -> str:
-    """A curve for a number, a line if it has few values, and a random effect for a factor."""
+    """A curve for a number, a line if values or rows are few, and a random effect for a factor."""
     table, terms = read_table(columns), []
     for name in columns:
         column, key = table.column(name), Expression.column(name).key
@@ -115,7 +116,8 @@ def _default_terms(columns: Columns) -> str:
         if column.is_factor and column.kind != "logical":
             terms.append(f's({key}, bs="re")')
         else:
-            terms.append(f"s({key})" if count >= _FEWEST_VALUES_FOR_A_CURVE else key)
+            bends = count >= _FEWEST_VALUES_FOR_A_CURVE and len(table) >= _FEWEST_ROWS_FOR_A_CURVE
+            terms.append(f"s({key})" if bends else key)
     return " + ".join(terms) or "1"
 
 

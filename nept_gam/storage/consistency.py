@@ -11,6 +11,7 @@ import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
+from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.design.blocks import Block
 from nept_gam.design.terms import MOST_COEFFICIENTS
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
@@ -40,6 +41,10 @@ def check_consistent(saved: Saved) -> None:
     for key, variable in fitted.schema.variables.items():
         _require(key == variable.expression.key, f"the variable {key!r} has another's name")
         _require(len(variable.level_values) == len(variable.levels or ()), f"the levels of {key!r}")
+        kinds = {variable.value_kind, *variable.column_kinds.values()}
+        _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
+    sourced = {j for j, block in enumerate(design.blocks) if block.source is not None}
+    _require({term.block for term in design.terms} - {0} == sourced, "the terms")
     with np.errstate(all="ignore"):
         for block in design.blocks:
             _check_block(block, fitted)
@@ -54,7 +59,6 @@ def check_consistent(saved: Saved) -> None:
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     for term in design.terms:
-        _require(0 <= term.block < len(design.blocks), f"the term {term.label!r}")
         _require(term.block == 0 or term.label in saved.supports, f"the range of {term.label!r}")
     for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
         _require(key in fitted.schema.variables, f"the variable {key!r}")
@@ -76,10 +80,11 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 def _check_part(part: Any) -> None:
-    if type(part) not in CLASSES.values():
+    cls: type = type(part)
+    if cls not in CLASSES.values():
         return
-    for name, hint in _hints(type(part)).items():
-        value, where = getattr(part, name), f"{type(part).__name__}.{name}"
+    for name, hint in _hints(cls).items():
+        value, where = getattr(part, name), f"{cls.__name__}.{name}"
         _require(name == "link" or _matches(value, hint), f"the type of {where}")
         if name in _SIZE_FIELDS:
             sizes = [size or 0 for size in (value if isinstance(value, tuple) else [value])]

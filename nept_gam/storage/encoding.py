@@ -23,6 +23,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
+        self._names: dict[type, str]
         self._names = {cls: _OWN_EFFECT + name for name, cls in registered_effects().items()}
         self._names |= {cls: name for name, cls in CLASSES.items()}
 

@@ -101,6 +101,8 @@ def test_nothing_is_inflated_or_read_beyond_the_files_size(path):
         ('"by_levels":3', '"by_levels":2', "quasibinomial"),
         ('"own_size":3', '"own_size":3000000', "poisson"),
         ('"select":false', '"select":"no"', "gaussian"),
+        ('"block":2', '"block":1', "gaussian"),
+        ('"z":"number"', '"z":"x"', "gaussian"),
         ('"select":false,', "", "gaussian"),
         ('"link":"identity"', '"link":"eval"', "gaussian"),
         ('"notes":[]', '"notes":' + "[" * 10**5 + "]" * 10**5, "gaussian"),

@@ -47,6 +47,28 @@ def test_a_loaded_model_is_the_same_to_the_bit(family, tmp_path):
         assert_frame_equal(*tables, check_exact=True)
 
 
+@pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ 1",
+        "y ~ s(same) + s(two) + s(span, k=4) + x + I(2 * x) + same",
+        'y ~ te(x, many, bs=["cr", "re"], k=4) + s(z, g, bs="re")',
+        'y ~ te(wav(x, levels=2), fourier(z, period=1, k=1)) + s(e, bs="ps", m=[0, 0], k=4)',
+        'y ~ ti(s(x, bs="ps", k=4), s(z, bs="tp", k=4)) + s(e, by=z, fx=True, k=3)',
+        "log(positive) ~ ifelse(x > 0.5 & g == 'a', z, -z) + C(g, 'b'):poly(e, 2)",
+        "y ~ I(" + " + ".join(["x"] * 50) + ") + nn(same, two, width=4, by=g)",
+    ],
+    ids=lambda formula: formula[:30],
+)
+def test_unusual_models_round_trip(formula, tmp_path):
+    rows = np.arange(120)
+    data = make.table(120).assign(same=1, two=rows % 2, many=rows % 40, weight=rows % 7)
+    data = data.assign(span=data.day - data.day[0], x=data.x.where(rows != 3))
+    model = nept_gam.fit(formula, data, weights="weight", method="gcv")
+    assert_same_predictions(model, reloaded(model, tmp_path), data)
+
+
 def test_a_loaded_model_plots_and_saves_again(model, tmp_path):
     loaded = reloaded(model, tmp_path)
     axes = [Figure().subplots(), Figure().subplots()]
