@@ -47,17 +47,19 @@ class Network(Effect):
         inputs: Sequence[Input],
         *,
         layers: int = 3,
-        width: int = 512,
+        width: int | None = None,
         act: str = "cos",
         seed: int = 0,
         scale: str | float | Sequence[float] = "auto",
         orthogonal: bool = True,
     ) -> Self:
         depth = whole_number("layers", layers, 1, MOST_LAYERS)
-        width = whole_number("width", width, 1, MOST_WIDTH)
         check_choice("act", act, ACTIVATIONS, FormulaError)
         seed = whole_number("seed", seed, 0, 2**63 - 1)
         input_size = sum(1 if source.levels is None else len(source.levels) for source in inputs)
+        if width is None:
+            width = _usual_width(input_size, inputs[0].row_count if inputs else 0)
+        width = whole_number("width", width, 1, MOST_WIDTH)
         _check_size(len(inputs), input_size, depth, width)
         sources = tuple(map(learn_input, inputs))
         return cls(
@@ -164,6 +166,11 @@ class Network(Effect):
     @cached_property
     def _single(self) -> ScaledLayers:
         return ScaledLayers(self.layers.astype(np.float32), self.sources, self.input_scales)
+
+
+def _usual_width(input_size: int, row_count: int) -> int:
+    """A curve or surface on few rows gains nothing from more units, whose cost is cubic."""
+    return 128 if input_size <= 2 and row_count <= 500 else 512
 
 
 def _check_size(input_count: int, input_size: int, depth: int, width: int) -> None:

@@ -10,6 +10,8 @@ from nept_gam.effects.base import Input
 from nept_gam.effects.warp import Warp
 
 _WIDEST_RANGE = 12.0  # in standard deviations; a million normal values cover about 10
+_SKEWED = 0.8
+_BENDS = 0.5 ** np.arange(1, 7)  # where asinh turns logarithmic, as a share of the range
 _FEW_VALUES = 8
 _LONGEST_STEP = 10.0  # between few values, in typical steps
 
@@ -28,7 +30,10 @@ class NumericInput:
     @classmethod
     def learn(cls, source: Input) -> Self:
         warp = _warp(source.distinct)
-        positions = warp(np.sort(source.sample))
+        sample = np.sort(source.sample)
+        if warp.is_linear and len(source.distinct) > 2:
+            warp = _unskewing(warp, source.distinct, sample)
+        positions = warp(sample)
         # A rare value, as in a flag that is seldom set, must not land far from all the others.
         deviation = max(float(positions.std()), 1 / _WIDEST_RANGE)
         low, high = map(float, source.distinct[[0, -1]])
@@ -83,6 +88,27 @@ def _warp(distinct: np.ndarray) -> Warp:
     if not warp.bends and np.allclose(straight, warp.after, rtol=0, atol=1e-9):
         return Warp.linear(distinct)
     return warp
+
+
+def _unskewing(line: Warp, distinct: np.ndarray, sample: np.ndarray) -> Warp:
+    """The gentlest bend toward a logarithm that leaves the rows only mildly skewed."""
+    skewness = _skewness(line(sample))
+    if abs(skewness) < _SKEWED:
+        return line
+    centre, neighbour = distinct[:2] if skewness > 0 else distinct[:-3:-1]
+    for share in _BENDS:
+        spread = max(share * line.spread, abs(neighbour - centre))
+        ends = np.arcsinh((distinct[[0, -1]] - centre) / spread)
+        warp = Warp(float(centre), float(spread), True, ends, line.after)
+        if np.sign(skewness) * _skewness(warp(sample)) < _SKEWED / 2:
+            break
+    return warp
+
+
+def _skewness(values: np.ndarray) -> float:
+    centred = values - values.mean()
+    squares = centred * centred
+    return float((squares * centred).mean() / max(squares.mean() ** 1.5, 1e-300))
 
 
 def _even_steps(distinct: np.ndarray) -> Warp:

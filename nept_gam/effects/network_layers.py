@@ -119,9 +119,9 @@ class ScaledLayers:
     def backpropagate(
         self, encoded: Sequence[np.ndarray], trace: Sequence[np.ndarray], slope: np.ndarray
     ) -> np.ndarray:
-        """∂V/∂log(scale) for each input, from ∂V/∂Φ and the `trace` of the same rows."""
+        """∂V/∂log(scale) for each input, from ∂V/∂Φ (overwritten) and the same rows' `trace`."""
         layers = self.layers
-        slope = slope.astype(self.first.dtype)
+        slope = slope.astype(self.first.dtype, copy=False)
         for layer in range(layers.depth - 1, -1, -1):
             slope *= _derivative(layers.activation, trace[layer])
             if layer:

@@ -78,7 +78,8 @@ class Trial:
         self.block = np.empty((count, width))
         self.dual = count < width
         overlap = sum(HOST.map(self._forward, self.chunks))
-        grams = HOST.map(lambda rows: self._project(rows, overlap), self.chunks)
+        halves = [slice(count // 2), slice(count // 2, count)]
+        grams = HOST.map(lambda rows: self._project(rows, overlap), halves)
         self.gram = self.block @ self.block.T if self.dual else np.asarray(sum(grams))
         self.right = sample.target if self.dual else sample.target @ self.block
         self._choose_penalty()
@@ -87,13 +88,15 @@ class Trial:
         """∂V/∂log(scale) for each input."""
         sample = self.sample
         factor = HOST.cholesky(self.gram + self.penalty * np.eye(len(self.gram)))
-        inverse = HOST.cholesky_inverse(factor)
+        dtype = self.network.first.dtype
+        inverse = HOST.cholesky_inverse(factor).astype(dtype, copy=False)
+        block = self.block.astype(dtype, copy=False)
         solution = HOST.cholesky_solve(factor, self.right)
         theta = solution @ self.block if self.dual else solution
         residual = self.precision * (sample.target - self.block @ theta)
 
         def backward(rows: slice) -> np.ndarray:
-            slope = inverse[rows] @ self.block if self.dual else self.block[rows] @ inverse
+            slope = inverse[rows] @ block if self.dual else block[rows] @ inverse
             slope -= residual[rows, None] * theta
             slope *= sample.roots[rows, None]
             encoded = [column[rows] for column in sample.encoded]
@@ -132,6 +135,7 @@ class Trial:
             grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 11)
         self.penalty = float(np.exp(log_penalty))
         self.value, self.precision = criterion(log_penalty)
+        self.edf = (solve(0.99 * self.penalty)[0] - solve(self.penalty)[0]) / 0.01
 
 
 def _shifted_solver(

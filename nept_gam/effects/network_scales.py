@@ -28,14 +28,16 @@ _WORTH_A_STEP = 0.2
 _SCAN_STEP = math.log(3)
 _LONGEST_STEP = 1.0
 _SEARCH_WIDTH = 1024
+_UNITS_AN_EDF = 3  # with as many, a network's best scales are near those of any wider one
+_FIRST_WIDTH = 128
 _SEARCH_WORK = 6000 * 5 * 512**2  # rows × width² × (layers + 2 for the cross-products)
 _FEWEST_ROWS, _MOST_ROWS = 1000, 20_000
 _MOST_CELLS, _FEWEST_STEPS, _MOST_STEPS = 2304, 32, 1024
 
 
 def usual_scale(input_count: int) -> float:
-    """The common scale that puts two typical rows at a distance of 2."""
-    return math.sqrt(2 / max(input_count, 1))
+    """The more inputs there are, the less detail the same rows can show along each."""
+    return (2 / max(input_count, 2)) ** 0.75
 
 
 def evidence_cells(
@@ -66,6 +68,10 @@ class _Point:
     gain: float  # in REML, over no effect
     value: float  # the prior's cost less the gain
 
+    @property
+    def wants_width(self) -> bool:
+        return any(_UNITS_AN_EDF * t.edf > t.network.layers.width for t in self.trials)
+
 
 class Objective:
     """Minus the log posterior of the log scales."""
@@ -73,7 +79,7 @@ class Objective:
     def __init__(
         self, layers: Layers, inputs: Sequence[NetworkInput], evidence: Sequence[Evidence]
     ) -> None:
-        self.layers = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
+        self.layers = self._widest = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
         self.inputs = inputs
         self.free = np.array([source.varies for source in inputs])
         row_work = (self.layers.depth + 2) * max(self.layers.width, 256) ** 2
@@ -86,6 +92,18 @@ class Objective:
         mean = np.ones((count, count)) / max(count, 1)
         self.prior = (np.eye(count) - mean) / _SPREAD_AROUND_COMMON**2
         self.prior += mean / max(count, 1) / _SPREAD_OF_COMMON**2
+
+    def narrow(self) -> None:
+        """Use the first few units alone. They would find poorer scales for many inputs."""
+        if self.free.sum() <= 2:
+            self.layers = self._widest.narrowed(_FIRST_WIDTH).astype(np.float32)
+
+    def widened(self, point: _Point) -> _Point:
+        """The same scales, on as many more units as they have use for."""
+        while point.wants_width and self.layers.width < self._widest.width:
+            self.layers = self._widest.narrowed(2 * self.layers.width).astype(np.float32)
+            point = self.at(point.logs)
+        return point
 
     def scales(self, logs: np.ndarray) -> tuple[float, ...]:
         scales = np.zeros(len(self.inputs))
@@ -119,14 +137,16 @@ def choose_scales(
         objective = Objective(layers, inputs, evidence)
         if not objective.samples or not objective.free.any():
             return None
+        objective.narrow()
         point = objective.at(np.log(np.array(scales)[objective.free]))
+        point = objective.widened(point if resume else _scan(objective, point))
         first_value = point.value
-        if not resume:
-            point = _scan(objective, point)
         if point.gain < _HINT_OF_SIGNAL:
             return None
         clear = -point.value >= _CLEAR_SIGNAL
         point, curvature = _descend(objective, point, _WORTH_A_REFIT if resume else 0.0)
+        if not resume and (wider := objective.widened(point)) is not point:
+            point, curvature = _descend(objective, wider, _WORTH_A_REFIT, curvature)
     count = len(point.logs)
     if not clear and -point.value < _CLEAR_SIGNAL + _CHANCE_GAIN * (count - 1):
         return None
@@ -154,11 +174,14 @@ def _scan(objective: Objective, start: _Point) -> _Point:
     return best
 
 
-def _descend(objective: Objective, point: _Point, least: float) -> tuple[_Point, np.ndarray]:
+def _descend(
+    objective: Objective, point: _Point, least: float, curvature: np.ndarray | None = None
+) -> tuple[_Point, np.ndarray]:
     """Trust-region BFGS: the best point and its Hessian. A first step must promise `least`."""
     count = len(point.logs)
     gradient = objective.gradient(point)
-    curvature = objective.prior + np.diag(_first_curvature(point, gradient))
+    if curvature is None:
+        curvature = objective.prior + np.diag(_first_curvature(point, gradient))
     radius = _LONGEST_STEP
     for _ in range(min(8 + 2 * count, 30)):
         step = _bounded_step(point.logs, gradient, curvature, radius)

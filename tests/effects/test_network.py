@@ -195,3 +195,20 @@ def test_bad_options_are_refused_at_once(options, message):
 def test_orthogonal_follows_its_option():
     assert learn(uniform(20, 2), width=4).orthogonal
     assert not learn(uniform(20, 2), width=4, orthogonal=False).orthogonal
+
+
+@pytest.mark.parametrize(("rows", "count", "width"), [(500, 2, 128), (501, 2, 512), (50, 3, 512)])
+def test_the_default_width_is_smaller_for_curves_and_surfaces_on_few_rows(rows, count, width):
+    assert learn(uniform(rows, count)).description == f"3 × {width} cos"
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_moderate_skew_is_straightened(sign):
+    x = sign * np.round(np.random.default_rng(0).exponential(3, 2000))
+    z = learn([x], width=4, scale=1).inputs([np.sort(x)])[:, 0]
+    assert np.all(np.diff(z) >= 0)
+    assert abs(stats.skew(z)) < 0.5 < 1.5 < abs(stats.skew(x))
+    moved = 1e-6 * x + 5
+    np.testing.assert_allclose(
+        learn([moved], width=4, scale=1).inputs([np.sort(moved)])[:, 0], z, atol=1e-6
+    )

@@ -1,0 +1,107 @@
+"""The neural effect inside whole fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import nept_gam
+
+
+def inputs(rows, names, seed=0):
+    generator = np.random.default_rng(seed)
+    return pd.DataFrame({name: generator.random(rows) for name in names}), generator
+
+
+def only_network(model):
+    return next(effect for label, effect in model.effects.items() if label.startswith("nn"))
+
+
+@pytest.mark.parametrize(("act", "width"), [("cos", 300), ("relu", 40), ("tanh", 120)])
+def test_the_primal_fit_is_kernel_ridge_regression(act, width):
+    data, generator = inputs(200, "ab")
+    data["y"] = np.sin(6 * data.a * data.b) + 0.2 * generator.standard_normal(200)
+    train, new = data[:120], data[120:].clip(0.1, 0.9)
+    model = nept_gam.fit(f'y ~ nn(a, b, act="{act}", width={width})', train)
+    block, new_block = (only_network(model).basis(rows) for rows in (train, new))
+    # The border holds the intercept, which is not penalised.
+    ones = np.ones((120, 1))
+    system = np.block([[block @ block.T + model.sp.iloc[0] * np.eye(120), ones], [ones.T, 0]])
+    *dual, intercept = np.linalg.solve(system, np.append(train.y, 0))
+    expected = intercept + new_block @ block.T @ dual
+    np.testing.assert_allclose(model.predict(new), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_scales_are_chosen_in_other_families(family):
+    data, generator = inputs(1500, ["a", "b", "unused"])
+    eta = 2 * np.sin(12 * data.a) * data.b
+    draw = generator.poisson(np.exp(eta)) if family == "poisson" else None
+    data["y"] = generator.binomial(1, expit(eta)) if draw is None else draw
+    chosen, fixed = (
+        nept_gam.fit(f"y ~ nn(a, b, unused, width=96{scale})", data, family=family)
+        for scale in ("", ", scale=0.74")
+    )
+    scales = only_network(chosen).scales
+    assert scales["a"] > scales["b"] > scales["unused"]
+    assert scales["a"] > 5 * scales["unused"]
+    misses = [np.std(model.predict(data, type="link") - eta) for model in (chosen, fixed)]
+    assert misses[0] < 0.7 * misses[1]
+
+
+AWKWARD = {
+    "factor": lambda u: pd.cut(u, 4, labels=list("dbca")).astype(str),
+    "date": lambda u: pd.Timestamp("2020-01-01") + pd.to_timedelta(900 * u, unit="D"),
+    "skewed": lambda u: np.exp(3 * u),
+    "very skewed": lambda u: np.exp(14 * u),
+    "outlying": lambda u: u.where(u < u.max(), 9999),
+}
+
+
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_scales_are_chosen_for_awkward_inputs(kind):
+    data, generator = inputs(600, ["a", "b", "unused"])
+    position = pd.cut(data.a, 4, labels=False) / 3 if kind == "factor" else data.a
+    mu = np.sin(5 * position + 3 * data.b)
+    data = data.assign(a=AWKWARD[kind](data.a), unused=AWKWARD[kind](data.unused))
+    data["y"] = mu + 0.2 * generator.standard_normal(600)
+    model = nept_gam.fit("y ~ nn(a, b, unused, width=96)", data)
+    scales = only_network(model).scales
+    assert scales["unused"] < min(scales["a"], scales["b"]) / 5
+    assert np.std(model.fittedvalues - mu) < 0.08
+
+
+def test_a_spline_stays_the_main_effect_whatever_the_seed():
+    data, generator = inputs(500, ["temp", "hour"])
+    data["temp"] += 0.4 * np.sin(np.pi * data.hour)
+    mu = np.sin(4 * data.temp) + data.temp * np.cos(2 * np.pi * data.hour)
+    data["y"] = mu + 0.3 * generator.standard_normal(500)
+
+    def curve(network):
+        return nept_gam.fit(f"y ~ s(temp) {network}", data).partial_effect("s(temp)").estimate
+
+    curves = np.array([curve(f"+ nn(temp, hour, seed={seed})") for seed in range(5)])
+    size = curves.std()
+    assert np.sqrt(np.mean(np.ptp(curves, axis=0) ** 2)) < 0.03 * size
+    assert np.std(curves[0] - curve("")) < 0.15 * size
+
+
+def test_a_network_that_does_not_help_costs_little():
+    data, generator = inputs(1500, "abc")
+    mu = np.sin(6 * data.a) + data.b**2
+    data["y"] = mu + 0.5 * generator.standard_normal(1500)
+    alone, both = (
+        nept_gam.fit(f"y ~ s(a) + s(b) + s(c) {network}", data[:500]).predict(data[500:])
+        for network in ("", "+ nn(a, b, c, width=128)")
+    )
+    assert np.std(both - data.y[500:]) < 1.01 * np.std(alone - data.y[500:])
+
+
+def test_fine_detail_outgrows_the_narrow_network_that_starts_the_search():
+    data, generator = inputs(1000, "ab")
+    mu = np.sin(22 * data.a) * np.sin(9 * data.b)
+    data["y"] = mu + 0.1 * generator.standard_normal(1000)
+    model = nept_gam.fit("y ~ nn(a, b)", data)
+    scales = only_network(model).scales
+    assert scales["a"] > 1.5 * scales["b"]
+    assert np.std(model.fittedvalues - mu) < 0.06
