@@ -74,11 +74,10 @@ def fit(
             if device == "auto":
                 device = choose_device(expected_work(parametric, requests, family), len(frame))
         backend = choose_backend(device, len(frame))
-        solver = "direct" if solver == "auto" else solver
         settings = Settings(family, method, select, solver, backend, timer)
         result = backend.within_memory(lambda: estimate(parametric, requests, rows, settings))
         with timer.stage("covariance"):
-            posterior = backend.within_memory(lambda: summarise(result.fit, result.likelihood))
+            posterior = backend.within_memory(lambda: summarise(result))
     fitted = Fitted(
         formula=formula,
         response=_response_name(parsed),
@@ -120,7 +119,7 @@ def _check_arguments(family: Family, method: str, select: bool, solver: str, dev
 def _read(
     formula: Formula, table: DataTable, weights: Any, missing: str
 ) -> tuple[Schema, Frame, dict[str, str]]:
-    """The variables and their rows, and for each data column the key of a variable that holds it."""
+    """The variables, their rows, and for each data column the key of a variable that holds it."""
     used: list[Expression] = [part for term in formula.parametric for part in term]
     used += [part for call in formula.effects for part in call.expressions] + [*formula.offsets]
     holders = {}
@@ -190,8 +189,10 @@ def _with_response(
 
 
 def _fit_info(result: Estimate, solver: str, timer: Progress) -> dict[str, Any]:
+    is_stochastic = result.fit.point.factor.is_stochastic
     return {
-        "solver": solver,
+        "solver": "cg" if solver == "cg" or is_stochastic else "direct",
+        "stochastic": is_stochastic,
         "device": result.likelihood.backend.name,
         "iterations": result.fit.solver_iterations,
         "residual": result.fit.residual,

@@ -12,7 +12,7 @@ def compare(*models: Model, **named: Model) -> pd.DataFrame:
 
     Rows are labelled by position, or by keyword as in `compare(small=a, large=b)`.
     """
-    labelled: dict[int | str, Model] = {**dict(enumerate(models)), **named}
+    labelled: dict[int | str, Model] = dict([*enumerate(models), *named.items()])
     if len(labelled) < 2 or not all(isinstance(model, Model) for model in labelled.values()):
         raise ArgumentError("compare() takes two or more fitted models, as in compare(a, b).")
     first, *others = labelled.values()

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Iterable
 from types import FrameType
 
+_OWN_FRAMES = ("nept_gam.", "contextlib")  # the latter wraps decorated functions
+
 
 class NeptGamError(Exception):
     """Base class of every error that the package raises on purpose."""
@@ -31,7 +33,7 @@ def warn(message: str) -> None:
     """Issue a `NeptGamWarning` that points at the caller's own line."""
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("nept_gam."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(_OWN_FRAMES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, NeptGamWarning, stacklevel=level)
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from nept_gam.backends import single_blas_thread
 from nept_gam.design.terms import Term
+from nept_gam.design.width import MOST_DENSE_COEFFICIENTS
 from nept_gam.diagnostics import Check, concurvity_table, run_checks
 from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.families import Family
@@ -78,14 +79,24 @@ class Model:
     @property
     def bse(self) -> pd.Series:
         """Standard errors; NaN for an aliased coefficient."""
-        to_user = self._fitted.design.to_user
-        variances = to_user.multiply(to_user @ self._fitted.posterior.covariance).sum(axis=1)
+        design, posterior = self._fitted.design, self._fitted.posterior
+        kept = len(design.parametric_columns)
+        to_user = design.parametric.to_user[:, design.parametric_columns]
+        parametric = to_user.multiply(to_user @ posterior.inverse[:kept, :kept]).sum(axis=1)
+        variances = np.r_[posterior.scale * parametric, posterior.covariance.diagonal()[kept:]]
         return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
 
     def cov_params(self) -> pd.DataFrame:
         """The Bayesian covariance of the coefficients, given λ (mgcv's `Vp`)."""
-        to_user = self._fitted.design.to_user
-        covariance = to_user @ (to_user @ self._fitted.posterior.covariance).T
+        to_user, covariance = self._fitted.design.to_user, self._fitted.posterior.covariance
+        if not isinstance(covariance, np.ndarray):
+            if len(covariance) > MOST_DENSE_COEFFICIENTS:
+                raise ArgumentError(
+                    f"The covariance of {len(covariance):,} coefficients is too large to form; the "
+                    f"limit is {MOST_DENSE_COEFFICIENTS:,}. Use bse, get_prediction or contrast."
+                )
+            covariance = covariance.toarray()
+        covariance = to_user @ (to_user @ covariance).T
         return pd.DataFrame(covariance, self._names, self._names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -1,5 +1,7 @@
 """The CPU with compiled row loops, for data large enough to repay loading them."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from nept_gam.backends import kernels
@@ -12,7 +14,7 @@ _NO_WEIGHTS = np.empty(0)
 
 def _flat(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """The one array type that the kernels are compiled for."""
-    flat = np.ascontiguousarray(array, dtype).reshape(-1)
+    flat: np.ndarray = np.ascontiguousarray(array, dtype).reshape(-1)
     return flat if flat.flags.writeable else flat.copy()
 
 
@@ -29,6 +31,17 @@ def _pair(a: Rows, b: Rows) -> tuple[object, ...]:
         _flat(b.offsets[::run], np.int64),
         run,
     )
+
+
+def _long_runs(rows: Rows) -> list[tuple[int, slice]]:
+    """Stretches of long rows with one start, if matrix products on them would beat the kernel."""
+    if rows.start is None or len(rows.offsets) < 12:
+        return []
+    ends = np.flatnonzero(rows.start[1:] != rows.start[:-1]) + 1
+    if len(ends) * 100_000 > len(rows) * len(rows.offsets) ** 2:
+        return []
+    bounds = [0, *ends.tolist(), len(rows)]
+    return [(int(rows.start[first]), slice(first, last)) for first, last in pairwise(bounds)]
 
 
 class CompiledBackend(CpuBackend):
@@ -64,10 +77,22 @@ class CompiledBackend(CpuBackend):
     def _add_local_cross(
         self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
     ) -> None:
+        if a is b and (runs := _long_runs(a)):
+            places = a.offsets[:, None] * stride + a.offsets
+            for corner, rows in runs:
+                values, own = a.values[rows], None if weights is None else weights[rows]
+                out[places + corner * (stride + 1)] += self._dense_cross(values, values, own)
+            return
         flat_weights = _NO_WEIGHTS if weights is None else _flat(weights)
         kernels.add_cross(*_pair(a, b), flat_weights, out, stride)
 
     def _add_local_quadratic(
         self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array
     ) -> None:
+        if a is b and (runs := _long_runs(a)):
+            places = a.offsets[:, None] * stride + a.offsets
+            for corner, rows in runs:
+                image = a.values[rows] @ matrix[places + corner * (stride + 1)]
+                out[rows] += self._row_dots(image, a.values[rows])
+            return
         kernels.add_quadratic(*_pair(a, b), _flat(matrix), stride, out)

@@ -47,9 +47,13 @@ class CpuBackend(Backend):
         return None if failed else factor
 
     def cholesky_solve(self, factor: Array, right: Array) -> Array:
+        if not right.size:
+            return right
         return lapack.dpotrs(factor, right, lower=True)[0]
 
     def cholesky_inverse(self, factor: Array) -> Array:
+        if not factor.size:
+            return factor
         with threads_for(len(factor) ** 3 / 1.5):
             lower = lapack.dpotri(factor, lower=True)[0]
         inverse = lower.T + lower

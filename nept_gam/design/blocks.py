@@ -26,6 +26,7 @@ class Block:
     rotation: Any = None  # to the basis in which the penalties are diagonal
     by: str | None = None
     by_levels: int = 0  # 0 unless `by` is a factor
+    is_wide: bool = False  # too many columns for a dense cross-product
 
     @property
     def all_keys(self) -> tuple[str, ...]:
@@ -39,6 +40,11 @@ class Block:
     def group_keys(self) -> tuple[str, ...]:
         positions = self.source.group_inputs if isinstance(self.source, Effect) else ()
         return tuple(self.keys[position] for position in positions)
+
+    @property
+    def is_orthogonal(self) -> bool:
+        """Whether its columns never share a row, so that its cross-product is diagonal."""
+        return self.table is None and len(self.pattern.offsets) == 1 and bool(self.group_keys)
 
     @cached_property
     def table(self) -> Table:

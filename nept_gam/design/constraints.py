@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from nept_gam.design.gram import Gram
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.terms import Design, Term
 
@@ -27,7 +28,7 @@ class Overlap:
     others: tuple[Term, ...]
 
 
-def centre(design: Design, raw_gram: np.ndarray, raw_means: np.ndarray) -> Design:
+def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
     """Make each effect sum to zero over the rows."""
     parts, terms = [], []
     for term, span in design.spans.items():
@@ -50,7 +51,7 @@ def _constant(design: Design, term: Term) -> int:
 
 
 def _centre_term(
-    part: Mixing, term: Term, constant: int, means: np.ndarray, gram: np.ndarray
+    part: Mixing, term: Term, constant: int, means: np.ndarray, gram: Gram
 ) -> tuple[Mixing, Term]:
     is_null = ~term.diagonals.any(axis=0)
     null = part.own[is_null]
@@ -65,30 +66,30 @@ def _centre_term(
     return mixing.keep(kept), term.keep(kept)
 
 
-def _expresses(gram: np.ndarray, columns: np.ndarray, target: int) -> bool:
+def _expresses(gram: Gram, columns: np.ndarray, target: int) -> bool:
     if not len(columns):
         return False
-    overlap = gram[columns, target]
-    explained = overlap @ np.linalg.lstsq(gram[np.ix_(columns, columns)], overlap, 1e-14)[0]
-    return bool(explained > (1 - 1e-8) * gram[target, target])
+    overlap = gram.among(columns, np.array([target]))[:, 0]
+    explained = overlap @ np.linalg.lstsq(gram.among(columns, columns), overlap, 1e-14)[0]
+    return bool(explained > (1 - 1e-8) * gram.diagonal[target])
 
 
-def information(mixing: Mixing, raw_gram: np.ndarray) -> np.ndarray:
+def information(mixing: Mixing, raw_gram: Gram) -> np.ndarray:
     """The size of each column's sum of squares before cancellation, which sets its rounding."""
-    raw = np.diag(raw_gram)
+    raw = raw_gram.diagonal
     return np.where(mixing.own >= 0, raw[mixing.own], 0) + raw[mixing.sources] @ mixing.amounts**2
 
 
 def drop_aliased(
-    design: Design, gram: np.ndarray, sizes: np.ndarray, row_count: int
+    design: Design, gram: Gram, sizes: np.ndarray, row_count: int
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
     """Drop each column that no penalty holds and that earlier such columns already express."""
     owners = np.repeat(np.arange(len(design.terms)), [term.count for term in design.terms])
     traces = np.bincount(owners, sizes)[owners]
     penalties = np.concatenate([term.fixed_diagonal for term in design.terms])
-    loose = np.flatnonzero(penalties <= SMALLEST_PENALTY * traces)
+    loose = np.flatnonzero((penalties <= SMALLEST_PENALTY * traces) & ~gram.is_wide)
     roots = np.sqrt(np.maximum(sizes[loose], 1e-300))
-    unit = (gram[np.ix_(loose, loose)] + np.diag(penalties[loose])) / np.outer(roots, roots)
+    unit = (gram.among(loose, loose) + np.diag(penalties[loose])) / np.outer(roots, roots)
     tolerance = 1e-12 + 1e-16 * row_count
     kept = np.ones(design.size, bool)
     lower, failed = lapack.dpotrf(unit, lower=True) if len(loose) else (unit, False)
@@ -148,12 +149,12 @@ def main_effects(design: Design, term: Term) -> list[Term]:
 
     def is_within(other: Term) -> bool:
         inner = design.blocks[other.block]
-        if other.block == term.block or not other.count or not inner.keys:
+        if other.block == term.block or not other.count or not inner.keys or inner.is_wide:
             return False
-        if other.is_smooth and design.effect(other).orthogonal:
-            # Of two networks, the one with fewer inputs is the main effect. Equals share the work.
-            if len(inner.keys) == len(block.keys):
-                return False
+        # Of two networks, the one with fewer inputs is the main effect. Equals share the work.
+        is_network = other.is_smooth and design.effect(other).orthogonal
+        if is_network and len(inner.keys) == len(block.keys):
+            return False
         same_rows = (inner.by, other.level) == (block.by, term.level)
         if block.by is not None and not block.by_levels and not same_rows:
             return False
@@ -162,7 +163,7 @@ def main_effects(design: Design, term: Term) -> list[Term]:
     return [other for other in design.terms if is_within(other)]
 
 
-def orthogonalise(design: Design, raw_gram: np.ndarray) -> Design:
+def orthogonalise(design: Design, raw_gram: Gram) -> Design:
     """Take from each network its projection on its main effects, under the prior weights."""
     for term in sorted(design.smooths, key=lambda term: len(design.blocks[term.block].keys)):
         if not (others := main_effects(design, term)):
@@ -170,7 +171,7 @@ def orthogonalise(design: Design, raw_gram: np.ndarray) -> Design:
         others = [design.terms[0]] * design.has_intercept + others
         columns = np.r_[tuple(design.spans[other] for other in others)]
         base, span = design.mixing.keep(columns), design.spans[term]
-        against_raw = base.reduce(raw_gram).T
+        against_raw = raw_gram.against(base).T
         gram = base.reduce(against_raw)
         # A trace of each penalty keeps the projection tame where there are no rows.
         ridge = np.concatenate([_relative_penalty(other) for other in others])

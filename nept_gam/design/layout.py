@@ -5,47 +5,27 @@ stay as local rows. Sums are taken between these parts, and only then multiplied
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse
 
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.design.blocks import Block
+from nept_gam.design.parts import (
+    Pair,
+    Part,
+    lift_band,
+    lift_diagonal,
+    reduce_band,
+    reduce_full,
+    reduce_to_diagonal,
+)
 
 _MOST_PAIR_ENTRIES = 24_000_000  # 192 MB of sums; beyond it, finely divided blocks go dense
 _SMALLEST_BANDED = 256
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    block: Block | None  # None for the stack
-    columns: Any  # its raw columns: a slice or positions
-    pattern: Rows
-
-    def lift(self, coefficients: np.ndarray) -> np.ndarray:
-        return coefficients if self.block is None else self.block.lift(coefficients)
-
-    def reduce(self, sums: np.ndarray) -> np.ndarray:
-        return sums if self.block is None else self.block.reduce(sums)
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Entry (i, j) of the sums of parts a and b is at `origin + i * stride + j` in a flat array.
-
-    A local part's sums with itself lie within `origin` of the diagonal, and only that band is kept.
-    """
-
-    a: int
-    b: int
-    stride: int
-    origin: int
-    length: int
-    banded: bool
+_LONG_ROW = 20
 
 
 class Layout:
@@ -67,10 +47,25 @@ class Layout:
             spans = [np.arange(at, at + b.count) for at, b in blocks.items() if at not in local]
             columns = np.concatenate(spans)
             self.parts.append(Part(None, columns, Rows.dense(np.empty((1, len(columns))))))
-        indices = range(len(self.parts) if paired else 0)
-        self.pairs = [self._pair(a, b) for a, b in combinations_with_replacement(indices, 2)]
+        self.pairs = [
+            self._pair(a, b)
+            for a, b in combinations_with_replacement(range(len(self.parts) * paired), 2)
+            if a == b or not (self.parts[a].is_wide and self.parts[b].is_wide)
+        ]
         self.pair_entries = sum(pair.length for pair in self.pairs)
         self.row_entries = sum(len(part.pattern.offsets) + 1 for part in self.parts)
+
+    @property
+    def sorting_block(self) -> Block | None:
+        """A block with long rows in few places. Sums are quicker with the rows sorted by place."""
+        blocks = [
+            part.block
+            for part in self.parts
+            if part.pattern.start is not None
+            and len(part.pattern.offsets) >= _LONG_ROW
+            and part.pattern.size < 1 << 16
+        ]
+        return max(filter(None, blocks), key=lambda b: len(b.pattern.offsets), default=None)
 
     def evaluate(self, columns: Mapping[str, Array], count: int) -> list[Rows]:
         backend = self.backend
@@ -78,8 +73,32 @@ class Layout:
         if self._stacked:
             pieces = [block.dense(columns, count, backend) for block in self._stacked]
             stack = backend.xp.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
-            parts.append(Rows.dense(stack.astype(np.float64, copy=False)))
-        return parts
+            parts.append(Rows.dense(stack))
+        return [replace(rows, values=rows.values.astype(np.float64, copy=False)) for rows in parts]
+
+    def add_cross(
+        self, parts: Sequence[Rows], weights: Array | None, outs: Sequence[Array]
+    ) -> None:
+        """Add a chunk to the sums of every pair."""
+        for pair, out in zip(self.pairs, outs, strict=True):
+            a, b = parts[pair.a], parts[pair.b]
+            if pair.shape == "diagonal":
+                squares = replace(a, values=a.values**2)
+                left = self.backend.xp.ones(len(a)) if weights is None else weights
+                self.backend.add_cross(Rows.dense(left[:, None]), squares, None, out, a.size)
+            else:
+                self.backend.add_cross(a, b, weights, out[pair.origin :], pair.stride)
+
+    def quadratic(self, parts: Sequence[Rows], forms: Sequence[Array | None]) -> Array:
+        """x' M x for each row of a chunk, with M as `lift_pairs` or `lift_diagonal` gives it."""
+        total = self.backend.xp.zeros(len(parts[0]))
+        for pair, form in zip(self.pairs, forms, strict=True):
+            a, b = parts[pair.a], parts[pair.b]
+            if form is not None and pair.shape == "diagonal":
+                total += self.backend.multiply(replace(a, values=a.values**2), form[:, None])[:, 0]
+            elif form is not None:
+                self.backend.add_quadratic(a, b, form[pair.origin :], pair.stride, total)
+        return total
 
     def lift(self, coefficients: np.ndarray) -> list[Array]:
         """Raw coefficients (columns, m) as coefficients of each part's rows, on the device."""
@@ -93,101 +112,87 @@ class Layout:
             reduced[part.columns] = part.reduce(values)
         return reduced
 
-    def reduce_pairs(self, sums: Sequence[np.ndarray], size: int) -> np.ndarray:
-        """The pairs' sums as the cross-product matrix of the raw columns."""
-        gram = np.zeros((size, size))
+    def reduce_pairs(
+        self, sums: Sequence[np.ndarray], is_wide: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The raw cross-product from the pairs' sums: its narrow rows, and its wide diagonal."""
+        size, row_of = len(is_wide), np.cumsum(~is_wide) - 1
+        border, diagonal = np.zeros((size - is_wide.sum(), size)), np.zeros(size)
         for pair, flat in zip(self.pairs, sums, strict=True):
             a, b = self.parts[pair.a], self.parts[pair.b]
-            if pair.banded:
-                reduced = _reduce_band(a, flat.reshape(a.pattern.size, -1))
-            else:
-                reduced = b.reduce(a.reduce(flat.reshape(a.pattern.size, -1)).T).T
+            entries = flat.reshape(a.pattern.size, -1)
+            if a is b and a.is_wide:
+                diagonal[a.columns] = reduce_to_diagonal(a, pair, entries)
+                continue
+            reduced = (
+                reduce_band(a, entries) if pair.shape == "band" else reduce_full(a, b, entries)
+            )
             if a is b:
                 reduced = (reduced + reduced.T) / 2
-            gram[_corner(a, b)] = reduced
-            gram[_corner(b, a)] = reduced.T
-        return gram
+            for first, second, values in ((a, b, reduced), (b, a, reduced.T))[: 1 + (a is not b)]:
+                if not first.is_wide:
+                    border[_corner(row_of[first.columns], second.columns)] = values
+        return border, diagonal[is_wide]
 
-    def lift_pairs(self, matrix: np.ndarray) -> list[Array]:
+    def lift_pairs(self, matrix: np.ndarray) -> list[Array | None]:
         """A symmetric matrix M over the raw columns, arranged so that the pairs sum to x' M x."""
-        lifted = []
+        lifted: list[Array | None] = []
         for pair in self.pairs:
             a, b = self.parts[pair.a], self.parts[pair.b]
-            corner = matrix[_corner(a, b)]
-            if pair.banded:
-                entries = _lift_band(a, corner)
+            corner = matrix[_corner(a.columns, b.columns)]
+            if pair.shape == "band":
+                entries = lift_band(a, corner)
             else:
                 entries = a.lift(b.lift((corner if a is b else 2 * corner).T).T)
             lifted.append(self.backend.to_device(np.ascontiguousarray(entries).ravel()))
         return lifted
 
+    def lift_diagonal(self, diagonal: np.ndarray) -> list[Array | None]:
+        """As `lift_pairs`, for a diagonal matrix. Pairs that it does not reach get None."""
+        return [
+            self.backend.to_device(lift_diagonal(part, pair, diagonal[part.columns]))
+            if pair.a == pair.b and diagonal[(part := self.parts[pair.a]).columns].any()
+            else None
+            for pair in self.pairs
+        ]
+
     def _pair(self, a: int, b: int) -> Pair:
-        first, second = self.parts[a].pattern, self.parts[b].pattern
+        part = self.parts[a]
+        first, second = part.pattern, self.parts[b].pattern
         reach = int(first.offsets[-1])
+        if a == b and part.block is not None and part.is_wide and part.block.table is None:
+            return Pair(a, b, 0, 0, first.size, "diagonal")
         if a == b and first.size >= max(_SMALLEST_BANDED, 4 * reach):
-            return Pair(a, b, 2 * reach, reach, first.size * (2 * reach + 1), True)
+            return Pair(a, b, 2 * reach, reach, first.size * (2 * reach + 1), "band")
         # Kernels run along the second part, so it should have the longer runs.
-        if self.backend.has_kernels and first.run > second.run:
+        has_kernels = self.backend.has_kernels
+        if first.run > second.run if has_kernels else first.start is None and a != b:
             a, b, first, second = b, a, second, first
-        return Pair(a, b, second.size, 0, first.size * second.size, False)
+        return Pair(a, b, second.size, 0, first.size * second.size, "full")
 
 
-def _corner(a: Part, b: Part) -> tuple[Any, Any]:
-    both_listed = a.block is None and b.block is None
-    return (a.columns[:, None] if both_listed else a.columns), b.columns
+def _corner(rows: Any, columns: Any) -> tuple[Any, Any]:
+    both_listed = isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
+    return (rows[:, None] if both_listed else rows), columns
 
 
 def _choose_local(blocks: Mapping[int, Block], row_count: int, backend: Backend) -> list[int]:
     def stays_local(block: Block) -> bool:
         width = len(block.pattern.offsets)
         if block.pattern.start is None or width >= block.count:
-            return False
-        if backend.has_kernels:
+            return block.is_wide
+        if backend.has_kernels or block.is_wide:
             return True
         return block.count > 30 * width and row_count * block.count > 20 * block.pattern.size
 
     local = [first for first, block in blocks.items() if stays_local(block)]
-    while True:
+    while local:
         sizes = np.array([blocks[first].pattern.size for first in local], float)
-        saved = sizes / [blocks[first].count for first in local]
-        entries = (sizes.sum() ** 2 - sizes @ sizes) / 2
+        wide = np.array([blocks[first].is_wide for first in local])
+        saved = np.where(wide, 0, sizes / [blocks[first].count for first in local])
+        entries = (sizes.sum() ** 2 - sizes[wide].sum() ** 2 - sizes[~wide] @ sizes[~wide]) / 2
         # Sums far larger than the rows that fill them cost more to reduce than they save.
         if entries <= min(_MOST_PAIR_ENTRIES, 100 * row_count + 10**6) or saved.max() < 2:
-            return local
+            break
         del local[int(np.argmax(np.where(saved < 2, 0, saved * sizes)))]
-
-
-def _reduce_band(part: Part, band: np.ndarray) -> np.ndarray:
-    size, reach = len(band), band.shape[1] // 2
-    rows, places = np.nonzero(band)
-    matrix = scipy.sparse.csr_array(
-        (band[rows, places], (rows, rows + places - reach)), (size,) * 2
-    )
-    assert part.block is not None
-    table, copies = part.block.table, part.block.copies
-    if table is None:
-        return matrix.toarray()
-    step = size // copies
-    corners = [matrix[at : at + step, at : at + step] for at in range(0, size, step)]
-    reduced = [table.T @ (corner @ table) for corner in corners]
-    return scipy.linalg.block_diag(
-        *(r if isinstance(r, np.ndarray) else r.toarray() for r in reduced)
-    )
-
-
-def _lift_band(part: Part, matrix: np.ndarray) -> np.ndarray:
-    assert part.block is not None
-    table, size, reach = part.block.table, part.pattern.size, int(part.pattern.offsets[-1])
-    step, count = size // part.block.copies, len(matrix) // part.block.copies
-    band = np.zeros((size, 2 * reach + 1))
-    for copy in range(part.block.copies):
-        corner = matrix[copy * count : (copy + 1) * count, copy * count : (copy + 1) * count]
-        half = corner if table is None else table @ corner
-        # Row by row, the band of T M T' is a thin product; take it in panels.
-        for first in range(0, step, _SMALLEST_BANDED):
-            rows = np.arange(first, min(first + _SMALLEST_BANDED, step))
-            low, high = max(first - reach, 0), min(rows[-1] + reach + 1, step)
-            panel = half[rows, low:high] if table is None else (table[low:high] @ half[rows].T).T
-            places = np.clip(rows[:, None] + np.arange(-reach, reach + 1), low, high - 1) - low
-            band[copy * step + rows] = np.take_along_axis(panel, places, axis=1)
-    return band
+    return local

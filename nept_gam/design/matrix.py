@@ -1,29 +1,33 @@
 """The model matrix as an operator: rows are visited in chunks, and a pass returns sums."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.design.blocks import Block
+from nept_gam.design.chunks import fold_chunks
+from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
+from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
 
-Total = TypeVar("Total")
+Symmetric: TypeAlias = np.ndarray | LowRank
 
 _ALL_LANES_BYTES = 500 << 20
-_CHUNK_ROWS = (1024, 1 << 22)
+_ROWS_WORTH_SORTING = 40_000
 
 
 @dataclass(frozen=True)
 class Chunk:
     """Some rows on the device, with what the pass was asked to compute for them."""
 
-    rows: slice
+    rows: Any  # a slice, or positions
     columns: Mapping[str, Array]
+    parts: list[Rows]
     products: Array  # X @ coefficients, (n, m)
     quadratic: Array  # the diagonal of X @ matrix @ X'
 
@@ -41,7 +45,7 @@ class Summands:
 class Sums:
     vectors: np.ndarray  # (columns, len(Summands.vectors))
     totals: np.ndarray
-    gram: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    gram: Gram = field(default_factory=lambda: Gram.dense(np.empty((0, 0))))
 
 
 @dataclass
@@ -49,50 +53,6 @@ class _Lane:
     pairs: list[Array]
     vectors: list[list[Array]] = field(default_factory=list)
     totals: np.ndarray | float = 0.0
-
-
-def fold_chunks(
-    backend: Backend,
-    count: int,
-    row_bytes: int,
-    begin: Callable[[], Total],
-    add: Callable[[Total, slice], None],
-    most_lanes: int = 1 << 10,
-) -> list[Total]:
-    """Add every chunk of `count` rows to one of a few totals, which are filled side by side.
-
-    Chunks are dealt out in a fixed order, so the same input always gives the same rounding.
-    A device that runs out of memory starts again from `begin`, with smaller chunks.
-    """
-    return backend.within_memory(
-        lambda: _fold(backend, count, row_bytes, begin, add, most_lanes), in_chunks=True
-    )
-
-
-def _fold(
-    backend: Backend,
-    count: int,
-    row_bytes: int,
-    begin: Callable[[], Total],
-    add: Callable[[Total, slice], None],
-    most_lanes: int,
-) -> list[Total]:
-    step = int(np.clip(backend.chunk_bytes // row_bytes, *_CHUNK_ROWS))
-    pieces = -(-count // step)
-    lanes = 1 if pieces <= 1 else max(1, min(backend.lanes, pieces, most_lanes))
-    pieces = -(-pieces // lanes) * lanes
-    stopped = threading.Event()
-
-    def run(lane: int) -> Total:
-        total = begin()
-        with np.errstate(all="ignore"):
-            for piece in range(lane, pieces, lanes):
-                if stopped.is_set():
-                    break
-                add(total, slice(count * piece // pieces, count * (piece + 1) // pieces))
-        return total
-
-    return backend.map(run, range(lanes), stopped.set)
 
 
 class ModelMatrix:
@@ -110,17 +70,13 @@ class ModelMatrix:
         revisited: bool = False,
         on_rows: Callable[[int, int], None] | None = None,
     ) -> None:
-        self.mixing, self.columns, self.row_count, self.backend = (
-            mixing,
-            columns,
-            row_count,
-            backend,
-        )
+        self.mixing, self.columns = mixing, columns
+        self.row_count, self.backend = row_count, backend
         self.layout = Layout(blocks, row_count, backend, paired)
-        self._on_rows = on_rows
+        self._blocks, self._on_rows, self._revisited = blocks, on_rows, revisited
         self._row_bytes = 8 * (self.layout.row_entries + 8)
-        self._revisited = revisited
         self._cache = backend.new_cache()
+        self._order = self._sorted_rows() if paired else None
 
     @property
     def size(self) -> int:
@@ -130,106 +86,177 @@ class ModelMatrix:
         self,
         summands: Callable[[Chunk], Summands],
         coefficients: np.ndarray | None = None,
-        matrix: np.ndarray | None = None,
+        matrix: Symmetric | None = None,
         gram: bool = False,
     ) -> Sums:
         """One pass. `coefficients` and `matrix` fill each chunk's `products` and `quadratic`."""
         backend, layout, xp = self.backend, self.layout, self.backend.xp
-        visit = self._visitor(coefficients, matrix)
-        pairs = layout.pairs if gram else []
+        visit, row_bytes = self._visitor(coefficients, matrix)
+        # What is not held of the cross-product is applied later, by passes with these weights.
+        weights = np.ones(self.row_count) if gram and self._wide is not None else None
 
         def add(lane: _Lane, rows: slice) -> None:
-            chunk, parts = visit(rows)
+            chunk = visit(rows)
             new = summands(chunk)
             lane.totals = lane.totals + np.asarray(new.totals, float)
             if not lane.vectors:
-                lane.vectors = [[xp.zeros(part.size) for part in parts] for _ in new.vectors]
+                lane.vectors = [[xp.zeros(part.size) for part in chunk.parts] for _ in new.vectors]
             for vector, outs in zip(new.vectors, lane.vectors, strict=True):
                 left = Rows.dense(vector[:, None])
-                for part, out in zip(parts, outs, strict=True):
+                for part, out in zip(chunk.parts, outs, strict=True):
                     backend.add_cross(left, part, None, out, part.size)
-            for pair, out in zip(pairs, lane.pairs, strict=True):
-                a, b = parts[pair.a], parts[pair.b]
-                backend.add_cross(a, b, new.weights, out[pair.origin :], pair.stride)
+            if gram:
+                layout.add_cross(chunk.parts, new.weights, lane.pairs)
+            if weights is not None and new.weights is not None:
+                weights[chunk.rows] = backend.to_host(new.weights)
 
         def begin() -> _Lane:
-            return _Lane([xp.zeros(pair.length) for pair in pairs])
+            return _Lane([xp.zeros(pair.length) for pair in layout.pairs if gram])
 
         most_lanes = _ALL_LANES_BYTES // (8 * layout.pair_entries) if gram else 1 << 10
-        lanes = fold_chunks(backend, self.row_count, self._row_bytes, begin, add, most_lanes)
+        lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes)
         with np.errstate(all="ignore"):
-            return self._reduce(lanes, gram)
+            sums = Sums(self._vectors(lanes), np.asarray(sum(lane.totals for lane in lanes)))
+            if gram:
+                sums.gram = self._gram(lanes, weights)
+        return sums
 
     def evaluate(
-        self, coefficients: np.ndarray, matrix: np.ndarray | None = None
+        self, coefficients: np.ndarray, matrix: Symmetric | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """X @ coefficients and, if `matrix` is given, the diagonal of X @ matrix @ X'."""
         products = np.empty((self.row_count, *coefficients.shape[1:]))
         quadratic = np.empty(0 if matrix is None else self.row_count)
-        visit = self._visitor(coefficients, matrix)
+        visit, row_bytes = self._visitor(coefficients, matrix)
 
         def store(_: None, rows: slice) -> None:
-            chunk, _parts = visit(rows)
-            products[rows] = self.backend.to_host(chunk.products).reshape(products[rows].shape)
+            chunk = visit(rows)
+            values = self.backend.to_host(chunk.products)
+            products[chunk.rows] = values.reshape(len(values), *products.shape[1:])
             if matrix is not None:
-                quadratic[rows] = self.backend.to_host(chunk.quadratic)
+                quadratic[chunk.rows] = self.backend.to_host(chunk.quadratic)
 
-        fold_chunks(self.backend, self.row_count, self._row_bytes, lambda: None, store)
+        fold_chunks(self.backend, self.row_count, row_bytes, lambda: None, store)
         return products, quadratic
 
+    def gram_times(self, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """X' diag(weights) X @ vectors in one pass, with no cross-product formed."""
+        backend, count = self.backend, vectors.shape[1]
+        visit, row_bytes = self._visitor(vectors, None)
+
+        def add(outs: list[Array], rows: slice) -> None:
+            chunk = visit(rows)
+            products, own = Rows.dense(chunk.products), backend.load(weights, rows)
+            for part, out in zip(chunk.parts, outs, strict=True):
+                backend.add_cross(part, products, own, out, count)
+
+        def begin() -> list[Array]:
+            return [backend.xp.zeros(part.pattern.size * count) for part in self.layout.parts]
+
+        most_lanes = _ALL_LANES_BYTES // vectors.nbytes
+        lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes)
+        by_part = [self._total(same).reshape(-1, count) for same in zip(*lanes, strict=True)]
+        return self.mixing.reduce(self.layout.reduce(by_part, self.mixing.raw_size))
+
+    @cached_property
+    def _wide(self) -> "ModelMatrix | None":
+        """The wide blocks alone, unless their cross-product is diagonal."""
+        wide = [block for block in self._blocks.values() if block.is_wide]
+        if not wide or (len(wide) == 1 and wide[0].is_orthogonal):
+            return None
+        *starts, size = np.cumsum([0] + [block.count for block in wide]).tolist()
+        return ModelMatrix(
+            dict(zip(starts, wide, strict=True)),
+            Mixing.identity(size),
+            {key: self.columns[key] for block in wide for key in block.all_keys},
+            self.row_count,
+            self.backend,
+            paired=False,
+            revisited=True,
+            on_rows=self._on_rows,
+        )
+
+    def _sorted_rows(self) -> np.ndarray | None:
+        """An order that keeps a CPU's sums in its cache, where the layout gains from one."""
+        block, backend = self.layout.sorting_block, self.backend
+        if block is None or backend.name != "cpu" or self.row_count < _ROWS_WORTH_SORTING:
+            return None
+        places: Array = np.empty(self.row_count, np.uint16)
+
+        def note(_: None, rows: slice) -> None:
+            columns = {key: self.columns[key][rows] for key in block.all_keys}
+            places[rows] = block.rows(columns, rows.stop - rows.start, backend).start
+
+        fold_chunks(backend, self.row_count, self._row_bytes, lambda: None, note)
+        return np.argsort(places, kind="stable")
+
     def _visitor(
-        self, coefficients: np.ndarray | None, matrix: np.ndarray | None
-    ) -> Callable[[slice], tuple[Chunk, list[Rows]]]:
-        backend, layout = self.backend, self.layout
-        lifted = forms = None
+        self, coefficients: np.ndarray | None, matrix: Symmetric | None
+    ) -> tuple[Callable[[slice], Chunk], int]:
+        """What makes a chunk, and the bytes that one of its rows takes."""
+        layout, lifted, forms, low_rank, count = self.layout, None, None, None, 0
         if coefficients is not None:
             lifted = layout.lift(self.mixing.lift(coefficients.reshape(self.size, -1)))
-        if matrix is not None:
+            count += lifted[0].shape[1]
+        if isinstance(matrix, LowRank):
+            matrix = matrix.lifted(self.mixing)
+            forms, count = layout.lift_diagonal(matrix.base), count + len(matrix.signs)
+            if len(matrix.signs):
+                low_rank = layout.lift(matrix.columns), self.backend.to_device(matrix.signs)
+        elif matrix is not None:
             forms = layout.lift_pairs(self.mixing.lift_both(matrix))
 
-        def visit(rows: slice) -> tuple[Chunk, list[Rows]]:
-            columns, parts = self._load(rows)
-            products = quadratic = None
-            if lifted is not None:
-                products = backend.multiply(parts[0], lifted[0])
-                for part, right in zip(parts[1:], lifted[1:], strict=True):
-                    products += backend.multiply(part, right)
-            if forms is not None:
-                quadratic = backend.xp.zeros(rows.stop - rows.start)
-                for pair, form in zip(layout.pairs, forms, strict=True):
-                    a, b = parts[pair.a], parts[pair.b]
-                    backend.add_quadratic(a, b, form[pair.origin :], pair.stride, quadratic)
+        def visit(rows: slice) -> Chunk:
+            positions = rows if self._order is None else self._order[rows]
+            columns, parts = self._load(rows, positions)
+            products = None if lifted is None else self._multiply(parts, lifted)
+            quadratic = None if forms is None else layout.quadratic(parts, forms)
+            if low_rank is not None:
+                quadratic += self._multiply(parts, low_rank[0]) ** 2 @ low_rank[1]
             if self._on_rows is not None:
                 self._on_rows(rows.stop - rows.start, self.row_count)
-            return Chunk(rows, columns, products, quadratic), parts
+            return Chunk(positions, columns, parts, products, quadratic)
 
-        return visit
+        # Chunks keep their bounds when there are only a few products, so that the cache serves.
+        return visit, self._row_bytes + 8 * count * (count > 4)
 
-    def _load(self, rows: slice) -> tuple[Mapping[str, Array], list[Rows]]:
+    def _multiply(self, parts: Sequence[Rows], lifted: Sequence[Array]) -> Array:
+        products = self.backend.multiply(parts[0], lifted[0])
+        for part, right in zip(parts[1:], lifted[1:], strict=True):
+            products += self.backend.multiply(part, right)
+        return products
+
+    def _load(self, rows: slice, positions: Any) -> tuple[Mapping[str, Array], list[Rows]]:
         if (rows.start, rows.stop) in self._cache:
             return self._cache[rows.start, rows.stop]
-        columns = {key: self.backend.load(value, rows) for key, value in self.columns.items()}
+        columns = {key: self.backend.load(value, positions) for key, value in self.columns.items()}
         loaded = columns, self.layout.evaluate(columns, rows.stop - rows.start)
-        if self._revisited and self._row_bytes * self.row_count <= self.backend.cache_bytes:
+        fits = self._revisited and self._row_bytes * self.row_count <= self.backend.cache_bytes
+        if fits and sum(stop - start for start, stop in list(self._cache)) < self.row_count:
             self._cache[rows.start, rows.stop] = loaded
         return loaded
 
-    def _reduce(self, lanes: list[_Lane], gram: bool) -> Sums:
-        def total(arrays: Sequence[Array]) -> np.ndarray:
-            first = arrays[0]
-            for other in arrays[1:]:
-                first += other
-            return self.backend.to_host(first)
+    def _total(self, arrays: Sequence[Array]) -> np.ndarray:
+        first = arrays[0]
+        for other in arrays[1:]:
+            first += other
+        return self.backend.to_host(first)
 
-        layout, raw_size = self.layout, self.mixing.raw_size
-        sums = Sums(np.empty((self.size, 0)), np.sum([lane.totals for lane in lanes], axis=0))
-        if count := len(lanes[0].vectors):
-            by_part = [
-                np.stack([total([lane.vectors[k][j] for lane in lanes]) for k in range(count)], 1)
-                for j in range(len(layout.parts))
-            ]
-            sums.vectors = self.mixing.reduce(layout.reduce(by_part, raw_size))
-        if gram:
-            pairs = [total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
-            sums.gram = self.mixing.reduce_both(layout.reduce_pairs(pairs, raw_size))
-        return sums
+    def _vectors(self, lanes: list[_Lane]) -> np.ndarray:
+        if not (count := len(lanes[0].vectors)):
+            return np.empty((self.size, 0))
+        by_part = [
+            np.stack([self._total([lane.vectors[k][j] for lane in lanes]) for k in range(count)], 1)
+            for j in range(len(self.layout.parts))
+        ]
+        return self.mixing.reduce(self.layout.reduce(by_part, self.mixing.raw_size))
+
+    def _gram(self, lanes: list[_Lane], weights: np.ndarray | None) -> Gram:
+        is_wide = np.zeros(self.mixing.raw_size, bool)
+        for first, block in self._blocks.items():
+            is_wide[first : first + block.count] = block.is_wide
+        pairs = [self._total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
+        border, diagonal = self.layout.reduce_pairs(pairs, is_wide)
+        wide = self._wide
+        times = None if wide is None or weights is None else partial(wide.gram_times, weights)
+        return Gram(is_wide, border, diagonal, times).mixed(self.mixing)

@@ -32,11 +32,17 @@ class Mixing:
     def _owners(self) -> np.ndarray:
         return np.flatnonzero(self.own >= 0)
 
+    @cached_property
+    def _is_identity(self) -> bool:
+        return not len(self.sources) and np.array_equal(self.own, np.arange(self.raw_size))
+
     def keep(self, columns: np.ndarray | slice) -> "Mixing":
         return Mixing(self.raw_size, self.own[columns], self.sources, self.amounts[:, columns])
 
     def lift(self, coefficients: np.ndarray) -> np.ndarray:
         """M @ coefficients."""
+        if self._is_identity:
+            return coefficients
         raw = np.zeros((self.raw_size, *coefficients.shape[1:]))
         raw[self.own[self._owners]] = coefficients[self._owners]
         raw[self.sources] += self.amounts @ coefficients
@@ -44,15 +50,13 @@ class Mixing:
 
     def reduce(self, sums: np.ndarray) -> np.ndarray:
         """M' @ sums."""
+        if self._is_identity:
+            return sums
         reduced = sums[self.own]
         reduced[self.own < 0] = 0
         if len(self.sources):
             reduced += self.amounts.T @ sums[self.sources]
         return reduced
-
-    def reduce_both(self, gram: np.ndarray) -> np.ndarray:
-        """M' gram M."""
-        return self.reduce(np.ascontiguousarray(self.reduce(gram).T))
 
     def lift_both(self, matrix: np.ndarray) -> np.ndarray:
         """M matrix M'."""

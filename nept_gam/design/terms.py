@@ -13,10 +13,9 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
+from nept_gam.design.width import check_size, choose_wide
 from nept_gam.effects.base import Effect
 from nept_gam.errors import FormulaError
-
-MOST_COEFFICIENTS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """Block 0 is the constant. Parametric terms come first, in both raw and final columns."""
+    """Block 0 is the constant. Parametric terms come first, and wide terms last."""
 
     blocks: tuple[Block, ...]
     terms: tuple[Term, ...]
@@ -78,6 +77,9 @@ class Design:
     @property
     def has_intercept(self) -> bool:
         return self.terms[0].block == 0
+
+    def is_wide(self, term: Term) -> bool:
+        return self.blocks[term.block].is_wide
 
     def effect(self, term: Term) -> Effect:
         source = self.blocks[term.block].source
@@ -141,9 +143,13 @@ class Design:
 
 
 def assemble(
-    parametric: Parametric, requests: Sequence[Request], variables: Mapping[str, Variable]
+    parametric: Parametric,
+    requests: Sequence[Request],
+    variables: Mapping[str, Variable],
+    row_count: int,
+    solver: str | None,
 ) -> Design:
-    """The design before any constraint, in which the columns are the raw ones."""
+    """The design before any constraint. With no `solver`, every block is held densely."""
     blocks, terms = [Block(None)], []
     for each in parametric.terms:
         if each.keys:
@@ -157,13 +163,21 @@ def assemble(
     size = sum(term.count for term in terms)
     if not size:
         raise FormulaError("The formula has no terms to fit. Write y ~ 1 for an intercept alone.")
-    _check_size(size, max(terms, key=lambda term: term.count).label)
+    eligible = {t.block for t in terms if t.is_smooth and (t.fixed_diagonal > 0).all()}
+    for position in (
+        choose_wide(blocks, sorted(eligible), size, row_count, solver) if solver else ()
+    ):
+        blocks[position] = replace(blocks[position], is_wide=True)
+    is_wide = np.repeat([blocks[t.block].is_wide for t in terms], [t.count for t in terms])
+    terms.sort(key=lambda term: blocks[term.block].is_wide)
+    largest = max(terms, key=lambda term: (not blocks[term.block].is_wide, term.count))
+    check_size(int(size - is_wide.sum()), int(is_wide.sum()), largest.label)
     # Centring an effect within a level takes that level's own constant.
     factors = {b.by: b.by_levels for b in blocks if b.by_levels and getattr(b.source, "centred", 0)}
     blocks += [Block(None, by=key, by_levels=levels) for key, levels in factors.items()]
     raw = Mixing.identity(sum(block.count for block in blocks))
-    first = int(terms[0].block != 0)
-    return Design(tuple(blocks), tuple(terms), raw.keep(slice(first, first + size)), parametric)
+    own = np.argsort(is_wide, kind="stable") + (terms[0].block != 0)
+    return Design(tuple(blocks), tuple(terms), raw.keep(own), parametric)
 
 
 def _effect_terms(
@@ -178,7 +192,7 @@ def _effect_terms(
     key = None if by is None else by.expression.key
     probe = _probe(request.keys, variables)
     block = Block(request.effect, request.keys, probe, form.rotation, key, len(levels))
-    _check_size(block.count, request.label)
+    check_size(0, block.count, request.label)
     count, penalties = block.count // block.copies, len(form.diagonals)
     if len(request.sp) not in (1, penalties):
         raise call.error(
@@ -187,7 +201,9 @@ def _effect_terms(
             "sp",
         )
     sp, diagonals = np.resize(request.sp, penalties), form.diagonals.reshape(penalties, count)
-    labels = {j: f"{request.label}[{level}]" for j, level in enumerate(levels)}
+    labels: dict[int | None, str] = {
+        j: f"{request.label}[{level}]" for j, level in enumerate(levels)
+    }
     terms = [
         Term(label, position, level, count, diagonals, sp, True)
         for level, label in (labels or {None: request.label}).items()
@@ -202,11 +218,3 @@ def _probe(keys: Sequence[str], variables: Mapping[str, Variable]) -> tuple[np.n
         return np.full((1, variable.width) if variable.width > 1 else 1, variable.low)
 
     return tuple(lowest(variables[key]) for key in keys)
-
-
-def _check_size(size: int, label: str) -> None:
-    if size > MOST_COEFFICIENTS:
-        raise FormulaError(
-            f"The model needs {size:,} coefficients or more, over the limit of "
-            f"{MOST_COEFFICIENTS:,}. The largest term is {label}; make it smaller."
-        )

@@ -71,7 +71,7 @@ def _unweighted_gram(fitted: Fitted, training: Training) -> np.ndarray:
     if fitted.family.is_linear and fitted.weights_name is None:
         return fitted.posterior.gram
     matrix = fitted.matrix(fitted.design.mixing, training.columns, len(training.y), paired=True)
-    return matrix.sums(lambda chunk: Summands(), gram=True).gram
+    return matrix.sums(lambda chunk: Summands(), gram=True).gram.border
 
 
 def _normalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

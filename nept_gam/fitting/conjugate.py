@@ -1,45 +1,77 @@
-"""Preconditioned conjugate gradients."""
+"""Preconditioned conjugate gradients, for several right-hand sides at once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nept_gam.backends import Array, Backend
+from nept_gam.backends import HOST, Array, Backend
 
-TOLERANCE = 1e-11  # on the residual, relative to the right-hand side, in the preconditioner's norm
+TOLERANCE = 1e-11  # on a residual, relative to its right-hand side, in the preconditioner's norm
+MOST_ITERATIONS = 2000
 
 
 @dataclass(frozen=True)
 class Solution:
-    value: np.ndarray
+    value: Array
+    residual: Array
     iterations: int
     converged: bool
+    lengths: np.ndarray  # the recurrence's two coefficients, (iterations, right-hand sides)
+    ratios: np.ndarray
+
+    def log_quadrature(self) -> np.ndarray:
+        """For each right-hand side, u' log(M) u / u'u, where M is the preconditioned operator.
+
+        The recurrence is Lanczos's, whose tridiagonal matrix gives a Gauss quadrature rule.
+        """
+        results = np.zeros(self.lengths.shape[1])
+        for j, (lengths, ratios) in enumerate(zip(self.lengths.T, self.ratios.T, strict=True)):
+            lengths, ratios = lengths[lengths > 0], ratios[lengths > 0][:-1]
+            if len(lengths):
+                diagonal = 1 / lengths + np.r_[0, ratios / lengths[:-1]]
+                beside = np.sqrt(ratios) / lengths[:-1]
+                nodes, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
+                results[j] = vectors[0] ** 2 @ np.log(nodes)
+        return results
 
 
 def conjugate_gradients(
     apply: Callable[[Array], Array],
     precondition: Callable[[Array], Array],
     right: Array,
-    backend: Backend,
-    most_iterations: int,
+    tolerance: float = TOLERANCE,
+    start: Array | None = None,
+    backend: Backend = HOST,
 ) -> Solution:
-    """Solve `apply(x) = right` for a positive definite operator, from zero."""
-    x, residual = backend.xp.zeros(len(right)), right.copy()
+    """Solve `apply(x) = right`, a column at a time, for a positive definite operator."""
+
+    def dots(a: Array, b: Array) -> np.ndarray:
+        return backend.to_host(backend.xp.einsum("ij,ij->j", a, b))
+
+    x = backend.xp.zeros(right.shape) if start is None else start.copy()
+    residual = right.copy() if start is None else right - apply(x)
     direction = precondition(residual)
-    size = float(residual @ direction)
-    target = TOLERANCE**2 * size
-    iterations = 0
-    while size > target and iterations < most_iterations:
+    size = dots(residual, direction)
+    target = tolerance**2 * (size if start is None else dots(right, precondition(right)))
+    lengths: list[np.ndarray] = []
+    ratios: list[np.ndarray] = []
+    while (active := size > target).any() and len(lengths) < MOST_ITERATIONS:
         image = apply(direction)
-        length = size / float(direction @ image)
-        x += length * direction
-        residual -= length * image
+        curvature = dots(direction, image)
+        if (curvature[active] <= 0).any():
+            break
+        lengths.append(np.divide(size, curvature, where=active, out=np.zeros(len(size))))
+        image *= backend.to_device(lengths[-1])
+        residual -= image
+        x += backend.xp.multiply(direction, backend.to_device(lengths[-1]), out=image)
         preconditioned = precondition(residual)
-        size, previous = float(residual @ preconditioned), size
-        direction = preconditioned + size / previous * direction
-        iterations += 1
-    return Solution(backend.to_host(x), iterations, size <= target)
+        size, previous = dots(residual, preconditioned), size
+        ratios.append(np.divide(size, previous, where=active, out=np.zeros(len(size))))
+        direction *= backend.to_device(ratios[-1])
+        direction += preconditioned
+    coefficients = (np.reshape(each, (len(lengths), len(size))) for each in (lengths, ratios))
+    return Solution(x, residual, len(lengths), not (size > target).any(), *coefficients)
 
 
 def solve_by_blocks(
@@ -53,7 +85,5 @@ def solve_by_blocks(
         parts = zip(factors, blocks, strict=True)
         return backend.xp.concatenate([backend.cholesky_solve(f, residual[b]) for f, b in parts])
 
-    most = 100 + 10 * len(right)
-    return conjugate_gradients(
-        lambda v: on_device @ v, precondition, backend.to_device(right), backend, most
-    )
+    column = backend.to_device(right[:, None])
+    return conjugate_gradients(lambda v: on_device @ v, precondition, column, backend=backend)

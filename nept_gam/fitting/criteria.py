@@ -10,9 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nept_gam.backends import Array, Backend
+from nept_gam.design.low_rank import LowRank
+from nept_gam.design.matrix import Symmetric
+from nept_gam.design.mixing import Mixing
 from nept_gam.fitting.direct import Factor
+from nept_gam.fitting.system import AnyFactor, System
 from nept_gam.fitting.working import Penalty, WorkingModel
+
+_SLOPE_TOLERANCE = 1e-4
 
 
 class Slopes(NamedTuple):
@@ -43,7 +48,7 @@ class Criterion:
     method: str
     working: WorkingModel
     penalty: Penalty
-    backend: Backend
+    system: System
     row_count: int
     scale_rows: float | None  # the scale is penalised deviance over this; None if it is 1
     least_deviance: float  # rounding in the response: a fit closer than this is exact
@@ -53,9 +58,9 @@ class Criterion:
         """None where the penalised cross-product is not positive definite."""
         scaled = np.exp(rho)[:, None] * self.penalty.free_diagonals
         diagonal = scaled.sum(axis=0) + self.penalty.fixed_diagonal
-        factor = random = Factor.of(self._gram, diagonal, self.backend)
+        factor = random = self.system.factor(diagonal)
         if factor is not None and self.method == "ml" and self.penalty.penalised.any():
-            random = Factor.of(self._random_gram, diagonal[self.penalty.penalised], self.backend)
+            random = self._random_system.factor(diagonal[self.penalty.penalised])
         if factor is None or random is None:
             return None
         return Point(self, rho, scaled, diagonal, factor, random)
@@ -66,13 +71,8 @@ class Criterion:
         return 1e-14 * abs(self.working.deviance) + self.least_deviance
 
     @cached_property
-    def _gram(self) -> Array:
-        return self.backend.to_device(self.working.gram)
-
-    @cached_property
-    def _random_gram(self) -> Array:
-        penalised = self.penalty.penalised
-        return self.backend.to_device(self.working.gram[np.ix_(penalised, penalised)])
+    def _random_system(self) -> System:
+        return self.system.with_gram(self.working.gram.keep(self.penalty.penalised))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +83,8 @@ class Point:
     rho: np.ndarray
     scaled: np.ndarray  # E_j, a row each
     diagonal: np.ndarray  # S
-    factor: Factor
-    random_factor: Factor  # of the coefficients that the criterion integrates out
+    factor: AnyFactor
+    random_factor: AnyFactor  # of the coefficients that the criterion integrates out
 
     @cached_property
     def right(self) -> np.ndarray:
@@ -134,6 +134,12 @@ class Point:
         value = self._prediction_error() if criterion.method == "gcv" else self._evidence()
         return value if criterion.tilt is None else value + float(criterion.tilt @ self.step) / 2
 
+    def rise_to(self, other: "Point") -> float:
+        """The change in `value`. Estimated slopes agree better with each other than with values."""
+        if not self.factor.is_stochastic:
+            return other.value - self.value
+        return float((self.slopes.gradient + other.slopes.gradient) @ (other.rho - self.rho)) / 2
+
     @cached_property
     def slopes(self) -> Slopes:
         criterion = self.criterion
@@ -145,10 +151,10 @@ class Point:
     @cached_property
     def beta_slopes(self) -> np.ndarray:
         """∂β/∂rho, a column each."""
-        return -self.factor.solve((self.scaled * self.beta).T)
+        return -self.factor.solve((self.scaled * self.beta).T, _SLOPE_TOLERANCE)
 
-    def sensitivity(self) -> np.ndarray:
-        """K such that a change in the cross-product changes the criterion by trace(K change) / 2."""
+    def sensitivity(self) -> Symmetric:
+        """K such that a change in the cross-product moves the criterion by trace(K change) / 2."""
         criterion = self.criterion
         if criterion.method == "gcv":
             rows = criterion.row_count
@@ -157,10 +163,13 @@ class Point:
         if criterion.method == "reml":
             return self.factor.inverse
         penalised = criterion.penalty.penalised
-        padded = np.zeros((len(penalised),) * 2)
-        if penalised.any():
-            padded[np.ix_(penalised, penalised)] = self.random_factor.inverse
-        return padded
+        if not penalised.any():
+            return np.zeros((len(penalised),) * 2)
+        padding = Mixing.identity(len(penalised)).keep(penalised)
+        inverse = self.random_factor.inverse
+        return (
+            inverse.lifted(padding) if isinstance(inverse, LowRank) else padding.lift_both(inverse)
+        )
 
     @property
     def log_determinant_ratio(self) -> float:
@@ -185,7 +194,7 @@ class Point:
         scaled = self.scaled[:, penalised] if criterion.method == "ml" else self.scaled
         shares = self.scaled[:, penalised] / self.diagonal[penalised]
         first = scaled @ self.random_factor.inverse_diagonal - shares.sum(axis=1)
-        second = shares @ shares.T - self.random_factor.squared_times(scaled) @ scaled.T
+        second = shares @ shares.T - self.random_factor.squared_traces(scaled)
         return _total(misfit, Slopes(first, np.diag(first) + second)).times(0.5)
 
     def _prediction_error(self) -> float:
@@ -198,11 +207,13 @@ class Point:
         return rows * float(np.log(self._floored_deviance) / 2 - np.log1p(-self.edf / rows))
 
     def _prediction_slopes(self) -> Slopes:
-        scaled, inverse, moves = self.scaled, self.factor.inverse, self.beta_slopes
+        scaled, inverse, moves = self.scaled, self._dense_factor.inverse, self.beta_slopes
         first = scaled @ (np.diag(self._sandwich) - self.factor.inverse_diagonal)
         second = 2 * scaled @ (inverse * (inverse - self._sandwich)) @ scaled.T
         edf = Slopes(first, np.diag(first) + second)
-        curvature = Slopes(np.zeros(len(first)), 2 * moves.T @ self.criterion.working.gram @ moves)
+        curvature = Slopes(
+            np.zeros(len(first)), 2 * moves.T @ self.criterion.working.gram.times(moves)
+        )
         deviance = _total(self._linear_slopes(-2 * self.diagonal * self.beta), curvature)
         if self.criterion.scale_rows is None:
             return _total(deviance.times(0.5), edf)
@@ -213,7 +224,7 @@ class Point:
     def _linear_slopes(self, vector: np.ndarray) -> Slopes:
         """The slopes of vector'β."""
         first = vector @ self.beta_slopes
-        half = (self.scaled * self.factor.solve(vector)) @ self.beta_slopes
+        half = (self.scaled * self.factor.solve(vector, _SLOPE_TOLERANCE)) @ self.beta_slopes
         return Slopes(first, np.diag(first) - half - half.T)
 
     @property
@@ -222,4 +233,9 @@ class Point:
 
     @cached_property
     def _sandwich(self) -> np.ndarray:
-        return self.factor.sandwich(self.diagonal)
+        return self._dense_factor.sandwich(self.diagonal)
+
+    @property
+    def _dense_factor(self) -> Factor:
+        assert isinstance(self.factor, Factor), "no term is made wide under GCV"
+        return self.factor

@@ -10,6 +10,8 @@ from nept_gam.backends import Array, Backend
 class Factor:
     """H = gram + diag(penalty), with A = H⁻¹. Arguments and results are on the host."""
 
+    is_stochastic = False
+
     def __init__(self, lower: Array, backend: Backend) -> None:
         self._lower, self._backend = lower, backend
 
@@ -28,7 +30,12 @@ class Factor:
     def log_determinant(self) -> float:
         return 2 * float(self._backend.xp.log(self._lower.diagonal()).sum())
 
-    def solve(self, right: np.ndarray) -> np.ndarray:
+    @property
+    def lower(self) -> np.ndarray:
+        return self._backend.to_host(self._lower)
+
+    def solve(self, right: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
+        """Exact, so within any `tolerance`."""
         backend = self._backend
         return backend.to_host(backend.cholesky_solve(self._lower, backend.to_device(right)))
 
@@ -40,9 +47,10 @@ class Factor:
     def inverse_diagonal(self) -> np.ndarray:
         return self._backend.to_host(self._inverse.diagonal())
 
-    def squared_times(self, diagonals: np.ndarray) -> np.ndarray:
-        """The diagonal of A diag(d) A for each row d of `diagonals`."""
-        return self._backend.to_host(self._backend.to_device(diagonals) @ self._squared)
+    def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
+        """trace(A E_j A E_k) for the diagonal matrices in the rows of `diagonals`."""
+        squared = self._inverse * self._inverse
+        return self._backend.to_host(self._backend.to_device(diagonals) @ squared) @ diagonals.T
 
     def sandwich(self, diagonal: np.ndarray) -> np.ndarray:
         """A diag(diagonal) A."""
@@ -52,7 +60,3 @@ class Factor:
     @cached_property
     def _inverse(self) -> Array:
         return self._backend.cholesky_inverse(self._lower)
-
-    @cached_property
-    def _squared(self) -> Array:
-        return self._inverse * self._inverse

@@ -8,13 +8,14 @@ import numpy as np
 from nept_gam.backends import HOST, Backend
 from nept_gam.design import constraints
 from nept_gam.design.constraints import Overlap
+from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.terms import Design, assemble
 from nept_gam.families import Family
-from nept_gam.fitting.evidence import Residuals
+from nept_gam.fitting.evidence import Columns, Residuals
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
 from nept_gam.fitting.pirls import Fit, Problem, fit_penalised
 from nept_gam.fitting.progress import Progress
@@ -22,6 +23,7 @@ from nept_gam.fitting.working import Penalty, WorkingModel
 
 _PILOT_ROWS = 20_000
 _MOST_REFINEMENTS = 2
+_WORTH_ANOTHER_ROUND = 0.8
 _CHECKED_ROWS = 400
 _SHORTCUT_ERROR = 0.003  # in standard errors; a third of the promise, since rows are sampled
 
@@ -47,11 +49,16 @@ class Estimate:
 def estimate(
     parametric: Parametric, requests: Sequence[Request], rows: TrainingRows, settings: Settings
 ) -> Estimate:
-    def solve(
-        requests: Sequence[Request], columns: Mapping[str, np.ndarray], rough: bool
-    ) -> Estimate:
+    last: Estimate | None = None
+
+    def solve(requests: Sequence[Request], columns: Columns, rough: bool) -> Estimate:
+        nonlocal last
         with settings.progress.stage("pilot" if rough else "fit"):
-            return _solve(assemble(parametric, requests, rows.variables), columns, settings, rough)
+            solver = None if settings.method == "gcv" else settings.solver
+            design = assemble(parametric, requests, rows.variables, rows.count, solver)
+            earlier, last = {} if last is None else _lambdas(last), None
+            last = _solve(design, columns, settings, rough, earlier)
+        return last
 
     result = None
     if any(request.effect.adapts for request in requests):
@@ -69,44 +76,71 @@ def _adapt(
     requests: Sequence[Request],
     rows: TrainingRows,
     settings: Settings,
-    solve: Callable[[Sequence[Request], Mapping[str, np.ndarray], bool], Estimate],
+    solve: Callable[[Sequence[Request], Columns, bool], Estimate],
 ) -> tuple[Sequence[Request], Estimate | None]:
     """The refined effects and, if the last pilot is already their final fit, that too."""
     sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= _PILOT_ROWS
-    is_final = is_whole and settings.family.is_linear
-    for _ in range(_MOST_REFINEMENTS):
+    misfit = np.inf
+    for round_ in range(_MOST_REFINEMENTS):
+        is_final = is_whole and (settings.family.is_linear or round_ > 0)
         pilot = solve(requests, rows.columns if is_whole else sample, not is_final)
-        with settings.progress.stage("adapt"):
-            residuals = Residuals(pilot.design, pilot.fit, settings.backend)
-            merges = residuals.is_cheap and not is_whole
-            merged = [
-                block for block in residuals.adaptive if merges and residuals.has_cells(block)
-            ]
-            evidence = residuals.by_cells(rows.columns, merged) if merged else {}
-            if rest := [block for block in residuals.adaptive if block not in merged]:
-                evidence |= residuals.by_rows(sample, rest)
-            refined = []
-            for request, block in zip(requests, _blocks(pilot.design), strict=True):
-                effect = request.effect
-                if evidence.get(block):
-                    effect = effect.refine(request.inputs, evidence[block])
-                refined.append(replace(request, effect=effect))
-        changed = [old.effect is not new.effect for old, new in zip(requests, refined, strict=True)]
-        if not any(changed):
+        misfit, before = pilot.fit.point.deviance, misfit
+        # Another round helps only if the last one has left much less noise in the residuals.
+        refined = requests
+        if misfit < _WORTH_ANOTHER_ROUND * before:
+            with settings.progress.stage("adapt"):
+                refined = _refine(requests, pilot, rows.columns, sample, settings.backend)
+        if all(old.effect is new.effect for old, new in zip(requests, refined, strict=True)):
             return requests, pilot if is_final else None
         requests = refined
+        del pilot
         if len(requests) == 1:
             break  # no other term's residuals have improved
     return requests, None
 
 
+def _refine(
+    requests: Sequence[Request], pilot: Estimate, whole: Columns, sample: Columns, backend: Backend
+) -> list[Request]:
+    residuals, count = Residuals(pilot.design, pilot.fit, backend), len(whole[RESPONSE])
+    merged = []
+    if residuals.is_cheap or count <= _PILOT_ROWS:
+        enough = np.inf if count > _PILOT_ROWS else count / 2
+        merged = [block for block in residuals.adaptive if residuals.cell_count(block) < enough]
+    evidence = residuals.by_cells(whole, merged) if merged else {}
+    if rest := [block for block in residuals.adaptive if block not in merged]:
+        evidence |= residuals.by_rows(sample, rest)
+    return [
+        replace(request, effect=request.effect.refine(request.inputs, evidence[block]))
+        if evidence.get(block)
+        else request
+        for request, block in zip(requests, _blocks(pilot.design), strict=True)
+    ]
+
+
+def _lambdas(result: Estimate) -> dict[tuple[str, int], tuple[float, float]]:
+    """For each penalty, its λ and the trace that tells whether it is still the same penalty."""
+    penalty, design = result.fit.point.criterion.penalty, result.design
+    names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
+    values = zip(penalty.lambdas(result.fit.point.rho), penalty.diagonals.sum(axis=1), strict=True)
+    flat = np.zeros(len(names), bool)
+    if len(result.fit.point.rho):
+        flat[penalty.free] = np.diag(result.fit.point.slopes.hessian) < 0.05
+    # A term that a pilot smoothed flat may not be flat on more rows.
+    return {name: value for name, value, skip in zip(names, values, flat, strict=True) if not skip}
+
+
 def _blocks(design: Design) -> list[int]:
     """The block of each request."""
-    return list(dict.fromkeys(term.block for term in design.smooths))
+    return sorted({term.block for term in design.smooths})
 
 
 def _solve(
-    design: Design, columns: Mapping[str, np.ndarray], settings: Settings, rough: bool
+    design: Design,
+    columns: Columns,
+    settings: Settings,
+    rough: bool,
+    earlier: Mapping[tuple[str, int], tuple[float, float]],
 ) -> Estimate:
     y, weights = columns[RESPONSE], columns.get(WEIGHTS)
     family, mean = settings.family, float(np.average(y, weights=weights))
@@ -125,10 +159,12 @@ def _solve(
     matrix.mixing = mixing = design.mixing
     centre = np.zeros(design.size)
     centre[0] = level
-    gram, score = mixing.reduce_both(first.gram), mixing.reduce(first.score)
+    gram, score = first.gram.mixed(mixing), mixing.reduce(first.score)
     first = WorkingModel(centre, gram, score, first.deviance, first.total_weight)
     diagonals = design.penalty_diagonals()
     given = np.concatenate([term.sp for term in design.terms])
+    names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
+    start, traces = np.reshape([earlier.get(name, (np.nan, np.nan)) for name in names], (-1, 2)).T
     problem = Problem(
         likelihood=likelihood,
         # A penalty that has lost all its columns has no λ to choose.
@@ -137,6 +173,12 @@ def _solve(
         solver="direct" if rough else settings.solver,
         blocks=[span for term, span in design.spans.items() if term.count],
         information=sizes,
+        sketched=[
+            slice(span.start - gram.narrow_size, span.stop - gram.narrow_size)
+            for term, span in design.spans.items()
+            if design.is_wide(term) and not design.effect(term).group_inputs
+        ],
+        start=np.where(np.isclose(traces, diagonals.sum(axis=1), atol=0), start, np.nan),
         fallback=_fallback(design, family, mean),
         least_deviance=_rounding(first, family, mean),
         tolerance=1e3 if rough else 1.0,
@@ -145,14 +187,14 @@ def _solve(
 
 
 def _constrain(
-    design: Design, likelihood: Likelihood, gram: np.ndarray, means: np.ndarray, settings: Settings
+    design: Design, likelihood: Likelihood, gram: Gram, means: np.ndarray, settings: Settings
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
     design = constraints.centre(design, gram, means)
     sizes = constraints.information(design.mixing, gram)
     if any(constraints.main_effects(design, term) for term in design.smooths):
         prior_gram = gram if settings.family.is_linear else likelihood.prior_gram()
         design = constraints.orthogonalise(design, prior_gram)
-    centred, row_count = design.mixing.reduce_both(gram), likelihood.matrix.row_count
+    centred, row_count = gram.mixed(design.mixing), likelihood.matrix.row_count
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
     if settings.select:
         design = constraints.penalise_null_spaces(design)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
+from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.constraints import main_effects
-from nept_gam.design.matrix import fold_chunks
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect, Evidence
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
@@ -95,8 +95,9 @@ class Residuals:
                 evidence[block] += [item] * bool(len(weights))
         return evidence
 
-    def has_cells(self, block: int) -> bool:
-        return self._effect(block).cells(self.design.blocks[block].probe) is not None
+    def cell_count(self, block: int) -> float:
+        found = self._effect(block).cells(self.design.blocks[block].probe)
+        return np.inf if found is None else found[1] * len(self._terms(block))
 
     def _effect(self, block: int) -> Effect:
         return self.design.effect(self._terms(block)[0])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nept_gam.backends import Array
-from nept_gam.design.matrix import Chunk, ModelMatrix, Summands
+from nept_gam.design.gram import Gram
+from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Symmetric
 from nept_gam.families import Family
 from nept_gam.fitting.working import WorkingModel
 
@@ -61,14 +62,16 @@ class Likelihood:
         centre = np.zeros(self.matrix.size)
         centre[0] = level
         working = WorkingModel(centre, sums.gram, sums.vectors[:, 0], *sums.totals)
-        return working, (sums.gram[0] if plain else sums.vectors[:, 1]) / self.matrix.row_count
+        return working, (
+            sums.gram.border[0] if plain else sums.vectors[:, 1]
+        ) / self.matrix.row_count
 
-    def prior_gram(self) -> np.ndarray:
+    def prior_gram(self) -> Gram:
         """X' diag(prior weights) X."""
         return self.matrix.sums(lambda c: Summands(weights=c.columns.get(WEIGHTS)), gram=True).gram
 
     def working(
-        self, family: Family, beta: np.ndarray, observed: bool, gram: np.ndarray | None = None
+        self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
     ) -> WorkingModel:
         """The working model at `beta`. Pass `gram` where the weights cannot have changed."""
 
@@ -121,7 +124,7 @@ class Likelihood:
         return totals[0], totals[1 : 1 + count], totals[1 + count :].reshape(count, count)
 
     def weight_slopes(
-        self, family: Family, beta: np.ndarray, sensitivity: np.ndarray, observed: bool
+        self, family: Family, beta: np.ndarray, sensitivity: Symmetric, observed: bool
     ) -> WeightSlopes:
         backend, parameters = self.backend, family.free_parameters
         shifts = _DIFFERENCE * np.eye(len(parameters))

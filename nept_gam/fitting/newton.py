@@ -8,7 +8,7 @@ from nept_gam.fitting.criteria import Criterion, Point
 
 MOST_STEPS = 200
 _LONGEST_STEP = 5.0
-_FLAT = 2e-5  # a slope, in log-likelihood for each unit of log λ, that no longer matters
+_PROBED_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,14 @@ def first_point(criterion: Criterion, rho: np.ndarray, high: np.ndarray) -> Poin
     return None
 
 
-def minimise(point: Point, low: np.ndarray, high: np.ndarray, most_steps: int) -> Minimum:
+def minimise(
+    point: Point, low: np.ndarray, high: np.ndarray, most_steps: int, tolerance: float
+) -> Minimum:
+    """Until no λ promises a gain of over `tolerance`, in log-likelihood."""
     if not len(point.rho):
         return Minimum(point, 0, True)
     for steps in range(most_steps):
-        step, tails = _propose(point, low, high)
+        step, tails = _propose(point, low, high, tolerance + point.noise)
         if not step.any():
             return Minimum(point, steps, True)
         gain = -float(point.slopes.gradient @ step)
@@ -60,21 +63,38 @@ def minimise(point: Point, low: np.ndarray, high: np.ndarray, most_steps: int) -
     return Minimum(point, most_steps, False)
 
 
-def _propose(point: Point, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def better_basin(point: Point, start: np.ndarray) -> Point | None:
+    """A lower point at which a term that has been smoothed flat is not, if one is found."""
+    if not len(point.rho) or len(point.diagonal) > _PROBED_SIZE or point.factor.is_stochastic:
+        return None
+    for j in np.flatnonzero((np.diag(point.slopes.hessian) < 0.01) & (point.rho > start + 6)):
+        for raised in (0, 3):
+            other = point.criterion.at(
+                np.where(np.arange(len(start)) == j, start + raised, point.rho)
+            )
+            if other is not None and other.value < point.value - 0.1 - point.noise:
+                return other
+    return None
+
+
+def _propose(
+    point: Point, low: np.ndarray, high: np.ndarray, flat: float
+) -> tuple[np.ndarray, np.ndarray]:
     """A step, which is zero at the minimum, and the parts of it that lie on a flat tail."""
     gradient, hessian = point.slopes
+    curvature, is_estimate = np.diag(hessian), point.factor.is_stochastic
     # As λ grows the criterion levels off like exp(-rho), where Newton's steps are all of length 1.
-    tails = (np.abs(gradient + np.diag(hessian)) < 0.15 * np.abs(gradient)) & (abs(gradient) < 0.1)
-    flat = _FLAT + point.noise
+    tails = (np.abs(gradient + curvature) < 0.15 * np.abs(gradient)) & (abs(gradient) < 0.1)
+    unfinished = gradient**2 > flat * np.maximum(curvature, flat)
     # A tail that falls toward smaller λ has a better fit further down, however flat it is here.
-    unfinished = (np.abs(gradient) > flat) | (tails & (gradient > 1e-4 * flat))
+    unfinished |= tails & (gradient > 1e-4 * flat) & (not is_estimate)
     blocked = ((point.rho <= low) & (gradient > 0)) | ((point.rho >= high) & (gradient < 0))
     step = np.zeros(len(gradient))
     if (unfinished & ~blocked).any():
-        moving = ~blocked & (unfinished | (np.diag(hessian) > 10 * flat))
-        step[moving] = descent_step(
-            gradient[moving], hessian[np.ix_(moving, moving)], _LONGEST_STEP
-        )
+        # Moving the λ of a wide term costs new passes, so it moves only when it has to.
+        moving = ~blocked & (unfinished | ((curvature > 10 * flat) & (not is_estimate)))
+        among = hessian[np.ix_(moving, moving)]
+        step[moving] = descent_step(gradient[moving], among, 3.0 if is_estimate else _LONGEST_STEP)
     return step, tails
 
 
@@ -90,6 +110,6 @@ def _search(
             continue
         gain = -float(point.slopes.gradient @ (candidate.rho - point.rho))
         too_small_to_see = trial is step and 0 < gain < point.noise
-        if candidate.value < point.value + (point.noise if too_small_to_see else 0):
+        if point.rise_to(candidate) < (point.noise if too_small_to_see else 0):
             return candidate
     return None

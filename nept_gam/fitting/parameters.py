@@ -45,8 +45,8 @@ def update_parameters(
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         changed, scale = unpack(theta)
-        value, gradient, hessian = (-x for x in likelihood.parameter_slopes(changed, scale, beta))
-        value += correction @ theta[:count]
+        loglik, slope, curvature = likelihood.parameter_slopes(changed, scale, beta)
+        value, gradient, hessian = correction @ theta[:count] - loglik, -slope, -curvature
         gradient[:count] += correction
         if not family.scale_known:
             value += (roughness / scale - nullity * theta[-1]) / 2

@@ -16,10 +16,15 @@ from nept_gam.fitting.conjugate import solve_by_blocks
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.parameters import update_parameters
+from nept_gam.fitting.system import System
+from nept_gam.fitting.wide import WideFactor, Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
 
 MOST_ROUNDS = 300
 _MOST_HALVINGS = 40
+_MOST_OBSERVED_STEPS = 20
+_MOST_BASINS = 4
+_EXACT_GAIN, _ESTIMATED_GAIN = 4e-6, 2e-3  # in log-likelihood, below which λ stops moving
 # The weights' dependence on β moves the fit by about se(eta) standard errors. Where the mean
 # variance of eta is below this, leaving it out changes nothing that could be seen.
 _NEGLIGIBLE_VARIANCE = 1e-3
@@ -33,6 +38,8 @@ class Problem:
     solver: str
     blocks: Sequence[slice]  # the coefficients of each term
     information: np.ndarray  # the cross-product's diagonal, before any cancellation
+    sketched: Sequence[slice]  # the wide terms without groups, among the wide coefficients
+    start: np.ndarray  # each λ from an earlier fit, or NaN
     fallback: np.ndarray  # coefficients whose linear predictor is valid for the family
     least_deviance: float
     tolerance: float = 1.0  # above 1 for a rough pilot fit
@@ -66,11 +73,16 @@ class _Loop:
         self.likelihood = problem.likelihood
         self.working = first
         self.low, self.high = problem.penalty.bounds(problem.information)
-        self.rho = np.clip(problem.penalty.start(np.diag(first.gram)), self.low, self.high)
+        self.neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
+        start = np.log(problem.start[problem.penalty.free])
+        self.rho = np.where(np.isnan(start), self.neutral, np.clip(start, self.low, self.high))
+        self.workspace = Workspace(problem.sketched)
         self.row_count = self.likelihood.matrix.row_count
         self.nullity = problem.penalty.nullity if problem.method == "reml" else 0
         self.scale_rows = None if family.scale_known else max(self.row_count - self.nullity, 1.0)
-        self.observed = problem.method != "gcv"
+        # Fisher scoring is the safe way toward the optimum; Newton's weights are needed at it.
+        self.observed = family.is_canonical
+        self.observed_tries = 0 if problem.method == "gcv" else 3
         self.has_parameters = len(family.free_parameters) > 0 or (
             not (family.scale_known or family.is_linear)
             and family.has_likelihood
@@ -79,37 +91,45 @@ class _Loop:
         self.tilt: np.ndarray | None = None
         self.relaxation = 1.0
         self.parameter_gain = np.inf if self.has_parameters else 0.0
-        self.newton_steps = 0
+        self.newton_steps = self.basins = 0
 
     def run(self) -> Fit:
         distances: list[float] = []
-        for rounds in range(1, MOST_ROUNDS + 1):
+        rounds, done = 0, False
+        while not done:
+            rounds += 1
             minimum = self._choose_smoothing(rounds)
             point = minimum.point
             # The squared length of the step, in standard errors.
             distance = abs(float(point.right @ point.step)) / point.scale
             done = self._is_done(point, distance, rounds)
-            if done or rounds == MOST_ROUNDS or not self._advance(point, distance):
+            if done and (other := self._better_basin(point)) is not None:
+                self.rho, done = other.rho, False
+            elif not done and (rounds >= MOST_ROUNDS or not self._advance(point, distance)):
                 break
             distances.append(distance)
             if len(distances) >= 8 and distance > 0.8 * max(distances[-4:-2]):
                 self.relaxation, distances = max(self.relaxation / 2, 1 / 16), distances[-4:]
+        return self._result(minimum, distance, rounds, done)
+
+    def _result(self, minimum: newton.Minimum, distance: float, rounds: int, done: bool) -> Fit:
+        point = minimum.point
         step, iterations, solved = self._final_step(point)
-        misfit = point.right - self.working.gram @ step - point.diagonal * step
+        misfit = point.right - self.working.gram.times(step) - point.diagonal * step
         failure = None
-        if not done and distance >= 1e-2:
+        if not solved or not self.workspace.converged:
+            failure = "conjugate gradients did not reach their tolerance"
+        elif not done and distance >= 1e-2:
             failure = f"after {rounds} steps the coefficients were still moving"
         elif not minimum.converged:
             failure = "the search for the smoothing parameters stopped short of a minimum"
-        elif not solved:
-            failure = f"conjugate gradients had not finished after {iterations:,} iterations"
         return Fit(
             self.family,
             self.working.centre + step if done else self.working.centre,
             point,
             point.scale,
             failure,
-            step if self._runs_away(point) and distance < 1e-2 else None,
+            step if distance < 1e-2 and self._runs_away(point) else None,
             rounds,
             self.newton_steps,
             iterations,
@@ -117,56 +137,86 @@ class _Loop:
         )
 
     def _choose_smoothing(self, rounds: int) -> newton.Minimum:
-        point = newton.first_point(self._criterion(), self.rho, self.high)
-        if point is None and rounds > 1 and self.observed and not self.family.is_canonical:
-            # Observed weights can be negative far from the optimum; expected ones never are.
-            self.working = self.likelihood.working(self.family, self.working.centre, False)
-            point = newton.first_point(self._criterion(), self.rho, self.high)
-        if point is None:
+        most = newton.MOST_STEPS
+        if rounds == 1 and not self.family.is_linear:
+            # The first working model is rough, and with a guessed parameter it may mislead.
+            most = 0 if len(self.family.free_parameters) else 3
+        minimum = self._minimise(_MOST_OBSERVED_STEPS if self._may_be_indefinite else most)
+        if self._may_be_indefinite and (minimum is None or not minimum.converged):
+            self._give_up_observed_weights()
+            minimum = self._minimise(most)
+        if minimum is None:
             raise DataError(
                 "The data cannot determine the model's coefficients: the penalised cross-product "
                 "is singular. Remove terms, give a larger sp=, or use more rows."
             )
-        # The first working model of a non-Gaussian fit is too rough to be worth a close search.
-        rough = rounds == 1 and not self.family.is_linear
-        minimum = newton.minimise(point, self.low, self.high, 3 if rough else newton.MOST_STEPS)
-        self.newton_steps += minimum.steps
         if self.relaxation < 1:
             rho = self.rho + self.relaxation * (minimum.point.rho - self.rho)
-            minimum = newton.Minimum(point.criterion.at(rho) or point, 0, minimum.converged)
+            relaxed = minimum.point.criterion.at(rho) or minimum.point
+            minimum = newton.Minimum(relaxed, 0, minimum.converged)
         self.rho = minimum.point.rho
         return minimum
 
-    def _criterion(self) -> Criterion:
+    def _minimise(self, most_steps: int) -> newton.Minimum | None:
         problem = self.problem
-        return Criterion(
+        criterion = Criterion(
             problem.method,
             self.working,
             problem.penalty,
-            self.likelihood.backend,
+            System(self.working.gram, self.likelihood.backend, self.workspace),
             self.row_count,
             self.scale_rows,
             problem.least_deviance,
             self.tilt,
         )
+        if self._may_be_indefinite:
+            point = criterion.at(self.rho)
+        else:
+            point = newton.first_point(criterion, self.rho, self.high)
+        if point is None:
+            return None
+        tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN
+        tolerance = min(tolerance * problem.tolerance**1.2, 0.02)
+        minimum = newton.minimise(point, self.low, self.high, most_steps, tolerance)
+        self.newton_steps += minimum.steps
+        return minimum
+
+    def _better_basin(self, point: Point) -> Point | None:
+        self.basins += 1
+        if self.problem.tolerance > 1 or self.basins > _MOST_BASINS:
+            return None
+        return newton.better_basin(point, self.neutral)
+
+    @property
+    def _may_be_indefinite(self) -> bool:
+        return self.observed and not self.family.is_canonical
+
+    def _give_up_observed_weights(self) -> None:
+        """They can be negative, and the determinant then has false minima. Expected ones cannot."""
+        self.observed, self.tilt = False, None
+        self.observed_tries -= 1
+        self.working = self.likelihood.working(self.family, self.working.centre, False)
 
     def _is_done(self, point: Point, distance: float, rounds: int) -> bool:
         if self.family.is_linear:
             # A nearly exact fit has lost its digits to cancellation, and a new pass restores them.
-            return point.penalised_deviance > 1e-7 * self.working.deviance or rounds == 3
-        if rounds == 1 or (self.tilt is None and self._needs_tilt(point)):
+            return point.penalised_deviance > 1e-7 * self.working.deviance or rounds >= 3
+        awaits_newton = not self.observed and self.observed_tries and self._needs_tilt(point)
+        if rounds == 1 or awaits_newton or (self.tilt is None and self._needs_tilt(point)):
             return False
         # Newton's method alone converges quadratically, so its last step can be longer.
         coupled = self.tilt is not None or not self.observed
         tolerance = self.problem.tolerance * (1e-5 if coupled else 1e-3) * self.relaxation**2
         if self._runs_away(point):
             tolerance = 1e-7
+        if point.factor.is_stochastic:
+            tolerance = max(tolerance, 1e-2)
         tolerance += 1e2 * point.noise
         return distance < tolerance and self.parameter_gain < tolerance
 
     def _runs_away(self, point: Point) -> bool:
         """Whether the step still moves the linear predictor of rows that have lost all weight."""
-        return not self.family.is_linear and point.step @ self.first.gram @ point.step > max(
+        return not self.family.is_linear and point.step @ self.first.gram.times(point.step) > max(
             0.05 * point.scale, 1e3 * abs(point.right @ point.step)
         )
 
@@ -182,6 +232,9 @@ class _Loop:
         if family.is_linear:
             self.working = likelihood.working(family, point.beta, True, self.working.gram)
             return True
+        near = self.working is not self.first and distance < 10 + point.edf + 1e-3 * self.row_count
+        was_observed = self._may_be_indefinite
+        self.observed |= near and self.observed_tries > 0
         origin, ceiling = self.working.centre, self.working.deviance
         if self.working is self.first:
             origin, ceiling = (
@@ -200,13 +253,17 @@ class _Loop:
             if np.isfinite(deviance) and not deviance + roughness > ceiling:
                 break
         else:
-            return False
+            if was_observed:
+                self._give_up_observed_weights()
+            return was_observed
         correction = np.zeros(len(family.free_parameters))
-        near = self.working is not self.first and distance < 10 + point.edf
         if self.tilt is not None or (near and self._needs_tilt(point)):
             slopes = likelihood.weight_slopes(family, beta, point.sensitivity(), self.observed)
             self.tilt = slopes.tilt
-            correction = (slopes.direct + point.factor.solve(slopes.tilt) @ slopes.scores) / 2
+            if len(correction):
+                correction = (
+                    slopes.direct + point.factor.solve(slopes.tilt, 1e-4) @ slopes.scores
+                ) / 2
         if working is None:
             working = self._update_parameters(beta, deviance, roughness, correction)
         self.working = working
@@ -227,10 +284,13 @@ class _Loop:
         return working
 
     def _final_step(self, point: Point) -> tuple[np.ndarray, int, bool]:
-        if self.problem.solver == "direct":
+        """The last solve, its iterations, and whether it met its tolerance."""
+        factor, backend = point.factor, self.likelihood.backend
+        if self.problem.solver != "cg" and not factor.is_stochastic:
             return point.step, 1, True
-        matrix = self.working.gram + np.diag(point.diagonal)
-        solution = solve_by_blocks(
-            matrix, point.right, self.problem.blocks, self.likelihood.backend
-        )
-        return solution.value, solution.iterations, solution.converged
+        if isinstance(factor, WideFactor):
+            solution = factor.iterate(point.right[:, None])
+            return solution.value[:, 0], solution.iterations, solution.converged
+        matrix = self.working.gram.border + np.diag(point.diagonal)
+        solution = solve_by_blocks(matrix, point.right, self.problem.blocks, backend)
+        return backend.to_host(solution.value)[:, 0], solution.iterations, solution.converged

@@ -23,8 +23,8 @@ def remarks(result: Estimate, variables: Mapping[str, Variable]) -> list[str]:
         ]
         if labels:
             found.append(
-                f"{variables[key].expression.name!r} is constant in the rows used, so its effect in "
-                f"{_listed(labels)} cannot be told apart from the intercept. Remove it."
+                f"{variables[key].expression.name!r} is constant in the rows used, so its effect "
+                f"in {_listed(labels)} cannot be told apart from the intercept. Remove it."
             )
     for overlap in result.overlaps:
         if not set(design.blocks[overlap.term.block].keys) & set(constant):

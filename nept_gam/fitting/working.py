@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.design.constraints import SMALLEST_PENALTY
+from nept_gam.design.gram import Gram
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,7 +14,7 @@ class WorkingModel:
     """deviance(centre + d) ≈ deviance - 2 score'd + d' gram d; exact for a Gaussian response."""
 
     centre: np.ndarray
-    gram: np.ndarray
+    gram: Gram
     score: np.ndarray
     deviance: float
     total_weight: float

@@ -12,7 +12,7 @@ def variance_components(fitted: Fitted, alpha: float) -> pd.DataFrame:
     check_alpha(alpha)
     design, posterior = fitted.design, fitted.posterior
     diagonals, chosen = design.penalty_diagonals(), posterior.chosen
-    # A penalty that is a multiple of the identity gives the variance of the coefficients themselves.
+    # A multiple of the identity gives the variance of the coefficients themselves.
     sizes = [row.max() if len(np.unique(row[row > 0])) == 1 else 1.0 for row in diagonals]
     with np.errstate(divide="ignore"):
         variances = posterior.criterion_scale / np.r_[posterior.lambdas * sizes, 1]

@@ -19,13 +19,14 @@ Columns = dict[str, np.ndarray]
 _SURFACE_POINTS = 50
 _SLICE_POINTS = 100
 _DRAWS = 10_000
+_MOST_DRAWN_ENTRIES = 10_000_000
 _MOST_BAND_POINTS = 2500
 _STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
 _DAY = 86_400.0
 
 
 def grid_over(support: Support, keys: Sequence[str], varied: Sequence[str], points: int) -> Columns:
-    """Every combination of the `varied` inputs, the last fastest, with the rest at typical values."""
+    """Every combination of the `varied` inputs, the last fastest; the rest are typical."""
     axes = np.meshgrid(*(support.grid(key, points) for key in varied), indexing="ij")
     columns = {key: axis.ravel() for key, axis in zip(varied, axes, strict=True)}
     count = axes[0].size
@@ -106,7 +107,11 @@ class Curve:
             errors = np.sqrt(np.maximum(variances, 0))
         else:
             estimate, errors = predictor.values_and_errors()
-        if simultaneous and len(errors):
+        block = fitted.design.blocks[self.term.block]
+        if simultaneous and len(errors) and block.is_wide and block.group_keys:
+            # Šidák's bound, which is close since groups are nearly independent.
+            reach = critical_value(fitted, float(-np.expm1(np.log1p(-alpha) / len(errors))))
+        elif simultaneous and len(errors):
             some = np.unique(np.linspace(0, len(errors) - 1, _MOST_BAND_POINTS).astype(int))
             thinned = {key: column[some] for key, column in predictor.frame.columns.items()}
             rows = rows[some] if derivative else self._rows(thinned)
@@ -178,14 +183,10 @@ class Curve:
 
 def _largest_deviation(fitted: Fitted, rows: np.ndarray, span: slice, alpha: float) -> float:
     """The 1 - alpha quantile of the largest standardised error over the rows."""
-    spread = rows @ fitted.posterior.root(span)
-    norms = np.linalg.norm(spread, axis=1)
-    spread = (spread[norms > 0] / norms[norms > 0, None]).astype(np.float32)
-    rng = np.random.default_rng(0)
-    largest = [
-        np.abs(spread @ rng.standard_normal((spread.shape[1], 1000), np.float32)).max(
-            axis=0, initial=0
-        )
-        for _ in range(_DRAWS // 1000)
-    ]
+    posterior, rng = fitted.posterior, np.random.default_rng(0)
+    errors = np.sqrt(np.einsum("ij,ij->i", rows @ posterior.covariance[span, span], rows).clip(0))
+    rows = rows[errors > 0] / errors[errors > 0, None]
+    count = int(np.clip(_MOST_DRAWN_ENTRIES // rows.shape[1], 1000, _DRAWS))
+    draws = np.array_split(posterior.deviations(span, count, rng), 10, axis=1)
+    largest = [np.abs(rows @ some).max(axis=0, initial=0) for some in draws]
     return float(np.quantile(np.concatenate(largest), 1 - alpha))

@@ -99,7 +99,7 @@ def _average(
     sums = matrix.sums(summands, fitted.posterior.beta)
     gradient = sums.vectors[:, 0] / count
     return sums.totals[0] / count, np.sqrt(
-        max(gradient @ fitted.posterior.covariance @ gradient, 0)
+        max((gradient @ fitted.posterior.covariance) @ gradient, 0)
     )
 
 

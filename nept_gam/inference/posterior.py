@@ -5,43 +5,57 @@ from functools import cached_property
 
 import numpy as np
 
+from nept_gam.design.low_rank import LowRank
+from nept_gam.design.matrix import Symmetric
 from nept_gam.families import Tweedie
-from nept_gam.fitting.direct import Factor
-from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.pirls import Fit
+from nept_gam.fitting.estimation import Estimate
+from nept_gam.fitting.system import AnyFactor
+from nept_gam.fitting.wide import WideFactor
+
+
+@dataclass(frozen=True, eq=False)
+class WidePosterior:
+    """What a model with wide terms has in the place of dense matrices."""
+
+    inverse: LowRank  # over all the coefficients
+    gains: dict[str, float]  # for each wide term, the penalised deviance that it saves
+    spectrum_ratios: dict[str, float]  # Σ f² / Σ f over its shrinkage factors
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """β | y ~ N(beta, scale · A), where A = (gram + diag(penalty))⁻¹ is `inverse`."""
+    """β | y ~ N(beta, scale · A), where A = (X'WX + diag(penalty))⁻¹ with expected weights.
+
+    `inverse` and `gram` cover the narrow coefficients, which come first and in most models are all
+    of them. Wide ones are integrated out of `gram`, so `inverse` is still its penalised inverse.
+    """
 
     beta: np.ndarray
     inverse: np.ndarray
-    gram: np.ndarray  # with expected weights
+    gram: np.ndarray
+    wide: WidePosterior | None
     penalty: np.ndarray
+    edf: np.ndarray  # the diagonal of F = A X'WX
     scale: float
     deviance: float
     lambdas: np.ndarray
     chosen: np.ndarray  # which λ the criterion chose
     rho_hessian: np.ndarray  # the criterion's, in the logarithms of those
-    beta_slopes: np.ndarray  # ∂β/∂rho
+    rho_information: np.ndarray  # J' X'WX J, with J = ∂β/∂rho
     criterion_scale: float
     scale_rows: float | None  # the information on that scale, in rows
     log_determinant_ratio: float
 
     @cached_property
-    def covariance(self) -> np.ndarray:
-        return self.scale * self.inverse
-
-    @cached_property
-    def edf(self) -> np.ndarray:
-        """The diagonal of F = A gram."""
-        return np.clip(1 - self.penalty * np.diag(self.inverse), 0, 1)
+    def covariance(self) -> Symmetric:
+        return self.scale * (self.inverse if self.wide is None else self.wide.inverse)
 
     @cached_property
     def reference_edf(self) -> np.ndarray:
         """The diagonal of 2F - FF, which allows for smoothing bias."""
-        return np.clip(1 - self.penalty * (self.inverse**2 @ self.penalty), 0, 1)
+        edf, penalty = self.edf * (2 - self.edf), self.penalty[: len(self.inverse)]
+        edf[: len(penalty)] = np.clip(1 - penalty * (self.inverse**2 @ penalty), 0, 1)
+        return edf
 
     @property
     def roughness(self) -> float:
@@ -54,47 +68,87 @@ class Posterior:
             variances[values <= 0] = 1 / prior_precision
         return (vectors * variances) @ vectors.T
 
-    def root(self, columns: slice = slice(None)) -> np.ndarray:
-        """L with L L' the covariance of those coefficients."""
-        covariance = self.covariance[columns, columns]
-        sizes = np.sqrt(np.diag(covariance))
-        values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
-        # The symmetric root does not depend on the signs that LAPACK gives to eigenvectors.
-        return sizes[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    def deviations(self, span: slice, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`count` draws of those coefficients less their estimates, a column each."""
+        if self.wide is None or span.indices(len(self.beta))[1] <= len(self.inverse):
+            root = _symmetric_root(self.scale * self.inverse[span, span])
+            return root @ rng.standard_normal((len(root), count))
+        # The probes' correction has no square root, and is left out.
+        whole, split = self.wide.inverse, len(self.inverse)
+        roots = np.sqrt(whole.base[split:, None])
+        removed = whole.columns[split:, whole.signs == -1] / roots
+        shares = np.einsum("ij,ij->j", removed, removed)
+        noise = rng.standard_normal((len(roots), count))
+        noise -= (removed / (1 + np.sqrt(np.maximum(1 - shares, 0)))) @ (removed.T @ noise)
+        draws = whole.columns[:, :split] @ rng.standard_normal((split, count))
+        draws[split:] += roots * noise
+        return np.sqrt(self.scale) * draws[span]
 
 
-def summarise(fit: Fit, likelihood: Likelihood) -> Posterior:
-    point, family, criterion = fit.point, fit.family, fit.point.criterion
+def _symmetric_root(covariance: np.ndarray) -> np.ndarray:
+    """It does not depend on the signs that LAPACK gives to eigenvectors."""
+    sizes = np.sqrt(np.diag(covariance))
+    values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    return sizes[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+
+
+def summarise(result: Estimate) -> Posterior:
+    fit, likelihood = result.fit, result.likelihood
+    point, criterion = fit.point, fit.point.criterion
     gram, factor = criterion.working.gram, point.factor
-    if not family.is_canonical:
-        expected = likelihood.working(family, fit.beta, False).gram
-        backend = likelihood.backend
-        if other := Factor.of(backend.to_device(expected), point.diagonal, backend):
+    if not fit.family.is_canonical:
+        expected = likelihood.working(fit.family, fit.beta, False).gram
+        if other := criterion.system.with_gram(expected).factor(point.diagonal):
             gram, factor = expected, other
-    edf = len(fit.beta) - float(point.diagonal @ factor.inverse_diagonal)
-    spare_rows = max(criterion.row_count - edf, 1e-3)
-    deviance, scale = max(point.deviance, 0.0), 1.0
-    if family.is_linear:
-        scale = (deviance + criterion.floor) / spare_rows
-    elif not family.scale_known:
-        deviance, pearson, skew = likelihood.misfit(family, fit.beta)
-        scale = (pearson + criterion.floor) / spare_rows / (1 + max(skew, -0.9))
-        if isinstance(family, Tweedie) and criterion.method != "gcv":
-            scale = fit.scale  # it shapes the distribution, so it is the likelihood's own
-    elif not fit.converged or fit.runaway is not None:
-        deviance = likelihood.deviance(family, fit.beta)
+    edf = 1 - point.diagonal * factor.inverse_diagonal
+    # Single estimates may stray outside [0, 1], and clipping them would bias their sum.
+    edf = edf if factor.is_stochastic else edf.clip(0, 1)
+    deviance, scale = _deviance_and_scale(result, float(edf.sum()))
+    hessian = information = np.empty((0, 0))
+    if len(point.rho):
+        hessian, moves = point.slopes.hessian, point.beta_slopes
+        information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
     return Posterior(
         beta=fit.beta,
-        inverse=factor.inverse,
-        gram=gram,
+        inverse=(factor.narrow if isinstance(factor, WideFactor) else factor).inverse,
+        gram=factor.schur_gram if isinstance(factor, WideFactor) else gram.border,
+        wide=_wide_posterior(result, factor),
         penalty=point.diagonal,
+        edf=edf,
         scale=float(scale),
         deviance=float(deviance),
         lambdas=criterion.penalty.lambdas(point.rho),
         chosen=criterion.penalty.free,
-        rho_hessian=point.slopes.hessian if len(point.rho) else np.empty((0, 0)),
-        beta_slopes=point.beta_slopes if len(point.rho) else np.empty((len(fit.beta), 0)),
+        rho_hessian=hessian,
+        rho_information=information,
         criterion_scale=fit.scale,
         scale_rows=criterion.scale_rows,
         log_determinant_ratio=point.log_determinant_ratio,
+    )
+
+
+def _deviance_and_scale(result: Estimate, edf: float) -> tuple[float, float]:
+    fit, likelihood = result.fit, result.likelihood
+    family, criterion = fit.family, fit.point.criterion
+    deviance, spare_rows = max(fit.point.deviance, 0.0), max(criterion.row_count - edf, 1e-3)
+    if family.is_linear:
+        return deviance, (deviance + criterion.floor) / spare_rows
+    if family.scale_known:
+        is_reliable = fit.converged and fit.runaway is None
+        return deviance if is_reliable else likelihood.deviance(family, fit.beta), 1.0
+    deviance, pearson, skew = likelihood.misfit(family, fit.beta)
+    if isinstance(family, Tweedie) and criterion.method != "gcv":
+        return deviance, fit.scale  # it shapes the distribution, so it is the likelihood's own
+    return deviance, (pearson + criterion.floor) / spare_rows / (1 + max(skew, -0.9))
+
+
+def _wide_posterior(result: Estimate, factor: AnyFactor) -> WidePosterior | None:
+    if not isinstance(factor, WideFactor):
+        return None
+    design = result.design
+    spans = {term.label: span for term, span in design.spans.items() if design.is_wide(term)}
+    return WidePosterior(
+        factor.inverse,
+        {label: factor.gain_from(span, result.fit.beta) for label, span in spans.items()},
+        {label: factor.spectrum_ratio(span) for label, span in spans.items()},
     )

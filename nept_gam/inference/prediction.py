@@ -10,6 +10,7 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Frame, read_table, weight_values
+from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.terms import Term
 from nept_gam.effects.base import Effect
@@ -20,7 +21,7 @@ from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.significance import critical_value
 
 _FAR = 0.05  # of the training range; fresh draws from the same source often stray less than this
-_MOST_DENSE_ENTRIES = 1 << 31
+_MOST_DENSE_ENTRIES = 1 << 29
 
 
 class Predictor:
@@ -72,7 +73,7 @@ class Predictor:
         values, variances = matrix.evaluate(posterior.beta, posterior.covariance)
         for term, rows, stand_in in self.unseen_groups():
             mixing = fitted.design.mixing.keep(fitted.design.spans[term])
-            prior = np.diag(prior_variances(fitted, term))
+            prior = LowRank.of_diagonal(prior_variances(fitted, term))
             matrix = fitted.matrix(mixing, stand_in, len(rows), paired=True)
             variances[rows] += matrix.evaluate(np.zeros(term.count), prior)[1]
         return values, np.sqrt(np.maximum(variances, 0))

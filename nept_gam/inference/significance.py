@@ -47,11 +47,12 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
     posterior, rows = fitted.posterior, {}
     for term in fitted.design.smooths:
         span = fitted.design.spans[term]
-        if not np.diag(posterior.gram)[span].any():
+        is_wide = fitted.design.is_wide(term)
+        if not is_wide and not np.diag(posterior.gram)[span].any():
             rows[term.label] = 0.0, 0.0, 0.0, 1.0
             continue
         test = _variance_test if (posterior.penalty[span] > 0).all() else _wald_test
-        rank, statistic, p_value = test(fitted, term)
+        rank, statistic, p_value = (_wide_test if is_wide else test)(fitted, term)
         shown = statistic if fitted.family.scale_known else statistic / rank
         rows[term.label] = float(posterior.edf[span].sum()), rank, shown, p_value
     columns = ["edf", "ref_df", "statistic", "p_value"]
@@ -63,7 +64,8 @@ def _wald_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
     posterior, span = fitted.posterior, fitted.design.spans[term]
     values, vectors = np.linalg.eigh(posterior.gram[span, span])
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
-    variances, directions = np.linalg.eigh(root @ posterior.covariance[span, span] @ root.T)
+    covariance = posterior.scale * posterior.inverse[span, span]
+    variances, directions = np.linalg.eigh(root @ covariance @ root.T)
     usable = variances > 1e-14 * variances[-1]
     z = ((directions.T @ root @ posterior.beta[span])[usable] / np.sqrt(variances[usable]))[::-1]
     rank = float(np.clip(posterior.reference_edf[span].sum(), 1, len(z)))
@@ -90,7 +92,9 @@ def _variance_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
         if other is not term and design.effect(other).group_inputs:
             random[design.spans[other]] = posterior.penalty[design.spans[other]]
     rows = posterior.inverse[span]
-    null_covariance = rows @ posterior.gram @ rows.T + (rows * random) @ rows.T
+    null_covariance = (
+        rows @ posterior.gram @ rows.T + (rows * random[: len(posterior.gram)]) @ rows.T
+    )
     sizes = np.sqrt(np.diag(rows[:, span]))
     values, vectors = np.linalg.eigh(rows[:, span] / np.outer(sizes, sizes))
     usable = values > 1e-15 * values[-1]
@@ -99,3 +103,15 @@ def _variance_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
     weights = weights[weights > max(3e-13 * weights[-1], 0)]
     statistic = float(np.sum((whiten @ posterior.beta[span]) ** 2) / posterior.scale)
     return max(len(weights), 1), statistic, weighted_tail(weights, statistic, residual_df(fitted))
+
+
+def _wide_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
+    """The same test, against the scaled chi-squared with its null distribution's two moments."""
+    posterior = fitted.posterior
+    assert posterior.wide is not None
+    statistic = max(posterior.wide.gains[term.label], 0) / posterior.scale
+    mean = max(float(posterior.edf[fitted.design.spans[term]].sum()), 1e-300)
+    df, scale_df = mean / posterior.wide.spectrum_ratios[term.label], residual_df(fitted)
+    if scale_df is None:
+        return term.count, statistic, float(special.chdtrc(df, df * statistic / mean))
+    return term.count, statistic, float(special.fdtrc(df, scale_df, statistic / mean))

@@ -12,7 +12,6 @@ from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import (
     Predictor,
-    dense_rows,
     inverse_link,
     observation_weights,
     prior_variances,
@@ -28,22 +27,13 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
         raise ArgumentError(f"nsim must be a whole number of at least 1, not {nsim!r}.")
     if nsim * max(predictor.count, len(posterior.beta)) > _MOST_DRAWS:
         raise ArgumentError(
-            f"nsim={nsim:,} needs over {_MOST_DRAWS:,} draws, which is the limit. Simulate in parts."
+            f"nsim={nsim:,} needs more than the limit of {_MOST_DRAWS:,} draws. Simulate in parts."
         )
     rng = _generator(seed)
-    noise = rng.standard_normal((len(posterior.beta), nsim))
-    eta = predictor.values(posterior.beta[:, None] + posterior.root() @ noise)
+    eta = predictor.values(posterior.beta[:, None] + posterior.deviations(slice(None), nsim, rng))
     eta += np.reshape(predictor.offset, (-1, 1))
     for term, rows, stand_in in predictor.unseen_groups():
-        mixing = fitted.design.mixing.keep(fitted.design.spans[term])
-        block = dense_rows(fitted, mixing, stand_in, len(rows)) * np.sqrt(
-            prior_variances(fitted, term)
-        )
-        block = block[:, block.any(axis=0)]
-        groups = _group_numbers(predictor, term)[rows]
-        for group in np.unique(groups):
-            own = groups == group
-            eta[rows[own]] += block[own] @ rng.standard_normal((block.shape[1], nsim))
+        eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
     prior = observation_weights(predictor, weights)
     known = prior > 0
     with np.errstate(all="ignore"):
@@ -51,6 +41,29 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
         draws = fitted.family.sample(mu, np.repeat(prior[known], nsim), posterior.scale, rng)
     eta[known], eta[~known] = draws.reshape(-1, nsim), np.nan
     return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
+
+
+def _new_groups(
+    predictor: Predictor,
+    term: Term,
+    rows: np.ndarray,
+    stand_in: dict[str, np.ndarray],
+    nsim: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Draws of the term in these rows, which are shared within each unseen group."""
+    fitted, design = predictor.fitted, predictor.fitted.design
+    mixing = design.mixing.keep(design.spans[term])
+    matrix = fitted.matrix(mixing, stand_in, len(rows), paired=False)
+    # Only the coefficients of the groups that stand in are reached.
+    reached = matrix.gram_times(np.ones(len(rows)), rng.standard_normal((term.count, 1)))[:, 0] != 0
+    spreads = np.zeros((term.count, reached.sum()))
+    spreads[reached] = np.diag(np.sqrt(prior_variances(fitted, term))[reached])
+    block, groups = matrix.evaluate(spreads)[0], _group_numbers(predictor, term)[rows]
+    draws = np.empty((len(rows), nsim))
+    for own in pd.Series(groups).groupby(groups).indices.values():
+        draws[own] = block[own] @ rng.standard_normal((block.shape[1], nsim))
+    return draws
 
 
 def _generator(seed: Any) -> np.random.Generator:

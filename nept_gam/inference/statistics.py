@@ -63,11 +63,18 @@ def corrected_edf(fitted: Fitted) -> float:
     edf = float(posterior.edf.sum())
     if fitted.method == "gcv" or not posterior.chosen.any():
         return edf
-    slopes, inverse = posterior.beta_slopes, posterior.inverse
-    through_mean = np.sum(posterior.rho_covariance() * (slopes.T @ posterior.gram @ slopes))
-    scaled = (posterior.lambdas[:, None] * fitted.design.penalty_diagonals())[posterior.chosen]
+    inverse, narrow = posterior.inverse, slice(len(posterior.inverse))
+    through_mean = np.sum(posterior.rho_covariance() * posterior.rho_information)
+    scaled = (posterior.lambdas[:, None] * fitted.design.penalty_diagonals())[
+        posterior.chosen, narrow
+    ]
     # The covariance's root moves with rho too. The symmetric root needs no order of columns.
-    spread = scaled @ (inverse * (inverse - (inverse * posterior.penalty) @ inverse)) @ scaled.T / 4
+    spread = (
+        scaled
+        @ (inverse * (inverse - (inverse * posterior.penalty[narrow]) @ inverse))
+        @ scaled.T
+        / 4
+    )
     through_spread = np.sum(posterior.rho_covariance(_RHO_PRIOR_PRECISION) * spread)
     corrected = edf + through_mean / posterior.scale + through_spread
     return float(min(corrected, posterior.reference_edf.sum()))
@@ -94,9 +101,9 @@ def _null_deviance(fitted: Fitted, training: Training, weights: np.ndarray) -> f
     family, y = fitted.family, training.y
     offset = training.columns.get(OFFSET, np.zeros(len(y)))
     atoms = fitted.design.parametric.terms
-    if not any(all(fitted.variable(key).levels for key in term.keys) for term in atoms):
-        if np.isfinite(bare := float(family.deviance(y, offset, weights, HOST).sum())):
-            return bare
+    has_constant = any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
+    if not has_constant and np.isfinite(bare := family.deviance(y, offset, weights, HOST).sum()):
+        return float(bare)
     mean = np.full(1, np.average(y, weights=weights))
     eta = offset - offset.mean() + family.start(mean, np.ones(1), mean[0], HOST)
     return _least_deviance(family, y, eta, weights)

@@ -7,6 +7,7 @@ from typing import Any
 from nept_gam import families
 from nept_gam.data import Schema, Variable
 from nept_gam.design.blocks import Block
+from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Design, Term
@@ -26,7 +27,7 @@ from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.formula import Expression
 from nept_gam.inference.fitted import Fitted, RowCounts
-from nept_gam.inference.posterior import Posterior
+from nept_gam.inference.posterior import Posterior, WidePosterior
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
 
@@ -50,6 +51,8 @@ CLASSES: dict[str, type] = {
     "fit": Fitted,
     "row_counts": RowCounts,
     "posterior": Posterior,
+    "wide_posterior": WidePosterior,
+    "low_rank": LowRank,
     "statistics": Statistics,
     "support": Support,
     "schema": Schema,

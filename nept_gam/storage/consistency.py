@@ -13,7 +13,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.design.blocks import Block
-from nept_gam.design.terms import MOST_COEFFICIENTS
+from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin

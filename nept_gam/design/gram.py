@@ -1,0 +1,92 @@
+"""X'WX, of which only the rows of the narrow columns are held.
+
+A wide term has too many columns for a dense matrix. Its products with the narrow columns and its
+diagonal are kept, and the rest is an operator. Most models have no wide term.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nept_gam.design.mixing import Mixing
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Gram:
+    is_wide: np.ndarray  # of each column
+    border: np.ndarray  # (narrow columns, all columns)
+    wide_diagonal: np.ndarray
+    wide_times: Operator | None  # among the wide columns; None if that part is diagonal
+
+    @classmethod
+    def dense(cls, matrix: np.ndarray) -> "Gram":
+        return cls(np.zeros(len(matrix), bool), matrix, np.empty(0), None)
+
+    @property
+    def narrow_size(self) -> int:
+        return len(self.border)
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        diagonal, narrow = np.empty(len(self.is_wide)), np.flatnonzero(~self.is_wide)
+        diagonal[narrow] = self.border[np.arange(len(narrow)), narrow]
+        diagonal[self.is_wide] = self.wide_diagonal
+        return diagonal
+
+    @cached_property
+    def _row_of(self) -> np.ndarray:
+        return np.cumsum(~self.is_wide) - 1
+
+    def among(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The entries of narrow `rows` in `columns`."""
+        return self.border[np.ix_(self._row_of[rows], columns)]
+
+    def against(self, narrow: Mixing) -> np.ndarray:
+        """M' gram, for a mixing that draws on narrow columns alone."""
+        own = np.where(narrow.own < 0, -1, self._row_of[narrow.own])
+        return Mixing(self.narrow_size, own, self._row_of[narrow.sources], narrow.amounts).reduce(
+            self.border
+        )
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        if not self.is_wide.any():
+            return self.border @ vectors
+        matrix = vectors.reshape(len(vectors), -1)
+        product = self.border.T @ matrix[~self.is_wide]
+        product[~self.is_wide] = self.border @ matrix
+        product[self.is_wide] += self.times_within_wide(matrix[self.is_wide])
+        return product.reshape(vectors.shape)
+
+    def times_within_wide(self, matrix: np.ndarray) -> np.ndarray:
+        if self.wide_times is None:
+            return self.wide_diagonal[:, None] * matrix
+        return self.wide_times(matrix)
+
+    def keep(self, kept: np.ndarray) -> "Gram":
+        """Without some of the narrow columns."""
+        border = self.border[np.ix_(kept[~self.is_wide], kept)]
+        return Gram(self.is_wide[kept], border, self.wide_diagonal, self.wide_times)
+
+    def mixed(self, mixing: Mixing) -> "Gram":
+        """M' gram M. The mixing's sources are narrow, and it keeps the wide columns in order."""
+        is_wide = (mixing.own >= 0) & self.is_wide[mixing.own]
+        if not is_wide.any():
+            return Gram.dense(mixing.reduce(np.ascontiguousarray(self.against(mixing).T)))
+        border = np.ascontiguousarray(mixing.reduce(self.against(mixing.keep(~is_wide)).T).T)
+        amounts = mixing.amounts[:, is_wide]
+        if not amounts.any():
+            return Gram(is_wide, border, self.wide_diagonal, self.wide_times)
+        sources = mixing.sources[amounts.any(axis=1)]
+        amounts = amounts[amounts.any(axis=1)]
+        # With the sources mixed in, the wide part gains amounts' half + half' amounts.
+        half = self.among(sources, mixing.own[is_wide]) + self.among(sources, sources) @ amounts / 2
+
+        def times(matrix: np.ndarray) -> np.ndarray:
+            gained = amounts.T @ (half @ matrix) + half.T @ (amounts @ matrix)
+            return self.times_within_wide(matrix) + gained
+
+        return Gram(is_wide, border, self.wide_diagonal + 2 * (amounts * half).sum(axis=0), times)

@@ -1,0 +1,116 @@
+"""The parts of a pass, and how sums between two of them pass through their tables."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from nept_gam.backends import HOST, Rows
+from nept_gam.design.blocks import Block
+
+_PANEL_ENTRIES = 1 << 20
+_PANEL_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    block: Block | None  # None for the stack
+    columns: Any  # its raw columns: a slice or positions
+    pattern: Rows
+
+    @property
+    def is_wide(self) -> bool:
+        return self.block is not None and self.block.is_wide
+
+    def lift(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients if self.block is None else self.block.lift(coefficients)
+
+    def reduce(self, sums: np.ndarray) -> np.ndarray:
+        return sums if self.block is None else self.block.reduce(sums)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Entry (i, j) of the sums of parts a and b is at `origin + i * stride + j` in a flat array.
+
+    A local part's sums with itself lie within `origin` of the diagonal, and only that band is kept.
+    """
+
+    a: int
+    b: int
+    stride: int
+    origin: int
+    length: int
+    shape: str  # "full", "band" or, for a wide part with no table, "diagonal"
+
+
+def reduce_full(a: Part, b: Part, entries: np.ndarray) -> np.ndarray:
+    """T_a' entries T_b."""
+    panels = np.array_split(entries, 1 + entries.size // _PANEL_ENTRIES, axis=1)
+    half = np.hstack(HOST.map(a.reduce, panels)) if len(panels) > 1 else a.reduce(entries)
+    return b.reduce(half.T).T
+
+
+def _own_sums(part: Part, entries: np.ndarray, is_band: bool) -> list[Any]:
+    """A part's sums with itself, as a matrix for each `by` level."""
+    assert part.block is not None
+    size = len(entries)
+    if is_band:
+        rows, places = np.nonzero(entries)
+        where = rows, rows + places - entries.shape[1] // 2
+        entries = scipy.sparse.csr_array((entries[rows, places], where), (size, size))
+    step = size // part.block.copies
+    return [entries[at : at + step, at : at + step] for at in range(0, size, step)]
+
+
+def reduce_band(part: Part, band: np.ndarray) -> np.ndarray:
+    assert part.block is not None
+    table, corners = part.block.table, _own_sums(part, band, True)
+    reduced = corners if table is None else [table.T @ (corner @ table) for corner in corners]
+    dense = [each if isinstance(each, np.ndarray) else each.toarray() for each in reduced]
+    return scipy.linalg.block_diag(*dense)
+
+
+def reduce_to_diagonal(part: Part, pair: Pair, entries: np.ndarray) -> np.ndarray:
+    assert part.block is not None
+    if pair.shape == "diagonal":
+        return entries.ravel()
+    table, corners = part.block.table, _own_sums(part, entries, pair.shape == "band")
+    return np.concatenate([(table * (corner @ table)).sum(axis=0) for corner in corners])
+
+
+def lift_diagonal(part: Part, pair: Pair, diagonal: np.ndarray) -> np.ndarray:
+    if pair.shape == "diagonal":
+        return np.ascontiguousarray(diagonal)
+    table, copies = (None, 1) if part.block is None else (part.block.table, part.block.copies)
+    if table is None:
+        matrix = scipy.sparse.coo_array(scipy.sparse.diags_array(diagonal))
+    else:
+        corners = [(table * own) @ table.T for own in np.split(diagonal, copies)]
+        matrix = scipy.sparse.coo_array(scipy.sparse.block_diag(corners))
+    flat, inside = np.zeros(pair.length), np.ones(matrix.nnz, bool)
+    rows, columns = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
+    if pair.shape == "band":
+        inside = np.abs(rows - columns) <= pair.origin
+    flat[(pair.origin + rows * pair.stride + columns)[inside]] = matrix.data[inside]
+    return flat
+
+
+def lift_band(part: Part, matrix: np.ndarray) -> np.ndarray:
+    assert part.block is not None
+    table, size, reach = part.block.table, part.pattern.size, int(part.pattern.offsets[-1])
+    step, count = size // part.block.copies, len(matrix) // part.block.copies
+    band = np.zeros((size, 2 * reach + 1))
+    for copy in range(part.block.copies):
+        corner = matrix[copy * count : (copy + 1) * count, copy * count : (copy + 1) * count]
+        half = corner if table is None else table @ corner
+        # Row by row, the band of T M T' is a thin product; take it in panels.
+        for first in range(0, step, _PANEL_ROWS):
+            rows = np.arange(first, min(first + _PANEL_ROWS, step))
+            low, high = max(first - reach, 0), min(rows[-1] + reach + 1, step)
+            panel = half[rows, low:high] if table is None else (table[low:high] @ half[rows].T).T
+            places = np.clip(rows[:, None] + np.arange(-reach, reach + 1), low, high - 1) - low
+            band[copy * step + rows] = np.take_along_axis(panel, places, axis=1)
+    return band

@@ -1,0 +1,76 @@
+"""Which blocks are treated as wide. That choice settles how the model is solved."""
+
+from collections.abc import Collection, Sequence
+
+from nept_gam.design.blocks import Block
+from nept_gam.errors import FormulaError
+
+MOST_COEFFICIENTS = 1_000_000
+MOST_DENSE_COEFFICIENTS = 12_000
+MOST_BORDER_ENTRIES = 300_000_000
+
+_LEAST_ELIMINATED = 200
+_LEAST_MATRIX_FREE = 600
+_EXACTNESS = 4  # the direct solver is worth this many times the wait
+_DIRECT_BYTES = 1500 << 20
+
+# Measured on one core, in seconds: for a floating-point operation in a matrix product, for one
+# stored value against one right-hand side, and for one entry of a vector in an iteration.
+_OPERATION, _LOCAL_VALUE, _VECTOR_ENTRY = 2.5e-11, 1.5e-9, 2e-8
+_NEWTON_STEPS, _PASSES, _EXTRA_RIGHT_SIDES = 8, 60, 40
+
+
+def choose_wide(
+    blocks: Sequence[Block], eligible: Collection[int], size: int, row_count: int, solver: str
+) -> list[int]:
+    """Positions among `blocks`. Those that are `eligible` have a penalty on every column."""
+    diagonal = [j for j in eligible if blocks[j].is_orthogonal]
+    eliminated = sorted(diagonal, key=lambda j: -blocks[j].count)[:1]
+    eliminated = [j for j in eliminated if blocks[j].count >= _LEAST_ELIMINATED]
+    matrix_free = [j for j in eligible if blocks[j].count >= _LEAST_MATRIX_FREE]
+    if solver == "cg":
+        return matrix_free
+    if solver == "direct" or set(matrix_free) <= set(eliminated):
+        return eliminated
+    wide = sum(blocks[j].count for j in eliminated)
+    narrow = size - wide
+    direct = _NEWTON_STEPS * _OPERATION * narrow**2 * (narrow + 6 * wide)
+    iterative = _iterative_seconds([blocks[j] for j in matrix_free], size, row_count)
+    if direct < max(2.0, _EXACTNESS * iterative) and _fits(8 * narrow * (8 * narrow + 8 * wide)):
+        return eliminated
+    return matrix_free
+
+
+def _iterative_seconds(wide: Sequence[Block], size: int, row_count: int) -> float:
+    right_sides = size - sum(block.count for block in wide) + _EXTRA_RIGHT_SIDES
+    a_row = sum(
+        len(block.pattern.offsets)
+        * (4 * _OPERATION if block.pattern.start is None else _LOCAL_VALUE)
+        for block in wide
+    )
+    return _PASSES * right_sides * (row_count * a_row + size * _VECTOR_ENTRY)
+
+
+def _fits(needed: int) -> bool:
+    if needed > _DIRECT_BYTES or needed < _DIRECT_BYTES // 8:
+        return needed <= _DIRECT_BYTES
+    import psutil
+
+    return bool(needed < psutil.virtual_memory().available / 2)
+
+
+def check_size(narrow: int, wide: int, label: str) -> None:
+    """`label` is that of the largest term."""
+    if narrow + wide > MOST_COEFFICIENTS:
+        raise FormulaError(
+            f"The model needs {narrow + wide:,} coefficients or more, over the limit of "
+            f"{MOST_COEFFICIENTS:,}. The largest term is {label}; make it smaller."
+        )
+    if narrow > MOST_DENSE_COEFFICIENTS or narrow * wide > MOST_BORDER_ENTRIES:
+        limit = min(MOST_DENSE_COEFFICIENTS, MOST_BORDER_ENTRIES // max(wide, 1))
+        raise FormulaError(
+            f"The model needs a dense matrix for {narrow:,} coefficients, over the limit of "
+            f"{limit:,}. The largest such term is {label}. Make it smaller, or write a large "
+            'factor as s(g, bs="re"). Random effects and networks escape this limit unless '
+            'solver="direct", method="gcv" or sp=0 is given.'
+        )

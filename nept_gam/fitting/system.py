@@ -1,0 +1,31 @@
+"""The penalised system of one cross-product, factorised at any λ by whichever solver suits."""
+
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from nept_gam.backends import Array, Backend
+from nept_gam.design.gram import Gram
+from nept_gam.fitting.direct import Factor
+from nept_gam.fitting.wide import WideFactor, Workspace
+
+AnyFactor: TypeAlias = Factor | WideFactor
+
+
+class System:
+    def __init__(self, gram: Gram, backend: Backend, workspace: Workspace) -> None:
+        self.gram, self.backend, self.workspace = gram, backend, workspace
+
+    def factor(self, penalty: np.ndarray) -> AnyFactor | None:
+        """None if gram + diag(penalty) is not positive definite."""
+        if self.gram.is_wide.any():
+            return WideFactor.of(self.gram, penalty, self.backend, self.workspace)
+        return Factor.of(self._on_device, penalty, self.backend)
+
+    def with_gram(self, gram: Gram) -> "System":
+        return System(gram, self.backend, self.workspace)
+
+    @cached_property
+    def _on_device(self) -> Array:
+        return self.backend.to_device(self.gram.border)

@@ -1,0 +1,247 @@
+"""H = [[K, B], [B', C]] with a wide corner C, solved by eliminating that corner.
+
+With W = C⁻¹, U = W B', L = [I; -U] and Z = (K - B U)⁻¹, the inverse is diag(0, W) + L Z L'.
+If C is diagonal this is exact and direct. Otherwise C is applied by passes over the rows, U comes
+from conjugate gradients, and the diagonal and determinant of W are estimated from seeded probes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from nept_gam.backends import Backend
+from nept_gam.design.gram import Gram
+from nept_gam.design.low_rank import LowRank
+from nept_gam.fitting.conjugate import Solution, conjugate_gradients
+from nept_gam.fitting.direct import Factor
+from nept_gam.fitting.preconditioner import Sketch, precondition
+
+PROBES = 32
+_PROBE_TOLERANCE = 1e-3
+_BORDER_TOLERANCE = 3e-5  # Z's error is the square of this
+_SOLVE_TOLERANCE = 1e-9
+_MOST_SOLVED_ENTRIES = 4_000_000
+
+
+@dataclass
+class Workspace:
+    """What one solve leaves for the next, at nearby λ or weights."""
+
+    sketched: Sequence[slice]  # the wide columns of each term that has no groups
+    sketches: list[Sketch] = field(default_factory=list)
+    corner: "Corner | None" = None
+    converged: bool = True
+
+    def corner_for(self, gram: Gram, penalty: np.ndarray) -> "Corner":
+        last = self.corner
+        if last is None or last.gram is not gram or not np.array_equal(last.penalty, penalty):
+            if last is None or not _are_alike(last.gram.wide_diagonal, gram.wide_diagonal):
+                self.sketches = [Sketch(span, penalty[span]) for span in self.sketched]
+            guess = None if last is None else last.eliminated[0]
+            self.corner = last = Corner(gram, penalty, self, guess)
+        return last
+
+
+def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(np.abs(a - b).sum() < 0.02 * np.abs(b).sum())
+
+
+class Corner:
+    """C, the wide columns' own block of H."""
+
+    def __init__(
+        self, gram: Gram, penalty: np.ndarray, workspace: Workspace, guess: np.ndarray | None
+    ) -> None:
+        self.gram, self.penalty, self.is_exact = gram, penalty, gram.wide_times is None
+        self.preconditioner = precondition(gram, penalty, workspace.sketches)
+        self._workspace = workspace
+        self.eliminated = self._eliminate(guess)
+
+    def times(self, matrix: np.ndarray) -> np.ndarray:
+        product = self.gram.times_within_wide(matrix)
+        product += self.penalty[:, None] * matrix
+        return product
+
+    def _solve(self, right: np.ndarray, tolerance: float, start: np.ndarray | None) -> Solution:
+        solution = conjugate_gradients(
+            self.times, self.preconditioner.solve, right, tolerance, start
+        )
+        self._workspace.converged &= solution.converged
+        return solution
+
+    def _eliminate(self, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """U, and B U."""
+        side = self.gram.border[:, self.gram.narrow_size :].T
+        if self.is_exact:
+            roots = np.sqrt(self.preconditioner.diagonal)[:, None]
+            half = np.ascontiguousarray(side / roots)
+            return half / roots, half.T @ half
+        solved, misfit = np.empty(side.shape), np.empty(side.shape)
+        guess = guess if guess is not None and guess.shape == side.shape else None
+        step = max(16, _MOST_SOLVED_ENTRIES // len(side))
+        for part in (slice(at, at + step) for at in range(0, side.shape[1], step)):
+            start = None if guess is None else np.ascontiguousarray(guess[:, part])
+            solution = self._solve(np.ascontiguousarray(side[:, part]), _BORDER_TOLERANCE, start)
+            solved[:, part], misfit[:, part] = solution.value, solution.residual
+        # With the residual's term this is 2 B U - U' C U, whose error is of second order.
+        product = solved.T @ (side + misfit)
+        return solved, (product + product.T) / 2
+
+    @cached_property
+    def _probes(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """a = P⁻¹ z and b = W z - a for z ~ (0, P), so that E[a b'] = W - P⁻¹; and log|P⁻¹ C|."""
+        size, preconditioner = len(self.penalty), self.preconditioner
+        if self.is_exact:
+            return np.empty((size, 0)), np.empty((size, 0)), 0.0
+        signs = 2.0 * np.random.default_rng(0).integers(2, size=(size, PROBES)) - 1
+        probes = preconditioner.root_times(signs)
+        solution, plain = self._solve(probes, _PROBE_TOLERANCE, None), preconditioner.solve(probes)
+        return plain, solution.value - plain, size * float(solution.log_quadrature().mean())
+
+    @property
+    def log_determinant(self) -> float:
+        return self.preconditioner.log_determinant + self._probes[2]
+
+    @cached_property
+    def inverse_diagonal(self) -> np.ndarray:
+        a, b, _ = self._probes
+        return self.preconditioner.inverse_diagonal + np.einsum("ij,ij->i", a, b) / PROBES
+
+    def inverse_parts(self) -> tuple[list[np.ndarray], list[float]]:
+        """Matrices V and numbers s with W = D⁻¹ + Σ s V V'. Only the first is not an estimate."""
+        a, b, _ = self._probes
+        balance = np.sqrt((np.linalg.norm(b) + 1e-300) / (np.linalg.norm(a) + 1e-300))
+        a, b = a * balance, b / balance
+        return [self.preconditioner.removed, a + b, a - b], [-1, 0.25 / PROBES, -0.25 / PROBES]
+
+
+class WideFactor:
+    """The counterpart of `Factor` for a model with wide terms, whose columns come last."""
+
+    def __init__(
+        self, corner: Corner, penalty: np.ndarray, schur: np.ndarray, narrow: Factor
+    ) -> None:
+        self.corner, self.penalty, self.narrow = corner, penalty, narrow
+        self.schur_gram = schur  # the narrow columns' information once the wide ones are unknown
+        self.is_stochastic = not corner.is_exact
+        self._split, self._eliminated = len(schur), corner.eliminated[0]
+
+    @classmethod
+    def of(
+        cls, gram: Gram, penalty: np.ndarray, backend: Backend, workspace: Workspace
+    ) -> "WideFactor | None":
+        split = gram.narrow_size
+        if (gram.wide_diagonal + penalty[split:] <= 0).any():
+            return None
+        corner = workspace.corner_for(gram, penalty[split:])
+        schur = gram.border[:, :split] - corner.eliminated[1]
+        narrow = Factor.of(backend.to_device(schur), penalty[:split], backend)
+        return None if narrow is None else cls(corner, penalty, schur, narrow)
+
+    @property
+    def log_determinant(self) -> float:
+        return self.narrow.log_determinant + self.corner.log_determinant
+
+    def solve(self, right: np.ndarray, tolerance: float = _SOLVE_TOLERANCE) -> np.ndarray:
+        columns = np.ascontiguousarray(right.reshape(len(right), -1))
+        if not self.is_stochastic:
+            return self._nearly_solve(columns).reshape(right.shape)
+        return self.iterate(columns, tolerance).value.reshape(right.shape)
+
+    def iterate(self, right: np.ndarray, tolerance: float = _SOLVE_TOLERANCE) -> Solution:
+        return conjugate_gradients(self.times, self._nearly_solve, right, tolerance)
+
+    def times(self, matrix: np.ndarray) -> np.ndarray:
+        return self.corner.gram.times(matrix) + self.penalty[:, None] * matrix
+
+    def _nearly_solve(self, right: np.ndarray) -> np.ndarray:
+        """With P⁻¹ in the place of W."""
+        wide = right[self._split :]
+        narrow = self.narrow.solve(right[: self._split] - self._eliminated.T @ wide)
+        return np.vstack(
+            [narrow, self.corner.preconditioner.solve(wide) - self._eliminated @ narrow]
+        )
+
+    @cached_property
+    def _pulled(self) -> np.ndarray:
+        """U Z."""
+        return self._eliminated @ self.narrow.inverse
+
+    @cached_property
+    def _through_narrow(self) -> np.ndarray:
+        """The diagonal of U Z U'."""
+        return np.einsum("ij,ij->i", self._pulled, self._eliminated)
+
+    @cached_property
+    def inverse_diagonal(self) -> np.ndarray:
+        wide = self.corner.inverse_diagonal + self._through_narrow
+        return np.r_[self.narrow.inverse_diagonal, wide]
+
+    def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
+        """trace(A E_j A E_k), with P⁻¹ in the place of W."""
+        narrow, wide = diagonals[:, : self._split], diagonals[:, self._split :]
+        preconditioner, used = self.corner.preconditioner, np.flatnonzero(wide.any(axis=1))
+        traces = self.narrow.squared_traces(narrow) + preconditioner.squared_traces(wide)
+        across = (wide @ self._pulled**2) @ narrow.T
+        traces += (
+            across + across.T + 2 * (wide * self._through_narrow / preconditioner.diagonal) @ wide.T
+        )
+        turned = [(self._pulled.T * wide[j]) @ self._eliminated for j in used]
+        removed = [
+            [
+                (preconditioner.removed.T * wide[j]) @ each
+                for each in (self._pulled, self._eliminated)
+            ]
+            for j in used
+        ]
+        for a, j in enumerate(used):
+            for b, k in enumerate(used):
+                traces[j, k] += np.sum(turned[a] * turned[b].T) - 2 * np.sum(
+                    removed[a][0] * removed[b][1]
+                )
+        return traces
+
+    @cached_property
+    def inverse(self) -> LowRank:
+        root = scipy.linalg.solve_triangular(self.narrow.lower, np.eye(self._split), lower=True).T
+        parts, signs = self.corner.inverse_parts()
+        widths = [self._split, *(part.shape[1] for part in parts)]
+        columns = np.zeros((len(self.penalty), sum(widths)))
+        columns[: self._split, : self._split] = root
+        np.concatenate([-self._eliminated @ root, *parts], axis=1, out=columns[self._split :])
+        base = np.r_[np.zeros(self._split), 1 / self.corner.preconditioner.diagonal]
+        return LowRank(base, columns, np.repeat([1, *signs], widths))
+
+    def spectrum_ratio(self, span: slice) -> float:
+        """Σ f² / Σ f over the shrinkage factors f of the wide term in `span`, from P alone."""
+        own = np.zeros(len(self.penalty))
+        own[span] = self.penalty[span]
+        preconditioner, own = self.corner.preconditioner, own[self._split :]
+        once = float(own @ preconditioner.inverse_diagonal)
+        twice = float(preconditioner.squared_traces(own[None, :])[0, 0])
+        count = span.stop - span.start
+        return float(np.clip((count - 2 * once + twice) / max(count - once, 1e-300), 1e-12, 1))
+
+    def gain_from(self, span: slice, beta: np.ndarray) -> float:
+        """How much the penalised deviance would rise without the wide term in `span`."""
+        split, others = self._split, np.ones((len(beta), 1))
+        others[span] = 0
+        own = beta[:, None] * (1 - others)
+        matrix = self.corner.gram.border[:, :split] + np.diag(self.penalty[:split])
+        sizes = np.sqrt(np.diag(matrix))
+        inverse = np.linalg.pinv(matrix / np.outer(sizes, sizes), 1e-14, True) / np.outer(
+            sizes, sizes
+        )
+
+        def nearly_solve(right: np.ndarray) -> np.ndarray:
+            wide = self.corner.preconditioner.solve(right[split:])
+            return others * np.vstack([inverse @ right[:split], wide])
+
+        pull = self.times(own)
+        made_up = conjugate_gradients(
+            lambda v: others * self.times(v), nearly_solve, others * pull, 1e-6
+        )
+        return float(np.sum((own - made_up.value) * pull))
