@@ -73,13 +73,15 @@ class Backend(ABC):
         xp, breaks = self.xp, self.constant(pieces.breaks)
         piece = xp.searchsorted(breaks[1:-1], x, side="right")
         left = breaks[piece]
-        t = ((x - left) / (breaks[piece + 1] - left))[:, None]
-        coefficients = xp.take(self.constant(pieces.coefficients), piece, axis=0)
-        values = xp.ascontiguousarray(coefficients[:, -1])
-        for degree in range(coefficients.shape[1] - 2, -1, -1):
+        t = (x - left) / (breaks[piece + 1] - left)
+        # With the rows last, each operation runs over one long stretch of memory.
+        highest, *lower = self.constant(pieces.highest_first)
+        values = xp.take(highest, piece, axis=1)
+        for coefficients in lower:
             values *= t
-            values += coefficients[:, degree]
-        return Rows.window(values, self.constant(pieces.starts)[piece], pieces.size)
+            values += xp.take(coefficients, piece, axis=1)
+        start = self.constant(pieces.starts)[piece]
+        return Rows.window(xp.ascontiguousarray(values.T), start, pieces.size)
 
     def product(self, first: Rows, second: Rows) -> Rows:
         """The Kronecker product of each row of `first` with the same row of `second`."""

@@ -18,19 +18,23 @@ def _flat(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     return flat if flat.flags.writeable else flat.copy()
 
 
-def _parts(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    return _flat(rows.values), _NO_START if rows.start is None else _flat(rows.start, np.int64)
+def _parts(rows: Rows) -> tuple[np.ndarray, ...]:
+    """Values, starts, offsets and the offsets of runs. They are kept, as rows meet many pairs."""
+    if (parts := rows.__dict__.get("flat")) is None:
+        start = _NO_START if rows.start is None else _flat(rows.start, np.int64)
+        offsets = _flat(rows.offsets, np.int64)
+        parts = rows.__dict__["flat"] = (
+            _flat(rows.values),
+            start,
+            offsets,
+            offsets[:: rows.run].copy(),
+        )
+    return parts
 
 
 def _pair(a: Rows, b: Rows) -> tuple[object, ...]:
-    run = b.run
-    return (
-        *_parts(a),
-        _flat(a.offsets, np.int64),
-        *_parts(b),
-        _flat(b.offsets[::run], np.int64),
-        run,
-    )
+    values, start, _, runs = _parts(b)
+    return *_parts(a)[:3], values, start, runs, b.run
 
 
 def _long_runs(rows: Rows) -> list[tuple[int, slice]]:
@@ -70,8 +74,7 @@ class CompiledBackend(CpuBackend):
 
     def _local_multiply(self, rows: Rows, right: Array) -> Array:
         out = np.zeros((len(rows), right.shape[1]))
-        offsets = _flat(rows.offsets, np.int64)
-        kernels.multiply(*_parts(rows), offsets, _flat(right), right.shape[1], out.reshape(-1))
+        kernels.multiply(*_parts(rows)[:3], _flat(right), right.shape[1], out.reshape(-1))
         return out
 
     def _add_local_cross(

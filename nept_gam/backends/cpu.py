@@ -61,8 +61,9 @@ class CpuBackend(Backend):
         return inverse
 
     def _sparse(self, rows: Rows) -> Any:
-        pointers = np.arange(len(rows) + 1) * len(rows.offsets)
-        parts = (rows.values.ravel(), self.columns(rows).ravel(), pointers)
+        width = len(rows.offsets)
+        columns = np.repeat(np.asarray(rows.start), width) + np.tile(rows.offsets, len(rows))
+        parts = (rows.values.ravel(), columns, np.arange(0, len(columns) + 1, width))
         return scipy.sparse.csr_array(parts, shape=(len(rows), rows.size))
 
     def _local_multiply(self, rows: Rows, right: Array) -> Array:

@@ -34,7 +34,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
+    @cached_property
     def run(self) -> int:
         """The length of the runs of adjacent columns that make up a row."""
         if self.offsets[-1] == len(self.offsets) - 1:
@@ -68,6 +68,11 @@ class Piecewise:
     coefficients: np.ndarray  # (pieces, degree + 1, width), C order
     starts: np.ndarray  # (pieces,) int64
     size: int
+
+    @cached_property
+    def highest_first(self) -> np.ndarray:
+        """The coefficients as (degree + 1, width, pieces), from the highest power down."""
+        return np.ascontiguousarray(self.coefficients.transpose(1, 2, 0)[::-1])
 
     @cached_property
     def guide(self) -> np.ndarray:

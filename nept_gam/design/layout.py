@@ -74,7 +74,10 @@ class Layout:
             pieces = [block.dense(columns, count, backend) for block in self._stacked]
             stack = backend.xp.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
             parts.append(Rows.dense(stack))
-        return [replace(rows, values=rows.values.astype(np.float64, copy=False)) for rows in parts]
+        return [
+            r if r.values.dtype == np.float64 else replace(r, values=r.values.astype(np.float64))
+            for r in parts
+        ]
 
     def add_cross(
         self, parts: Sequence[Rows], weights: Array | None, outs: Sequence[Array]

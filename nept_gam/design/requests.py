@@ -61,7 +61,7 @@ class TrainingRows:
         return Input(
             name=variable.expression.name,
             distinct=np.arange(len(variable.levels)) if variable.levels else self._distinct[key],
-            sample=column if self.count <= SAMPLE_ROWS else column[self.shuffled],
+            sample=column if self.count <= SAMPLE_ROWS else lambda: column[self.shuffled],
             row_count=self.count,
             levels=variable.levels,
             is_time=variable.kind in ("datetime", "timedelta"),

@@ -1,7 +1,7 @@
 """What an effect is: a basis Φ = R T learned from its inputs, and its penalties."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -14,14 +14,28 @@ Table: TypeAlias = Any
 """A dense or SciPy sparse matrix on the host; None stands for the identity."""
 
 
+class _Deferred:
+    """A required field that may be given as a function, which is called when it is first read."""
+
+    def __get__(self, owner: "Input | None", _: type) -> np.ndarray:
+        if owner is None:
+            raise AttributeError("it has no default")
+        if callable(value := owner.__dict__["sample"]):
+            value = owner.__dict__["sample"] = value()
+        return value
+
+    def __set__(self, owner: "Input", value: np.ndarray | Callable[[], np.ndarray]) -> None:
+        owner.__dict__["sample"] = value
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """What an effect may know of one of its inputs. Rows of weight zero are already gone."""
 
     name: str
     distinct: np.ndarray  # ascending, with both extremes; thinned only beyond 100,000 or so
-    sample: np.ndarray  # its values in all rows, or in 50,000 that are the same for every input
-    row_count: int
+    sample: _Deferred = _Deferred()  # in all rows, or in 50,000 that are the same for every input
+    row_count: int  # type: ignore[misc]
     levels: tuple[str, ...] | None = None  # a factor's levels; its values are their positions
     is_time: bool = False  # a date or a duration, in seconds
     margin: "Effect | None" = None  # set where the formula wrote an effect, as in te(s(x), z)

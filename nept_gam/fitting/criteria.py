@@ -126,7 +126,9 @@ class Point:
     @property
     def noise(self) -> float:
         """How much rounding may move `value`."""
-        return 1e-10 + self.criterion.floor / self.scale
+        criterion = self.criterion
+        rounding = 1e-14 * abs(criterion.working.deviance) + 1e-6 * criterion.least_deviance
+        return 1e-10 + rounding / self.scale
 
     @cached_property
     def value(self) -> float:

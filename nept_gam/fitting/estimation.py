@@ -214,7 +214,7 @@ def _rounding(first: WorkingModel, family: Family, mean: float) -> float:
     """A deviance so small that only rounding could cause it."""
     if not family.is_linear:
         return 1e-14 * first.deviance
-    return 1e-22 * first.deviance + first.total_weight * (1e-15 * mean) ** 2 + 1e-200
+    return 1e-22 * first.deviance + first.total_weight * (1e-14 * mean) ** 2 + 1e-200
 
 
 def _without_visible_shortcuts(

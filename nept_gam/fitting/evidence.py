@@ -171,7 +171,7 @@ class Residuals:
             weights=np.ascontiguousarray(weights),
             scale=self.fit.scale,
             scale_known=self.fit.family.scale_known,
-            spare_squares=spare,
+            spare_squares=spare + self.fit.point.criterion.floor,
             noise_rows=float(max(rows - used, 1)),
             shared=self._shared(term, named, len(target)),
         )

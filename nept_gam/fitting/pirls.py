@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nept_gam.errors import DataError
-from nept_gam.families import Family
+from nept_gam.families import Binomial, Family
 from nept_gam.fitting import newton
 from nept_gam.fitting.conjugate import solve_by_blocks
 from nept_gam.fitting.criteria import Criterion, Point
@@ -24,6 +24,7 @@ MOST_ROUNDS = 300
 _MOST_HALVINGS = 40
 _MOST_OBSERVED_STEPS = 20
 _MOST_BASINS = 4
+_ROUNDS_TO_SEPARATE = 12
 _EXACT_GAIN, _ESTIMATED_GAIN = 4e-6, 2e-3  # in log-likelihood, below which λ stops moving
 # The weights' dependence on β moves the fit by about se(eta) standard errors. Where the mean
 # variance of eta is below this, leaving it out changes nothing that could be seen.
@@ -90,6 +91,8 @@ class _Loop:
         )
         self.tilt: np.ndarray | None = None
         self.relaxation = 1.0
+        self.runaway: np.ndarray | None = None
+        self.runaway_rounds = 0
         self.parameter_gain = np.inf if self.has_parameters else 0.0
         self.newton_steps = self.basins = 0
 
@@ -107,6 +110,7 @@ class _Loop:
                 self.rho, done = other.rho, False
             elif not done and (rounds >= MOST_ROUNDS or not self._advance(point, distance)):
                 break
+            self._watch_for_separation(point, rounds)
             distances.append(distance)
             if len(distances) >= 8 and distance > 0.8 * max(distances[-4:-2]):
                 self.relaxation, distances = max(self.relaxation / 2, 1 / 16), distances[-4:]
@@ -116,12 +120,14 @@ class _Loop:
         point = minimum.point
         step, iterations, solved = self._final_step(point)
         misfit = point.right - self.working.gram.times(step) - point.diagonal * step
+        # With no noise, rounding decides where the search stops, and any such λ fits as well.
+        is_exact = point.penalised_deviance < 1e-10 * self.first.deviance
         failure = None
         if not solved or not self.workspace.converged:
             failure = "conjugate gradients did not reach their tolerance"
         elif not done and distance >= 1e-2:
             failure = f"after {rounds} steps the coefficients were still moving"
-        elif not minimum.converged:
+        elif not (minimum.converged or is_exact or self.runaway is not None):
             failure = "the search for the smoothing parameters stopped short of a minimum"
         return Fit(
             self.family,
@@ -129,7 +135,7 @@ class _Loop:
             point,
             point.scale,
             failure,
-            step if distance < 1e-2 and self._runs_away(point) else None,
+            step if distance < 1e-2 and self._runs_away(point) else self.runaway,
             rounds,
             self.newton_steps,
             iterations,
@@ -137,12 +143,14 @@ class _Loop:
         )
 
     def _choose_smoothing(self, rounds: int) -> newton.Minimum:
-        most = newton.MOST_STEPS
+        most = newton.MOST_STEPS if self.runaway is None else 0
         if rounds == 1 and not self.family.is_linear:
             # The first working model is rough, and with a guessed parameter it may mislead.
             most = 0 if len(self.family.free_parameters) else 3
-        minimum = self._minimise(_MOST_OBSERVED_STEPS if self._may_be_indefinite else most)
-        if self._may_be_indefinite and (minimum is None or not minimum.converged):
+        minimum = self._minimise(
+            min(most, _MOST_OBSERVED_STEPS) if self._may_be_indefinite else most
+        )
+        if self._may_be_indefinite and (minimum is None or (most and not minimum.converged)):
             self._give_up_observed_weights()
             minimum = self._minimise(most)
         if minimum is None:
@@ -183,7 +191,7 @@ class _Loop:
 
     def _better_basin(self, point: Point) -> Point | None:
         self.basins += 1
-        if self.problem.tolerance > 1 or self.basins > _MOST_BASINS:
+        if self.problem.tolerance > 1 or self.basins > _MOST_BASINS or self.runaway is not None:
             return None
         return newton.better_basin(point, self.neutral)
 
@@ -200,7 +208,8 @@ class _Loop:
     def _is_done(self, point: Point, distance: float, rounds: int) -> bool:
         if self.family.is_linear:
             # A nearly exact fit has lost its digits to cancellation, and a new pass restores them.
-            return point.penalised_deviance > 1e-7 * self.working.deviance or rounds >= 3
+            deviance = max(point.deviance, 0) + self.problem.least_deviance
+            return deviance > 1e-7 * self.working.deviance or rounds >= 4
         awaits_newton = not self.observed and self.observed_tries and self._needs_tilt(point)
         if rounds == 1 or awaits_newton or (self.tilt is None and self._needs_tilt(point)):
             return False
@@ -214,6 +223,18 @@ class _Loop:
         tolerance += 1e2 * point.noise
         return distance < tolerance and self.parameter_gain < tolerance
 
+    def _watch_for_separation(self, point: Point, rounds: int) -> None:
+        """Under separation the criterion falls without limit as λ does, so λ is held still."""
+        if rounds <= _ROUNDS_TO_SEPARATE or self.runaway is not None:
+            return
+        is_perfect = (
+            isinstance(self.family, Binomial) and point.deviance < 0.01 * self.first.deviance
+        )
+        if is_perfect or self._runs_away(point):
+            self.runaway_rounds += 1
+            if self.runaway_rounds >= _ROUNDS_TO_SEPARATE:
+                self.runaway, self.tilt, self.relaxation = point.step, None, 1.0
+
     def _runs_away(self, point: Point) -> bool:
         """Whether the step still moves the linear predictor of rows that have lost all weight."""
         return not self.family.is_linear and point.step @ self.first.gram.times(point.step) > max(
@@ -221,6 +242,8 @@ class _Loop:
         )
 
     def _needs_tilt(self, point: Point) -> bool:
+        if self.runaway is not None:
+            return False
         if self.problem.tolerance > 1 or not len(self.rho) + len(self.family.free_parameters):
             return False
         information = min(self.working.total_weight / point.scale, self.row_count)

@@ -15,7 +15,7 @@ def expected_work(parametric: Parametric, requests: Sequence[Request], family: F
     coefficients = sum(len(term.names) for term in parametric.terms)
     for request in requests:
         effect = request.effect
-        rows = effect.rows([source.sample[:1] for source in request.inputs], HOST)
+        rows = effect.rows([source.distinct[:1] for source in request.inputs], HOST)
         copies = len(request.by.levels) if request.by and request.by.levels else 1
         coefficients += copies * (rows.size if effect.table is None else effect.table.shape[1])
         if rows.start is None:

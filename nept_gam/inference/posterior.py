@@ -132,6 +132,8 @@ def _deviance_and_scale(result: Estimate, edf: float) -> tuple[float, float]:
     family, criterion = fit.family, fit.point.criterion
     deviance, spare_rows = max(fit.point.deviance, 0.0), max(criterion.row_count - edf, 1e-3)
     if family.is_linear:
+        if fit.rounds > 1:  # nearly exact, so only the residuals themselves are accurate
+            deviance = likelihood.deviance(family, fit.beta)
         return deviance, (deviance + criterion.floor) / spare_rows
     if family.scale_known:
         is_reliable = fit.converged and fit.runaway is None

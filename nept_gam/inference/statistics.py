@@ -77,7 +77,7 @@ def corrected_edf(fitted: Fitted) -> float:
     )
     through_spread = np.sum(posterior.rho_covariance(_RHO_PRIOR_PRECISION) * spread)
     corrected = edf + through_mean / posterior.scale + through_spread
-    return float(min(corrected, posterior.reference_edf.sum()))
+    return float(min(max(corrected, edf), posterior.reference_edf.sum()))
 
 
 def _criterion(fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> float:

@@ -169,7 +169,8 @@ def test_labels_with_digits_are_levels(values):
 
 def test_kinds():
     columns = {
-        "factor": [["1", "2"], [True, False], pd.Categorical([1, 2])],
+        "digits": [["1", "2"]],
+        "factor": [["a", "2"], [True, False], pd.Categorical([1, 2])],
         "integer": [[1, 2], [1.0, None], np.array([1.0, np.inf])],
         "real": [[1, 2.5], [1.0] * 500 + [0.5]],
         "time": [TIMES, TIMES - TIMES[0]],
