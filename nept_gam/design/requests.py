@@ -9,6 +9,7 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Variable
 from nept_gam.design.sampling import distinct_values, shuffled_rows
+from nept_gam.design.source import InMemory, Source
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
 from nept_gam.effects.registry import learn_effect
@@ -39,7 +40,8 @@ class TrainingRows:
         self, columns: Mapping[str, np.ndarray], variables: Mapping[str, Variable]
     ) -> None:
         self.columns, self.variables = columns, variables
-        self.count = len(next(iter(columns.values())))
+        self.source: Source = InMemory(columns)
+        self.count = self.source.count
         self._distinct: dict[str, np.ndarray] = {}
 
     @cached_property

@@ -13,9 +13,10 @@ from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design, assemble
 from nept_gam.families import Family
-from nept_gam.fitting.evidence import Columns, Residuals
+from nept_gam.fitting.evidence import Residuals
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
 from nept_gam.fitting.pirls import Fit, Problem, fit_penalised
 from nept_gam.fitting.progress import Progress
@@ -51,20 +52,20 @@ def estimate(
 ) -> Estimate:
     last: Estimate | None = None
 
-    def solve(requests: Sequence[Request], columns: Columns, rough: bool) -> Estimate:
+    def solve(requests: Sequence[Request], source: Source, rough: bool) -> Estimate:
         nonlocal last
         with settings.progress.stage("pilot" if rough else "fit"):
             solver = None if settings.method == "gcv" else settings.solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
             earlier, last = {} if last is None else _lambdas(last), None
-            last = _solve(design, columns, settings, rough, earlier)
+            last = _solve(design, source, settings, rough, earlier)
         return last
 
     result = None
     if any(request.effect.adapts for request in requests):
         requests, result = _adapt(requests, rows, settings, solve)
     while True:
-        result = result or solve(requests, rows.columns, False)
+        result = result or solve(requests, rows.source, False)
         with settings.progress.stage("fit"):
             exact = _without_visible_shortcuts(requests, result, rows)
         if exact is None:
@@ -76,20 +77,20 @@ def _adapt(
     requests: Sequence[Request],
     rows: TrainingRows,
     settings: Settings,
-    solve: Callable[[Sequence[Request], Columns, bool], Estimate],
+    solve: Callable[[Sequence[Request], Source, bool], Estimate],
 ) -> tuple[Sequence[Request], Estimate | None]:
     """The refined effects and, if the last pilot is already their final fit, that too."""
     sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= _PILOT_ROWS
     misfit = np.inf
     for round_ in range(_MOST_REFINEMENTS):
         is_final = is_whole and (settings.family.is_linear or round_ > 0)
-        pilot = solve(requests, rows.columns if is_whole else sample, not is_final)
+        pilot = solve(requests, rows.source if is_whole else InMemory(sample), not is_final)
         misfit, before = pilot.fit.point.deviance, misfit
         # Another round helps only if the last one has left much less noise in the residuals.
         refined = requests
         if misfit < _WORTH_ANOTHER_ROUND * before:
             with settings.progress.stage("adapt"):
-                refined = _refine(requests, pilot, rows.columns, sample, settings.backend)
+                refined = _refine(requests, pilot, rows.source, sample, settings.backend)
         if all(old.effect is new.effect for old, new in zip(requests, refined, strict=True)):
             return requests, pilot if is_final else None
         requests = refined
@@ -100,9 +101,9 @@ def _adapt(
 
 
 def _refine(
-    requests: Sequence[Request], pilot: Estimate, whole: Columns, sample: Columns, backend: Backend
+    requests: Sequence[Request], pilot: Estimate, whole: Source, sample: Columns, backend: Backend
 ) -> list[Request]:
-    residuals, count = Residuals(pilot.design, pilot.fit, backend), len(whole[RESPONSE])
+    residuals, count = Residuals(pilot.design, pilot.fit, backend), whole.count
     merged = []
     if residuals.is_cheap or count <= _PILOT_ROWS:
         enough = np.inf if count > _PILOT_ROWS else count / 2
@@ -137,22 +138,19 @@ def _blocks(design: Design) -> list[int]:
 
 def _solve(
     design: Design,
-    columns: Columns,
+    source: Source,
     settings: Settings,
     rough: bool,
     earlier: Mapping[tuple[str, int], tuple[float, float]],
 ) -> Estimate:
-    y, weights = columns[RESPONSE], columns.get(WEIGHTS)
-    family, mean = settings.family, float(np.average(y, weights=weights))
+    family, mean = settings.family, source.mean(RESPONSE, WEIGHTS)
     level = 0.0
     if design.has_intercept and family.is_linear:
-        level = mean - (float(np.mean(columns[OFFSET])) if OFFSET in columns else 0.0)
+        level = mean - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
     raw = Mixing.identity(design.mixing.raw_size)
     revisited, on_rows = not family.is_linear, settings.progress.add_rows
     blocks = design.placed_blocks()
-    matrix = ModelMatrix(
-        blocks, raw, columns, len(y), settings.backend, revisited=revisited, on_rows=on_rows
-    )
+    matrix = source.matrix(blocks, raw, settings.backend, revisited=revisited, on_rows=on_rows)
     likelihood = Likelihood(matrix)
     first, means = likelihood.start(family, mean, level)
     design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings)

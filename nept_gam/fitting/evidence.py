@@ -1,6 +1,6 @@
 """What a pilot fit leaves for each adaptive effect to explain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,11 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.constraints import main_effects
+from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect, Evidence
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.pirls import Fit
-
-Columns = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -73,19 +72,14 @@ class Residuals:
             ]
         return evidence
 
-    def by_cells(self, columns: Columns, blocks: Sequence[int]) -> dict[int, list[Evidence]]:
+    def by_cells(self, source: Source, blocks: Sequence[int]) -> dict[int, list[Evidence]]:
         """Evidence from all the rows, merged in each effect's own cells."""
-
-        def add(totals: dict[int, Array], rows: slice) -> None:
-            for block, partial in self._partials(columns, rows, blocks).items():
-                sums = self._cell_sums(block, partial)
-                totals[block] = totals[block] + sums if block in totals else sums
-
-        # Chunks much shorter than the list of cells would spend their time on empty cells.
-        lanes = fold_chunks(self.backend, len(columns[RESPONSE]), self._row_bytes // 4, dict, add)
+        totals = source.fold(
+            lambda columns: self._cell_totals(columns, blocks),
+            lambda a, b: {block: a[block] + b[block] for block in blocks},
+        )
         evidence: dict[int, list[Evidence]] = {block: [] for block in blocks}
-        for block in blocks:
-            sums = np.sum([self.backend.to_host(lane[block]) for lane in lanes], axis=0)
+        for block, sums in totals.items():
             terms = self._terms(block)
             for term, own in zip(terms, np.split(sums, len(terms), axis=1), strict=True):
                 weights, count, squares, pulls, *inputs = own[:, own[0] > 0]
@@ -104,6 +98,17 @@ class Residuals:
 
     def _terms(self, block: int) -> list[Term]:
         return [term for term in self.design.smooths if term.block == block]
+
+    def _cell_totals(self, columns: Columns, blocks: Sequence[int]) -> dict[int, np.ndarray]:
+        def add(totals: dict[int, Array], rows: slice) -> None:
+            for block, partial in self._partials(columns, rows, blocks).items():
+                sums = self._cell_sums(block, partial)
+                totals[block] = totals[block] + sums if block in totals else sums
+
+        # Chunks much shorter than the list of cells would spend their time on empty cells.
+        lanes = fold_chunks(self.backend, len(columns[RESPONSE]), self._row_bytes // 4, dict, add)
+        to_host = self.backend.to_host
+        return {block: np.sum([to_host(lane[block]) for lane in lanes], axis=0) for block in blocks}
 
     def _cell_sums(self, block: int, partial: _Partial) -> Array:
         xp, found = self.backend.xp, self._effect(block).cells(partial.inputs, self.backend)

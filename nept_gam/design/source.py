@@ -1,0 +1,76 @@
+"""Where the coded rows are. A fit reaches them only through passes that return sums."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from nept_gam.backends import Backend
+from nept_gam.design.blocks import Block
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.mixing import Mixing
+
+Columns: TypeAlias = Mapping[str, np.ndarray]
+Total = TypeVar("Total")
+
+
+class Source(ABC):
+    """Coded rows in one or more parts, none of them empty."""
+
+    count: int
+    keys: tuple[str, ...]
+
+    @abstractmethod
+    def fold(
+        self, visit: Callable[[Columns], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total:
+        """One pass: what `visit` makes of each part, merged in the order of the parts.
+
+        Both functions may be copied to other processes, so they must change nothing.
+        """
+
+    @abstractmethod
+    def mean(self, key: str, weights: str | None = None) -> float:
+        """A column's mean, weighted by the column `weights` if there is one."""
+
+    @abstractmethod
+    def matrix(
+        self,
+        blocks: Mapping[int, Block],
+        mixing: Mixing,
+        backend: Backend,
+        *,
+        revisited: bool = False,
+        on_rows: Callable[[int, int], None] | None = None,
+    ) -> ModelMatrix:
+        """The model matrix on these rows."""
+
+
+class InMemory(Source):
+    """A single part."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.keys = columns, tuple(columns)
+        self.count = len(next(iter(columns.values())))
+
+    def fold(
+        self, visit: Callable[[Columns], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total:
+        return visit(self.columns)
+
+    def mean(self, key: str, weights: str | None = None) -> float:
+        return float(np.average(self.columns[key], weights=self.columns.get(weights or "")))
+
+    def matrix(
+        self,
+        blocks: Mapping[int, Block],
+        mixing: Mixing,
+        backend: Backend,
+        *,
+        revisited: bool = False,
+        on_rows: Callable[[int, int], None] | None = None,
+    ) -> ModelMatrix:
+        return ModelMatrix(
+            blocks, mixing, self.columns, self.count, backend, revisited=revisited, on_rows=on_rows
+        )
