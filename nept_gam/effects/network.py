@@ -12,7 +12,7 @@ from nept_gam.effects.base import Effect, Evidence, Input, Table
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
 from nept_gam.effects.network_scales import choose_scales, evidence_cells, usual_scale
-from nept_gam.effects.network_table import FINE, USUAL, Tabulation, tabulate
+from nept_gam.effects.network_table import Tabulation, tabulate
 from nept_gam.effects.options import flag, one_for_each, positive_number, whole_number
 from nept_gam.errors import FormulaError, check_choice
 
@@ -24,7 +24,8 @@ LARGEST_SCALE = 1e6
 
 _FLOAT32_ROWS = 5_000
 _TABLE_ROWS = 20_000
-_GOALS = {"table": USUAL, "fine table": FINE}
+_TABLE_ERROR, _ROWS_AT_THAT_ERROR = 4e-6, 200_000
+_FINEST_TABLE_ERROR = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class Network(Effect):
     sources: tuple[NetworkInput, ...]
     input_scales: tuple[float, ...]
     layers: Layers
-    evaluation: str  # "table", "fine table", "float32" or "float64"; float32 if a table fails
+    evaluation: str  # "table", "float32" or "float64"; float32 if a table fails
+    table_error: float
     is_orthogonal: bool
     chooses_scales: bool
     scale_parameters: float = 0.0
@@ -67,6 +69,8 @@ class Network(Effect):
             input_scales=_first_scales(scale, sources),
             layers=Layers.draw(act, input_size, depth, width, seed),
             evaluation=_first_evaluation(inputs[0].row_count),
+            # Standard errors fall with the root of the rows, and the table's error must too.
+            table_error=_TABLE_ERROR * min(1, _ROWS_AT_THAT_ERROR / inputs[0].row_count) ** 0.5,
             is_orthogonal=flag("orthogonal", orthogonal),
             chooses_scales=isinstance(scale, str),
         )
@@ -150,14 +154,13 @@ class Network(Effect):
     def without_shortcut(self) -> Self | None:
         if self.evaluation == "float64":
             return None
-        if self.evaluation == "table" and self._tabulation is not None:
-            return replace(self, evaluation="fine table")
+        if self._tabulation is not None and self.table_error > 100 * _FINEST_TABLE_ERROR:
+            return replace(self, table_error=self.table_error / 100)
         return replace(self, evaluation="float64")
 
     @cached_property
     def _tabulation(self) -> Tabulation | None:
-        goals = _GOALS.get(self.evaluation)
-        return None if goals is None else tabulate(self._exact, goals)
+        return tabulate(self._exact, self.table_error) if self.evaluation == "table" else None
 
     @cached_property
     def _exact(self) -> ScaledLayers:

@@ -35,11 +35,6 @@ class Goal(NamedTuple):
     most_columns: int  # of R
 
 
-# The second goal of each is still far cheaper than evaluating the layers for every row.
-USUAL = (Goal(4e-6, 4000), Goal(2e-5, 6000))
-FINE = (Goal(2e-9, 6000), Goal(2e-7, 6000))
-
-
 class Box:
     """The inputs that vary: numbers as axes from 0 to 1, and factors' levels as one group."""
 
@@ -139,8 +134,10 @@ class Tabulation:
         return self.grid.rows(*self.box.locate(columns, backend), backend)
 
 
-def tabulate(network: ScaledLayers, goals: Sequence[Goal]) -> Tabulation | None:
-    """The table of lowest degree for the first goal that can be met, or None."""
+def tabulate(network: ScaledLayers, error: float) -> Tabulation | None:
+    """The table of lowest degree that is within `error`, or not far off it, or None."""
+    # The second goal is still far cheaper than evaluating the layers for every row.
+    goals = Goal(error, 4000), Goal(5 * error, 6000)
     box, width = Box(network.inputs), network.layers.width
     room = _MOST_ENTRIES // width
     most_nodes = min(_MOST_NODES, room) // box.groups

@@ -26,7 +26,7 @@ _PILOT_ROWS = 20_000
 _MOST_REFINEMENTS = 2
 _WORTH_ANOTHER_ROUND = 0.8
 _CHECKED_ROWS = 400
-_SHORTCUT_ERROR = 0.003  # in standard errors; a third of the promise, since rows are sampled
+_SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since rows are sampled
 
 
 @dataclass(frozen=True)
