@@ -118,12 +118,14 @@ class Spline(Effect):
         if not self.adapts or not (evidence := usable(evidence)):
             return self
         column, axis = inputs[0], self.axis
-        best = attempt(self, evidence)
+        # What an earlier round grew to follow may since have been explained by another term.
+        has_grown = self.automatic and self.space.k > DEFAULT_K
+        best = attempt(self.rebuilt(column, axis, DEFAULT_K) if has_grown else self, evidence)
         if self.automatic:
             values = axis.phases(column.distinct) if isinstance(axis, Cycle) else column.distinct
             most = len(values) + isinstance(axis, Cycle)
             best = grow(
-                best, self.space.k, partial(self.rebuilt, column, axis), axis, most, evidence
+                best, best.effect.space.k, partial(self.rebuilt, column, axis), axis, most, evidence
             )
         if self._is_warped:
             plain_axis = Warp.linear(column.distinct)
@@ -133,7 +135,7 @@ class Spline(Effect):
                     break  # on the plain axis, rounding merges the knots
                 if best.likelihood < attempt(plain, evidence).likelihood + CLEAR_GAIN:
                     return plain
-        return best.effect
+        return self if best.effect.space.k == self.space.k else best.effect
 
 
 class CubicSpline(Spline):

@@ -31,11 +31,9 @@ class Residuals:
     def __init__(self, design: Design, fit: Fit, backend: Backend) -> None:
         self.design, self.fit, self.backend = design, fit, backend
         self.adaptive = sorted({t.block for t in design.smooths if design.effect(t).adapts})
-        # For each block: its share of the linear predictor, and its own terms' share of that.
-        raw = np.tile(design.mixing.lift(fit.beta)[:, None], 2)
-        for term in design.smooths:
-            span, raw_span = design.spans[term], design.raw_span(term)
-            raw[raw_span, 1] = design.mixing.keep(span).lift(fit.beta[span])[raw_span]
+        # A block's share is taken before any network is projected onto it. The projection is as
+        # rough as the sample makes it, and a basis that grew to follow it would get rougher still.
+        raw = design.mixing.lift(fit.beta)[:, None]
         self._lifted = {
             position: backend.to_device(
                 np.ascontiguousarray(block.lift(raw[at : at + block.count]))
@@ -143,7 +141,7 @@ class Residuals:
         partials = {}
         for position in blocks:
             block = self.design.blocks[position]
-            target, own_weights = residual + shares[position][:, 1], weights
+            target, own_weights = residual + shares[position][:, 0], weights
             level = xp.zeros(count, np.int64)
             if block.by is not None and block.by_levels:
                 level = chunk[block.by]

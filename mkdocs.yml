@@ -1,0 +1,43 @@
+site_name: nept_gam
+theme: readthedocs
+exclude_docs: "*.py"
+hooks: [docs/vignette_pages.py]
+markdown_extensions:
+  - pymdownx.highlight: {use_pygments: false}
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options: {show_root_heading: true, show_source: false, show_if_no_docstring: true, filters: ["!^_"]}
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Getting started: index.md
+  - Models:
+      - Formulas: formulas.md
+      - Data: data.md
+      - Splines, tensors and random effects: splines.md
+      - Wavelets: wavelets.md
+      - The neural effect: network.md
+      - Families: families.md
+  - Results:
+      - Summaries, plots and reports: output.md
+      - Diagnostics: diagnostics.md
+      - Saving: saving.md
+      - scikit-learn: sklearn.md
+  - Speed and size:
+      - GPU: gpu.md
+      - Performance: performance.md
+  - Vignettes:
+      - vignettes/quickstart.md
+      - vignettes/counts.md
+      - vignettes/binary.md
+      - vignettes/jumps.md
+  - Reference:
+      - API: api.md
+      - Architecture: architecture.md
+      - Changelog: changelog.md
