@@ -60,7 +60,7 @@ class CpuBackend(Backend):
         inverse.flat[:: len(inverse) + 1] /= 2
         return inverse
 
-    def _sparse(self, rows: Rows) -> Any:
+    def sparse(self, rows: Rows) -> Any:
         width = len(rows.offsets)
         columns = np.repeat(np.asarray(rows.start), width) + np.tile(rows.offsets, len(rows))
         parts = (rows.values.ravel(), columns, np.arange(0, len(columns) + 1, width))
@@ -69,13 +69,13 @@ class CpuBackend(Backend):
     def _local_multiply(self, rows: Rows, right: Array) -> Array:
         if len(rows) * right.shape[1] < 2000:
             return np.einsum("ij,ijk->ik", rows.values, right[self.columns(rows)])
-        return self._sparse(rows) @ right
+        return self.sparse(rows) @ right
 
     def _add_local_cross(
         self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
     ) -> None:
         if b.start is None:
-            left = self._sparse(a if weights is None else a.scaled(weights))
+            left = self.sparse(a if weights is None else a.scaled(weights))
             out += (left.T @ b.values).ravel()
         else:
             super()._add_local_cross(a, b, weights, out, stride)

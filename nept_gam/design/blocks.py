@@ -42,9 +42,10 @@ class Block:
         return tuple(self.keys[position] for position in positions)
 
     @property
-    def is_orthogonal(self) -> bool:
-        """Whether its columns never share a row, so that its cross-product is diagonal."""
-        return self.table is None and len(self.pattern.offsets) == 1 and bool(self.group_keys)
+    def group_count(self) -> int:
+        """How many equal runs of columns it has, if each row lies within one run; otherwise 0."""
+        width = self.source.group_width if isinstance(self.source, Effect) else 0
+        return self.count // width if width and self.rotation is None else 0
 
     @cached_property
     def table(self) -> Table:

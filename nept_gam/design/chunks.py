@@ -21,6 +21,7 @@ def fold_chunks(
     begin: Callable[[], Total],
     add: Callable[[Total, slice], None],
     most_lanes: int = 1 << 10,
+    least_rows: int = _CHUNK_ROWS[0],
 ) -> list[Total]:
     """Add every chunk of `count` rows to one of a few totals, which are filled side by side.
 
@@ -28,7 +29,7 @@ def fold_chunks(
     A device that runs out of memory starts again from `begin`, with smaller chunks.
     """
     return backend.within_memory(
-        lambda: _fold(backend, count, row_bytes, begin, add, most_lanes), in_chunks=True
+        lambda: _fold(backend, count, row_bytes, begin, add, most_lanes, least_rows), in_chunks=True
     )
 
 
@@ -39,8 +40,9 @@ def _fold(
     begin: Callable[[], Total],
     add: Callable[[Total, slice], None],
     most_lanes: int,
+    least_rows: int,
 ) -> list[Total]:
-    least = min(_CHUNK_ROWS[0], 1 + _LARGEST_CHUNK_BYTES // row_bytes)
+    least = min(least_rows, 1 + _LARGEST_CHUNK_BYTES // row_bytes)
     step = int(np.clip(backend.chunk_bytes // row_bytes, least, _CHUNK_ROWS[1]))
     pieces = -(-count // step)
     lanes = 1 if pieces <= 1 else max(1, min(backend.lanes, pieces, most_lanes))

@@ -5,12 +5,13 @@ diagonal are kept, and the rest is an operator. Most models have no wide term.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from nept_gam.design.mixing import Mixing
+from nept_gam.design.nesting import Links
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -20,7 +21,8 @@ class Gram:
     is_wide: np.ndarray  # of each column
     border: np.ndarray  # (narrow columns, all columns)
     wide_diagonal: np.ndarray
-    wide_times: Operator | None  # among the wide columns; None if that part is diagonal
+    wide_times: Operator | None  # among the wide columns; None if `links` are all of that
+    links: Links = field(default_factory=Links)
 
     @classmethod
     def dense(cls, matrix: np.ndarray) -> "Gram":
@@ -62,14 +64,16 @@ class Gram:
         return product.reshape(vectors.shape)
 
     def times_within_wide(self, matrix: np.ndarray) -> np.ndarray:
-        if self.wide_times is None:
-            return self.wide_diagonal[:, None] * matrix
-        return self.wide_times(matrix)
+        if self.wide_times is not None:
+            return self.wide_times(matrix)
+        product = self.wide_diagonal[:, None] * matrix
+        self.links.add_product(matrix, product)
+        return product
 
     def keep(self, kept: np.ndarray) -> "Gram":
         """Without some of the narrow columns."""
         border = self.border[np.ix_(kept[~self.is_wide], kept)]
-        return Gram(self.is_wide[kept], border, self.wide_diagonal, self.wide_times)
+        return replace(self, is_wide=self.is_wide[kept], border=border)
 
     def mixed(self, mixing: Mixing) -> "Gram":
         """M' gram M. The mixing's sources are narrow, and it keeps the wide columns in order."""
@@ -79,7 +83,7 @@ class Gram:
         border = np.ascontiguousarray(mixing.reduce(self.against(mixing.keep(~is_wide)).T).T)
         amounts = mixing.amounts[:, is_wide]
         if not amounts.any():
-            return Gram(is_wide, border, self.wide_diagonal, self.wide_times)
+            return replace(self, is_wide=is_wide, border=border)
         sources = mixing.sources[amounts.any(axis=1)]
         amounts = amounts[amounts.any(axis=1)]
         # With the sources mixed in, the wide part gains amounts' half + half' amounts.
@@ -89,4 +93,5 @@ class Gram:
             gained = amounts.T @ (half @ matrix) + half.T @ (amounts @ matrix)
             return self.times_within_wide(matrix) + gained
 
-        return Gram(is_wide, border, self.wide_diagonal + 2 * (amounts * half).sum(axis=0), times)
+        diagonal = self.wide_diagonal + 2 * (amounts * half).sum(axis=0)
+        return Gram(is_wide, border, diagonal, times, self.links)

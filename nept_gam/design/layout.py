@@ -10,8 +10,9 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from nept_gam.backends import Array, Backend, Rows
+from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.parts import (
     Pair,
@@ -102,6 +103,28 @@ class Layout:
             elif form is not None:
                 self.backend.add_quadratic(a, b, form[pair.origin :], pair.stride, total)
         return total
+
+    def lift_root(self, root: scipy.sparse.csr_array) -> dict[int, scipy.sparse.csr_array]:
+        """A sparse matrix with a row for each raw column, on the rows of the parts it reaches."""
+        lifted = {}
+        for j, part in enumerate(self.parts):
+            if part.block is not None and (own := root[part.columns]).nnz:
+                if part.block.table is not None:
+                    own = scipy.sparse.block_diag([part.block.table] * part.block.copies) @ own
+                lifted[j] = scipy.sparse.csr_array(own)
+        return lifted
+
+    def squared_lengths(
+        self, parts: Sequence[Rows], lifted: Mapping[int, scipy.sparse.csr_array]
+    ) -> Array:
+        """‖x' R‖² for each row of a chunk, with R as `lift_root` gives it."""
+        to_host = self.backend.to_host
+        first, *others = (
+            HOST.sparse(replace(rows, values=to_host(rows.values), start=to_host(rows.start)))
+            @ root
+            for rows, root in ((parts[j], root) for j, root in lifted.items())
+        )
+        return self.backend.to_device(sum(others, first).power(2).sum(axis=1))
 
     def lift(self, coefficients: np.ndarray) -> list[Array]:
         """Raw coefficients (columns, m) as coefficients of each part's rows, on the device."""

@@ -1,25 +1,35 @@
-"""A symmetric matrix too large to hold: a diagonal plus a few signed outer products."""
+"""A symmetric matrix too large to hold: a sparse part plus a few signed outer products."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 
 from nept_gam.design.mixing import Mixing
 
 
 @dataclass(frozen=True, eq=False)
 class LowRank:
-    """diag(base) + columns diag(signs) columns'. It stands in for an array where it can."""
+    """diag(base) + R R' + columns diag(signs) columns'. It stands in for an array where it can."""
 
     base: np.ndarray
     columns: np.ndarray
     signs: np.ndarray
+    root_places: np.ndarray  # the row and column of each entry of the sparse R, (2, entries)
+    root_values: np.ndarray
 
     __array_ufunc__ = None  # so that `array @ self` comes to `__rmatmul__`
 
     @classmethod
     def of_diagonal(cls, base: np.ndarray) -> "LowRank":
-        return cls(base, np.empty((len(base), 0)), np.empty(0))
+        nothing = np.empty(0)
+        return cls(base, np.empty((len(base), 0)), nothing, np.empty((2, 0), np.int64), nothing)
+
+    @cached_property
+    def root(self) -> scipy.sparse.csr_array:
+        shape = len(self), int(self.root_places[1].max(initial=0)) + 1
+        return scipy.sparse.csr_array((self.root_values, tuple(self.root_places)), shape)
 
     def __len__(self) -> int:
         return len(self.base)
@@ -27,22 +37,31 @@ class LowRank:
     def __getitem__(self, spans: tuple[slice, slice]) -> "LowRank":
         """A block on the diagonal."""
         assert spans[0] == spans[1]
-        return LowRank(self.base[spans[0]], self.columns[spans[0]], self.signs)
+        span = spans[0]
+        root = self.root[span].tocoo()
+        places = np.array(root.coords)
+        return LowRank(self.base[span], self.columns[span], self.signs, places, root.data)
 
     def __rmul__(self, factor: float) -> "LowRank":
-        return LowRank(factor * self.base, self.columns, factor * self.signs)
+        values = np.sqrt(factor) * self.root_values
+        return LowRank(
+            factor * self.base, self.columns, factor * self.signs, self.root_places, values
+        )
 
     def __rmatmul__(self, rows: np.ndarray) -> np.ndarray:
-        return rows * self.base + (rows @ self.columns * self.signs) @ self.columns.T
+        sparse = rows * self.base + rows @ self.root @ self.root.T
+        return sparse + (rows @ self.columns * self.signs) @ self.columns.T
 
     def diagonal(self) -> np.ndarray:
-        return self.base + np.einsum("ij,ij,j->i", self.columns, self.columns, self.signs)
+        sparse = self.base + self.root.power(2).sum(axis=1)
+        return sparse + np.einsum("ij,ij,j->i", self.columns, self.columns, self.signs)
 
     def toarray(self) -> np.ndarray:
-        return np.diag(self.base) + (self.columns * self.signs) @ self.columns.T
+        sparse = np.diag(self.base) + (self.root @ self.root.T).toarray()
+        return sparse + (self.columns * self.signs) @ self.columns.T
 
     def lifted(self, mixing: Mixing) -> "LowRank":
-        """M self M'."""
+        """M self M'. No column that R acts on is constrained."""
         base, owners = np.zeros(mixing.raw_size), mixing.own >= 0
         base[mixing.own[owners]] = self.base[owners]
         columns, signs = mixing.lift(self.columns), self.signs
@@ -56,4 +75,6 @@ class LowRank:
             unit, half = unit * sizes, half / sizes
             columns = np.hstack([columns, unit + half, unit - half])
             signs = np.r_[signs, np.repeat([0.5, -0.5], used.sum())]
-        return LowRank(base, columns, signs)
+        places = np.array([mixing.own[self.root_places[0]], self.root_places[1]])
+        kept = places[0] >= 0
+        return LowRank(base, columns, signs, places[:, kept], self.root_values[kept])

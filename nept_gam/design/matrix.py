@@ -14,6 +14,7 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
+from nept_gam.design.nesting import Meetings, Nesting
 
 Symmetric: TypeAlias = np.ndarray | LowRank
 
@@ -154,7 +155,9 @@ class ModelMatrix:
             return [backend.xp.zeros(part.pattern.size * count) for part in self.layout.parts]
 
         most_lanes = _ALL_LANES_BYTES // vectors.nbytes
-        lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes)
+        # A few products cost less than making the rows, which should then stay in the CPU's cache.
+        least = 16 if count <= 4 and not self._keeps_rows else 1024
+        lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes, least)
         by_part = [self._total(same).reshape(-1, count) for same in zip(*lanes, strict=True)]
         return self.mixing.reduce(self.layout.reduce(by_part, self.mixing.raw_size))
 
@@ -162,7 +165,7 @@ class ModelMatrix:
     def _wide(self) -> "ModelMatrix | None":
         """The wide blocks alone, unless their cross-product is diagonal."""
         wide = [block for block in self._blocks.values() if block.is_wide]
-        if not wide or (len(wide) == 1 and wide[0].is_orthogonal):
+        if not wide or (len(wide) == 1 and wide[0].group_count == wide[0].count):
             return None
         *starts, size = np.cumsum([0] + [block.count for block in wide]).tolist()
         return ModelMatrix(
@@ -175,6 +178,23 @@ class ModelMatrix:
             revisited=True,
             on_rows=self._on_rows,
         )
+
+    @cached_property
+    def _nesting(self) -> Nesting:
+        blocks, backend = list(self._blocks.values()), self.backend
+        meetings, (visit, row_bytes) = Meetings(blocks), self._visitor(None, None)
+
+        def note(_: None, rows: slice) -> None:
+            groups = {
+                blocks.index(block): backend.to_host(own.start) // (own.size // block.group_count)
+                for part, own in zip(self.layout.parts, visit(rows).parts, strict=True)
+                if (block := part.block) is not None and block.group_count
+            }
+            meetings.add(groups)
+
+        if meetings.is_needed:
+            fold_chunks(backend, self.row_count, row_bytes, lambda: None, note, most_lanes=1)
+        return Nesting.of(blocks, meetings.parents())
 
     def _sorted_rows(self) -> np.ndarray | None:
         """An order that keeps a CPU's sums in its cache, where the layout gains from one."""
@@ -195,12 +215,14 @@ class ModelMatrix:
     ) -> tuple[Callable[[slice], Chunk], int]:
         """What makes a chunk, and the bytes that one of its rows takes."""
         layout, lifted, forms, low_rank, count = self.layout, None, None, None, 0
+        roots = {}
         if coefficients is not None:
             lifted = layout.lift(self.mixing.lift(coefficients.reshape(self.size, -1)))
             count += lifted[0].shape[1]
         if isinstance(matrix, LowRank):
             matrix = matrix.lifted(self.mixing)
             forms, count = layout.lift_diagonal(matrix.base), count + len(matrix.signs)
+            roots = layout.lift_root(matrix.root)
             if len(matrix.signs):
                 low_rank = layout.lift(matrix.columns), self.backend.to_device(matrix.signs)
         elif matrix is not None:
@@ -213,6 +235,8 @@ class ModelMatrix:
             quadratic = None if forms is None else layout.quadratic(parts, forms)
             if low_rank is not None:
                 quadratic += self._multiply(parts, low_rank[0]) ** 2 @ low_rank[1]
+            if roots:
+                quadratic += layout.squared_lengths(parts, roots)
             if self._on_rows is not None:
                 self._on_rows(rows.stop - rows.start, self.row_count)
             return Chunk(positions, columns, parts, products, quadratic)
@@ -231,10 +255,16 @@ class ModelMatrix:
             return self._cache[rows.start, rows.stop]
         columns = {key: self.backend.load(value, positions) for key, value in self.columns.items()}
         loaded = columns, self.layout.evaluate(columns, rows.stop - rows.start)
-        fits = self._revisited and self._row_bytes * self.row_count <= self.backend.cache_bytes
-        if fits and sum(stop - start for start, stop in list(self._cache)) < self.row_count:
+        if (
+            self._keeps_rows
+            and sum(stop - start for start, stop in list(self._cache)) < self.row_count
+        ):
             self._cache[rows.start, rows.stop] = loaded
         return loaded
+
+    @property
+    def _keeps_rows(self) -> bool:
+        return self._revisited and self._row_bytes * self.row_count <= self.backend.cache_bytes
 
     def _total(self, arrays: Sequence[Array]) -> np.ndarray:
         first = arrays[0]
@@ -257,6 +287,10 @@ class ModelMatrix:
             is_wide[first : first + block.count] = block.is_wide
         pairs = [self._total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
         border, diagonal = self.layout.reduce_pairs(pairs, is_wide)
-        wide = self._wide
-        times = None if wide is None or weights is None else partial(wide.gram_times, weights)
-        return Gram(is_wide, border, diagonal, times).mixed(self.mixing)
+        if (wide := self._wide) is None or weights is None:
+            return Gram(is_wide, border, diagonal, None).mixed(self.mixing)
+        times = partial(wide.gram_times, weights)
+        links, is_complete = wide._nesting.links(times), wide._nesting.is_complete
+        return Gram(is_wide, border, diagonal, None if is_complete else times, links).mixed(
+            self.mixing
+        )

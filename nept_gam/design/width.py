@@ -24,9 +24,7 @@ def choose_wide(
     blocks: Sequence[Block], eligible: Collection[int], size: int, row_count: int, solver: str
 ) -> list[int]:
     """Positions among `blocks`. Those that are `eligible` have a penalty on every column."""
-    diagonal = [j for j in eligible if blocks[j].is_orthogonal]
-    eliminated = sorted(diagonal, key=lambda j: -blocks[j].count)[:1]
-    eliminated = [j for j in eliminated if blocks[j].count >= _LEAST_ELIMINATED]
+    eliminated = _largest_chain(blocks, eligible)
     matrix_free = [j for j in eligible if blocks[j].count >= _LEAST_MATRIX_FREE]
     if solver == "cg":
         return matrix_free
@@ -39,6 +37,24 @@ def choose_wide(
     if direct < max(2.0, _EXACTNESS * iterative) and _fits(8 * narrow * (8 * narrow + 8 * wide)):
         return eliminated
     return matrix_free
+
+
+def _largest_chain(blocks: Sequence[Block], eligible: Collection[int]) -> list[int]:
+    """The most columns that the formula alone shows to be on the same or nested groups."""
+
+    def groups(j: int) -> set[str | None]:
+        return {*blocks[j].group_keys, *[blocks[j].by] * bool(blocks[j].by_levels)}
+
+    large = [j for j in eligible if blocks[j].group_count and blocks[j].count >= _LEAST_ELIMINATED]
+    chains: list[list[int]] = []
+    for j in sorted(large, key=lambda j: (-len(groups(j)), -blocks[j].count)):
+        chains += [
+            [*chain, j] for chain in [[], *chains] if not chain or groups(j) <= groups(chain[-1])
+        ]
+        chains = sorted(chains, key=lambda chain: -sum(blocks[i].count for i in chain))[
+            : len(large)
+        ]
+    return chains[0] if chains else []
 
 
 def _iterative_seconds(wide: Sequence[Block], size: int, row_count: int) -> float:

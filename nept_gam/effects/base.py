@@ -117,6 +117,11 @@ class Effect(ABC):
         return ()
 
     @property
+    def group_width(self) -> int:
+        """The columns a group, if they come group by group and no row reaches two; otherwise 0."""
+        return 0
+
+    @property
     def periodic_inputs(self) -> tuple[int, ...]:
         """Positions of the inputs for which no value is an extrapolation."""
         return ()
@@ -128,6 +133,10 @@ class Effect(ABC):
 
     def for_given_lambda(self) -> Self:
         """The effect to use where the formula fixes λ."""
+        return self
+
+    def for_pilot(self) -> Self:
+        """A cheaper effect whose fit and λ are nearly the same, or this same object."""
         return self
 
     @property

@@ -66,6 +66,10 @@ class FactorSmooth(Effect):
         return (self.factor_position,)
 
     @property
+    def group_width(self) -> int:
+        return self.directions.shape[1]
+
+    @property
     def description(self) -> str:
         return f"fs, {self.level_count:,} groups of {self.curve.description}"
 

@@ -23,6 +23,8 @@ MOST_WEIGHTS = 100_000_000
 LARGEST_SCALE = 1e6
 
 _FLOAT32_ROWS = 5_000
+_FLOAT32_VALUES = 20_000_000
+_PILOT_WIDTH = 1024
 _TABLE_ROWS = 20_000
 _TABLE_ERROR, _ROWS_AT_THAT_ERROR = 4e-6, 200_000
 _FINEST_TABLE_ERROR = 1e-9
@@ -68,7 +70,7 @@ class Network(Effect):
             sources=sources,
             input_scales=_first_scales(scale, sources),
             layers=Layers.draw(act, input_size, depth, width, seed),
-            evaluation=_first_evaluation(inputs[0].row_count),
+            evaluation=_first_evaluation(inputs[0].row_count, width),
             # Standard errors fall with the root of the rows, and the table's error must too.
             table_error=_TABLE_ERROR * min(1, _ROWS_AT_THAT_ERROR / inputs[0].row_count) ** 0.5,
             is_orthogonal=flag("orthogonal", orthogonal),
@@ -130,6 +132,11 @@ class Network(Effect):
     @property
     def table(self) -> Table:
         return None if self._tabulation is None else self._tabulation.table
+
+    def for_pilot(self) -> Self:
+        if self.layers.width <= 2 * _PILOT_WIDTH:
+            return self
+        return replace(self, layers=self.layers.narrowed(_PILOT_WIDTH))
 
     @property
     def adapts(self) -> bool:
@@ -201,7 +208,8 @@ def _first_scales(scale: object, sources: Sequence[NetworkInput]) -> tuple[float
     return scales
 
 
-def _first_evaluation(row_count: int) -> str:
+def _first_evaluation(row_count: int, width: int) -> str:
     if row_count >= _TABLE_ROWS:
         return "table"
-    return "float32" if row_count >= _FLOAT32_ROWS else "float64"
+    is_large = row_count >= _FLOAT32_ROWS or row_count * width >= _FLOAT32_VALUES
+    return "float32" if is_large else "float64"

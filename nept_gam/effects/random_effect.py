@@ -58,6 +58,10 @@ class RandomEffect(Effect):
         return tuple(i for i, count in enumerate(self.level_counts) if count is not None)
 
     @property
+    def group_width(self) -> int:
+        return 1
+
+    @property
     def description(self) -> str:
         return f"re, {self._size:,} groups"
 

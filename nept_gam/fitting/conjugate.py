@@ -17,6 +17,7 @@ class Solution:
     residual: Array
     iterations: int
     converged: bool
+    is_definite: bool  # as far as the iterations could tell
     lengths: np.ndarray  # the recurrence's two coefficients, (iterations, right-hand sides)
     ratios: np.ndarray
 
@@ -51,15 +52,16 @@ def conjugate_gradients(
 
     x = backend.xp.zeros(right.shape) if start is None else start.copy()
     residual = right.copy() if start is None else right - apply(x)
-    direction = precondition(residual)
+    direction = precondition(residual).copy()
     size = dots(residual, direction)
     target = tolerance**2 * (size if start is None else dots(right, precondition(right)))
     lengths: list[np.ndarray] = []
     ratios: list[np.ndarray] = []
+    is_definite = True
     while (active := size > target).any() and len(lengths) < MOST_ITERATIONS:
         image = apply(direction)
         curvature = dots(direction, image)
-        if (curvature[active] <= 0).any():
+        if not (is_definite := bool((curvature[active] > 0).all())):
             break
         lengths.append(np.divide(size, curvature, where=active, out=np.zeros(len(size))))
         image *= backend.to_device(lengths[-1])
@@ -71,7 +73,8 @@ def conjugate_gradients(
         direction *= backend.to_device(ratios[-1])
         direction += preconditioned
     coefficients = (np.reshape(each, (len(lengths), len(size))) for each in (lengths, ratios))
-    return Solution(x, residual, len(lengths), not (size > target).any(), *coefficients)
+    converged = bool((size <= target).all())
+    return Solution(x, residual, len(lengths), converged, is_definite, *coefficients)
 
 
 def solve_by_blocks(

@@ -23,6 +23,7 @@ from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.working import Penalty, WorkingModel
 
 _PILOT_ROWS = 20_000
+_PILOT_ROWS_A_GROUP = 200
 _MOST_REFINEMENTS = 2
 _WORTH_ANOTHER_ROUND = 0.8
 _CHECKED_ROWS = 400
@@ -56,6 +57,7 @@ def estimate(
         nonlocal last
         with settings.progress.stage("pilot" if rough else "fit"):
             solver = None if settings.method == "gcv" else settings.solver
+            solver = "auto" if rough and solver == "cg" else solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
             earlier, last = {} if last is None else _lambdas(last), None
             last = _solve(design, source, settings, rough, earlier)
@@ -64,6 +66,8 @@ def estimate(
     result = None
     if any(request.effect.adapts for request in requests):
         requests, result = _adapt(requests, rows, settings, solve)
+    if result is None and (lighter := _for_pilot(requests)) is not requests:
+        solve(lighter, InMemory(rows.sample(_PILOT_ROWS)), True)  # for its λ
     while True:
         result = result or solve(requests, rows.source, False)
         with settings.progress.stage("fit"):
@@ -73,6 +77,12 @@ def estimate(
         requests, result = exact, None
 
 
+def _for_pilot(requests: Sequence[Request]) -> Sequence[Request]:
+    lighter = [replace(request, effect=request.effect.for_pilot()) for request in requests]
+    is_same = all(a.effect is b.effect for a, b in zip(lighter, requests, strict=True))
+    return requests if is_same else lighter
+
+
 def _adapt(
     requests: Sequence[Request],
     rows: TrainingRows,
@@ -80,11 +90,15 @@ def _adapt(
     solve: Callable[[Sequence[Request], Source, bool], Estimate],
 ) -> tuple[Sequence[Request], Estimate | None]:
     """The refined effects and, if the last pilot is already their final fit, that too."""
-    sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= _PILOT_ROWS
+    # With many groups a sample costs nearly as much as all the rows, and cannot estimate them.
+    groups = [len(r.inputs[j].levels or ()) for r in requests for j in r.effect.group_inputs]
+    enough = max(_PILOT_ROWS, _PILOT_ROWS_A_GROUP * max(groups, default=0))
+    sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= enough
     misfit = np.inf
     for round_ in range(_MOST_REFINEMENTS):
-        is_final = is_whole and (settings.family.is_linear or round_ > 0)
-        pilot = solve(requests, rows.source if is_whole else InMemory(sample), not is_final)
+        lighter = _for_pilot(requests)
+        is_final = is_whole and lighter is requests and (settings.family.is_linear or round_ > 0)
+        pilot = solve(lighter, rows.source if is_whole else InMemory(sample), not is_final)
         misfit, before = pilot.fit.point.deviance, misfit
         # Another round helps only if the last one has left much less noise in the residuals.
         refined = requests
@@ -120,15 +134,21 @@ def _refine(
 
 
 def _lambdas(result: Estimate) -> dict[tuple[str, int], tuple[float, float]]:
-    """For each penalty, its λ and the trace that tells whether it is still the same penalty."""
+    """For each penalty, its λ and the mean entry, which tells whether it is still the same."""
     penalty, design = result.fit.point.criterion.penalty, result.design
     names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
-    values = zip(penalty.lambdas(result.fit.point.rho), penalty.diagonals.sum(axis=1), strict=True)
+    values = zip(
+        penalty.lambdas(result.fit.point.rho), _mean_entries(penalty.diagonals), strict=True
+    )
     flat = np.zeros(len(names), bool)
     if len(result.fit.point.rho):
         flat[penalty.free] = np.diag(result.fit.point.slopes.hessian) < 0.05
     # A term that a pilot smoothed flat may not be flat on more rows.
     return {name: value for name, value, skip in zip(names, values, flat, strict=True) if not skip}
+
+
+def _mean_entries(diagonals: np.ndarray) -> np.ndarray:
+    return diagonals.sum(axis=1) / np.count_nonzero(diagonals, axis=1).clip(1)
 
 
 def _blocks(design: Design) -> list[int]:
@@ -162,7 +182,9 @@ def _solve(
     diagonals = design.penalty_diagonals()
     given = np.concatenate([term.sp for term in design.terms])
     names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
-    start, traces = np.reshape([earlier.get(name, (np.nan, np.nan)) for name in names], (-1, 2)).T
+    start, means_then = np.reshape(
+        [earlier.get(name, (np.nan, np.nan)) for name in names], (-1, 2)
+    ).T
     problem = Problem(
         likelihood=likelihood,
         # A penalty that has lost all its columns has no λ to choose.
@@ -176,7 +198,8 @@ def _solve(
             for term, span in design.spans.items()
             if design.is_wide(term) and not design.effect(term).group_inputs
         ],
-        start=np.where(np.isclose(traces, diagonals.sum(axis=1), atol=0), start, np.nan),
+        grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
+        start=np.where(np.isclose(means_then, _mean_entries(diagonals), atol=0), start, np.nan),
         fallback=_fallback(design, family, mean),
         least_deviance=_rounding(first, family, mean),
         tolerance=1e3 if rough else 1.0,

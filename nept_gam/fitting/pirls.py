@@ -15,6 +15,7 @@ from nept_gam.fitting import newton
 from nept_gam.fitting.conjugate import solve_by_blocks
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.likelihood import Likelihood
+from nept_gam.fitting.moments import moment_start
 from nept_gam.fitting.parameters import update_parameters
 from nept_gam.fitting.system import System
 from nept_gam.fitting.wide import WideFactor, Workspace
@@ -40,6 +41,7 @@ class Problem:
     blocks: Sequence[slice]  # the coefficients of each term
     information: np.ndarray  # the cross-product's diagonal, before any cancellation
     sketched: Sequence[slice]  # the wide terms without groups, among the wide coefficients
+    grouped: Sequence[slice]  # the coefficients of each term with groups
     start: np.ndarray  # each λ from an earlier fit, or NaN
     fallback: np.ndarray  # coefficients whose linear predictor is valid for the family
     least_deviance: float
@@ -76,9 +78,14 @@ class _Loop:
         self.low, self.high = problem.penalty.bounds(problem.information)
         self.neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
         start = np.log(problem.start[problem.penalty.free])
-        self.rho = np.where(np.isnan(start), self.neutral, np.clip(start, self.low, self.high))
         self.workspace = Workspace(problem.sketched)
         self.row_count = self.likelihood.matrix.row_count
+        guess = self.neutral
+        if first.gram.is_wide.any():
+            guess = moment_start(
+                first, problem.penalty, guess, problem.grouped, self.row_count, family.scale_known
+            )
+        self.rho = np.clip(np.where(np.isnan(start), guess, start), self.low, self.high)
         self.nullity = problem.penalty.nullity if problem.method == "reml" else 0
         self.scale_rows = None if family.scale_known else max(self.row_count - self.nullity, 1.0)
         # Fisher scoring is the safe way toward the optimum; Newton's weights are needed at it.
@@ -123,7 +130,7 @@ class _Loop:
         # With no noise, rounding decides where the search stops, and any such λ fits as well.
         is_exact = point.penalised_deviance < 1e-10 * self.first.deviance
         failure = None
-        if not solved or not self.workspace.converged:
+        if not solved:
             failure = "conjugate gradients did not reach their tolerance"
         elif not done and distance >= 1e-2:
             failure = f"after {rounds} steps the coefficients were still moving"
@@ -313,7 +320,11 @@ class _Loop:
             return point.step, 1, True
         if isinstance(factor, WideFactor):
             solution = factor.iterate(point.right[:, None])
-            return solution.value[:, 0], solution.iterations, solution.converged
+            return (
+                solution.value[:, 0],
+                solution.iterations,
+                solution.converged and factor.corner.converged,
+            )
         matrix = self.working.gram.border + np.diag(point.diagonal)
         solution = solve_by_blocks(matrix, point.right, self.problem.blocks, backend)
         return backend.to_host(solution.value)[:, 0], solution.iterations, solution.converged

@@ -1,8 +1,9 @@
 """H = [[K, B], [B', C]] with a wide corner C, solved by eliminating that corner.
 
 With W = C⁻¹, U = W B', L = [I; -U] and Z = (K - B U)⁻¹, the inverse is diag(0, W) + L Z L'.
-If C is diagonal this is exact and direct. Otherwise C is applied by passes over the rows, U comes
-from conjugate gradients, and the diagonal and determinant of W are estimated from seeded probes.
+If the wide terms have the same or nested groups, this is exact and direct. Otherwise C is applied
+by passes over the rows, U comes from conjugate gradients, and the diagonal and determinant of W
+are estimated from seeded probes.
 """
 
 from collections.abc import Sequence
@@ -12,15 +13,15 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from nept_gam.backends import Backend
+from nept_gam.backends import HOST, Backend
 from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.fitting.conjugate import Solution, conjugate_gradients
 from nept_gam.fitting.direct import Factor
-from nept_gam.fitting.preconditioner import Sketch, precondition
+from nept_gam.fitting.preconditioner import Preconditioner, Sketch, precondition
 
 PROBES = 32
-_PROBE_TOLERANCE = 1e-3
+_PROBE_TOLERANCE = 5e-3
 _BORDER_TOLERANCE = 3e-5  # Z's error is the square of this
 _SOLVE_TOLERANCE = 1e-9
 _MOST_SOLVED_ENTRIES = 4_000_000
@@ -33,16 +34,18 @@ class Workspace:
     sketched: Sequence[slice]  # the wide columns of each term that has no groups
     sketches: list[Sketch] = field(default_factory=list)
     corner: "Corner | None" = None
-    converged: bool = True
 
-    def corner_for(self, gram: Gram, penalty: np.ndarray) -> "Corner":
+    def corner_for(self, gram: Gram, penalty: np.ndarray) -> "Corner | None":
+        """None if C is not positive definite."""
         last = self.corner
         if last is None or last.gram is not gram or not np.array_equal(last.penalty, penalty):
             if last is None or not _are_alike(last.gram.wide_diagonal, gram.wide_diagonal):
                 self.sketches = [Sketch(span, penalty[span]) for span in self.sketched]
+            if (preconditioner := precondition(gram, penalty, self.sketches)) is None:
+                return None
             guess = None if last is None else last.eliminated[0]
-            self.corner = last = Corner(gram, penalty, self, guess)
-        return last
+            self.corner = last = Corner(gram, penalty, preconditioner, guess)
+        return last if last.is_definite else None
 
 
 def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:
@@ -53,11 +56,15 @@ class Corner:
     """C, the wide columns' own block of H."""
 
     def __init__(
-        self, gram: Gram, penalty: np.ndarray, workspace: Workspace, guess: np.ndarray | None
+        self,
+        gram: Gram,
+        penalty: np.ndarray,
+        preconditioner: Preconditioner,
+        guess: np.ndarray | None,
     ) -> None:
         self.gram, self.penalty, self.is_exact = gram, penalty, gram.wide_times is None
-        self.preconditioner = precondition(gram, penalty, workspace.sketches)
-        self._workspace = workspace
+        self.preconditioner = preconditioner
+        self.converged = self.is_definite = True
         self.eliminated = self._eliminate(guess)
 
     def times(self, matrix: np.ndarray) -> np.ndarray:
@@ -65,26 +72,25 @@ class Corner:
         product += self.penalty[:, None] * matrix
         return product
 
-    def _solve(self, right: np.ndarray, tolerance: float, start: np.ndarray | None) -> Solution:
-        solution = conjugate_gradients(
-            self.times, self.preconditioner.solve, right, tolerance, start
-        )
-        self._workspace.converged &= solution.converged
+    def _noted(self, solution: Solution) -> Solution:
+        self.converged &= solution.converged
+        self.is_definite &= solution.is_definite
         return solution
 
     def _eliminate(self, guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """U, and B U."""
         side = self.gram.border[:, self.gram.narrow_size :].T
         if self.is_exact:
-            roots = np.sqrt(self.preconditioner.diagonal)[:, None]
-            half = np.ascontiguousarray(side / roots)
-            return half / roots, half.T @ half
+            half = self.preconditioner.half_transposed(np.ascontiguousarray(side))
+            return self.preconditioner.half(half), half.T @ half
         solved, misfit = np.empty(side.shape), np.empty(side.shape)
         guess = guess if guess is not None and guess.shape == side.shape else None
         step = max(16, _MOST_SOLVED_ENTRIES // len(side))
         for part in (slice(at, at + step) for at in range(0, side.shape[1], step)):
             start = None if guess is None else np.ascontiguousarray(guess[:, part])
-            solution = self._solve(np.ascontiguousarray(side[:, part]), _BORDER_TOLERANCE, start)
+            right, solve = np.ascontiguousarray(side[:, part]), self.preconditioner.solve
+            solution = conjugate_gradients(self.times, solve, right, _BORDER_TOLERANCE, start)
+            self._noted(solution)
             solved[:, part], misfit[:, part] = solution.value, solution.residual
         # With the residual's term this is 2 B U - U' C U, whose error is of second order.
         product = solved.T @ (side + misfit)
@@ -92,14 +98,24 @@ class Corner:
 
     @cached_property
     def _probes(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """a = P⁻¹ z and b = W z - a for z ~ (0, P), so that E[a b'] = W - P⁻¹; and log|P⁻¹ C|."""
-        size, preconditioner = len(self.penalty), self.preconditioner
+        """a = F z and b = F (M⁻¹ - I) z, for M = F' C F and random signs z; and log|M|.
+
+        So E[a b'] = W - P⁻¹: only what the preconditioner misses is left to chance.
+        """
+        size, half = len(self.penalty), self.preconditioner.half
         if self.is_exact:
             return np.empty((size, 0)), np.empty((size, 0)), 0.0
         signs = 2.0 * np.random.default_rng(0).integers(2, size=(size, PROBES)) - 1
-        probes = preconditioner.root_times(signs)
-        solution, plain = self._solve(probes, _PROBE_TOLERANCE, None), preconditioner.solve(probes)
-        return plain, solution.value - plain, size * float(solution.log_quadrature().mean())
+        solution = conjugate_gradients(
+            lambda v: self.preconditioner.half_transposed(self.times(half(v))),
+            lambda v: v,
+            signs,
+            _PROBE_TOLERANCE,
+        )
+        if not self._noted(solution).is_definite:
+            return half(signs), np.zeros(signs.shape), np.nan
+        ratio = size * float(solution.log_quadrature().mean())
+        return half(signs), half(solution.value - signs), ratio
 
     @property
     def log_determinant(self) -> float:
@@ -111,11 +127,11 @@ class Corner:
         return self.preconditioner.inverse_diagonal + np.einsum("ij,ij->i", a, b) / PROBES
 
     def inverse_parts(self) -> tuple[list[np.ndarray], list[float]]:
-        """Matrices V and numbers s with W = D⁻¹ + Σ s V V'. Only the first is not an estimate."""
+        """Matrices V and numbers s with W = R R' + Σ s V V'. Only the first is not an estimate."""
         a, b, _ = self._probes
         balance = np.sqrt((np.linalg.norm(b) + 1e-300) / (np.linalg.norm(a) + 1e-300))
         a, b = a * balance, b / balance
-        return [self.preconditioner.removed, a + b, a - b], [-1, 0.25 / PROBES, -0.25 / PROBES]
+        return [self.preconditioner.removed(), a + b, a - b], [-1, 0.25 / PROBES, -0.25 / PROBES]
 
 
 class WideFactor:
@@ -134,12 +150,13 @@ class WideFactor:
         cls, gram: Gram, penalty: np.ndarray, backend: Backend, workspace: Workspace
     ) -> "WideFactor | None":
         split = gram.narrow_size
-        if (gram.wide_diagonal + penalty[split:] <= 0).any():
+        if (corner := workspace.corner_for(gram, penalty[split:])) is None:
             return None
-        corner = workspace.corner_for(gram, penalty[split:])
         schur = gram.border[:, :split] - corner.eliminated[1]
         narrow = Factor.of(backend.to_device(schur), penalty[:split], backend)
-        return None if narrow is None else cls(corner, penalty, schur, narrow)
+        if narrow is None or not np.isfinite(corner.log_determinant):
+            return None
+        return cls(corner, penalty, schur, narrow)
 
     @property
     def log_determinant(self) -> float:
@@ -186,22 +203,15 @@ class WideFactor:
         preconditioner, used = self.corner.preconditioner, np.flatnonzero(wide.any(axis=1))
         traces = self.narrow.squared_traces(narrow) + preconditioner.squared_traces(wide)
         across = (wide @ self._pulled**2) @ narrow.T
-        traces += (
-            across + across.T + 2 * (wide * self._through_narrow / preconditioner.diagonal) @ wide.T
-        )
-        turned = [(self._pulled.T * wide[j]) @ self._eliminated for j in used]
-        removed = [
-            [
-                (preconditioner.removed.T * wide[j]) @ each
-                for each in (self._pulled, self._eliminated)
-            ]
-            for j in used
-        ]
-        for a, j in enumerate(used):
-            for b, k in enumerate(used):
-                traces[j, k] += np.sum(turned[a] * turned[b].T) - 2 * np.sum(
-                    removed[a][0] * removed[b][1]
-                )
+        traces += across + across.T
+        turned = []
+        for j in used:
+            pulled = wide[j, :, None] * self._pulled
+            traces[j] += (
+                2 * wide @ np.einsum("ij,ij->i", preconditioner.solve(pulled), self._eliminated)
+            )
+            turned.append(pulled.T @ self._eliminated)
+        traces[np.ix_(used, used)] += [[np.sum(a * b.T) for a in turned] for b in turned] or 0
         return traces
 
     @cached_property
@@ -212,8 +222,13 @@ class WideFactor:
         columns = np.zeros((len(self.penalty), sum(widths)))
         columns[: self._split, : self._split] = root
         np.concatenate([-self._eliminated @ root, *parts], axis=1, out=columns[self._split :])
-        base = np.r_[np.zeros(self._split), 1 / self.corner.preconditioner.diagonal]
-        return LowRank(base, columns, np.repeat([1, *signs], widths))
+        sparse = self.corner.preconditioner.root.tocoo()
+        is_alone = np.bincount(sparse.col)[sparse.col] == 1
+        base = np.zeros(len(columns))
+        base[self._split + sparse.row[is_alone]] = sparse.data[is_alone] ** 2
+        places = np.array([self._split + sparse.row, sparse.col], np.int64)[:, ~is_alone]
+        signed = np.repeat([1.0, *signs], widths)
+        return LowRank(base, columns, signed, places, sparse.data[~is_alone])
 
     def spectrum_ratio(self, span: slice) -> float:
         """Σ f² / Σ f over the shrinkage factors f of the wide term in `span`, from P alone."""
@@ -225,23 +240,27 @@ class WideFactor:
         count = span.stop - span.start
         return float(np.clip((count - 2 * once + twice) / max(count - once, 1e-300), 1e-12, 1))
 
-    def gain_from(self, span: slice, beta: np.ndarray) -> float:
-        """How much the penalised deviance would rise without the wide term in `span`."""
-        split, others = self._split, np.ones((len(beta), 1))
+    def gain_from(self, span: slice, own: np.ndarray, pull: np.ndarray) -> float:
+        """How much the penalised deviance would rise without the wide term in `span`.
+
+        `own` is a column that holds the term's coefficients alone, and `pull` is H @ own.
+        """
+        split, others = self._split, np.ones((len(own), 1))
         others[span] = 0
-        own = beta[:, None] * (1 - others)
-        matrix = self.corner.gram.border[:, :split] + np.diag(self.penalty[:split])
-        sizes = np.sqrt(np.diag(matrix))
-        inverse = np.linalg.pinv(matrix / np.outer(sizes, sizes), 1e-14, True) / np.outer(
-            sizes, sizes
-        )
+        if span.stop - span.start == len(own) - split:
+            return float(np.sum(own * pull) - np.sum(pull[:split] * self._bare.solve(pull[:split])))
 
         def nearly_solve(right: np.ndarray) -> np.ndarray:
             wide = self.corner.preconditioner.solve(right[split:])
-            return others * np.vstack([inverse @ right[:split], wide])
+            return others * np.vstack([self._bare.solve(right[:split]), wide])
 
-        pull = self.times(own)
         made_up = conjugate_gradients(
             lambda v: others * self.times(v), nearly_solve, others * pull, 1e-6
         )
         return float(np.sum((own - made_up.value) * pull))
+
+    @cached_property
+    def _bare(self) -> Factor:
+        """Of K, which exceeds its Schur complement and so is positive definite too."""
+        matrix = self.corner.gram.border[:, : self._split]
+        return Factor.of(matrix, self.penalty[: self._split], HOST) or self.narrow

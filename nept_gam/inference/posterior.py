@@ -18,7 +18,11 @@ class WidePosterior:
     """What a model with wide terms has in the place of dense matrices."""
 
     inverse: LowRank  # over all the coefficients
-    gains: dict[str, float]  # for each wide term, the penalised deviance that it saves
+    narrow_gram: np.ndarray  # X'WX itself, among the narrow coefficients
+    moments: dict[
+        str, tuple[float, float]
+    ]  # for each wide term f: Σ w f (given an intercept), Σ w f²
+    gains: dict[str, float]  # the penalised deviance that it saves
     spectrum_ratios: dict[str, float]  # Σ f² / Σ f over its shrinkage factors
 
 
@@ -50,6 +54,11 @@ class Posterior:
     def covariance(self) -> Symmetric:
         return self.scale * (self.inverse if self.wide is None else self.wide.inverse)
 
+    @property
+    def narrow_gram(self) -> np.ndarray:
+        """X'WX among the narrow coefficients, with nothing integrated out."""
+        return self.gram if self.wide is None else self.wide.narrow_gram
+
     @cached_property
     def reference_edf(self) -> np.ndarray:
         """The diagonal of 2F - FF, which allows for smoothing bias."""
@@ -76,12 +85,14 @@ class Posterior:
         # The probes' correction has no square root, and is left out.
         whole, split = self.wide.inverse, len(self.inverse)
         roots = np.sqrt(whole.base[split:, None])
-        removed = whole.columns[split:, whole.signs == -1] / roots
+        removed = whole.columns[split:, whole.signs == -1] / np.where(roots > 0, roots, 1)
         shares = np.einsum("ij,ij->j", removed, removed)
         noise = rng.standard_normal((len(roots), count))
         noise -= (removed / (1 + np.sqrt(np.maximum(1 - shares, 0)))) @ (removed.T @ noise)
         draws = whole.columns[:, :split] @ rng.standard_normal((split, count))
         draws[split:] += roots * noise
+        if whole.root.nnz:
+            draws += whole.root @ rng.standard_normal((whole.root.shape[1], count))
         return np.sqrt(self.scale) * draws[span]
 
 
@@ -147,10 +158,15 @@ def _deviance_and_scale(result: Estimate, edf: float) -> tuple[float, float]:
 def _wide_posterior(result: Estimate, factor: AnyFactor) -> WidePosterior | None:
     if not isinstance(factor, WideFactor):
         return None
-    design = result.design
-    spans = {term.label: span for term, span in design.spans.items() if design.is_wide(term)}
-    return WidePosterior(
-        factor.inverse,
-        {label: factor.gain_from(span, result.fit.beta) for label, span in spans.items()},
-        {label: factor.spectrum_ratio(span) for label, span in spans.items()},
-    )
+    design, gram = result.design, factor.corner.gram
+    wide = WidePosterior(factor.inverse, gram.border[:, : gram.narrow_size].copy(), {}, {}, {})
+    for term, span in design.spans.items():
+        if design.is_wide(term):
+            own = np.zeros((design.size, 1))
+            own[span, 0] = result.fit.beta[span]
+            image = gram.times(own)
+            pull = image + factor.penalty[:, None] * own
+            wide.moments[term.label] = float(image[0, 0]), float(np.sum(own * image))
+            wide.gains[term.label] = factor.gain_from(span, own, pull)
+            wide.spectrum_ratios[term.label] = factor.spectrum_ratio(span)
+    return wide

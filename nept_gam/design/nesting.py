@@ -1,0 +1,129 @@
+"""Wide terms on the same or nested groups, whose joint cross-product factorises with no fill.
+
+Such terms form a chain, from the finest groups to the coarsest. A column shares rows with one
+group of each later term of its chain, so a few products with the operator yield every entry.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+import scipy.sparse
+
+from nept_gam.design.blocks import Block
+
+
+class Meetings:
+    """For each group of one block, the lowest and highest group of another that share its rows."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        counts = {j: block.group_count for j, block in enumerate(blocks) if block.group_count}
+        self._ranges = {
+            (a, b): (np.full(counts[a], counts[b]), np.zeros(counts[a], np.int64))
+            for a, b in permutations(counts, 2)
+        }
+
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._ranges)
+
+    def add(self, groups: Mapping[int, np.ndarray]) -> None:
+        """`groups` has, for each block with groups, the group of each row."""
+        for (a, b), (lowest, highest) in self._ranges.items():
+            np.minimum.at(lowest, groups[a], groups[b])
+            np.maximum.at(highest, groups[a], groups[b])
+
+    def parents(self) -> dict[tuple[int, int], np.ndarray]:
+        """For each pair of blocks of which the first is nested in the second, its parent groups."""
+        return {pair: high for pair, (low, high) in self._ranges.items() if (low >= high).all()}
+
+
+@dataclass(frozen=True, eq=False)
+class Nesting:
+    """Columns in tiers. Each is linked to at most one column of every later tier of its chain."""
+
+    size: int
+    tiers: list[np.ndarray]
+    earlier: list[np.ndarray]  # for each tier, the columns before it in its chain
+    partners: list[np.ndarray]  # and for each of those, its place in the tier
+    is_complete: bool  # no other two columns share a row
+
+    @classmethod
+    def of(
+        cls, blocks: Sequence[Block], parents: Mapping[tuple[int, int], np.ndarray]
+    ) -> "Nesting":
+        *starts, size = np.cumsum([0] + [block.count for block in blocks]).tolist()
+        chains = _chains(blocks, parents)
+        nesting = cls(size, [], [], [], [len(chain) for chain in chains] == [len(blocks)])
+        for chain in chains:
+            before: list[tuple[int, np.ndarray]] = []
+            for j in chain:
+                groups = np.arange(blocks[j].group_count)
+                width = blocks[j].count // len(groups)
+                for tier in (starts[j] + width * groups + slot for slot in range(width)):
+                    if before:
+                        above = [groups if i == j else parents[i, j] for i, _ in before]
+                        nesting.tiers.append(tier)
+                        nesting.earlier.append(np.concatenate([own for _, own in before]))
+                        nesting.partners.append(np.concatenate(above))
+                    before.append((j, tier))
+        return nesting
+
+    def links(self, times: Callable[[np.ndarray], np.ndarray]) -> "Links":
+        """The entries of the symmetric operator `times` between linked columns."""
+        if not self.tiers:
+            return Links()
+        marks = np.zeros((self.size, len(self.tiers)))
+        for j, tier in enumerate(self.tiers):
+            marks[tier, j] = 1
+        sums, entries = times(marks), []
+        for j, tier in enumerate(self.tiers):
+            places = self.earlier[j], self.partners[j]
+            own = scipy.sparse.csr_array((sums[places[0], j], places), (self.size, len(tier)))
+            own.eliminate_zeros()
+            entries.append(own)
+        return Links(self.tiers, entries)
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """For each tier, its cross-product with all the columns, kept for earlier ones alone."""
+
+    tiers: Sequence[np.ndarray] = ()
+    entries: Sequence[scipy.sparse.csr_array] = ()
+
+    def add_product(self, matrix: np.ndarray, out: np.ndarray) -> None:
+        for tier, entries in zip(self.tiers, self.entries, strict=True):
+            out += entries @ matrix[tier]
+            out[tier] += entries.T @ matrix
+
+    def factorise(self, diagonal: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray] | None:
+        """Triangular V and pivots d with V' A V = diag(d), for A with these links and `diagonal`.
+
+        It is Gram-Schmidt, a tier at a time. None if A is not positive definite.
+        """
+        size, pivots = len(diagonal), diagonal.copy()
+        unit = scipy.sparse.eye_array(size, format="csr")
+        for tier, entries in zip(self.tiers, self.entries, strict=True):
+            if (pivots <= 0).any():
+                return None
+            overlaps = unit.T @ entries
+            amounts = scipy.sparse.diags_array(1 / pivots) @ overlaps
+            pivots[tier] -= overlaps.multiply(amounts).sum(axis=0)
+            taken = (unit @ amounts).tocoo()
+            unit -= scipy.sparse.csr_array((taken.data, (taken.row, tier[taken.col])), unit.shape)
+        return (unit, pivots) if (pivots > 0).all() else None
+
+
+def _chains(
+    blocks: Sequence[Block], parents: Mapping[tuple[int, int], np.ndarray]
+) -> list[list[int]]:
+    grouped = [j for j, block in enumerate(blocks) if block.group_count]
+    chains: list[list[int]] = []
+    for j in sorted(grouped, key=lambda j: -sum(finer == j for finer, _ in parents)):
+        if home := next((chain for chain in chains if (chain[-1], j) in parents), None):
+            home.append(j)
+        else:
+            chains.append([j])
+    return chains
