@@ -24,7 +24,7 @@ CASES = {
     "gamma": "positive ~ nn(x, g, width=8, layers=2)",
     "inverse_gaussian": "positive ~ fourier(x, period=1, k=2) + scale(z)",
     "tweedie": "count ~ s(x, z, k=6)",
-    "beta": 'share ~ s(x, g, bs="fs", k=4)',
+    "beta": 'share ~ s(x, unit, bs="fs", k=7)',  # wide
     "student_t": "y ~ wav(x, levels=3) + I(z > 0.5)",
 }
 
@@ -36,6 +36,7 @@ def table(count: int = 60) -> pd.DataFrame:
     y = signal + 0.5 * rng.standard_normal(count)
     columns = {"x": x, "z": z, "e": 1 + z, "g": np.resize(["a", "b", "c"], count), "y": y}
     columns["day"] = pd.date_range("2020-01-01", periods=count, tz="Europe/Paris")
+    columns["unit"] = [f"u{row % 30}" for row in range(count)]
     columns["count"] = rng.poisson(np.exp(y))
     columns["event"] = np.where(signal + 2 * rng.logistic(size=count) > 0.5, "yes", "no")
     return pd.DataFrame(columns | {"share": 1 / (1 + np.exp(-y)), "positive": np.exp(y / 2)})
@@ -45,7 +46,7 @@ def new_rows() -> pd.DataFrame:
     day = pd.date_range("2020-01-10", periods=3, freq="9D", tz="UTC")
     return pd.DataFrame(
         {"x": [0.2, 0.5, 0.8], "z": [0.7, 0.3, 0.6], "e": 2, "g": [*"cab"], "day": day}
-    )
+    ).assign(unit=["u3", "u0", "u29"])
 
 
 def answers(model: nept_gam.Model) -> dict[str, list[float]]:
