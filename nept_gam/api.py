@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nept_gam.backends import check_device, choose_backend, choose_device, single_blas_thread
-from nept_gam.data import DataTable, Frame, Schema, learn_schema, read_table
+from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_groups
 from nept_gam.effects.registry import effect_names
@@ -19,7 +19,7 @@ from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
 from nept_gam.fitting.work import expected_work
 from nept_gam.formula import Expression, Formula, parse_formula
-from nept_gam.inference.fitted import Fitted, RowCounts, Training
+from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.posterior import summarise
 from nept_gam.results import Model
 
@@ -93,7 +93,7 @@ def fit(
         usual_weight=float(np.mean(frame.columns.get(WEIGHTS, 1.0))),
         design=result.design,
         posterior=posterior,
-        rows=RowCounts(len(table), len(frame), frame.zero_weight_count, frame.missing_counts),
+        rows=RowCounts.of(frame),
         converged=result.fit.converged,
         fit_info=_fit_info(result, solver, timer),
         notes=tuple(remarks(result, schema.variables)),

@@ -3,10 +3,13 @@
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 _OWN_FRAMES = ("nept_gam.", "contextlib")  # the latter wraps decorated functions
+_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 
 class NeptGamError(Exception):
@@ -31,11 +34,25 @@ class NeptGamWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `NeptGamWarning` that points at the caller's own line."""
+    if (held := _held.get()) is not None:
+        held.append(message)
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith(_OWN_FRAMES):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, NeptGamWarning, stacklevel=level)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Collect this thread's warnings, which parts of a table would otherwise each repeat."""
+    notes: list[str] = []
+    token = _held.set(notes)
+    try:
+        yield notes
+    finally:
+        _held.reset(token)
 
 
 def suggestion(name: object, choices: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 """The values of expressions on complete rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column, read_column
 from nept_gam.data.text import conversion_advice
+from nept_gam.data.transforms import learn_transform, learns, transformed
 from nept_gam.errors import DataError, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, Expression
 
@@ -79,10 +80,10 @@ class Evaluator:
         if operation == "C":
             return self.evaluate(arguments[0])
         if operation in ("poly", "scale"):
-            x = self.numbers(arguments[0], self.evaluate(arguments[0]), dates=True)
-            self.check_finite(arguments[0], x)
-            transform = self.poly if operation == "poly" else self.scale
-            return Column("number", transform(expression, x))
+            x = self.argument(expression)
+            if learns(expression) and expression.key not in self.state:
+                self.state[expression.key] = learn_transform(expression, x)
+            return Column("number", transformed(expression, x, self.state.get(expression.key)))
         parts = [self.evaluate(argument) for argument in arguments]
         if operation in _COMPARISONS:
             return Column("logical", self.compare(expression, *parts))
@@ -94,6 +95,13 @@ class Evaluator:
         values = [self.numbers(*pair, bool(kind)) for pair in zip(arguments, parts, strict=True)]
         zone = (parts[0].zone or parts[-1].zone) if kind == "zoned" else None
         return Column(kind or "number", ELEMENTWISE[operation][1](*values), zone=zone)
+
+    def argument(self, transform: Expression) -> np.ndarray:
+        """The numbers that poly() or scale() is applied to."""
+        inner = transform.arguments[0]
+        x = self.numbers(inner, self.evaluate(inner), dates=True)
+        self.check_finite(inner, x)
+        return x
 
     def numbers(self, expression: Expression, column: Column, dates: bool = False) -> np.ndarray:
         name = expression.name
@@ -140,48 +148,11 @@ class Evaluator:
             self.state[expression.key] = np.empty(0)
         return compare(_texts(left), _texts(right)).astype(np.float64)
 
-    def scale(self, expression: Expression, x: np.ndarray) -> np.ndarray:
-        if expression.key not in self.state:
-            _, centred, scaled = (argument.value for argument in expression.arguments)
-            centre = np.clip(x.mean(), x.min(), x.max()) if centred else 0.0
-            spread = np.sqrt(np.square(x - centre).sum() / (len(x) - 1)) if scaled else 1.0
-            self.state[expression.key] = np.array([centre, spread or 1.0])
-        centre, spread = self.state[expression.key]
-        return (x - centre) / spread
 
-    def poly(self, expression: Expression, x: np.ndarray) -> np.ndarray:
-        """Polynomials that are orthonormal on the training rows, by their three-term recurrence."""
-        degree, raw = (int(str(argument.value)) for argument in expression.arguments[1:])
-        if raw:
-            return x.copy() if degree == 1 else x[:, None] ** np.arange(1, degree + 1)
-        if expression.key not in self.state:
-            if (count := len(pd.unique(x))) <= degree:
-                raise DataError(
-                    f"{expression.name} needs over {degree} distinct values, but there are "
-                    f"{count}. Lower the degree."
-                )
-            self.state[expression.key] = _recurrence(x, degree)
-        (centre, first), *steps = self.state[expression.key]
-        x, values = x - centre, np.empty((len(x), degree))
-        before, current, last = 0.0, first, 0.0
-        for j, (shift, norm) in enumerate(steps):
-            values[:, j] = ((x - shift) * current - last * before) / norm
-            before, current, last = current, values[:, j], norm
-        return values[:, 0] if degree == 1 else values
-
-
-def _recurrence(x: np.ndarray, degree: int) -> np.ndarray:
-    """The centre and the constant polynomial, then a shift and a norm for each degree."""
-    centre, first = x.mean(), len(x) ** -0.5
-    x, steps = x - centre, [(centre, first)]
-    before, current, norm = np.zeros(len(x)), np.full(len(x), first), 0.0
-    for _ in range(degree):
-        shift = (x * current * current).sum()
-        following = (x - shift) * current - norm * before
-        norm = np.sqrt(np.square(following).sum())
-        before, current = current, following / norm
-        steps.append((shift, norm))
-    return np.array(steps)
+def without_value_checks(expressions: Iterable[Expression]) -> dict[str, np.ndarray]:
+    """A state for one part of a table, which need not hold the text that is compared with."""
+    inside = (part for expression in expressions for part in expression.walk())
+    return {part.key: np.empty(0) for part in inside if part.operation in _COMPARISONS}
 
 
 def _texts(column: Column) -> np.ndarray:

@@ -1,5 +1,6 @@
 """From a table to complete, coded rows: once to learn the variables, and again to predict."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,43 @@ class Schema:
         return frame
 
 
+@dataclass(frozen=True, eq=False)
+class RowCounts:
+    given: int
+    used: int
+    zero_weight: int
+    missing: dict[str, int]  # by data column
+
+    @classmethod
+    def of(cls, rows: Frame) -> "RowCounts":
+        return cls(len(rows.index), len(rows), rows.zero_weight_count, rows.missing_counts)
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(
+            self.given + other.given,
+            self.used + other.used,
+            self.zero_weight + other.zero_weight,
+            dict(Counter(self.missing) + Counter(other.missing)),
+        )
+
+    def require_enough(self) -> None:
+        if self.used < 2:
+            causes = f" Values are missing: {_listed(self.missing)}." if self.missing else ""
+            causes += f" {self.zero_weight:,} rows have weight zero." if self.zero_weight else ""
+            raise DataError(
+                f"A fit needs at least 2 usable rows, but the data has {self.used} "
+                f"of {self.given:,}.{causes}"
+            )
+
+    def warn_of_dropped(self) -> None:
+        if self.missing:
+            warn(
+                f"Dropped {self.given - self.used - self.zero_weight:,} of {self.given:,} rows for "
+                f"missing values ({_listed(self.missing)}). Fill them in to keep those rows, or "
+                "drop them yourself to silence this."
+            )
+
+
 def learn_schema(
     table: DataTable,
     expressions: Sequence[Expression],
@@ -42,25 +80,31 @@ def learn_schema(
     response: Sequence[Expression],
     weights: Any = None,
     missing: str = "drop",
+    state: Mapping[str, np.ndarray] | None = None,
 ) -> tuple[Schema, Frame]:
-    """Learn the variables from the complete rows of positive weight, and code those rows."""
-    check_choice("missing", missing, ("drop", "raise"))
+    """Learn the variables from the complete rows of positive weight, and code those rows.
+
+    `state` has what poly() and scale() have already learned from more rows than these.
+    """
     wanted = dict.fromkeys((*response, *expressions))
-    columns = _read(table, wanted)
-    rows = _usable_rows(table, columns, weights, missing)
-    columns = _kept_columns(columns, rows)
+    columns, rows = usable_rows(table, wanted, weights, missing)
+    (counts := RowCounts.of(rows)).require_enough()
     variables = {}
     for expression in wanted:
-        learned = learn_variable(expression, columns, rows, expression in response)
+        learned = learn_variable(expression, columns, rows, expression in response, state or {})
         variables[expression.key], rows.columns[expression.key] = learned
-    if rows.missing_counts:
-        dropped = len(table) - len(rows) - rows.zero_weight_count
-        warn(
-            f"Dropped {dropped:,} of {len(table):,} rows for missing values "
-            f"({_listed(rows.missing_counts)}). Fill them in to keep those rows, or drop them "
-            "yourself to silence this."
-        )
+    counts.warn_of_dropped()
     return Schema(variables), rows
+
+
+def usable_rows(
+    table: DataTable, expressions: Iterable[Expression], weights: Any, missing: str
+) -> tuple[dict[str, Column], Frame]:
+    """The data columns on the complete rows of positive weight, and a frame with no columns yet."""
+    check_choice("missing", missing, ("drop", "raise"))
+    columns = _read(table, expressions)
+    rows = _usable_rows(table, columns, weights, missing)
+    return _kept_columns(columns, rows), rows
 
 
 def _read(table: DataTable, expressions: Iterable[Expression]) -> dict[str, Column]:
@@ -77,7 +121,6 @@ def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Colum
 
 
 def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, missing: str) -> Frame:
-    """A frame with no columns yet."""
     used, weighed, values = dict(columns), None, None
     if weights is not None:
         name, column = _weight_column(table, weights)
@@ -98,15 +141,7 @@ def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, mis
         zeros = len(table) - int(np.count_nonzero(weighed))
     if values is not None and kept is not None:
         values = values[kept]
-    rows = Frame({}, table.index, kept, values, counts, zeros)
-    if len(rows) < 2:
-        causes = f" Values are missing: {_listed(counts)}." if counts else ""
-        causes += f" {zeros:,} rows have weight zero." if zeros else ""
-        raise DataError(
-            f"A fit needs at least 2 usable rows, but the data has {len(rows)} "
-            f"of {len(table):,}.{causes}"
-        )
-    return rows
+    return Frame({}, table.index, kept, values, counts, zeros)
 
 
 def weight_values(table: DataTable, weights: Any) -> np.ndarray:

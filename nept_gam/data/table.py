@@ -57,7 +57,7 @@ class DataTable:
             )
         return column
 
-    def kind(self, expression: Expression) -> str:
+    def kind(self, expression: Expression, state: Mapping[str, np.ndarray] | None = None) -> str:
         """One of "factor", "digits" (as text), "time", "integer" (all whole) and "real"."""
         if expression.operation in ("C", "poly", "scale"):
             return "factor" if expression.operation == "C" else "real"
@@ -67,7 +67,7 @@ class DataTable:
             return "real"
         columns = {name: column.take(name, frame.kept) for name, column in columns.items()}
         with np.errstate(all="ignore"):
-            column = Evaluator(columns, frame.row_label, {}).evaluate(expression)
+            column = Evaluator(columns, frame.row_label, dict(state or {})).evaluate(expression)
         if column.is_factor:
             digits = column.kind == "text" and all(map(str.isdigit, column.distinct()[1]))
             return "digits" if digits else "factor"

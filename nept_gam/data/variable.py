@@ -72,10 +72,14 @@ class Variable:
 
 
 def learn_variable(
-    expression: Expression, columns: Mapping[str, Column], rows: Frame, is_response: bool
+    expression: Expression,
+    columns: Mapping[str, Column],
+    rows: Frame,
+    is_response: bool,
+    known: Mapping[str, np.ndarray],
 ) -> tuple[Variable, np.ndarray]:
     """The variable, and its coded values for `columns`, which hold the kept `rows`."""
-    state: dict[str, np.ndarray] = {}
+    state = {part.key: known[part.key] for part in expression.walk() if part.key in known}
     column = Evaluator(columns, rows.row_label, state).checked(expression)
     levels: tuple[str, ...] | None = None
     level_values: list[Any] = []

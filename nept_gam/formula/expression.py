@@ -1,6 +1,6 @@
 """Expressions over columns, and the only functions that they may hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -89,6 +89,12 @@ class Expression:
         if self.operation == "column":
             return (str(self.value),)
         return tuple(dict.fromkeys(name for part in self.arguments for name in part.columns))
+
+    def walk(self) -> Iterator["Expression"]:
+        """The expressions inside it, innermost first, and then itself."""
+        for argument in self.arguments:
+            yield from argument.walk()
+        yield self
 
     def as_factor(self) -> "Expression":
         """The same values read as levels, under the same name."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import Backend, choose_backend, why_no_gpu
-from nept_gam.data import Frame, Schema, Variable
+from nept_gam.data import Frame, RowCounts, Schema, Variable
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.sampling import shuffled_rows
@@ -18,14 +18,6 @@ from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
 from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
 from nept_gam.inference.posterior import Posterior
-
-
-@dataclass(frozen=True, eq=False)
-class RowCounts:
-    given: int
-    used: int
-    zero_weight: int
-    missing: dict[str, int]  # by data column
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nept_gam import families
-from nept_gam.data import Schema, Variable
+from nept_gam.data import RowCounts, Schema, Variable
 from nept_gam.design.blocks import Block
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
@@ -26,7 +26,7 @@ from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.formula import Expression
-from nept_gam.inference.fitted import Fitted, RowCounts
+from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.posterior import Posterior, WidePosterior
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
