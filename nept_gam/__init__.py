@@ -10,6 +10,7 @@ from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.registry import register_effect
 from nept_gam.errors import ArgumentError, DataError, FormulaError, NeptGamError, NeptGamWarning
 from nept_gam.results import Model, load
+from nept_gam.series.backtest import backtest
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,7 @@ __all__ = [
     "Model",
     "NeptGamError",
     "NeptGamWarning",
+    "backtest",
     "compare",
     "families",
     "fit",

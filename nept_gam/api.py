@@ -22,6 +22,8 @@ from nept_gam.formula import Expression, Formula, parse_formula
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.posterior import summarise
 from nept_gam.results import Model
+from nept_gam.series.request import SeriesRequest
+from nept_gam.series.residuals import fitted_series
 
 
 @single_blas_thread()
@@ -37,6 +39,9 @@ def fit(
     solver: str = "auto",
     device: str = "auto",
     progress: bool | str = "auto",
+    time: str | None = None,
+    groups: str | None = None,
+    ar: Any = None,
 ) -> Model:
     """Fit a generalized additive model.
 
@@ -51,20 +56,26 @@ def fit(
         solver: "direct", "cg" (conjugate gradients) or "auto".
         device: "cpu", "cuda" or "auto".
         progress: Whether to show a bar. "auto" does after two seconds, in a terminal or notebook.
+        time: The column of dates or numbers that orders the rows. Its step is inferred.
+        groups: The column that tells several series apart.
+        ar: Lags, in steps, at which Gaussian errors are autoregressive: `[1, 48]`, `2` for
+            `[1, 2]`, or `{1: 0.6, 48: None}` to fix some coefficients.
     """
     family = resolve_family(family)
     method = method.lower() if isinstance(method, str) else method
     _check_arguments(family, method, select, solver, device)
+    if in_time := SeriesRequest.of(time, groups, ar):
+        in_time.check_model(family, method)
     with Progress(progress) as timer:
         with timer.stage("data"):
             table = read_table(data)
-            parsed = parse_formula(
-                formula, table.names, effect_names(), [weights] * isinstance(weights, str)
-            )
+            reserved = [name for name in (weights, time, groups) if isinstance(name, str)]
+            parsed = parse_formula(formula, table.names, effect_names(), reserved)
             parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
-            schema, frame, column_keys = _read(parsed, table, weights, missing)
+            schema, frame, column_keys = _read(parsed, table, weights, missing, in_time)
             frame, event = _with_response(parsed, schema, frame, family)
             family = family.started(frame.columns[RESPONSE], frame.columns.get(WEIGHTS))
+            timeline, errors = in_time.arrange(schema, frame) if in_time else (None, None)
         with timer.stage("bases"):
             rows = TrainingRows(frame.columns, schema.variables)
             requests = learn_requests(parsed.effects, rows)
@@ -74,7 +85,7 @@ def fit(
             if device == "auto":
                 device = choose_device(expected_work(parametric, requests, family), len(frame))
         backend = choose_backend(device, len(frame))
-        settings = Settings(family, method, select, solver, backend, timer)
+        settings = Settings(family, method, select, solver, backend, timer, errors)
         result = backend.within_memory(lambda: estimate(parametric, requests, rows, settings))
         with timer.stage("covariance"):
             posterior = backend.within_memory(lambda: summarise(result))
@@ -97,6 +108,7 @@ def fit(
         converged=result.fit.converged,
         fit_info=_fit_info(result, solver, timer),
         notes=tuple(remarks(result, schema.variables)),
+        series=fitted_series(timeline, result, frame.columns) if timeline else None,
     )
     for note in fitted.notes:
         warn(note)
@@ -117,7 +129,7 @@ def _check_arguments(family: Family, method: str, select: bool, solver: str, dev
 
 
 def _read(
-    formula: Formula, table: DataTable, weights: Any, missing: str
+    formula: Formula, table: DataTable, weights: Any, missing: str, in_time: SeriesRequest | None
 ) -> tuple[Schema, Frame, dict[str, str]]:
     """The variables, their rows, and for each data column the key of a variable that holds it."""
     used: list[Expression] = [part for term in formula.parametric for part in term]
@@ -131,7 +143,7 @@ def _read(
         holders[name] = plain
     schema, frame = learn_schema(
         table,
-        [*used, *holders.values()],
+        [*used, *holders.values(), *(in_time.expressions if in_time else ())],
         response=formula.response,
         weights=weights,
         missing=missing,

@@ -24,6 +24,7 @@ from nept_gam.inference.support import Support, term_support
 from nept_gam.output.importance import importance
 from nept_gam.output.summary import Summary
 from nept_gam.output.views import Options, views
+from nept_gam.series.forecast import forecast
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,6 +127,13 @@ class Model:
         return self._fitted.posterior.scale
 
     @property
+    def ar(self) -> pd.DataFrame:
+        """The errors' autoregression: `estimate` and `se` by lag. A fixed coefficient has no se."""
+        if self._fitted.correlation is None:
+            return pd.DataFrame([], pd.Index([], int, name="lag"), ["estimate", "se"], float)
+        return self._fitted.correlation.table
+
+    @property
     def deviance(self) -> float:
         return self._fitted.posterior.deviance
 
@@ -153,7 +161,9 @@ class Model:
         return pd.Series(mean, index, name=self._fitted.response, copy=True)
 
     def residuals(self, type: str = "deviance", *, seed: Any = 0) -> pd.Series:
-        """Of type "deviance", "response", "pearson" or "quantile" (randomised with `seed`)."""
+        """Of type "deviance", "response", "pearson", "quantile" (randomised with `seed`) or
+        "whitened": Pearson residuals without what `ar` explains, at the same variance.
+        """
         training = self._rows("residuals()")
         values = simulation.residuals(self._fitted, training, self._eta, type, seed)
         return pd.Series(values, training.index, name=type)
@@ -190,6 +200,17 @@ class Model:
         numbers of trials. By default they are read from `new` as in the fit, if it has them.
         """
         return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+
+    @single_blas_thread()
+    def forecast(
+        self, new: Any, history: Any = None, alpha: float = 0.05, *, weights: Any = None
+    ) -> pd.DataFrame:
+        """The columns of `summary_frame` for later rows, given the latest residuals.
+
+        Those are from the end of the fitted rows or of `history`, rows with the response and the
+        inputs that come before `new`. `weights` are as in `get_prediction`.
+        """
+        return forecast(self._fitted, new, history, alpha, weights)
 
     @single_blas_thread()
     def partial_effect(

@@ -62,6 +62,14 @@ class Column:
             return read_column(name, self.values[self.codes[kept]])
         return replace(self, codes=self.codes[kept], missing=None)
 
+    def at(self, rows: np.ndarray) -> "Column":
+        """The rows at these positions, missing ones included."""
+        missing = None if self.missing is None else self.missing[rows]
+        missing = missing if missing is not None and missing.any() else None
+        if self.codes is None:
+            return replace(self, values=self.values[rows], missing=missing)
+        return replace(self, codes=self.codes[rows], missing=missing)
+
     def distinct(self) -> tuple[np.ndarray, list[Any]]:
         """Codes for the rows, and the plain Python value of each code. Every code occurs."""
         if self.codes is None:
@@ -80,6 +88,8 @@ def is_from(library: str, value: object, *types: str) -> bool:
 
 
 def read_column(name: str, data: Any) -> Column:
+    if isinstance(data, Column):
+        return data
     if is_from("polars", data, "Series"):
         return _from_polars(name, data)
     if is_from("pyarrow", data, "Array", "ChunkedArray"):

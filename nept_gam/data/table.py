@@ -39,6 +39,12 @@ class DataTable:
             self._columns[name] = self.read(name, self._fetch(self._labels[self.names.index(name)]))
         return self._columns[name]
 
+    def take(self, rows: np.ndarray) -> "DataTable":
+        """The rows at these positions."""
+        return DataTable(
+            self.names, lambda name: self.column(name).at(rows), len(rows), self.index[rows]
+        )
+
     def read(self, name: str, values: Any) -> Column:
         """`values` as a column, if they surely line up with the rows."""
         column = read_column(name, values)
@@ -86,6 +92,8 @@ def complete_rows(columns: Iterable[Column]) -> np.ndarray | None:
 
 def read_table(data: Any) -> DataTable:
     """Wrap a pandas or polars frame, an Arrow table or a dict of columns."""
+    if isinstance(data, DataTable):
+        return data
     if isinstance(data, pd.DataFrame):
         return DataTable(data.columns.tolist(), data.__getitem__, len(data), data.index)
     if is_from("polars", data, "DataFrame"):

@@ -31,12 +31,20 @@ _LONG_ROW = 20
 
 class Layout:
     def __init__(
-        self, blocks: Mapping[int, Block], row_count: int, backend: Backend, paired: bool
+        self,
+        blocks: Mapping[int, Block],
+        row_count: int,
+        backend: Backend,
+        paired: bool,
+        lags: int = 0,
     ) -> None:
-        """`blocks` are keyed by their first raw column. Products alone need no `paired` sums."""
-        self.backend = backend
+        """`blocks` are keyed by their first raw column. Products alone need no `paired` sums.
+
+        Sums between rows and earlier rows, at a number of `lags`, lie in no band.
+        """
+        self.backend, self._has_bands = backend, not lags
         if paired:
-            local = _choose_local(blocks, row_count, backend)
+            local = _choose_local(blocks, row_count, backend, lags)
         else:
             local = [at for at, b in blocks.items() if b.pattern.start is not None or b.count > 8]
         self._stacked = [block for first, block in blocks.items() if first not in local]
@@ -188,7 +196,7 @@ class Layout:
         reach = int(first.offsets[-1])
         if a == b and part.block is not None and part.is_wide and part.block.table is None:
             return Pair(a, b, 0, 0, first.size, "diagonal")
-        if a == b and first.size >= max(_SMALLEST_BANDED, 4 * reach):
+        if a == b and self._has_bands and first.size >= max(_SMALLEST_BANDED, 4 * reach):
             return Pair(a, b, 2 * reach, reach, first.size * (2 * reach + 1), "band")
         # Kernels run along the second part, so it should have the longer runs.
         has_kernels = self.backend.has_kernels
@@ -202,7 +210,9 @@ def _corner(rows: Any, columns: Any) -> tuple[Any, Any]:
     return (rows[:, None] if both_listed else rows), columns
 
 
-def _choose_local(blocks: Mapping[int, Block], row_count: int, backend: Backend) -> list[int]:
+def _choose_local(
+    blocks: Mapping[int, Block], row_count: int, backend: Backend, lags: int
+) -> list[int]:
     def stays_local(block: Block) -> bool:
         width = len(block.pattern.offsets)
         if block.pattern.start is None or width >= block.count:
@@ -217,6 +227,8 @@ def _choose_local(blocks: Mapping[int, Block], row_count: int, backend: Backend)
         wide = np.array([blocks[first].is_wide for first in local])
         saved = np.where(wide, 0, sizes / [blocks[first].count for first in local])
         entries = (sizes.sum() ** 2 - sizes[wide].sum() ** 2 - sizes[~wide] @ sizes[~wide]) / 2
+        if lags:
+            entries = lags * (entries + sizes @ sizes)
         # Sums far larger than the rows that fill them cost more to reduce than they save.
         if entries <= min(_MOST_PAIR_ENTRIES, 100 * row_count + 10**6) or saved.max() < 2:
             break

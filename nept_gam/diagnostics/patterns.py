@@ -133,7 +133,9 @@ def autocorrelation(along: str, scores: np.ndarray, spare_share: float) -> Findi
         f"Neighbouring residuals, in the order of {repr(along) if along else 'the rows'}, have "
         f"correlation {value:.2f}, so intervals and p-values cannot be trusted.",
         'Add the missing trend, season or lagged response, or s(group, bs="re") for rows that '
-        "belong together." + " Ignore this if the rows are sorted by the response." * (not along),
+        "belong together. With time=, check() suggests lags for ar=."
+        + " Ignore this if the rows are sorted by the response."
+        * (not along),
         along,
         p_value,
     )

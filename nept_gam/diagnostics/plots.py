@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nept_gam.errors import ArgumentError
 from nept_gam.output import style
 
 if TYPE_CHECKING:
@@ -23,22 +22,7 @@ def draw(check: "Check", ax: Any) -> Figure:
     panels = [_qq, _residuals, _histogram, _autocorrelation]
     if check.calibration is not None:
         panels = [_calibration, _qq, _residuals, _autocorrelation]
-    if ax is None:
-        width, height = style.PANEL_INCHES
-        ax = style.new_figure(2 * width, 2 * height).subplots(2, 2)
-    axes = list(np.ravel(np.asarray(ax, dtype=object)))
-    if not 1 <= len(axes) <= len(panels) or not all(isinstance(each, Axes) for each in axes):
-        raise ArgumentError(f"ax must be a Matplotlib Axes, or up to {len(panels)} of them.")
-    for panel, each in zip(panels, axes, strict=False):
-        panel(check, each)
-        style.tidy(each)
-    return axes[0].figure.figure
-
-
-def _name(ax: Axes, title: str, note: str, x: str, y: str) -> None:
-    style.set_title(ax, title, [note])
-    style.set_label(ax.xaxis, x)
-    style.set_label(ax.yaxis, y)
+    return style.draw_four(panels, check, ax)
 
 
 def _qq(check: "Check", ax: Axes) -> None:
@@ -46,7 +30,7 @@ def _qq(check: "Check", ax: Axes) -> None:
     ax.fill_between(table.expected, table.lower, table.upper, **_BAND)
     ax.plot(table.expected, table.expected, **_GUIDE)
     ax.plot(table.expected, table.observed, ".", color=_BLUE, markersize=3)
-    _name(ax, "QQ plot", "pointwise 95% band", "normal quantile", "quantile residual")
+    style.name_panel(ax, "QQ plot", "pointwise 95% band", "normal quantile", "quantile residual")
 
 
 def _residuals(check: "Check", ax: Axes) -> None:
@@ -60,7 +44,9 @@ def _residuals(check: "Check", ax: Axes) -> None:
         ax.axhline(expected, linestyle="--", **_GUIDE)
         ax.plot([np.median(x[part]) for part in parts], line, color=_ORANGE, linewidth=1.3)
     note = "quartiles: observed (solid) and expected (dashed)"
-    _name(ax, "Residuals against predictions", note, "linear predictor", "quantile residual")
+    style.name_panel(
+        ax, "Residuals against predictions", note, "linear predictor", "quantile residual"
+    )
 
 
 def _histogram(check: "Check", ax: Axes) -> None:
@@ -70,17 +56,22 @@ def _histogram(check: "Check", ax: Axes) -> None:
     ax.hist(values, bins, range=(-reach, reach), density=True, color=_BLUE, alpha=0.6)
     grid = np.linspace(-reach, reach, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=_ORANGE, linewidth=1.3)
-    _name(ax, "Distribution", "against the standard normal", "quantile residual", "density")
+    style.name_panel(
+        ax, "Distribution", "against the standard normal", "quantile residual", "density"
+    )
 
 
 def _autocorrelation(check: "Check", ax: Axes) -> None:
     table = check.autocorrelation
-    ax.axhspan(-table.limit.iloc[0], table.limit.iloc[0], **_BAND)
+    edges = np.arange(len(table) + 1) + 0.5
+    ax.stairs(table.limit, edges, baseline=-table.limit, fill=True, **_BAND)
     ax.axhline(0, **_GUIDE)
-    ax.bar(table.index, table.correlation, 0.4, color=_BLUE)
+    width = np.clip(100 / len(table), 0.7, 4)
+    ax.vlines(table.index, 0, table.correlation, color=_BLUE, linewidth=width)
     ax.set_ylim(min(ax.get_ylim()[0], -0.2), max(ax.get_ylim()[1], 0.2))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _name(ax, "Autocorrelation of residuals", "95% band if independent", "lag", "correlation")
+    title = f"Autocorrelation of {'whitened ' * check.is_whitened}residuals"
+    style.name_panel(ax, title, "95% band if independent", "lag", "correlation")
 
 
 def _calibration(check: "Check", ax: Axes) -> None:
@@ -90,4 +81,6 @@ def _calibration(check: "Check", ax: Axes) -> None:
     ax.plot(ends, ends, **_GUIDE)
     ax.vlines(table.predicted, table.lower, table.upper, color=_BLUE, linewidth=1.2)
     ax.plot(table.predicted, table.observed, "o", color=_BLUE, markersize=4)
-    _name(ax, "Calibration", "95% intervals", "predicted probability", "observed share of events")
+    style.name_panel(
+        ax, "Calibration", "95% intervals", "predicted probability", "observed share of events"
+    )

@@ -1,7 +1,7 @@
 """`check()`: every check, and the object that shows them."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +11,13 @@ from scipy import special
 from nept_gam.diagnostics import distribution, influence, patterns
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
+from nept_gam.diagnostics.lags import Lags
 from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.sample import Sample
+from nept_gam.fitting.likelihood import RESPONSE
 from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.simulation import residuals
+from nept_gam.series.residuals import training_timeline
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,6 +37,8 @@ class Check:
     autocorrelation: pd.DataFrame  # by lag: correlation, and the limit of chance
     calibration: pd.DataFrame | None  # for a binary response: predicted, observed, lower, upper
     influence: pd.DataFrame
+    suggested_lags: list[int]  # for `ar`, in a model fitted with `time`
+    is_whitened: bool  # whether the residuals are, as they are under `ar`
 
     @property
     def qq(self) -> pd.DataFrame:
@@ -74,10 +80,13 @@ class Check:
 
 
 def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
-    sample = Sample(fitted, training, eta, training.shuffled)
+    shuffled, original = training.shuffled, Sample(fitted, training, eta, slice(None))
+    if fitted.correlation is not None:
+        training = _whitened(fitted, training, eta)
+    sample = Sample(fitted, training, eta, shuffled)
     rows = Sample(fitted, training, eta, slice(None))
     with np.errstate(all="ignore"):
-        along, serial = patterns.serial_scores(rows)
+        serial, lagged, suggested = _autocorrelation(rows, original, training)
         pulls = influence.influence_table(rows, training)
         findings = [_convergence(fitted)]
         if _has_noise(rows):
@@ -89,21 +98,42 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
                 *distribution.excess_zeros(sample),
                 *distribution.uneven_variance(sample),
                 *distribution.shape(sample),
-                patterns.autocorrelation(along, serial, sample.spare_share),
-                influence.influential_rows(pulls),
+                serial,
+                # Leverage is that of independent rows.
+                *[influence.influential_rows(pulls)] * (fitted.correlation is None),
             ]
         findings += concurvity(fitted)
-        residuals = {"linear_predictor": sample.eta, "quantile_residual": sample.quantile_residuals}
-        lagged = pd.DataFrame({"correlation": patterns.correlations(serial)})
-    lagged.index = pd.RangeIndex(1, len(lagged) + 1, name="lag")
+        shown = {"linear_predictor": sample.eta, "quantile_residual": sample.quantile_residuals}
     return Check(
         table=pd.DataFrame([vars(each) for each in findings])[_COLUMNS].astype({"flagged": bool}),
         problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
-        residuals=pd.DataFrame(residuals, training.index[training.shuffled]),
-        autocorrelation=lagged.assign(limit=1.96 / np.sqrt(rows.count)),
+        residuals=pd.DataFrame(shown, training.index[shuffled]),
+        autocorrelation=lagged,
         calibration=_calibration_table(sample) if sample.is_binary else None,
         influence=pulls,
+        suggested_lags=suggested,
+        is_whitened=fitted.correlation is not None,
     )
+
+
+def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
+    """The rows with whitened errors in the place of their own, so that every check applies."""
+    errors = residuals(fitted, training, eta, "whitened", 0) / np.sqrt(training.weights)
+    return Training(replace(training.frame, columns=training.columns | {RESPONSE: eta + errors}))
+
+
+def _autocorrelation(
+    rows: Sample, original: Sample, training: Training
+) -> tuple[Finding, pd.DataFrame, list[int]]:
+    """The finding, the correlations by lag, and the lags to give to `ar`."""
+    if rows.fitted.series is not None:
+        lags = Lags(rows.fitted, training_timeline(rows.fitted.series, training))
+        table, suggested = lags.table(rows.scores), lags.suggested(original.scores)
+        return lags.finding(table, suggested), table, suggested
+    along, serial = patterns.serial_scores(rows)
+    columns = {"correlation": patterns.correlations(serial), "limit": 1.96 / np.sqrt(rows.count)}
+    table = pd.DataFrame(columns, pd.RangeIndex(1, len(columns["correlation"]) + 1, name="lag"))
+    return patterns.autocorrelation(along, serial, rows.spare_share), table, []
 
 
 def _has_noise(rows: Sample) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design, assemble
+from nept_gam.effects.base import Evidence
 from nept_gam.families import Family
 from nept_gam.fitting.evidence import Residuals
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
@@ -30,6 +32,18 @@ _CHECKED_ROWS = 400
 _SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since rows are sampled
 
 
+class CorrelatedErrors(Protocol):
+    """Errors that depend on other rows, so that a fit needs all the rows and dense sums."""
+
+    def refit(self, design: Design, problem: Problem, plain: Fit) -> Fit:
+        """From the fit of the same problem with independent errors."""
+
+    def allow_for(
+        self, evidence: dict[int, list[Evidence]], design: Design, fit: Fit, share: float
+    ) -> dict[int, list[Evidence]]:
+        """Each block's evidence, from that `share` of the rows, with the noise that it has."""
+
+
 @dataclass(frozen=True)
 class Settings:
     family: Family
@@ -38,6 +52,7 @@ class Settings:
     solver: str
     backend: Backend
     progress: Progress
+    errors: CorrelatedErrors | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +71,7 @@ def estimate(
     def solve(requests: Sequence[Request], source: Source, rough: bool) -> Estimate:
         nonlocal last
         with settings.progress.stage("pilot" if rough else "fit"):
-            solver = None if settings.method == "gcv" else settings.solver
+            solver = None if settings.method == "gcv" or settings.errors else settings.solver
             solver = "auto" if rough and solver == "cg" else solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
             earlier, last = {} if last is None else _lambdas(last), None
@@ -93,7 +108,7 @@ def _adapt(
     # With many groups a sample costs nearly as much as all the rows, and cannot estimate them.
     groups = [len(r.inputs[j].levels or ()) for r in requests for j in r.effect.group_inputs]
     enough = max(_PILOT_ROWS, _PILOT_ROWS_A_GROUP * max(groups, default=0))
-    sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= enough
+    sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= enough or bool(settings.errors)
     misfit = np.inf
     for round_ in range(_MOST_REFINEMENTS):
         lighter = _for_pilot(requests)
@@ -104,7 +119,7 @@ def _adapt(
         refined = requests
         if misfit < _WORTH_ANOTHER_ROUND * before:
             with settings.progress.stage("adapt"):
-                refined = _refine(requests, pilot, rows.source, sample, settings.backend)
+                refined = _refine(requests, pilot, rows.source, sample, settings)
         if all(old.effect is new.effect for old, new in zip(requests, refined, strict=True)):
             return requests, pilot if is_final else None
         requests = refined
@@ -115,16 +130,20 @@ def _adapt(
 
 
 def _refine(
-    requests: Sequence[Request], pilot: Estimate, whole: Source, sample: Columns, backend: Backend
+    requests: Sequence[Request], pilot: Estimate, whole: Source, sample: Columns, settings: Settings
 ) -> list[Request]:
-    residuals, count = Residuals(pilot.design, pilot.fit, backend), whole.count
+    residuals, count = Residuals(pilot.design, pilot.fit, settings.backend), whole.count
     merged = []
     if residuals.is_cheap or count <= _PILOT_ROWS:
         enough = np.inf if count > _PILOT_ROWS else count / 2
         merged = [block for block in residuals.adaptive if residuals.cell_count(block) < enough]
     evidence = residuals.by_cells(whole, merged) if merged else {}
-    if rest := [block for block in residuals.adaptive if block not in merged]:
-        evidence |= residuals.by_rows(sample, rest)
+    rest = [block for block in residuals.adaptive if block not in merged]
+    sampled = residuals.by_rows(sample, rest) if rest else {}
+    if errors := settings.errors:
+        evidence = errors.allow_for(evidence, pilot.design, pilot.fit, 1.0)
+        sampled = errors.allow_for(sampled, pilot.design, pilot.fit, min(_PILOT_ROWS / count, 1))
+    evidence |= sampled
     return [
         replace(request, effect=request.effect.refine(request.inputs, evidence[block]))
         if evidence.get(block)
@@ -204,7 +223,10 @@ def _solve(
         least_deviance=_rounding(first, family, mean),
         tolerance=1e3 if rough else 1.0,
     )
-    return Estimate(design, fit_penalised(problem, family, first), likelihood, overlaps)
+    fit = fit_penalised(problem, family, first)
+    if settings.errors:
+        fit = settings.errors.refit(design, problem, fit)
+    return Estimate(design, fit, likelihood, overlaps)
 
 
 def _constrain(

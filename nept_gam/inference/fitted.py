@@ -18,6 +18,7 @@ from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
 from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
 from nept_gam.inference.posterior import Posterior
+from nept_gam.series.state import Correlation, Series
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,11 @@ class Fitted:
     converged: bool
     fit_info: dict[str, Any]
     notes: tuple[str, ...]  # the warnings that the fit gave
+    series: Series | None = None
+
+    @property
+    def correlation(self) -> Correlation | None:
+        return None if self.series is None else self.series.correlation
 
     def variable(self, key: str) -> Variable:
         return self.schema.variables[key]

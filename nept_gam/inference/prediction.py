@@ -34,7 +34,9 @@ class Predictor:
         self.count = len(frame)
 
     @classmethod
-    def of(cls, fitted: Fitted, data: Any, terms: list[Term], offset: bool = True) -> "Predictor":
+    def of(
+        cls, fitted: Fitted, data: Any, terms: list[Term], offset: bool = True, warns: bool = True
+    ) -> "Predictor":
         """On the user's rows, of which only the columns that the terms need are read."""
         if isinstance(data, Training):
             return cls(fitted, terms, data.frame)
@@ -49,7 +51,8 @@ class Predictor:
             frame.columns[OFFSET] = np.sum([frame.columns[k] for k in fitted.offset_keys], axis=0)
         predictor = cls(fitted, terms, frame)
         predictor.table = table
-        predictor.warn_if_far()
+        if warns:
+            predictor.warn_if_far()
         return predictor
 
     @property

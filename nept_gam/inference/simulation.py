@@ -16,6 +16,8 @@ from nept_gam.inference.prediction import (
     observation_weights,
     prior_variances,
 )
+from nept_gam.series.draws import correlated_draws
+from nept_gam.series.residuals import whiten
 
 _MOST_DRAWS = 500_000_000
 
@@ -36,6 +38,10 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
         eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
     prior = observation_weights(predictor, weights)
     known = prior > 0
+    if fitted.correlation is not None:
+        spreads = np.sqrt(posterior.scale / np.where(known, prior, np.nan))
+        eta += spreads[:, None] * correlated_draws(predictor, nsim, rng)
+        return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
     with np.errstate(all="ignore"):
         mu = fitted.family.nearest_mean(eta[known].ravel())
         draws = fitted.family.sample(mu, np.repeat(prior[known], nsim), posterior.scale, rng)
@@ -88,7 +94,9 @@ def _group_numbers(predictor: Predictor, term: Term) -> np.ndarray:
 def residuals(
     fitted: Fitted, training: Training, eta: np.ndarray, kind: str, seed: Any
 ) -> np.ndarray:
-    check_choice("residual type", kind, ("deviance", "response", "pearson", "quantile"))
+    check_choice("residual type", kind, ("deviance", "response", "pearson", "quantile", "whitened"))
+    if kind == "whitened":
+        return whiten(fitted, training, residuals(fitted, training, eta, "pearson", seed))
     family, y, weights = fitted.family, training.y, np.ascontiguousarray(training.weights)
     mu = inverse_link(fitted, eta)
     with np.errstate(all="ignore"):

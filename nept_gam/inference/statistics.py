@@ -34,12 +34,14 @@ def fit_statistics(fitted: Fitted, training: Training, eta: np.ndarray) -> Stati
         llf = np.nan
         if family.has_likelihood:
             llf = float(family.aic_loglik(y, eta, weights, _likelihood_scale(fitted), HOST).sum())
+            llf += _gain_from_correlation(fitted, y, eta, weights, _likelihood_scale(fitted))
         roots = np.sqrt(weights)
         unexplained = np.var(roots * (y - family.link.inverse(eta, HOST))) / max(count - edf, 1e-3)
         total = np.var(roots * (y - np.average(y, weights=weights))) / (count - 1)
         effects = {term.block: fitted.design.effect(term) for term in fitted.design.smooths}
         extra = sum(effect.chosen_parameters for effect in effects.values())
         extra += len(family.free_parameters) + (not family.scale_known)
+        extra += 0 if fitted.correlation is None else fitted.correlation.estimated_count
         return Statistics(
             llf=llf,
             aic_df=corrected_edf(fitted) + extra,
@@ -48,6 +50,16 @@ def fit_statistics(fitted: Fitted, training: Training, eta: np.ndarray) -> Stati
             criterion=_criterion(fitted, y, eta, weights),
             response_sums=(float(y.sum()), float(y.std())),
         )
+
+
+def _gain_from_correlation(
+    fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, scale: float
+) -> float:
+    """The log-likelihood, less that of independent errors with the same scale."""
+    if fitted.correlation is None:
+        return 0.0
+    saved = float(weights @ (y - eta) ** 2) - fitted.posterior.deviance
+    return (saved / scale - fitted.correlation.log_determinant) / 2
 
 
 def _likelihood_scale(fitted: Fitted) -> float:
@@ -93,6 +105,7 @@ def _criterion(fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarr
         # The determinant is of the parametric columns as written, not as scaled inside.
         scales = fitted.design.parametric.to_user.diagonal()[fitted.design.parametric_columns]
         value -= 2 * np.log(scales).sum()
+    value -= 2 * _gain_from_correlation(fitted, y, eta, weights, scale)
     return float(value / 2 - fitted.family.loglik(y, eta, weights, scale, HOST).sum())
 
 

@@ -1,13 +1,15 @@
 """Figures, colours and text, set on each artist so that rcParams are never touched."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from nept_gam.errors import ArgumentError
 from nept_gam.output.fonts import USUAL, drawable
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -32,6 +34,25 @@ def new_figure(width: float, height: float) -> Figure:
     from matplotlib import pyplot
 
     return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=PyplotFigure)
+
+
+def draw_four(panels: Sequence[Callable[[Any, Axes], None]], subject: Any, ax: Any) -> Figure:
+    """In a new figure, or as many of the panels as there are Axes in `ax`."""
+    if ax is None:
+        ax = new_figure(2 * PANEL_INCHES[0], 2 * PANEL_INCHES[1]).subplots(2, 2)
+    axes = list(np.ravel(np.asarray(ax, dtype=object)))
+    if not 1 <= len(axes) <= len(panels) or not all(isinstance(each, Axes) for each in axes):
+        raise ArgumentError(f"ax must be a Matplotlib Axes, or up to {len(panels)} of them.")
+    for panel, each in zip(panels, axes, strict=False):
+        panel(subject, each)
+        tidy(each)
+    return axes[0].figure.figure
+
+
+def name_panel(ax: Axes, title: str, note: str, x: str, y: str) -> None:
+    set_title(ax, title, [note])
+    set_label(ax.xaxis, x)
+    set_label(ax.yaxis, y)
 
 
 def plain(text: str, width: int, lines: int = 2) -> tuple[str, dict[str, Any]]:

@@ -35,6 +35,7 @@ class Summary:
         self.smooth = significance.smooth_table(fitted)
         self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._smooth_table(), _relevance(fitted)]
+        self._terms.append(_autoregression(fitted))
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
 
     def as_text(self) -> str:
@@ -130,6 +131,8 @@ def _model_facts(fitted: Fitted) -> Table:
         rows.append(("Event", f"{fitted.response} = {fitted.event}"))
     if fitted.weights_name is not None:
         rows.append(("Weights", fitted.weights_name or "given as an array"))
+    if fitted.series is not None:
+        rows.append(("Time", fitted.series.description))
     counts = fitted.rows
     incomplete = counts.given - counts.used - counts.zero_weight
     given = f" of {counts.given:,}" * (counts.given > counts.used)
@@ -138,6 +141,18 @@ def _model_facts(fitted: Fitted) -> Table:
     causes = [f"{incomplete:,} with missing values ({columns})"] * bool(incomplete)
     causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)
     return Table("Model", rows + [("Rows dropped", "; ".join(causes))] * bool(causes))
+
+
+def _autoregression(fitted: Fitted) -> Table:
+    if fitted.correlation is None:
+        return Table("Autoregressive errors", [])
+    rows = [
+        (str(lag), number(value, 5), "fixed" if np.isnan(se) else number(se))
+        for lag, value, se in fitted.correlation.table.itertuples()
+    ]
+    innovation = number(fitted.posterior.scale / fitted.correlation.process.variance, 5)
+    note = f"The scale is the errors' whole variance. One step ahead, {innovation} of it is left."
+    return Table("Autoregressive errors", rows, ["Lag", "Estimate", "Std. error"], "lrr", note)
 
 
 def _relevance(fitted: Fitted) -> Table:

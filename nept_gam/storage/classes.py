@@ -30,6 +30,9 @@ from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.posterior import Posterior, WidePosterior
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
+from nept_gam.series.process import Autoregression
+from nept_gam.series.state import Correlation, Series
+from nept_gam.series.timeline import Clock
 
 VERSION = 1
 
@@ -55,6 +58,10 @@ CLASSES: dict[str, type] = {
     "low_rank": LowRank,
     "statistics": Statistics,
     "support": Support,
+    "series": Series,
+    "clock": Clock,
+    "correlation": Correlation,
+    "autoregression": Autoregression,
     "schema": Schema,
     "variable": Variable,
     "expression": Expression,

@@ -20,11 +20,14 @@ from nept_gam.effects.margin import Margin
 from nept_gam.effects.spline import MOST_K
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
+from nept_gam.fitting.likelihood import WEIGHTS
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
 from nept_gam.formula.syntax import read_syntax
 from nept_gam.inference.fitted import Fitted
+from nept_gam.series.process import MOST_LAG
+from nept_gam.series.state import RESIDUAL, Series
 from nept_gam.storage.classes import CLASSES, Saved
 
 _MOST_COLUMNS = 1 << 22
@@ -62,6 +65,28 @@ def check_consistent(saved: Saved) -> None:
         _require(term.block == 0 or term.label in saved.supports, f"the range of {term.label!r}")
     for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
         _require(key in fitted.schema.variables, f"the variable {key!r}")
+    if fitted.series is not None:
+        _check_series(fitted.series, fitted)
+
+
+def _check_series(series: Series, fitted: Fitted) -> None:
+    _require(0 < series.clock.step < np.inf, "the time step")
+    _require({*series.clock.keys} <= fitted.schema.variables.keys(), "the time and the series")
+    if series.correlation is None:
+        return
+    process, recent = series.correlation.process, series.correlation.recent
+    lags = process.lags
+    _require(lags.dtype.kind == "i" and (np.diff(lags, prepend=0) > 0).all(), "the lags")
+    _require(0 < len(lags) <= process.order <= MOST_LAG and process.is_stationary, "the lags")
+    keys = [*series.clock.keys, *(key for block in fitted.design.blocks for key in block.all_keys)]
+    for key in (*keys, WEIGHTS, RESIDUAL):
+        column = recent[key]
+        _require(
+            len(column) == len(recent[RESIDUAL]) and np.isfinite(column).all(), "the last rows"
+        )
+        if key in keys and (levels := fitted.variable(key).levels):
+            fits = column.dtype.kind == "i" and 0 <= column.min() <= column.max() < len(levels)
+            _require(fits, "the last rows")
 
 
 def _require(condition: object, what: str) -> None:

@@ -61,10 +61,11 @@ def saved_fields() -> dict[str, str]:
 def main() -> None:
     folder, expected = FOLDER / f"version_{VERSION}", {}
     folder.mkdir(exist_ok=True)
-    for family, formula in CASES.items():
-        model = nept_gam.fit(formula, table(), family=family)
-        model.save(folder / f"{family}.gam")
-        expected[family] = answers(model)
+    models = {name: nept_gam.fit(formula, table(), family=name) for name, formula in CASES.items()}
+    models["series"] = nept_gam.fit("y ~ s(x, k=5)", table(), time="day", groups="g", ar=2)
+    for name, model in models.items():
+        model.save(folder / f"{name}.gam")
+        expected[name] = answers(model)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     (folder / "fields.json").write_text(json.dumps(saved_fields(), indent=1) + "\n")
 

@@ -1,0 +1,1 @@
+"""Rows in time: autoregressive errors, forecasts and backtests."""

@@ -1,0 +1,136 @@
+"""A Gaussian fit whose errors are an autoregression."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.source import Columns
+from nept_gam.design.terms import Design
+from nept_gam.effects.base import Evidence
+from nept_gam.errors import DataError, FormulaError
+from nept_gam.fitting.pirls import Fit, Problem
+from nept_gam.series.border import Bands, Border
+from nept_gam.series.evidence import CorrelatedNoise
+from nept_gam.series.process import Autoregression
+from nept_gam.series.search import Search, Trial
+from nept_gam.series.timeline import Grid, Timeline
+from nept_gam.series.whitened import WhitenedRows
+
+_MOST_ENTRIES = 200_000_000  # in any one array
+_FEWEST_PAIRS = 5
+_CONFUSABLE_SHARE = 0.005  # of the rows, as degrees of freedom
+
+
+@dataclass(frozen=True, eq=False)
+class SerialFit(Fit):
+    process: Autoregression
+    standard_errors: np.ndarray
+    log_determinant: float  # of the errors' correlation
+
+
+def process_grid(timeline: Timeline, process: Autoregression) -> Grid:
+    """What follows a very long gap starts afresh."""
+    return Grid(timeline, process.order, 1000 + 20 * process.order)
+
+
+class SerialErrors:
+    """The rows in time, and the lags at which their errors are related."""
+
+    def __init__(self, timeline: Timeline, wanted: Autoregression, columns: Columns) -> None:
+        self.timeline, self._wanted, self._bands = timeline, wanted, Bands(wanted.lags)
+        self.columns = {key: column[timeline.order] for key, column in columns.items()}
+        self.grid = grid = process_grid(timeline, wanted)
+        self._check_grid()
+        self._pairs = np.array(
+            [np.count_nonzero(grid.rows[grid.slots - d] >= 0) for d in self._bands.distances]
+        )
+        for lag in wanted.lags[np.isnan(wanted.coefficients)]:
+            if (count := self._pairs[self._bands.distances.searchsorted(lag)]) < _FEWEST_PAIRS:
+                raise DataError(
+                    f"ar= has lag {lag}, but only {count} pairs of rows are that many steps of "
+                    f"{timeline.clock.description} apart, and {_FEWEST_PAIRS} are needed. Leave "
+                    "that lag out, or use longer series."
+                )
+
+    def refit(self, design: Design, problem: Problem, plain: Fit) -> SerialFit:
+        """From the fit of the same problem with independent errors."""
+        self._check_size(design)
+        matrix = problem.likelihood.matrix
+        if not isinstance(self.timeline.order, slice):
+            matrix = ModelMatrix(
+                design.placed_blocks(),
+                design.mixing,
+                self.columns,
+                matrix.row_count,
+                matrix.backend,
+                paired=False,
+            )
+        rows = WhitenedRows(
+            design, matrix, plain, self.columns, self.grid, self._bands, self._border
+        )
+        search, free = Search(rows, problem, self._wanted), self._yule_walker(rows)
+        best, converged = search.minimise(search.start(free, plain))
+        # A trend that has taken the errors for signal can be a local minimum. Try from beyond it.
+        if len(free) and self._may_be_confused(best, matrix.row_count):
+            persistent = np.append(0.95, np.zeros(len(free) - 1))
+            other, also = search.minimise(search.start(persistent, best.fit))
+            if other.value < best.value - 0.01:
+                best, converged = other, also
+        failure = "the search for the coefficients of ar= stopped short of a minimum"
+        return SerialFit(
+            **vars(best.fit if converged else replace(best.fit, failure=failure)),
+            process=best.process,
+            standard_errors=search.standard_errors(best),
+            log_determinant=best.log_determinant,
+        )
+
+    def allow_for(
+        self, evidence: dict[int, list[Evidence]], design: Design, fit: Fit, share: float
+    ) -> dict[int, list[Evidence]]:
+        assert isinstance(fit, SerialFit)
+        noise = CorrelatedNoise(fit.process, self.grid.slots, self.columns)
+        return {j: noise.allow_for(items, design.blocks[j], share) for j, items in evidence.items()}
+
+    @staticmethod
+    def _may_be_confused(trial: Trial, row_count: int) -> bool:
+        penalised = trial.fit.point.edf - trial.fit.point.criterion.penalty.nullity
+        return trial.process.variance < 10 and penalised > _CONFUSABLE_SHARE * row_count
+
+    @cached_property
+    def _border(self) -> Border:
+        return Border(self.grid, self._bands)
+
+    def _yule_walker(self, rows: WhitenedRows) -> np.ndarray:
+        """The open coefficients that suit the plain fit's residuals."""
+        lags, given = self._wanted.lags, self._wanted.coefficients
+        means, free = rows.residual_products / np.maximum(self._pairs, 1), np.isnan(given)
+        among = means[self._bands.distances.searchsorted(np.abs(lags[:, None] - lags))]
+        right = means[self._bands.distances.searchsorted(lags)] - among @ np.nan_to_num(given)
+        return np.linalg.lstsq(among[np.ix_(free, free)], right[free])[0]
+
+    def _check_grid(self) -> None:
+        grid, order, name = self.grid, self._wanted.order, self.timeline.clock.time.expression.name
+        entries = grid.size + grid.empty_count * 2 * len(self._bands.distances)
+        entries += 2 * len(grid.begins) * int(self._wanted.lags.sum())
+        if entries <= _MOST_ENTRIES // 4:
+            within_reach = np.arange(len(grid.empty)) - grid.empty.searchsorted(grid.empty - order)
+            entries = len(grid.empty) * int(within_reach.max(initial=0))
+        if entries > _MOST_ENTRIES // 4:
+            raise DataError(
+                f"With steps of {self.timeline.clock.description} in {name!r} and lags up to "
+                f"{order}, the {len(grid.begins):,} series have {grid.empty_count:,} empty steps. "
+                f"Allowing for their ends and gaps takes over {_MOST_ENTRIES // 4:,} numbers, the "
+                "limit. Use shorter lags in ar=, a coarser step, or fewer rows."
+            )
+
+    def _check_size(self, design: Design) -> None:
+        size, near = design.mixing.raw_size, len(self._border.rows) + self.grid.empty_count
+        if (entries := size * max(size * len(self._bands.distances), near)) > _MOST_ENTRIES:
+            largest = max(design.terms, key=lambda term: term.count).label
+            raise FormulaError(
+                f"With ar=, {size:,} coefficients, {len(self._wanted.lags)} lags and {near:,} "
+                f"steps near an end or a gap need {entries:,} numbers, over the limit of "
+                f"{_MOST_ENTRIES:,}. Use fewer lags, or make the largest term, {largest}, smaller."
+            )
