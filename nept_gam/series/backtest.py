@@ -96,7 +96,7 @@ class _Rows:
         variables = {}
         for each in request.expressions:
             variables[each.key], frame.columns[each.key] = learn_variable(
-                each, columns, frame, False
+                each, columns, frame, False, {}
             )
         line = request.timeline(Schema(variables), frame)
         places = np.arange(len(table))[slice(None) if frame.kept is None else frame.kept]
