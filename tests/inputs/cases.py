@@ -1,6 +1,9 @@
 """One small table for every family, a formula for every kind of term, and ways to compare fits."""
 
+import os
 import warnings
+from functools import cache
+from itertools import cycle, product
 
 import numpy as np
 import pandas as pd
@@ -34,6 +37,10 @@ RESPONSES = {
     "quasipoisson": lambda rng, eta: 2 * rng.poisson(np.exp(eta)),
     "quasibinomial": lambda rng, eta: rng.binomial(8, expit(eta)) / 8,
 }
+# Every kind of term and every family, in every combination only on request.
+PAIRS = list(zip(cycle(TERMS), RESPONSES))
+if os.environ.get("EVERY_COMBINATION"):
+    PAIRS = list(product(TERMS, RESPONSES))
 
 
 def table(family="gaussian", count=150, seed=0):
@@ -49,6 +56,15 @@ def fit(terms, data, family="gaussian", **options):
     return nept_gam.fit(f"y ~ {TERMS.get(terms, terms)}", data, family=family, **options)
 
 
+@cache
+def _clean_fit(terms, family):
+    return fit(terms, table(family), family)
+
+
+def clean_fit(terms, family="gaussian"):
+    return _clean_fit(terms, family)
+
+
 def with_warnings(action):
     """What `action` returns, and our warnings' text. Any other warning stays an error."""
     with warnings.catch_warnings(record=True) as caught:
@@ -58,11 +74,10 @@ def with_warnings(action):
 
 def assert_same_fit(model, expected, unit=1.0, shift=0.0, within=0.01):
     """Fitted values agree to `within` a standard error, and so do the figures of the summary."""
-    found, wanted = model.get_prediction(), expected.get_prediction()
-    errors = wanted.se_mean.to_numpy()
-    gaps = (found.predicted_mean.to_numpy() - shift) / unit - wanted.predicted_mean.to_numpy()
+    found, errors = (each.get_prediction().se_mean.dropna().to_numpy() for each in (model, expected))
+    gaps = (model.fittedvalues.to_numpy() - shift) / unit - expected.fittedvalues.to_numpy()
     assert np.abs(gaps / errors).max() < within
-    np.testing.assert_allclose(found.se_mean / unit, errors, rtol=2 * within)
+    np.testing.assert_allclose(found / unit, errors, rtol=2 * within)
     np.testing.assert_allclose(model.edf, expected.edf, atol=5 * within)
     p_values = (each.summary().smooth.p_value for each in (model, expected))
     np.testing.assert_allclose(*p_values, atol=2 * within)
@@ -70,8 +85,8 @@ def assert_same_fit(model, expected, unit=1.0, shift=0.0, within=0.01):
 
 def assert_usable(model):
     """The figures that a user reads are finite, and every table can be made."""
-    frame = model.get_prediction().summary_frame()
-    assert np.isfinite(frame.to_numpy(float)).all()
+    frame = model.get_prediction().summary_frame().dropna()
+    assert len(frame) == model.nobs and np.isfinite(frame.to_numpy(float)).all()
     assert np.isfinite([model.deviance, model.scale, *model.edf, *model.residuals()]).all()
     assert np.isfinite(model.aic) or not model.family.has_likelihood
     assert str(model.summary()) and str(model.check())

@@ -1,0 +1,50 @@
+"""An outlying or very skewed input must not cost the curve."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.inputs.cases import RESPONSES, assert_usable, fit
+
+EFFECTS = [
+    *("s(x)", "s(x, bs='ps')", "s(x, bs='tp')", "wav(x)", "nn(x)", "nn(x, z, width=64)"),
+    *("te(x, z)", "s(x, z)", "s(x) + ti(x, z)", "te(wav(x), s(z, k=3))"),
+]
+
+
+def sample(kind, family, seed=0):
+    """A table, the true linear predictor, and the rows that it is judged on."""
+    rng = np.random.default_rng(seed)
+    x, z = rng.random((2, 400))
+    truth = np.sin(2 * np.pi * x)
+    if kind == "outlier":
+        x[0] = 9999
+    elif kind == "codes":
+        x[:12], x[12:15] = -999, 1e9
+    else:
+        u = rng.normal(0, 2.5, 400)
+        x, truth = np.exp(u) * (-1 if kind == "left skew" else 1), np.tanh(u / 2)
+    y = RESPONSES[family](rng, truth)
+    judged = np.ones(400, bool) if "skew" in kind else (x >= 0) & (x <= 1)
+    return pd.DataFrame({"x": x, "z": z, "y": y}), truth, judged
+
+
+def error(model, truth, judged):
+    return np.sqrt(np.mean((model.predict(type="link") - truth)[judged] ** 2))
+
+
+@pytest.mark.parametrize("terms", EFFECTS)
+@pytest.mark.parametrize("kind", ["outlier", "codes", "skew", "left skew"])
+def test_the_curve_is_recovered(terms, kind):
+    data, truth, judged = sample(kind, "gaussian")
+    # The noise is 0.3. A lost curve is off by 0.3 or more, and one on clean inputs by about 0.05.
+    assert error(fit(terms, data), truth, judged) < 0.1
+
+
+@pytest.mark.parametrize("terms", ["s(x)", "wav(x)", "nn(x, width=32)", "te(x, z)"])
+@pytest.mark.parametrize(("kind", "family"), [("outlier", "poisson"), ("skew", "gamma")])
+def test_the_curve_is_recovered_through_a_link(terms, kind, family):
+    data, truth, judged = sample(kind, family)
+    model = fit(terms, data, family)
+    assert error(model, truth + (family == "poisson"), judged) < 0.15
+    assert_usable(model)
