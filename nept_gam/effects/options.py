@@ -42,7 +42,7 @@ def one_for_each(name: str, value: object, count: int) -> tuple[object, ...]:
     values = tuple(value) if isinstance(value, tuple | list) else (value,)
     if len(values) not in (1, count):
         raise OptionError(f"{name} has {len(values)} values; give one or {count}.", name)
-    return values * (count // len(values))
+    return values * count if len(values) == 1 else values
 
 
 def only_input(inputs: Sequence[Input]) -> Input:

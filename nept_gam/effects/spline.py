@@ -16,7 +16,7 @@ from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, w
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
-from nept_gam.effects.warp import Warp
+from nept_gam.effects.warp import Warp, is_uneven
 
 DEFAULT_K = 10
 MOST_K = 2000
@@ -173,7 +173,9 @@ class PSpline(Spline):
         if len(distinct) < least:
             return CubicSpline.learn(inputs, k=max(size, 3))
         space = DifferenceSpace(min(size, len(distinct)), order + 1, differences)
-        return cls._build(Warp.if_extreme(distinct), space, distinct, size, k is None)
+        # Even knots do not follow the data, so a nearer outlier is enough to waste most of them.
+        axis = Warp.taming(distinct) if is_uneven(distinct) else Warp.linear(distinct)
+        return cls._build(axis, space, distinct, size, k is None)
 
     def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
         size = min(k, len(column.distinct))

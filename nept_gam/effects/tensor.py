@@ -18,9 +18,10 @@ from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
 from nept_gam.effects.spline import MOST_K, CyclicSpline
+from nept_gam.effects.warp import is_uneven
 from nept_gam.errors import FormulaError
 
-_MARGIN_K = 5
+_MARGIN_K, _UNEVEN_MARGIN_K = 5, 8
 _MOST_MARGINS = 8
 _MOST_COEFFICIENTS = 10_000
 _MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
@@ -150,6 +151,14 @@ def _check_size(size: int) -> None:
         )
 
 
+def _default_sizes(inputs: Sequence[Input]) -> list[int]:
+    """Outliers and long tails use up knots, so their margins get more while that stays cheap."""
+    return [
+        _UNEVEN_MARGIN_K if len(inputs) <= 3 and is_uneven(each.distinct) else _MARGIN_K
+        for each in inputs
+    ]
+
+
 def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: object) -> list[Effect]:
     """The margins that the formula wrote, and for bare columns those that the options describe."""
     bare = [each for each in inputs if each.margin is None]
@@ -157,7 +166,7 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         if value is not None and not bare:
             raise OptionError(f"every margin is an effect, so give {name} inside them.", name)
     classes = [smooth_class(each, 1) for each in one_for_each("bs", bs, len(bare))]
-    sizes = one_for_each("k", _MARGIN_K if k is None else k, len(bare))
+    sizes = one_for_each("k", _default_sizes(bare) if k is None else k, len(bare))
     _check_size(math.prod(whole_number("k", size, 1, MOST_K) for size in sizes))
     if period is not None and CyclicSpline not in classes:
         raise OptionError('the option period applies only to margins with bs="cc".', "period")

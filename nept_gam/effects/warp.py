@@ -23,6 +23,12 @@ def spread_ratio(distinct: np.ndarray) -> float:
     return float((distinct[-1] - distinct[0]) / (distinct[3 * count // 4] - distinct[count // 4]))
 
 
+def is_uneven(distinct: np.ndarray) -> bool:
+    """Whether the values are extreme, or are many and yet leave a third of their range empty."""
+    has_gap = len(distinct) >= 20 and 3 * np.diff(distinct).max() > distinct[-1] - distinct[0]
+    return bool(has_gap) or spread_ratio(distinct) > _EXTREME_RATIO
+
+
 @dataclass(frozen=True, eq=False)
 class Warp:
     """u = asinh((x - centre) / spread), or the ratio itself, with empty stretches shortened.
