@@ -107,8 +107,8 @@ def fit(
         rows=RowCounts.of(frame),
         converged=result.fit.converged,
         fit_info=_fit_info(result, solver, timer),
-        notes=tuple(remarks(result, schema.variables)),
         series=fitted_series(timeline, result, frame.columns) if timeline else None,
+        notes=tuple(remarks(result, rows, parsed.response)),
     )
     for note in fitted.notes:
         warn(note)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import product
 from types import FrameType
 
 _OWN_FRAMES = ("nept_gam.", "contextlib")  # the latter wraps decorated functions
@@ -65,6 +66,20 @@ def suggestion(name: object, choices: Iterable[str]) -> str:
         return "There are none to choose from."
     listed = ", ".join(map(repr, choices[:12]))
     return f"Choose from {listed}{', …' if len(choices) > 12 else '.'}"
+
+
+def no_such_column(name: str, columns: Iterable[str]) -> str:
+    """The message, with the likely cause where the table looks like a misread file."""
+    columns = list(columns)
+    advice = suggestion(name, columns)
+    for column, separator in product(columns, ";\t|,"):
+        if name in (part.strip(' "') for part in column.split(separator) if separator in column):
+            advice = (
+                f"It is part of the name {column[:80]!r}. Read the file with sep={separator!r}."
+            )
+    if 2 * sum(column.startswith("Unnamed: ") for column in columns) >= max(len(columns), 1):
+        advice += " If the file has lines above its header, read it with skiprows=."
+    return f"The data has no column {name!r}. {advice}"
 
 
 def check_choice(

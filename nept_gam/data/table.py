@@ -10,7 +10,7 @@ import pandas as pd
 from nept_gam.data.column import DATES, Column, is_from, read_column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
-from nept_gam.errors import DataError, suggestion
+from nept_gam.errors import DataError, no_such_column
 from nept_gam.formula import Expression
 
 
@@ -33,7 +33,7 @@ class DataTable:
         if name not in self._columns:
             if (count := self.names.count(name)) == 0:
                 others = [other for other in self.names if other not in self._columns]
-                raise DataError(f"The data has no column {name!r}. {suggestion(name, others)}")
+                raise DataError(no_such_column(name, others))
             if count > 1:
                 raise DataError(f"The data has {count} columns named {name!r}. Keep only one.")
             self._columns[name] = self.read(name, self._fetch(self._labels[self.names.index(name)]))

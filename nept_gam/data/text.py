@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from nept_gam.errors import DataError, warn
+from nept_gam.formula import Expression
 
 _SAMPLE = 400
 _MANY_LEVELS = 100
@@ -25,7 +26,8 @@ _MEASURE = re.compile(rf"[<>~(]?\s?{_NUMBER.pattern}[^\d]{{0,12}}")  # as in "12
 def refuse_disguised(name: str, levels: Sequence[str]) -> None:
     """Refuse text of which most distinct values are dates or numbers."""
     sample = [level.strip()[:80] for level in levels[:: len(levels) // _SAMPLE + 1]]
-    keep = f"If the values are labels, write C({name}) or make the column categorical."
+    written = Expression.column(name).key
+    keep = f"If the values are labels, write C({written}) or make the column categorical."
     dates = [level for level in sample if _DATE.fullmatch(level)]
     if 2 * len(dates) > len(sample):
         raise DataError(
@@ -67,7 +69,14 @@ def _is_float(text: str) -> bool:
 def warn_of_lookalikes(name: str, levels: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for level in levels:
-        if (other := seen.setdefault("".join(level.split()).casefold(), level)) != level:
+        plain = "".join(unicodedata.normalize("NFC", level).split()).casefold()
+        if (other := seen.setdefault(plain, level)) != level:
+            if unicodedata.normalize("NFC", other) == unicodedata.normalize("NFC", level):
+                warn(
+                    f"Levels of {name!r} encode the same accents in two ways, such as {other!a} "
+                    f'and {level!a}. They are fitted apart. Join them with .str.normalize("NFC").'
+                )
+                return
             warn(
                 f"Levels of {name!r} differ only by case or spaces, such as {other!r} and "
                 f"{level!r}. They are fitted apart. If they are one level, clean the column, "

@@ -10,7 +10,12 @@ import numpy as np
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column, to_times
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
-from nept_gam.data.text import collation_key, refuse_disguised, warn_of_lookalikes
+from nept_gam.data.text import (
+    collation_key,
+    conversion_advice,
+    refuse_disguised,
+    warn_of_lookalikes,
+)
 from nept_gam.errors import DataError, suggestion
 from nept_gam.formula import Expression
 
@@ -155,6 +160,9 @@ def _check_kind(name: str, column: Column, fitted: str) -> None:
     if len(kinds) == 1 or kinds == {"number", "logical"}:
         return
     codes, values = column.distinct()
+    if (fitted, column.kind) == ("number", "text"):
+        advice = conversion_advice(name, values)
+        raise DataError(f"{name!r} held numbers in the fit, but now holds text, {advice}")
     example = _labels([values[codes[0]]], column.kind, column.zone)[0]
     if kinds == set(DATES):
         remedy = "Add or remove the zone with .dt.tz_localize()."

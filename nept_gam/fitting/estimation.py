@@ -18,6 +18,7 @@ from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design, assemble
 from nept_gam.effects.base import Evidence
 from nept_gam.families import Family
+from nept_gam.families.continuous import RealFamily
 from nept_gam.fitting.evidence import Residuals
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
 from nept_gam.fitting.pirls import Fit, Problem, fit_penalised
@@ -184,7 +185,7 @@ def _solve(
 ) -> Estimate:
     family, mean = settings.family, source.mean(RESPONSE, WEIGHTS)
     level = 0.0
-    if design.has_intercept and family.is_linear:
+    if design.has_intercept and _is_location(family):
         level = mean - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
     raw = Mixing.identity(design.mixing.raw_size)
     revisited, on_rows = not family.is_linear, settings.progress.add_rows
@@ -253,11 +254,17 @@ def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:
     return beta
 
 
+def _is_location(family: Family) -> bool:
+    """Whether a constant added to the response moves only the intercept."""
+    return isinstance(family, RealFamily) and family.link.name == "identity"
+
+
 def _rounding(first: WorkingModel, family: Family, mean: float) -> float:
     """A deviance so small that only rounding could cause it."""
-    if not family.is_linear:
+    if not _is_location(family):
         return 1e-14 * first.deviance
-    return 1e-22 * first.deviance + first.total_weight * (1e-14 * mean) ** 2 + 1e-200
+    share = 1e-22 if family.is_linear else 1e-14
+    return share * first.deviance + first.total_weight * (1e-14 * mean) ** 2 + 1e-200
 
 
 def _without_visible_shortcuts(

@@ -1,17 +1,19 @@
 """What a user must be told about a fit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nept_gam.data import Variable
 from nept_gam.design.constraints import Overlap
+from nept_gam.design.copies import copied_inputs
+from nept_gam.design.requests import TrainingRows
 from nept_gam.design.terms import Design
 from nept_gam.fitting.estimation import Estimate
+from nept_gam.formula import Expression
 
 
-def remarks(result: Estimate, variables: Mapping[str, Variable]) -> list[str]:
-    design = result.design
+def remarks(result: Estimate, rows: TrainingRows, response: Sequence[Expression]) -> list[str]:
+    design, variables = result.design, rows.variables
     keys = dict.fromkeys(key for block in design.blocks for key in block.keys)
     constant = [key for key in keys if variables[key].low == variables[key].high]
     found = []
@@ -29,7 +31,43 @@ def remarks(result: Estimate, variables: Mapping[str, Variable]) -> list[str]:
     for overlap in result.overlaps:
         if not set(design.blocks[overlap.term.block].keys) & set(constant):
             found += _overlap_remark(design, overlap)
-    return [*found, *_convergence_remarks(result)]
+    found += _copy_remarks(result, rows)
+    first = variables[response[0].key]
+    if result.fit.runaway is not None and len(response) == 1 and first.low == first.high:
+        return [
+            *found,
+            f"The response {response[0].name!r} is constant in the rows used, at the edge of what "
+            f"the {result.fit.family.name} family allows. Standard errors and p-values mean "
+            "nothing. Use rows in which it varies.",
+        ]
+    return [*found, *_saturation_remark(result, rows.count), *_convergence_remarks(result)]
+
+
+def _copy_remarks(result: Estimate, rows: TrainingRows) -> Iterator[str]:
+    blocks = result.design.blocks
+    for a, b in copied_inputs(result.design, rows):
+        if not any(
+            (a in blocks[other.block].keys and b in blocks[overlap.term.block].keys)
+            and not set(blocks[other.block].all_keys) & set(blocks[overlap.term.block].all_keys)
+            for overlap in result.overlaps
+            for other in overlap.others
+        ):
+            first, second = (rows.variables[key].expression.name for key in (a, b))
+            yield (
+                f"{second!r} is a linear function of {first!r}, so their effects cannot be told "
+                "apart. Predictions are right only where that relation holds. Remove one of them."
+            )
+
+
+def _saturation_remark(result: Estimate, row_count: int) -> Iterator[str]:
+    fit = result.fit
+    has_noise_to_learn = not fit.family.scale_known or len(fit.family.free_parameters)
+    if has_noise_to_learn and row_count - fit.point.edf < 0.5:
+        yield (
+            f"The model uses as many degrees of freedom as there are rows ({row_count:,}), so none "
+            "are left to estimate the noise. Standard errors and p-values mean nothing. Use more "
+            "rows or a simpler model."
+        )
 
 
 def _overlap_remark(design: Design, overlap: Overlap) -> Iterator[str]:

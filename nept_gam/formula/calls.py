@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.errors import FormulaError, suggestion
+from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, Expression
 from nept_gam.formula.syntax import Node, marked
 
@@ -170,8 +170,7 @@ class Reader:
 
     def column(self, node: Node, name: str) -> Expression:
         if name not in self.columns:
-            advice = suggestion(name, self.columns)
-            raise self.error(node, f"The data has no column {name!r}. {advice}")
+            raise self.error(node, no_such_column(name, self.columns))
         return Expression.column(name)
 
     def function_name(self, node: Node) -> str:

@@ -74,7 +74,9 @@ def with_warnings(action):
 
 def assert_same_fit(model, expected, unit=1.0, shift=0.0, within=0.01):
     """Fitted values agree to `within` a standard error, and so do the figures of the summary."""
-    found, errors = (each.get_prediction().se_mean.dropna().to_numpy() for each in (model, expected))
+    found, errors = (
+        each.get_prediction().se_mean.dropna().to_numpy() for each in (model, expected)
+    )
     gaps = (model.fittedvalues.to_numpy() - shift) / unit - expected.fittedvalues.to_numpy()
     assert np.abs(gaps / errors).max() < within
     np.testing.assert_allclose(found / unit, errors, rtol=2 * within)

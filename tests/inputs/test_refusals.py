@@ -49,7 +49,9 @@ def test_an_input_that_is_not_finite(terms):
             use()
 
 
-@pytest.mark.parametrize("term", ["s(log(x))", "nn(z, log(x))", "s(z, by=log(x))", "offset(log(x))"])
+@pytest.mark.parametrize(
+    "term", ["s(log(x))", "nn(z, log(x))", "s(z, by=log(x))", "offset(log(x))"]
+)
 def test_an_expression_that_is_not_finite(term):
     data = labelled()
     data.loc["row 9", "x"] = 0
@@ -68,7 +70,9 @@ def test_an_expression_that_is_not_finite(term):
 def test_a_response_out_of_range(family, value):
     data = labelled(family)
     data.loc["row 9", "y"] = value
-    with pytest.raises(DataError, match=rf"{family} family needs .* 'y', but row 'row 9' has {value}"):
+    with pytest.raises(
+        DataError, match=rf"{family} family needs .* 'y', but row 'row 9' has {value}"
+    ):
         fit("s", data, family)
 
 
@@ -108,7 +112,9 @@ def test_a_typo_in_a_label():
         clean_fit("s").predict(table(), exclude="s(z)")
 
 
-@pytest.mark.parametrize("term", ["I({})", "s({})", "s(x, k={})", "s(x, by={})", "offset({})", "{}"])
+@pytest.mark.parametrize(
+    "term", ["I({})", "s({})", "s(x, k={})", "s(x, by={})", "offset({})", "{}"]
+)
 def test_code_is_never_run(term, tmp_path):
     marker = tmp_path / "ran"
     with pytest.raises(FormulaError):

@@ -123,7 +123,7 @@ def test_missing_and_weightless_rows_are_as_if_left_out(terms, family):
     data, formula = pd.concat([bad, good]), f"{TERMS[terms]} + offset(e)"
     model, (note,) = with_warnings(lambda: fit(formula, data, family, weights="w"))
     assert "Dropped 4 of 158" in note and all(f"1 in '{name}'" in note for name in "yxwe")
-    assert "1 in 'x'" in str(model.summary()).replace("\n", " ")
+    assert "4 with missing values (y: 1, " in str(model.summary())
     assert_same_fit(model, clean_fit(terms, family))
     with pytest.raises(nept_gam.DataError, match="first in row 0"):
         fit(formula, data, family, weights="w", missing="raise")
@@ -149,7 +149,9 @@ def test_the_index_is_carried_and_never_used(terms, index):
 )
 def test_columns_are_matched_by_name(terms, names):
     renaming = dict(zip("xzg", names, strict=True))
-    formula = pd.Series([TERMS[terms]]).str.replace(r"\b[xzg]\b", lambda m: renaming[m[0]], regex=True)
+    formula = pd.Series([TERMS[terms]]).str.replace(
+        r"\b[xzg]\b", lambda m: renaming[m[0]], regex=True
+    )
     data = table().rename(columns={old: new.strip("`") for old, new in renaming.items()})
     unused = pd.DataFrame({"a": np.nan, "b": [[1]] * 150, 3: 1j}).set_axis(["a", "a", 3], axis=1)
     model = fit(formula[0], pd.concat([unused, data.iloc[:, ::-1]], axis=1))
@@ -174,7 +176,9 @@ def test_a_fit_leaves_all_outside_state_alone_and_repeats_itself():
 
     def state():
         settings = dict(dict.items(matplotlib.rcParams)) | {"backend": None}
-        return copy.deepcopy([np.random.get_state()[1].tolist(), random.getstate(), settings, np.geterr()])
+        return copy.deepcopy(
+            [np.random.get_state()[1].tolist(), random.getstate(), settings, np.geterr()]
+        )
 
     def use():
         model = fit(EVERY_KIND, data, "poisson", weights="w")

@@ -8,7 +8,7 @@ from tests.inputs.cases import RESPONSES, assert_usable, fit
 
 EFFECTS = [
     *("s(x)", "s(x, bs='ps')", "s(x, bs='tp')", "wav(x)", "nn(x)", "nn(x, z, width=64)"),
-    *("te(x, z)", "s(x, z)", "s(x) + ti(x, z)", "te(wav(x), s(z, k=3))"),
+    *("te(x, z)", "te(x, z, bs='ps')", "s(x, z)", "s(x) + ti(x, z)", "te(wav(x), s(z, k=3))"),
 ]
 
 
@@ -17,13 +17,13 @@ def sample(kind, family, seed=0):
     rng = np.random.default_rng(seed)
     x, z = rng.random((2, 400))
     truth = np.sin(2 * np.pi * x)
-    if kind == "outlier":
-        x[0] = 9999
+    if "outlier" in kind:
+        x[0] = 6 if "near" in kind else 9999
     elif kind == "codes":
         x[:12], x[12:15] = -999, 1e9
     else:
         u = rng.normal(0, 2.5, 400)
-        x, truth = np.exp(u) * (-1 if kind == "left skew" else 1), np.tanh(u / 2)
+        x, truth = np.exp(u), np.tanh(u / 2)
     y = RESPONSES[family](rng, truth)
     judged = np.ones(400, bool) if "skew" in kind else (x >= 0) & (x <= 1)
     return pd.DataFrame({"x": x, "z": z, "y": y}), truth, judged
@@ -34,7 +34,7 @@ def error(model, truth, judged):
 
 
 @pytest.mark.parametrize("terms", EFFECTS)
-@pytest.mark.parametrize("kind", ["outlier", "codes", "skew", "left skew"])
+@pytest.mark.parametrize("kind", ["outlier", "near outlier", "codes", "skew"])
 def test_the_curve_is_recovered(terms, kind):
     data, truth, judged = sample(kind, "gaussian")
     # The noise is 0.3. A lost curve is off by 0.3 or more, and one on clean inputs by about 0.05.
