@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,15 @@ from nept_gam.fitting.work import expected_work
 from nept_gam.formula import Expression, Formula, parse_formula
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.posterior import summarise
+from nept_gam.inference.statistics import fit_statistics
 from nept_gam.results import Model
 from nept_gam.series.request import SeriesRequest
 from nept_gam.series.residuals import fitted_series
+from nept_gam.sources import read_parts
+from nept_gam.sources.coded import Coder
+from nept_gam.sources.parts import Parts
+from nept_gam.sources.sample import sample_rows
+from nept_gam.sources.survey import survey
 
 
 @single_blas_thread()
@@ -47,7 +54,8 @@ def fit(
 
     Args:
         formula: Such as `"y ~ s(x1) + wav(x2) + nn(x3, x4) + g"`. It is never run as Python.
-        data: A pandas or polars frame, an Arrow table or a dict of columns.
+        data: A pandas or polars frame, an Arrow table, a dict of columns, the path of a
+            Parquet file or folder, or a Dask frame.
         family: A name, an object from `nept_gam.families`, or a statsmodels family.
         weights: Prior weights, as a column name or an array. Rows of weight zero are left out.
         method: How λ is chosen: "reml", "ml" or "gcv".
@@ -68,51 +76,60 @@ def fit(
         in_time.check_model(family, method)
     with Progress(progress) as timer:
         with timer.stage("data"):
-            table = read_table(data)
+            table = _open(data, in_time, timer)
             reserved = [name for name in (weights, time, groups) if isinstance(name, str)]
             parsed = parse_formula(formula, table.names, effect_names(), reserved)
             parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
-            schema, frame, column_keys = _read(parsed, table, weights, missing, in_time)
-            frame, event = _with_response(parsed, schema, frame, family)
-            family = family.started(frame.columns[RESPONSE], frame.columns.get(WEIGHTS))
+            expressions, column_keys = _expressions(parsed, table, in_time)
+            rows, training, counts, event = _read(
+                parsed, expressions, table, family, weights, missing
+            )
+            schema, frame = Schema(dict(rows.variables)), training.frame
+            family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
             timeline, errors = in_time.arrange(schema, frame) if in_time else (None, None)
         with timer.stage("bases"):
-            rows = TrainingRows(frame.columns, schema.variables)
             requests = learn_requests(parsed.effects, rows)
             parametric = Parametric.learn(
-                parsed.parametric, parsed.intercept, schema.variables, frame.columns
+                parsed.parametric, parsed.intercept, schema.variables, rows.columns
             )
+            if device == "auto" and isinstance(table, Parts) and not table.is_local:
+                device = "cpu"  # a GPU here says nothing of the workers
             if device == "auto":
-                device = choose_device(expected_work(parametric, requests, family), len(frame))
-        backend = choose_backend(device, len(frame))
+                device = choose_device(expected_work(parametric, requests, family), rows.count)
+        backend = choose_backend(device, rows.count)
         settings = Settings(family, method, select, solver, backend, timer, errors)
         result = backend.within_memory(lambda: estimate(parametric, requests, rows, settings))
         with timer.stage("covariance"):
             posterior = backend.within_memory(lambda: summarise(result))
-    fitted = Fitted(
-        formula=formula,
-        response=_response_name(parsed),
-        response_keys=tuple(part.key for part in parsed.response),
-        event=event,
-        family=result.fit.family,
-        method=method,
-        select=bool(select),
-        schema=schema,
-        offset_keys=tuple(part.key for part in parsed.offsets),
-        column_keys=column_keys,
-        weights_name=weights if weights is None or isinstance(weights, str) else "",
-        usual_weight=float(np.mean(frame.columns.get(WEIGHTS, 1.0))),
-        design=result.design,
-        posterior=posterior,
-        rows=RowCounts.of(frame),
-        converged=result.fit.converged,
-        fit_info=_fit_info(result, solver, timer),
-        series=fitted_series(timeline, result, frame.columns) if timeline else None,
-        notes=tuple(remarks(result, rows, parsed.response)),
-    )
+        fitted = Fitted(
+            formula=formula,
+            response=_response_name(parsed),
+            response_keys=tuple(part.key for part in parsed.response),
+            event=event,
+            family=result.fit.family,
+            method=method,
+            select=bool(select),
+            schema=schema,
+            offset_keys=tuple(part.key for part in parsed.offsets),
+            column_keys=column_keys,
+            weights_name=weights if weights is None or isinstance(weights, str) else "",
+            usual_weight=rows.source.mean(WEIGHTS) if WEIGHTS in frame.columns else 1.0,
+            design=result.design,
+            posterior=posterior,
+            rows=counts,
+            converged=result.fit.converged,
+            fit_info=_fit_info(result, solver, timer),
+            notes=tuple(remarks(result, rows, parsed.response)),
+            series=fitted_series(timeline, result, frame.columns) if timeline else None,
+        )
+        model = Model(fitted, training)
+        if training.fair is not None:
+            # The files or the cluster may be gone by the time that a summary is asked for.
+            with timer.stage("statistics"):
+                model.statistics = fit_statistics(fitted, rows.source)
     for note in fitted.notes:
         warn(note)
-    return Model(fitted, Training(frame))
+    return model
 
 
 def _check_arguments(family: Family, method: str, select: bool, solver: str, device: str) -> None:
@@ -128,10 +145,22 @@ def _check_arguments(family: Family, method: str, select: bool, solver: str, dev
         )
 
 
-def _read(
-    formula: Formula, table: DataTable, weights: Any, missing: str, in_time: SeriesRequest | None
-) -> tuple[Schema, Frame, dict[str, str]]:
-    """The variables, their rows, and for each data column the key of a variable that holds it."""
+def _open(data: Any, in_time: SeriesRequest | None, timer: Progress) -> DataTable | Parts:
+    if (parts := read_parts(data)) is None:
+        return read_table(data)
+    if in_time:
+        raise ArgumentError(
+            "time=, groups= and ar= need the rows in memory, to put them in order. Read the "
+            "columns first, with pandas.read_parquet() or the Dask frame's .compute()."
+        )
+    parts.progress = timer
+    return parts
+
+
+def _expressions(
+    formula: Formula, table: DataTable | Parts, in_time: SeriesRequest | None
+) -> tuple[list[Expression], dict[str, str]]:
+    """The predictors, and for each data column the key of one that holds it."""
     used: list[Expression] = [part for term in formula.parametric for part in term]
     used += [part for call in formula.effects for part in call.expressions] + [*formula.offsets]
     holders = {}
@@ -141,16 +170,36 @@ def _read(
         if plain not in used and (factors or table.kind(plain) in ("factor", "digits")):
             plain = factors[0] if factors else plain.as_factor()
         holders[name] = plain
-    schema, frame = learn_schema(
-        table,
-        [*used, *holders.values(), *(in_time.expressions if in_time else ())],
-        response=formula.response,
-        weights=weights,
-        missing=missing,
-    )
+    expressions = [*used, *holders.values(), *(in_time.expressions if in_time else ())]
+    return expressions, {name: holder.key for name, holder in holders.items()}
+
+
+def _read(
+    formula: Formula,
+    expressions: list[Expression],
+    table: DataTable | Parts,
+    family: Family,
+    weights: Any,
+    missing: str,
+) -> tuple[TrainingRows, Training, RowCounts, str | None]:
+    """The rows to fit, those that the model keeps, their counts, and a binary response's event."""
+    options = {"response": formula.response, "weights": weights, "missing": missing}
+    if isinstance(table, Parts):
+        schema, frame, reading, counts = survey(table, expressions, **options)
+    else:
+        schema, frame = learn_schema(table, expressions, **options)
     _check_numeric(schema, formula.offsets, "The offset", ("numeric",))
     _check_numeric(schema, formula.response, "The response", ("numeric", "factor"))
-    return schema, frame, {name: holder.key for name, holder in holders.items()}
+    respond = partial(_with_response, formula, schema, family=family)
+    if isinstance(table, Parts):
+        return sample_rows(table, Coder(reading, schema, respond), formula.effects, frame, counts)
+    frame, event = respond(frame)
+    return (
+        TrainingRows(frame.columns, schema.variables),
+        Training(frame),
+        RowCounts.of(frame),
+        event,
+    )
 
 
 def _check_numeric(

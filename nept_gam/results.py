@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import single_blas_thread
+from nept_gam.design.source import InMemory
 from nept_gam.design.terms import Term
 from nept_gam.design.width import MOST_DENSE_COEFFICIENTS
 from nept_gam.diagnostics import Check, concurvity_table, run_checks
@@ -25,6 +26,8 @@ from nept_gam.output.importance import importance
 from nept_gam.output.summary import Summary
 from nept_gam.output.views import Options, views
 from nept_gam.series.forecast import forecast
+from nept_gam.sources import read_parts
+from nept_gam.sources.predictions import PartedPrediction, write_parquet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,7 +144,8 @@ class Model:
     @single_blas_thread()
     def statistics(self) -> Statistics:
         """The null deviance, adjusted R², the smoothing criterion, and what AIC is made of."""
-        return fit_statistics(self._fitted, self._rows("statistics"), self._eta)
+        source = InMemory(self._all_rows("statistics").columns)
+        return fit_statistics(self._fitted, source, self._eta)
 
     @property
     def llf(self) -> float:
@@ -156,7 +160,7 @@ class Model:
     @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row that was used."""
-        index = self._rows("fittedvalues").index
+        index = self._all_rows("fittedvalues").index
         mean = prediction.inverse_link(self._fitted, self._eta)
         return pd.Series(mean, index, name=self._fitted.response, copy=True)
 
@@ -164,7 +168,7 @@ class Model:
         """Of type "deviance", "response", "pearson", "quantile" (randomised with `seed`) or
         "whitened": Pearson residuals without what `ar` explains, at the same variance.
         """
-        training = self._rows("residuals()")
+        training = self._all_rows("residuals()")
         values = simulation.residuals(self._fitted, training, self._eta, type, seed)
         return pd.Series(values, training.index, name=type)
 
@@ -176,8 +180,10 @@ class Model:
 
         "response" and "link" include the offset. "terms" has a column for each term but the
         intercept. "lpmatrix" is the matrix that multiplies `params`. Terms in `exclude` count as
-        zero, and their columns are not needed.
+        zero, and their columns are not needed. For a Dask frame the result is lazy.
         """
+        if parts := read_parts(new):
+            return parts.map(partial(self._without_rows.predict, type=type, exclude=exclude))
         check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
         predictor = self._predictor(new, exclude, offset=type in ("response", "link"))
         index = predictor.frame.index
@@ -193,13 +199,40 @@ class Model:
     @single_blas_thread()
     def get_prediction(
         self, new: Any = None, type: str = "response", exclude: Labels = (), *, weights: Any = None
-    ) -> Prediction:
+    ) -> Prediction | PartedPrediction:
         """Predictions with standard errors; `.summary_frame()` adds intervals.
 
         `weights` (a column, an array or a number) are those of the new observations, such as their
         numbers of trials. By default they are read from `new` as in the fit, if it has them.
         """
-        return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+        if parts := read_parts(new):
+            each = partial(self._without_rows._prediction, type=type, exclude=exclude)
+            return PartedPrediction.of(parts, each, weights)
+        return self._prediction(new, type, exclude, weights)
+
+    @single_blas_thread()
+    def predict_to_parquet(
+        self,
+        new: str | os.PathLike[str],
+        path: str | os.PathLike[str],
+        type: str = "response",
+        exclude: Labels = (),
+        *,
+        alpha: float | None = None,
+        keep: Labels = (),
+    ) -> Path:
+        """Stream predictions for the Parquet file or folder `new` into the Parquet file `path`.
+
+        It gets the columns of `new` named in `keep`, and then those of `predict` or, if `alpha` is
+        given, those of `get_prediction(...).summary_frame(alpha)`.
+        """
+
+        def predict(table: Any) -> Any:
+            if alpha is None:
+                return self.predict(table, type, exclude)
+            return self._prediction(table, type, exclude, None).summary_frame(alpha)
+
+        return write_parquet(new, path, predict, keep)
 
     @single_blas_thread()
     def forecast(
@@ -380,8 +413,23 @@ class Model:
 
     def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
         terms = prediction.included_terms(self._fitted, exclude)
-        data = self._rows("A call without new data") if new is None else new
+        data = self._all_rows("A call without new data") if new is None else new
         return Predictor.of(self._fitted, data, terms, offset)
+
+    def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Prediction:
+        return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+
+    @property
+    def _without_rows(self) -> "Model":
+        return Model(self._fitted, None)
+
+    def _all_rows(self, purpose: str) -> Training:
+        if (training := self._rows(purpose)).fair is not None:
+            raise DataError(
+                f"{purpose} needs all the fitted rows, and a model of large Parquet or Dask data "
+                "keeps only a sample. Pass the table to predict(), or see check().residuals."
+            )
+        return training
 
     def _rows(self, purpose: str) -> Training:
         if self._training is None:
@@ -399,8 +447,7 @@ class Model:
     @cached_property
     @single_blas_thread()
     def _eta(self) -> np.ndarray:
-        predictor = self._predictor(None, ())
-        return predictor.values() + predictor.offset
+        return prediction.linear_predictor(self._fitted, self._rows("The linear predictor").columns)
 
     @cached_property
     def _names(self) -> pd.Index:

@@ -1,5 +1,6 @@
 """An NVIDIA GPU, through CuPy. Importing this module imports CuPy."""
 
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -58,9 +59,14 @@ class CudaBackend(Backend):
         self._blocks = _BLOCKS_A_PROCESSOR * cupy.cuda.Device().attributes["MultiProcessorCount"]
         # Holding each host array keeps its id from being used again.
         self._constants: dict[int, tuple[np.ndarray, Array]] = {}
-        self._columns: dict[int, tuple[np.ndarray, Array]] = {}
+        self._columns: dict[int, tuple[weakref.ref[np.ndarray], Array]] = {}
+        self._lock = threading.Lock()
         self._offsets: dict[bytes, Array] = {}
         self._caches: list[weakref.ref[_Cache]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process uses that process's own device."""
+        return CudaBackend, ()
 
     def to_device(self, array: np.ndarray) -> Array:
         return self.within_memory(lambda: cupy.asarray(array))
@@ -74,12 +80,16 @@ class CudaBackend(Backend):
         return self._constants[id(array)][1]
 
     def load(self, column: np.ndarray, rows: slice) -> Array:
-        if id(column) not in self._columns:
-            if column.nbytes > self._column_bytes:
-                return _upload(column[rows])
-            self._columns[id(column)] = column, _upload(column)
-            self._column_bytes -= column.nbytes
-        return self._columns[id(column)][1][rows]
+        with self._lock:
+            # A streamed column soon dies, and then its room and its id serve another.
+            for key in [key for key, (host, _) in self._columns.items() if host() is None]:
+                self._column_bytes += self._columns.pop(key)[1].nbytes
+            if id(column) not in self._columns:
+                if column.nbytes > self._column_bytes:
+                    return _upload(column[rows])
+                self._columns[id(column)] = weakref.ref(column), _upload(column)
+                self._column_bytes -= column.nbytes
+            return self._columns[id(column)][1][rows]
 
     def new_cache(self) -> dict[Any, Any]:
         cache = _Cache()

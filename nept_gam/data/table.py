@@ -1,8 +1,9 @@
 """The caller's table, whatever its library. A column is read only when it is asked for."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,12 @@ from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.errors import DataError, no_such_column
 from nept_gam.formula import Expression
+
+
+class HasKinds(Protocol):
+    """A table, in memory or not."""
+
+    def kind(self, expression: Expression) -> str: ...
 
 
 class DataTable:
@@ -107,6 +114,8 @@ def read_table(data: Any) -> DataTable:
         advice = " For one row of a frame use frame.iloc[[i]]."
     elif is_from("polars", data, "LazyFrame"):
         advice = " Call .collect() on it first."
+    elif isinstance(data, str | os.PathLike) or is_from("dask.dataframe", data, "DataFrame"):
+        advice = " Only fit, predict and get_prediction take a Parquet path or a Dask frame."
     raise DataError(
         "The data must be a pandas or polars DataFrame, an Arrow table or a dict of columns, "
         f"not {type(data).__name__}.{advice}"

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.design.mixing import Mixing
-from nept_gam.design.nesting import Links
+from nept_gam.design.nesting import Links, Nesting
 
 Operator = Callable[[np.ndarray], np.ndarray]
 
@@ -69,6 +69,11 @@ class Gram:
         product = self.wide_diagonal[:, None] * matrix
         self.links.add_product(matrix, product)
         return product
+
+    def with_wide(self, nesting: Nesting, times: Operator) -> "Gram":
+        """With the products among the wide columns, which `times` applies."""
+        links = nesting.links(times)
+        return replace(self, wide_times=None if nesting.is_complete else times, links=links)
 
     def keep(self, kept: np.ndarray) -> "Gram":
         """Without some of the narrow columns."""

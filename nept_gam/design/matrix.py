@@ -1,9 +1,10 @@
 """The model matrix as an operator: rows are visited in chunks, and a pass returns sums."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from itertools import accumulate
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -54,6 +55,36 @@ class _Lane:
     pairs: list[Array]
     vectors: list[list[Array]] = field(default_factory=list)
     totals: np.ndarray | float = 0.0
+
+
+class Matrix(Protocol):
+    """What a fit needs of a model matrix, wherever its rows are."""
+
+    mixing: Mixing
+    backend: Backend
+    row_count: int
+
+    @property
+    def columns(self) -> Container[str]: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def sums(
+        self,
+        summands: Callable[[Chunk], Summands],
+        coefficients: np.ndarray | None = None,
+        matrix: Symmetric | None = None,
+        gram: bool = False,
+    ) -> Sums: ...
+
+
+def wide_blocks(blocks: Mapping[int, Block]) -> dict[int, Block]:
+    """The wide blocks, keyed as if alone; none if their cross-product is diagonal."""
+    wide = [block for block in blocks.values() if block.is_wide]
+    if len(wide) == 1 and wide[0].group_count == wide[0].count:
+        return {}
+    return dict(zip(accumulate((block.count for block in wide), initial=0), wide, strict=False))
 
 
 class ModelMatrix:
@@ -163,15 +194,12 @@ class ModelMatrix:
 
     @cached_property
     def _wide(self) -> "ModelMatrix | None":
-        """The wide blocks alone, unless their cross-product is diagonal."""
-        wide = [block for block in self._blocks.values() if block.is_wide]
-        if not wide or (len(wide) == 1 and wide[0].group_count == wide[0].count):
+        if not (wide := wide_blocks(self._blocks)):
             return None
-        *starts, size = np.cumsum([0] + [block.count for block in wide]).tolist()
         return ModelMatrix(
-            dict(zip(starts, wide, strict=True)),
-            Mixing.identity(size),
-            {key: self.columns[key] for block in wide for key in block.all_keys},
+            wide,
+            Mixing.identity(sum(block.count for block in wide.values())),
+            {key: self.columns[key] for block in wide.values() for key in block.all_keys},
             self.row_count,
             self.backend,
             paired=False,
@@ -181,6 +209,9 @@ class ModelMatrix:
 
     @cached_property
     def _nesting(self) -> Nesting:
+        return Nesting.of(list(self._blocks.values()), self.meetings().parents())
+
+    def meetings(self) -> Meetings:
         blocks, backend = list(self._blocks.values()), self.backend
         meetings, (visit, row_bytes) = Meetings(blocks), self._visitor(None, None)
 
@@ -194,7 +225,7 @@ class ModelMatrix:
 
         if meetings.is_needed:
             fold_chunks(backend, self.row_count, row_bytes, lambda: None, note, most_lanes=1)
-        return Nesting.of(blocks, meetings.parents())
+        return meetings
 
     def _sorted_rows(self) -> np.ndarray | None:
         """An order that keeps a CPU's sums in its cache, where the layout gains from one."""
@@ -287,10 +318,7 @@ class ModelMatrix:
             is_wide[first : first + block.count] = block.is_wide
         pairs = [self._total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
         border, diagonal = self.layout.reduce_pairs(pairs, is_wide)
-        if (wide := self._wide) is None or weights is None:
-            return Gram(is_wide, border, diagonal, None).mixed(self.mixing)
-        times = partial(wide.gram_times, weights)
-        links, is_complete = wide._nesting.links(times), wide._nesting.is_complete
-        return Gram(is_wide, border, diagonal, None if is_complete else times, links).mixed(
-            self.mixing
-        )
+        gram = Gram(is_wide, border, diagonal, None)
+        if (wide := self._wide) is not None and weights is not None:
+            gram = gram.with_wide(wide._nesting, partial(wide.gram_times, weights))
+        return gram.mixed(self.mixing)

@@ -5,6 +5,7 @@ group of each later term of its chain, so a few products with the operator yield
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -33,6 +34,18 @@ class Meetings:
         for (a, b), (lowest, highest) in self._ranges.items():
             np.minimum.at(lowest, groups[a], groups[b])
             np.maximum.at(highest, groups[a], groups[b])
+
+    def merged(self, other: "Meetings") -> "Meetings":
+        """On the rows of both."""
+        both = copy(self)
+        both._ranges = {
+            pair: (
+                np.minimum(low, other._ranges[pair][0]),
+                np.maximum(high, other._ranges[pair][1]),
+            )
+            for pair, (low, high) in self._ranges.items()
+        }
+        return both
 
     def parents(self) -> dict[tuple[int, int], np.ndarray]:
         """For each pair of blocks of which the first is nested in the second, its parent groups."""

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.backends import HOST
-from nept_gam.data import DataTable, Variable
+from nept_gam.data import Variable
+from nept_gam.data.table import HasKinds
 from nept_gam.design.sampling import distinct_values, shuffled_rows
 from nept_gam.design.source import InMemory, Source
 from nept_gam.effects.base import Effect, Input
@@ -70,7 +71,7 @@ class TrainingRows:
         )
 
 
-def read_ids_as_groups(calls: Sequence[Call], table: DataTable) -> list[Call]:
+def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
     """The calls, with the grouping input of each random effect marked as a factor."""
     everywhere = [*calls, *(part for call in calls for part in call.inputs)]
     sole = {
@@ -85,7 +86,7 @@ def _has_groups(call: Call) -> bool:
     return call.name == "s" and call.options.get("bs") in ("re", "fs")
 
 
-def _mark_groups(call: Call, table: DataTable, sole: set[Expression | Call]) -> Call:
+def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> Call:
     inputs = [_mark_groups(p, table, sole) if isinstance(p, Call) else p for p in call.inputs]
     plain = [part for part in inputs if isinstance(part, Expression)]
     bases = call.options.get("bs")
@@ -122,10 +123,14 @@ def _mark_groups(call: Call, table: DataTable, sole: set[Expression | Call]) -> 
     return replace(call, inputs=tuple(marked))
 
 
+def smoothed_keys(calls: Sequence[Call]) -> list[str]:
+    return [part.key for call in calls for part in replace(call, by=None).expressions]
+
+
 def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
     for call in calls:
         _check_variables(call, rows.variables)
-    rows.sort([part.key for call in calls for part in replace(call, by=None).expressions])
+    rows.sort(smoothed_keys(calls))
     requests, labels = [], []
     for call in calls:
         options = dict(call.options)

@@ -8,8 +8,9 @@ import numpy as np
 
 from nept_gam.backends import Backend
 from nept_gam.design.blocks import Block
-from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.matrix import Matrix, ModelMatrix
 from nept_gam.design.mixing import Mixing
+from nept_gam.design.parted_matrix import PartedMatrix
 
 Columns: TypeAlias = Mapping[str, np.ndarray]
 Total = TypeVar("Total")
@@ -34,7 +35,6 @@ class Source(ABC):
     def mean(self, key: str, weights: str | None = None) -> float:
         """A column's mean, weighted by the column `weights` if there is one."""
 
-    @abstractmethod
     def matrix(
         self,
         blocks: Mapping[int, Block],
@@ -43,8 +43,9 @@ class Source(ABC):
         *,
         revisited: bool = False,
         on_rows: Callable[[int, int], None] | None = None,
-    ) -> ModelMatrix:
-        """The model matrix on these rows."""
+    ) -> Matrix:
+        """The model matrix on these rows. Rows that come in parts report their own progress."""
+        return PartedMatrix(blocks, mixing, self, backend)
 
 
 class InMemory(Source):

@@ -16,6 +16,7 @@ from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.fitting.likelihood import RESPONSE
 from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.prediction import linear_predictor
 from nept_gam.inference.simulation import residuals
 from nept_gam.series.residuals import training_timeline
 
@@ -130,6 +131,9 @@ def _autocorrelation(
         lags = Lags(rows.fitted, training_timeline(rows.fitted.series, training))
         table, suggested = lags.table(rows.scores), lags.suggested(original.scores)
         return lags.finding(table, suggested), table, suggested
+    if training.run is not None:
+        eta = linear_predictor(rows.fitted, training.run.columns)
+        rows = Sample(rows.fitted, Training(training.run), eta, slice(None))
     along, serial = patterns.serial_scores(rows)
     columns = {"correlation": patterns.correlations(serial), "limit": 1.96 / np.sqrt(rows.count)}
     table = pd.DataFrame(columns, pd.RangeIndex(1, len(columns["correlation"]) + 1, name="lag"))

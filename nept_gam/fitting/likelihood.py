@@ -6,7 +6,7 @@ import numpy as np
 
 from nept_gam.backends import Array
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Symmetric
+from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
 from nept_gam.families import Family
 from nept_gam.fitting.working import WorkingModel
 
@@ -28,7 +28,7 @@ class WeightSlopes:
 class Likelihood:
     """A model matrix whose columns include the response, and perhaps weights and an offset."""
 
-    def __init__(self, matrix: ModelMatrix) -> None:
+    def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
 
     def observed(self, chunk: Chunk) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """The time that each stage of a fit takes, and a progress bar once it has taken long."""
 
+import math
 import sys
 import threading
 import time
@@ -27,7 +28,7 @@ class Progress:
         if not isinstance(shown, bool) and shown != "auto":
             raise ArgumentError(f'progress must be "auto", True or False, not {shown!r}.')
         self.seconds: dict[str, float] = {}
-        self._stage, self._passes, self._rows, self._total = "", 0, 0, 1
+        self._stage, self._passes, self._rows, self._total = "", 0, 0, 0.0
         self._lock, self._finished = threading.Lock(), threading.Event()
         self._painter = None
         if shown is True or (shown and _has_audience()):
@@ -51,12 +52,16 @@ class Progress:
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - began
 
-    def add_rows(self, count: int, total: int) -> None:
-        """Note that `count` more rows of a pass over `total` are done."""
+    def add_rows(self, count: int, total: float) -> None:
+        """Note that `count` more rows of a pass over `total`, or infinity if unknown, are done."""
         with self._lock:
-            if not self._passes or self._rows >= self._total:
+            if self._rows >= self._total:
                 self._passes, self._rows, self._total = self._passes + 1, 0, total
             self._rows += count
+
+    def end_pass(self) -> None:
+        with self._lock:
+            self._total = self._rows
 
     def _paint(self, delay: float) -> None:
         if delay and self._finished.wait(delay):
@@ -72,6 +77,6 @@ class Progress:
 
     def _draw(self, bar: Any) -> None:
         with self._lock:
-            bar.n, bar.total = self._rows, self._total
+            bar.n, bar.total = self._rows, self._total if 0 < self._total < math.inf else None
             description = f"nept_gam: {self._stage}, pass {self._passes}"
         bar.set_description_str(description)

@@ -20,6 +20,8 @@ from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
 from nept_gam.inference.posterior import Posterior
 from nept_gam.series.state import Correlation, Series
 
+_SHUFFLED_ROWS = 20_000
+
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
@@ -104,9 +106,14 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """The rows that were fitted. Their columns include the response, weights and offset."""
+    """The rows that were fitted. Their columns include the response, weights and offset.
+
+    Of a large table in parts they are a sample, with rows added for any level or extreme it lacks.
+    """
 
     frame: Frame
+    fair: np.ndarray | None = None  # in a sample, the positions of its own rows, shuffled
+    run: Frame | None = None  # and the table's first rows, which are neighbours
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -127,4 +134,6 @@ class Training:
     @cached_property
     def shuffled(self) -> np.ndarray:
         """Positions of up to 20,000 rows, of which any prefix is a fair sample."""
-        return shuffled_rows(list(self.columns.values()), 20_000)
+        if self.fair is not None:
+            return self.fair[:_SHUFFLED_ROWS]
+        return shuffled_rows(list(self.columns.values()), _SHUFFLED_ROWS)

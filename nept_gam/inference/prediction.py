@@ -16,7 +16,7 @@ from nept_gam.design.terms import Term
 from nept_gam.effects.base import Effect
 from nept_gam.errors import ArgumentError, warn
 from nept_gam.families.binomial import Binomial
-from nept_gam.fitting.likelihood import OFFSET
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.significance import critical_value
 
@@ -141,6 +141,13 @@ class Predictor:
                 f"Extrapolating beyond the training range: {'; '.join(causes)}. The data says "
                 "little there. get_prediction(...).summary_frame() marks each such row."
             )
+
+
+def linear_predictor(fitted: Fitted, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """With the offset, on some of the fitted rows."""
+    frame = Frame(dict(columns), pd.RangeIndex(len(columns[RESPONSE])), None)
+    predictor = Predictor(fitted, list(fitted.design.terms), frame)
+    return predictor.values() + predictor.offset
 
 
 def _mixing(fitted: Fitted, terms: list[Term]) -> Mixing:

@@ -1,14 +1,22 @@
 """Statistics of the whole fit, which take a visit to the rows."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from nept_gam.backends import HOST
+from nept_gam.design.source import Columns, Source
 from nept_gam.families import Family
-from nept_gam.fitting.likelihood import OFFSET
-from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.prediction import linear_predictor
+from nept_gam.inference.totals import row_totals
 
+Totals: TypeAlias = dict[str, float]
+
+_ETA = " eta"
 _RHO_PRIOR_PRECISION = 0.1  # keeps a λ that has gone to infinity from counting without limit
 
 
@@ -26,39 +34,72 @@ class Statistics:
         return 2 * self.aic_df - 2 * self.llf
 
 
-def fit_statistics(fitted: Fitted, training: Training, eta: np.ndarray) -> Statistics:
-    family, posterior, count = fitted.family, fitted.posterior, fitted.rows.used
-    y, weights = training.y, np.ascontiguousarray(training.weights)
-    edf = float(posterior.edf.sum())
-    with np.errstate(all="ignore"):
-        llf = np.nan
-        if family.has_likelihood:
-            llf = float(family.aic_loglik(y, eta, weights, _likelihood_scale(fitted), HOST).sum())
-            llf += _gain_from_correlation(fitted, y, eta, weights, _likelihood_scale(fitted))
+def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None) -> Statistics:
+    """`eta` is the linear predictor, where the rows are in memory and it is known."""
+    family, count, edf = fitted.family, fitted.rows.used, float(fitted.posterior.edf.sum())
+    start = _null_start(family, source)
+    totals = _totals(fitted, source, eta, start)
+
+    def variance(name: str) -> float:
+        return max(totals[f"{name} squared"] / count - (totals[name] / count) ** 2, 0.0)
+
+    r_squared = 0.0
+    if totals["above"] and totals["below"] and variance("centred"):
+        unexplained = variance("residual") / max(count - edf, 1e-3)
+        r_squared = 1 - unexplained / (variance("centred") / (count - 1))
+    gain = _gain_from_correlation(fitted, totals, _likelihood_scale(fitted))
+    effects = {term.block: fitted.design.effect(term) for term in fitted.design.smooths}
+    extra = sum(effect.chosen_parameters for effect in effects.values())
+    extra += len(family.free_parameters) + (not family.scale_known)
+    extra += 0 if fitted.correlation is None else fitted.correlation.estimated_count
+    bare = totals.get("bare", np.nan)
+    return Statistics(
+        llf=totals.get("llf", np.nan) + gain,
+        aic_df=corrected_edf(fitted) + extra,
+        null_deviance=bare if np.isfinite(bare) else _least_deviance(family, source, start, totals),
+        r_squared=r_squared,
+        criterion=_criterion(fitted, totals),
+        response_sums=(totals["y"], variance("plain") ** 0.5),
+    )
+
+
+def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: float) -> Totals:
+    family, scale = fitted.family, fitted.posterior.criterion_scale
+    mean, plain_mean = source.mean(RESPONSE, WEIGHTS), source.mean(RESPONSE)
+    atoms = fitted.design.parametric.terms
+    has_constant = any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
+
+    def with_eta(columns: Columns) -> Columns:
+        if known is not None:
+            return {_ETA: known}
+        return {_ETA: linear_predictor(fitted, columns)}
+
+    def summands(chunk: Columns) -> dict[str, np.ndarray]:
+        y, eta, weights = chunk[RESPONSE], chunk[_ETA], chunk[WEIGHTS]
         roots = np.sqrt(weights)
-        unexplained = np.var(roots * (y - family.link.inverse(eta, HOST))) / max(count - edf, 1e-3)
-        total = np.var(roots * (y - np.average(y, weights=weights))) / (count - 1)
-        effects = {term.block: fitted.design.effect(term) for term in fitted.design.smooths}
-        extra = sum(effect.chosen_parameters for effect in effects.values())
-        extra += len(family.free_parameters) + (not family.scale_known)
-        extra += 0 if fitted.correlation is None else fitted.correlation.estimated_count
-        return Statistics(
-            llf=llf,
-            aic_df=corrected_edf(fitted) + extra,
-            null_deviance=_null_deviance(fitted, training, weights),
-            r_squared=float(1 - unexplained / total) if np.ptp(y) > 0 else 0.0,
-            criterion=_criterion(fitted, y, eta, weights),
-            response_sums=(float(y.sum()), float(y.std())),
-        )
+        rows = {
+            "residual": roots * (y - family.link.inverse(eta, HOST)),
+            "centred": roots * (y - mean),
+            "plain": y - plain_mean,
+        }
+        rows |= {f"{name} squared": values**2 for name, values in rows.items()}
+        rows |= {"y": y, "above": y > plain_mean, "below": y < plain_mean}
+        if family.has_likelihood:
+            rows["llf"] = family.aic_loglik(y, eta, weights, _likelihood_scale(fitted), HOST)
+        if fitted.method != "gcv":
+            rows["loglik"] = family.loglik(y, eta, weights, scale, HOST)
+        if not has_constant:
+            rows["bare"] = family.deviance(y, chunk[OFFSET], weights, HOST)
+        return rows | _null_working(family, start, chunk)
+
+    return row_totals(source, summands, with_eta)
 
 
-def _gain_from_correlation(
-    fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, scale: float
-) -> float:
+def _gain_from_correlation(fitted: Fitted, totals: Totals, scale: float) -> float:
     """The log-likelihood, less that of independent errors with the same scale."""
     if fitted.correlation is None:
         return 0.0
-    saved = float(weights @ (y - eta) ** 2) - fitted.posterior.deviance
+    saved = totals["residual squared"] - fitted.posterior.deviance
     return (saved / scale - fitted.correlation.log_determinant) / 2
 
 
@@ -92,8 +133,8 @@ def corrected_edf(fitted: Fitted) -> float:
     return float(min(max(corrected, edf), posterior.reference_edf.sum()))
 
 
-def _criterion(fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> float:
-    posterior, count, edf = fitted.posterior, len(y), float(fitted.posterior.edf.sum())
+def _criterion(fitted: Fitted, totals: Totals) -> float:
+    posterior, count, edf = fitted.posterior, fitted.rows.used, float(fitted.posterior.edf.sum())
     if fitted.method == "gcv":
         if fitted.family.scale_known:
             return (posterior.deviance + 2 * edf) / count - 1
@@ -105,32 +146,35 @@ def _criterion(fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarr
         # The determinant is of the parametric columns as written, not as scaled inside.
         scales = fitted.design.parametric.to_user.diagonal()[fitted.design.parametric_columns]
         value -= 2 * np.log(scales).sum()
-    value -= 2 * _gain_from_correlation(fitted, y, eta, weights, scale)
-    return float(value / 2 - fitted.family.loglik(y, eta, weights, scale, HOST).sum())
+    value -= 2 * _gain_from_correlation(fitted, totals, scale)
+    return float(value / 2 - totals["loglik"])
 
 
-def _null_deviance(fitted: Fitted, training: Training, weights: np.ndarray) -> float:
-    """The deviance of the offset and, if the model can express one, a constant."""
-    family, y = fitted.family, training.y
-    offset = training.columns.get(OFFSET, np.zeros(len(y)))
-    atoms = fitted.design.parametric.terms
-    has_constant = any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
-    if not has_constant and np.isfinite(bare := family.deviance(y, offset, weights, HOST).sum()):
-        return float(bare)
-    mean = np.full(1, np.average(y, weights=weights))
-    eta = offset - offset.mean() + family.start(mean, np.ones(1), mean[0], HOST)
-    return _least_deviance(family, y, eta, weights)
+def _null_start(family: Family, source: Source) -> float:
+    """The constant to add to the offset. With no offset it is the best one, in most families."""
+    mean = np.full(1, source.mean(RESPONSE, WEIGHTS))
+    with np.errstate(all="ignore"):
+        if not np.isfinite(eta := family.link(mean, HOST)[0]):
+            eta = family.start(mean, np.ones(1), mean[0], HOST)[0]
+    return float(eta) - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
 
 
-def _least_deviance(family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> float:
-    """Over constants added to `eta`, by damped Fisher scoring."""
-    best, step = np.inf, 0.0
+def _null_working(family: Family, constant: float, chunk: Columns) -> dict[str, np.ndarray]:
+    rows = family.working(chunk[RESPONSE], chunk[OFFSET] + constant, chunk[WEIGHTS], HOST, False)
+    return dict(zip(("null", "score", "information"), rows, strict=True))
+
+
+def _least_deviance(family: Family, source: Source, constant: float, totals: Totals) -> float:
+    """Over constants added to the offset, by damped Fisher scoring from the `totals` at one."""
+    best, step, pull = np.inf, 0.0, 0.0
     for _ in range(100):
-        rows, score, information = family.working(y, eta + step, weights, HOST, False)
-        if not (deviance := float(rows.sum())) <= best:
+        if totals["null"] <= best:
+            constant, best = constant + step, totals["null"]
+            step = totals["score"] / (totals["information"] or np.inf)
+            pull = abs(totals["score"])
+        else:
             step /= 2
-            continue
-        eta, best, step = eta + step, deviance, float(score.sum() / information.sum())
-        if not step * float(score.sum()) > 1e-10 * best:
+        if not abs(step) * pull > 1e-10 * best:
             break
+        totals = row_totals(source, partial(_null_working, family, constant + step))
     return best

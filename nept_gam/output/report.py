@@ -125,6 +125,8 @@ def _diagnostics(model: "Model") -> Section:
         counted(len(check.problems), "likely problem") if check.problems else "no likely problem"
     )
     verdict = f"The checks found {found}."
+    if model._training.fair is not None:
+        verdict += f" They saw a sample of {len(model._training.y):,} of the rows."
     problems = [(each.name, f"{each.message} {each.remedy}") for each in check.problems]
     rows = [
         (
@@ -160,7 +162,8 @@ def _reproduction(model: "Model") -> Section:
         digest = hashlib.sha256()
         for column in model._training.columns.values():
             digest.update(np.ascontiguousarray(column).data)
-        setting.append(("Rows' SHA-256", digest.hexdigest()))
+        whose = "Rows'" if model._training.fair is None else "Sampled rows'"
+        setting.append((f"{whose} SHA-256", digest.hexdigest()))
     lambdas = [(label, f"{value:.6g}") for label, value in model.sp.items()]
     tables = [
         Table("Arguments of nept_gam.fit", rows),

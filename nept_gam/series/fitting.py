@@ -58,7 +58,7 @@ class SerialErrors:
         """From the fit of the same problem with independent errors."""
         self._check_size(design)
         matrix = problem.likelihood.matrix
-        if not isinstance(self.timeline.order, slice):
+        if not (isinstance(self.timeline.order, slice) and isinstance(matrix, ModelMatrix)):
             matrix = ModelMatrix(
                 design.placed_blocks(),
                 design.mixing,

@@ -10,7 +10,7 @@ import scipy.linalg
 from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.matrix import Matrix, ModelMatrix
 from nept_gam.design.source import Columns
 from nept_gam.design.terms import Design
 from nept_gam.families import Family
@@ -135,7 +135,7 @@ def _moved(working: WorkingModel, centre: np.ndarray) -> WorkingModel:
 class WhitenedLikelihood(Likelihood):
     """The deviance of whitened rows, which one working model gives everywhere."""
 
-    def __init__(self, matrix: ModelMatrix, working: WorkingModel) -> None:
+    def __init__(self, matrix: Matrix, working: WorkingModel) -> None:
         super().__init__(matrix)
         self._working = working
 

@@ -1,0 +1,133 @@
+"""A Dask frame, summed where its partitions are. Importing this module imports Dask."""
+
+import io
+import math
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import is_dataclass
+from functools import cached_property, lru_cache
+from operator import itemgetter
+from typing import Any
+
+import cloudpickle
+import dask
+from dask.base import get_scheduler
+from dask.delayed import delayed
+
+from nept_gam.backends import single_blas_thread
+from nept_gam.data import DataTable, read_table
+from nept_gam.errors import DataError, NeptGamError
+from nept_gam.sources.parts import Item, Merge, Part, Parts, Total, merged
+
+_BRANCHES = 8
+# What a pass sends is the model, which can be large without holding any rows.
+_QUIET = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
+
+
+class DaskParts(Parts):
+    is_local = False
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self._labels = frame, list(frame.columns)
+        self.names = tuple(map(str, self._labels))
+        self._count: float = math.inf
+
+    def run(
+        self,
+        columns: Sequence[str],
+        visit: Callable[[Part], Item],
+        total: Callable[[Iterable[Item]], Total | None],
+        merge: Merge[Total],
+    ) -> Total | None:
+        job, frame = delayed(_packed((visit, total, merge))), self._select(columns)
+        leaves = [delayed(_visit)(job, j, rows) for j, rows in enumerate(frame.to_delayed())]
+        level = leaves
+        while len(level) > 1:
+            groups = (level[j : j + _BRANCHES] for j in range(0, len(level), _BRANCHES))
+            level = [delayed(_merge)(job, *group) for group in groups]
+        try:
+            self._count, whole = self._compute(level[0], leaves)
+        except (NeptGamError, MemoryError):
+            raise
+        except Exception as error:
+            raise DataError(
+                f"Dask could not compute the frame. {type(error).__name__}: {error}"
+            ) from error
+        self.progress.end_pass()
+        return whole
+
+    def map(self, function: Callable[[DataTable], Any]) -> Any:
+        meta, columns = self.rehearse(function)
+        job, frame = delayed(_packed(function)), self._select(columns)
+        meta.index = frame._meta.index
+        return frame.map_partitions(_apply, job, meta=meta)
+
+    def _select(self, columns: Sequence[str]) -> Any:
+        self.require(columns)
+        return self._frame[[self._labels[self.names.index(name)] for name in columns]]
+
+    def _compute(self, root: Any, leaves: Sequence[Any]) -> Any:
+        """On the user's scheduler, with each partition's rows reported as it ends."""
+        client = getattr(get_scheduler(collections=[self._frame]), "__self__", None)
+        if client is None:
+            keys = {leaf.key for leaf in leaves}
+
+            def note(key: Any, result: Any, *_: Any) -> None:
+                if key in keys:
+                    self.progress.add_rows(result[0], self._count)
+
+            return dask.compute(root, callbacks=[(None, None, None, note, None)])[0]
+        from distributed import as_completed
+
+        with dask.config.set(_QUIET):
+            whole, *counts = client.compute([root, *map(delayed(itemgetter(0)), leaves)])
+        for _, count in as_completed(counts, loop=client.loop, with_results=True):
+            self.progress.add_rows(count, self._count)
+        return whole.result()
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Leaves out the tables that a worker can work out again, which dwarf the rest of a model."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if not is_dataclass(value) or isinstance(value, type) or not hasattr(value, "__dict__"):
+            return super().reducer_override(value)
+        kind = type(value)
+        state = {
+            name: item
+            for name, item in vars(value).items()
+            if not isinstance(getattr(kind, name, None), cached_property)
+        }
+        return object.__new__, (kind,), state
+
+
+def _packed(job: Any) -> bytes:
+    buffer = io.BytesIO()
+    _Pickler(buffer).dump(job)
+    return buffer.getvalue()
+
+
+@lru_cache(maxsize=1)
+def _unpacked(job: bytes) -> Any:
+    """A worker's tasks of one pass share the job, and so the tables that the first one builds."""
+    return pickle.loads(job)
+
+
+@single_blas_thread()
+def _visit(job: bytes, number: int, rows: Any) -> tuple[int, Any]:
+    visit, total, _ = _unpacked(job)
+    return len(rows), total([_part(number, rows).apply(visit)])
+
+
+def _merge(job: bytes, *results: tuple[int, Any]) -> tuple[int, Any]:
+    counts, totals = zip(*results, strict=True)
+    return sum(counts), merged(_unpacked(job)[2], totals)
+
+
+@single_blas_thread()
+def _apply(rows: Any, job: bytes, partition_info: Any = None) -> Any:
+    return _part(partition_info["number"], rows).apply(lambda part: _unpacked(job)(part.table))
+
+
+def _part(number: int, rows: Any) -> Part:
+    return Part(f"partition {number}", number, read_table(rows))

@@ -1,0 +1,200 @@
+"""The first pass: a few rows that stand for all of them when the variables are learned.
+
+These *witnesses* hold every level and both extremes of every expression. So `learn_schema` finds
+in them the types, levels and ranges, and the mistakes, that it would find in the whole table.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.data import DataTable, Frame, Schema, learn_schema
+from nept_gam.data.column import DESCRIPTIONS, Column
+from nept_gam.data.evaluate import Evaluator, without_value_checks
+from nept_gam.data.schema import RowCounts, usable_rows
+from nept_gam.data.text import refuse_disguised
+from nept_gam.data.transforms import learn_transform, learns, quadrature
+from nept_gam.errors import ArgumentError, DataError, check_choice
+from nept_gam.formula import Expression
+from nept_gam.sources.parts import Part, Parts
+
+MOST_LEVELS = 2_000_000
+_SUSPICIOUS_LEVELS = 10_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a fit reads from each part."""
+
+    expressions: tuple[Expression, ...]
+    weights: str | None
+    missing: str
+
+    @property
+    def columns(self) -> list[str]:
+        names = [name for expression in self.expressions for name in expression.columns]
+        return list(dict.fromkeys([*names, *filter(None, [self.weights])]))
+
+    def rows(self, part: Part) -> tuple[dict[str, Column], Frame]:
+        return usable_rows(part.table, self.expressions, self.weights, self.missing)
+
+
+@dataclass(frozen=True)
+class _Witnesses:
+    columns: dict[str, Column]  # none if no row is usable
+    part: str  # the first that had a usable row
+    counts: RowCounts
+
+
+def survey(
+    parts: Parts,
+    expressions: Sequence[Expression],
+    *,
+    response: Sequence[Expression],
+    weights: Any,
+    missing: str,
+) -> tuple[Schema, Frame, Reading, RowCounts]:
+    """As `learn_schema`, with only the witnesses in the frame."""
+    check_choice("missing", missing, ("drop", "raise"))
+    if weights is not None and not isinstance(weights, str):
+        raise ArgumentError("With Parquet or Dask data, weights must be the name of a column.")
+    reading = Reading(tuple(dict.fromkeys((*response, *expressions))), weights, missing)
+    state = _learn_transforms(parts, reading)
+    known = state | without_value_checks(reading.expressions)
+    watched = list(dict.fromkeys([*map(Expression.column, reading.columns), *reading.expressions]))
+
+    def visit(part: Part) -> _Witnesses:
+        columns, rows = reading.rows(part)
+        if weights is not None and rows.weights is not None:
+            columns.setdefault(weights, Column("number", rows.weights))
+        columns = _thinned(columns, watched, Evaluator(columns, rows.row_label, known))
+        return _Witnesses(columns, part.name, RowCounts.of(rows))
+
+    def merge(a: _Witnesses, b: _Witnesses) -> _Witnesses:
+        if not a.columns or not b.columns:
+            return replace(a if a.columns else b, counts=a.counts + b.counts)
+        columns = {name: _stacked(name, a, b) for name in a.columns}
+        columns = _thinned(columns, watched, Evaluator(columns, int, known))
+        return _Witnesses(columns, a.part, a.counts + b.counts)
+
+    found = parts.fold(reading.columns, visit, merge) or _Witnesses({}, "", RowCounts(0, 0, 0, {}))
+    missed = found.counts.missing
+    in_order = {name: missed[name] for name in reading.columns if name in missed}
+    counts = replace(found.counts, missing=in_order)
+    counts.require_enough()
+    size = len(found.columns[reading.columns[0]])
+    table = DataTable(found.columns, found.columns.__getitem__, size, None)
+    schema, frame = learn_schema(
+        table, expressions, response=response, weights=weights, state=state
+    )
+    counts.warn_of_dropped()
+    return schema, frame, reading, counts
+
+
+def extreme_rows(values: np.ndarray) -> np.ndarray:
+    """Where each column of `values` is least and greatest."""
+    return np.r_[np.argmin(values, axis=0), np.argmax(values, axis=0)]
+
+
+def first_rows(codes: np.ndarray) -> np.ndarray:
+    """Where each code first occurs."""
+    first = np.full(int(codes.max()) + 1, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first[first < len(codes)]
+
+
+def _thinned(
+    columns: Mapping[str, Column], watched: Sequence[Expression], evaluator: Evaluator
+) -> dict[str, Column]:
+    if not (count := len(next(iter(columns.values())))):
+        return {}
+    found = [np.arange(min(count, 2))]
+    for expression in watched:
+        column = evaluator.checked(expression)
+        if column.is_factor or expression.operation == "C":
+            codes = pd.factorize(column.values)[0] if column.codes is None else column.codes
+            found.append(first_rows(codes))
+            _check_levels(expression, column, len(found[-1]), watched)
+        else:
+            found.append(extreme_rows(column.numbers))
+    kept = np.unique(np.concatenate(found))
+    return {name: column.take(name, kept) for name, column in columns.items()}
+
+
+def _check_levels(
+    expression: Expression, column: Column, count: int, watched: Sequence[Expression]
+) -> None:
+    """Stop early where the witnesses would grow with the rows."""
+    is_plain = expression.operation == "column" and column.kind == "text" and not column.categorical
+    is_declared = any(other.operation == "C" and expression in other.arguments for other in watched)
+    if count > _SUSPICIOUS_LEVELS and is_plain and not is_declared:
+        refuse_disguised(expression.name, column.distinct()[1])
+    if count > MOST_LEVELS:
+        raise DataError(
+            f"{expression.name!r} has over {MOST_LEVELS:,} levels, which is the limit. "
+            "Merge levels, or leave it out."
+        )
+
+
+def _stacked(name: str, first: _Witnesses, second: _Witnesses) -> Column:
+    a, b = first.columns[name], second.columns[name]
+    if (a.kind, a.is_factor) != (b.kind, b.is_factor):
+        held = [DESCRIPTIONS[c.kind] + " as categories" * c.categorical for c in (a, b)]
+        raise DataError(
+            f"{name!r} holds {held[1]} in {second.part}, but {held[0]} in {first.part}. "
+            "Give it the same type in every part."
+        )
+    if a.codes is None and b.codes is None:
+        return replace(a, values=np.concatenate([a.values, b.values]))
+    own, other = (np.arange(len(c)) if c.codes is None else c.codes for c in (a, b))
+    codes, values = pd.factorize(np.concatenate([a.values, b.values]))
+    codes = np.r_[codes[own], codes[len(a.values) :][other]]
+    stacked = replace(a, values=values, codes=codes, categorical=a.categorical and b.categorical)
+    if stacked.categorical:
+        return stacked  # unused categories still fix the order of the levels
+    codes, used = pd.factorize(codes)
+    return replace(stacked, values=values[used], codes=codes)
+
+
+def _learn_transforms(parts: Parts, reading: Reading) -> dict[str, np.ndarray]:
+    """What poly() and scale() learn, in a pass for each depth at which they are nested."""
+    state: dict[str, np.ndarray] = {}
+    while ready := list(dict.fromkeys(_innermost(reading.expressions, state))):
+        known = state | without_value_checks(reading.expressions)
+        rules = _quadratures(parts, reading, ready, known)
+        if rules is None:
+            break
+        for expression, rule in zip(ready, rules, strict=True):
+            state[expression.key] = learn_transform(expression, *rule)
+    return state
+
+
+def _innermost(
+    expressions: Iterable[Expression], state: Mapping[str, np.ndarray]
+) -> Iterator[Expression]:
+    for expression in expressions:
+        if inner := list(_innermost(expression.arguments, state)):
+            yield from inner
+        elif learns(expression) and expression.key not in state:
+            yield expression
+
+
+def _quadratures(
+    parts: Parts, reading: Reading, transforms: Sequence[Expression], known: dict[str, np.ndarray]
+) -> list[np.ndarray] | None:
+    """For each transform, a few values and counts with the moments of its whole argument."""
+
+    def visit(part: Part) -> list[np.ndarray] | None:
+        columns, rows = reading.rows(part)
+        if not len(rows):
+            return None
+        evaluator = Evaluator(columns, rows.row_label, known)
+        with np.errstate(all="ignore"):
+            return [quadrature(each, evaluator.argument(each)) for each in transforms]
+
+    return parts.fold(
+        reading.columns, visit, lambda a, b: [np.hstack(pair) for pair in zip(a, b, strict=True)]
+    )

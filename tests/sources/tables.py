@@ -1,0 +1,44 @@
+"""Tables in parts, and what it means for two fits to be the same."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from tests.benchmarks.workloads import splines
+
+
+def table(n, family="gaussian"):
+    """Sorted by x1, with a level that only the last rows have."""
+    rng = np.random.default_rng(1)
+    data = splines(n, family=family).sort_values("x1", ignore_index=True).drop(columns="mu")
+    return data.assign(
+        g=np.where(np.arange(n) >= n - 30, "a", rng.choice(list("dcb"), n)),
+        site=rng.integers(100, 112, n),
+        w=rng.integers(1, 4, n),
+    )
+
+
+def pieces(data, count=3):
+    bounds = np.linspace(0, len(data), count + 1).astype(int)
+    return [data.iloc[first:last] for first, last in pairwise(bounds)]
+
+
+def write(folder, parts):
+    folder.mkdir(exist_ok=True)
+    for number, part in enumerate(parts):
+        part.to_parquet(folder / f"part-{number}.parquet", index=False)
+    return folder
+
+
+def assert_same_fit(model, expected, data, errors=1e-6):
+    """Predictions are within `errors` standard errors, and the other figures to match."""
+    rows = data.dropna().iloc[:: len(data) // 200 + 1]
+    ours, theirs = (each.get_prediction(rows, "link") for each in (model, expected))
+    assert np.abs((ours.predicted_mean - theirs.predicted_mean) / theirs.se_mean).max() < errors
+    assert_allclose(ours.se_mean, theirs.se_mean, errors)
+    assert list(model.params.index) == list(expected.params.index)
+    assert vars(model._fitted.rows) == vars(expected._fitted.rows)
+    assert_allclose(model.edf, expected.edf, atol=10 * errors)
+    for name in ("llf", "null_deviance", "r_squared", "criterion", "response_sums"):
+        assert_allclose(getattr(model.statistics, name), getattr(expected.statistics, name), errors)
