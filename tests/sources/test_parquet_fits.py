@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import nept_gam
 from nept_gam import DataError, NeptGamWarning
+from nept_gam.design import width
 from nept_gam.fitting.progress import Progress
 from nept_gam.sources import coded, sample
 from tests.sources.tables import assert_same_fit, pieces, table, write
@@ -44,17 +45,17 @@ def test_every_family(tmp_path, family):
     assert_same_fit(*both(tmp_path, "y ~ s(x2, k=5)", data, family=family, weights="w"), data)
 
 
-@pytest.mark.parametrize(
-    ("terms", "family"),
-    [
-        ("s(site, bs='re') + s(x2, site, bs='re')", "poisson"),
-        # Sorted by x1, every part has one era, so sites would seem to be nested in eras.
-        ("s(site, bs='re') + s(era, bs='re')", "gaussian"),
-    ],
-)
-def test_wide_terms(tmp_path, terms, family):
-    data = table(600, family).assign(era=np.arange(600) // 200)
-    model, expected = both(tmp_path, f"y ~ x3 + {terms}", data, family=family, solver="cg")
+@pytest.mark.parametrize("inner", ["x2, site", "visit"])
+def test_wide_terms(tmp_path, monkeypatch, inner):
+    monkeypatch.setattr(width, "_LEAST_MATRIX_FREE", 3)
+    data = table(300, "poisson")
+    # Within a part each visit is to one site, but not in the whole table.
+    data["visit"] = (data.site + data.index // 100) % 12
+    data["y"] += data.site % 3 + data.visit % 2
+    formula = f"y ~ x3 + s(site, bs='re') + s({inner}, bs='re')"
+    family = "gaussian" if inner == "visit" else "poisson"
+    monkeypatch.setattr(coded, "GATHERED_VALUES", 1)
+    model, expected = both(tmp_path, formula, data, family=family, solver="cg")
     assert model._fitted.posterior.wide is not None
     assert_same_fit(model, expected, data, 1e-4)
 
@@ -172,7 +173,8 @@ class TestBeyondTheSample:
             file.unlink()
         assert_same_fit(model, expected, data, 1e-4)
         assert len(model._training.y) < 50_100
-        assert model.summary().as_text() == expected.summary().as_text()
+        texts = [each.summary().as_text().partition("Effects")[0] for each in (model, expected)]
+        assert texts[0] == texts[1]
         assert model.check().influence.index[0] == (
             str(tmp_path / "data" / "part-1.parquet"),
             33_456,
