@@ -97,7 +97,9 @@ def sample_rows(
     if whole := source.whole(row_bytes):
         rows = TrainingRows(whole, coder.schema.variables)
     else:
-        rows = SampledRows(source, frame.columns, fair, coder.schema, sampler.distinct(source, draw))
+        rows = SampledRows(
+            source, frame.columns, fair, coder.schema, sampler.distinct(source, draw)
+        )
     training = (
         Training(frame) if len(fair) == draw.count else Training(frame, fair, _frame(draw.run))
     )

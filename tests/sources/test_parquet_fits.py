@@ -100,7 +100,9 @@ def test_hive_partitions(tmp_path):
     data.to_parquet(tmp_path / "data", partition_cols=["year", "g"])
     (tmp_path / "data" / "_SUCCESS").touch()
     formula = "y ~ s(x1, k=6) + g + year"
-    assert_same_fit(nept_gam.fit(formula, str(tmp_path / "data")), nept_gam.fit(formula, data), data)
+    assert_same_fit(
+        nept_gam.fit(formula, str(tmp_path / "data")), nept_gam.fit(formula, data), data
+    )
 
 
 def test_column_types_and_row_groups(tmp_path):
@@ -180,7 +182,9 @@ class TestBeyondTheSample:
             33_456,
         )
         for label in ("s(x1)", "g"):
-            assert_frame_equal(model.partial_effect(label), expected.partial_effect(label), atol=1e-5)
+            assert_frame_equal(
+                model.partial_effect(label), expected.partial_effect(label), atol=1e-5
+            )
         assert model.plot("s(x1)", residuals=True).axes
         model.save(tmp_path / "model.gam")
         for copy in (nept_gam.load(tmp_path / "model.gam"), pickle.loads(pickle.dumps(model))):
