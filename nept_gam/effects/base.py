@@ -152,6 +152,10 @@ class Effect(ABC):
         """A better effect for the evidence (an item a `by` level), or this same object."""
         return self
 
+    def unwarped(self, inputs: Sequence[Input]) -> Self:
+        """The effect on its inputs as they are, if it has tamed them and could do without."""
+        return self
+
     @property
     def chosen_parameters(self) -> float:
         """Degrees of freedom spent in `refine` that AIC should count."""

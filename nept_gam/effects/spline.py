@@ -23,6 +23,7 @@ MOST_K = 2000
 _CELLS = 8192
 _CELLS_A_TURN = 2048
 _MOST_MERGED_TURNS = 25
+_ROWS_A_FUNCTION = 3
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -123,19 +124,36 @@ class Spline(Effect):
         best = attempt(self.rebuilt(column, axis, DEFAULT_K) if has_grown else self, evidence)
         if self.automatic:
             values = axis.phases(column.distinct) if isinstance(axis, Cycle) else column.distinct
-            most = len(values) + isinstance(axis, Cycle)
+            # A basis with a function for every row or two can explain the noise away.
+            rows = int(sum(item.noise_rows for item in evidence))
+            most = min(len(values) + isinstance(axis, Cycle), rows // _ROWS_A_FUNCTION)
             best = grow(
                 best, best.effect.space.k, partial(self.rebuilt, column, axis), axis, most, evidence
             )
-        if self._is_warped:
-            plain_axis = Warp.linear(column.distinct)
-            for k in sorted({self.space.k, best.effect.space.k}):
-                plain = self.rebuilt(column, plain_axis, k)
-                if plain.space.k < k:
-                    break  # on the plain axis, rounding merges the knots
-                if best.likelihood < attempt(plain, evidence).likelihood + CLEAR_GAIN:
-                    return plain
+        head_start = CLEAR_GAIN if self._is_warped else -CLEAR_GAIN  # always the plain axis's
+        for k in sorted({self.space.k, best.effect.space.k}):
+            if (other := self._on_other_axis(column, k)) is None:
+                break
+            if best.likelihood < attempt(other, evidence).likelihood + head_start:
+                return other
         return self if best.effect.space.k == self.space.k else best.effect
+
+    def unwarped(self, inputs: Sequence[Input]) -> Self:
+        return (self._is_warped and self._on_other_axis(inputs[0], self.space.k)) or self
+
+    def _on_other_axis(self, column: Input, k: int) -> Self | None:
+        """None if there is no other, or if rounding merges the knots on it."""
+        if isinstance(self.axis, Cycle):
+            return None
+        axis = Warp.linear(column.distinct) if self._is_warped else self._warp(column.distinct)
+        if axis.is_linear and not self._is_warped:
+            return None
+        other = self.rebuilt(column, axis, k)
+        return other if other.space.k >= k else None
+
+    @staticmethod
+    def _warp(distinct: np.ndarray) -> Warp:
+        return Warp.if_extreme(distinct)
 
 
 class CubicSpline(Spline):
@@ -146,7 +164,7 @@ class CubicSpline(Spline):
     @classmethod
     def learn(cls, inputs: Sequence[Input], *, k: object = None) -> Self:
         distinct = only_input(inputs).distinct
-        return cls._on(distinct, Warp.if_extreme(distinct), _size(k, 3), k is None)
+        return cls._on(distinct, cls._warp(distinct), _size(k, 3), k is None)
 
     @classmethod
     def _on(cls, distinct: np.ndarray, axis: Axis, k: int, automatic: bool) -> Self:
@@ -173,9 +191,12 @@ class PSpline(Spline):
         if len(distinct) < least:
             return CubicSpline.learn(inputs, k=max(size, 3))
         space = DifferenceSpace(min(size, len(distinct)), order + 1, differences)
+        return cls._build(cls._warp(distinct), space, distinct, size, k is None)
+
+    @staticmethod
+    def _warp(distinct: np.ndarray) -> Warp:
         # Even knots do not follow the data, so a nearer outlier is enough to waste most of them.
-        axis = Warp.taming(distinct) if is_uneven(distinct) else Warp.linear(distinct)
-        return cls._build(axis, space, distinct, size, k is None)
+        return Warp.taming(distinct) if is_uneven(distinct) else Warp.linear(distinct)
 
     def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
         size = min(k, len(column.distinct))

@@ -17,6 +17,7 @@ from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design, assemble
 from nept_gam.effects.base import Evidence
+from nept_gam.effects.basis_search import CLEAR_GAIN
 from nept_gam.families import Family
 from nept_gam.families.continuous import RealFamily
 from nept_gam.fitting.evidence import Residuals
@@ -99,6 +100,24 @@ def _for_pilot(requests: Sequence[Request]) -> Sequence[Request]:
     return requests if is_same else lighter
 
 
+def _unwarped(requests: Sequence[Request]) -> Sequence[Request]:
+    """Warped terms on related inputs make up for each other, so none gains by changing alone."""
+    plain = [replace(each, effect=each.effect.unwarped(each.inputs)) for each in requests]
+    changed = sum(a.effect is not b.effect for a, b in zip(plain, requests, strict=True))
+    return plain if changed > 1 else requests
+
+
+def _advantage(first: Estimate, second: Estimate) -> float:
+    """Half of the AIC that `first` saves, at its own family parameters."""
+    family, point = first.fit.family, first.fit.point
+    own, other = (
+        each.likelihood.deviance(family, each.fit.beta) + point.criterion.floor
+        for each in (first, second)
+    )
+    saved = other - own if family.scale_known else point.criterion.row_count * np.log(other / own)
+    return float(saved / 2 + second.fit.point.edf - point.edf)
+
+
 def _adapt(
     requests: Sequence[Request],
     rows: TrainingRows,
@@ -114,7 +133,13 @@ def _adapt(
     for round_ in range(_MOST_REFINEMENTS):
         lighter = _for_pilot(requests)
         is_final = is_whole and lighter is requests and (settings.family.is_linear or round_ > 0)
-        pilot = solve(lighter, rows.source if is_whole else InMemory(sample), not is_final)
+        source = rows.source if is_whole else InMemory(sample)
+        pilot = solve(lighter, source, not is_final)
+        if round_ == 0 and (plain := _unwarped(requests)) is not requests:
+            rival = solve(_for_pilot(plain), source, not is_final)
+            if _advantage(pilot, rival) < CLEAR_GAIN:
+                requests, pilot = plain, rival
+            del rival
         misfit, before = pilot.fit.point.deviance, misfit
         # Another round helps only if the last one has left much less noise in the residuals.
         refined = requests

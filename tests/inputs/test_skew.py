@@ -48,3 +48,31 @@ def test_the_curve_is_recovered_through_a_link(terms, kind, family):
     model = fit(terms, data, family)
     assert error(model, truth + (family == "poisson"), judged) < 0.15
     assert_usable(model)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plane_in_related_skewed_inputs_stays_a_plane(seed):
+    rng = np.random.default_rng(seed)
+    a, b, c = np.exp(rng.normal(0, 2.5, 300) + rng.normal(0, 0.1, (3, 300)))
+    truth = 3 * a - b - c
+    data = pd.DataFrame({"a": a, "b": b, "c": c, "y": rng.normal(truth, 0.3)})
+    model = fit("s(a) + s(b) + s(c)", data[:200])
+    inside = (data[200:] <= data[:200].max()).all(axis=1) & (data[200:] >= data[:200].min()).all(
+        axis=1
+    )
+    assert np.std(model.predict(data[200:][inside]) - truth[200:][inside]) < 0.15
+
+
+def test_of_two_skewed_inputs_only_one_may_need_its_warp():
+    data, truth, judged = sample("skew", "gaussian")
+    data["z"] = np.exp(np.random.default_rng(1).normal(0, 2.5, 400))
+    model = fit("s(x) + s(z)", data.assign(y=data.y + data.z))
+    assert error(model, truth + data.z, judged) < 0.1
+    assert model.edf["s(z)"] < 2.5
+
+
+def test_a_basis_does_not_grow_until_it_explains_the_noise():
+    rng = np.random.default_rng(0)
+    x = np.exp(rng.normal(0, 4, 120))
+    model = fit("s(x)", {"x": x, "y": x * rng.lognormal(0, 0.2, 120)})
+    assert model.edf["s(x)"] < 40
