@@ -87,7 +87,8 @@ class Model:
         kept = len(design.parametric_columns)
         to_user = design.parametric.to_user[:, design.parametric_columns]
         parametric = to_user.multiply(to_user @ posterior.inverse[:kept, :kept]).sum(axis=1)
-        variances = np.r_[posterior.scale * parametric, posterior.covariance.diagonal()[kept:]]
+        others = posterior.covariance.diagonal()[design.listed_columns[kept:]]
+        variances = np.r_[posterior.scale * parametric, others]
         return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
 
     def cov_params(self) -> pd.DataFrame:
@@ -121,8 +122,9 @@ class Model:
     @property
     def sp(self) -> pd.Series:
         """λ of each penalty in `effects[label].penalties`."""
-        labels = [label for term in self._fitted.design.terms for label in term.penalty_labels]
-        return pd.Series(self._fitted.posterior.lambdas, labels, name="sp", copy=True)
+        design, lambdas = self._fitted.design, self._fitted.posterior.lambdas
+        labels = [label for term in design.listed for label in term.penalty_labels]
+        return pd.Series(lambdas[design.listed_penalties], labels, name="sp")
 
     @property
     def scale(self) -> float:

@@ -14,6 +14,13 @@ Result = TypeVar("Result")
 _WIDE = 100  # from this many values a row, a matrix product beats scattering
 
 
+def weighted_cross(a: Array, b: Array, weights: Array) -> Array:
+    """A' diag(weights) B, with the weights on the narrower of the two."""
+    if a.shape[1] > b.shape[1]:
+        return a.T @ (b * weights[:, None])
+    return (a * weights[:, None]).T @ b
+
+
 class Backend(ABC):
     """A device. Subclasses replace the row operations with kernels where that is faster."""
 
@@ -151,7 +158,7 @@ class Backend(ABC):
         if a is b and a.shape[1] > 8 and float(weights.min()) >= 0:
             scaled = a * self.xp.sqrt(weights)[:, None]
             return scaled.T @ scaled  # one operand twice halves the work
-        return (a * weights[:, None]).T @ b
+        return weighted_cross(a, b, weights)
 
     def _same_columns(self, a: Rows, b: Rows, stride: int) -> Iterator[tuple[Array, Array]]:
         """Groups of rows that fill the same columns, each with its places in the flat matrix."""

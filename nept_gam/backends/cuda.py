@@ -12,7 +12,7 @@ import cupyx.scipy.special
 import numpy as np
 
 from nept_gam.backends import cuda_kernels
-from nept_gam.backends.base import Backend, Result
+from nept_gam.backends.base import Backend, Result, weighted_cross
 from nept_gam.backends.rows import Array, Piecewise, Rows
 from nept_gam.errors import NeptGamError
 
@@ -159,8 +159,9 @@ class CudaBackend(Backend):
     def add_cross(self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int) -> None:
         entries, dense = len(a.offsets) * len(b.offsets), a.start is None and b.start is None
         if dense and entries > _NARROW_ENTRIES:
-            left = _doubles(a.values) if weights is None else a.values * weights[:, None]
-            out += (left.T @ _doubles(b.values)).ravel()
+            left, right = _doubles(a.values), _doubles(b.values)
+            cross = left.T @ right if weights is None else weighted_cross(left, right, weights)
+            out += cross.ravel()
             return
         order = None
         if entries >= _SORTED_ENTRIES and len(a):

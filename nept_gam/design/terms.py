@@ -71,8 +71,24 @@ class Design:
         return {t: slice(at, at + t.count) for t, at in zip(self.terms, starts, strict=False)}
 
     @property
+    def listed(self) -> list[Term]:
+        """The terms in the formula's order, which is how they are reported."""
+        return sorted(self.terms, key=lambda term: term.block)
+
+    @cached_property
+    def listed_columns(self) -> np.ndarray:
+        return self._listed_places([term.count for term in self.terms])
+
+    @property
+    def listed_penalties(self) -> np.ndarray:
+        return self._listed_places([len(term.sp) for term in self.terms])
+
+    def _listed_places(self, counts: list[int]) -> np.ndarray:
+        return np.argsort(np.repeat([term.block for term in self.terms], counts), kind="stable")
+
+    @property
     def smooths(self) -> list[Term]:
-        return [term for term in self.terms if term.is_smooth]
+        return [term for term in self.listed if term.is_smooth]
 
     @property
     def has_intercept(self) -> bool:
@@ -118,7 +134,9 @@ class Design:
     @cached_property
     def to_user(self) -> scipy.sparse.csr_array:
         """From the solver's coefficients to the reported ones, with uncentred numeric terms."""
-        rest = scipy.sparse.eye_array(self.size - len(self.parametric_columns))
+        kept = len(self.parametric_columns)
+        rest = scipy.sparse.eye_array(self.size - kept, format="csr")
+        rest = rest[self.listed_columns[kept:] - kept]
         parts = [self.parametric.to_user[:, self.parametric_columns], rest]
         return scipy.sparse.csr_array(scipy.sparse.block_diag(parts))
 

@@ -4,25 +4,37 @@ Of the diagnostics, only this module reads the posterior's cross-product.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from nept_gam.design.matrix import Summands
+from nept_gam.design.matrix import ModelMatrix, Summands
 from nept_gam.design.terms import Design, Term
 from nept_gam.diagnostics.finding import Finding
+from nept_gam.errors import warn
 from nept_gam.inference.fitted import Fitted, Training
 
 _RIDGE = 1e-10  # on columns of unit length; random effects and networks are rank deficient
 _NOTABLE_SHARE = 0.8
+_MOST_COEFFICIENTS = 3000
 _MEASURES = ["worst", "observed", "estimate"]
 
 
 def concurvity_table(fitted: Fitted, training: Training, pairwise: bool) -> pd.DataFrame:
-    design, gram = fitted.design, _unweighted_gram(fitted, training)
+    design = fitted.design
+    wide = [term.label for term in design.smooths if design.is_wide(term)]
+    if left_out := wide if design.size > _MOST_COEFFICIENTS else []:
+        warn(
+            f"concurvity() leaves out {', '.join(left_out)}: with over {_MOST_COEFFICIENTS:,} "
+            "coefficients, a model's wide terms have too many columns to compare."
+        )
+    gram = _unweighted_gram(fitted, training, with_wide=not left_out)
     spans = {"parametric": slice(0, len(design.parametric_columns))}
-    spans |= {term.label: design.spans[term] for term in design.smooths}
+    spans |= {
+        term.label: design.spans[term] for term in design.smooths if term.label not in left_out
+    }
     spaces = {
         label: _Space(gram, span, fitted.posterior.beta)
         for label, span in spans.items()
@@ -33,6 +45,8 @@ def concurvity_table(fitted: Fitted, training: Training, pairwise: bool) -> pd.D
         for a, own in spaces.items()
         for b, other in spaces.items()
     }
+    if not spaces:
+        return pd.DataFrame(columns=_MEASURES, dtype=float)
     if pairwise:
         pairs = [(a, b) for a, b in cosines if a != b]
         rows = [spaces[a].measures(cosines[a, b] @ cosines[b, a]) for a, b in pairs]
@@ -67,11 +81,16 @@ class _Space:
         return np.clip([worst, observed, estimate], 0, 1).round(10).tolist()
 
 
-def _unweighted_gram(fitted: Fitted, training: Training) -> np.ndarray:
-    if fitted.family.is_linear and fitted.weights_name is None:
-        return fitted.posterior.gram
-    matrix = fitted.matrix(fitted.design.mixing, training.columns, len(training.y), paired=True)
-    return matrix.sums(lambda chunk: Summands(), gram=True).gram.border
+def _unweighted_gram(fitted: Fitted, training: Training, with_wide: bool) -> np.ndarray:
+    design, posterior = fitted.design, fitted.posterior
+    size = design.size if with_wide else len(posterior.gram)
+    if fitted.family.is_linear and fitted.weights_name is None and size == len(posterior.gram):
+        return posterior.narrow_gram
+    blocks, count = design.placed_blocks(), len(training.y)
+    if with_wide:
+        blocks = {at: replace(block, is_wide=False) for at, block in blocks.items()}
+    matrix = ModelMatrix(blocks, design.mixing, training.columns, count, fitted.backend(count))
+    return matrix.sums(lambda chunk: Summands(), gram=True).gram.border[:, :size]
 
 
 def _normalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,17 +105,18 @@ def concurvity(fitted: Fitted) -> Iterator[Finding]:
     Without their penalties, terms with many columns would explain any curve by chance.
     """
     design, posterior = fitted.design, fitted.posterior
+    weighted = posterior.narrow_gram
     for term in design.smooths:
         own, rivals = design.spans[term], _rivals(design, term)
         if not any(rival.block for rival in rivals) or posterior.edf[own].sum() < 0.5:
             continue
         places, beta = np.r_[tuple(design.spans[rival] for rival in rivals)], posterior.beta[own]
-        penalised = posterior.gram[np.ix_(places, places)] + np.diag(posterior.penalty[places])
+        penalised = weighted[np.ix_(places, places)] + np.diag(posterior.penalty[places])
         gram, lengths = _normalised(penalised)
-        cross = posterior.gram[places, own] @ beta / lengths
+        cross = weighted[places, own] @ beta / lengths
         parts = cross * scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), cross)
         level = cross[0] ** 2 if design.has_intercept else 0.0
-        if not (whole := beta @ posterior.gram[own, own] @ beta - level) > 0:
+        if not (whole := beta @ weighted[own, own] @ beta - level) > 0:
             continue
         share = float(np.clip((parts.sum() - level) / whole, 0, 1))
         sums = np.add.reduceat(parts, np.cumsum([0, *(rival.count for rival in rivals[:-1])]))
@@ -120,6 +140,7 @@ def _rivals(design: Design, term: Term) -> list[Term]:
         other
         for other in design.terms
         if other.count
+        and not (block.is_wide or design.is_wide(other))
         and not block.group_keys
         and not design.blocks[other.block].group_keys
         and not set(design.blocks[other.block].all_keys) & set(block.all_keys)

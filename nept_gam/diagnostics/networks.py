@@ -27,7 +27,8 @@ class _Refit:
         fitted, design, posterior = sample.fitted, sample.fitted.design, sample.fitted.posterior
         rows, factor = sample.rows_of(term)
         self.total_rows = len(rows) * fitted.rows.used / sample.count
-        rows, factor = rows[:_MOST_ROWS], factor[:_MOST_ROWS]
+        most = _MOST_ROWS if term.count <= _MOST_ROWS // 2 else _MOST_ROWS // 3
+        rows, factor = rows[:most], factor[:most]
         self._share = len(rows) / self.total_rows
         columns = {key: column[rows] for key, column in sample.columns.items()}
         keys = design.blocks[term.block].keys
@@ -37,7 +38,8 @@ class _Refit:
             if other is not term
             and not (block := design.blocks[other.block]).group_keys
             and (other.block == 0 or set(block.all_keys) & set(design.blocks[term.block].all_keys))
-            and (other.block != term.block)
+            and other.block != term.block
+            and not block.is_wide
         ]
         places = np.r_[(np.empty(0, int), *(design.spans[other] for other in near))]
         roots = np.sqrt(sample.information[rows])
@@ -52,7 +54,12 @@ class _Refit:
         self.target = curve + self.scores * np.sqrt(self._share)
 
     def features(self, network: Network) -> np.ndarray:
-        return network.basis(self._inputs) * self._factor
+        """Φ or, if it has more columns than rows, a square matrix with the same Φ Φ'."""
+        features = network.basis(self._inputs) * self._factor
+        if features.shape[1] <= len(features):
+            return features
+        values, vectors = np.linalg.eigh(features @ features.T)
+        return vectors * np.sqrt(values.clip(0))
 
     def smooth(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
         X = np.hstack([self._others, features])

@@ -13,8 +13,10 @@ import numpy as np
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
 from nept_gam.design.mixing import Mixing
+from nept_gam.fitting.conjugate import Solution
 from nept_gam.fitting.direct import Factor
 from nept_gam.fitting.system import AnyFactor, System
+from nept_gam.fitting.wide import WideFactor
 from nept_gam.fitting.working import Penalty, WorkingModel
 
 _SLOPE_TOLERANCE = 1e-4
@@ -94,7 +96,15 @@ class Point:
     @cached_property
     def step(self) -> np.ndarray:
         """From the working model's centre to the penalised minimum."""
+        if self.factor.is_stochastic:
+            return self.solution.value[:, 0]
         return self.factor.solve(self.right)
+
+    @cached_property
+    def solution(self) -> Solution:
+        """The step of a wide model, by conjugate gradients."""
+        assert isinstance(self.factor, WideFactor)
+        return self.factor.iterate(self.right[:, None])
 
     @cached_property
     def beta(self) -> np.ndarray:

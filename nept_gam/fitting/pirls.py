@@ -319,12 +319,8 @@ class _Loop:
         if self.problem.solver != "cg" and not factor.is_stochastic:
             return point.step, 1, True
         if isinstance(factor, WideFactor):
-            solution = factor.iterate(point.right[:, None])
-            return (
-                solution.value[:, 0],
-                solution.iterations,
-                solution.converged and factor.corner.converged,
-            )
+            solved = point.solution.converged and factor.corner.converged
+            return point.solution.value[:, 0], point.solution.iterations, solved
         matrix = self.working.gram.border + np.diag(point.diagonal)
         solution = solve_by_blocks(matrix, point.right, self.problem.blocks, backend)
         return backend.to_host(solution.value)[:, 0], solution.iterations, solution.converged

@@ -18,7 +18,9 @@ from nept_gam.design.gram import Gram
 
 _FIRST_RANK = 128
 _MOST_NEW_RANK = 400
-_MOST_SKETCH_ENTRIES = 17_000_000
+_MOST_RANK = 1024
+_MOST_SKETCH_ENTRIES = 17_000_000  # of all the sketches together
+_MISSED_SHARE = 0.02  # degrees of freedom that a sketch may miss, for each unit of its rank
 _RESOLVED = 1e-13  # of the largest eigenvalue; smaller ones are rounding
 
 
@@ -103,15 +105,19 @@ class Preconditioner:
 class Sketch:
     """The leading eigenvectors of one term's cross-product, scaled by the shape of its penalty."""
 
-    def __init__(self, span: slice, shape: np.ndarray) -> None:
+    def __init__(self, span: slice, shape: np.ndarray, entries_a_rank: int) -> None:
         self.span, self._roots = span, np.sqrt(shape / shape.mean())[:, None]
         self.vectors, self.values = np.empty((len(shape), 0)), np.empty(0)
-        self.left_out = np.inf  # a bound, roughly, on the eigenvalues that it lacks
-        self._rank, self._most = 0, min(len(shape), _MOST_SKETCH_ENTRIES // len(shape) + 1)
+        self.left_out = np.inf  # the sum of the eigenvalues that it lacks
+        self._rank = 0
+        self._most = min(len(shape), _MOST_RANK, _MOST_SKETCH_ENTRIES // entries_a_rank + 1)
 
     def reach(self, gram: Gram, level: float) -> None:
-        """Take a higher rank, while there is room, until what is left out is below `level`."""
-        while self._rank < self._most and self.left_out > level:
+        """Take a higher rank, while there is room, until little is left out beside `level`.
+
+        Forty more products in one pass cost about as much as one more pass, so depth pays.
+        """
+        while self._rank < self._most and self.left_out > _MISSED_SHARE * self._rank * level:
             count = int(np.clip(self._rank, _FIRST_RANK, _MOST_NEW_RANK))
             self._extend(gram, min(count, self._most - self._rank))
 
@@ -129,7 +135,8 @@ class Sketch:
             real = values > _RESOLVED * max(values[-1], self.values.max(initial=0))
             self._absorb(images @ (vectors[:, real] / np.sqrt(values[real])))
         self._rank += count
-        self.left_out = float(self.values.min()) if real.all() else 0.0
+        trace = np.sum(gram.wide_diagonal[self.span] / self._roots[:, 0] ** 2)
+        self.left_out = max(float(trace - self.values.sum()), 0.0) if real.all() else 0.0
 
     def _absorb(self, root: np.ndarray) -> None:
         """Add root root'."""
@@ -156,8 +163,7 @@ def precondition(
         level = float(penalty[sketch.span].mean())
         sketch.reach(gram, level)
         # What the sketch leaves out of the trace is spread evenly.
-        spread = (gram.wide_diagonal[sketch.span].sum() - sketch.values.sum()) / len(sketch.vectors)
-        raised = 1 + np.clip(spread, 0, sketch.left_out) / level
+        raised = 1 + sketch.left_out / len(sketch.vectors) / level
         diagonal[sketch.span] = raised * penalty[sketch.span]
         rank = int((sketch.values > 1e-5 * level).sum())
         padding = (sketch.span.start, len(penalty) - sketch.span.stop)

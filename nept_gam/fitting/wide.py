@@ -40,7 +40,8 @@ class Workspace:
         last = self.corner
         if last is None or last.gram is not gram or not np.array_equal(last.penalty, penalty):
             if last is None or not _are_alike(last.gram.wide_diagonal, gram.wide_diagonal):
-                self.sketches = [Sketch(span, penalty[span]) for span in self.sketched]
+                entries = len(penalty) * len(self.sketched)
+                self.sketches = [Sketch(span, penalty[span], entries) for span in self.sketched]
             if (preconditioner := precondition(gram, penalty, self.sketches)) is None:
                 return None
             guess = None if last is None else last.eliminated[0]
@@ -149,14 +150,20 @@ class WideFactor:
     def of(
         cls, gram: Gram, penalty: np.ndarray, backend: Backend, workspace: Workspace
     ) -> "WideFactor | None":
+        factor = cls.unprobed(gram, penalty, backend, workspace)
+        return factor if factor is not None and np.isfinite(factor.log_determinant) else None
+
+    @classmethod
+    def unprobed(
+        cls, gram: Gram, penalty: np.ndarray, backend: Backend, workspace: Workspace
+    ) -> "WideFactor | None":
+        """Quicker where no determinant is wanted, but less sure to notice an indefinite H."""
         split = gram.narrow_size
         if (corner := workspace.corner_for(gram, penalty[split:])) is None:
             return None
         schur = gram.border[:, :split] - corner.eliminated[1]
         narrow = Factor.of(backend.to_device(schur), penalty[:split], backend)
-        if narrow is None or not np.isfinite(corner.log_determinant):
-            return None
-        return cls(corner, penalty, schur, narrow)
+        return None if narrow is None else cls(corner, penalty, schur, narrow)
 
     @property
     def log_determinant(self) -> float:

@@ -8,9 +8,12 @@ import numpy as np
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
 from nept_gam.families import Tweedie
+from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.estimation import Estimate
 from nept_gam.fitting.system import AnyFactor
 from nept_gam.fitting.wide import WideFactor
+
+_RHO_DIFFERENCE = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +22,9 @@ class WidePosterior:
 
     inverse: LowRank  # over all the coefficients
     narrow_gram: np.ndarray  # X'WX itself, among the narrow coefficients
-    moments: dict[
-        str, tuple[float, float]
-    ]  # for each wide term f: Σ w f (given an intercept), Σ w f²
+    reference_df: float  # the trace of 2F - FF
+    rho_spread: np.ndarray  # trace(E_j A E_k (A - A S A)), for the penalties E whose λ is chosen
+    moments: dict[str, tuple[float, float]]  # Σ w f and Σ w f² of each wide term f
     gains: dict[str, float]  # the penalised deviance that it saves
     spectrum_ratios: dict[str, float]  # Σ f² / Σ f over its shrinkage factors
 
@@ -61,10 +64,23 @@ class Posterior:
 
     @cached_property
     def reference_edf(self) -> np.ndarray:
-        """The diagonal of 2F - FF, which allows for smoothing bias."""
-        edf, penalty = self.edf * (2 - self.edf), self.penalty[: len(self.inverse)]
-        edf[: len(penalty)] = np.clip(1 - penalty * (self.inverse**2 @ penalty), 0, 1)
-        return edf
+        """The diagonal of 2F - FF, which allows for smoothing bias, for narrow coefficients."""
+        rows, split = self.inverse, len(self.inverse)
+        if self.wide is not None:
+            root = self.wide.inverse.columns[:, :split]
+            rows = root[:split] @ root.T
+        return np.clip(1 - self.penalty[:split] * (rows**2 @ self.penalty), 0, 1)
+
+    @property
+    def reference_df(self) -> float:
+        return float(self.reference_edf.sum()) if self.wide is None else self.wide.reference_df
+
+    def rho_spread(self, diagonals: np.ndarray) -> np.ndarray:
+        """trace(E_j A E_k (A - A S A)), where E is each chosen λ times its row of `diagonals`."""
+        if self.wide is not None:
+            return self.wide.rho_spread
+        scaled, inverse = (self.lambdas[:, None] * diagonals)[self.chosen], self.inverse
+        return scaled @ (inverse * (inverse - (inverse * self.penalty) @ inverse)) @ scaled.T
 
     @property
     def roughness(self) -> float:
@@ -155,11 +171,24 @@ def _deviance_and_scale(result: Estimate, edf: float) -> tuple[float, float]:
     return deviance, (pearson + criterion.floor) / spare_rows / (1 + max(skew, -0.9))
 
 
+def _second_order_traces(point: Point, factor: WideFactor) -> tuple[float, np.ndarray]:
+    """As all λ grow together, trace(E_j A E_k A) moves by twice the spread."""
+    diagonals, system = np.vstack([point.scaled, point.diagonal]), point.criterion.system
+    here, gram = factor.squared_traces(diagonals), factor.corner.gram
+    growth = np.exp(_RHO_DIFFERENCE)
+    heavier = WideFactor.unprobed(gram, growth * factor.penalty, system.backend, system.workspace)
+    there = here if heavier is None else heavier.squared_traces(growth * diagonals)
+    spread = (there - here)[:-1, :-1] / (2 * _RHO_DIFFERENCE)
+    return len(factor.penalty) - float(here[-1, -1]), spread
+
+
 def _wide_posterior(result: Estimate, factor: AnyFactor) -> WidePosterior | None:
     if not isinstance(factor, WideFactor):
         return None
     design, gram = result.design, factor.corner.gram
-    wide = WidePosterior(factor.inverse, gram.border[:, : gram.narrow_size].copy(), {}, {}, {})
+    narrow_gram = gram.border[:, : gram.narrow_size].copy()
+    reference_df, spread = _second_order_traces(result.fit.point, factor)
+    wide = WidePosterior(factor.inverse, narrow_gram, reference_df, spread, {}, {}, {})
     for term, span in design.spans.items():
         if design.is_wide(term):
             own = np.zeros((design.size, 1))

@@ -176,7 +176,7 @@ def prior_variances(fitted: Fitted, term: Term) -> np.ndarray:
 
 def included_terms(fitted: Fitted, exclude: str | Iterable[str]) -> list[Term]:
     excluded = fitted.terms_named(exclude, "exclude")
-    return [term for term in fitted.design.terms if term not in excluded]
+    return [term for term in fitted.design.listed if term not in excluded]
 
 
 def inverse_link(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
@@ -204,7 +204,7 @@ def model_matrix(predictor: Predictor) -> np.ndarray:
     used = np.unique(through.nonzero()[0])
     raw = Mixing.identity(design.mixing.raw_size).keep(used + first)
     parametric = dense_rows(predictor.fitted, raw, predictor.frame.columns, predictor.count)
-    smooth = predictor.dense()[:, len(design.parametric_columns) :]
+    smooth = predictor.dense()[:, design.listed_columns[len(design.parametric_columns) :]]
     return np.hstack([parametric @ through[used], smooth])
 
 

@@ -62,7 +62,7 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
 def _wald_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
     """Wood (2013, Biometrika 100, 221): a Wald test of the fitted curve, at a fractional rank."""
     posterior, span = fitted.posterior, fitted.design.spans[term]
-    values, vectors = np.linalg.eigh(posterior.gram[span, span])
+    values, vectors = np.linalg.eigh(posterior.narrow_gram[span, span])
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
     covariance = posterior.scale * posterior.inverse[span, span]
     variances, directions = np.linalg.eigh(root @ covariance @ root.T)

@@ -116,21 +116,12 @@ def corrected_edf(fitted: Fitted) -> float:
     edf = float(posterior.edf.sum())
     if fitted.method == "gcv" or not posterior.chosen.any():
         return edf
-    inverse, narrow = posterior.inverse, slice(len(posterior.inverse))
     through_mean = np.sum(posterior.rho_covariance() * posterior.rho_information)
-    scaled = (posterior.lambdas[:, None] * fitted.design.penalty_diagonals())[
-        posterior.chosen, narrow
-    ]
     # The covariance's root moves with rho too. The symmetric root needs no order of columns.
-    spread = (
-        scaled
-        @ (inverse * (inverse - (inverse * posterior.penalty[narrow]) @ inverse))
-        @ scaled.T
-        / 4
-    )
+    spread = posterior.rho_spread(fitted.design.penalty_diagonals()) / 4
     through_spread = np.sum(posterior.rho_covariance(_RHO_PRIOR_PRECISION) * spread)
     corrected = edf + through_mean / posterior.scale + through_spread
-    return float(min(max(corrected, edf), posterior.reference_edf.sum()))
+    return float(max(min(corrected, posterior.reference_df), edf))
 
 
 def _criterion(fitted: Fitted, totals: Totals) -> float:

@@ -31,6 +31,11 @@ def importance(model: "Model") -> pd.DataFrame:
 def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
     """The intercept's row of the Gram matrix holds the total weight and each column's sum."""
     design, posterior = fitted.design, fitted.posterior
+    gram = posterior.narrow_gram
+    if posterior.wide is not None and design.is_wide(terms[0]):
+        # The levels of a `by` share no rows, so their moments add.
+        sums = np.sum([posterior.wide.moments[term.label] for term in terms], axis=0) / gram[0, 0]
+        return float(sums[1] - sums[0] ** 2)
     if terms[0].is_smooth:
         columns = np.r_[tuple(design.spans[term] for term in terms)]
         beta = posterior.beta[columns]
@@ -43,7 +48,6 @@ def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
         reported = (design.to_user @ posterior.beta)[: len(own)] * own
         beta = (design.parametric.to_internal @ reported)[design.parametric_columns][1:]
         columns = np.arange(1, len(beta) + 1)
-    gram = posterior.gram
     mean = gram[0, columns] @ beta / gram[0, 0]
     return float(beta @ gram[np.ix_(columns, columns)] @ beta / gram[0, 0] - mean**2)
 

@@ -84,7 +84,7 @@ class Summary:
             solver += f", residual {info['residual']:.1e}"
         edf = f"{mark}{model.nobs - model.df_resid:,.2f}"
         rows = [
-            ("Method", f"{method}{' with selection' * fitted.select}, criterion {shown}"),
+            ("Method", f"{method}{' with selection' * fitted.select}, criterion {mark}{shown}"),
             ("Adjusted R²", f"{statistics.r_squared:.4f}"),
             ("Deviance explained", f"{1 - model.deviance / null:.2%}" if null > 0 else "n/a"),
             ("Scale", f"{model.scale:g} (fixed)" if known else number(model.scale, 5)),

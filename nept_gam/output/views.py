@@ -96,7 +96,7 @@ def views(model: "Model", labels: Any, options: Options) -> Iterator[View]:
     """A panel or more for each term. By default, effects come first."""
     fitted = model._fitted
     if labels is None:
-        terms = sorted(fitted.design.terms, key=lambda term: not term.is_smooth)
+        terms = sorted(fitted.design.listed, key=lambda term: not term.is_smooth)
     else:
         terms = fitted.terms_named(labels, "terms")
     source = _Source(model, options)
