@@ -14,7 +14,7 @@ from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_g
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice, warn
 from nept_gam.families import Family, resolve_family
-from nept_gam.fitting.estimation import Estimate, Settings, estimate
+from nept_gam.fitting.estimation import Estimate, Settings
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
@@ -31,6 +31,9 @@ from nept_gam.sources.coded import Coder
 from nept_gam.sources.parts import Parts
 from nept_gam.sources.sample import sample_rows
 from nept_gam.sources.survey import survey
+from nept_gam.spread.request import check_spread, fit_stages, joined, parse_scale
+from nept_gam.spread.scale_part import with_scale_part
+from nept_gam.spread.stages import Terms
 
 
 @single_blas_thread()
@@ -46,6 +49,7 @@ def fit(
     solver: str = "auto",
     device: str = "auto",
     progress: bool | str = "auto",
+    scale_formula: str | None = None,
     time: str | None = None,
     groups: str | None = None,
     ar: Any = None,
@@ -64,6 +68,8 @@ def fit(
         solver: "direct", "cg" (conjugate gradients) or "auto".
         device: "cpu", "cuda" or "auto".
         progress: Whether to show a bar. "auto" does after two seconds, in a terminal or notebook.
+        scale_formula: Such as `"~ s(hour)"`: a model for the logarithm of a Gaussian response's
+            standard deviation. For a quantile, the terms that the spread may depend on.
         time: The column of dates or numbers that orders the rows. Its step is inferred.
         groups: The column that tells several series apart.
         ar: Lags, in steps, at which Gaussian errors are autoregressive: `[1, 48]`, `2` for
@@ -72,6 +78,7 @@ def fit(
     family = resolve_family(family)
     method = method.lower() if isinstance(method, str) else method
     _check_arguments(family, method, select, solver, device)
+    check_spread(scale_formula, family, method, ar)
     if in_time := SeriesRequest.of(time, groups, ar):
         in_time.check_model(family, method)
     with Progress(progress) as timer:
@@ -80,11 +87,13 @@ def fit(
             reserved = [name for name in (weights, time, groups) if isinstance(name, str)]
             parsed = parse_formula(formula, table.names, effect_names(), reserved)
             parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
-            expressions, column_keys = _expressions(parsed, table, in_time)
+            scale = parse_scale(scale_formula, parsed, table, reserved)
+            expressions, column_keys = _expressions(joined(parsed, scale), table, in_time)
             rows, training, counts, event = _read(
                 parsed, expressions, table, family, weights, missing
             )
             schema, frame = Schema(dict(rows.variables)), training.frame
+            _check_numeric(schema, scale.offsets if scale else (), "The offset", ("numeric",))
             family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
             timeline, errors = in_time.arrange(schema, frame) if in_time else (None, None)
         with timer.stage("bases"):
@@ -98,9 +107,11 @@ def fit(
                 device = choose_device(expected_work(parametric, requests, family), rows.count)
         backend = choose_backend(device, rows.count)
         settings = Settings(family, method, select, solver, backend, timer, errors)
-        result = backend.within_memory(lambda: estimate(parametric, requests, rows, settings))
+        terms = Terms(parametric, requests)
+        stages = backend.within_memory(lambda: fit_stages(parsed, scale, terms, rows, settings))
+        result = stages[0].result
         with timer.stage("covariance"):
-            posterior = backend.within_memory(lambda: summarise(result))
+            posteriors = backend.within_memory(lambda: [summarise(s.result) for s in stages])
         fitted = Fitted(
             formula=formula,
             response=_response_name(parsed),
@@ -115,18 +126,24 @@ def fit(
             weights_name=weights if weights is None or isinstance(weights, str) else "",
             usual_weight=rows.source.mean(WEIGHTS) if WEIGHTS in frame.columns else 1.0,
             design=result.design,
-            posterior=posterior,
+            posterior=posteriors[0],
             rows=counts,
             converged=result.fit.converged,
             fit_info=_fit_info(result, solver, timer),
             notes=tuple(remarks(result, rows, parsed.response)),
             series=fitted_series(timeline, result, frame.columns) if timeline else None,
+            scale_formula=scale_formula,
         )
-        model = Model(fitted, training)
+        kept = training.following(stages[0].rows)
+        if scale is not None and len(stages) > 1:
+            fitted = with_scale_part(fitted, scale, stages[1], posteriors[1])
+            kept = replace(kept, scale_part=training.following(stages[1].rows))
+        model = Model(fitted, kept)
         if training.fair is not None:
             # The files or the cluster may be gone by the time that a summary is asked for.
             with timer.stage("statistics"):
-                model.statistics = fit_statistics(fitted, rows.source)
+                for part, stage in zip(model._parts, stages, strict=True):
+                    part.statistics = fit_statistics(part._fitted, stage.rows.source)
     for note in fitted.notes:
         warn(note)
     return model

@@ -22,7 +22,7 @@ def compare(*models: Model, **named: Model) -> pd.DataFrame:
         {
             "formula": model.formula,
             "family": model.family.description,
-            "edf": model.nobs - model.df_resid,
+            "edf": sum(part.nobs - part.df_resid for part in model._parts),
             "df": model.statistics.aic_df,
             "deviance": model.deviance,
             "llf": model.llf,

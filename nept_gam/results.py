@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -128,8 +129,15 @@ class Model:
 
     @property
     def scale(self) -> float:
-        """The dispersion: for a Gaussian model, the residual variance."""
+        """The dispersion: for a Gaussian model, the residual variance; 1 under `scale_formula`."""
         return self._fitted.posterior.scale
+
+    @cached_property
+    def scale_model(self) -> "Model | None":
+        """With `scale_formula`, the model of the standard deviation, which `predict` gives."""
+        if self._fitted.scale_part is None:
+            return None
+        return Model(self._fitted.scale_part, self._training and self._training.scale_part)
 
     @property
     def ar(self) -> pd.DataFrame:
@@ -357,7 +365,8 @@ class Model:
         """A panel or more for each of `terms`, by default all of them.
 
         Args:
-            terms: A label or a list of them. `s(x):g` stands for all of its levels.
+            terms: A label or a list of them. `s(x):g` stands for all of its levels, and
+                `scale: s(x)` for a term of `scale_formula`.
             residuals: Whether to add the partial residuals of up to 5,000 rows.
             type: "link" shows each term alone. "response" shows the mean, with other effects
                 at zero and other parametric inputs at their median or commonest level.
@@ -406,11 +415,15 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without its training rows, for `nept_gam.load`."""
+        write_model(self._saved(), path)
+
+    def _saved(self) -> Saved:
         supports = {t.label: self._support(t) for t in self._fitted.design.terms if t.block}
-        write_model(Saved(self._fitted, self.statistics, supports), path)
+        part = None if self.scale_model is None else self.scale_model._saved()
+        return Saved(replace(self._fitted, scale_part=None), self.statistics, supports, part)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("_fitted", "_training", "_supports", "statistics")
+        kept = ("_fitted", "_training", "_supports", "statistics", "scale_model")
         return without_caches({name: value for name, value in vars(self).items() if name in kept})
 
     def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
@@ -420,6 +433,10 @@ class Model:
 
     def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Prediction:
         return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+
+    @property
+    def _parts(self) -> list["Model"]:
+        return [self] if self.scale_model is None else [self, self.scale_model]
 
     @property
     def _without_rows(self) -> "Model":
@@ -463,8 +480,13 @@ class Model:
 @single_blas_thread()
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
-    saved = read_model(path)
-    model = Model(saved.fitted, None)
+    return _restored(read_model(path))
+
+
+def _restored(saved: Saved) -> Model:
+    part = None if saved.scale_part is None else _restored(saved.scale_part)
+    model = Model(replace(saved.fitted, scale_part=part._fitted if part else None), None)
+    model.scale_model = part
     model.statistics, model._supports = saved.statistics, saved.supports
     return model
 

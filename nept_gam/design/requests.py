@@ -1,8 +1,9 @@
 """From the formula's effect calls to learned effects."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.table import HasKinds
 from nept_gam.design.sampling import distinct_values, shuffled_rows
-from nept_gam.design.source import InMemory, Source
+from nept_gam.design.source import Changed, Columns, InMemory, Source
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
 from nept_gam.effects.registry import learn_effect
@@ -44,6 +45,8 @@ class TrainingRows:
         self.source: Source = InMemory(columns)
         self.count = self.source.count
         self._distinct: dict[str, np.ndarray] = {}
+        self._original = columns
+        self._changes: tuple[Callable[[Columns], Columns], ...] = ()
 
     @cached_property
     def shuffled(self) -> np.ndarray:
@@ -51,6 +54,23 @@ class TrainingRows:
 
     def sample(self, most: int) -> dict[str, np.ndarray]:
         return {key: column[self.shuffled[:most]] for key, column in self.columns.items()}
+
+    def changed(self, change: Callable[[Columns], Columns]) -> "TrainingRows":
+        """The same rows and samples, with the columns that `change` makes of any of them."""
+        other = copy.copy(self)
+        other.shuffled, other._changes = self.shuffled, (*self._changes, change)
+        other.columns = change(self.columns)
+        if isinstance(self.source, InMemory):
+            other.source = InMemory(other.columns)
+        else:
+            other.source = Changed(self.source, change, tuple(other.columns))
+        return other
+
+    def likewise(self, columns: Columns) -> dict[str, np.ndarray]:
+        """Any rows, with the changes that these have had."""
+        if columns is self._original:
+            return dict(self.columns)
+        return dict(reduce(lambda rows, change: change(rows), self._changes, columns))
 
     def sort(self, keys: Sequence[str]) -> None:
         """Find these columns' distinct values, side by side."""

@@ -75,3 +75,29 @@ class InMemory(Source):
         return ModelMatrix(
             blocks, mixing, self.columns, self.count, backend, revisited=revisited, on_rows=on_rows
         )
+
+
+class Changed(Source):
+    """Another source's parts, with columns that each pass works out anew."""
+
+    def __init__(
+        self, source: Source, change: Callable[[Columns], Columns], keys: tuple[str, ...]
+    ) -> None:
+        self.count, self.keys, self._source, self._change = source.count, keys, source, change
+        self._means: dict[tuple[str, str | None], float] = {}
+
+    def fold(
+        self, visit: Callable[[Columns], Total], merge: Callable[[Total, Total], Total]
+    ) -> Total:
+        change = self._change
+        return self._source.fold(lambda columns: visit(change(columns)), merge)
+
+    def mean(self, key: str, weights: str | None = None) -> float:
+        def sums(columns: Columns) -> np.ndarray:
+            own = columns.get(weights or "", np.ones(len(columns[key])))
+            return np.array([own @ columns[key], own.sum()])
+
+        if (key, weights) not in self._means:
+            total, weight = self.fold(sums, lambda a, b: a + b)
+            self._means[key, weights] = float(total / weight)
+        return self._means[key, weights]

@@ -14,6 +14,7 @@ from nept_gam.design.matrix import ModelMatrix, Summands
 from nept_gam.design.terms import Design, Term
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.errors import warn
+from nept_gam.fitting.likelihood import WEIGHTS
 from nept_gam.inference.fitted import Fitted, Training
 
 _RIDGE = 1e-10  # on columns of unit length; random effects and networks are rank deficient
@@ -84,7 +85,7 @@ class _Space:
 def _unweighted_gram(fitted: Fitted, training: Training, with_wide: bool) -> np.ndarray:
     design, posterior = fitted.design, fitted.posterior
     size = design.size if with_wide else len(posterior.gram)
-    if fitted.family.is_linear and fitted.weights_name is None and size == len(posterior.gram):
+    if fitted.family.is_linear and WEIGHTS not in training.columns and size == len(posterior.gram):
         return posterior.narrow_gram
     blocks, count = design.placed_blocks(), len(training.y)
     if with_wide:

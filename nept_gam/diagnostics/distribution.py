@@ -8,7 +8,7 @@ from scipy import special
 from nept_gam.backends import HOST
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.sample import Sample
-from nept_gam.families import Binomial, NegativeBinomial, Tweedie
+from nept_gam.families import Binomial, NegativeBinomial, Quantile, Tweedie
 
 _NOTABLE_DISPERSION = 1.2
 _NOTABLE_ZEROS = 0.02  # of the rows
@@ -74,7 +74,7 @@ def excess_zeros(sample: Sample) -> Iterator[Finding]:
 
 def uneven_variance(sample: Sample) -> Iterator[Finding]:
     """Levene's test on quantile residuals, across bins of the prediction and of each column."""
-    if sample.is_binary:
+    if sample.is_binary or isinstance(sample.family, Quantile):
         return
     fitted = sample.fitted
     sizes = np.abs(sample.quantile_residuals if sample.has_distribution else sample.scores)
@@ -89,6 +89,9 @@ def uneven_variance(sample: Sample) -> Iterator[Finding]:
     tests = {name: (ratio ** (1 / power), p * len(tests)) for name, (ratio, p) in tests.items()}
     name = max(tests, key=lambda n: (tests[n][1] < SIGNIFICANCE, tests[n][0], n == ""))
     ratio, p_value = tests[name]
+    remedy = "Give weights= of 1 / variance"
+    if sample.family.is_linear and fitted.correlation is None:
+        remedy = f"{'Add it to' if fitted.scale_part else 'Model it with'} scale_formula="
     yield Finding(
         "uneven variance",
         "largest spread over smallest",
@@ -96,7 +99,7 @@ def uneven_variance(sample: Sample) -> Iterator[Finding]:
         p_value < SIGNIFICANCE and ratio > _NOTABLE_SPREAD,
         f"The residuals' spread changes {ratio:.2g}-fold with "
         f"{repr(name) if name else 'the prediction'}, so intervals are too narrow in places.",
-        'Give weights= of 1 / variance, or use a family such as "gamma" or "tweedie" whose '
+        f'{remedy}, or use a family such as "gamma" or "tweedie" whose '
         "variance follows the mean, or transform the response.",
         name,
         min(p_value, 1.0),

@@ -20,7 +20,9 @@ _MOST_POINTS = 5000
 
 def draw(check: "Check", ax: Any) -> Figure:
     panels = [_qq, _residuals, _histogram, _autocorrelation]
-    if check.calibration is not None:
+    if check.tau is not None:
+        panels = [_shares_below, _plain_residuals, _plain_histogram, _autocorrelation]
+    elif check.calibration is not None:
         panels = [_calibration, _qq, _residuals, _autocorrelation]
     return style.draw_four(panels, check, ax)
 
@@ -33,12 +35,17 @@ def _qq(check: "Check", ax: Axes) -> None:
     style.name_panel(ax, "QQ plot", "pointwise 95% band", "normal quantile", "quantile residual")
 
 
-def _residuals(check: "Check", ax: Axes) -> None:
+def _scatter(check: "Check", ax: Axes) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Draw the residuals. Gives the predictions, the residuals, and the rows of each bin."""
     x, y = check.residuals.to_numpy().T
     shown = min(len(x), _MOST_POINTS)
     opacity = float(np.clip(15 / np.sqrt(shown), 0.2, 0.8))
     ax.scatter(x[:shown], y[:shown], 6, _BLUE, alpha=opacity, linewidths=0, rasterized=True)
-    parts = np.array_split(np.argsort(x), np.clip(len(x) // 60, 1, 15))
+    return x, y, np.array_split(np.argsort(x), np.clip(len(x) // 60, 1, 15))
+
+
+def _residuals(check: "Check", ax: Axes) -> None:
+    x, y, parts = _scatter(check, ax)
     quartiles = np.array([np.quantile(y[part], [0.25, 0.5, 0.75]) for part in parts])
     for expected, line in zip((-0.6745, 0, 0.6745), quartiles.T, strict=True):
         ax.axhline(expected, linestyle="--", **_GUIDE)
@@ -84,3 +91,31 @@ def _calibration(check: "Check", ax: Axes) -> None:
     style.name_panel(
         ax, "Calibration", "95% intervals", "predicted probability", "observed share of events"
     )
+
+
+def _shares_below(check: "Check", ax: Axes) -> None:
+    table = check.calibration
+    assert table is not None and check.tau is not None
+    ax.axhline(check.tau, **_GUIDE)
+    ax.vlines(table.predicted, table.lower, table.upper, color=_BLUE, linewidth=1.2)
+    ax.plot(table.predicted, table.observed, "o", color=_BLUE, markersize=4)
+    style.name_panel(ax, "Calibration", "95% intervals", "fitted quantile", "share at or below")
+
+
+def _plain_residuals(check: "Check", ax: Axes) -> None:
+    assert check.tau is not None
+    x, y, parts = _scatter(check, ax)
+    ax.axhline(0, linestyle="--", **_GUIDE)
+    line = [np.quantile(y[part], check.tau) for part in parts]
+    ax.plot([np.median(x[part]) for part in parts], line, color=_ORANGE, linewidth=1.3)
+    note = f"their {check.tau:g} quantile: observed (solid) and expected (dashed)"
+    style.name_panel(ax, "Residuals against predictions", note, "fitted quantile", "residual")
+
+
+def _plain_histogram(check: "Check", ax: Axes) -> None:
+    values = check.residuals.residual
+    bins = int(np.clip(np.sqrt(len(values)), 9, 60))
+    low, high = np.quantile(values, [0.001, 0.999])
+    ax.hist(values, bins, range=(low, high), color=_BLUE, alpha=0.6)
+    ax.axvline(0, linestyle="--", **_GUIDE)
+    style.name_panel(ax, "Distribution", "the fitted quantile is at zero", "residual", "rows")

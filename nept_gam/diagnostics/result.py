@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nept_gam.diagnostics import distribution, influence, patterns
+from nept_gam.diagnostics import distribution, influence, patterns, spread
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
 from nept_gam.diagnostics.lags import Lags
 from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.sample import Sample
+from nept_gam.errors import ArgumentError
+from nept_gam.families import Quantile
 from nept_gam.fitting.likelihood import RESPONSE
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import linear_predictor
@@ -36,14 +38,17 @@ class Check:
     problems: list[Problem]
     residuals: pd.DataFrame  # linear_predictor and quantile_residual, of up to 20,000 rows
     autocorrelation: pd.DataFrame  # by lag: correlation, and the limit of chance
-    calibration: pd.DataFrame | None  # for a binary response: predicted, observed, lower, upper
+    calibration: pd.DataFrame | None  # binary or quantile: predicted, observed, lower, upper
     influence: pd.DataFrame
     suggested_lags: list[int]  # for `ar`, in a model fitted with `time`
     is_whitened: bool  # whether the residuals are, as they are under `ar`
+    tau: float | None  # of a quantile model, whose residuals are plain and events are rows below it
 
     @property
     def qq(self) -> pd.DataFrame:
         """The sorted quantile residuals against normal ones, with a pointwise 95% band."""
+        if self.tau is not None:
+            raise ArgumentError("A quantile model has no QQ plot. See check().calibration.")
         observed = np.sort(self.residuals["quantile_residual"].to_numpy())
         count = len(observed)
         tail = np.geomspace(1, (count + 1) / 2, 300).round().astype(int)
@@ -86,6 +91,7 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
         training = _whitened(fitted, training, eta)
     sample = Sample(fitted, training, eta, shuffled)
     rows = Sample(fitted, training, eta, slice(None))
+    tau = fitted.family.tau if isinstance(fitted.family, Quantile) else None
     with np.errstate(all="ignore"):
         serial, lagged, suggested = _autocorrelation(rows, original, training)
         pulls = influence.influence_table(rows, training)
@@ -94,26 +100,33 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
             findings += [
                 *patterns.basis_size(sample),
                 *networks(sample),
+                *spread.scale_terms(fitted, training),
                 *patterns.calibration(sample),
+                *spread.share_below(sample),
                 *distribution.overdispersion(sample),
                 *distribution.excess_zeros(sample),
                 *distribution.uneven_variance(sample),
                 *distribution.shape(sample),
                 serial,
-                # Leverage is that of independent rows.
-                *[influence.influential_rows(pulls)] * (fitted.correlation is None),
+                # Leverage is that of independent rows, and no response pulls a quantile far.
+                *[influence.influential_rows(pulls)] * (fitted.correlation is None and not tau),
             ]
         findings += concurvity(fitted)
-        shown = {"linear_predictor": sample.eta, "quantile_residual": sample.quantile_residuals}
+        shown = {"linear_predictor": sample.eta}
+        if tau is None:
+            shown["quantile_residual"] = sample.quantile_residuals
+        else:
+            shown["residual"] = sample.y - sample.eta
     return Check(
         table=pd.DataFrame([vars(each) for each in findings])[_COLUMNS].astype({"flagged": bool}),
         problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
         residuals=pd.DataFrame(shown, training.index[shuffled]),
         autocorrelation=lagged,
-        calibration=_calibration_table(sample) if sample.is_binary else None,
+        calibration=_calibration_table(sample) if sample.is_binary or tau else None,
         influence=pulls,
         suggested_lags=suggested,
         is_whitened=fitted.correlation is not None,
+        tau=tau,
     )
 
 
@@ -164,7 +177,8 @@ def _calibration_table(sample: Sample) -> pd.DataFrame:
     bins = np.unique(np.searchsorted(edges, sample.mean), return_inverse=True)[1]
     weights = sample.prior_weights
     totals = np.bincount(bins, weights)
-    observed, size = np.bincount(bins, weights * sample.y) / totals, np.bincount(bins, weights**2)
+    events = sample.y if sample.is_binary else sample.y <= sample.mean
+    observed, size = np.bincount(bins, weights * events) / totals, np.bincount(bins, weights**2)
     pull = 1.96**2 * size / totals**2
     centre = (observed + pull / 2) / (1 + pull)
     half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)

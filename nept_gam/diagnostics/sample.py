@@ -59,7 +59,9 @@ class Sample:
 
     @cached_property
     def _working(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.family.working(self.y, self.eta, self.prior_weights, HOST, False)
+        return self.family.on(self.columns).working(
+            self.y, self.eta, self.prior_weights, HOST, False
+        )
 
     @cached_property
     def information(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from nept_gam.families.binomial import Binomial, QuasiBinomial
 from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
 from nept_gam.families.links import Link
+from nept_gam.families.pinball import Quantile
 from nept_gam.families.resolve import resolve_family
 from nept_gam.families.response import Response
 from nept_gam.families.student import StudentT
@@ -21,6 +22,7 @@ __all__ = [
     "Link",
     "NegativeBinomial",
     "Poisson",
+    "Quantile",
     "QuasiBinomial",
     "QuasiPoisson",
     "Response",

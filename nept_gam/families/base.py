@@ -3,7 +3,7 @@
 import math
 import numbers
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Self
 
@@ -70,6 +70,10 @@ class Family(ABC):
     @property
     def description(self) -> str:
         return self.name
+
+    def on(self, columns: Mapping[str, Array]) -> Self:
+        """This family for some rows, of which it may need more than y, η and the weights."""
+        return self
 
     def prepare(
         self,

@@ -1,6 +1,7 @@
 """The Gaussian, gamma and inverse Gaussian families."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -17,7 +18,7 @@ from nept_gam.families.special import LOG_2PI, stirling_error
 class RealFamily(Family):
     """A response that can be any real number."""
 
-    links = ("identity", "log", "inverse", "sqrt")
+    links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse", "sqrt")
     mean_range = (-np.inf, np.inf)
 
     def _check(self, y: np.ndarray, check: ResponseCheck) -> None:

@@ -55,6 +55,8 @@ def resolve_family(family: object) -> Family:
         if family in FAMILIES:
             return FAMILIES[family]()
         hint = suggestion(_KNOWN_AS.get(family.casefold(), family), FAMILIES)
+        if family.casefold() in ("quantile", "median"):
+            hint = "For a quantile write family=nept_gam.families.Quantile(0.5), with its level."
         raise ArgumentError(f"Unknown family {family!r}. {hint}")
     if isinstance(family, type):
         raise ArgumentError(

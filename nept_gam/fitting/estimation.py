@@ -63,6 +63,7 @@ class Estimate:
     fit: Fit
     likelihood: Likelihood
     overlaps: list[Overlap]
+    problem: Problem
 
 
 def estimate(
@@ -252,7 +253,7 @@ def _solve(
     fit = fit_penalised(problem, family, first)
     if settings.errors:
         fit = settings.errors.refit(design, problem, fit)
-    return Estimate(design, fit, likelihood, overlaps)
+    return Estimate(design, fit, likelihood, overlaps, problem)
 
 
 def _constrain(

@@ -135,7 +135,7 @@ class Residuals:
         }
         eta = sum(share[:, 0] for share in shares.values()) + chunk.get(OFFSET, 0.0)
         prior = chunk[WEIGHTS] if WEIGHTS in chunk else backend.xp.ones(count)
-        working = self.fit.family.working(chunk[RESPONSE], eta, prior, backend, False)
+        working = self.fit.family.on(chunk).working(chunk[RESPONSE], eta, prior, backend, False)
         xp, (_, score, weights) = backend.xp, working
         residual = xp.where(weights > 0, score / weights, 0)
         partials = {}

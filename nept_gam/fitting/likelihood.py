@@ -12,6 +12,8 @@ from nept_gam.fitting.working import WorkingModel
 
 # No expression's key begins with a space.
 RESPONSE, WEIGHTS, OFFSET = " response", " weights", " offset"
+PRIOR_WEIGHTS = " prior weights"  # as given, where WEIGHTS has been divided by a variance
+START = " start"  # a linear predictor to start from, where an earlier fit gives one
 
 _DIFFERENCE = 1e-4
 
@@ -48,8 +50,9 @@ class Likelihood:
             if family.is_linear:
                 target, weights = y - offset - level, prior
             else:
-                eta = family.start(y, prior, mean, backend)
-                _, score, weights = family.working(y, eta, prior, backend, False)
+                eta = chunk.columns.get(START)
+                eta = family.start(y, prior, mean, backend) if eta is None else eta
+                _, score, weights = family.on(chunk.columns).working(y, eta, prior, backend, False)
                 target = eta - offset - level + backend.xp.where(weights > 0, score / weights, 0)
             pull = weights * target
             totals = float((pull * target).sum()), float(weights.sum())
@@ -76,7 +79,8 @@ class Likelihood:
         """The working model at `beta`. Pass `gram` where the weights cannot have changed."""
 
         def summands(chunk: Chunk) -> Summands:
-            deviance, score, weights = family.working(*self.observed(chunk), self.backend, observed)
+            own = family.on(chunk.columns)
+            deviance, score, weights = own.working(*self.observed(chunk), self.backend, observed)
             return Summands([score], (float(deviance.sum()), float(weights.sum())), weights)
 
         sums = self.matrix.sums(summands, beta, gram=gram is None)
@@ -85,9 +89,8 @@ class Likelihood:
 
     def deviance(self, family: Family, beta: np.ndarray) -> float:
         def summands(chunk: Chunk) -> Summands:
-            return Summands(
-                totals=[float(family.deviance(*self.observed(chunk), self.backend).sum())]
-            )
+            rows = family.on(chunk.columns).deviance(*self.observed(chunk), self.backend)
+            return Summands(totals=[float(rows.sum())])
 
         return float(self.matrix.sums(summands, beta).totals[0])
 
@@ -133,13 +136,13 @@ class Likelihood:
         ]
 
         def summands(chunk: Chunk) -> Summands:
-            y, eta, prior = self.observed(chunk)
+            (y, eta, prior), own = self.observed(chunk), family.on(chunk.columns)
             if observed or family.is_canonical:
-                slope = family.weight_slope(y, eta, prior, backend)
+                slope = own.weight_slope(y, eta, prior, backend)
             else:
                 step = _DIFFERENCE * backend.xp.maximum(abs(eta), 1e-100)
                 up, down = (
-                    family.working(y, eta + s, prior, backend, False)[2] for s in (step, -step)
+                    own.working(y, eta + s, prior, backend, False)[2] for s in (step, -step)
                 )
                 slope = (up - down) / (2 * step)
             vectors, totals = [chunk.quadratic * slope], []

@@ -8,8 +8,11 @@ from nept_gam.design.constraints import Overlap
 from nept_gam.design.copies import copied_inputs
 from nept_gam.design.requests import TrainingRows
 from nept_gam.design.terms import Design
+from nept_gam.families import Quantile
 from nept_gam.fitting.estimation import Estimate
 from nept_gam.formula import Expression
+
+_FEWEST_IN_TAIL = 5
 
 
 def remarks(result: Estimate, rows: TrainingRows, response: Sequence[Expression]) -> list[str]:
@@ -40,6 +43,7 @@ def remarks(result: Estimate, rows: TrainingRows, response: Sequence[Expression]
             f"the {result.fit.family.name} family allows. Standard errors and p-values mean "
             "nothing. Use rows in which it varies.",
         ]
+    found += _tail_remark(result, rows.count)
     return [*found, *_saturation_remark(result, rows.count), *_convergence_remarks(result)]
 
 
@@ -56,6 +60,18 @@ def _copy_remarks(result: Estimate, rows: TrainingRows) -> Iterator[str]:
             yield (
                 f"{second!r} is a linear function of {first!r}, so their effects cannot be told "
                 "apart. Predictions are right only where that relation holds. Remove one of them."
+            )
+
+
+def _tail_remark(result: Estimate, count: int) -> Iterator[str]:
+    if isinstance(family := result.fit.family, Quantile):
+        beyond, edf = count * min(family.tau, 1 - family.tau), result.fit.point.edf
+        if beyond < min(max(edf, _FEWEST_IN_TAIL), count / 10):
+            yield (
+                f"Only {beyond:.2g} of the {count:,} rows can be expected beyond the "
+                f"{family.tau:g} quantile, too few for {edf:.1f} degrees of freedom. The fit and "
+                "its intervals may be far off. Use more rows, a tau nearer 0.5, or a Gaussian "
+                "model with scale_formula=."
             )
 
 

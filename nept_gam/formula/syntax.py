@@ -75,6 +75,18 @@ def marked(text: str, start: int, end: int, message: str) -> FormulaError:
 
 def read_syntax(text: str) -> tuple[Node, Node]:
     """The trees of the two sides of a formula."""
+    return _parser(text).formula()
+
+
+def read_right_side(text: str) -> Node:
+    """The tree of a formula that has no response."""
+    parser = _parser(text)
+    if parser.next.text != "~":
+        raise parser.error(parser.next, "This formula has no response, and begins with ~: ~ s(x).")
+    return parser.right_side()
+
+
+def _parser(text: str) -> "_Parser":
     if not isinstance(text, str):
         raise FormulaError(f'A formula is text such as "y ~ s(x)", not {type(text).__name__}.')
     if len(text) > MAX_LENGTH:
@@ -82,7 +94,7 @@ def read_syntax(text: str) -> tuple[Node, Node]:
             f"The formula has {len(text):,} characters, over the limit of {MAX_LENGTH:,}. "
             "A dot stands for all the other columns."
         )
-    return _Parser(text).formula()
+    return _Parser(text)
 
 
 def _tokens(text: str) -> Iterator[Token]:
@@ -143,7 +155,9 @@ class _Parser:
     def formula(self) -> tuple[Node, Node]:
         if self.next.text == "~" or all(token.text != "~" for token in self.tokens):
             raise self.error(self.next, "A formula has a response, a ~ and terms: y ~ s(x).")
-        left = self.value()
+        return self.value(), self.right_side()
+
+    def right_side(self) -> Node:
         if self.next.text != "~":
             raise self.unexpected("~")
         self.take()
@@ -152,7 +166,7 @@ class _Parser:
             raise self.error(self.next, "This bracket closes nothing.")
         if self.next.kind != "end":
             raise self.unexpected("+ or another operator")
-        return left, right
+        return right
 
     def sum(self) -> Node:
         """Signed terms side by side, so that a long formula is not a deep one."""

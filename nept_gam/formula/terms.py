@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from nept_gam.errors import warn
 from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.expression import Expression
-from nept_gam.formula.syntax import Node, read_syntax
+from nept_gam.formula.syntax import Node, read_right_side, read_syntax
 
 MAX_TERMS = 5_000
 MAX_ORDER = 8
@@ -43,14 +43,16 @@ def parse_formula(
     columns: Sequence[str],
     effect_names: Collection[str],
     spoken_for: Collection[str] = (),
+    response: tuple[Expression, ...] = (),
 ) -> Formula:
     """Read a formula over `columns`, in which a call of one of `effect_names` is an effect.
 
-    A dot leaves out the columns that are `spoken_for`, such as the weights.
+    A dot leaves out the columns that are `spoken_for`, such as the weights. Given a `response`,
+    the formula is a right side alone.
     """
-    left, right = read_syntax(text)
+    left, right = (None, read_right_side(text)) if response else read_syntax(text)
     reader = Reader(text, columns, effect_names)
-    response = _response(reader, left)
+    response = response if left is None else _response(reader, left)
     algebra = _Algebra(reader, (*response, *map(Expression.column, spoken_for)), right)
     terms = algebra.terms()
     singles = [term[0] for term in terms]

@@ -1,7 +1,7 @@
 """What a fit leaves behind: its state, which holds no rows, and the rows themselves."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +12,17 @@ from nept_gam.backends import Backend, choose_backend, why_no_gpu
 from nept_gam.data import Frame, RowCounts, Schema, Variable
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.mixing import Mixing
+from nept_gam.design.requests import TrainingRows
 from nept_gam.design.sampling import shuffled_rows
 from nept_gam.design.terms import Design, Term
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
-from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
+from nept_gam.fitting.likelihood import PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.inference.posterior import Posterior
 from nept_gam.series.state import Correlation, Series
 
 _SHUFFLED_ROWS = 20_000
+SCALE_PREFIX = "scale: "  # before the label of a term of the scale part
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,8 @@ class Fitted:
     fit_info: dict[str, Any]
     notes: tuple[str, ...]  # the warnings that the fit gave
     series: Series | None = None
+    scale_formula: str | None = None
+    scale_part: "Fitted | None" = None  # of a location-scale model: the fit of the log sd
 
     @property
     def correlation(self) -> Correlation | None:
@@ -114,6 +118,7 @@ class Training:
     frame: Frame
     fair: np.ndarray | None = None  # in a sample, the positions of its own rows, shuffled
     run: Frame | None = None  # and the table's first rows, which are neighbours
+    scale_part: "Training | None" = None
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -126,6 +131,17 @@ class Training:
     @property
     def weights(self) -> np.ndarray:
         return self.columns.get(WEIGHTS, np.broadcast_to(1.0, len(self.y)))
+
+    def following(self, rows: TrainingRows) -> "Training":
+        """With the changes that a fit made to the columns of its rows."""
+        frame = replace(self.frame, columns=rows.likewise(self.columns))
+        run = self.run and replace(self.run, columns=rows.likewise(self.run.columns))
+        return replace(self, frame=frame, run=run)
+
+    @property
+    def prior_weights(self) -> np.ndarray:
+        """As they were given. In a location-scale model, `weights` are these over the variance."""
+        return self.columns.get(PRIOR_WEIGHTS, self.weights)
 
     @cached_property
     def index(self) -> pd.Index:

@@ -1,12 +1,13 @@
 """Predictions for new rows, with their variances."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Frame, read_table, weight_values
@@ -19,6 +20,7 @@ from nept_gam.families.binomial import Binomial
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.significance import critical_value
+from nept_gam.spread.stages import for_scale
 
 _FAR = 0.05  # of the training range; fresh draws from the same source often stray less than this
 _MOST_DENSE_ENTRIES = 1 << 29
@@ -91,6 +93,20 @@ class Predictor:
             if len(rows):
                 stand_in = {key: columns[key][rows] for key in block.all_keys}
                 yield term, rows, stand_in | {k: stand_in[k].clip(0) for k in block.group_keys}
+
+    def scale_part(self) -> "Predictor | None":
+        """That of the log sd in a location-scale model, on all of the same input rows."""
+        if (part := self.fitted.scale_part) is None:
+            return None
+        if self.table is not None:
+            return Predictor.of(part, self.table, list(part.design.terms))
+        frame = replace(self.frame, columns=for_scale(self.frame.columns))
+        return Predictor(part, list(part.design.terms), frame)
+
+    def aligned(self, other: "Predictor", values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
+        """Values for the complete rows of `other`, as values for this one's."""
+        values = other.spread(values, fill)
+        return values if self.frame.kept is None else values[self.frame.kept]
 
     def dense(self) -> np.ndarray:
         """The rows of the model matrix, for the solver's coefficients."""
@@ -214,7 +230,7 @@ def observation_weights(predictor: Predictor, weights: Any) -> np.ndarray:
     if table is None:
         training = Training(predictor.frame)
         if weights is None:
-            return training.weights
+            return training.prior_weights
         table = read_table(pd.DataFrame(index=training.frame.index))
     counts_trials = isinstance(fitted.family, Binomial)
     values = np.full(len(table), 1.0 if counts_trials else fitted.usual_weight)
@@ -246,9 +262,8 @@ class Prediction:
 
     @classmethod
     def of(cls, predictor: Predictor, weights: Any, on_link_scale: bool) -> "Prediction":
-        values, errors = predictor.values_and_errors()
         prior = observation_weights(predictor, weights)
-        return cls(predictor, values + predictor.offset, errors, prior, on_link_scale)
+        return cls(predictor, *_with_offset(predictor), prior, on_link_scale)
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -269,9 +284,17 @@ class Prediction:
         predictor, fitted = self._predictor, self._predictor.fitted
         family, reach = fitted.family, critical_value(fitted, alpha)
         lower, upper = self._eta - reach * self._eta_se, self._eta + reach * self._eta_se
+        beyond = predictor.extrapolated
         with np.errstate(all="ignore"):
             if family.is_linear:
-                half = reach * np.sqrt(self._eta_se**2 + fitted.posterior.scale / self._weights)
+                variance, obs_reach = fitted.posterior.scale / self._weights, reach
+                if (part := predictor.scale_part()) is not None:
+                    values, errors = (predictor.aligned(part, v) for v in _with_offset(part))
+                    variance = variance * np.exp(2 * values)
+                    # The log of an sd with df degrees of freedom has variance 1 / 2df.
+                    obs_reach = -special.stdtrit(np.clip(0.5 / errors**2, 1, 1e9), alpha / 2)
+                    beyond |= predictor.aligned(part, part.extrapolated, False)
+                half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
             else:
                 scale = fitted.posterior.scale
@@ -286,11 +309,16 @@ class Prediction:
         bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
         columns = {"mean": self.predicted_mean.to_numpy(), "mean_se": self.se_mean.to_numpy()}
         columns |= {name: predictor.spread(values) for name, values in bounds.items()}
-        columns["extrapolated"] = predictor.spread(predictor.extrapolated, False)
+        columns["extrapolated"] = predictor.spread(beyond, False)
         return pd.DataFrame(columns, predictor.frame.index, copy=False)
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(self._predictor.spread(values), self._predictor.frame.index, name=name)
+
+
+def _with_offset(predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:
+    values, errors = predictor.values_and_errors()
+    return values + predictor.offset, errors
 
 
 def _ordered(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -32,21 +32,30 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
             f"nsim={nsim:,} needs more than the limit of {_MOST_DRAWS:,} draws. Simulate in parts."
         )
     rng = _generator(seed)
-    eta = predictor.values(posterior.beta[:, None] + posterior.deviations(slice(None), nsim, rng))
-    eta += np.reshape(predictor.offset, (-1, 1))
-    for term, rows, stand_in in predictor.unseen_groups():
-        eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
-    prior = observation_weights(predictor, weights)
-    known = prior > 0
-    if fitted.correlation is not None:
-        spreads = np.sqrt(posterior.scale / np.where(known, prior, np.nan))
-        eta += spreads[:, None] * correlated_draws(predictor, nsim, rng)
+    eta, prior = _linear_draws(predictor, nsim, rng), observation_weights(predictor, weights)
+    known, part = prior > 0, predictor.scale_part()
+    if fitted.correlation is not None or part is not None:
+        if part is None:
+            noise = correlated_draws(predictor, nsim, rng)
+        else:
+            noise = np.exp(predictor.aligned(part, _linear_draws(part, nsim, rng)))
+            noise *= rng.standard_normal(noise.shape)
+        eta += np.sqrt(posterior.scale / np.where(known, prior, np.nan))[:, None] * noise
         return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
     with np.errstate(all="ignore"):
         mu = fitted.family.nearest_mean(eta[known].ravel())
         draws = fitted.family.sample(mu, np.repeat(prior[known], nsim), posterior.scale, rng)
     eta[known], eta[~known] = draws.reshape(-1, nsim), np.nan
     return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
+
+
+def _linear_draws(predictor: Predictor, nsim: int, rng: np.random.Generator) -> np.ndarray:
+    posterior = predictor.fitted.posterior
+    eta = predictor.values(posterior.beta[:, None] + posterior.deviations(slice(None), nsim, rng))
+    eta += np.reshape(predictor.offset, (-1, 1))
+    for term, rows, stand_in in predictor.unseen_groups():
+        eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
+    return eta
 
 
 def _new_groups(
@@ -97,7 +106,8 @@ def residuals(
     check_choice("residual type", kind, ("deviance", "response", "pearson", "quantile", "whitened"))
     if kind == "whitened":
         return whiten(fitted, training, residuals(fitted, training, eta, "pearson", seed))
-    family, y, weights = fitted.family, training.y, np.ascontiguousarray(training.weights)
+    family, y = fitted.family.on(training.columns), training.y
+    weights = np.ascontiguousarray(training.weights)
     mu = inverse_link(fitted, eta)
     with np.errstate(all="ignore"):
         if kind == "response":

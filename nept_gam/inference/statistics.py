@@ -8,8 +8,8 @@ import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.design.source import Columns, Source
-from nept_gam.families import Family
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.families import Family, Quantile
+from nept_gam.fitting.likelihood import OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.inference.totals import row_totals
@@ -28,6 +28,8 @@ class Statistics:
     r_squared: float  # adjusted
     criterion: float  # REML, ML, GCV or UBRE, on mgcv's scale
     response_sums: tuple[float, float]  # to tell whether two models are of the same response
+    pinball: float | None = None  # a quantile model's mean loss; r_squared is the share it saves
+    share_below: float | None = None
 
     @property
     def aic(self) -> float:
@@ -37,25 +39,24 @@ class Statistics:
 def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None) -> Statistics:
     """`eta` is the linear predictor, where the rows are in memory and it is known."""
     family, count, edf = fitted.family, fitted.rows.used, float(fitted.posterior.edf.sum())
+    if isinstance(family, Quantile):
+        return _quantile_statistics(fitted, _totals(fitted, source, eta, family.baseline))
     start = _null_start(family, source)
     totals = _totals(fitted, source, eta, start)
 
-    def variance(name: str) -> float:
-        return max(totals[f"{name} squared"] / count - (totals[name] / count) ** 2, 0.0)
-
+    variance = partial(_variance, totals, count)
     r_squared = 0.0
     if totals["above"] and totals["below"] and variance("centred"):
         unexplained = variance("residual") / max(count - edf, 1e-3)
         r_squared = 1 - unexplained / (variance("centred") / (count - 1))
     gain = _gain_from_correlation(fitted, totals, _likelihood_scale(fitted))
-    effects = {term.block: fitted.design.effect(term) for term in fitted.design.smooths}
-    extra = sum(effect.chosen_parameters for effect in effects.values())
-    extra += len(family.free_parameters) + (not family.scale_known)
+    extra = _terms_df(fitted.scale_part) if fitted.scale_part else float(not family.scale_known)
+    extra += len(family.free_parameters)
     extra += 0 if fitted.correlation is None else fitted.correlation.estimated_count
     bare = totals.get("bare", np.nan)
     return Statistics(
         llf=totals.get("llf", np.nan) + gain,
-        aic_df=corrected_edf(fitted) + extra,
+        aic_df=_terms_df(fitted) + extra,
         null_deviance=bare if np.isfinite(bare) else _least_deviance(family, source, start, totals),
         r_squared=r_squared,
         criterion=_criterion(fitted, totals),
@@ -63,9 +64,32 @@ def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None
     )
 
 
+def _quantile_statistics(fitted: Fitted, totals: Totals) -> Statistics:
+    return Statistics(
+        llf=np.nan,
+        aic_df=_terms_df(fitted),
+        null_deviance=totals["null"],
+        r_squared=1 - totals["pinball"] / totals["flat"] if totals["flat"] else 0.0,
+        criterion=_criterion(fitted, totals),
+        response_sums=(totals["y"], _variance(totals, fitted.rows.used, "plain") ** 0.5),
+        pinball=totals["pinball"] / totals["weight"],
+        share_below=totals["covered"] / totals["weight"],
+    )
+
+
+def _variance(totals: Totals, count: int, name: str) -> float:
+    return max(totals[f"{name} squared"] / count - (totals[name] / count) ** 2, 0.0)
+
+
+def _terms_df(fitted: Fitted) -> float:
+    effects = {term.block: fitted.design.effect(term) for term in fitted.design.smooths}
+    return corrected_edf(fitted) + sum(effect.chosen_parameters for effect in effects.values())
+
+
 def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: float) -> Totals:
-    family, scale = fitted.family, fitted.posterior.criterion_scale
-    mean, plain_mean = source.mean(RESPONSE, WEIGHTS), source.mean(RESPONSE)
+    scale = fitted.posterior.criterion_scale
+    prior = PRIOR_WEIGHTS if PRIOR_WEIGHTS in source.keys else WEIGHTS
+    mean, plain_mean = source.mean(RESPONSE, prior), source.mean(RESPONSE)
     atoms = fitted.design.parametric.terms
     has_constant = any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
 
@@ -76,7 +100,7 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
 
     def summands(chunk: Columns) -> dict[str, np.ndarray]:
         y, eta, weights = chunk[RESPONSE], chunk[_ETA], chunk[WEIGHTS]
-        roots = np.sqrt(weights)
+        family, roots = fitted.family.on(chunk), np.sqrt(chunk[prior])
         rows = {
             "residual": roots * (y - family.link.inverse(eta, HOST)),
             "centred": roots * (y - mean),
@@ -88,6 +112,10 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
             rows["llf"] = family.aic_loglik(y, eta, weights, _likelihood_scale(fitted), HOST)
         if fitted.method != "gcv":
             rows["loglik"] = family.loglik(y, eta, weights, scale, HOST)
+        if isinstance(family, Quantile):
+            rows["pinball"] = weights * family.pinball(y - eta)
+            rows["flat"] = weights * family.pinball(y - chunk[OFFSET] - start)
+            rows |= {"weight": weights, "covered": weights * (y <= eta)}
         if not has_constant:
             rows["bare"] = family.deviance(y, chunk[OFFSET], weights, HOST)
         return rows | _null_working(family, start, chunk)
@@ -130,15 +158,21 @@ def _criterion(fitted: Fitted, totals: Totals) -> float:
         if fitted.family.scale_known:
             return (posterior.deviance + 2 * edf) / count - 1
         return count * posterior.deviance / max(count - edf, 1e-3) ** 2
-    scale = posterior.criterion_scale
+    value = sum(_complexity(part) for part in (fitted, fitted.scale_part) if part is not None)
+    value -= 2 * _gain_from_correlation(fitted, totals, posterior.criterion_scale)
+    return float(value / 2 - totals["loglik"])
+
+
+def _complexity(fitted: Fitted) -> float:
+    """Twice what the coefficients add to the criterion."""
+    posterior, scale = fitted.posterior, fitted.posterior.criterion_scale
     value = posterior.roughness / scale + posterior.log_determinant_ratio
     if fitted.method == "reml":
         value -= (posterior.penalty == 0).sum() * np.log(2 * np.pi * scale)
         # The determinant is of the parametric columns as written, not as scaled inside.
         scales = fitted.design.parametric.to_user.diagonal()[fitted.design.parametric_columns]
         value -= 2 * np.log(scales).sum()
-    value -= 2 * _gain_from_correlation(fitted, totals, scale)
-    return float(value / 2 - totals["loglik"])
+    return float(value)
 
 
 def _null_start(family: Family, source: Source) -> float:

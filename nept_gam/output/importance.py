@@ -57,5 +57,7 @@ def _variance_from_rows(model: "Model", terms: list[Term]) -> float:
     values = Predictor(fitted, terms, training.frame).values()
     prior = np.ascontiguousarray(training.weights)
     with np.errstate(all="ignore"):
-        weights = fitted.family.working(training.y, model._eta, prior, HOST, False)[2]
+        weights = fitted.family.on(training.columns).working(
+            training.y, model._eta, prior, HOST, False
+        )[2]
     return float(np.cov(values, aweights=weights, ddof=0))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
-import pandas as pd
 from matplotlib.figure import Figure
 
 from nept_gam.backends import single_blas_thread
@@ -14,7 +13,7 @@ from nept_gam.output import panels, sentences, style
 from nept_gam.output.views import Options, views
 
 if TYPE_CHECKING:
-    from nept_gam.results import Model
+    from nept_gam.output.summary import Summary
 
 _DOTS_PER_INCH = 200
 
@@ -39,13 +38,14 @@ class Picture:
 
 
 @single_blas_thread()
-def effect_pictures(model: "Model", tests: pd.DataFrame, most: int) -> tuple[list[Picture], str]:
+def effect_pictures(summary: "Summary", most: int) -> tuple[list[Picture], str]:
     """A picture for each of the first `most` panels, and a sentence if there are more."""
     pictures, options = [], Options()
-    found = list(islice(views(model, None, options), most + 1))
+    found = list(islice(views(summary._model, None, options), most + 1))
     for view in found[:most]:
         figure = Figure(style.PANEL_INCHES, layout="constrained")
         panels.draw(figure.add_subplot(), view, options)
+        tests = (summary.scale if view.is_scale and summary.scale else summary).smooth
         pictures.append(Picture.of(figure, view.title, sentences.describe(view, tests)))
     left_out = f"These are the first {most} panels. plot(terms=...) draws the others."
     return pictures, left_out * (len(found) > most)

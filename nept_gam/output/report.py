@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 import nept_gam
 from nept_gam.data import Variable
 from nept_gam.errors import ArgumentError
-from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
 from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.sentences import input_value
@@ -99,7 +99,7 @@ def _values(variable: Variable) -> str:
 
 
 def _effects(model: "Model", summary: Summary) -> Section:
-    pictures, left_out = effect_pictures(model, summary.smooth, plots.MOST_PANELS)
+    pictures, left_out = effect_pictures(summary, plots.MOST_PANELS)
     if not pictures:
         return Section("Effects")
     if len(table := model.importance() if _has_importance(model) else []) > 1:
@@ -110,6 +110,8 @@ def _effects(model: "Model", summary: Summary) -> Section:
         "pointwise 95% intervals. Marks along an axis are quantiles of the data, and surfaces are "
         "blank away from it."
     )
+    if summary.scale is not None:
+        reading += " The scale's terms are on the logarithm of the standard deviation."
     return Section("Effects", [f"{reading} {left_out}".strip()], pictures=pictures)
 
 
@@ -153,6 +155,8 @@ def _reproduction(model: "Model") -> Section:
         ("formula", fitted.formula),
         ("family", f"{family.description}, {family.link.name} link"),
     ]
+    if fitted.scale_formula is not None:
+        rows.append(("scale_formula", fitted.scale_formula))
     if fitted.weights_name is not None:
         rows.append(("weights", fitted.weights_name or "an array"))
     rows += [("method", fitted.method), ("select", str(fitted.select))]
@@ -165,6 +169,8 @@ def _reproduction(model: "Model") -> Section:
         whose = "Rows'" if model._training.fair is None else "Sampled rows'"
         setting.append((f"{whose} SHA-256", digest.hexdigest()))
     lambdas = [(label, f"{value:.6g}") for label, value in model.sp.items()]
+    if model.scale_model is not None:
+        lambdas += [(SCALE_PREFIX + k, f"{v:.6g}") for k, v in model.scale_model.sp.items()]
     tables = [
         Table("Arguments of nept_gam.fit", rows),
         Table("Where this report was made", setting),

@@ -1,10 +1,12 @@
 """The summary of a fit: one set of tables, written in four formats."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nept_gam.families import Quantile
 from nept_gam.inference import significance
 from nept_gam.inference.fitted import Fitted
 from nept_gam.output import tables
@@ -26,6 +28,7 @@ class Summary:
             and p_value.
         smooth: For each effect: edf, ref_df, statistic (F, or chi-squared if the scale is known)
             and p_value.
+        scale: With `scale_formula`, the summary of that part, with the same two tables.
     """
 
     def __init__(self, model: "Model") -> None:
@@ -33,9 +36,12 @@ class Summary:
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
         self.parametric = significance.parametric_table(fitted, model.params, model.bse)
         self.smooth = significance.smooth_table(fitted)
+        self.scale = None if model.scale_model is None else Summary(model.scale_model)
         self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._smooth_table(), _relevance(fitted)]
         self._terms.append(_autoregression(fitted))
+        for table in self.scale._terms if self.scale else ():
+            self._terms.append(replace(table, title=f"Scale (log sd): {table.title.lower()}"))
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
 
     def as_text(self) -> str:
@@ -58,7 +64,7 @@ class Summary:
     def _repr_html_(self) -> str:
         from nept_gam.output.pictures import effect_pictures
 
-        pictures, left_out = effect_pictures(self._model, self.smooth, _MOST_NOTEBOOK_PANELS)
+        pictures, left_out = effect_pictures(self, _MOST_NOTEBOOK_PANELS)
         return self._html(pictures, left_out)
 
     def _html(self, pictures: Sequence[object], left_out: str = "") -> str:
@@ -73,23 +79,21 @@ class Summary:
     def _fit_facts(self) -> Table:
         model, mark = self._model, self._mark
         fitted, statistics, info = model._fitted, model.statistics, model.fit_info
-        known, null = fitted.family.scale_known, statistics.null_deviance
+        known = fitted.family.scale_known
         method = "UBRE" if fitted.method == "gcv" and known else fitted.method.upper()
         criterion = statistics.criterion
         shown = number(criterion, 6) if fitted.method == "gcv" else f"{criterion:,.2f}"
-        aic = f"{mark}{model.aic:,.2f}" if np.isfinite(model.aic) else "n/a (no likelihood)"
         solver = f"{info['solver']} on {info['device']}"
         if info["solver"] == "cg":
             solver += f", {counted(info['iterations'], 'iteration')}"
             solver += f", residual {info['residual']:.1e}"
-        edf = f"{mark}{model.nobs - model.df_resid:,.2f}"
+        parts = [part._fitted for part in model._parts]
+        edf = f"{mark}{sum(part.posterior.edf.sum() for part in parts):,.2f}"
+        size = sum(part.design.size for part in parts)
         rows = [
             ("Method", f"{method}{' with selection' * fitted.select}, criterion {mark}{shown}"),
-            ("Adjusted R²", f"{statistics.r_squared:.4f}"),
-            ("Deviance explained", f"{1 - model.deviance / null:.2%}" if null > 0 else "n/a"),
-            ("Scale", f"{model.scale:g} (fixed)" if known else number(model.scale, 5)),
-            ("AIC", aic),
-            ("Total edf", f"{edf} of {counted(fitted.design.size, 'coefficient')}"),
+            *(_quantile_facts(model) or _likelihood_facts(model, mark)),
+            ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),
             ("Solver", solver),
             ("Converged", "yes" if fitted.converged else "NO"),
         ]
@@ -121,12 +125,38 @@ class Summary:
         return Table("Effects", rows, header, "lrrrrl")
 
 
+def _likelihood_facts(model: "Model", mark: str) -> list[tuple[str, str]]:
+    known, null = model.family.scale_known, model.statistics.null_deviance
+    scale = f"{model.scale:g} (fixed)" if known else number(model.scale, 5)
+    return [
+        ("Adjusted R²", f"{model.statistics.r_squared:.4f}"),
+        ("Deviance explained", f"{1 - model.deviance / null:.2%}" if null > 0 else "n/a"),
+        *[("Scale", scale)] * (model.scale_model is None),
+        ("AIC", f"{mark}{model.aic:,.2f}" if np.isfinite(model.aic) else "n/a (no likelihood)"),
+    ]
+
+
+def _quantile_facts(model: "Model") -> list[tuple[str, str]]:
+    family, statistics = model.family, model.statistics
+    if not isinstance(family, Quantile) or statistics.pinball is None:
+        return []
+    saved = f"{statistics.r_squared:.2%} less than with a constant"
+    return [
+        ("Pinball loss", f"{number(statistics.pinball, 5)}, {saved}"),
+        ("Rows at or below", f"{statistics.share_below:.2%}"),
+        ("Learning rate", number(family.learning_rate)),
+        ("Bandwidth", number(family.bandwidth)),
+    ]
+
+
 def _model_facts(fitted: Fitted) -> Table:
     family = fitted.family
     rows = [
         ("Formula", " ".join(fitted.formula.splitlines())),
         ("Family", f"{family.description}, {family.link.name} link"),
     ]
+    if fitted.scale_formula is not None:
+        rows.insert(1, ("Scale formula", " ".join(fitted.scale_formula.splitlines())))
     if fitted.event is not None:
         rows.append(("Event", f"{fitted.response} = {fitted.event}"))
     if fitted.weights_name is not None:

@@ -1,6 +1,6 @@
 """What each panel of a plot shows, as tables. Nothing here draws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -14,6 +14,7 @@ from nept_gam.data import Frame, Variable
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
+from nept_gam.inference.fitted import SCALE_PREFIX
 from nept_gam.inference.prediction import Predictor, inverse_link
 from nept_gam.inference.significance import check_alpha, critical_value
 from nept_gam.inference.support import Support, plain_keys
@@ -82,6 +83,7 @@ class View:
     by: str = ""
     notes: Sequence[str] = ()
     span: Sequence[float] = ()  # values that the vertical axis must cover
+    is_scale: bool = False  # whether it is of a location-scale model's scale part
 
     @property
     def table(self) -> pd.DataFrame:
@@ -93,7 +95,22 @@ class View:
 
 
 def views(model: "Model", labels: Any, options: Options) -> Iterator[View]:
-    """A panel or more for each term. By default, effects come first."""
+    """A panel or more for each term. By default, effects come first and the scale part last."""
+    if model.scale_model is None:
+        yield from _views_of_part(model, labels, options)
+        return
+    own = others = labels
+    if isinstance(labels, Iterable):
+        listed = [labels] if isinstance(labels, str) else list(labels)
+        own = [label for label in listed if not str(label).startswith(SCALE_PREFIX)]
+        others = [label.removeprefix(SCALE_PREFIX) for label in listed if label not in own]
+    yield from _views_of_part(model, own, options)
+    for view in _views_of_part(model.scale_model, others, options):
+        quantity = view.quantity.replace("Partial effect", "Partial effect on log sd")
+        yield replace(view, title=SCALE_PREFIX + view.title, quantity=quantity, is_scale=True)
+
+
+def _views_of_part(model: "Model", labels: Any, options: Options) -> Iterator[View]:
     fitted = model._fitted
     if labels is None:
         terms = sorted(fitted.design.listed, key=lambda term: not term.is_smooth)

@@ -25,6 +25,7 @@ from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
+from nept_gam.families.deviation import HalfNormal
 from nept_gam.formula import Expression
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.posterior import Posterior, WidePosterior
@@ -47,6 +48,7 @@ class Saved:
     fitted: Fitted
     statistics: Statistics
     supports: dict[str, Support]  # by term label
+    scale_part: "Saved | None" = None  # held here, and not in `fitted` as well
 
 
 CLASSES: dict[str, type] = {
@@ -101,4 +103,6 @@ CLASSES: dict[str, type] = {
     "tweedie": families.Tweedie,
     "beta": families.Beta,
     "student_t": families.StudentT,
+    "quantile": families.Quantile,
+    "half_normal": HalfNormal,
 }

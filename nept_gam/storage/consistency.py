@@ -24,7 +24,7 @@ from nept_gam.fitting.likelihood import WEIGHTS
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
-from nept_gam.formula.syntax import read_syntax
+from nept_gam.formula.syntax import read_right_side, read_syntax
 from nept_gam.inference.fitted import Fitted
 from nept_gam.series.process import MOST_LAG
 from nept_gam.series.state import RESIDUAL, Series
@@ -40,7 +40,10 @@ def check_consistent(saved: Saved) -> None:
     for part in _parts(saved):
         _check_part(part)
     fitted, design = saved.fitted, saved.fitted.design
-    read_syntax(fitted.formula)
+    (read_syntax if fitted.response_keys else read_right_side)(fitted.formula)
+    if saved.scale_part is not None:
+        _require(fitted.family.is_linear and saved.scale_part.scale_part is None, "the scale part")
+        check_consistent(saved.scale_part)
     for key, variable in fitted.schema.variables.items():
         _require(key == variable.expression.key, f"the variable {key!r} has another's name")
         _require(len(variable.level_values) == len(variable.levels or ()), f"the levels of {key!r}")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import nept_gam
+from nept_gam import families
 from nept_gam.storage.classes import CLASSES, VERSION
 
 FOLDER = Path(__file__).parent
@@ -63,6 +64,8 @@ def main() -> None:
     folder.mkdir(exist_ok=True)
     models = {name: nept_gam.fit(formula, table(), family=name) for name, formula in CASES.items()}
     models["series"] = nept_gam.fit("y ~ s(x, k=5)", table(), time="day", groups="g", ar=2)
+    models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
+    models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)

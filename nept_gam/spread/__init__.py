@@ -1,0 +1,1 @@
+"""Models of more than the mean: a spread that changes, and quantiles."""

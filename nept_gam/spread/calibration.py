@@ -1,0 +1,139 @@
+"""Tuning the smoothed pinball loss to the residuals that rows would have if left out of the fit."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import Array, Backend
+from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.families import Quantile
+from nept_gam.fitting.estimation import Estimate
+
+_BIN = 0.01  # in asinh(bandwidths)
+_HALF_BINS = 3000
+_MOST_LEVERAGE = 0.75
+_FEWEST_IN_WINDOW = 10
+_MOST_NARROWING = 5.0  # Newton's method needs rows within a few bandwidths of the corner
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """The distribution of residual / spread."""
+
+    points: np.ndarray  # ascending
+    shares: np.ndarray
+    total_weight: float
+    total_squared_weight: float
+
+    @classmethod
+    def of_sample(cls, values: np.ndarray, weights: np.ndarray, count: int) -> "Scatter":
+        """From a sample of `count` rows."""
+        order, totals = np.argsort(values), (count * weights.mean(), count * np.mean(weights**2))
+        return cls(values[order], weights[order] / weights.sum(), *totals)
+
+    @classmethod
+    def of_fit(cls, result: Estimate) -> "Scatter":
+        """From one pass, as a histogram whose bins are finest at the loss's corner."""
+        fit, backend, observed = result.fit, result.likelihood.backend, result.likelihood.observed
+        family, xp, count = fit.family, backend.xp, 2 * _HALF_BINS + 2
+        assert isinstance(family, Quantile)
+
+        def summands(chunk: Chunk) -> Summands:
+            (y, eta, prior), own = observed(chunk), family.on(chunk.columns)
+            values = left_out(own, y, eta, prior, chunk.quadratic, backend) / own.spread
+            places = xp.arcsinh(values / family.bandwidth) / _BIN + _HALF_BINS
+            places = xp.clip(places, 0, 2 * _HALF_BINS)
+            bins = places.astype(np.int64)
+            upper = prior * (places - bins)
+            masses = xp.bincount(bins, prior - upper, count) + xp.bincount(bins + 1, upper, count)
+            return Summands(totals=np.append(backend.to_host(masses), float(prior @ prior)))
+
+        totals = result.likelihood.matrix.sums(summands, fit.beta, fit.point.factor.inverse).totals
+        bins = np.flatnonzero(totals[:-1] > 0)
+        points, weight = family.bandwidth * np.sinh((bins - _HALF_BINS) * _BIN), totals[bins].sum()
+        return cls(points, totals[bins] / weight, float(weight), float(totals[-1]))
+
+    @property
+    def count(self) -> float:
+        """As many rows of equal weight would tell as much."""
+        return self.total_weight**2 / self.total_squared_weight
+
+    @cached_property
+    def _levels(self) -> np.ndarray:
+        return np.cumsum(self.shares) - self.shares / 2
+
+    def quantile(self, level: float) -> float:
+        return float(np.interp(level, self._levels, self.points))
+
+    def typical_size(self, tau: float) -> float:
+        """The mean distance from the `tau` quantile, with the largest ones cut down."""
+        tail = min(tau / 2, (1 - tau) / 2, 0.1)
+        tamed = self.points.clip(self.quantile(tail), self.quantile(1 - tail))
+        return float(self.shares @ np.abs(tamed - self.quantile(tau)))
+
+    def sparsity(self, tau: float) -> float:
+        """One over the density at the `tau` quantile; bounded where many responses are equal."""
+        reach = min(max(0.6 * min(tau, 1 - tau), _FEWEST_IN_WINDOW / self.count), 0.2)
+        low, high = max(tau - reach, 0.5 / self.count), min(tau + reach, 1 - 0.5 / self.count)
+        spacing = (self.quantile(high) - self.quantile(low)) / max(high - low, 1e-9)
+        return max(spacing, self.typical_size(tau) / 4)
+
+
+def left_out(
+    family: Quantile, y: Array, eta: Array, prior: Array, variances: Array, backend: Backend
+) -> Array:
+    """Each row's residual after one Newton step toward the fit without that row."""
+    _, score, weight = family.working(y, eta, prior, backend, True)
+    leverage = backend.xp.clip(variances * weight, 0, _MOST_LEVERAGE)
+    return y - eta + variances * score / (1 - leverage)
+
+
+def calibrated(family: Quantile, scatter: Scatter, edf: float, least: float) -> Quantile:
+    """The loss that suits these residuals, with a bandwidth of `least` or more."""
+    tau, shares = family.tau, scatter.shares
+    # Fasiolo's rule for the least squared error is h f = (9 edf / (π⁴ n (f'/f²)²))^⅓. The ratio
+    # f'/f² is hard to estimate and matters little, so it is the normal's, kept from zero.
+    z = float(special.ndtri(tau))
+    squared_ratio = 1 + 2 * math.pi * z**2 * math.exp(z**2)
+    reach = (9 * max(edf, 1) / (math.pi**4 * scatter.count * squared_ratio)) ** (1 / 3)
+    bandwidth = max(reach * scatter.sparsity(tau), least)
+    places = (scatter.points - scatter.quantile(tau)) / bandwidth
+    # Rounding the corner moves the minimum off the quantile. The shift moves it back.
+    corner = _balance(places, shares, tau)
+    above = special.expit(places - corner)
+    density = max(float(shares @ (above * (1 - above))), 1e-3 * tau * (1 - tau) * reach) / bandwidth
+    # At this rate the score's variance equals the curvature, as in a true likelihood, so the
+    # posterior covariance equals the sandwich.
+    variance = max(float(shares @ (above - 1 + tau) ** 2), (tau * (1 - tau)) ** 2 / 10)
+    rate = density / variance * scatter.total_weight / scatter.total_squared_weight
+    return replace(
+        family, bandwidth=bandwidth, shift=corner * bandwidth, learning_rate=rate, density=density
+    )
+
+
+def recalibrated(result: Estimate, least: float) -> tuple[Quantile, float]:
+    """The loss for the next fit, and how far it is from the last one: 1 is just visible."""
+    old, scatter = result.fit.family, Scatter.of_fit(result)
+    assert isinstance(old, Quantile)
+    least = max(least, old.bandwidth / _MOST_NARROWING)
+    new = calibrated(old, scatter, result.fit.point.edf, least)
+    error = 1 / math.sqrt(new.learning_rate * new.density * scatter.total_weight)
+    changes = (
+        math.log(new.bandwidth / old.bandwidth) / 0.15,
+        math.log(new.learning_rate * new.density / (old.learning_rate * old.density)) / 0.1,
+        (new.shift - old.shift * (new.bandwidth / old.bandwidth) ** 2) / (0.3 * error),
+    )
+    return new, max(map(abs, changes))
+
+
+def _balance(places: np.ndarray, shares: np.ndarray, tau: float) -> float:
+    """The corner at which the mean score is zero, by bisection."""
+    low, high = -40.0, 40.0
+    for _ in range(30):
+        middle = (low + high) / 2
+        is_low = shares @ special.expit(places - middle) > 1 - tau
+        low, high = (middle, high) if is_low else (low, middle)
+    return (low + high) / 2

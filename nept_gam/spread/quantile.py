@@ -1,0 +1,123 @@
+"""The quantile fit: find the centre, then how the spread about it changes, then the quantile."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nept_gam.backends import HOST
+from nept_gam.design.requests import TrainingRows
+from nept_gam.design.source import Columns
+from nept_gam.families import Gaussian, Quantile
+from nept_gam.families.pinball import SPREAD
+from nept_gam.fitting.estimation import Estimate, Settings
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, START, WEIGHTS
+from nept_gam.spread.calibration import Scatter, calibrated, left_out, recalibrated
+from nept_gam.spread.stages import SCALE_OFFSET, Linear, Stage, Terms, for_scale, resume
+
+_SAMPLE_ROWS = 20_000
+_MOST_ROUNDS = 40
+_MISLED = 4.0
+_SIZE_FLOOR = 0.1  # of the typical residual; without it the smallest would rule the logarithms
+
+
+@dataclass(frozen=True, eq=False)
+class _Centre:
+    """The fitted median."""
+
+    linear: Linear
+    family: Quantile
+
+    def __call__(self, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """Its values, and each row's residual if left out."""
+        values, variances = self.linear(columns)
+        y, eta, prior = columns[RESPONSE], values + columns.get(OFFSET, 0.0), _weights(columns)
+        return eta, left_out(self.family, y, eta, prior, variances, HOST)
+
+
+def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Settings) -> Stage:
+    family, sample = settings.family, rows.sample(_SAMPLE_ROWS)
+    assert isinstance(family, Quantile)
+    y = sample[RESPONSE]
+    least = 1e-9 * _scatter(y, sample, rows).typical_size(0.5) + 1e-12 * float(np.median(abs(y)))
+    least = least or 1e-9 * float(np.abs(y).mean()) or 1e-9
+    median = _median(location, rows, sample, settings, least)
+    centre, edf = _Centre(Linear.of(median, variances=True), _loss(median)), median.fit.point.edf
+    del median
+    residuals = centre(sample)[1]
+    floor = _SIZE_FLOOR * _scatter(residuals, sample, rows).typical_size(family.tau) + least
+    log_spread = _log_spread(scale, rows, centre, floor, settings)
+
+    def spreads(columns: Columns) -> np.ndarray:
+        return np.exp(log_spread(columns)[0] + columns.get(SCALE_OFFSET, 0.0))
+
+    scatter = _scatter(residuals / spreads(sample), sample, rows)
+    height, middle = scatter.quantile(family.tau), replace(centre.linear, inverse=None)
+
+    def started(columns: Columns) -> Columns:
+        own = spreads(columns)
+        start = middle(columns)[0] + columns.get(OFFSET, 0.0) + height * own
+        return {**columns, SPREAD: own, START: start}
+
+    baseline = _scatter(y - sample.get(OFFSET, 0.0), sample, rows).quantile(family.tau)
+    rows, family = rows.changed(started), replace(family, baseline=baseline)
+    result = location.fit(rows, calibrated(family, scatter, edf, least), settings)
+    return Stage(_settled(result, settings, least, False), rows)
+
+
+def _median(
+    location: Terms, rows: TrainingRows, sample: Columns, settings: Settings, least: float
+) -> Estimate:
+    """From least squares, through a loss that at first is wide enough to undo any outlier."""
+    plain = location.fit(rows, Gaussian(), settings)
+    residuals = sample[RESPONSE] - sample.get(OFFSET, 0.0) - Linear.of(plain)(sample)[0]
+    point = plain.fit.point
+    widest = least + np.sqrt(point.penalised_deviance / point.criterion.working.total_weight) / 3
+    family = calibrated(Quantile(0.5), _scatter(residuals, sample, rows), point.edf, widest)
+    median = _settled(resume(plain, family, None, settings, True), settings, least, True)
+    found, linear = _loss(median), Linear.of(median)
+    if found.bandwidth > widest / _MISLED or not any(r.effect.adapts for r in location.requests):
+        return median
+    # Outliers hid the signal from the effects that adapt to it.
+    rows = rows.changed(lambda c: {**c, START: linear(c)[0] + c.get(OFFSET, 0.0)})
+    return _settled(location.fit(rows, found, settings), settings, least, True)
+
+
+def _loss(result: Estimate) -> Quantile:
+    assert isinstance(result.fit.family, Quantile)
+    return result.fit.family
+
+
+def _settled(result: Estimate, settings: Settings, least: float, rough: bool) -> Estimate:
+    """Tune the loss to the fit and the fit to the loss, until they agree."""
+    for round_ in range(_MOST_ROUNDS):
+        family, change = recalibrated(result, least)
+        # The residuals' own quantiles move in small jumps, so a long search must settle for less.
+        if change < (4 if rough else 1) * (1 + round_ / 2):
+            return result
+        result = resume(result, family, None, settings, rough)
+    failure = f"after {_MOST_ROUNDS} rounds the learning rate was still moving"
+    return replace(result, fit=replace(result.fit, failure=failure))
+
+
+def _log_spread(
+    scale: Terms, rows: TrainingRows, centre: _Centre, floor: float, settings: Settings
+) -> Linear:
+    """A least-squares fit to log |residual|, which no tail can upset, with a mean of zero."""
+    sizes = rows.changed(lambda c: for_scale(c) | {RESPONSE: np.log(abs(centre(c)[1]) + floor)})
+    result = scale.fit(sizes, Gaussian(), settings)
+    fit = result.fit
+    gram, beta = fit.point.criterion.working.gram, fit.beta.copy()
+    beta[0] -= gram.border[0] @ beta / gram.border[0, 0]
+    # James and Stein's factor, since a spread that is mostly noise is worse than a constant one.
+    signal, noise = float(beta @ gram.times(beta)), (fit.point.edf - 1) * fit.scale
+    return replace(
+        Linear.of(result), beta=beta * (1 - noise / signal if signal > max(noise, 0) else 0)
+    )
+
+
+def _weights(columns: Columns) -> np.ndarray:
+    return columns[WEIGHTS] if WEIGHTS in columns else np.ones(len(columns[RESPONSE]))
+
+
+def _scatter(values: np.ndarray, sample: Columns, rows: TrainingRows) -> Scatter:
+    return Scatter.of_sample(values, _weights(sample), rows.count)
