@@ -1,17 +1,25 @@
 """Several models of one response, side by side."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
 from nept_gam.errors import ArgumentError
+from nept_gam.inference.significance import chi_squared_tail, residual_df
 from nept_gam.results import Model
 
+_LEAST_DF = 0.5
 
-def compare(*models: Model, **named: Model) -> pd.DataFrame:
+
+def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFrame:
     """A row for each model, in the order given, with its AIC and the Akaike weight.
 
-    Rows are labelled by position, or by keyword as in `compare(small=a, large=b)`.
+    Rows are labelled by position, or by keyword as in `compare(small=a, large=b)`. If each model
+    is `nested` in the next, that adds an approximate test of each against the one before.
     """
+    if not isinstance(nested, bool | np.bool_):
+        raise ArgumentError(f"nested must be True or False, not {nested!r}.")
     labelled: dict[int | str, Model] = dict([*enumerate(models), *named.items()])
     if len(labelled) < 2 or not all(isinstance(model, Model) for model in labelled.values()):
         raise ArgumentError("compare() takes two or more fitted models, as in compare(a, b).")
@@ -32,7 +40,54 @@ def compare(*models: Model, **named: Model) -> pd.DataFrame:
     ).set_axis(list(labelled))
     table["delta_aic"] = table.aic - table.aic.min()
     evidence = np.exp(-table.delta_aic / 2)
-    return table.assign(weight=evidence / evidence.sum())
+    table["weight"] = evidence / evidence.sum()
+    if nested:
+        ordered = list(labelled.values())
+        tests = [_nested_test(small, large, ordered[-1]) for small, large in pairwise(ordered)]
+        table[["test_df", "statistic", "p_value"]] = np.array([[np.nan] * 3, *tests])
+    return table
+
+
+def _nested_test(small: Model, large: Model, largest: Model) -> tuple[float, float, float]:
+    """Analysis of deviance. The statistic is chi-squared if the scale is known, and F otherwise."""
+    _check_nested(small, large)
+    df, scale_df = _test_df(large) - _test_df(small), residual_df(largest._fitted)
+    # Deviances under different values of a family's parameter cannot be subtracted.
+    if len(large.family.free_parameters):
+        gain, scale_df = 2 * (large.llf - small.llf), None
+    else:
+        gain = (small.deviance - large.deviance) / largest.scale
+    # Extra terms that were smoothed away leave a ratio of two rounding errors.
+    if df < _LEAST_DF:
+        return df, np.nan, np.nan
+    return df, gain if scale_df is None else gain / df, chi_squared_tail(max(gain, 0), df, scale_df)
+
+
+def _test_df(model: Model) -> float:
+    """Allowing both for smoothing bias and for whatever was chosen from the data."""
+    posterior = model._fitted.posterior
+    return model.statistics.aic_df + float((posterior.reference_edf - posterior.edf).sum())
+
+
+def _check_nested(small: Model, large: Model) -> None:
+    families = [
+        (model.family.name, model.family.link.name, len(model.family.free_parameters))
+        + (() if len(model.family.free_parameters) else (model.family.description,))
+        for model in (small, large)
+    ]
+    weights = small._fitted.usual_weight, large._fitted.usual_weight
+    if families[0] != families[1] or not np.isclose(*weights, 1e-9, 0):
+        raise ArgumentError(
+            f"nested=True needs one family, link and set of weights, but {small.formula!r} and "
+            f"{large.formula!r} differ in them. Leave it out, and compare the AIC."
+        )
+    if small.fit_info["coefficients"] > large.fit_info["coefficients"] and (
+        _test_df(small) > _test_df(large) + 1
+    ):
+        raise ArgumentError(
+            f"nested=True takes the models from the smallest to the largest, but {small.formula!r} "
+            f"comes before the smaller {large.formula!r}. Swap them."
+        )
 
 
 def _check_comparable(a: Model, b: Model) -> None:
@@ -41,8 +96,16 @@ def _check_comparable(a: Model, b: Model) -> None:
             f"{a.formula!r} was fitted to {a.nobs:,} rows and {b.formula!r} to {b.nobs:,}, so "
             "their likelihoods cannot be compared. Drop the rows that either lacks, and refit."
         )
-    if not np.allclose(a.statistics.response_sums, b.statistics.response_sums, 1e-9, 1e-300):
+    ours, theirs = (np.divide(m.statistics.response_sums, (m.nobs, 1)) for m in (a, b))
+    if np.abs(ours - theirs).max() > 1e-9 * ours[1] + 1e-13 * abs(ours[0]):
         raise ArgumentError(
             f"{a.formula!r} and {b.formula!r} have different response values, so their "
             "likelihoods cannot be compared. Fit both to the same response and rows."
+        )
+    if not np.isclose(a._fitted.usual_weight, b._fitted.usual_weight, 1e-9, 0) and not all(
+        model.family.name == "gaussian" for model in (a, b)
+    ):
+        raise ArgumentError(
+            f"{a.formula!r} and {b.formula!r} have different weights, so their likelihoods cannot "
+            "be compared. Fit both with the same weights."
         )

@@ -87,13 +87,16 @@ class Model:
         design, posterior = self._fitted.design, self._fitted.posterior
         kept = len(design.parametric_columns)
         to_user = design.parametric.to_user[:, design.parametric_columns]
-        parametric = to_user.multiply(to_user @ posterior.inverse[:kept, :kept]).sum(axis=1)
+        parametric = to_user.multiply(to_user @ posterior.narrow_covariance[:kept, :kept])
         others = posterior.covariance.diagonal()[design.listed_columns[kept:]]
-        variances = np.r_[posterior.scale * parametric, others]
+        variances = np.r_[parametric.sum(axis=1), others]
         return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
 
     def cov_params(self) -> pd.DataFrame:
-        """The Bayesian covariance of the coefficients, given λ (mgcv's `Vp`)."""
+        """The Bayesian covariance of the coefficients, given λ (mgcv's `Vp`).
+
+        It also allows for a network's scales, where they were chosen from the data.
+        """
         to_user, covariance = self._fitted.design.to_user, self._fitted.posterior.covariance
         if not isinstance(covariance, np.ndarray):
             if len(covariance) > MOST_DENSE_COEFFICIENTS:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nept_gam.backends import why_no_gpu
+from nept_gam.backends import single_blas_thread, why_no_gpu
 from tests.backends import emulator, stand_in
 
 _CUDA = "nept_gam.backends.cuda"
@@ -13,6 +13,13 @@ _CUDA = "nept_gam.backends.cuda"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _tests_own_algebra_in_one_thread():
+    """BLAS's waiting threads spin, which slows other test processes many times over."""
+    with single_blas_thread():
+        yield
 
 
 @pytest.fixture

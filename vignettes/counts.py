@@ -27,12 +27,12 @@ print(plain.check())
 
 # %%
 formula = 'deaths ~ s(uvb) + s(nation, bs="re") + s(region, bs="re") + offset(log(expected))'
-nested = nept_gam.fit(formula, data, family="poisson")
+grouped = nept_gam.fit(formula, data, family="poisson")
 wider = nept_gam.fit(formula, data, family="negative_binomial")
-print(nept_gam.compare(plain=plain, nested=nested, wider=wider)[["df", "aic", "delta_aic"]])
-print(nested.summary())
-print(nested.variance_components())
-nested.plot().savefig("counts.png", dpi=100)
+print(nept_gam.compare(plain=plain, grouped=grouped, wider=wider)[["df", "aic", "delta_aic"]])
+print(grouped.summary())
+print(grouped.variance_components())
+grouped.plot().savefig("counts.png", dpi=100)
 
 # %% [markdown]
 # The offset is part of every prediction. For a region and nation that the model has not seen, the
@@ -40,12 +40,12 @@ nested.plot().savefig("counts.png", dpi=100)
 
 # %%
 new = {"uvb": 0.0, "expected": 50.0, "nation": ["France", "Norway"], "region": [30, 999]}
-print(nested.get_prediction(new).summary_frame().round(1))
+print(grouped.get_prediction(new).summary_frame().round(1))
 
 # %% [markdown]
 # A contrast on the link scale is the logarithm of a rate ratio.
 
 # %%
 sunny, dull = ({"uvb": [dose], "expected": 1.0} for dose in (10.0, 0.0))
-ratio = nested.contrast(sunny, dull, exclude=["s(nation)", "s(region)"])
+ratio = grouped.contrast(sunny, dull, exclude=["s(nation)", "s(region)"])
 print(np.exp(ratio[["estimate", "lower", "upper"]]))

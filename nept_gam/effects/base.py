@@ -161,6 +161,11 @@ class Effect(ABC):
         """Degrees of freedom spent in `refine` that AIC should count."""
         return 0.0
 
+    @property
+    def uncertain_parameters(self) -> float:
+        """How many estimated parameters of the prior the standard errors should allow for."""
+        return 0.0
+
     def without_shortcut(self) -> Self | None:
         """The effect evaluated more exactly, or None if R T is already `basis`."""
         return None

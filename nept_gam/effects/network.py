@@ -158,6 +158,11 @@ class Network(Effect):
     def chosen_parameters(self) -> float:
         return self.scale_parameters
 
+    @property
+    def uncertain_parameters(self) -> float:
+        """Any scales that were chosen, and λ, which moves with them."""
+        return self.scale_parameters + (self.scale_parameters > 0)
+
     def without_shortcut(self) -> Self | None:
         if self.evaluation == "float64":
             return None

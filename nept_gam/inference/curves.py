@@ -11,7 +11,7 @@ from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.prediction import Predictor, dense_rows
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import critical_value, residual_df
 from nept_gam.inference.support import Support, plain_keys
 
 Columns = dict[str, np.ndarray]
@@ -188,5 +188,7 @@ def _largest_deviation(fitted: Fitted, rows: np.ndarray, span: slice, alpha: flo
     rows = rows[errors > 0] / errors[errors > 0, None]
     count = int(np.clip(_MOST_DRAWN_ENTRIES // rows.shape[1], 1000, _DRAWS))
     draws = np.array_split(posterior.deviations(span, count, rng), 10, axis=1)
-    largest = [np.abs(rows @ some).max(axis=0, initial=0) for some in draws]
-    return float(np.quantile(np.concatenate(largest), 1 - alpha))
+    largest = np.concatenate([np.abs(rows @ some).max(axis=0, initial=0) for some in draws])
+    if (df := residual_df(fitted)) is not None:
+        largest /= np.sqrt(rng.chisquare(df, count) / df)
+    return float(np.quantile(largest, 1 - alpha))

@@ -53,8 +53,22 @@ def partial_dependence(
             columns[OFFSET] = np.sum([columns[key] for key in fitted.offset_keys], axis=0)
         results[j] = _average(fitted, columns, len(rows), on_link_scale)
     table = _interval(results[:, 0], results[:, 1], reach)
+    if not (on_link_scale or fitted.family.is_linear):
+        table["lower"], table["upper"] = _mean_interval(fitted, results[:, 0], results[:, 1], reach)
     points = points.rename(columns={name: f"{name} (input)" for name in table})
     return points.assign(**table)
+
+
+def _mean_interval(
+    fitted: Fitted, mean: np.ndarray, errors: np.ndarray, reach: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Symmetric on the link scale, so that it stays among the family's possible means."""
+    family = fitted.family
+    with np.errstate(all="ignore"):
+        eta = family.link(mean, HOST)
+        half = reach * errors / family.link.slope(eta, HOST)
+        half = np.where(np.isfinite(half), half, 0)  # the mean has rounded to a bound
+        return family.nearest_mean(eta - half), family.nearest_mean(eta + half)
 
 
 def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -> pd.DataFrame:

@@ -1,12 +1,13 @@
 """The distribution of the coefficients, and the degrees of freedom that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
+from nept_gam.design.terms import Design
 from nept_gam.families import Tweedie
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.estimation import Estimate
@@ -14,6 +15,7 @@ from nept_gam.fitting.system import AnyFactor
 from nept_gam.fitting.wide import WideFactor
 
 _RHO_DIFFERENCE = 0.005
+_MOST_DOUBT = 2.0  # relative to the prior variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Posterior:
     gram: np.ndarray
     wide: WidePosterior | None
     penalty: np.ndarray
+    doubt: np.ndarray  # D, for the narrow coefficients: the covariance gains scale · A diag(D) A
     edf: np.ndarray  # the diagonal of F = A X'WX
     scale: float
     deviance: float
@@ -55,7 +58,12 @@ class Posterior:
 
     @cached_property
     def covariance(self) -> Symmetric:
-        return self.scale * (self.inverse if self.wide is None else self.wide.inverse)
+        return self.narrow_covariance if self.wide is None else self.scale * self.wide.inverse
+
+    @cached_property
+    def narrow_covariance(self) -> np.ndarray:
+        spread = self.inverse[:, self.doubt > 0] * np.sqrt(self.doubt[self.doubt > 0])
+        return self.scale * (self.inverse + spread @ spread.T)
 
     @property
     def narrow_gram(self) -> np.ndarray:
@@ -96,7 +104,7 @@ class Posterior:
     def deviations(self, span: slice, count: int, rng: np.random.Generator) -> np.ndarray:
         """`count` draws of those coefficients less their estimates, a column each."""
         if self.wide is None or span.indices(len(self.beta))[1] <= len(self.inverse):
-            root = _symmetric_root(self.scale * self.inverse[span, span])
+            root = _symmetric_root(self.narrow_covariance[span, span])
             return root @ rng.standard_normal((len(root), count))
         # The probes' correction has no square root, and is left out.
         whole, split = self.wide.inverse, len(self.inverse)
@@ -135,12 +143,13 @@ def summarise(result: Estimate) -> Posterior:
     if len(point.rho):
         hessian, moves = point.slopes.hessian, point.beta_slopes
         information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
-    return Posterior(
+    posterior = Posterior(
         beta=fit.beta,
         inverse=(factor.narrow if isinstance(factor, WideFactor) else factor).inverse,
         gram=factor.schur_gram if isinstance(factor, WideFactor) else gram.border,
         wide=_wide_posterior(result, factor),
         penalty=point.diagonal,
+        doubt=np.empty(0),
         edf=edf,
         scale=float(scale),
         deviance=float(deviance),
@@ -152,6 +161,23 @@ def summarise(result: Estimate) -> Posterior:
         scale_rows=criterion.scale_rows,
         log_determinant_ratio=point.log_determinant_ratio,
     )
+    return replace(posterior, doubt=_doubt(result.design, posterior))
+
+
+def _doubt(design: Design, posterior: Posterior) -> np.ndarray:
+    """Each parameter of an effect's prior that the data chose adds a degree of freedom of variance.
+
+    A change in the prior moves β by A S β times a small factor, so that variance has the shape of
+    A S A. Against the cross-product, the trace of A S A is Σ f (1 - f) over the shrinkage factors.
+    """
+    doubt = np.zeros(len(posterior.inverse))
+    for block in {term.block for term in design.smooths} if posterior.wide is None else ():
+        terms = [term for term in design.smooths if term.block == block]
+        if count := design.effect(terms[0]).uncertain_parameters:
+            own = np.r_[tuple(design.spans[term] for term in terms)]
+            undecided = (posterior.reference_edf - posterior.edf)[own].sum()
+            doubt[own] = posterior.penalty[own] * count / max(undecided, count / _MOST_DOUBT)
+    return doubt
 
 
 def _deviance_and_scale(result: Estimate, edf: float) -> tuple[float, float]:

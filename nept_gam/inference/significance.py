@@ -1,13 +1,16 @@
-"""The two tables of a summary: tests of the parametric coefficients and of each effect."""
+"""The tests of a summary: of parametric coefficients, of whole terms, and of each effect."""
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import lapack, solve_triangular
 
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.chisquare import weighted_tail
 from nept_gam.inference.fitted import Fitted
+
+_SELECTION_SLOPE = 0.1
 
 
 def residual_df(fitted: Fitted) -> float | None:
@@ -42,6 +45,37 @@ def parametric_table(fitted: Fitted, estimates: pd.Series, errors: pd.Series) ->
     return table
 
 
+def joint_table(fitted: Fitted) -> pd.DataFrame:
+    """A Wald test that all of a parametric term's coefficients are zero, given the other terms."""
+    design, posterior, rows = fitted.design, fitted.posterior, {}
+    kept, scale_df = len(design.parametric_columns), residual_df(fitted)
+    to_user = design.parametric.to_user[design.parametric_columns][:, design.parametric_columns]
+    for term in design.terms:
+        if term.is_smooth or not term.block or not term.count:
+            continue
+        own = to_user[design.spans[term]]
+        covariance = own @ (own @ posterior.narrow_covariance[:kept, :kept]).T
+        statistic, df = _standardised_square(own @ posterior.beta[:kept], covariance)
+        shown = statistic if scale_df is None else statistic / df
+        rows[term.label] = df, shown, chi_squared_tail(statistic, df, scale_df)
+    return pd.DataFrame(list(rows.values()), list(rows), ["df", "statistic", "p_value"], float)
+
+
+def _standardised_square(values: np.ndarray, covariance: np.ndarray) -> tuple[float, int]:
+    """values' covariance⁻¹ values, over the directions that rounding has left, and their number."""
+    sizes = np.sqrt(np.diag(covariance))
+    lower, order, rank, _ = lapack.dpstrf(covariance / np.outer(sizes, sizes), lower=True)
+    z = solve_triangular(lower[:rank, :rank], (values / sizes)[order[:rank] - 1], lower=True)
+    return float(z @ z), rank
+
+
+def chi_squared_tail(statistic: float, df: float, scale_df: float | None) -> float:
+    """Where the scale in the statistic is an estimate, the tail is that of F."""
+    if scale_df is None:
+        return float(special.chdtrc(df, statistic))
+    return float(special.fdtrc(df, scale_df, statistic / df))
+
+
 def smooth_table(fitted: Fitted) -> pd.DataFrame:
     """The statistic is chi-squared where the scale is known, and F otherwise."""
     posterior, rows = fitted.posterior, {}
@@ -53,10 +87,27 @@ def smooth_table(fitted: Fitted) -> pd.DataFrame:
             continue
         test = _variance_test if (posterior.penalty[span] > 0).all() else _wald_test
         rank, statistic, p_value = (_wide_test if is_wide else test)(fitted, term)
+        if test is _variance_test and _lambda_favours_rejection(fitted, term):
+            p_value = allowing_for_lambda(p_value)
         shown = statistic if fitted.family.scale_known else statistic / rank
         rows[term.label] = float(posterior.edf[span].sum()), rank, shown, p_value
     columns = ["edf", "ref_df", "statistic", "p_value"]
     return pd.DataFrame(list(rows.values()), list(rows), columns, dtype=float)
+
+
+def _lambda_favours_rejection(fitted: Fitted, term: Term) -> bool:
+    """Random groups are shrunk about alike, so λ hardly matters. `select` keeps mgcv's test."""
+    is_own_kind = not (term.selects or fitted.design.effect(term).group_inputs)
+    return is_own_kind and bool(np.isnan(term.sp).any())
+
+
+def allowing_for_lambda(p_value: float) -> float:
+    """The variance test takes λ as given, but REML picks one at which the noise looks like signal.
+
+    For spectra that decay as a wavelet's or a network's do, its 5% and 1% levels are really about
+    6.5% and 1.5%. This curve follows the real level; the tests check it by simulation.
+    """
+    return float(p_value - _SELECTION_SLOPE * special.xlogy(p_value, p_value))
 
 
 def _wald_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
@@ -112,6 +163,4 @@ def _wide_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
     statistic = max(posterior.wide.gains[term.label], 0) / posterior.scale
     mean = max(float(posterior.edf[fitted.design.spans[term]].sum()), 1e-300)
     df, scale_df = mean / posterior.wide.spectrum_ratios[term.label], residual_df(fitted)
-    if scale_df is None:
-        return term.count, statistic, float(special.chdtrc(df, df * statistic / mean))
-    return term.count, statistic, float(special.fdtrc(df, scale_df, statistic / mean))
+    return term.count, statistic, chi_squared_tail(df * statistic / mean, df, scale_df)

@@ -26,6 +26,8 @@ class Summary:
     Attributes:
         parametric: For each coefficient: estimate, se, statistic (t, or z if the scale is known)
             and p_value.
+        parametric_terms: For each parametric term, all its coefficients at once: df, statistic
+            and p_value.
         smooth: For each effect: edf, ref_df, statistic (F, or chi-squared if the scale is known)
             and p_value.
         scale: With `scale_formula`, the summary of that part, with the same two tables.
@@ -35,11 +37,12 @@ class Summary:
         self._model, fitted = model, model._fitted
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
         self.parametric = significance.parametric_table(fitted, model.params, model.bse)
+        self.parametric_terms = significance.joint_table(fitted)
         self.smooth = significance.smooth_table(fitted)
         self.scale = None if model.scale_model is None else Summary(model.scale_model)
         self._facts = [_model_facts(fitted), self._fit_facts()]
-        self._terms = [self._parametric_table(), self._smooth_table(), _relevance(fitted)]
-        self._terms.append(_autoregression(fitted))
+        self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
+        self._terms += [_relevance(fitted), _autoregression(fitted)]
         for table in self.scale._terms if self.scale else ():
             self._terms.append(replace(table, title=f"Scale (log sd): {table.title.lower()}"))
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
@@ -109,6 +112,16 @@ class Summary:
         ]
         header = ["Term", "Estimate", f"{mark}Std. error", mark + "tz"[known], f"{mark}p-value"]
         return Table("Parametric coefficients", rows, header, "lrrrr")
+
+    def _joint_table(self) -> Table:
+        rows = [
+            (label, f"{df:,.0f}", number(statistic), tables.p_value(p))
+            for label, df, statistic, p in self.parametric_terms.itertuples()
+            if df > 1
+        ]
+        name = "Chi-sq." if self._model.family.scale_known else "F"
+        header = ["Term", "df", self._mark + name, f"{self._mark}p-value"]
+        return Table("Joint tests", rows, header, "lrrr")
 
     def _smooth_table(self) -> Table:
         effects, known = self._model.effects, self._model.family.scale_known
