@@ -14,7 +14,7 @@ from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_g
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice, warn
 from nept_gam.families import Family, resolve_family
-from nept_gam.fitting.estimation import Estimate, Settings
+from nept_gam.fitting.estimation import Estimate, Settings, wide_solver
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
@@ -104,7 +104,9 @@ def fit(
             if device == "auto" and isinstance(table, Parts) and not table.is_local:
                 device = "cpu"  # a GPU here says nothing of the workers
             if device == "auto":
-                device = choose_device(expected_work(parametric, requests, family), rows.count)
+                wide = wide_solver(solver, method, errors)
+                work = expected_work(parametric, requests, rows, family, wide)
+                device = choose_device(work, rows.count)
         backend = choose_backend(device, rows.count)
         settings = Settings(family, method, select, solver, backend, timer, errors)
         terms = Terms(parametric, requests)

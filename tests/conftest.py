@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from nept_gam.backends import single_blas_thread, why_no_gpu
+from nept_gam.design import width
 from tests.backends import emulator, stand_in
 
 _CUDA = "nept_gam.backends.cuda"
@@ -20,6 +21,13 @@ def _tests_own_algebra_in_one_thread():
     """BLAS's waiting threads spin, which slows other test processes many times over."""
     with single_blas_thread():
         yield
+
+
+@pytest.fixture
+def wide_from_30_columns(monkeypatch):
+    """Let small models take the paths of wide ones."""
+    monkeypatch.setattr(width, "_LEAST_ELIMINATED", 30)
+    monkeypatch.setattr(width, "_LEAST_MATRIX_FREE", 30)
 
 
 @pytest.fixture

@@ -149,6 +149,9 @@ class Backend(ABC):
         else:
             self._add_local_quadratic(a, b, matrix, stride, out)
 
+    def column_dots(self, a: Array, b: Array) -> Array:
+        return self.xp.einsum("ij,ij->j", a, b)
+
     def _row_dots(self, a: Array, b: Array) -> Array:
         return self.xp.einsum("ij,ij->i", a, b)
 

@@ -19,6 +19,8 @@ _SECONDS_A_DENSE_OPERATION = 1.5e-11  # in a matrix product or a factorisation
 
 _FACTORISATIONS = 20  # with an inverse, in a usual search for λ
 _SQUARE_MATRICES = 10  # held on the device at once during that search
+_BORDER_MATRICES = 3  # a pass's coefficients, its sums, and one chunk's share of those
+_RIGHT_SIDES = 100
 _LEAST_WORKSPACE = 1 << 28
 
 
@@ -30,7 +32,9 @@ class Work:
     dense_values: int
     operations: float  # in the matrix products that evaluate a row
     passes: int
-    coefficients: int
+    coefficients: int  # those that are held in dense matrices
+    wide_coefficients: int
+    iterating_seconds: float  # one core's, for a row, in the passes of conjugate gradients
 
     def core_seconds(self, row_count: int) -> float:
         local, dense = self.local_values, self.dense_values
@@ -40,12 +44,14 @@ class Work:
             + _SECONDS_A_DENSE_OPERATION * (dense**2 + self.operations)
         )
         solving = _SECONDS_A_DENSE_OPERATION * _FACTORISATIONS * self.coefficients**3
-        return row * row_count * self.passes + solving
+        return (row * self.passes + self.iterating_seconds) * row_count + solving
 
     @property
     def device_bytes(self) -> int:
         """The least that a GPU needs. Rows do not count, since they can stream."""
-        return 8 * _SQUARE_MATRICES * self.coefficients**2 + _LEAST_WORKSPACE
+        square = _SQUARE_MATRICES * self.coefficients**2
+        border = _BORDER_MATRICES * self.wide_coefficients * (self.coefficients + _RIGHT_SIDES)
+        return 8 * (square + border) + _LEAST_WORKSPACE
 
 
 def why_no_gpu() -> str | None:

@@ -186,6 +186,9 @@ class CudaBackend(Backend):
         arguments = len(a), *self._parts(a), *self._parts(b), _doubles(matrix), stride, team, out
         self._launch("add_quadratic", len(a) * team, arguments, _THREADS)
 
+    def column_dots(self, a: Array, b: Array) -> Array:
+        return (a * b).sum(axis=0)
+
     def _parts(self, rows: Rows) -> tuple[Array, Array | None, Array, int]:
         offsets = rows.offsets.astype(np.int64, copy=False)
         if (key := offsets.tobytes()) not in self._offsets:

@@ -57,6 +57,13 @@ def _largest_chain(blocks: Sequence[Block], eligible: Collection[int]) -> list[i
     return chains[0] if chains else []
 
 
+def pass_seconds(wide: Sequence[Block], size: int) -> float:
+    """What one core spends on a row, in all the passes of conjugate gradients."""
+    if len(_largest_chain(wide, range(len(wide)))) == len(wide):
+        return 0.0
+    return _iterative_seconds(wide, size, 1) - _iterative_seconds(wide, size, 0)
+
+
 def _iterative_seconds(wide: Sequence[Block], size: int, row_count: int) -> float:
     right_sides = size - sum(block.count for block in wide) + _EXTRA_RIGHT_SIDES
     a_row = sum(

@@ -48,7 +48,7 @@ def conjugate_gradients(
     """Solve `apply(x) = right`, a column at a time, for a positive definite operator."""
 
     def dots(a: Array, b: Array) -> np.ndarray:
-        return backend.to_host(backend.xp.einsum("ij,ij->j", a, b))
+        return backend.to_host(backend.column_dots(a, b))
 
     x = backend.xp.zeros(right.shape) if start is None else start.copy()
     residual = right.copy() if start is None else right - apply(x)

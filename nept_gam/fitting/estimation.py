@@ -66,6 +66,11 @@ class Estimate:
     problem: Problem
 
 
+def wide_solver(solver: str, method: str, errors: CorrelatedErrors | None) -> str | None:
+    """`solver`, or None for a fit that needs every term held densely."""
+    return None if method == "gcv" or errors else solver
+
+
 def estimate(
     parametric: Parametric, requests: Sequence[Request], rows: TrainingRows, settings: Settings
 ) -> Estimate:
@@ -74,7 +79,7 @@ def estimate(
     def solve(requests: Sequence[Request], source: Source, rough: bool) -> Estimate:
         nonlocal last
         with settings.progress.stage("pilot" if rough else "fit"):
-            solver = None if settings.method == "gcv" or settings.errors else settings.solver
+            solver = wide_solver(settings.solver, settings.method, settings.errors)
             solver = "auto" if rough and solver == "cg" else solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
             earlier, last = {} if last is None else _lambdas(last), None

@@ -115,7 +115,7 @@ class Residuals:
         weights, pulls = partial.weights, partial.weights * partial.target
         summed = [
             weights,
-            None,
+            xp.ones(len(weights)),  # without weights, CuPy's bincount is unreliable for many cells
             pulls * partial.target,
             pulls,
             *(weights * x for x in partial.inputs),

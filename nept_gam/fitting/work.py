@@ -4,13 +4,23 @@ from collections.abc import Sequence
 
 from nept_gam.backends import HOST, Work
 from nept_gam.design.parametric import Parametric
-from nept_gam.design.requests import Request
+from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.terms import assemble
+from nept_gam.design.width import pass_seconds
 from nept_gam.families import Family
 
 _PIRLS_PASSES = 8
+_FEW_COEFFICIENTS = 1000  # with no more, it matters little whether some are wide
 
 
-def expected_work(parametric: Parametric, requests: Sequence[Request], family: Family) -> Work:
+def expected_work(
+    parametric: Parametric,
+    requests: Sequence[Request],
+    training: TrainingRows,
+    family: Family,
+    solver: str | None,
+) -> Work:
+    """With no `solver`, no term is wide."""
     local, dense = len(parametric.terms), 0
     coefficients = sum(len(term.names) for term in parametric.terms)
     for request in requests:
@@ -22,6 +32,12 @@ def expected_work(parametric: Parametric, requests: Sequence[Request], family: F
             dense += rows.size
         else:
             local += len(rows.offsets)
+    wide = []
+    if coefficients > _FEW_COEFFICIENTS:
+        design = assemble(parametric, requests, training.variables, training.count, solver)
+        wide = [block for block in design.blocks if block.is_wide]
+    dense -= sum(block.pattern.size for block in wide if block.pattern.start is None)
+    iterating, wide_count = pass_seconds(wide, coefficients), sum(block.count for block in wide)
     passes = (1 if family.is_linear else _PIRLS_PASSES) + any(r.effect.adapts for r in requests)
     operations = sum(request.effect.row_operations for request in requests)
-    return Work(local, dense, operations, passes, coefficients)
+    return Work(local, dense, operations, passes, coefficients - wide_count, wide_count, iterating)

@@ -31,7 +31,6 @@ FUNCTIONS = {
     "bincount": "*x *weights minlength",
     "clip": "*a a_min a_max *out",
     "concatenate": "*tup axis",
-    "einsum": "subscripts *a *b",
     "empty": "shape dtype",
     "eye": "N",
     "flatnonzero": "*a",

@@ -52,6 +52,17 @@ def test_auto_leaves_a_gpu_that_cannot_hold_the_solver(stand_in_gpu):
     assert choose_device(work, 1000) == "cpu"
 
 
+def test_auto_counts_wide_terms_by_their_own_cost_and_memory(stand_in_gpu):
+    network = work_of("y ~ s(x1, k=5) + nn(x2, x3, width=16384, layers=1)")
+    assert (network.coefficients, network.wide_coefficients) == (6, 16384)
+    stand_in_gpu.capacity = 1 << 30
+    assert choose_device(network, 20_000) == "cuda"
+    groups = work_of("y ~ s(C(x1), C(count), bs='re')")
+    assert groups.wide_coefficients > 1000
+    assert choose_device(groups, 10**6) == "cpu"
+    assert not work_of("y ~ s(C(x1), C(count), bs='re')", method="gcv").wide_coefficients
+
+
 def test_auto_reports_the_device_that_ran(stand_in_gpu, monkeypatch):
     assert nept_gam.fit("y ~ s(x1, k=5)", DATA).fit_info["device"] == "cpu"
     assert not stand_in_gpu.launches

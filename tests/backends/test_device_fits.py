@@ -14,6 +14,7 @@ from nept_gam.backends import choose_backend
 from nept_gam.effects.network import Network
 from nept_gam.inference.fitted import Fitted
 from tests.benchmarks.workloads import mixed, splines
+from tests.fitting.groups import grouped
 
 pytestmark = pytest.mark.usefixtures("any_gpu")
 
@@ -104,6 +105,22 @@ def test_every_effect(terms):
 )
 def test_solvers_and_methods(family, options):
     compare("y ~ s(x1, k=5) + s(x3, k=8)", splines(400, family=family), family=family, **options)
+
+
+WIDE_TERMS = [
+    ("s(a, bs='re') + s(x2, a, bs='re')", "poisson"),
+    ("s(x2, a, bs='fs', k=4)", "gaussian"),
+    ("s(a, bs='re') + s(b, bs='re')", "binomial"),
+    ("nn(x2, x3, width=80, layers=1, scale=1)", "gaussian"),
+]
+
+
+@pytest.mark.usefixtures("wide_from_30_columns")
+@pytest.mark.parametrize(("terms", "family"), WIDE_TERMS)
+def test_wide_terms(terms, family):
+    data = grouped(400, 40, family).rename(columns={"x": "x1", "z": "x2", "u": "x3"})
+    model = compare(f"y ~ s(x1, k=5) + {terms}", data, family=family, solver="cg")
+    assert model._fitted.posterior.wide is not None
 
 
 def test_ml_with_nothing_penalised():
