@@ -1,6 +1,7 @@
 """Rolling-origin evaluation, in which no forecast has seen anything later than its origin."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,9 @@ import pandas as pd
 
 from nept_gam.api import fit
 from nept_gam.backends import single_blas_thread
-from nept_gam.data import DataTable, Frame, read_table, weight_values
-from nept_gam.data.schema import Schema
-from nept_gam.data.table import complete_rows
-from nept_gam.data.variable import learn_variable
-from nept_gam.errors import ArgumentError, DataError
+from nept_gam.data import DataTable, read_table, weight_values
+from nept_gam.data.schema import learn_schema
+from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.prediction import Predictor
 from nept_gam.series.forecast import forecast_table
@@ -53,13 +52,15 @@ def backtest(
         alpha: One minus the coverage of the intervals.
         options: Passed to `fit`, such as `ar`, `family` and `weights`.
     """
+    for name in options:
+        check_choice("option of fit()", name, tuple(signature(fit).parameters))
     every = horizon if every is None else every
     _check_counts(
         horizon=horizon, every=every, refits=refits, season=1 if season is None else season
     )
     if (request := SeriesRequest.of(time, groups, options.get("ar"))) is None:
         raise ArgumentError("backtest() needs time=, the column that puts the rows in order.")
-    rows = _Rows.of(read_table(data), request)
+    rows = _Rows.of(read_table(data), request, options.get("missing", "drop"))
     weights = options.pop("weights", None)
     if weights is not None and not isinstance(weights, str):
         weights = weight_values(rows.table, weights)
@@ -88,17 +89,9 @@ class _Rows:
     steps: np.ndarray
 
     @classmethod
-    def of(cls, table: DataTable, request: SeriesRequest) -> "_Rows":
-        frame = Frame({}, table.index, complete_rows(map(table.column, request.columns)))
-        if len(frame) < 4:
-            raise DataError(f"A backtest needs at least 4 rows with a time, not {len(frame)}.")
-        columns = {name: table.column(name).take(name, frame.kept) for name in request.columns}
-        variables = {}
-        for each in request.expressions:
-            variables[each.key], frame.columns[each.key] = learn_variable(
-                each, columns, frame, False, {}
-            )
-        line = request.timeline(Schema(variables), frame)
+    def of(cls, table: DataTable, request: SeriesRequest, missing: str) -> "_Rows":
+        schema, frame = learn_schema(table, request.expressions, response=(), missing=missing)
+        line = request.timeline(schema, frame)
         places = np.arange(len(table))[slice(None) if frame.kept is None else frame.kept]
         firsts = np.rint((line.times[line.starts] - line.times.min()) / line.clock.step)
         steps = np.cumsum(line.intervals)
@@ -125,24 +118,21 @@ class _Rows:
         plan = pd.DataFrame({"origin": origin, "row": np.repeat(rows, counts)})
         return plan.sort_values(["origin", "row"])
 
-    def latest(self, steps: np.ndarray) -> np.ndarray:
-        """The last time of any row up to each step."""
-        times = np.sort(self.timeline.times)
-        return times[np.sort(self.steps).searchsorted(steps, "right") - 1]
+    def times_at(self, steps: np.ndarray) -> np.ndarray:
+        """That of the last row at each step or, in a gap, counted on from the row before."""
+        times, own = np.sort(self.timeline.times), np.sort(self.steps)
+        last = own.searchsorted(steps, "right") - 1
+        return times[last] + (steps - own[last]) * self.clock.step
 
 
 def _forecasts(
     fitted: Fitted, rows: _Rows, plan: pd.DataFrame, weights: Any, season: int, alpha: float
 ) -> pd.DataFrame:
-    clock, line, row, origin = (
-        rows.clock,
-        rows.timeline,
-        plan.row.to_numpy(),
-        plan.origin.to_numpy(),
-    )
+    clock, line = rows.clock, rows.timeline
+    row, origin = plan.row.to_numpy(), plan.origin.to_numpy()
     new, known = rows.places[row], rows.places[rows.steps <= origin[-1]]
     predictor = Predictor.of(fitted, rows.table.take(new), list(fitted.design.terms), warns=False)
-    origins, given = rows.latest(origin), isinstance(weights, np.ndarray)
+    origins, given = rows.times_at(origin), isinstance(weights, np.ndarray)
     history = rows.table.take(known), weights[known] if given else None
     table = forecast_table(predictor, *history, origins, alpha, weights[new] if given else None)
     observed, horizons = _observed(fitted, rows, weights), rows.steps[row] - origin

@@ -20,6 +20,7 @@ from nept_gam.series.whitened import WhitenedRows
 
 _MOST_ENTRIES = 200_000_000  # in any one array
 _FEWEST_PAIRS = 5
+_ROUNDINGS = 1000  # residuals within this many are those of an exact fit, and tell nothing
 _CONFUSABLE_SHARE = 0.005  # of the rows, as degrees of freedom
 
 
@@ -70,7 +71,13 @@ class SerialErrors:
         rows = WhitenedRows(
             design, matrix, plain, self.columns, self.grid, self._bands, self._border
         )
-        search, free = Search(rows, problem, self._wanted), self._yule_walker(rows)
+        wanted, free = self._wanted, self._yule_walker(rows)
+        if rows.residual_products[0] < _ROUNDINGS * plain.point.criterion.floor:
+            wanted, free = (
+                replace(wanted, coefficients=np.nan_to_num(wanted.coefficients)),
+                free[:0],
+            )
+        search = Search(rows, problem, wanted)
         best, converged = search.minimise(search.start(free, plain))
         # A trend that has taken the errors for signal can be a local minimum. Try from beyond it.
         if len(free) and self._may_be_confused(best, matrix.row_count):

@@ -62,7 +62,9 @@ def forecast_table(
     batches = 1 + len(known) * max(process.order, fitted.design.mixing.raw_size) // _BATCH_ENTRIES
     for some in np.array_split(known, batches) if len(known) else ():
         rows = placed[some]
-        carried, share[rows] = _carry(process, past.timeline, ends[some], times[some])
+        horizons = past.clock.count_steps(past.timeline.times[ends[some]], times[some])
+        carried, share[rows] = _carry(process, past.timeline, ends[some], horizons)
+        share[rows] *= fitted.correlation.widening.take(horizons - 1, mode="clip")
         with np.errstate(all="ignore"):
             shift, change = past.effect_on(predictor, rows, carried, prior[rows])
         mean[rows] += shift
@@ -205,13 +207,13 @@ class _Past:
 
 
 def _carry(
-    process: Autoregression, past: Timeline, ends: np.ndarray, times: np.ndarray
+    process: Autoregression, past: Timeline, ends: np.ndarray, horizons: np.ndarray
 ) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-    """The best prediction of the error at each time from the last rows up to its end.
+    """The best prediction of the error at each horizon from the last rows up to its end.
 
     Gives its weights on the past rows, and the share of the error's variance that it leaves.
     """
-    horizons, steps = past.clock.count_steps(past.times[ends], times), np.cumsum(past.intervals)
+    steps = np.cumsum(past.intervals)
     lasts, which = np.unique(ends, return_inverse=True)
     windows = (lasts[:, None] - np.arange(process.order)).clip(-1)
     inside = (windows >= 0) & (past.series[windows] == past.series[lasts, None])

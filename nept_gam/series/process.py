@@ -26,26 +26,25 @@ class Autoregression:
         """The filter that gives the innovations, at lag 0 and then at `lags`."""
         return np.append(1.0, -self.coefficients)
 
-    @cached_property
-    def _predictors(self) -> list[np.ndarray]:
-        """The best predictors from 1, 2, … `order` steps, by Levinson's recursion run backwards.
+    def shifted(self, shifts: np.ndarray) -> list["Autoregression"]:
+        """With each row added to the coefficients. Long lags are far quicker to analyse at once."""
+        rows = self.coefficients + shifts
+        others = [Autoregression(self.lags, row) for row in rows]
+        for other, partials in zip(others, _partial_correlations(self.lags, rows), strict=True):
+            vars(other)["_partials"] = partials
+        return others
 
-        The process is stationary if each ends in a partial correlation within (-1, 1).
-        """
-        weights, found = np.zeros(self.order), []
-        weights[self.lags - 1] = self.coefficients
-        while len(weights) and abs(last := weights.item(-1)) < 1:
-            found.append(weights)
-            weights = (weights[:-1] + last * weights[-2::-1]) / (1 - last * last)
-        return found[::-1]
+    @cached_property
+    def _partials(self) -> np.ndarray:
+        return _partial_correlations(self.lags, self.coefficients[None])[0]
 
     @property
     def is_stationary(self) -> bool:
-        return len(self._predictors) == self.order
+        return bool((np.abs(self._partials) < 1).all())
 
     @cached_property
     def _log_gains(self) -> np.ndarray:
-        return -np.log1p(-np.square([weights[-1] for weights in self._predictors]))
+        return -np.log1p(-(self._partials**2))
 
     @property
     def variance(self) -> float:
@@ -56,6 +55,14 @@ class Autoregression:
     def log_determinant(self) -> float:
         """Of the covariance of `order` or more consecutive steps, in the same units."""
         return float(np.arange(1, self.order + 1) @ self._log_gains)
+
+    def impulse_response(self, count: int) -> np.ndarray:
+        """What an innovation of 1 adds to z in `count` steps, starting with its own."""
+        values = np.zeros(self.order + count)
+        values[self.order] = 1
+        for step in range(self.order + 1, len(values)):
+            values[step] = self.coefficients @ values[step - self.lags]
+        return values[self.order :]
 
     def correlations(self, distances: np.ndarray) -> np.ndarray:
         """Of z with itself, that many steps away."""
@@ -69,7 +76,20 @@ class Autoregression:
 
     @cached_property
     def _first_correlations(self) -> np.ndarray:
-        values = np.ones(self.order + 1)
-        for lag, weights in enumerate(self._predictors, 1):
+        values, weights = np.ones(self.order + 1), np.empty(0)
+        for lag, partial in enumerate(self._partials, 1):
+            weights = np.append(weights - partial * weights[::-1], partial)
             values[lag] = weights @ values[lag - 1 :: -1]
         return values
+
+
+def _partial_correlations(lags: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """At lags 1, 2, … for each row of coefficients, by Levinson's recursion run backwards."""
+    weights = np.zeros((lags[-1], len(coefficients)))
+    weights[lags - 1] = coefficients.T
+    with np.errstate(all="ignore"):
+        for count in range(lags[-1] - 1, 0, -1):
+            last, rest = weights[count], weights[:count]
+            rest += last * rest[::-1]
+            rest /= 1 - last * last
+    return weights.T

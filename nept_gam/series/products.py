@@ -27,20 +27,25 @@ def lagged_products(
 
     `columns` are in the grid's order. Each row is scaled by the root of its weight.
     """
-    count, reach, xp = len(grid.slots), int(distances[-1]), backend.xp
+    reach, xp, row_of_slot = int(distances[-1]), backend.xp, grid.rows
+    count = grid.size - 2 * reach
     layout = Layout(blocks, count, backend, paired=True, lags=len(distances))
     keys = {key for block in blocks.values() for key in block.all_keys} | {WEIGHTS} & {*columns}
-    row_of_slot = grid.rows
 
     def add(totals: list[list[Array]], own: slice) -> None:
-        rows = slice(max(own.start - reach, 0), own.stop)
-        chunk = {key: backend.load(columns[key], rows) for key in keys}
-        parts = layout.evaluate(chunk, rows.stop - rows.start)
-        if WEIGHTS in chunk:
-            parts = [part.scaled(xp.sqrt(chunk[WEIGHTS])) for part in parts]
+        # An empty slot holds a row of zeros, so that each distance is a plain shift.
+        rows = row_of_slot[own.start : own.stop + reach]
+        is_full = rows.min() >= 0
+        places = slice(int(rows[0]), int(rows[-1]) + 1) if is_full else rows.clip(0)
+        chunk = {key: backend.to_device(columns[key][places]) for key in keys}
+        parts = layout.evaluate(chunk, len(rows))
+        if WEIGHTS in chunk or not is_full:
+            roots = xp.sqrt(backend.to_device(1.0 * (rows >= 0)) * chunk.get(WEIGHTS, 1.0))
+            parts = [part.scaled(roots) for part in parts]
+        now = [part.take(slice(reach, None)) for part in parts]
         for distance, outs in zip(distances.tolist(), totals, strict=True):
-            now, before = _partners(grid.slots, row_of_slot, own, rows.start, distance, backend)
-            _add_pairs(layout, [p.take(now) for p in parts], [p.take(before) for p in parts], outs)
+            before = [part.take(slice(reach - distance, -distance)) for part in parts]
+            _add_pairs(layout, now, before, outs)
 
     def begin() -> list[list[Array]]:
         return [[xp.zeros(pair.length) for pair in layout.pairs] for _ in distances]
@@ -57,21 +62,7 @@ def lagged_products(
     return products
 
 
-def _partners(
-    slots: np.ndarray, row_of: np.ndarray, own: slice, first: int, distance: int, backend: Backend
-) -> tuple[Array, Array]:
-    """Those of `own` with a row `distance` slots back, and that row, counted from `first`."""
-    low = own.start - distance
-    if low >= 0 and slots[own.stop - 1] - slots[low] == own.stop - 1 - low:
-        return slice(own.start - first, None), slice(low - first, own.stop - distance - first)
-    before = row_of[slots[own] - distance]
-    now = np.flatnonzero(before >= 0)
-    return backend.to_device(now + own.start - first), backend.to_device(before[now] - first)
-
-
 def _add_pairs(layout: Layout, now: list[Rows], before: list[Rows], outs: list[Array]) -> None:
-    if not len(now[0]):
-        return
     for pair, out in zip(layout.pairs, outs, strict=True):
         layout.backend.add_cross(now[pair.a], before[pair.b], None, out, pair.stride)
         if pair.a != pair.b:

@@ -2,18 +2,20 @@
 
 import numpy as np
 
-from nept_gam.backends import HOST
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.source import Columns
 from nept_gam.fitting.estimation import Estimate
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.series.correlogram import Correlogram
 from nept_gam.series.fitting import SerialFit, process_grid
 from nept_gam.series.process import Autoregression
 from nept_gam.series.state import RESIDUAL, Correlation, Series
 from nept_gam.series.timeline import Grid, Timeline
+from nept_gam.series.widening import widening
 
 _NEAR = np.arange(-2, 2)  # rows around a lag's own slot that stand in for it
+_SAMPLED_ROWS = 100_000  # enough to tell how forecast errors grow
 _BATCH_ENTRIES = 1 << 21
 
 
@@ -22,16 +24,28 @@ def fitted_series(timeline: Timeline, result: Estimate, columns: Columns) -> Ser
     skipped = int(timeline.intervals.sum()) - len(timeline.times) + len(timeline.starts)
     if not isinstance(fit, SerialFit):
         return Series(clock, skipped, None)
-    rows = timeline.latest(fit.process.order)
-    last = {key: column[rows] for key, column in columns.items()}
-    matrix = ModelMatrix(design.placed_blocks(), design.mixing, last, len(rows), HOST, paired=False)
+    process, count = fit.process, len(timeline.starts)
+    last = _with_residuals(result, columns, timeline.latest(process.order))
     keys = [*clock.keys, *(key for block in design.blocks for key in block.all_keys)]
-    recent = {key: last[key] for key in keys} | {
-        WEIGHTS: last.get(WEIGHTS, np.ones(len(rows))),
-        RESIDUAL: last[RESPONSE] - last.get(OFFSET, 0.0) - matrix.evaluate(fit.beta)[0],
-    }
-    correlation = Correlation(fit.process, fit.standard_errors, fit.log_determinant, recent)
+    recent = {key: last[key] for key in (*keys, WEIGHTS, RESIDUAL)}
+    length = max(_SAMPLED_ROWS // count, 20 * process.order)
+    every = max(min(length * count, len(timeline.times)) // _SAMPLED_ROWS, 1)
+    sample = _with_residuals(result, columns, timeline.latest(length, every))
+    timeline = Timeline.of(clock, *clock.read(sample), int)
+    whitened = _whitened(process, timeline, sample[RESIDUAL] * np.sqrt(sample[WEIGHTS]))
+    factors = widening(process, Correlogram(timeline, process.order), whitened)
+    correlation = Correlation(process, fit.standard_errors, fit.log_determinant, factors, recent)
     return Series(clock, skipped, correlation)
+
+
+def _with_residuals(result: Estimate, columns: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
+    design, backend = result.design, result.likelihood.backend
+    own = {key: column[rows] for key, column in columns.items()}
+    matrix = ModelMatrix(
+        design.placed_blocks(), design.mixing, own, len(rows), backend, paired=False
+    )
+    residuals = own[RESPONSE] - own.get(OFFSET, 0.0) - matrix.evaluate(result.fit.beta)[0]
+    return {WEIGHTS: np.ones(len(rows)), **own, RESIDUAL: residuals}
 
 
 def training_timeline(series: Series, training: Training) -> Timeline:
@@ -43,8 +57,12 @@ def whiten(fitted: Fitted, training: Training, pearson: np.ndarray) -> np.ndarra
     """What earlier rows do not explain of each Pearson residual, with its variance restored."""
     if fitted.series is None or fitted.correlation is None:
         return pearson
-    process, timeline = fitted.correlation.process, training_timeline(fitted.series, training)
-    grid, values = process_grid(timeline, process), pearson[timeline.order]
+    timeline = training_timeline(fitted.series, training)
+    return _whitened(fitted.correlation.process, timeline, pearson)
+
+
+def _whitened(process: Autoregression, timeline: Timeline, values: np.ndarray) -> np.ndarray:
+    grid, values = process_grid(timeline, process), values[timeline.order]
     whitened, is_regular = values.copy(), np.ones(len(values), bool)
     for lag, coefficient in zip(process.lags, process.coefficients, strict=True):
         earlier = grid.rows[grid.slots - lag]

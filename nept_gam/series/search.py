@@ -1,7 +1,6 @@
 """The autoregression that minimises REML or ML, with λ chosen afresh for each that is tried."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
@@ -118,47 +117,40 @@ class _Slopes:
     """Of the criterion in the open coefficients at a trial, by differences of its tangent."""
 
     def __init__(self, rows: WhitenedRows, trial: Trial, free: np.ndarray) -> None:
-        self._tangent, self._process, self._free = (
-            rows.tangent(trial.fit.point),
-            trial.process,
-            free,
-        )
+        self._tangent, self._process = rows.tangent(trial.fit.point), trial.process
         self._row_count = trial.fit.point.criterion.row_count
-        self._shifts = min(1e-3, 0.02 / trial.process.variance) * np.eye(free.sum())
+        self._axes, self._width = np.eye(len(free))[free], min(1e-3, 0.02 / trial.process.variance)
 
     def gradient(self) -> np.ndarray:
         # Near a unit root the curvature changes fast, and a first difference can afford to be fine.
-        for shifts in (self._shifts / 10**narrower for narrower in range(2, 8)):
-            rises = np.array([self._value(shift) - self._value(-shift) for shift in shifts])
-            if np.isfinite(rises).all():
-                return rises / (2 * shifts[0, 0])
-        return np.zeros(len(self._shifts))
+        up, down, width = self._either_side(self._axes, self._width / 100)
+        return (up - down) / (2 * width)
 
     def hessian(self) -> np.ndarray:
         """Made positive definite."""
-        middle = self._value(0 * self._shifts[0])
+        count, (i, j) = len(self._axes), np.tril_indices(len(self._axes), -1)
+        # A difference of two axes keeps the filter's sum, and so the distance to a unit root.
+        directions = np.vstack([self._axes, self._axes[i] - self._axes[j]])
+        up, down, width = self._either_side(directions, self._width)
+        bends = (up + down) / width**2
+        hessian = np.diag(bends[:count])
+        hessian[i, j] = (bends[i] + bends[j] - bends[count:]) / 2
+        values, vectors = np.linalg.eigh(hessian, "L")
+        return (vectors * np.maximum(np.abs(values), 1.0)) @ vectors.T
 
-        def bend(shift: np.ndarray) -> float:
-            return self._value(shift) + self._value(-shift) - 2 * middle
-
-        for shifts in (self._shifts / 10**narrower for narrower in range(6)):
-            bends = np.diag([bend(shift) for shift in shifts])
-            for i, j in combinations(range(len(shifts)), 2):
-                # A difference keeps the filter's sum, and with it the distance to a unit root.
-                across = bend(shifts[i] - shifts[j])
-                bends[i, j] = bends[j, i] = (bends[i, i] + bends[j, j] - across) / 2
-            if np.isfinite(bends).all():
-                values, vectors = np.linalg.eigh(bends / shifts[0, 0] ** 2)
-                return (vectors * np.maximum(np.abs(values), 1.0)) @ vectors.T
-        return np.eye(len(self._shifts))
-
-    def _value(self, shift: np.ndarray) -> float:
-        coefficients = self._process.coefficients.copy()
-        coefficients[self._free] += shift
-        process = Autoregression(self._process.lags, coefficients)
-        if not process.is_stationary:
-            return np.nan
-        return self._tangent(process) + _barrier(process, self._row_count)
+    def _either_side(
+        self, directions: np.ndarray, widest: float
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """The rises along and against each direction, over a width that keeps all stationary."""
+        shifts = np.vstack([0 * directions[0], directions, -directions])
+        for width in widest / 10.0 ** np.arange(8):
+            others = self._process.shifted(width * shifts)
+            if all(other.is_stationary for other in others):
+                values = np.array([self._tangent(p) + _barrier(p, self._row_count) for p in others])
+                if np.isfinite(values).all():
+                    up, down = np.split(values[1:] - values[0], 2)
+                    return up, down, width
+        return np.zeros(len(directions)), np.zeros(len(directions)), widest
 
 
 def _barrier(process: Autoregression, row_count: int) -> float:

@@ -18,6 +18,7 @@ class Correlation:
     process: Autoregression
     standard_errors: np.ndarray  # NaN where a coefficient was given
     log_determinant: float  # of the correlation of all the fitted rows
+    widening: np.ndarray  # factors on the variance 1, 2, … steps ahead; the last holds beyond
     recent: dict[str, np.ndarray]  # the inputs, weights and residuals of each series' last rows
 
     @property

@@ -38,7 +38,7 @@ class Clock:
             return f"{self.step:.6g}"
         whole = (unit for unit, size in _UNITS.items() if round(self.step / size, 9) % 1 == 0)
         unit = next(whole, "second")
-        count = f"{self.step / _UNITS[unit]:.6g}"
+        count = f"{self.step / _UNITS[unit]:.5g}"
         return f"{count} {unit}{'s' * (count != '1')}"
 
     def show(self, time: float) -> str:
@@ -113,11 +113,11 @@ class Timeline:
         result[self.order] = values
         return result
 
-    def latest(self, count: int) -> np.ndarray:
-        """The positions, in the order given, of the last `count` rows of each series."""
-        stops = np.append(self.starts[1:], len(self.times))
-        rows = stops[:, None] - np.arange(count, 0, -1)
-        rows = rows[rows >= self.starts[:, None]]
+    def latest(self, count: int, every: int = 1) -> np.ndarray:
+        """Where the rows as given hold the last `count` rows of each `every`th series."""
+        stops = np.append(self.starts[1:], len(self.times))[::every]
+        counts = np.minimum(stops - self.starts[::every], count)
+        rows = np.arange(counts.sum()) + np.repeat(stops - np.cumsum(counts), counts)
         return rows if isinstance(self.order, slice) else self.order[rows]
 
 
@@ -171,14 +171,13 @@ def _usual_step(time: Variable, earlier: np.ndarray, later: np.ndarray) -> float
     intervals = later[chosen] - earlier[chosen]
     shortest = np.quantile(intervals, 0.05, method="lower")
     single = intervals[np.abs(intervals / shortest - 1) < 1.5 * _SLACK]
-    if time.kind == "numeric" and (single % 1).any():
-        return float(single.mean())  # such as twelfths of a year, rounded
     step = float(np.quantile(single, 0.5, method="lower"))
     if time.kind == "datetime" and step > 0.9 * MONTH:
         days = pd.DatetimeIndex(time.decode(later[chosen])).day
         if np.ptp(days) <= 5 or np.ptp(single) > DAY / 2:
             return round(step / MONTH) * MONTH
-    return step
+    # Fractions, such as twelfths of a year, come rounded.
+    return float(single.mean()) if (single % 1).any() else step
 
 
 def _repeated(clock: Clock, time: float, *labels: object) -> str:

@@ -82,6 +82,8 @@ def _check_series(series: Series, fitted: Fitted) -> None:
     lags = process.lags
     _require(lags.dtype.kind == "i" and (np.diff(lags, prepend=0) > 0).all(), "the lags")
     _require(0 < len(lags) <= process.order <= MOST_LAG and process.is_stationary, "the lags")
+    factors = series.correlation.widening
+    _require(factors.shape == (factors.size,) and factors.min() > 0, "the forecasts' widths")
     keys = [*series.clock.keys, *(key for block in fitted.design.blocks for key in block.all_keys)]
     for key in (*keys, WEIGHTS, RESIDUAL):
         column = recent[key]

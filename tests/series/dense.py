@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
+from statsmodels.tsa.arima_process import arma_acovf
 
 import nept_gam
 
@@ -13,8 +14,8 @@ def _taps(ar: dict[int, float]) -> np.ndarray:
     return taps
 
 
-def impulse_response(ar: dict[int, float]) -> np.ndarray:
-    return lfilter([1], _taps(ar), np.arange(6000) == 0)
+def autocovariances(ar: dict[int, float], count: int) -> np.ndarray:
+    return arma_acovf(_taps(ar), [1], count)
 
 
 def errors(ar: dict[int, float], count: int, rng: np.random.Generator) -> np.ndarray:
@@ -25,19 +26,17 @@ def series(ar: dict[int, float], count: int, seed: int = 0, groups: int = 1) -> 
     rng = np.random.default_rng(seed)
     data = pd.DataFrame({"t": np.tile(np.arange(count), groups), "x": rng.random(count * groups)})
     data["g"] = np.repeat([f"meter {j}" for j in range(groups)], count)
-    data["mu"] = 2 * np.sin(5 * data.x) + 3 * np.cos(4 * data.t / count)
+    data["trend"] = 3 * np.cos(4 * data.t / count)
+    data["mu"] = 2 * np.sin(5 * data.x) + data.trend
     data["w"] = rng.uniform(0.5, 2, len(data))
     noise = np.concatenate([errors(ar, count, rng) for _ in range(groups)])
     return data.assign(y=data.mu + noise)
 
 
 def correlation(ar: dict[int, float], data: pd.DataFrame) -> np.ndarray:
-    """Between all rows, from the impulse response."""
-    response = impulse_response(ar)
     distances = np.abs(data.t.to_numpy()[:, None] - data.t.to_numpy())
-    products = [response[d:] @ response[: len(response) - d] for d in range(distances.max() + 1)]
-    same = data.g.to_numpy()[:, None] == data.g.to_numpy()
-    return np.array(products)[distances] / products[0] * same
+    products, series = autocovariances(ar, distances.max() + 1), pd.factorize(data.g)[0]
+    return products[distances] / products[0] * (series[:, None] == series)
 
 
 def penalty(model: nept_gam.Model, data: pd.DataFrame, covariance: np.ndarray) -> np.ndarray:

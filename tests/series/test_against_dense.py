@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 import nept_gam
+from nept_gam.backends import single_blas_thread
 from nept_gam.series.search import _BARRIER as BARRIER
 from tests.series import dense
 
@@ -76,6 +77,7 @@ def test_fixed_coefficients_give_the_generalised_least_squares_fit(layout):
     assert model.llf == pytest.approx(density.logpdf(y))
 
 
+@single_blas_thread()
 def test_estimates_minimise_the_exact_restricted_likelihood(layout):
     data, options = layout
     model = nept_gam.fit(FORMULA, data, ar=list(AR), **options)
@@ -84,12 +86,13 @@ def test_estimates_minimise_the_exact_restricted_likelihood(layout):
 
     def criterion(values):
         ar = dict(zip(AR, values[:3], strict=True))
-        barrier = BARRIER * np.sum(dense.impulse_response(ar) ** 2) / len(y)
+        barrier = BARRIER * dense.autocovariances(ar, 1)[0] / len(y)
         covariance = _covariance(ar, data, options)
         return _restricted(X, y, covariance, penalties, np.exp(values[3:])) + barrier
 
     ours = np.r_[model.ar.estimate, np.log(model.sp)]
-    bounds = [(v - 0.02, v + 0.02) for v in ours[:3]] + [(v - 1, v + 1) for v in ours[3:]]
+    room = min(0.02, (1 - ours[:3].sum()) / 4)  # short of a random walk
+    bounds = [(v - room, v + room) for v in ours[:3]] + [(v - 1, v + 1) for v in ours[3:]]
     best = optimize.minimize(criterion, ours, bounds=bounds, options={"maxiter": 5, "eps": 1e-6})
     assert model.converged
     assert criterion(ours) - best.fun < 2e-3
@@ -107,7 +110,7 @@ def test_whitened_residuals_are_the_innovations():
 def test_forecasts_are_the_distribution_given_the_last_rows(layout):
     data, options = layout
     old, new = data[data.t < 0.8 * data.t.max()], data[data.t >= 0.8 * data.t.max()]
-    model = nept_gam.fit("y ~ s(x, k=8)", old, ar=AR, **options)
+    model = nept_gam.fit("y ~ s(x, k=8) + offset(trend)", old, ar=AR, **options)
     old = old.sort_values("t").groupby("g").tail(max(AR))
     both = data.loc[old.index.append(new.index)]
     covariance, X = _covariance(AR, both, options), model.predict(both, "lpmatrix").to_numpy()
@@ -118,6 +121,7 @@ def test_forecasts_are_the_distribution_given_the_last_rows(layout):
     noise = model.scale * np.diag(covariance[ahead, ahead] - carried @ covariance[past, ahead])
     reach = stats.t.ppf(0.95, model.df_resid) * np.sqrt(mean_variance + noise)
     found = model.forecast(new, alpha=0.1)
-    np.testing.assert_allclose(found["mean"], rows @ model.params + carried @ old.y, atol=1e-7)
+    mean = new.trend + rows @ model.params + carried @ (old.y - old.trend)
+    np.testing.assert_allclose(found["mean"], mean, atol=1e-7)
     np.testing.assert_allclose(found.mean_se, np.sqrt(mean_variance), atol=1e-7)
     np.testing.assert_allclose(found.obs_ci_upper - found["mean"], reach, atol=1e-7)
