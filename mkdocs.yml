@@ -24,8 +24,12 @@ nav:
       - Wavelets: wavelets.md
       - The neural effect: network.md
       - Families: families.md
+      - Choosing the smoothness: smoothing.md
+      - Writing an effect: writing-an-effect.md
+      - Coming from mgcv or pyGAM: from-mgcv.md
   - Results:
       - Summaries, plots and reports: output.md
+      - Inference: inference.md
       - Diagnostics: diagnostics.md
       - Saving: saving.md
       - scikit-learn: sklearn.md
@@ -37,6 +41,7 @@ nav:
       - vignettes/counts.md
       - vignettes/binary.md
       - vignettes/jumps.md
+      - vignettes/neural_effect.md
   - Reference:
       - API: api.md
       - Architecture: architecture.md

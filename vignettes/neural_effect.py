@@ -1,4 +1,5 @@
-"""The neural effect: when to use it, what it contains, and what it costs."""
+# %% [markdown]
+# # The neural effect: when to use it, what it contains, and what it costs
 
 # %%
 import time
@@ -19,14 +20,17 @@ def error(predicted, data):
     return float(np.sqrt(np.mean((predicted - data.mu) ** 2)))
 
 
-# %% When to use it
-# nn() is a deep network drawn at random and frozen. Only its readout is estimated, so it is a
+# %% [markdown]
+# ## When to use it
+#
+# `nn()` is a deep network drawn at random and frozen. Only its readout is estimated, so it is a
 # penalised term like any other, with an edf and standard errors. Add it when inputs may act
-# together and you cannot say which. For one input use s(), and for one known pair te() will do.
+# together and you cannot say which. For one input use `s()`, and for one known pair `te()`.
 #
 # Here heat raises the demand for power in the afternoon only, and wind does nothing.
 
 
+# %%
 def demand(rows):
     temp, hour, wind = rng.uniform([0, 0, 0], [35, 24, 15], (rows, 3)).T
     cooling = 3 * np.exp(-(((hour - 15) / 4) ** 2)) / (1 + np.exp((24 - temp) / 3))
@@ -62,10 +66,14 @@ axes[2].set(title=f"{network} at wind = 7", xlabel="temp", ylabel="hour")
 figure.colorbar(surface, format="%.1f")
 figure.savefig("neural_effect_terms.png", dpi=120)
 
-# %% Three known models, as formulas
+# %% [markdown]
+# ## Three known models, as formulas
+#
 # An extreme learning machine is one random layer. A random vector functional link network adds
 # direct links from the inputs, which are linear terms. A neural additive model has a network for
 # each input, here without backpropagation; like the splines, it cannot see the interaction.
+
+# %%
 layer = 'nn(temp, hour, layers=1, act="tanh")'
 formulas = {
     "extreme learning machine": f"y ~ {layer}",
@@ -75,10 +83,14 @@ formulas = {
 for name, formula in formulas.items():
     print(f"{name:30} error {error(nept_gam.fit(formula, train).predict(test), test):.3f}")
 
-# %% Width, beside an exact Gaussian process
+# %% [markdown]
+# ## Width, beside an exact Gaussian process
+#
 # As one cos layer widens, it tends to the Gaussian process with kernel exp(-|z - z'|² / 2) / 2.
 # That process costs rows³, and the network rows × width². Both get the same scales here. The
 # network's time includes choosing λ, and the process is handed the widest network's λ for free.
+
+# %%
 train = demand(3000)
 widths, errors, seconds = [8, 16, 32, 64, 128, 256, 512], [], []
 for width in widths:
@@ -107,11 +119,14 @@ for axis, (name, (values, level)) in zip(axes, panels.items(), strict=True):
 axes[0].legend()
 figure.savefig("neural_effect_width.png", dpi=120)
 
-# %% One joint fit, or one effect after another
+# %% [markdown]
+# ## One joint fit, or one effect after another
+#
 # It is tempting to fit a spline and then a network on its residuals. But where inputs are
 # correlated, the first term takes signal that belongs to the second, and never gives it back.
 
 
+# %%
 def correlated(rows):
     a, b = rng.uniform(-1, 1, (2, rows))
     x = a + 0.35 * rng.standard_normal(rows)
