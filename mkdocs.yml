@@ -34,6 +34,7 @@ nav:
       - Saving: saving.md
       - scikit-learn: sklearn.md
   - Speed and size:
+      - Large data: large-data.md
       - GPU: gpu.md
       - Performance: performance.md
   - Vignettes:

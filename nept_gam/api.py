@@ -19,7 +19,7 @@ from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
 from nept_gam.fitting.work import expected_work
-from nept_gam.formula import Expression, Formula, parse_formula
+from nept_gam.formula import Call, Expression, Formula, parse_formula
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.posterior import summarise
 from nept_gam.inference.statistics import fit_statistics
@@ -88,9 +88,10 @@ def fit(
             parsed = parse_formula(formula, table.names, effect_names(), reserved)
             parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
             scale = parse_scale(scale_formula, parsed, table, reserved)
-            expressions, column_keys = _expressions(joined(parsed, scale), table, in_time)
+            both = joined(parsed, scale)
+            expressions, column_keys = _expressions(both, table, in_time)
             rows, training, counts, event = _read(
-                parsed, expressions, table, family, weights, missing
+                parsed, both.effects, expressions, table, family, weights, missing
             )
             schema, frame = Schema(dict(rows.variables)), training.frame
             _check_numeric(schema, scale.offsets if scale else (), "The offset", ("numeric",))
@@ -195,6 +196,7 @@ def _expressions(
 
 def _read(
     formula: Formula,
+    effects: Sequence[Call],
     expressions: list[Expression],
     table: DataTable | Parts,
     family: Family,
@@ -211,7 +213,7 @@ def _read(
     _check_numeric(schema, formula.response, "The response", ("numeric", "factor"))
     respond = partial(_with_response, formula, schema, family=family)
     if isinstance(table, Parts):
-        return sample_rows(table, Coder(reading, schema, respond), formula.effects, frame, counts)
+        return sample_rows(table, Coder(reading, schema, respond), effects, frame, counts)
     frame, event = respond(frame)
     return (
         TrainingRows(frame.columns, schema.variables),

@@ -93,10 +93,14 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
     atoms = fitted.design.parametric.terms
     has_constant = any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
 
+    # Such residuals sum to zero and their squares to the deviance, which saves predicting them.
+    is_plain = fitted.family.is_linear and WEIGHTS not in source.keys
+    is_saturated = is_plain and fitted.design.has_intercept and known is None
+
     def with_eta(columns: Columns) -> Columns:
         if known is not None:
             return {_ETA: known}
-        return {_ETA: linear_predictor(fitted, columns)}
+        return {_ETA: columns[RESPONSE] if is_saturated else linear_predictor(fitted, columns)}
 
     def summands(chunk: Columns) -> dict[str, np.ndarray]:
         y, eta, weights = chunk[RESPONSE], chunk[_ETA], chunk[WEIGHTS]
@@ -120,7 +124,12 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
             rows["bare"] = family.deviance(y, chunk[OFFSET], weights, HOST)
         return rows | _null_working(family, start, chunk)
 
-    return row_totals(source, summands, with_eta)
+    totals = row_totals(source, summands, with_eta)
+    if is_saturated:
+        totals["residual squared"] = deviance = fitted.posterior.deviance
+        for name, own in {"llf": _likelihood_scale(fitted), "loglik": scale}.items():
+            totals[name] = totals.get(name, np.nan) - deviance / (2 * own)
+    return totals
 
 
 def _gain_from_correlation(fitted: Fitted, totals: Totals, scale: float) -> float:

@@ -1,5 +1,6 @@
 """A Dask frame, summed where its partitions are. Importing this module imports Dask."""
 
+import glob
 import io
 import math
 import pickle
@@ -12,11 +13,15 @@ from typing import Any
 import cloudpickle
 import dask
 from dask.base import get_scheduler
+from dask.callbacks import Callback
+from dask.dataframe.dask_expr.io.parquet import ReadParquet
 from dask.delayed import delayed
+from pyarrow import ArrowException
 
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table
 from nept_gam.errors import DataError, NeptGamError
+from nept_gam.sources.parquet import ParquetParts
 from nept_gam.sources.parts import Item, Merge, Part, Parts, Total, merged
 
 _BRANCHES = 8
@@ -47,11 +52,16 @@ class DaskParts(Parts):
             level = [delayed(_merge)(job, *group) for group in groups]
         try:
             self._count, whole = self._compute(level[0], leaves)
+        except DataError as error:
+            raise DataError(f"{error}{self._file_at_fault(columns, False)}") from None
         except (NeptGamError, MemoryError):
             raise
         except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip().rstrip('.')}"
+            is_corrupt = isinstance(error, OSError | ArrowException)
             raise DataError(
-                f"Dask could not compute the frame. {type(error).__name__}: {error}"
+                f"Dask could not compute the frame ({cause})."
+                + self._file_at_fault(columns, is_corrupt)
             ) from error
         self.progress.end_pass()
         return whole
@@ -61,6 +71,17 @@ class DaskParts(Parts):
         job, frame = delayed(_packed(function)), self._select(columns)
         meta.index = frame._meta.index
         return frame.map_partitions(_apply, job, meta=meta)
+
+    def _file_at_fault(self, columns: Sequence[str], is_corrupt: bool) -> str:
+        """Dask's errors name no file, so look through the Parquet files that can be seen here."""
+        for step in self._frame.expr.find_operations(ReadParquet):
+            patterns = step.path if isinstance(step.path, list | tuple) else [step.path]
+            try:
+                if paths := [path for pattern in patterns for path in glob.glob(str(pattern))]:
+                    ParquetParts(*paths).verify(columns, is_corrupt)
+            except DataError as error:
+                return f" {error}"
+        return ""
 
     def _select(self, columns: Sequence[str]) -> Any:
         self.require(columns)
@@ -76,7 +97,8 @@ class DaskParts(Parts):
                 if key in keys:
                     self.progress.add_rows(result[0], self._count)
 
-            return dask.compute(root, callbacks=[(None, None, None, note, None)])[0]
+            with Callback(posttask=note):
+                return root.compute()
         from distributed import as_completed
 
         with dask.config.set(_QUIET):

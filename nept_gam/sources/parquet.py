@@ -2,11 +2,10 @@
 
 import math
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -23,22 +22,22 @@ from nept_gam.backends import HOST
 from nept_gam.data import DataTable
 from nept_gam.data.column import read_column
 from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
+from nept_gam.sources.folders import hive_keys, list_files
 from nept_gam.sources.parts import Item, Merge, Part, Parts, Total
 
 BATCH_VALUES = 1 << 22
 _MOST_THREADS = 4  # each holds a batch
 _BUFFER_BYTES = 1 << 16  # without a buffer, a whole row group is read at once
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
 
 class ParquetParts(Parts):
     is_local = True
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._root = root = Path(path).expanduser()
-        self.files = _files(root)
-        self._keys = _hive_keys([file.relative_to(root).parts[:-1] for file in self.files])
+    def __init__(self, *paths: str | os.PathLike[str]) -> None:
+        self._roots = [Path(path).expanduser() for path in paths]
+        found = {file: file.relative_to(root) for root in self._roots for file in list_files(root)}
+        self.files = list(found)
+        self._keys = hive_keys([below.parts[:-1] for below in found.values()])
         self._count, self._schemas, self._stamps = 0, [], []
         for file in self.files:
             with _reading(file), pq.ParquetFile(file) as reader:
@@ -66,7 +65,7 @@ class ParquetParts(Parts):
         self, function: Callable[[DataTable], Any], copied: Sequence[str], path: Path
     ) -> None:
         """Write the `copied` columns beside what `function` makes of each batch."""
-        if path.resolve().is_relative_to(self._root.resolve()):
+        if any(path.resolve().is_relative_to(root.resolve()) for root in self._roots):
             raise ArgumentError(f"{path} is among the data being read. Write somewhere else.")
         self.require(copied)
         types = {name: self._common_type(name) for name in copied}
@@ -94,6 +93,16 @@ class ParquetParts(Parts):
         except OSError as error:
             raise ArgumentError(f"{path} cannot be written: {error.strerror}.") from error
 
+    def verify(self, columns: Sequence[str], every_row: bool) -> None:
+        """Raise the error of a file that is at fault in such of `columns` as are here."""
+        columns = [name for name in columns if name in self.names]
+        for position in range(len(self.files)):
+            self._stored(position, columns)
+        for name in columns:
+            self._common_type(name)
+        if every_row:
+            self.fold(columns or self.names, lambda _: None, lambda a, b: a)
+
     def _common_type(self, name: str) -> Any:
         types = [s.field(name).type if name in s.names else None for s in self._schemas]
         types = [self._keys[name].type if name in self._keys and t is None else t for t in types]
@@ -102,7 +111,7 @@ class ParquetParts(Parts):
             schemas = [pa.schema([(name, kind)]) for kind in dict.fromkeys(plain)]
             return pa.unify_schemas(schemas, promote_options="permissive").field(name).type
         except pa.ArrowException:
-            files = {str(kind): str(file) for kind, file in zip(types, self.files, strict=True)}
+            files = {str(kind): file for kind, file in zip(types, self.files, strict=True) if kind}
             listed = ", ".join(f"{kind} in {file}" for kind, file in files.items())
             raise DataError(f"{name!r} is {listed}. Give it one type in every file.") from None
 
@@ -230,51 +239,8 @@ def _reading(file: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
+        cause = " ".join(str(error).split()).rstrip(".")
         raise DataError(
-            f"{file} cannot be read as Parquet ({str(error).strip()}). Write it again, or move it "
-            "out of the way. For another format, read it with pandas or Dask and pass the frame."
+            f"{file} cannot be read as Parquet ({cause}). Write it again, or move it out of the "
+            "way. For another format, read it with pandas or Dask and pass the frame."
         ) from None
-
-
-def _files(root: Path) -> list[Path]:
-    """In natural order, without the bookkeeping that writers leave, such as _SUCCESS and .crc."""
-    if root.is_file():
-        return [root]
-    if not root.is_dir():
-        raise DataError(
-            f"There is no file or folder {str(root)!r}. For a pattern of names or for remote "
-            "storage, pass the frame that dask.dataframe.read_parquet gives."
-        )
-
-    def is_data(name: str) -> bool:
-        return not name.startswith(".") and (not name.startswith("_") or "=" in name)
-
-    def refuse(error: OSError) -> None:
-        raise DataError(f"{error.filename} cannot be listed: {error.strerror}.")
-
-    files = []
-    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        folders[:] = filter(is_data, folders)
-        files += [Path(folder, name) for name in filter(is_data, names)]
-    if not files:
-        raise DataError(f"The folder {str(root)!r} holds no Parquet files.")
-    return sorted(files, key=lambda file: (_natural_key(str(file)), file))
-
-
-def _natural_key(text: str) -> list[Any]:
-    return [int(piece) if j % 2 else piece for j, piece in enumerate(re.split(r"(\d+)", text))]
-
-
-def _hive_keys(folders: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """For folders named key=value, each file's value, in the first type that suits them all."""
-    pairs = ([name.partition("=") for name in names if "=" in name] for names in folders)
-    found = [{unquote(key): unquote(value) for key, _, value in each} for each in pairs]
-    keys = {}
-    for key in dict.fromkeys(key for values in found for key in values):
-        texts = [None if (text := values.get(key)) == _HIVE_NULL else text for values in found]
-        keys[key] = pa.array(texts, pa.string())
-        for kind in _KEY_TYPES:
-            with suppress(pa.ArrowInvalid):
-                keys[key] = keys[key].cast(kind)
-                break
-    return keys

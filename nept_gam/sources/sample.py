@@ -195,8 +195,8 @@ class _Sampler:
             a.count + b.count,
             {key: a.sums[key] + b.sums[key] for key in a.sums},
             _take(notable, self._notable(_coded(notable))),
-            _take(joined([a.hashed, b.hashed]), slice(_MOST_HASHED)),
-            _take(joined([a.run, b.run]), slice(_RUN_ROWS)),
+            _first(_MOST_HASHED, a.hashed, b.hashed),
+            _first(_RUN_ROWS, a.run, b.run),
             _united(a.distinct, b.distinct),
             a.notes or b.notes,
         )
@@ -254,6 +254,11 @@ def _excerpt(part: Part, frame: Frame, rows: np.ndarray) -> Excerpt:
         _LABEL: frame.index[places].to_numpy(),
         _PLACE: (part.number << 36) + places,
     }
+
+
+def _first(count: int, a: Excerpt, b: Excerpt) -> Excerpt:
+    room = count - len(a[_PLACE])
+    return joined([a, _take(b, slice(room))]) if room else a
 
 
 def _take(columns: Columns, rows: np.ndarray | slice) -> Excerpt:

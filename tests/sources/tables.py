@@ -42,3 +42,22 @@ def assert_same_fit(model, expected, data, errors=1e-6):
     assert_allclose(model.edf, expected.edf, atol=10 * errors)
     for name in ("llf", "null_deviance", "r_squared", "criterion", "response_sums"):
         assert_allclose(getattr(model.statistics, name), getattr(expected.statistics, name), errors)
+
+
+SPOILED = ["cut short", "zeroed pages", "column missing", "column of text"]
+
+
+def spoiled(folder, data, fault):
+    """A folder in which x2 of part-1.parquet cannot be used."""
+    file, part = write(folder, pieces(data)) / "part-1.parquet", pieces(data)[1]
+    content = file.read_bytes()
+    if fault == "cut short":
+        file.write_bytes(content[:-100])
+    elif fault == "zeroed pages":
+        pages = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+        file.write_bytes(content[:4] + bytes(pages - 4) + content[pages:])
+    elif fault == "column missing":
+        part.drop(columns="x2").to_parquet(file)
+    else:
+        part.assign(x2="high").to_parquet(file)
+    return folder

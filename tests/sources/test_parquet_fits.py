@@ -60,6 +60,16 @@ def test_wide_terms(tmp_path, monkeypatch, inner):
     assert_same_fit(model, expected, data, 1e-4)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"scale_formula": "~ s(x3, k=4) + g"}, {"family": nept_gam.families.Quantile(0.8)}],
+    ids=["scale", "quantile"],
+)
+def test_fits_in_stages(tmp_path, options):
+    data = table(600)
+    assert_same_fit(*both(tmp_path, "y ~ s(x2, k=4)", data, **options), data, 1e-4)
+
+
 def test_counts_of_trials(tmp_path):
     rng, data = np.random.default_rng(0), table(900)
     trials = rng.integers(0, 6, len(data))
