@@ -21,7 +21,9 @@ def test_empty_and_missing_partitions_with_their_own_categories():
     data.loc[120:179, "x2"] = np.nan
     parts = [data[:0], *pieces(data, 10)]  # more than one merge takes in
     parts = [part.astype({"g": "category"}) for part in parts]
-    frame = dd.from_map(lambda j: parts[j], range(len(parts)), meta=parts[0], enforce_metadata=False)
+    frame = dd.from_map(
+        lambda j: parts[j], range(len(parts)), meta=parts[0], enforce_metadata=False
+    )
     formula = FORMULA.replace("+ g", "+ C(g, 'a')")
     with pytest.warns(NeptGamWarning, match="Dropped 60 of 600"):
         model, expected = nept_gam.fit(formula, frame), nept_gam.fit(formula, data)
