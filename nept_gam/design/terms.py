@@ -116,6 +116,22 @@ class Design:
         used = mixing.used(np.arange(mixing.size))
         return {at: block for at, block in placed if at == 0 or used[at : at + block.count].any()}
 
+    def with_stand_ins(
+        self, columns: Mapping[str, np.ndarray], count: int
+    ) -> dict[str, np.ndarray]:
+        """`columns`, and the first level of any parametric factor that they lack.
+
+        In `0 + g + x`, the centred x draws its constant from all the levels of g alike, so any of
+        them will do.
+        """
+        factors = (
+            key
+            for term in self.parametric.terms
+            for key, centre in zip(term.keys, term.centres, strict=True)
+            if centre is None and key not in columns
+        )
+        return {key: np.zeros(count, np.int64) for key in factors} | dict(columns)
+
     def penalty_diagonals(self) -> np.ndarray:
         """Every penalty over all the columns, a row each."""
         diagonals = np.zeros((sum(len(term.sp) for term in self.terms), self.size))

@@ -18,6 +18,7 @@ from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design, assemble
 from nept_gam.effects.base import Evidence
 from nept_gam.effects.basis_search import CLEAR_GAIN
+from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.families.continuous import RealFamily
 from nept_gam.fitting.evidence import Residuals
@@ -271,6 +272,11 @@ def _constrain(
         design = constraints.orthogonalise(design, prior_gram)
     centred, row_count = gram.mixed(design.mixing), likelihood.matrix.row_count
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
+    if not design.size:
+        raise DataError(
+            "Nothing can be estimated: every term is zero in the rows used, and the formula has no "
+            "intercept. Add one, or use inputs that vary."
+        )
     if settings.select:
         design = constraints.penalise_null_spaces(design)
     return design, sizes[kept], overlaps

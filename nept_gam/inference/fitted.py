@@ -105,6 +105,7 @@ class Fitted:
         self, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int, paired: bool
     ) -> ModelMatrix:
         blocks = self.design.placed_blocks(mixing)
+        columns = self.design.with_stand_ins(columns, count)
         return ModelMatrix(blocks, mixing, columns, count, self.backend(count), paired=paired)
 
 

@@ -179,7 +179,7 @@ def dense_rows(
             f"A matrix of {count:,} rows and {mixing.raw_size:,} columns is over the limit of "
             f"{_MOST_DENSE_ENTRIES:,} entries. Pass the rows in parts."
         )
-    raw = np.zeros((mixing.raw_size, count))
+    raw, columns = np.zeros((mixing.raw_size, count)), fitted.design.with_stand_ins(columns, count)
     for first, block in fitted.design.placed_blocks(mixing).items() if count else ():
         raw[first : first + block.count] = block.dense(columns, count, HOST).T
     return mixing.reduce(raw).T

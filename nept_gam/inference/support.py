@@ -10,7 +10,7 @@ from nept_gam.inference.fitted import Fitted, Training
 
 _QUANTILES = 201
 _CELLS = 32
-_MOST_PAIRED_INPUTS = 40
+MOST_PAIRED_INPUTS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
         counts={key: np.bincount(columns[key], minlength=n) for key, n in sizes.items() if n},
         occupied={},
     )
-    if 2 <= len(keys) <= _MOST_PAIRED_INPUTS:
+    if 2 <= len(keys) <= MOST_PAIRED_INPUTS:
         step = max(1, len(columns[keys[0]]) // 200_000) | 1 if len(keys) > 2 else 1
         cells = {key: support.cell(key, column[::step]) for key, column in columns.items()}
         for a, b in combinations(keys, 2):

@@ -5,6 +5,7 @@ import typing
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.design.blocks import Block
+from nept_gam.design.terms import Term
 from nept_gam.design.width import MOST_COEFFICIENTS
+from nept_gam.effects.base import Effect
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
@@ -26,12 +29,14 @@ from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
 from nept_gam.formula.syntax import read_right_side, read_syntax
 from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
 from nept_gam.series.process import MOST_LAG
 from nept_gam.series.state import RESIDUAL, Series
 from nept_gam.storage.classes import CLASSES, Saved
 
 _MOST_COLUMNS = 1 << 22
 _SIZE_FIELDS = {"by_levels", "level_count", "level_counts", "size", "sizes", "own_size", "width"}
+_FIT_INFO = {"solver", "stochastic", "device", "iterations", "residual", "seconds"}
 _NUMBERS = {bool: (bool,), int: (int,), float: (int, float)}
 
 
@@ -47,6 +52,8 @@ def check_consistent(saved: Saved) -> None:
     for key, variable in fitted.schema.variables.items():
         _require(key == variable.expression.key, f"the variable {key!r} has another's name")
         _require(len(variable.level_values) == len(variable.levels or ()), f"the levels of {key!r}")
+        plain = str if variable.value_kind == "text" else int | float
+        _require(all(isinstance(v, plain) for v in variable.level_values), f"a level of {key!r}")
         kinds = {variable.value_kind, *variable.column_kinds.values()}
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
     sourced = {j for j, block in enumerate(design.blocks) if block.source is not None}
@@ -66,7 +73,11 @@ def check_consistent(saved: Saved) -> None:
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     for term in design.terms:
-        _require(term.block == 0 or term.label in saved.supports, f"the range of {term.label!r}")
+        is_effect = isinstance(design.blocks[term.block].source, Effect)
+        _require(term.is_smooth == is_effect, f"the kind of {term.label!r}")
+        if term.block:
+            _check_support(saved.supports[term.label], fitted, term)
+    _require(fitted.fit_info.keys() >= _FIT_INFO, "the record of the fit")
     for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
         _require(key in fitted.schema.variables, f"the variable {key!r}")
     if fitted.series is not None:
@@ -93,6 +104,17 @@ def _check_series(series: Series, fitted: Fitted) -> None:
         if key in keys and (levels := fitted.variable(key).levels):
             fits = column.dtype.kind == "i" and 0 <= column.min() <= column.max() < len(levels)
             _require(fits, "the last rows")
+
+
+def _check_support(support: Support, fitted: Fitted, term: Term) -> None:
+    keys, what = plain_keys(fitted, term), f"the range of {term.label!r}"
+    for key in keys:
+        if levels := fitted.variable(key).levels:
+            _require(support.counts[key].shape == (len(levels),), what)
+        else:
+            _require(support.quantiles[key].ndim == 1 and len(support.quantiles[key]), what)
+    for a, b in combinations(keys, 2) if len(keys) <= MOST_PAIRED_INPUTS else ():
+        _require(support.occupied[a][b].ndim == 2, what)
 
 
 def _require(condition: object, what: str) -> None:

@@ -1,0 +1,51 @@
+"""Cases that `tests.inputs.fuzz` has found."""
+
+import numpy as np
+import pytest
+
+import nept_gam
+from tests.inputs.cases import assert_usable, fit, table
+from tests.storage.test_bad_files import forge
+
+
+@pytest.mark.parametrize("terms", ["0 + g + x", "0 + g * z + x"])
+def test_a_slope_beside_a_factor_that_stands_for_the_intercept(terms):
+    model = fit(terms, table())
+    slope, error = model.params["x"], model.bse["x"]
+    others = [label for label in model.predict(type="terms") if label != "x"]
+    found = model.get_prediction({"x": [0.25, 0.5]}, exclude=others)
+    np.testing.assert_allclose(found.predicted_mean, [0.25 * slope, 0.5 * slope])
+    np.testing.assert_allclose(found.se_mean, [0.25 * error, 0.5 * error])
+    assert_usable(model)
+
+
+@pytest.mark.parametrize("terms", ["0 + s(x, bs='cc', period=1)", "0 + x"])
+def test_a_model_that_loses_all_its_coefficients(terms):
+    with pytest.raises(nept_gam.DataError, match="Nothing can be estimated"):
+        fit(terms, table().assign(x=0.0))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "family"),
+    [
+        (
+            '"quantiles":{"type":"dict","items":{"',
+            '"quantiles":{"type":"dict","items":{"_',
+            "gamma",
+        ),
+        ('"occupied":{"type":"dict","items":{"', '"occupied":{"type":"dict","items":{"_', "beta"),
+        (
+            '"column_keys":{"type":"dict","items":{"x"',
+            '"column_keys":{"type":"dict","items":{"_"',
+            "gamma",
+        ),
+        ('"level_values":[false,', '"level_values":[[],', "student_t"),
+        ('"device":', '"_":', "binomial"),
+        ('"is_smooth":false', '"is_smooth":true', "quasibinomial"),
+    ],
+    ids=lambda text: text[:14],
+)
+def test_an_altered_file_is_refused_when_it_is_loaded(old, new, family, tmp_path):
+    forge(tmp_path / "model.gam", old, new, family)
+    with pytest.raises(nept_gam.DataError, match="damaged or has been altered"):
+        nept_gam.load(tmp_path / "model.gam")
