@@ -43,6 +43,7 @@ class SerialErrors:
         self.timeline, self._wanted, self._bands = timeline, wanted, Bands(wanted.lags)
         self.columns = {key: column[timeline.order] for key, column in columns.items()}
         self.grid = grid = process_grid(timeline, wanted)
+        self._latest: Autoregression | None = None  # of a pilot fit, to start from
         self._check_grid()
         self._pairs = np.array(
             [np.count_nonzero(grid.rows[grid.slots - d] >= 0) for d in self._bands.distances]
@@ -72,6 +73,8 @@ class SerialErrors:
             design, matrix, plain, self.columns, self.grid, self._bands, self._border
         )
         wanted, free = self._wanted, self._yule_walker(rows)
+        if self._latest is not None:
+            free = self._latest.coefficients[np.isnan(wanted.coefficients)]
         if rows.residual_products[0] < _ROUNDINGS * plain.point.criterion.floor:
             wanted, free = (
                 replace(wanted, coefficients=np.nan_to_num(wanted.coefficients)),
@@ -85,6 +88,7 @@ class SerialErrors:
             other, also = search.minimise(search.start(persistent, best.fit))
             if other.value < best.value - 0.01:
                 best, converged = other, also
+        self._latest = best.process
         failure = "the search for the coefficients of ar= stopped short of a minimum"
         return SerialFit(
             **vars(best.fit if converged else replace(best.fit, failure=failure)),

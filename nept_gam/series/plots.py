@@ -34,7 +34,7 @@ def _time_axis(ax: Axes, times: Any) -> Any:
 
 
 def _latest(result: "Backtest", ax: Axes) -> None:
-    table, note = result.forecasts, f"{100 * (1 - result.alpha):g}% intervals"
+    table, note = result.forecasts, result._claim
     if "series" in table:
         table = table[table["series"] == table["series"].iloc[-1]]
         note += f"; series {table['series'].iloc[0]}"
@@ -47,10 +47,9 @@ def _latest(result: "Backtest", ax: Axes) -> None:
     style.name_panel(ax, "The last forecasts", note, "time", result.response)
 
 
-def _beside_naive(ax: Axes, x: Any, scores: pd.DataFrame) -> None:
-    marker = "o" if len(scores) < 30 else ""
+def _beside_naive(ax: Axes, x: Any, scores: pd.DataFrame, **line: Any) -> None:
     handles = [
-        ax.plot(x, scores[name], color=colour, marker=marker, markersize=4)[0]
+        ax.plot(x, scores[name], color=colour, **line)[0]
         for name, colour in {"rmse": _BLUE, "naive_rmse": _ORANGE}.items()
     ]
     ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
@@ -58,25 +57,32 @@ def _beside_naive(ax: Axes, x: Any, scores: pd.DataFrame) -> None:
 
 
 def _errors(result: "Backtest", ax: Axes) -> None:
-    _beside_naive(ax, result.by_horizon.index, result.by_horizon)
+    scores = result.by_horizon
+    _beside_naive(ax, scores.index, scores, marker="o" * (len(scores) < 30), ms=4)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     note = f"the naive forecast repeats a season of {result.season}"
     style.name_panel(ax, "Error by horizon", note, "steps ahead", "RMSE")
 
 
 def _coverage(result: "Backtest", ax: Axes) -> None:
-    scores, nominal = result.by_horizon, 1 - result.alpha
-    reach = 1.96 * np.sqrt(nominal * result.alpha / scores["count"].median())
-    ax.axhspan(nominal - reach, min(nominal + reach, 1), color=style.GREY, alpha=0.2, linewidth=0)
+    scores, nominal = result.by_horizon, result.level or 1 - result.alpha
+    reach = 1.96 * np.sqrt(nominal * (1 - nominal) / scores["count"].median())
+    ax.axhspan(
+        *np.clip([nominal - reach, nominal + reach], 0, 1), color=style.GREY, alpha=0.2, linewidth=0
+    )
     ax.axhline(nominal, color=style.GREY, linewidth=0.8)
     ax.plot(scores.index, scores["coverage"], color=_BLUE, marker="o" * (len(scores) < 30), ms=4)
-    ax.set_ylim(min(ax.get_ylim()[0], nominal - 0.1), 1.005)
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(min(low, nominal - 0.1), -0.005), min(max(high, nominal + 0.1), 1.005))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     note = "95% band of chance, if origins are independent"
-    style.name_panel(ax, "Coverage by horizon", note, "steps ahead", "share within the interval")
+    share = "share under the quantile" if result.level else "share within the interval"
+    style.name_panel(ax, "Coverage by horizon", note, "steps ahead", share)
 
 
 def _periods(result: "Backtest", ax: Axes) -> None:
-    _beside_naive(ax, _time_axis(ax, result.by_period.index), result.by_period)
-    style.name_panel(ax, "Error by period", "a point for each fit", "start of the period", "RMSE")
+    scores = result.by_period
+    edges = _time_axis(ax, [*scores.index, result.forecasts["time"].max()])
+    _beside_naive(ax, edges, pd.concat([scores, scores.tail(1)]), drawstyle="steps-post")
+    style.name_panel(ax, "Error by period", "a step for each fit", "time", "RMSE")

@@ -16,7 +16,8 @@ _SHOWN_HORIZONS = 8
 @dataclass(frozen=True, eq=False, repr=False)
 class Backtest:
     """Scores are `count`, `rmse`, `mae`, `bias`, `pinball`, `coverage` and `width` of the
-    intervals, and `naive_rmse` and `naive_mae` of the seasonal naive forecast.
+    intervals, and `naive_rmse` and `naive_mae` of the seasonal naive forecast. For a model of one
+    quantile, `pinball` is at its level and `coverage` is the share of rows under it.
     """
 
     forecasts: pd.DataFrame  # a row for each origin and row forecast, on the data's index
@@ -38,6 +39,12 @@ class Backtest:
         """A row for each fit, under the first time that it forecasts."""
         return self._scores(pd.Index(self.forecasts["period"]))
 
+    @property
+    def _claim(self) -> str:
+        if self.level is None:
+            return f"{100 * (1 - self.alpha):g}% intervals"
+        return f"the {self.level:g} quantile"
+
     def plot(self, ax: Any = None) -> "Figure":
         """Four panels. Given an Axes, or up to four, it draws that many of them there."""
         from nept_gam.series.plots import draw
@@ -55,7 +62,7 @@ class Backtest:
         texts = [t.astype({"count": int}).to_string(float_format="{:.4g}".format) for t in tables]
         head = (
             f"Backtest of {self.response} from {self.forecasts['origin'].nunique():,} origins, "
-            f"with {100 * (1 - self.alpha):g}% intervals. The naive season is {self.season}."
+            f"with {self._claim}. The naive season is {self.season}."
         )
         return "\n\n".join([head, *texts])
 
@@ -65,15 +72,17 @@ class Backtest:
         error = table["mean"] - observed
         naive = (table["naive"] - observed).where(error.notna())
         quantiles = {self.alpha / 2: low, 0.5: table["mean"], 1 - self.alpha / 2: high}
+        covered = observed.between(low, high).astype(float).where((error + low).notna())
         if self.level is not None:
             quantiles = {self.level: table["mean"]}
+            covered = (error >= 0).astype(float).where(error.notna())
         losses = [(observed - q) * (level - (observed < q)) for level, q in quantiles.items()]
         rows = {
             "rmse": error**2,
             "mae": error.abs(),
             "bias": error,
             "pinball": sum(losses) / len(losses),
-            "coverage": observed.between(low, high).astype(float).where((error + low).notna()),
+            "coverage": covered,
             "width": (high - low).where(error.notna()),
             "naive_rmse": naive**2,
             "naive_mae": naive.abs(),

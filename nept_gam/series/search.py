@@ -14,6 +14,7 @@ _MOST_HALVINGS = 30
 _MOST_FAILED_FITS = 5
 _SMALLEST_GAIN = 1e-5  # in log-likelihood
 _MOST_VARIANCE = 1e8  # over the innovations'; beyond it whitening loses too many digits
+_DAMPINGS = np.geomspace(1e-5, 0.3, 20)  # of the longest lag
 # REML can prefer a random walk, whose level is unknown. This much, times the errors' variance in
 # innovations and over the rows, keeps the search short of one and is otherwise lost in the noise.
 _BARRIER = 0.05
@@ -35,8 +36,8 @@ class Search:
 
     def start(self, free: np.ndarray, earlier: Fit) -> Trial:
         """The trial at these coefficients, shrunk until there is one."""
-        for shrinkage in (1.0, 0.99, 0.95, 0.8, 0.5, 0.0):
-            process = self._process(shrinkage * free)
+        for shrinkage in (1.0, 0.9, 0.5, 0.0):
+            process = self._stationary(shrinkage * free)
             if process is not None and (trial := self._trial(process, earlier)):
                 return trial
         raise DataError(
@@ -78,11 +79,22 @@ class Search:
             errors[self._free] = np.diag(np.linalg.inv(hessian)) ** 0.5
         return errors
 
-    def _process(self, free: np.ndarray) -> Autoregression | None:
-        coefficients = self._wanted.coefficients.copy()
+    def _stationary(self, free: np.ndarray) -> Autoregression | None:
+        """The process with these open coefficients, damped if need be.
+
+        Scaling each by a power of its lag draws every root inward. A step that is only shortened
+        would instead creep along the edge of the stationary region, which is not convex.
+        """
+        lags, coefficients = self._wanted.lags, self._wanted.coefficients.copy()
         coefficients[self._free] = free
-        process = Autoregression(self._wanted.lags, coefficients)
-        return process if process.is_stationary and process.variance < _MOST_VARIANCE else None
+        process = Autoregression(lags, coefficients)
+        if not process.is_stationary:
+            shifts = np.expm1(-_DAMPINGS[:, None] * lags / lags[-1]) * coefficients * self._free
+            usable = [other for other in process.shifted(shifts) if other.is_stationary]
+            if len(usable) < 2:
+                return None
+            process = usable[1]  # the first may be on the very edge
+        return process if process.variance < _MOST_VARIANCE else None
 
     def _trial(self, process: Autoregression, earlier: Fit) -> Trial | None:
         working, log_determinant = self._rows.working(process)
@@ -101,7 +113,7 @@ class Search:
     def _descend(self, trial: Trial, step: np.ndarray, gain: float) -> Trial | None:
         failures = 0
         for halvings in range(_MOST_HALVINGS):
-            process = self._process(trial.process.coefficients[self._free] + step / 2**halvings)
+            process = self._stationary(trial.process.coefficients[self._free] + step / 2**halvings)
             if process is None or process.variance > 100 * trial.process.variance:
                 continue
             other = self._trial(process, trial.fit)

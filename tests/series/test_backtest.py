@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from sklearn.metrics import mean_pinball_loss
 
 import nept_gam
 from nept_gam import ArgumentError
+from nept_gam.families import Quantile
 from tests.series import dense
 
 FORMULA = "y ~ s(x, k=6) + offset(trend)"
@@ -53,8 +55,6 @@ def test_the_naive_forecast_is_the_last_known_value_a_whole_season_back(result):
 
 
 def test_scores(result):
-    from sklearn.metrics import mean_pinball_loss
-
     table = result.forecasts
     for scores, rows in [
         (result.overall, table),
@@ -96,12 +96,24 @@ def test_rows_without_a_response_are_not_scored():
     pd.testing.assert_series_equal(found.overall, backtest(DATA[~lost]).overall)
 
 
-def test_another_family():
-    data = DATA.assign(y=np.random.default_rng(0).poisson(np.exp(1 + DATA.x)))
-    found = backtest(data, "y ~ x", ar=None, family="poisson", refits=1).forecasts
-    model = nept_gam.fit("y ~ x", data[data.t < 120], family="poisson")
+@pytest.mark.parametrize(
+    "options", [{"family": "poisson"}, {"scale_formula": "~ x"}, {"family": Quantile(0.8)}]
+)
+def test_other_models(options):
+    data = DATA.assign(y=np.random.default_rng(0).poisson(np.exp(2 + DATA.x)))
+    found = backtest(data, "y ~ x", ar=None, refits=1, **options).forecasts
+    model = nept_gam.fit("y ~ x", data[data.t < 120].sort_index(), **options)
     expected = model.get_prediction(data.loc[found.index]).summary_frame()
     pd.testing.assert_frame_equal(found[COLUMNS], expected[COLUMNS])
+    with pytest.raises(ArgumentError, match="ar="):
+        backtest(data, "y ~ x", **options)
+
+
+def test_a_quantile_is_scored_at_its_own_level():
+    result = backtest(ar=None, family=Quantile(0.8), refits=1)
+    y, quantile = result.forecasts.observed, result.forecasts["mean"]
+    assert result.overall.pinball == pytest.approx(mean_pinball_loss(y, quantile, alpha=0.8))
+    assert result.overall.coverage == pytest.approx(np.mean(y <= quantile))
 
 
 def test_plot_and_text(result):
@@ -109,7 +121,7 @@ def test_plot_and_text(result):
     _, errors, coverage, periods = figure.axes
     np.testing.assert_array_equal(errors.lines[0].get_ydata(), result.by_horizon.rmse)
     np.testing.assert_array_equal(coverage.lines[-1].get_ydata(), result.by_horizon.coverage)
-    np.testing.assert_array_equal(periods.lines[1].get_ydata(), result.by_period.naive_rmse)
+    np.testing.assert_array_equal(periods.lines[1].get_ydata()[:-1], result.by_period.naive_rmse)
     pyplot.close(figure)
     assert "10 origins, with 80% intervals" in repr(result)
 

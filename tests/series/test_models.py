@@ -93,6 +93,14 @@ def test_an_exact_fit_has_no_errors_to_describe(y):
     assert not model.ar.estimate.any()
 
 
+def test_seasons_that_are_nearly_unit_roots():
+    truth = {1: 0.9, 24: 0.6, 25: -0.54, 96: 0.39, 97: -0.351}
+    data = dense.series(truth, 3000)
+    model = nept_gam.fit("y ~ s(x, k=8) + trend", data, ar=list(truth), time="t")
+    assert model.converged
+    assert (abs(model.ar.estimate - list(truth.values())) < 3 * model.ar.se).all()
+
+
 def test_a_random_walk_is_fitted_as_nearly_one():
     data = DATA.assign(y=DATA.mu + np.random.default_rng(0).standard_normal(len(DATA)).cumsum())
     model = nept_gam.fit("y ~ s(x) + trend", data, ar=1, **PLACES)
