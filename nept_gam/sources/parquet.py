@@ -27,6 +27,7 @@ from nept_gam.sources.parts import Item, Merge, Part, Parts, Total
 
 BATCH_VALUES = 1 << 22
 _MOST_THREADS = 4  # each holds a batch
+_UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
 _BUFFER_BYTES = 1 << 16  # without a buffer, a whole row group is read at once
 
 
@@ -46,7 +47,7 @@ class ParquetParts(Parts):
                 self._stamps.append(_stamp(file))
         stored = [name for schema in self._schemas for name in schema.names]
         names = dict.fromkeys([*stored, *self._keys])
-        self.names = tuple(name for name in names if not name.startswith("__index_level_"))
+        self.names = tuple(name for name in names if not name.startswith(_UNNAMED_INDEXES))
 
     def run(
         self,

@@ -85,11 +85,11 @@ def on_dask(formula, files, workers):
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as cluster,
         Client(cluster) as client,
-        patch.object(DaskParts, "run", measured),
     ):
-        warm_up()
         client.run(warm_up)
-        seconds = timed_fit(formula, dd.read_parquet(list(map(str, files))))[0]
+        timed_fit(SPLINES, dd.read_parquet(list(map(str, files[:2]))))  # for the imports
+        with patch.object(DaskParts, "run", measured):
+            seconds = timed_fit(formula, dd.read_parquet(list(map(str, files))))[0]
     return seconds, np.array(passes)
 
 
@@ -121,7 +121,11 @@ def dask_rows(name, formula, files):
     measured = (name, f"{rows:,}", f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}")
     measured += (str(len(passes)), f"{main_bytes / 1e6:.2f} MB", f"{sent / 1e6:.1f} MB")
     minutes = [(two - in_passes + in_passes * growth * 2 / count) / 60 for count in (2, 32)]
-    estimated = (name, *(f"{each:.1f} min" for each in minutes), f"{sent * growth / 1e9:.1f} GB")
+    estimated = (
+        name,
+        *(f"{each:.1f} min" for each in minutes),
+        f"{main_bytes * growth / 1e9:.2g} GB",
+    )
     return measured, estimated
 
 
@@ -151,7 +155,7 @@ def main():
     show("Parquet:", [*header, "Share of the speed", "Largest gap"], local)
     header = ["Workload", "Rows", "1 worker", "2 workers", "Speed-up", "Passes"]
     show("Dask:", [*header, "Sent in the main pass", "Sent in all"], [row for row, _ in remote])
-    header = ["Workload", "2 workers", "32 workers", "Sent in all"]
+    header = ["Workload", "2 workers", "32 workers", "Sent in the main pass, at most"]
     show("A billion rows, **estimated and not measured**:", header, [row for _, row in remote])
 
 

@@ -36,6 +36,12 @@ def test_a_spoiled_file_is_named(tmp_path, fault):
         nept_gam.fit("y ~ x2", dd.read_parquet(spoiled(tmp_path, table(300), fault)))
 
 
+def test_files_that_dask_wrote_hold_no_extra_input(tmp_path):
+    data = table(300)[["y", "x2"]]
+    dd.from_pandas(data, npartitions=2).to_parquet(tmp_path)
+    assert list(nept_gam.fit("y ~ .", tmp_path).params.index) == ["Intercept", "x2"]
+
+
 def test_a_frame_that_changes_between_passes_is_refused():
     data, sizes = table(300), iter(range(300, 0, -1))
     frame = dd.from_map(lambda _: data[: next(sizes)], [0], meta=data[:0])

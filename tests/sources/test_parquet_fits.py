@@ -206,7 +206,7 @@ class TestBeyondTheSample:
 
 def test_check_and_report_see_neighbouring_rows(tmp_path):
     rng = np.random.default_rng(0)
-    x, noise = rng.random(200_000), rng.standard_normal(200_001)
+    x, noise = rng.random(100_000), rng.standard_normal(100_001)
     data = pd.DataFrame({"x": x, "y": x + noise[1:] + noise[:-1]})
     model = nept_gam.fit("y ~ x", write(tmp_path / "data", pieces(data)))
     assert_allclose(model.check().autocorrelation.correlation[:2], [0.5, 0], atol=0.03)
