@@ -116,8 +116,8 @@ def dask_rows(name, formula, files):
     rows = len(files) * FILE_ROWS
     (one, _), (two, passes) = (alone(on_dask, formula, files, count) for count in (1, 2))
     in_passes, sent = passes.sum(axis=0)
-    # The longest pass is the one that sums the cross-product.
-    main_bytes, growth = passes[passes[:, 0].argmax(), 1], BILLION / rows
+    # The pass that sums the cross-product is followed only by that of the statistics.
+    main_bytes, growth = passes[-2, 1], BILLION / rows
     measured = (name, f"{rows:,}", f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}")
     measured += (str(len(passes)), f"{main_bytes / 1e6:.2f} MB", f"{sent / 1e6:.1f} MB")
     minutes = [(two - in_passes + in_passes * growth * 2 / count) / 60 for count in (2, 32)]
