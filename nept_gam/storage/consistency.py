@@ -14,6 +14,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.design.blocks import Block
+from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Term
 from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.effects.base import Effect
@@ -73,10 +74,13 @@ def check_consistent(saved: Saved) -> None:
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     for term in design.terms:
-        is_effect = isinstance(design.blocks[term.block].source, Effect)
-        _require(term.is_smooth == is_effect, f"the kind of {term.label!r}")
+        block, what = design.blocks[term.block], f"the kind of {term.label!r}"
+        _require(term.is_smooth == isinstance(block.source, Effect), what)
+        _require(term.level in (range(block.by_levels) or [None]), what)
+        _require(not block.is_wide or (posterior.wide and term.label in posterior.wide.gains), what)
         if term.block:
             _check_support(saved.supports[term.label], fitted, term)
+    _require(0 < posterior.scale < np.inf, "the scale")
     _require(fitted.fit_info.keys() >= _FIT_INFO, "the record of the fit")
     for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
         _require(key in fitted.schema.variables, f"the variable {key!r}")
@@ -185,6 +189,10 @@ def _check_block(block: Block, fitted: Fitted) -> None:
     columns = {key: _ends(fitted.variable(key)) for key in block.all_keys}
     if block.by is not None:
         _require(block.by_levels == len(fitted.variable(block.by).levels or ()), "a by variable")
+    if isinstance(block.source, ParametricTerm):
+        factors = [fitted.variable(key).levels is not None for key in block.keys]
+        for parts in (block.source.centres, block.source.scales):
+            _require([part is None for part in parts] == factors, "a term's factors")
     rows = block.rows(columns, 2, HOST)
     places = np.asarray(HOST.columns(rows))
     _require(rows.size == block.pattern.size <= _MOST_COLUMNS, "a term's size")

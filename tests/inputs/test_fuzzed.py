@@ -19,6 +19,12 @@ def test_a_slope_beside_a_factor_that_stands_for_the_intercept(terms):
     assert_usable(model)
 
 
+def test_a_product_beside_slopes_by_level():
+    model = fit("x:z + g:z", table())
+    curve = model.partial_effect("x:z", {"x": [0.5], "z": [0.8]})
+    np.testing.assert_allclose(curve.estimate, 0.4 * model.params["x:z"])
+
+
 @pytest.mark.parametrize("terms", ["0 + s(x, bs='cc', period=1)", "0 + x"])
 def test_a_model_that_loses_all_its_coefficients(terms):
     with pytest.raises(nept_gam.DataError, match="Nothing can be estimated"):
@@ -40,6 +46,9 @@ def test_a_model_that_loses_all_its_coefficients(terms):
             "gamma",
         ),
         ('"level_values":[false,', '"level_values":[[],', "student_t"),
+        ('"is_wide":false', '"is_wide":true', "binomial"),
+        ('"level":1', '"level":null', "quasibinomial"),
+        ('"scale":1.0', '"scale":-1', "binomial"),
         ('"device":', '"_":', "binomial"),
         ('"is_smooth":false', '"is_smooth":true', "quasibinomial"),
     ],

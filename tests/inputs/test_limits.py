@@ -9,6 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import nept_gam
+from nept_gam.fitting.progress import Progress
 from tests.inputs.cases import fit, table
 
 TOO_LARGE = [
@@ -37,8 +38,6 @@ def test_a_model_that_is_too_large_is_refused_at_once(terms):
 
 
 def test_an_interrupt_stops_a_long_fit_and_leaves_nothing_behind(monkeypatch):
-    from nept_gam.fitting.progress import Progress
-
     data, moments = table(count=19_000), []
 
     def interrupt_after_a_chunk(*_):
