@@ -37,6 +37,7 @@ nav:
       - Large data: large-data.md
       - GPU: gpu.md
       - Performance: performance.md
+      - Limits: limits.md
   - Vignettes:
       - vignettes/quickstart.md
       - vignettes/counts.md
