@@ -1,6 +1,6 @@
 """Preconditioned conjugate gradients, for several right-hand sides at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,19 +22,31 @@ class Solution:
     ratios: np.ndarray
 
     def log_quadrature(self) -> np.ndarray:
-        """For each right-hand side, u' log(M) u / u'u, where M is the preconditioned operator.
+        """For each right-hand side, u' log(M) u / u'u, where M is the preconditioned operator."""
+        return np.array([vectors[0] ** 2 @ np.log(nodes) for nodes, vectors in self._spectra()])
 
-        The recurrence is Lanczos's, whose tridiagonal matrix gives a Gauss quadrature rule.
+    def inverse_root(self, apply: Callable[[Array], Array], right: np.ndarray) -> np.ndarray:
+        """M^-½ right, for the arguments of a solve with no preconditioner and no start.
+
+        It is a sum of the residuals, which are made again since keeping them takes much memory.
         """
-        results = np.zeros(self.lengths.shape[1])
-        for j, (lengths, ratios) in enumerate(zip(self.lengths.T, self.ratios.T, strict=True)):
+        weights = np.zeros(self.lengths.shape)
+        for j, (nodes, vectors) in enumerate(self._spectra()):
+            signed_norms = np.cumprod(np.r_[1, -np.sqrt(self.ratios[: len(nodes) - 1, j])])
+            weights[: len(nodes), j] = vectors @ (vectors[0] / np.sqrt(nodes)) / signed_norms
+        residual, direction, total = right, right, weights[0] * right
+        for lengths, ratios, own in zip(self.lengths, self.ratios, weights[1:], strict=False):
+            residual = residual - lengths * apply(direction)
+            direction = residual + ratios * direction
+            total += own * residual
+        return total
+
+    def _spectra(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The recurrence is Lanczos's. For each right-hand side, its tridiagonal's eigenpairs."""
+        for lengths, ratios in zip(self.lengths.T, self.ratios.T, strict=True):
             lengths, ratios = lengths[lengths > 0], ratios[lengths > 0][:-1]
-            if len(lengths):
-                diagonal = 1 / lengths + np.r_[0, ratios / lengths[:-1]]
-                beside = np.sqrt(ratios) / lengths[:-1]
-                nodes, vectors = np.linalg.eigh(np.diag(diagonal) + np.diag(beside, -1))
-                results[j] = vectors[0] ** 2 @ np.log(nodes)
-        return results
+            diagonal = 1 / lengths + np.r_[0, ratios / lengths[:-1]]
+            yield np.linalg.eigh(np.diag(diagonal) + np.diag(np.sqrt(ratios) / lengths[:-1], -1))
 
 
 def conjugate_gradients(
@@ -59,7 +71,11 @@ def conjugate_gradients(
     ratios: list[np.ndarray] = []
     is_definite = True
     while (active := size > target).any() and len(lengths) < MOST_ITERATIONS:
-        image = apply(direction)
+        if active.all():
+            image = apply(direction)
+        else:  # finished columns cost no more work
+            image, chosen = backend.xp.zeros(right.shape), backend.to_device(np.flatnonzero(active))
+            image[:, chosen] = apply(backend.xp.take(direction, chosen, axis=1))
         curvature = dots(direction, image)
         if not (is_definite := bool((curvature[active] > 0).all())):
             break

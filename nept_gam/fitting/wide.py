@@ -97,42 +97,51 @@ class Corner:
         product = solved.T @ (side + misfit)
         return solved, (product + product.T) / 2
 
+    def _whitened_times(self, matrix: np.ndarray) -> np.ndarray:
+        """M @ matrix, for M = F' C F."""
+        return self.preconditioner.half_transposed(self.times(self.preconditioner.half(matrix)))
+
     @cached_property
-    def _probes(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """a = F z and b = F (M⁻¹ - I) z, for M = F' C F and random signs z; and log|M|.
-
-        So E[a b'] = W - P⁻¹: only what the preconditioner misses is left to chance.
-        """
-        size, half = len(self.penalty), self.preconditioner.half
-        if self.is_exact:
-            return np.empty((size, 0)), np.empty((size, 0)), 0.0
+    def _probes(self) -> tuple[np.ndarray, Solution]:
+        """Random signs z, and M⁻¹ z. Only what the preconditioner misses is left to chance."""
+        size = len(self.penalty)
         signs = 2.0 * np.random.default_rng(0).integers(2, size=(size, PROBES)) - 1
-        solution = conjugate_gradients(
-            lambda v: self.preconditioner.half_transposed(self.times(half(v))),
-            lambda v: v,
-            signs,
-            _PROBE_TOLERANCE,
-        )
-        if not self._noted(solution).is_definite:
-            return half(signs), np.zeros(signs.shape), np.nan
-        ratio = size * float(solution.log_quadrature().mean())
-        return half(signs), half(solution.value - signs), ratio
+        # Crossed terms can trade a constant, which only the penalty resists. That direction is a
+        # small part of z, so where the penalty is weak a loose solve would miss a large variance.
+        weakest = float(np.quantile(self.penalty / self.preconditioner.pivots, 0.1))
+        tolerance = min(_PROBE_TOLERANCE, max(0.1 * weakest**0.5, 0.3 / size**0.5))
+        solution = conjugate_gradients(self._whitened_times, lambda v: v, signs, tolerance)
+        return signs, self._noted(solution)
 
-    @property
+    @cached_property
     def log_determinant(self) -> float:
-        return self.preconditioner.log_determinant + self._probes[2]
+        if self.is_exact:
+            return self.preconditioner.log_determinant
+        if not (solution := self._probes[1]).is_definite:
+            return np.nan
+        ratio = len(self.penalty) * float(solution.log_quadrature().mean())
+        return self.preconditioner.log_determinant + ratio
 
     @cached_property
     def inverse_diagonal(self) -> np.ndarray:
-        a, b, _ = self._probes
-        return self.preconditioner.inverse_diagonal + np.einsum("ij,ij->i", a, b) / PROBES
+        """Sums of these estimates are accurate. For a single entry, `inverse_parts` is better."""
+        if self.is_exact:
+            return self.preconditioner.inverse_diagonal
+        (signs, solution), half = self._probes, self.preconditioner.half
+        missed = np.einsum("ij,ij->i", half(signs), half(solution.value - signs)) / PROBES
+        return self.preconditioner.inverse_diagonal + missed
 
     def inverse_parts(self) -> tuple[list[np.ndarray], list[float]]:
-        """Matrices V and numbers s with W = R R' + Σ s V V'. Only the first is not an estimate."""
-        a, b, _ = self._probes
-        balance = np.sqrt((np.linalg.norm(b) + 1e-300) / (np.linalg.norm(a) + 1e-300))
-        a, b = a * balance, b / balance
-        return [self.preconditioner.removed(), a + b, a - b], [-1, 0.25 / PROBES, -0.25 / PROBES]
+        """Matrices V and numbers s with W = R R' + Σ s V V'. Only the first is not an estimate.
+
+        The others are draws with covariance W, less matching draws with covariance P⁻¹. Unlike
+        products of z with M⁻¹ z, they keep a direction of great variance out of all the others.
+        """
+        if self.is_exact:
+            return [self.preconditioner.removed()], [-1]
+        (signs, solution), half = self._probes, self.preconditioner.half
+        draws = half(solution.inverse_root(self._whitened_times, signs))
+        return [self.preconditioner.removed(), draws, half(signs)], [-1, 1 / PROBES, -1 / PROBES]
 
 
 class WideFactor:

@@ -14,6 +14,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.design.blocks import Block
+from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Term
 from nept_gam.design.width import MOST_COEFFICIENTS
@@ -71,6 +72,8 @@ def check_consistent(saved: Saved) -> None:
     sizes = {sum(term.count for term in design.terms), design.to_user.shape[1], mixing.size}
     _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
     _require(posterior.doubt.shape == posterior.inverse.shape[:1], "the covariance")
+    if posterior.wide is not None:
+        _require(len(posterior.wide.inverse) == design.size, "the covariance")
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     for term in design.terms:
@@ -155,6 +158,10 @@ def _check_part(part: Any) -> None:
             _require(0 < degree < k <= MOST_K and degree < 10 > differences >= 0, "a spline's size")
         case CubicSpace(knots=knots):
             _require(1 < len(knots) <= MOST_K and (np.diff(knots) > 0).all(), "a spline's knots")
+        case LowRank(base=base, columns=columns, root_places=places):
+            _require(columns.shape == (len(base), len(part.signs)), "the covariance")
+            _require(places.shape == (2, len(part.root_values)), "the covariance")
+            _require(((places >= 0) & (places < len(base))).all(), "the covariance")
         case Fourier(k=k):
             _require(0 < k <= MOST_K, "the number of harmonics")
         case Wavelet(kept=kept):

@@ -47,6 +47,11 @@ def test_quadrature_gives_the_matrix_logarithm():
     assert_allclose(conjugate_gradients(MATRIX.dot, np.copy, RIGHT).log_quadrature(), expected)
 
 
+def test_the_residuals_sum_to_the_inverse_root():
+    found = conjugate_gradients(MATRIX.dot, np.copy, RIGHT).inverse_root(MATRIX.dot, RIGHT)
+    assert_allclose(found, np.linalg.solve(scipy.linalg.sqrtm(MATRIX), RIGHT), atol=1e-8)
+
+
 def test_an_indefinite_operator_is_noticed():
     solution = conjugate_gradients(with_spectrum(np.linspace(-1, 5, 60)).dot, np.copy, RIGHT)
     assert not solution.is_definite
