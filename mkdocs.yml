@@ -35,6 +35,7 @@ nav:
       - scikit-learn: sklearn.md
   - Speed and size:
       - Large data: large-data.md
+      - Solvers and wide models: solvers.md
       - GPU: gpu.md
       - Performance: performance.md
       - Limits: limits.md

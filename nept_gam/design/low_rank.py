@@ -1,6 +1,6 @@
 """A symmetric matrix too large to hold: a sparse part plus a few signed outer products."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +59,21 @@ class LowRank:
     def toarray(self) -> np.ndarray:
         sparse = np.diag(self.base) + (self.root @ self.root.T).toarray()
         return sparse + (self.columns * self.signs) @ self.columns.T
+
+    def with_sandwich(self, diagonal: np.ndarray) -> "LowRank":
+        """A + A diag(diagonal) A, for a `diagonal` that is zero wherever R acts."""
+        if not (used := diagonal > 0).any():
+            return self
+        half = self.columns[used] * np.sqrt(diagonal[used, None]) * self.signs
+        core, growth = np.diag(self.signs) + half.T @ half, diagonal * self.base
+        if not growth.any():
+            signs, turn = np.linalg.eigh(core)
+            return replace(self, columns=self.columns @ turn, signs=signs)
+        # What is not diagonal is columns other' + other columns'.
+        other = self.columns @ (core / 2) + growth[:, None] * self.columns * self.signs
+        columns = np.hstack([self.columns + other, self.columns - other])
+        signs = np.repeat([0.5, -0.5], len(core))
+        return replace(self, base=self.base * (1 + growth), columns=columns, signs=signs)
 
     def lifted(self, mixing: Mixing) -> "LowRank":
         """M self M'. No column that R acts on is constrained."""

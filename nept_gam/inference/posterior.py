@@ -7,7 +7,7 @@ import numpy as np
 
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
-from nept_gam.design.terms import Design
+from nept_gam.design.terms import Design, Term
 from nept_gam.families import Tweedie
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.estimation import Estimate
@@ -44,7 +44,7 @@ class Posterior:
     gram: np.ndarray
     wide: WidePosterior | None
     penalty: np.ndarray
-    doubt: np.ndarray  # D, for the narrow coefficients: the covariance gains scale · A diag(D) A
+    doubt: np.ndarray  # D: the covariance gains scale · A diag(D) A
     edf: np.ndarray  # the diagonal of F = A X'WX
     scale: float
     deviance: float
@@ -58,11 +58,13 @@ class Posterior:
 
     @cached_property
     def covariance(self) -> Symmetric:
-        return self.narrow_covariance if self.wide is None else self.scale * self.wide.inverse
+        if self.wide is None:
+            return self.narrow_covariance
+        return self.scale * self.wide.inverse.with_sandwich(self.doubt)
 
     @cached_property
     def narrow_covariance(self) -> np.ndarray:
-        spread = self.inverse[:, self.doubt > 0] * np.sqrt(self.doubt[self.doubt > 0])
+        spread = self._narrow_rows()[:, self.doubt > 0] * np.sqrt(self.doubt[self.doubt > 0])
         return self.scale * (self.inverse + spread @ spread.T)
 
     @property
@@ -73,11 +75,15 @@ class Posterior:
     @cached_property
     def reference_edf(self) -> np.ndarray:
         """The diagonal of 2F - FF, which allows for smoothing bias, for narrow coefficients."""
-        rows, split = self.inverse, len(self.inverse)
-        if self.wide is not None:
-            root = self.wide.inverse.columns[:, :split]
-            rows = root[:split] @ root.T
-        return np.clip(1 - self.penalty[:split] * (rows**2 @ self.penalty), 0, 1)
+        rows = self._narrow_rows()
+        return np.clip(1 - self.penalty[: len(rows)] * (rows**2 @ self.penalty), 0, 1)
+
+    def _narrow_rows(self) -> np.ndarray:
+        """Of A."""
+        if self.wide is None:
+            return self.inverse
+        root = self.wide.inverse.columns[:, : len(self.inverse)]
+        return root[: len(self.inverse)] @ root.T
 
     @property
     def reference_df(self) -> float:
@@ -117,6 +123,8 @@ class Posterior:
         draws[split:] += roots * noise
         if whole.root.nnz:
             draws += whole.root @ rng.standard_normal((whole.root.shape[1], count))
+        if self.doubt.any():
+            draws += ((rng.standard_normal(draws.T.shape) * np.sqrt(self.doubt)) @ whole).T
         return np.sqrt(self.scale) * draws[span]
 
 
@@ -170,14 +178,21 @@ def _doubt(design: Design, posterior: Posterior) -> np.ndarray:
     A change in the prior moves β by A S β times a small factor, so that variance has the shape of
     A S A. Against the cross-product, the trace of A S A is Σ f (1 - f) over the shrinkage factors.
     """
-    doubt = np.zeros(len(posterior.inverse))
-    for block in {term.block for term in design.smooths} if posterior.wide is None else ():
+    doubt = np.zeros(design.size)
+    for block in {term.block for term in design.smooths}:
         terms = [term for term in design.smooths if term.block == block]
         if count := design.effect(terms[0]).uncertain_parameters:
             own = np.r_[tuple(design.spans[term] for term in terms)]
-            undecided = (posterior.reference_edf - posterior.edf)[own].sum()
+            undecided = sum(_undecided(posterior, term, design.spans[term]) for term in terms)
             doubt[own] = posterior.penalty[own] * count / max(undecided, count / _MOST_DOUBT)
     return doubt
+
+
+def _undecided(posterior: Posterior, term: Term, span: slice) -> float:
+    edf = float(posterior.edf[span].sum())
+    if posterior.wide is not None and term.label in posterior.wide.spectrum_ratios:
+        return edf * (1 - posterior.wide.spectrum_ratios[term.label])
+    return float(posterior.reference_edf[span].sum()) - edf
 
 
 def _deviance_and_scale(result: Estimate, edf: float) -> tuple[float, float]:

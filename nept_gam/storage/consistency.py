@@ -71,7 +71,7 @@ def check_consistent(saved: Saved) -> None:
     _require(places.max() < mixing.raw_size, "the constraints")
     sizes = {sum(term.count for term in design.terms), design.to_user.shape[1], mixing.size}
     _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
-    _require(posterior.doubt.shape == posterior.inverse.shape[:1], "the covariance")
+    _require(posterior.doubt.shape == posterior.beta.shape, "the covariance")
     if posterior.wide is not None:
         _require(len(posterior.wide.inverse) == design.size, "the covariance")
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")

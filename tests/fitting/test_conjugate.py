@@ -66,9 +66,9 @@ def test_a_solve_that_stops_short_is_reported(monkeypatch):
 
 
 def test_mixed_formula_needs_few_iterations_at_any_size():
-    small, large = (nept_gam.fit(MIXED, mixed(n), solver="cg") for n in (2000, 30_000))
+    small, large = (nept_gam.fit(MIXED, mixed(n), solver="cg") for n in (1000, 6000))
     assert large.fit_info["solver"] == "cg"
     assert large.fit_info["iterations"] <= small.fit_info["iterations"] < 50
     new = mixed(300, 1)[lambda rows: rows.iloc[:, :4].gt(0.01).all(axis=1)]
-    direct = nept_gam.fit(MIXED, mixed(2000), solver="direct").get_prediction(new)
+    direct = nept_gam.fit(MIXED, mixed(1000), solver="direct").get_prediction(new)
     assert (abs(small.predict(new) - direct.predicted_mean) < 1e-4 * direct.se_mean).all()

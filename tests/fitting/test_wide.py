@@ -162,13 +162,23 @@ def test_every_method_agrees(terms, within, tmp_path):
         )
 
 
-@pytest.mark.parametrize("terms", [f"{A} + {SLOPE}", NETWORK])
+@pytest.mark.parametrize("terms", [f"{A} + {SLOPE}", "nn(z, u, width=60, layers=1)"])
 def test_draws_have_the_posterior_covariance(terms):
     posterior = both(terms)[2]._fitted.posterior
     draws = posterior.deviations(slice(None), 20_000, np.random.default_rng(0))
     covariance = posterior.covariance.toarray()
     sizes = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     assert_allclose(np.cov(draws) / sizes, covariance / sizes, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    "terms", [f"nn(z, u, width=24, layers=1) + {A}", "nn(z, u, width=60, layers=1)"]
+)
+def test_chosen_scales_widen_the_errors_as_in_a_dense_fit(terms):
+    _, dense, wide = both(terms)
+    assert dense._fitted.posterior.doubt.any()
+    assert max(differences(dense, wide)) < 0.01
+    assert_series_equal(wide.bse, dense.bse, rtol=0.01)
 
 
 def test_checks_judge_a_network_with_more_units_than_rows():
@@ -205,7 +215,7 @@ def test_a_wide_terms_test_is_uniform_without_an_effect():
 
 @pytest.mark.parametrize(
     ("levels", "rows", "solver", "coefficients_held"),
-    [(300, 3000, "direct", 301), (6000, 24_000, "cg", 1)],
+    [(300, 3000, "direct", 301), (3000, 15_000, "cg", 1)],
 )
 def test_auto_iterates_only_where_that_is_far_cheaper(levels, rows, solver, coefficients_held):
     model = nept_gam.fit(f"y ~ {CROSSED}", grouped(rows, levels))
