@@ -27,6 +27,7 @@ LINKS = [
     *(("gamma", families.Gamma(link=link)) for link in ("inverse", "identity", "sqrt")),
     ("inverse_gaussian", families.InverseGaussian(link="inverse_squared")),
     ("gamma", families.Gaussian(link="log")),
+    ("gaussian", families.Quantile(0.8)),
 ]
 TERMS = [
     "x1 * g + poly(x2, 2) + g:h + x3:x4",
@@ -121,6 +122,10 @@ def test_wide_terms(terms, family):
     data = grouped(400, 40, family).rename(columns={"x": "x1", "z": "x2", "u": "x3"})
     model = compare(f"y ~ s(x1, k=5) + {terms}", data, family=family, solver="cg")
     assert model._fitted.posterior.wide is not None
+
+
+def test_scale_formula():
+    compare("y ~ s(x3, k=8)", splines(400), scale_formula="~ s(x1, k=5)")
 
 
 def test_ml_with_nothing_penalised():
