@@ -205,9 +205,8 @@ def main() -> int:
     print("families:", dict(Counter(results.family).most_common()))
     print("warnings:", dict(Counter(word for said in results.said for word in said)))
     print(
-        f"error over the linear model's: geometric mean {np.exp(np.log(ratios).mean()):.2f}, "
-        f"median {ratios.median():.2f}, 95th percentile {ratios.quantile(0.95):.2f}, "
-        f"worst {ratios.max():.2f}"
+        f"error over the linear model's: median {ratios.median():.2f}, "
+        f"95th percentile {ratios.quantile(0.95):.2f}, worst {ratios.max():.2f}"
     )
     return int(faults > 0)
 
