@@ -211,6 +211,8 @@ def _read(
         schema, frame = learn_schema(table, expressions, **options)
     _check_numeric(schema, formula.offsets, "The offset", ("numeric",))
     _check_numeric(schema, formula.response, "The response", ("numeric", "factor"))
+    for part in (*formula.response, *(part for term in formula.parametric for part in term)):
+        schema.variables[part.key].check_magnitude()
     respond = partial(_with_response, formula, schema, family=family)
     if isinstance(table, Parts):
         return sample_rows(table, Coder(reading, schema, respond), effects, frame, counts)

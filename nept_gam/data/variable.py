@@ -20,6 +20,7 @@ from nept_gam.errors import DataError, suggestion
 from nept_gam.formula import Expression
 
 _KINDS = {"number": "numeric", "zoned": "datetime"}
+_LARGEST = 1e75
 _TIMES = (*DATES, "timedelta")
 
 
@@ -42,6 +43,16 @@ class Variable:
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {value: position for position, value in enumerate(self.level_values)}
+
+    def check_magnitude(self) -> None:
+        """For a variable whose variances are reported in its own units."""
+        peak = max(self.low, self.high, key=abs)
+        if peak and not 1 / _LARGEST <= abs(peak) <= _LARGEST:
+            raise DataError(
+                f"The largest value of {self.expression.name!r} in size is {peak:g}, outside the "
+                f"limits of {1 / _LARGEST:g} to {_LARGEST:g} within which variances can be held. "
+                "Rescale the column or, if that is a code for a missing value, make it NaN."
+            )
 
     def decode(self, values: np.ndarray) -> Any:
         """Coded values in the user's own terms. Position -1, an unseen level, becomes missing."""

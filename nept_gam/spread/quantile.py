@@ -38,7 +38,7 @@ def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Se
     family, sample = settings.family, rows.sample(_SAMPLE_ROWS)
     assert isinstance(family, Quantile)
     y = sample[RESPONSE]
-    least = 1e-9 * _scatter(y, sample, rows).typical_size(0.5) + 1e-12 * float(np.median(abs(y)))
+    least = 1e-9 * _scatter(y, sample, rows).typical_size(0.5) + 1e-14 * float(np.median(abs(y)))
     least = least or 1e-9 * float(np.abs(y).mean()) or 1e-9
     median = _median(location, rows, sample, settings, least)
     centre, edf = _Centre(Linear.of(median, variances=True), _loss(median)), median.fit.point.edf

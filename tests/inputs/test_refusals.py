@@ -76,6 +76,14 @@ def test_a_response_out_of_range(family, value):
         fit("s", data, family)
 
 
+@pytest.mark.parametrize("column", "xy")
+@pytest.mark.parametrize("unit", [1e-160, -1e308])
+def test_numbers_too_large_or_small_to_square(column, unit):
+    data = table("beta")
+    with pytest.raises(DataError, match=f"'{column}' in size is .*Rescale"):
+        fit("x", data.assign(**{column: data[column] * unit}))
+
+
 def test_a_negative_weight():
     with pytest.raises(DataError, match=r"'w' is -1 in row 'row 0'.*not negative"):
         fit("s", labelled().assign(w=-1), weights="w")

@@ -48,10 +48,11 @@ def test_units_of_the_response_in_other_families(family, unit):
     assert_same_fit(fit("s", data.assign(y=data.y * unit), family), clean_fit("s", family), unit)
 
 
-def test_a_large_mean_in_a_robust_fit():
+@pytest.mark.parametrize("family", ["student_t", nept_gam.families.Quantile(0.8)], ids=str)
+def test_a_large_mean_in_a_robust_fit(family):
     data = table("student_t")
-    model = fit("s", data.assign(y=data.y + 1e9), "student_t")
-    assert_same_fit(model, clean_fit("s", "student_t"), shift=1e9)
+    model = fit("s", data.assign(y=data.y + 1e9), family)
+    assert_same_fit(model, fit("s", data, family), shift=1e9)
 
 
 @pytest.mark.parametrize("terms", MAIN_TERMS)
