@@ -36,15 +36,15 @@ class Layout:
         row_count: int,
         backend: Backend,
         paired: bool,
-        lags: int = 0,
+        lagged: bool = False,
     ) -> None:
         """`blocks` are keyed by their first raw column. Products alone need no `paired` sums.
 
-        Sums between rows and earlier rows, at a number of `lags`, lie in no band.
+        `lagged` sums, between rows and earlier rows, lie in no band.
         """
-        self.backend, self._has_bands = backend, not lags
+        self.backend, self._has_bands = backend, not lagged
         if paired:
-            local = _choose_local(blocks, row_count, backend, lags)
+            local = _choose_local(blocks, row_count, backend, lagged)
         else:
             local = [at for at, b in blocks.items() if b.pattern.start is not None or b.count > 8]
         self._stacked = [block for first, block in blocks.items() if first not in local]
@@ -211,7 +211,7 @@ def _corner(rows: Any, columns: Any) -> tuple[Any, Any]:
 
 
 def _choose_local(
-    blocks: Mapping[int, Block], row_count: int, backend: Backend, lags: int
+    blocks: Mapping[int, Block], row_count: int, backend: Backend, lagged: bool
 ) -> list[int]:
     def stays_local(block: Block) -> bool:
         width = len(block.pattern.offsets)
@@ -227,8 +227,8 @@ def _choose_local(
         wide = np.array([blocks[first].is_wide for first in local])
         saved = np.where(wide, 0, sizes / [blocks[first].count for first in local])
         entries = (sizes.sum() ** 2 - sizes[wide].sum() ** 2 - sizes[~wide] @ sizes[~wide]) / 2
-        if lags:
-            entries = lags * (entries + sizes @ sizes)
+        if lagged:  # dense lagged sums cost twice as much, so these may be twice as large
+            entries = (entries + sizes @ sizes) / 2
         # Sums far larger than the rows that fill them cost more to reduce than they save.
         if entries <= min(_MOST_PAIR_ENTRIES, 100 * row_count + 10**6) or saved.max() < 2:
             break

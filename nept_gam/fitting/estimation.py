@@ -36,10 +36,13 @@ _SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since 
 
 
 class CorrelatedErrors(Protocol):
-    """Errors that depend on other rows, so that a fit needs all the rows and dense sums."""
+    """Errors that depend on other rows, so that a fit needs neighbouring rows and dense sums."""
+
+    def pilot_rows(self, count: int) -> Columns | None:
+        """About that many, in unbroken stretches; None if a pilot may as well take all the rows."""
 
     def refit(self, design: Design, problem: Problem, plain: Fit) -> Fit:
-        """From the fit of the same problem with independent errors."""
+        """From the fit with independent errors of the same problem, on all rows or the pilot's."""
 
     def allow_for(
         self, evidence: dict[int, list[Evidence]], design: Design, fit: Fit, share: float
@@ -91,7 +94,7 @@ def estimate(
     if any(request.effect.adapts for request in requests):
         requests, result = _adapt(requests, rows, settings, solve)
     if result is None and (lighter := _for_pilot(requests)) is not requests:
-        solve(lighter, InMemory(rows.sample(_PILOT_ROWS)), True)  # for its λ
+        solve(lighter, _pilot_source(rows, settings), True)  # for its λ
     while True:
         result = result or solve(requests, rows.source, False)
         with settings.progress.stage("fit"):
@@ -99,6 +102,13 @@ def estimate(
         if exact is None:
             return result
         requests, result = exact, None
+
+
+def _pilot_source(rows: TrainingRows, settings: Settings) -> Source:
+    if settings.errors is None:
+        return InMemory(rows.sample(_PILOT_ROWS))
+    stretches = settings.errors.pilot_rows(_PILOT_ROWS)
+    return rows.source if stretches is None else InMemory(stretches)
 
 
 def _for_pilot(requests: Sequence[Request]) -> Sequence[Request]:
@@ -135,12 +145,12 @@ def _adapt(
     # With many groups a sample costs nearly as much as all the rows, and cannot estimate them.
     groups = [len(r.inputs[j].levels or ()) for r in requests for j in r.effect.group_inputs]
     enough = max(_PILOT_ROWS, _PILOT_ROWS_A_GROUP * max(groups, default=0))
-    sample, is_whole = rows.sample(_PILOT_ROWS), rows.count <= enough or bool(settings.errors)
+    source = rows.source if rows.count <= enough else _pilot_source(rows, settings)
+    sample, is_whole = rows.sample(_PILOT_ROWS), source is rows.source
     misfit = np.inf
     for round_ in range(_MOST_REFINEMENTS):
         lighter = _for_pilot(requests)
         is_final = is_whole and lighter is requests and (settings.family.is_linear or round_ > 0)
-        source = rows.source if is_whole else InMemory(sample)
         pilot = solve(lighter, source, not is_final)
         if round_ == 0 and (plain := _unwarped(requests)) is not requests:
             rival = solve(_for_pilot(plain), source, not is_final)

@@ -20,6 +20,7 @@ from nept_gam.series.whitened import WhitenedRows
 
 _MOST_ENTRIES = 200_000_000  # in any one array
 _FEWEST_PAIRS = 5
+_STRETCH, _FEWEST_STRETCHES = 100, 40  # of a pilot's rows
 _ROUNDINGS = 1000  # residuals within this many are those of an exact fit, and tell nothing
 _CONFUSABLE_SHARE = 0.005  # of the rows, as degrees of freedom
 
@@ -43,11 +44,15 @@ class SerialErrors:
         self.timeline, self._wanted, self._bands = timeline, wanted, Bands(wanted.lags)
         self.columns = {key: column[timeline.order] for key, column in columns.items()}
         self.grid = grid = process_grid(timeline, wanted)
-        self._latest: Autoregression | None = None  # of a pilot fit, to start from
+        self._latest: Autoregression | None = None  # of an earlier fit, to start from
+        self._pilot: SerialErrors | None = None
         self._check_grid()
         self._pairs = np.array(
             [np.count_nonzero(grid.rows[grid.slots - d] >= 0) for d in self._bands.distances]
         )
+
+    def require_pairs(self) -> None:
+        timeline, wanted = self.timeline, self._wanted
         for lag in wanted.lags[np.isnan(wanted.coefficients)]:
             if (count := self._pairs[self._bands.distances.searchsorted(lag)]) < _FEWEST_PAIRS:
                 raise DataError(
@@ -56,10 +61,27 @@ class SerialErrors:
                     "that lag out, or use longer series."
                 )
 
+    def pilot_rows(self, count: int) -> Columns | None:
+        line = self.timeline
+        length = _STRETCH + 10 * self._wanted.order
+        stretches = max(count // length, _FEWEST_STRETCHES)
+        if len(line.times) < 3 * stretches * length:
+            return None
+        if self._pilot is None:
+            firsts = np.linspace(0, len(line.times) - length, stretches).astype(int)
+            rows = (firsts[:, None] + np.arange(length)).ravel()
+            intervals = line.intervals[rows]
+            intervals[::length] = 0
+            part = Timeline(line.clock, slice(None), line.series[rows], line.times[rows], intervals)
+            columns = {key: column[rows] for key, column in self.columns.items()}
+            self._pilot = SerialErrors(part, self._wanted, columns)
+        return self._pilot.columns
+
     def refit(self, design: Design, problem: Problem, plain: Fit) -> SerialFit:
-        """From the fit of the same problem with independent errors."""
         self._check_size(design)
         matrix = problem.likelihood.matrix
+        if self._pilot is not None and matrix.row_count < len(self.timeline.times):
+            return self._pilot.refit(design, problem, plain)
         if not (isinstance(self.timeline.order, slice) and isinstance(matrix, ModelMatrix)):
             matrix = ModelMatrix(
                 design.placed_blocks(),

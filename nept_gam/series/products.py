@@ -1,4 +1,4 @@
-"""Cross-products of the rows with earlier rows, all from one pass."""
+"""Cross-products of the rows with earlier rows: one pass, unless the sums are very large."""
 
 from collections.abc import Mapping
 
@@ -27,17 +27,34 @@ def lagged_products(
 
     `columns` are in the grid's order. Each row is scaled by the root of its weight.
     """
-    reach, xp, row_of_slot = int(distances[-1]), backend.xp, grid.rows
-    count = grid.size - 2 * reach
-    layout = Layout(blocks, count, backend, paired=True, lags=len(distances))
+    layout = Layout(blocks, grid.size, backend, paired=True, lagged=True)
     keys = {key for block in blocks.values() for key in block.all_keys} | {WEIGHTS} & {*columns}
+    columns = {key: columns[key] for key in keys}
+    at_once = max(_ALL_LANES_BYTES // (8 * layout.pair_entries * backend.lanes), 1)
+    return [
+        product
+        for first in range(0, len(distances), at_once)
+        for product in _pass(layout, size, columns, grid, distances[first : first + at_once])
+    ]
+
+
+def _pass(
+    layout: Layout, size: int, columns: Columns, grid: Grid, distances: np.ndarray
+) -> list[np.ndarray]:
+    reach, backend, xp, row_of_slot = (
+        int(distances[-1]),
+        layout.backend,
+        layout.backend.xp,
+        grid.rows,
+    )
+    count = grid.size - 2 * reach
 
     def add(totals: list[list[Array]], own: slice) -> None:
         # An empty slot holds a row of zeros, so that each distance is a plain shift.
         rows = row_of_slot[own.start : own.stop + reach]
         is_full = rows.min() >= 0
         places = slice(int(rows[0]), int(rows[-1]) + 1) if is_full else rows.clip(0)
-        chunk = {key: backend.to_device(columns[key][places]) for key in keys}
+        chunk = {key: backend.to_device(column[places]) for key, column in columns.items()}
         parts = layout.evaluate(chunk, len(rows))
         if WEIGHTS in chunk or not is_full:
             roots = xp.sqrt(backend.to_device(1.0 * (rows >= 0)) * chunk.get(WEIGHTS, 1.0))
@@ -54,10 +71,13 @@ def lagged_products(
     lanes = fold_chunks(backend, count, 8 * (layout.row_entries + 8), begin, add, most_lanes)
     products = []
     for by_lane in zip(*lanes, strict=True):
-        sums = [
-            backend.to_host(sum(same)) / (1 if pair.a == pair.b else 2)
-            for pair, *same in zip(layout.pairs, *by_lane, strict=True)
-        ]
+        sums = []
+        for pair, total, *others in zip(layout.pairs, *by_lane, strict=True):
+            for other in others:
+                total += other
+            if pair.a != pair.b:
+                total /= 2
+            sums.append(backend.to_host(total))
         products.append(layout.reduce_pairs(sums, np.zeros(size, bool))[0])
     return products
 

@@ -68,7 +68,9 @@ class SeriesRequest:
         timeline = self.timeline(schema, frame)
         if self.process is None:
             return timeline, None
-        return timeline, SerialErrors(timeline, self.process, frame.columns)
+        errors = SerialErrors(timeline, self.process, frame.columns)
+        errors.require_pairs()
+        return timeline, errors
 
     def timeline(self, schema: Schema, frame: Frame) -> Timeline:
         time, *groups = (schema.variables[each.key] for each in self.expressions)

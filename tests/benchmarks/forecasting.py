@@ -63,7 +63,9 @@ def peers(data: pd.DataFrame, rho: float) -> dict[str, pd.DataFrame]:
             data[rows].drop(columns="time").to_csv(Path(folder, f"{name}.csv"), index=False)
         script = _HERE.with_name("forecasting_peers.py")
         subprocess.run(["Rscript", _HERE.with_suffix(".R"), folder, str(rho)], check=True)
-        subprocess.run([os.environ["NEPT_GAM_PEERS"], script, folder], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [os.environ["NEPT_GAM_PEERS"], script, folder], check=True, stdout=subprocess.DEVNULL
+        )
         return {path.stem: pd.read_csv(path) for path in sorted(Path(folder).glob("*.forecast"))}
 
 
