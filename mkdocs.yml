@@ -24,6 +24,7 @@ nav:
       - Wavelets: wavelets.md
       - The neural effect: network.md
       - Families: families.md
+      - Time series and forecasts: forecasting.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
       - Coming from mgcv or pyGAM: from-mgcv.md
@@ -44,6 +45,7 @@ nav:
       - vignettes/counts.md
       - vignettes/binary.md
       - vignettes/jumps.md
+      - vignettes/electricity.md
       - vignettes/neural_effect.md
   - Reference:
       - API: api.md

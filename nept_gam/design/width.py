@@ -95,5 +95,5 @@ def check_size(narrow: int, wide: int, label: str) -> None:
             f"The model needs a dense matrix for {narrow:,} coefficients, over the limit of "
             f"{limit:,}. The largest such term is {label}. Make it smaller, or write a large "
             'factor as s(g, bs="re"). Random effects and networks escape this limit unless '
-            'solver="direct", method="gcv" or sp=0 is given.'
+            'solver="direct", method="gcv", ar= or sp=0 is given.'
         )

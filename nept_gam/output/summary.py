@@ -194,7 +194,7 @@ def _autoregression(fitted: Fitted) -> Table:
         for lag, value, se in fitted.correlation.table.itertuples()
     ]
     innovation = number(fitted.posterior.scale / fitted.correlation.process.variance, 5)
-    note = f"The scale is the errors' whole variance. One step ahead, {innovation} of it is left."
+    note = f"The scale is the errors' whole variance. That of an innovation is {innovation}."
     return Table("Autoregressive errors", rows, ["Lag", "Estimate", "Std. error"], "lrr", note)
 
 

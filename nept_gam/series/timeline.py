@@ -48,7 +48,7 @@ class Clock:
     def count_steps(self, earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
         """The number of steps, at least 1, from each time to the other."""
         exact = (later - earlier) / self.step
-        steps = np.rint(exact).clip(1, 2.0**40)
+        steps = np.rint(exact).clip(1)
         if (stray := np.abs(exact - steps) > _SLACK).any():
             row = int(stray.argmax())
             raise DataError(
@@ -57,7 +57,7 @@ class Clock:
                 f"{self.show(earlier[row])}. Round the times to a regular grid, which may have "
                 "gaps, or give time= a column that numbers the steps."
             )
-        return steps.astype(np.int64)
+        return steps.clip(max=2.0**40).astype(np.int64)
 
     def read(self, columns: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The series and the time of each coded row."""

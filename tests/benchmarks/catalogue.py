@@ -266,4 +266,20 @@ def wide() -> Iterator[Case]:
     yield Case("insteval", "InstEval ratings", datasets.inst_eval, 73_421, sides, targets)
 
 
-GROUPS = {group.__name__: list(group()) for group in (headline, toolkit, methods, wide)}
+def series() -> Iterator[Case]:
+    target = faster(1 / 5, "without ar", "5 times the time without `ar`")
+    automatic = "y ~ s(x1) + s(x2) + s(x3) + s(x4)"
+    for name, title, formula, data, options in (
+        ("lag-1", "Four splines", SPLINES, splines, "ar=1"),
+        ("lags", "Four splines", SPLINES, splines, "ar=[1, 48]"),
+        ("automatic", "Four splines that choose k", automatic, splines, "ar=[1, 48]"),
+        ("groups", "Four splines, 1,000 series", SPLINES, splines, "ar=[1, 48], groups='g'"),
+        ("mixed", "Spline, wavelet and network", MIXED, mixed, "ar=1"),
+    ):
+        sides = [ours(formula, options=f"time='t', {options}")]
+        sides.append(replace(ours(formula), name="without ar"))
+        make = partial(datasets.in_time, workload=data)
+        yield Case(f"ar-{name}", f"{title}, `{options}`", make, MILLION, sides, [target])
+
+
+GROUPS = {group.__name__: list(group()) for group in (headline, toolkit, methods, series, wide)}

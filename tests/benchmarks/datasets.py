@@ -1,9 +1,12 @@
 """Data for the speed cases beyond the two main workloads. Each function takes a row count."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from tests.benchmarks.workloads import splines, uniform_inputs, with_noise
+from tests.series.dense import errors
 
 
 def _add_factor(data: pd.DataFrame, name: str, levels: int, seed: int) -> pd.DataFrame:
@@ -53,6 +56,14 @@ def wide_factor(n: int) -> pd.DataFrame:
 def crossed(n: int) -> pd.DataFrame:
     """Two crossed factors with n / 40 levels each."""
     return _add_factor(_add_factor(splines(n), "a", n // 40, 1), "b", n // 40, 2)
+
+
+def in_time(n: int, workload: Callable[[int], pd.DataFrame]) -> pd.DataFrame:
+    """With errors that are autoregressive at lags 1 and 48 of `t`, and 1,000 stretches `g`."""
+    data, t = workload(n), np.arange(n)
+    noise = errors({1: 0.7, 48: 0.2}, n, np.random.default_rng(1))
+    noise *= np.std(data.y - data.mu) / noise.std()
+    return data.assign(y=data.mu + noise, t=t, g=pd.Categorical(t * min(1000, n // 200) // n))
 
 
 def flights(n: int) -> pd.DataFrame:
