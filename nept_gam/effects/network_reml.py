@@ -56,7 +56,8 @@ class Sample:
             return None
         spare = share * evidence.spare_squares / unit
         noise_rows = max(share * evidence.noise_rows, 1.0)
-        if spare <= _ROUNDING * squares:
+        is_merged = evidence.noise_rows > len(evidence.target)
+        if not is_merged or spare <= _ROUNDING * squares:
             # More noise rows than free rows would reward interpolation without bound.
             noise_rows = min(noise_rows, free_rows)
         total = squares + spare

@@ -105,3 +105,15 @@ def test_fine_detail_outgrows_the_narrow_network_that_starts_the_search():
     scales = only_network(model).scales
     assert scales["a"] > 1.5 * scales["b"]
     assert np.std(model.fittedvalues - mu) < 0.06
+
+
+def test_scales_do_not_run_to_interpolation_beside_strong_splines():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.random((700, 6)), columns=list("abcdef"))
+    data["mu"] = 10 * np.sin(3 * data).sum(axis=1) + 2 * np.sin(5 * (data.a - data.b))
+    data["y"] = data.mu + 0.3 * rng.standard_normal(700)
+    splines = " + ".join(f"s({name}, k=10)" for name in "abcdef")
+    model = nept_gam.fit(f"y ~ {splines} + nn(a, b, c, d, e, f, width=256)", data[:200])
+    scales, new = model.effects["nn(a, b, c, d, e, f)"].scales, data[200:]
+    assert min(scales["a"], scales["b"]) > 2 * max(scales[name] for name in "cdef")
+    assert np.std(model.predict(new) - new.mu) < 0.4
