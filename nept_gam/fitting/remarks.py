@@ -66,9 +66,9 @@ def _copy_remarks(result: Estimate, rows: TrainingRows) -> Iterator[str]:
 def _tail_remark(result: Estimate, count: int) -> Iterator[str]:
     if isinstance(family := result.fit.family, Quantile):
         beyond, edf = count * min(family.tau, 1 - family.tau), result.fit.point.edf
-        if beyond < min(max(edf, _FEWEST_IN_TAIL), count / 10):
+        if beyond < min(max(edf / 2, _FEWEST_IN_TAIL), count / 10):
             yield (
-                f"Only {beyond:.2g} of the {count:,} rows can be expected beyond the "
+                f"Only {round(beyond, 1):,g} of the {count:,} rows can be expected beyond the "
                 f"{family.tau:g} quantile, too few for {edf:.1f} degrees of freedom. The fit and "
                 "its intervals may be far off. Use more rows, a tau nearer 0.5, or a Gaussian "
                 "model with scale_formula=."
@@ -78,6 +78,7 @@ def _tail_remark(result: Estimate, count: int) -> Iterator[str]:
 def _saturation_remark(result: Estimate, row_count: int) -> Iterator[str]:
     fit = result.fit
     has_noise_to_learn = not fit.family.scale_known or len(fit.family.free_parameters)
+    has_noise_to_learn = has_noise_to_learn or isinstance(fit.family, Quantile)
     if has_noise_to_learn and row_count - fit.point.edf < 0.5:
         yield (
             f"The model uses as many degrees of freedom as there are rows ({row_count:,}), so none "

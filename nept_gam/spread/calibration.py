@@ -21,7 +21,11 @@ _MOST_NARROWING = 5.0  # Newton's method needs rows within a few bandwidths of t
 
 @dataclass(frozen=True, eq=False)
 class Scatter:
-    """The distribution of residual / spread."""
+    """The distribution of residual / spread.
+
+    Rows of small spread count for less. They may have no noise at all, as solar power has none at
+    night, and would then make every other row seem precise.
+    """
 
     points: np.ndarray  # ascending
     shares: np.ndarray
@@ -29,10 +33,11 @@ class Scatter:
     total_squared_weight: float
 
     @classmethod
-    def of_sample(cls, values: np.ndarray, weights: np.ndarray, count: int) -> "Scatter":
+    def of_sample(cls, residuals: np.ndarray, spreads: Array, weights: np.ndarray, count: int) -> "Scatter":
         """From a sample of `count` rows."""
+        values, masses = residuals / spreads, weights * np.minimum(spreads, 1)
         order, totals = np.argsort(values), (count * weights.mean(), count * np.mean(weights**2))
-        return cls(values[order], weights[order] / weights.sum(), *totals)
+        return cls(values[order], masses[order] / masses.sum(), *totals)
 
     @classmethod
     def of_fit(cls, result: Estimate) -> "Scatter":
@@ -47,14 +52,16 @@ class Scatter:
             places = xp.arcsinh(values / family.bandwidth) / _BIN + _HALF_BINS
             places = xp.clip(places, 0, 2 * _HALF_BINS)
             bins = places.astype(np.int64)
-            upper = prior * (places - bins)
-            masses = xp.bincount(bins, prior - upper, count) + xp.bincount(bins + 1, upper, count)
-            return Summands(totals=np.append(backend.to_host(masses), float(prior @ prior)))
+            whole = xp.minimum(prior * own.spread, prior)
+            upper = whole * (places - bins)
+            masses = xp.bincount(bins, whole - upper, count) + xp.bincount(bins + 1, upper, count)
+            weights = float(prior.sum()), float(prior @ prior)
+            return Summands(totals=np.append(backend.to_host(masses), weights))
 
         totals = result.likelihood.matrix.sums(summands, fit.beta, fit.point.factor.inverse).totals
-        bins = np.flatnonzero(totals[:-1] > 0)
-        points, weight = family.bandwidth * np.sinh((bins - _HALF_BINS) * _BIN), totals[bins].sum()
-        return cls(points, totals[bins] / weight, float(weight), float(totals[-1]))
+        bins = np.flatnonzero(totals[:count] > 0)
+        points = family.bandwidth * np.sinh((bins - _HALF_BINS) * _BIN)
+        return cls(points, totals[bins] / totals[bins].sum(), *totals[count:].tolist())
 
     @property
     def count(self) -> float:
@@ -69,10 +76,11 @@ class Scatter:
         return float(np.interp(level, self._levels, self.points))
 
     def typical_size(self, tau: float) -> float:
-        """The mean distance from the `tau` quantile, with the largest ones cut down."""
-        tail = min(tau / 2, (1 - tau) / 2, 0.1)
-        tamed = self.points.clip(self.quantile(tail), self.quantile(1 - tail))
-        return float(self.shares @ np.abs(tamed - self.quantile(tau)))
+        """The mean distance from the `tau` quantile, with the largest quarter cut down."""
+        sizes = np.abs(self.points - self.quantile(tau))
+        order = np.argsort(sizes)
+        most = replace(self, points=sizes[order], shares=self.shares[order]).quantile(0.75)
+        return float(self.shares @ np.minimum(sizes, most))
 
     def sparsity(self, tau: float) -> float:
         """One over the density at the `tau` quantile; bounded where many responses are equal."""

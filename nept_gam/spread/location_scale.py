@@ -83,4 +83,4 @@ def fit_location_scale(
 def _least_deviation(plain: Estimate, rows: TrainingRows) -> float:
     """Far below the typical residual of the fit with a constant scale, but above rounding."""
     rounding = 1e3 * plain.fit.point.criterion.floor / rows.count
-    return float(np.sqrt(_LEAST_DEVIATION**2 * plain.fit.scale + rounding))
+    return float(np.sqrt(_LEAST_DEVIATION**2 * plain.fit.scale + rounding + 1e-80))

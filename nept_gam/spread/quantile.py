@@ -16,8 +16,9 @@ from nept_gam.spread.stages import SCALE_OFFSET, Linear, Stage, Terms, for_scale
 
 _SAMPLE_ROWS = 20_000
 _MOST_ROUNDS = 40
-_MISLED = 4.0
-_SIZE_FLOOR = 0.1  # of the typical residual; without it the smallest would rule the logarithms
+_FENCE = 1e6  # times the usual range of the response
+_MISLED = 4.0  # a bandwidth that has to shrink this much tells of outliers
+_SIZE_FLOOR = 0.01  # of the typical residual; without it the smallest would rule the logarithms
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,8 @@ class _Centre:
 def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Settings) -> Stage:
     family, sample = settings.family, rows.sample(_SAMPLE_ROWS)
     assert isinstance(family, Quantile)
-    y = sample[RESPONSE]
+    y, given = sample[RESPONSE], rows
+    rows = _fenced(rows, y, family.tau)
     least = 1e-9 * _scatter(y, sample, rows).typical_size(0.5) + 1e-14 * float(np.median(abs(y)))
     least = least or 1e-9 * float(np.abs(y).mean()) or 1e-9
     median = _median(location, rows, sample, settings, least)
@@ -50,7 +52,7 @@ def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Se
     def spreads(columns: Columns) -> np.ndarray:
         return np.exp(log_spread(columns)[0] + columns.get(SCALE_OFFSET, 0.0))
 
-    scatter = _scatter(residuals / spreads(sample), sample, rows)
+    scatter = Scatter.of_sample(residuals, spreads(sample), _weights(sample), rows.count)
     height, middle = scatter.quantile(family.tau), replace(centre.linear, inverse=None)
 
     def started(columns: Columns) -> Columns:
@@ -59,9 +61,18 @@ def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Se
         return {**columns, SPREAD: own, START: start}
 
     baseline = _scatter(y - sample.get(OFFSET, 0.0), sample, rows).quantile(family.tau)
-    rows, family = rows.changed(started), replace(family, baseline=baseline)
+    given, family = given.changed(started), replace(family, baseline=baseline)
+    rows = _fenced(given, y, family.tau)
     result = location.fit(rows, calibrated(family, scatter, edf, least), settings)
-    return Stage(_settled(result, settings, least, False), rows)
+    return Stage(_settled(result, settings, least, False), given)
+
+
+def _fenced(rows: TrainingRows, sample: np.ndarray, tau: float) -> TrainingRows:
+    """Without responses so far out that they round the others away. A quantile cannot tell."""
+    tail = min(tau / 2, (1 - tau) / 2, 0.1)
+    low, high = np.quantile(sample, [tail, 1 - tail], method="nearest")
+    reach = _FENCE * (high - low) or np.inf
+    return rows.changed(lambda c: {**c, RESPONSE: c[RESPONSE].clip(low - reach, high + reach)})
 
 
 def _median(
@@ -120,4 +131,4 @@ def _weights(columns: Columns) -> np.ndarray:
 
 
 def _scatter(values: np.ndarray, sample: Columns, rows: TrainingRows) -> Scatter:
-    return Scatter.of_sample(values, _weights(sample), rows.count)
+    return Scatter.of_sample(values, 1.0, _weights(sample), rows.count)
