@@ -37,6 +37,7 @@ class Quantile(RealFamily):
     links = ("identity",)
     scale_known = True
     has_likelihood = False
+    has_erratic_weights = True
 
     def __post_init__(self) -> None:
         tau = self.tau

@@ -249,7 +249,7 @@ class _Loop:
         )
 
     def _needs_tilt(self, point: Point) -> bool:
-        if self.runaway is not None:
+        if self.runaway is not None or self.family.has_erratic_weights:
             return False
         if self.problem.tolerance > 1 or not len(self.rho) + len(self.family.free_parameters):
             return False
@@ -285,6 +285,10 @@ class _Loop:
         else:
             if was_observed:
                 self._give_up_observed_weights()
+            elif self.working is self.first:
+                # That model was not made at the fallback, so its step need not go downhill there.
+                self.working = likelihood.working(family, origin, self.observed)
+                return True
             return was_observed
         correction = np.zeros(len(family.free_parameters))
         if self.tilt is not None or (near and self._needs_tilt(point)):

@@ -21,6 +21,7 @@ _MOST_ROUNDS = 60
 _SETTLED = 1e-3  # the squared length of the scale part's last move, in standard errors
 _LEAST_DEVIATION = 1e-4  # of the pooled one; rows that are fitted exactly would weigh without limit
 _LEAST_SPARE = 1e-6
+_CHECKED_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,19 @@ def fit_location_scale(
     if moved > 1e3 * _SETTLED:
         failure = f"after {_MOST_ROUNDS} rounds the mean and the scale were still moving"
         mean = replace(mean, fit=replace(mean.fit, failure=failure))
-    return Stage(mean, weighted), Stage(spread, sizes)
+    return Stage(mean, weighted), Stage(spread, sizes, _collapse_notes(spread, sizes, least))
+
+
+def _collapse_notes(spread: Estimate, sizes: TrainingRows, least: float) -> tuple[str, ...]:
+    sample = sizes.sample(_CHECKED_ROWS)
+    deviations = np.exp(Linear.of(spread)(sample)[0] + sample.get(OFFSET, 0.0))
+    if not (collapsed := deviations < 2 * least).any() or collapsed.all():
+        return ()
+    return (
+        f"The standard deviation falls to zero in {collapsed.mean():.1%} of the rows, which the "
+        f"mean fits exactly. It is held near {least:.2g} there, and those rows pin the mean down. "
+        "If they are known beforehand leave them out; otherwise use a simpler scale_formula.",
+    )
 
 
 def _least_deviation(plain: Estimate, rows: TrainingRows) -> float:

@@ -23,7 +23,7 @@ def with_scale_part(fitted: Fitted, formula: Formula, stage: Stage, posterior: P
         design=result.design,
         posterior=posterior,
         converged=result.fit.converged,
-        notes=tuple(remarks(result, stage.rows, formula.response)),
+        notes=(*remarks(result, stage.rows, formula.response), *stage.notes),
         series=None,
         scale_formula=None,
     )

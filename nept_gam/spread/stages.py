@@ -24,6 +24,7 @@ SCALE_OFFSET = " scale offset"
 class Stage:
     result: Estimate
     rows: TrainingRows  # with the response and the weights of this fit
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
