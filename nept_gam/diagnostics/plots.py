@@ -108,7 +108,7 @@ def _plain_residuals(check: "Check", ax: Axes) -> None:
     ax.axhline(0, linestyle="--", **_GUIDE)
     line = [np.quantile(y[part], check.tau) for part in parts]
     ax.plot([np.median(x[part]) for part in parts], line, color=_ORANGE, linewidth=1.3)
-    note = f"their {check.tau:g} quantile: observed (solid) and expected (dashed)"
+    note = f"the line is their {check.tau:g} quantile, ideally zero"
     style.name_panel(ax, "Residuals against predictions", note, "fitted quantile", "residual")
 
 

@@ -38,4 +38,4 @@ def variance_components(fitted: Fitted, alpha: float) -> pd.DataFrame:
         [*(label for term in design.terms for label in term.penalty_labels), "scale"],
     )
     table = table.iloc[[*design.listed_penalties, -1]]
-    return table.iloc[:-1] if fitted.family.scale_known else table
+    return table.iloc[:-1] if fitted.family.scale_known or fitted.scale_part else table

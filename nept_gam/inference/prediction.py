@@ -291,8 +291,10 @@ class Prediction:
                 if (part := predictor.scale_part()) is not None:
                     values, errors = (predictor.aligned(part, v) for v in _with_offset(part))
                     variance = variance * np.exp(2 * values)
-                    # The log of an sd with df degrees of freedom has variance 1 / 2df.
-                    obs_reach = -special.stdtrit(np.clip(0.5 / errors**2, 1, 1e9), alpha / 2)
+                    # Student's quantile to first order in 1 / df, which is 2 var(log sd). The
+                    # exact one would be far too wide for an unseen group, whose df is near 1.
+                    normal = -special.ndtri(alpha / 2)
+                    obs_reach = normal * (1 + (normal**2 + 1) * errors**2 / 2)
                     beyond |= predictor.aligned(part, part.extrapolated, False)
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half

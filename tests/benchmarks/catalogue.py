@@ -14,7 +14,7 @@ from tests.benchmarks.case import (
     under_gb,
     under_seconds,
 )
-from tests.benchmarks.sides import bam, gam, gamrs, lmer, method, ours, tam, threaded
+from tests.benchmarks.sides import bam, gam, gamrs, lmer, method, ours, qgam, tam, threaded
 from tests.benchmarks.workloads import MIXED, SPLINES, mixed, splines
 
 MILLION = 1_000_000
@@ -282,4 +282,20 @@ def series() -> Iterator[Case]:
         yield Case(f"ar-{name}", f"{title}, `{options}`", make, MILLION, sides, [target])
 
 
-GROUPS = {group.__name__: list(group()) for group in (headline, toolkit, methods, series, wide)}
+def spread() -> Iterator[Case]:
+    formula = _smooths(2, 'bs="cr", k=10')
+    scale = formula.removeprefix("y ")
+    theirs = replace(gam(f"list({formula}, {scale})", "gaulss()"), name="gaulss")
+    sides = [ours(formula, options=f"scale_formula={scale!r}"), theirs]
+    title = "Location and scale, two splines each"
+    yield Case("scale-50k", title, datasets.widening, 50_000, sides, [faster(5)], peer_limit=120)
+    own = ours(formula, "quantile")
+    own = replace(own, timed=own.timed.replace("'quantile'", "nept_gam.families.Quantile(0.9)"))
+    sides = [own, qgam(formula, 0.9), qgam(formula, 0.9, discrete=True)]
+    data, title = partial(datasets.widening, tau=0.9), "The 0.9 quantile, two splines"
+    yield Case("quantile-50k", title, data, 50_000, sides, [faster(5)], peer_limit=300)
+
+
+GROUPS = {
+    group.__name__: list(group()) for group in (headline, toolkit, methods, series, spread, wide)
+}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from tests.benchmarks.workloads import splines, uniform_inputs, with_noise
 from tests.series.dense import errors
@@ -23,6 +24,14 @@ def every_term(n: int) -> pd.DataFrame:
     data = uniform_inputs(rng, n)
     mu = np.sin(2 * np.pi * data.x1) * (1 + data.x2) + np.exp(data.x2)
     return _add_factor(_add_factor(with_noise(data, mu, 1, rng), "f", 5, 1), "g", 20, 2)
+
+
+def widening(n: int, tau: float = 0.5) -> pd.DataFrame:
+    """Two curves, and noise that grows along x1. `mu` is the `tau` quantile."""
+    rng = np.random.default_rng(0)
+    data = uniform_inputs(rng, n, 2)
+    mean, sd = 2 * np.sin(2 * np.pi * data.x1) + np.exp(2 * data.x2) / 2, 0.2 + 2 * data.x1
+    return data.assign(mu=mean + sd * ndtri(tau), y=mean + sd * rng.standard_normal(n))
 
 
 def many_inputs(n: int, count: int) -> pd.DataFrame:

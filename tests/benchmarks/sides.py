@@ -29,6 +29,12 @@ def _mgcv(name: str, timed: str) -> Side:
     return Side(name, "r", "mgcv", timed, "library(mgcv)", fitted=_R_FITTED, blas_threads=False)
 
 
+def qgam(formula: str, tau: float, discrete: bool = False) -> Side:
+    options = f"qu={tau}, discrete={str(discrete).upper()}, control=list(progress=FALSE)"
+    name, timed = "qgam" + ", discrete" * discrete, f"qgam({formula}, data, {options})"
+    return Side(name, "r", "qgam", timed, "library(qgam)", fitted=_R_FITTED, blas_threads=False)
+
+
 def lmer(formula: str) -> Side:
     timed = f"lmer({formula}, data, control=lmerControl(calc.derivs=FALSE))"
     return Side("lme4", "r", "lme4", timed, "library(lme4)", fitted=_R_FITTED, blas_threads=False)

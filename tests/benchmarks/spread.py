@@ -1,4 +1,4 @@
-"""Coverage of quantile and location-scale fits, by simulation: `python -m tests.benchmarks.spread`."""
+"""Simulated coverage of quantile and scale models: `python -m tests.benchmarks.spread`."""
 
 import argparse
 import warnings
@@ -50,7 +50,7 @@ def main() -> None:
     for count in (100, 1000):
         means = pd.DataFrame(location_scale(count, seed) for seed in seeds).mean()
         print(count, "rows, location-scale:", means.round(3).to_dict(), flush=True)
-    for count, tau in ((200, 0.5), (200, 0.9), (2000, 0.01), (2000, 0.5), (2000, 0.9), (2000, 0.99)):
+    for count, tau in ((200, 0.9), (2000, 0.01), (2000, 0.5), (2000, 0.9), (2000, 0.99)):
         for noise in NOISES:
             means = pd.DataFrame(quantile(count, noise, tau, seed) for seed in seeds).mean()
             print(count, "rows, tau", tau, noise, means.round(4).to_dict(), flush=True)

@@ -44,8 +44,8 @@ def noise_of(noise: str, rows: pd.DataFrame):
     return laws.get(noise) or stats.norm(0, rows.sd)
 
 
-def _held_out(frame: pd.DataFrame, folds: int, tested: int) -> list[tuple]:
-    fold = np.random.default_rng(0).permutation(len(frame)) % folds
+def _held_out(frame: pd.DataFrame, folds: int, tested: int, seed: int = 0) -> list[tuple]:
+    fold = np.random.default_rng(seed).permutation(len(frame)) % folds
     return [(frame[fold != j], frame[fold == j]) for j in range(tested)]
 
 
@@ -63,8 +63,10 @@ def quantile_cases() -> dict[str, tuple[str, list[tuple]]]:
     wage = _renamed("ISLR", "Wage", "wage", "age", "education")
     demand = _renamed("fpp2", "elecdemand", "Demand", "Temperature", "WorkDay")
     demand = demand.assign(period=np.arange(len(demand)) % 48)
+    # With 133 rows, one cross-validation's loss is uncertain by as much as the 2% under test.
+    repeated = [pair for seed in range(4) for pair in _held_out(mcycle(), 5, 5, seed)]
     return cases | {
-        "mcycle": ('y ~ s(times, bs="cr", k=15)', _held_out(mcycle(), 5, 5)),
+        "mcycle": ('y ~ s(times, bs="cr", k=15)', repeated),
         "wage": ('y ~ s(age, bs="cr", k=10) + education', _held_out(wage, 2, 1)),
         "demand": (
             'y ~ s(Temperature, bs="cr", k=10) + s(period, bs="cr", k=15) + WorkDay',
