@@ -25,6 +25,7 @@ nav:
       - The neural effect: network.md
       - Families: families.md
       - Time series and forecasts: forecasting.md
+      - Changing spread and quantiles: spread.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
       - Coming from mgcv or pyGAM: from-mgcv.md

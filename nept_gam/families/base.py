@@ -55,7 +55,7 @@ class Family(ABC):
     canonical_link: ClassVar[str | None] = None
     scale_known: ClassVar[bool] = False
     has_likelihood: ClassVar[bool] = True
-    has_erratic_weights: ClassVar[bool] = False  # if so, λ is chosen without their slopes in η
+    has_erratic_weights: ClassVar[bool] = False  # then λ moves warily, ignoring their slopes
     mean_range: ClassVar[tuple[float, float]] = (1e-100, 1e100)
 
     @property

@@ -14,6 +14,7 @@ from nept_gam.families import Binomial, Family
 from nept_gam.fitting import newton
 from nept_gam.fitting.conjugate import solve_by_blocks
 from nept_gam.fitting.criteria import Criterion, Point
+from nept_gam.fitting.leash import Leash
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.moments import moment_start
 from nept_gam.fitting.parameters import update_parameters
@@ -98,6 +99,7 @@ class _Loop:
         )
         self.tilt: np.ndarray | None = None
         self.relaxation = 1.0
+        self.leash = Leash(~np.isnan(start)) if family.has_erratic_weights else None
         self.runaway: np.ndarray | None = None
         self.runaway_rounds = 0
         self.parameter_gain = np.inf if self.has_parameters else 0.0
@@ -169,6 +171,8 @@ class _Loop:
             rho = self.rho + self.relaxation * (minimum.point.rho - self.rho)
             relaxed = minimum.point.criterion.at(rho) or minimum.point
             minimum = newton.Minimum(relaxed, 0, minimum.converged)
+        if self.leash:
+            self.leash.note(minimum.point.rho - self.rho)
         self.rho = minimum.point.rho
         return minimum
 
@@ -192,7 +196,10 @@ class _Loop:
             return None
         tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN
         tolerance = min(tolerance * problem.tolerance**1.2, 0.02)
-        minimum = newton.minimise(point, self.low, self.high, most_steps, tolerance)
+        low, high = self.low, self.high
+        if self.leash:
+            low, high = self.leash.bounds(point.rho, low, high)
+        minimum = newton.minimise(point, low, high, most_steps, tolerance)
         self.newton_steps += minimum.steps
         return minimum
 
@@ -217,6 +224,8 @@ class _Loop:
             # A nearly exact fit has lost its digits to cancellation, and a new pass restores them.
             deviance = max(point.deviance, 0) + self.problem.least_deviance
             return deviance > 1e-7 * self.working.deviance or rounds >= 4
+        if self.leash and self.leash.is_taut:
+            return False
         awaits_newton = not self.observed and self.observed_tries and self._needs_tilt(point)
         if rounds == 1 or awaits_newton or (self.tilt is None and self._needs_tilt(point)):
             return False

@@ -23,6 +23,7 @@ from nept_gam.inference.significance import critical_value
 from nept_gam.spread.stages import for_scale
 
 _FAR = 0.05  # of the training range; fresh draws from the same source often stray less than this
+_MOST_SKEW = 0.05  # that of 10 degrees of freedom
 _MOST_DENSE_ENTRIES = 1 << 29
 
 
@@ -291,10 +292,7 @@ class Prediction:
                 if (part := predictor.scale_part()) is not None:
                     values, errors = (predictor.aligned(part, v) for v in _with_offset(part))
                     variance = variance * np.exp(2 * values)
-                    # Student's quantile to first order in 1 / df, which is 2 var(log sd). The
-                    # exact one would be far too wide for an unseen group, whose df is near 1.
-                    normal = -special.ndtri(alpha / 2)
-                    obs_reach = normal * (1 + (normal**2 + 1) * errors**2 / 2)
+                    obs_reach = _reach_with_uncertain_sd(errors, alpha)
                     beyond |= predictor.aligned(part, part.extrapolated, False)
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
@@ -316,6 +314,15 @@ class Prediction:
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(self._predictor.spread(values), self._predictor.frame.index, name=name)
+
+
+def _reach_with_uncertain_sd(log_errors: np.ndarray, alpha: float) -> np.ndarray:
+    """Student's quantile to first order in 1 / df, which is twice the variance of the log sd.
+
+    One part of that is a small sample's skew, which the doubt about an unseen group does not have.
+    """
+    normal, variances = -special.ndtri(alpha / 2), log_errors**2
+    return normal * (1 + (normal**2 - 1) * variances / 2 + np.minimum(variances, _MOST_SKEW))
 
 
 def _with_offset(predictor: Predictor) -> tuple[np.ndarray, np.ndarray]:

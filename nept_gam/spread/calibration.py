@@ -33,7 +33,9 @@ class Scatter:
     total_squared_weight: float
 
     @classmethod
-    def of_sample(cls, residuals: np.ndarray, spreads: Array, weights: np.ndarray, count: int) -> "Scatter":
+    def of_sample(
+        cls, residuals: np.ndarray, spreads: Array, weights: np.ndarray, count: int
+    ) -> "Scatter":
         """From a sample of `count` rows."""
         values, masses = residuals / spreads, weights * np.minimum(spreads, 1)
         order, totals = np.argsort(values), (count * weights.mean(), count * np.mean(weights**2))
@@ -102,7 +104,7 @@ def left_out(
 def calibrated(family: Quantile, scatter: Scatter, edf: float, least: float) -> Quantile:
     """The loss that suits these residuals, with a bandwidth of `least` or more."""
     tau, shares = family.tau, scatter.shares
-    # Fasiolo's rule for the least squared error is h f = (9 edf / (π⁴ n (f'/f²)²))^⅓. The ratio
+    # The bandwidth of least squared error has h f = (9 edf / (π⁴ n (f'/f²)²))^⅓. The ratio
     # f'/f² is hard to estimate and matters little, so it is the normal's, kept from zero.
     z = float(special.ndtri(tau))
     squared_ratio = 1 + 2 * math.pi * z**2 * math.exp(z**2)

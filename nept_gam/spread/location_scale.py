@@ -2,7 +2,7 @@
 
 The two parts share no information, so they are fitted in turn. Given σ, the mean is a weighted
 Gaussian fit. Given the mean, REML's score for log σ is r²w/σ² + h − 1 in a row of leverage h:
-that of a half-normal fit to |r| √(w / (1 − h)) with weight 1 − h (Smyth and Verbyla, 1999).
+that of a half-normal fit to |r| √(w / (1 − h)) with weight 1 − h.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Simulated coverage of quantile and scale models: `python -m tests.benchmarks.spread`."""
+"""The accuracy of quantile and scale models: `python -m tests.benchmarks.spread`."""
 
 import argparse
 import warnings
@@ -8,9 +8,25 @@ import pandas as pd
 
 import nept_gam
 from nept_gam.families import Quantile
-from tests.spread.cases import NOISES, noise_of, simulated
+from tests.spread.cases import LEVELS, NOISES, noise_of, quantile_cases, simulated, stored
 
 FORMULA = "y ~ s(x) + s(z)"
+
+
+def pinball(residuals: np.ndarray, tau: float) -> float:
+    return np.mean(np.maximum(tau * residuals, (tau - 1) * residuals))
+
+
+def over_qgam(name: str, formula: str, splits: list[tuple]) -> list[float]:
+    """At each level, the held-out loss over the one stored for qgam."""
+    ratios = []
+    for tau, theirs in zip(LEVELS, stored()["pinball"][name], strict=True):
+        residuals = [
+            test.y - nept_gam.fit(formula, train, family=Quantile(tau)).predict(test)
+            for train, test in splits
+        ]
+        ratios.append(pinball(np.concatenate(residuals), tau) / theirs)
+    return ratios
 
 
 def covered(model: nept_gam.Model, rows: pd.DataFrame, truth: pd.Series) -> float:
@@ -47,6 +63,8 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=50)
     seeds = range(parser.parse_args().draws)
     warnings.simplefilter("ignore", nept_gam.NeptGamWarning)
+    for name, case in quantile_cases().items():
+        print(name, "loss over qgam's:", np.round(over_qgam(name, *case), 3), flush=True)
     for count in (100, 1000):
         means = pd.DataFrame(location_scale(count, seed) for seed in seeds).mean()
         print(count, "rows, location-scale:", means.round(3).to_dict(), flush=True)

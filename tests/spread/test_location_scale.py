@@ -114,7 +114,7 @@ def test_draws_fill_the_intervals_and_an_unseen_group_widens_them(data):
     model = fit(rows, scale='~ s(z, k=6) + s(g, bs="re")', weights="w")
     new = rows[:6].assign(g=[*"abc", "new", "a", None])
     frame, draws = model.get_prediction(new).summary_frame(0.2), model.simulate(new, 20_000)
-    inside = (draws.T >= frame.obs_ci_lower) & (draws.T <= frame.obs_ci_upper)
+    inside = (frame.obs_ci_lower <= draws.T) & (frame.obs_ci_upper >= draws.T)
     assert_allclose(inside.mean()[:5], 0.8, atol=0.05)
     assert np.isfinite(frame["mean"]).all()
     assert frame.obs_ci_upper.isna().tolist() == draws[0].isna().tolist() == [False] * 5 + [True]

@@ -12,7 +12,8 @@ from nept_gam.backends import HOST
 from nept_gam.families import Quantile
 from nept_gam.families.deviation import HalfNormal
 from nept_gam.families.pinball import SPREAD
-from tests.benchmarks.spread import quantile
+from nept_gam.fitting.leash import Leash
+from tests.benchmarks.spread import over_qgam, pinball, quantile
 from tests.spread import cases
 
 FORMULA = "y ~ s(x, k=8) + s(z, k=5)"
@@ -28,20 +29,10 @@ def splits():
     return cases.quantile_cases()
 
 
-def pinball(residuals, tau):
-    return np.mean(np.maximum(tau * residuals, (tau - 1) * residuals))
-
-
 @pytest.mark.filterwarnings("ignore:Extrapolating", "ignore:Only")
 @pytest.mark.parametrize("name", cases.stored()["pinball"])
 def test_held_out_loss_is_within_two_percent_of_qgam(splits, name):
-    formula, pairs = splits[name]
-    for tau, theirs in zip(cases.LEVELS, cases.stored()["pinball"][name], strict=True):
-        residuals = [
-            test.y - nept_gam.fit(formula, train, family=Quantile(tau)).predict(test)
-            for train, test in pairs
-        ]
-        assert pinball(np.concatenate(residuals), tau) < 1.02 * theirs
+    assert max(over_qgam(name, *splits[name])) < 1.02
 
 
 SPREADS = {SPREAD: np.linspace(0.5, 2, 50)}
@@ -174,6 +165,25 @@ def test_a_wide_random_effect_keeps_the_share_of_new_rows():
     model = nept_gam.fit(f'{FORMULA} + s(g, bs="re")', rows[:6000], family=Quantile(0.75))
     assert model._fitted.posterior.wide is not None
     assert np.mean((rows.y <= model.predict(rows))[6000:]) == pytest.approx(0.75, abs=0.03)
+
+
+def test_small_groups_at_an_outer_level_settle():
+    rng, groups = np.random.default_rng(0), np.arange(1200) % 300
+    rows = cases.simulated(1200, "widening").assign(g=groups)
+    rows["y"] += rng.standard_normal(300)[groups] / 2
+    model = nept_gam.fit(f'{FORMULA} + s(g, bs="re")', rows, family=Quantile(0.95))
+    assert model.converged
+    assert model.statistics.share_below == pytest.approx(0.95, abs=0.02)
+
+
+def test_the_leash_settles_a_lambda_that_would_swing_outward():
+    rho, leash = np.zeros(1), Leash(np.array([True]))
+    for _ in range(12):
+        preferred = 4.3 - 3 * (rho - 4.3)
+        moved = preferred.clip(*leash.bounds(rho, np.full(1, -99), np.full(1, 99)))
+        leash.note(moved - rho)
+        rho = moved
+    assert rho[0] == pytest.approx(4.3, abs=0.06)
 
 
 def test_scale_formula_brings_in_a_column_that_only_the_spread_follows():

@@ -48,7 +48,9 @@ def test_the_scale_part_is_in_the_summary_plots_and_report(models, tmp_path):
     assert list(model.plot_data()) == ["s(x)", "z", "scale: s(z)"]
     drawn = model.plot_data(["scale: s(z)"])
     assert list(drawn) == ["scale: s(z)"]
-    assert_allclose(drawn["scale: s(z)"].estimate, model.scale_model.partial_effect("s(z)").estimate)
+    assert_allclose(
+        drawn["scale: s(z)"].estimate, model.scale_model.partial_effect("s(z)").estimate
+    )
     assert len(model.plot(["z", "scale: s(z)"], residuals=True).axes) == 2
     pyplot.close("all")
     text = model.report(tmp_path / "fit.html").read_text(encoding="utf-8")
