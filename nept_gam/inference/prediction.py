@@ -288,7 +288,8 @@ class Prediction:
         beyond = predictor.extrapolated
         with np.errstate(all="ignore"):
             if family.is_linear:
-                variance, obs_reach = fitted.posterior.scale / self._weights, reach
+                variance = fitted.posterior.scale / self._weights
+                obs_reach: np.ndarray | float = reach
                 if (part := predictor.scale_part()) is not None:
                     values, errors = (predictor.aligned(part, v) for v in _with_offset(part))
                     variance = variance * np.exp(2 * values)
