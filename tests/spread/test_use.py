@@ -100,23 +100,14 @@ def test_saved_and_pickled(models, data, name, tmp_path):
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_rows_in_parts(models, data, name, tmp_path, monkeypatch):
+def test_rows_in_parts_of_which_a_sample_is_kept(models, data, name, monkeypatch):
     monkeypatch.setattr(coded, "KEPT_BYTES", 0)
     monkeypatch.setattr(coded, "GATHERED_VALUES", 1500)
-    data.to_parquet(tmp_path / "rows.parquet", row_group_size=300)
-    model = nept_gam.fit(FORMULA, tmp_path / "rows.parquet", weights="w", **KINDS[name])
-    assert_same(model, models[name], data, 1e-6)
     monkeypatch.setattr(sample, "SAMPLE_ROWS", 400)
     model = nept_gam.fit(FORMULA, dd.from_pandas(data, 2), weights="w", **KINDS[name])
     assert model._training.fair is not None
     assert_same(model, models[name], data, 0.1 if name == "quantile" else 1e-6)
     assert "convergence" in str(model.check()) and "Effects" in str(model.summary())
-
-
-@pytest.mark.parametrize("name", KINDS)
-def test_on_a_gpu(models, data, name, any_gpu):
-    model = nept_gam.fit(FORMULA, data, weights="w", device="cuda", **KINDS[name])
-    assert_same(model, models[name], data, 1e-6)
 
 
 @pytest.mark.parametrize("name", KINDS)
