@@ -4,6 +4,7 @@ import re
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from nept_gam.api import fit
@@ -41,7 +42,8 @@ class _Estimator(BaseEstimator):
         """A frame's columns as they are, or an array's as numbers named x0, x1, …"""
         names = getattr(X, "columns", None)
         if names is not None and len(names) and all(isinstance(name, str) for name in names):
-            validate_data(self, X, reset=reset, skip_check_array=True)
+            header = pd.DataFrame(columns=list(names))  # any scikit-learn reads names from this
+            validate_data(self, header, reset=reset, skip_check_array=True)
             values = [X[name] for name in names]
         else:
             least = 2 if reset else 1

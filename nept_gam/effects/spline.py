@@ -23,7 +23,7 @@ MOST_K = 2000
 _CELLS = 8192
 _CELLS_A_TURN = 2048
 _MOST_MERGED_TURNS = 25
-_ROWS_A_FUNCTION = 3
+_ROWS_A_FUNCTION = 2
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -124,7 +124,7 @@ class Spline(Effect):
         best = attempt(self.rebuilt(column, axis, DEFAULT_K) if has_grown else self, evidence)
         if self.automatic:
             values = axis.phases(column.distinct) if isinstance(axis, Cycle) else column.distinct
-            # A basis with a function for every row or two can explain the noise away.
+            # A basis with a function for every row can explain the noise away.
             rows = int(sum(item.noise_rows for item in evidence))
             most = min(len(values) + isinstance(axis, Cycle), rows // _ROWS_A_FUNCTION)
             best = grow(

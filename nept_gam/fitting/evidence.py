@@ -173,7 +173,8 @@ class Residuals:
             target=np.ascontiguousarray(target),
             weights=np.ascontiguousarray(weights),
             scale=self.fit.scale,
-            scale_known=self.fit.family.scale_known,
+            # An estimated shape, like an estimated scale, has soaked up what the pilot missed.
+            scale_known=self.fit.family.scale_known and not len(self.fit.family.free_parameters),
             spare_squares=spare + self.fit.point.criterion.floor,
             noise_rows=float(max(rows - used, 1)),
             shared=self._shared(term, named, len(target)),

@@ -217,7 +217,7 @@ def model_matrix(predictor: Predictor) -> np.ndarray:
     first, terms = int(not design.has_intercept), design.parametric.terms
     chosen = [term in predictor.terms for term in design.terms]
     mask = np.repeat(chosen[: len(terms)], [len(term.names) for term in terms]).astype(bool)
-    through = design.parametric.to_internal * mask
+    through = (design.parametric.to_internal * mask).tocsr()
     used = np.unique(through.nonzero()[0])
     raw = Mixing.identity(design.mixing.raw_size).keep(used + first)
     parametric = dense_rows(predictor.fitted, raw, predictor.frame.columns, predictor.count)

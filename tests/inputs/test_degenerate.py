@@ -130,3 +130,10 @@ def test_counts_near_a_billion(terms, family):
     assert model.converged
     np.testing.assert_allclose(model.fittedvalues, mean, rtol=3e-4)
     assert_usable(model)
+
+
+def test_a_robust_fit_does_not_take_what_its_pilot_missed_for_noise():
+    rng = np.random.default_rng(0)
+    x = rng.random(400)
+    model = fit("s(x)", {"x": x, "y": rng.normal(np.sin(60 * x), 0.02)}, "student_t")
+    assert np.std(model.fittedvalues - np.sin(60 * x)) < 0.02  # the noise

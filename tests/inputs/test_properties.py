@@ -63,9 +63,9 @@ def test_whole_weights_are_repeated_rows_at_a_fixed_lambda(terms, family, seed):
     weighted = fit(terms, data, family, weights="w")
     repeated = fit(terms, data.loc[data.index.repeat(data.w)], family)
     used = data[data.w > 0]
-    np.testing.assert_allclose(
-        weighted.predict(used, "link"), repeated.predict(used, "link"), atol=1e-3
-    )
+    expected = repeated.get_prediction(used, "link")
+    gaps = weighted.predict(used, "link") - expected.predicted_mean
+    assert (abs(gaps) < 0.01 * expected.se_mean).all()
 
 
 @settings(few, max_examples=40)

@@ -75,4 +75,4 @@ def test_a_basis_does_not_grow_until_it_explains_the_noise():
     rng = np.random.default_rng(0)
     x = np.exp(rng.normal(0, 4, 120))
     model = fit("s(x)", {"x": x, "y": x * rng.lognormal(0, 0.2, 120)})
-    assert model.edf["s(x)"] < 40
+    assert model.df_resid > 60
