@@ -20,7 +20,7 @@ from nept_gam.errors import DataError, suggestion
 from nept_gam.formula import Expression
 
 _KINDS = {"number": "numeric", "zoned": "datetime"}
-_LARGEST = 1e75
+_LARGEST = 1e45
 _TIMES = (*DATES, "timedelta")
 
 

@@ -65,7 +65,7 @@ class Penalty:
     def bounds(self, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Log λ below which a penalty is lost in rounding, and above which it leaves nothing."""
         diagonals = self.free_diagonals
-        trace = np.maximum((diagonals > 0) @ information, 1e-200)
+        trace = np.maximum((diagonals > 0) @ information, 1e-100)
         least = np.where(diagonals > 0, diagonals, np.inf).min(axis=1, initial=np.inf)
         most = diagonals.max(axis=1, initial=0)
         return np.log(SMALLEST_PENALTY * trace / most), np.log(1e9 * trace / least)

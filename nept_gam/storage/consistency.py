@@ -58,6 +58,7 @@ def check_consistent(saved: Saved) -> None:
         _require(all(isinstance(v, plain) for v in variable.level_values), f"a level of {key!r}")
         kinds = {variable.value_kind, *variable.column_kinds.values()}
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
+    _require(design.blocks[0].source is None and not design.blocks[0].all_keys, "the constant")
     sourced = {j for j, block in enumerate(design.blocks) if block.source is not None}
     _require({term.block for term in design.terms} - {0} == sourced, "the terms")
     with np.errstate(all="ignore"):

@@ -179,7 +179,7 @@ def run(task: Task) -> dict[str, object]:
     faulthandler.cancel_dump_traceback_later()
     seconds = time.process_time() - start
     said = [word for word in ("did not converge", "separation") if word in " ".join(notes)]
-    print(f"{task.name:32} {task.family:18} {ratio:5.2f} {seconds:5.1f} s ", *said, flush=True)
+    print(f"{task.name:32} {task.family:18} {ratio:6.3g} {seconds:5.1f} s ", *said, flush=True)
     if fault:
         print(f"    FAULT: {fault}\n    {task.formula}", flush=True)
     return {"family": task.family, "ratio": ratio, "seconds": seconds, "fault": fault, "said": said}
@@ -206,7 +206,7 @@ def main() -> int:
     print("warnings:", dict(Counter(word for said in results.said for word in said)))
     print(
         f"error over the linear model's: median {ratios.median():.2f}, "
-        f"95th percentile {ratios.quantile(0.95):.2f}, worst {ratios.max():.2f}"
+        f"95th percentile {ratios.quantile(0.95):.2f}, worst {ratios.max():.3g}"
     )
     return int(faults > 0)
 

@@ -25,6 +25,13 @@ def test_a_product_beside_slopes_by_level():
     np.testing.assert_allclose(curve.estimate, 0.4 * model.params["x:z"])
 
 
+@pytest.mark.parametrize("method", ["reml", "gcv"])
+def test_an_interaction_with_a_constant_does_not_overflow(method):
+    with pytest.warns(nept_gam.NeptGamWarning, match="'x' is constant"):
+        model = fit("ti(x, z)", table().assign(x=1.0), method=method)
+    np.testing.assert_allclose(model.fittedvalues, table().y.mean())
+
+
 @pytest.mark.parametrize("terms", ["0 + s(x, bs='cc', period=1)", "0 + x"])
 def test_a_model_that_loses_all_its_coefficients(terms):
     with pytest.raises(nept_gam.DataError, match="Nothing can be estimated"):
@@ -49,6 +56,7 @@ def test_a_model_that_loses_all_its_coefficients(terms):
         ('"is_wide":false', '"is_wide":true', "binomial"),
         ('"level":1', '"level":null', "quasibinomial"),
         ('"scale":1.0', '"scale":-1', "binomial"),
+        ('"by":null', '"by":"x"', "student_t"),
         ('"device":', '"_":', "binomial"),
         ('"is_smooth":false', '"is_smooth":true', "quasibinomial"),
     ],

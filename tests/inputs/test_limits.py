@@ -38,7 +38,7 @@ def test_a_model_that_is_too_large_is_refused_at_once(terms):
 
 
 def test_an_interrupt_stops_a_long_fit_and_leaves_nothing_behind(monkeypatch):
-    data, moments = table(count=19_000), []
+    data, moments = table(count=50_000), []
 
     def interrupt_after_a_chunk(*_):
         if not moments:
@@ -48,6 +48,6 @@ def test_an_interrupt_stops_a_long_fit_and_leaves_nothing_behind(monkeypatch):
     monkeypatch.setattr(Progress, "add_rows", interrupt_after_a_chunk)
     before = threadpool_info(), threading.active_count()
     with pytest.raises(KeyboardInterrupt):
-        fit("nn(x, z, width=1000, layers=30, act='relu', scale=1)", data)
-    assert time.process_time() - moments[0] < 3
+        fit("nn(x, z, width=1000, layers=10, act='relu', scale=1)", data)
+    assert time.process_time() - moments[0] < 2
     assert (threadpool_info(), threading.active_count()) == before

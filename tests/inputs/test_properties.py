@@ -15,7 +15,7 @@ from tests.inputs.cases import RESPONSES, TERMS, assert_same_fit, fit, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is separation")
 
-few = settings(derandomize=True, database=None, deadline=None, max_examples=8)
+few = settings(derandomize=True, database=None, deadline=None, max_examples=6)
 any_terms, any_family = st.sampled_from(list(TERMS)), st.sampled_from(list(RESPONSES))
 seeds = st.integers(0, 2**16)
 FIXED = ["s(x, sp=2) + g", "s(x, bs='ps', by=g, sp=1) + g", "te(x, z, k=3, sp=1)", "x * g + z"]

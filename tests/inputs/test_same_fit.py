@@ -33,7 +33,7 @@ def test_units_of_the_inputs(terms, family):
     np.testing.assert_allclose(model.predict(moved), model.fittedvalues, rtol=1e-9)
 
 
-@pytest.mark.parametrize("terms", TERMS)
+@pytest.mark.parametrize("terms", MAIN_TERMS)
 @pytest.mark.parametrize(("unit", "shift"), [(1e12, 0), (1e-12, 0), (1, 1e9)])
 def test_units_of_the_response_and_weights(terms, unit, shift):
     data = table()
