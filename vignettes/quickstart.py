@@ -36,7 +36,7 @@ print("The plot is in quickstart.png.")
 
 # %%
 new = {"Temperature": [25, 32, 39], "date": pd.Timestamp("2014-02-12"), "hour": 16, "day": "work"}
-print(model.get_prediction(new).summary_frame().round(2))
+print(model.get_prediction(new).summary_frame().round(2).to_string())
 
 # %% [markdown]
 # Successive half hours have similar errors, so these standard errors are too small. The forecasting

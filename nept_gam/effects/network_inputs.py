@@ -26,6 +26,7 @@ class NumericInput:
     warp: Warp
     mean: float
     deviation: float
+    step: float  # in z, between typical neighbouring values
 
     @classmethod
     def learn(cls, source: Input) -> Self:
@@ -37,7 +38,8 @@ class NumericInput:
         # A rare value, as in a flag that is seldom set, must not land far from all the others.
         deviation = max(float(positions.std()), 1 / _WIDEST_RANGE)
         low, high = map(float, source.distinct[[0, -1]])
-        return cls(source.name, low, high, warp, float(positions.mean()), deviation)
+        step = float(np.median(np.diff(warp(source.distinct)))) / deviation if high > low else 1.0
+        return cls(source.name, low, high, warp, float(positions.mean()), deviation, step)
 
     @property
     def size(self) -> int:
@@ -67,6 +69,10 @@ class FactorInput:
     @property
     def varies(self) -> bool:
         return self.size > 1
+
+    @property
+    def step(self) -> float:
+        return 2**0.5
 
     def encode(self, column: Array, backend: Backend = HOST) -> Array:
         """The position of the 1."""

@@ -16,7 +16,8 @@ from nept_gam.effects.network_reml import Sample, Trial
 # The prior, on log scales.
 _SPREAD_OF_COMMON = 1.5
 _SPREAD_AROUND_COMMON = 0.8
-_BOUNDS = (math.log(1e-3), math.log(100))
+_LEAST_LOG, _MOST_SCALE = math.log(1e-3), 100.0
+_UNRELATED = 4.0  # values this far apart in z⁰ share nothing, so a larger scale only fits noise
 
 # In units of log-likelihood.
 _HINT_OF_SIGNAL = 1.0
@@ -87,6 +88,8 @@ class Objective:
         share = rows / max(sum(len(item.target) for item in evidence), 1)
         samples = (Sample.of(item, inputs, int(share * len(item.target)) + 1) for item in evidence)
         self.samples = [sample for sample in samples if sample is not None]
+        steps = np.array([source.step for source in inputs])[self.free]
+        self.most_logs = np.log(_UNRELATED / np.maximum(steps, _UNRELATED / _MOST_SCALE))
         count = int(self.free.sum())
         self.centre = math.log(usual_scale(count))
         mean = np.ones((count, count)) / max(count, 1)
@@ -138,7 +141,8 @@ def choose_scales(
         if not objective.samples or not objective.free.any():
             return None
         objective.narrow()
-        point = objective.at(np.log(np.array(scales)[objective.free]))
+        logs = np.log(np.array(scales)[objective.free])
+        point = objective.at(np.minimum(logs, objective.most_logs))
         point = objective.widened(point if resume else _scan(objective, point))
         first_value = point.value
         if point.gain < _HINT_OF_SIGNAL:
@@ -162,7 +166,7 @@ def _scan(objective: Objective, start: _Point) -> _Point:
     for direction in (1, -1):
         for rung in (1, 2, 3):
             logs = start.logs + direction * rung * _SCAN_STEP
-            point = objective.at(np.clip(logs, *_BOUNDS))
+            point = objective.at(np.clip(logs, _LEAST_LOG, objective.most_logs))
             if point.value < best.value:
                 best = point
             # Fine detail is invisible at coarse scales, so no sign of it is no reason to stop.
@@ -184,7 +188,7 @@ def _descend(
         curvature = objective.prior + np.diag(_first_curvature(point, gradient))
     radius = _LONGEST_STEP
     for _ in range(min(8 + 2 * count, 30)):
-        step = _bounded_step(point.logs, gradient, curvature, radius)
+        step = _bounded_step(point.logs, objective.most_logs, gradient, curvature, radius)
         promise = -(gradient @ step + step @ curvature @ step / 2)
         if promise < max(least, _WORTH_A_STEP) or np.abs(step).max() < 0.02:
             break
@@ -205,13 +209,13 @@ def _first_curvature(point: _Point, gradient: np.ndarray) -> np.ndarray:
 
 
 def _bounded_step(
-    logs: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, radius: float
+    logs: np.ndarray, most: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, radius: float
 ) -> np.ndarray:
-    free = np.where(gradient > 0, logs > _BOUNDS[0] + 1e-9, logs < _BOUNDS[1] - 1e-9)
+    free = np.where(gradient > 0, logs > _LEAST_LOG + 1e-9, logs < most - 1e-9)
     step = np.zeros_like(logs)
     step[free] = -np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
     step *= radius / max(np.abs(step).max(), radius)
-    return np.clip(logs + step, *_BOUNDS) - logs
+    return np.clip(logs + step, _LEAST_LOG, most) - logs
 
 
 def _updated(curvature: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:

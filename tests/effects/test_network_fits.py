@@ -117,3 +117,11 @@ def test_scales_do_not_run_to_interpolation_beside_strong_splines():
     scales, new = model.effects["nn(a, b, c, d, e, f)"].scales, data[200:]
     assert min(scales["a"], scales["b"]) > 2 * max(scales[name] for name in "cdef")
     assert np.std(model.predict(new) - new.mu) < 0.4
+
+
+def test_a_factor_s_scale_stops_where_its_levels_share_nothing():
+    rng = np.random.default_rng(0)
+    x, level = rng.random(600), rng.integers(0, 2, 600)
+    y = np.where(level, np.sin(25 * x), np.cos(17 * x)) + 0.1 * rng.standard_normal(600)
+    model = nept_gam.fit("y ~ nn(x, C(level), width=64)", {"x": x, "level": level, "y": y})
+    assert 1 < model.effects["nn(x, C(level))"].scales["C(level)"] < 3
