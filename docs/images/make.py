@@ -1,5 +1,8 @@
-"""Draw the manual's pictures from simulated data: `python docs/images/make.py`."""
+"""Draw the manual's pictures: `python docs/images/make.py`."""
 
+import contextlib
+import runpy
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,8 @@ from matplotlib import pyplot
 from PIL import Image
 
 import nept_gam
+
+_QUICKSTART = Path(__file__).resolve().parents[2] / "vignettes" / "quickstart.py"
 
 
 def simulated(count: int = 1500) -> pd.DataFrame:
@@ -59,7 +64,14 @@ def spread() -> pyplot.Figure:
     return figure
 
 
+def quickstart() -> pyplot.Figure:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        model = runpy.run_path(str(_QUICKSTART))["model"]
+    return model.plot()
+
+
 def main() -> None:
+    save(quickstart(), "quickstart")
     save(spread(), "spread")
     data = simulated()
     curves = ["smooth ~ s(x)", 'daily ~ s(hour, bs="cc", period=24)']
