@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.errors import ArgumentError
+from nept_gam.families import Quantile
 from nept_gam.inference.significance import chi_squared_tail, residual_df
 from nept_gam.results import Model
 
@@ -49,11 +50,10 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
 
 
 def _nested_test(small: Model, large: Model, largest: Model) -> tuple[float, float, float]:
-    """Analysis of deviance. The statistic is chi-squared if the scale is known, and F otherwise."""
+    """Analysis of deviance: F if it needs an estimated scale, and otherwise chi-squared."""
     _check_nested(small, large)
     df, scale_df = _test_df(large) - _test_df(small), residual_df(largest._fitted)
-    # Deviances under different values of a family's parameter cannot be subtracted.
-    if len(large.family.free_parameters):
+    if _has_own_deviance(small) or _has_own_deviance(large):
         gain, scale_df = 2 * (large.llf - small.llf), None
     else:
         gain = (small.deviance - large.deviance) / largest.scale
@@ -63,6 +63,14 @@ def _nested_test(small: Model, large: Model, largest: Model) -> tuple[float, flo
     return df, gain if scale_df is None else gain / df, chi_squared_tail(max(gain, 0), df, scale_df)
 
 
+def _has_own_deviance(model: Model) -> bool:
+    """Whether the likelihood has more to it than the deviance and a scale, so that deviances of
+    two models cannot be subtracted.
+    """
+    extras = model.scale_model, model._fitted.correlation
+    return len(model.family.free_parameters) > 0 or any(each is not None for each in extras)
+
+
 def _test_df(model: Model) -> float:
     """Allowing both for smoothing bias and for whatever was chosen from the data."""
     posterior = model._fitted.posterior
@@ -70,6 +78,11 @@ def _test_df(model: Model) -> float:
 
 
 def _check_nested(small: Model, large: Model) -> None:
+    if any(isinstance(model.family, Quantile) for model in (small, large)):
+        raise ArgumentError(
+            "nested=True needs a likelihood, and a quantile model has none. Use the tests in the "
+            "larger model's summary(), or compare the pinball loss on new rows."
+        )
     families = [
         (model.family.name, model.family.link.name, len(model.family.free_parameters))
         + (() if len(model.family.free_parameters) else (model.family.description,))

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
+from scipy.signal import lfilter
 from statsmodels.stats.anova import anova_lm
 
 import nept_gam
+from nept_gam.families import Quantile
 
 
 def test_nested_linear_models_give_the_analysis_of_variance(data):
@@ -36,3 +38,21 @@ def test_models_that_cannot_be_compared_are_refused(
 ):
     with pytest.raises(nept_gam.ArgumentError, match=message):
         nept_gam.compare(gaussian, nept_gam.fit(formula, data.iloc[rows], **options), nested=True)
+
+
+@pytest.mark.parametrize("options", [{"time": "t", "ar": 1}, {"scale_formula": "~ x"}])
+def test_nested_tests_allow_for_correlation_and_spread(options):
+    rng = np.random.default_rng(0)
+    x, z, noise = rng.normal(size=(3, 500))
+    noise = lfilter([1], [1, -0.8], noise) if "ar" in options else noise * np.exp(x / 2)
+    data = {"t": np.arange(500), "x": x, "z": z, "y": x + 0.15 * z + noise}
+    small, large = (nept_gam.fit(each, data, **options) for each in ("y ~ x", "y ~ x + z"))
+    wald = large.summary().parametric.statistic["z"] ** 2
+    assert nept_gam.compare(small, large, nested=True).statistic[1] == pytest.approx(wald, 0.05)
+    assert nept_gam.compare(nept_gam.fit("y ~ x", data), small, nested=True).p_value[1] < 1e-10
+
+
+def test_quantile_models_have_no_nested_test(data):
+    models = [nept_gam.fit(each, data, family=Quantile(0.5)) for each in ("y ~ x", "y ~ x + z")]
+    with pytest.raises(nept_gam.ArgumentError, match="a quantile model has none"):
+        nept_gam.compare(*models, nested=True)
