@@ -52,13 +52,44 @@ def cell_pattern(inputs: Sequence[np.ndarray], residuals: np.ndarray) -> tuple[f
     return excess(squares, count)
 
 
+def level_means(sample: Sample) -> Iterator[Finding]:
+    """Curves by level are centred, so the levels' own means need a term of their own."""
+    design = sample.fitted.design
+    present = {design.blocks[term.block].all_keys for term in design.terms}
+    factors = {
+        by: term.label
+        for term in reversed(design.smooths)
+        if term.level is not None and design.effect(term).centred
+        if (by := design.blocks[term.block].by) is not None and (by,) not in present
+    }
+    for by, label in factors.items():
+        name, levels = sample.fitted.variable(by).expression.name, sample.columns[by].astype(int)
+        information = np.bincount(levels, sample.information)
+        pulls = np.bincount(levels, sample.scores * np.sqrt(sample.information))
+        seen = information > 0
+        squares = pulls[seen] ** 2 / information[seen] / np.mean(sample.scores**2)
+        share, p_value = excess([squares], sample.count)
+        yield Finding(
+            "level means",
+            MISSED_SHARE,
+            share,
+            p_value < SIGNIFICANCE and share > NOTABLE_SHARE,
+            f"The levels of {name!r} differ in their means, by {share:.0%} of the residual "
+            f"variance. A curve such as {label} is centred, and cannot follow that.",
+            f"Add {name!r} to the formula as a term of its own.",
+            name,
+            p_value,
+        )
+
+
 def basis_size(sample: Sample) -> Iterator[Finding]:
     design = sample.fitted.design
     terms = [t for t in design.smooths if not isinstance(design.effect(t), RandomEffect | Network)]
     for term in terms:
         effect, (rows, factor) = design.effect(term), sample.rows_of(term)
         columns = [sample.columns[key][rows] for key in design.blocks[term.block].keys]
-        share, p_value = cell_pattern(_places(effect, columns), sample.scores[rows] * factor)
+        scores = sample.scores[rows] * factor if term.level is None else _within(sample, rows)
+        share, p_value = cell_pattern(_places(effect, columns), scores)
         yield Finding(
             "basis size",
             MISSED_SHARE,
@@ -72,6 +103,14 @@ def basis_size(sample: Sample) -> Iterator[Finding]:
             term.label,
             p_value,
         )
+
+
+def _within(sample: Sample, rows: np.ndarray) -> np.ndarray:
+    """One level's scores without their mean, which no larger basis would remove."""
+    roots, scores = np.sqrt(sample.information[rows]), sample.scores[rows]
+    scores = scores - roots * (roots @ scores) / (roots @ roots)
+    # A level that is predicted perfectly leaves only rounding.
+    return scores * (scores @ scores > 1e-6 * len(rows))
 
 
 def term_edf(sample: Sample, term: Term) -> float:

@@ -98,6 +98,7 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
         findings = [_convergence(fitted)]
         if _has_noise(rows):
             findings += [
+                *patterns.level_means(sample),
                 *patterns.basis_size(sample),
                 *networks(sample),
                 *spread.scale_terms(fitted, training),

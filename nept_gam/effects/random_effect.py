@@ -63,7 +63,8 @@ class RandomEffect(Effect):
 
     @property
     def description(self) -> str:
-        return f"re, {self._size:,} groups"
+        slopes = "slopes in " if None in self.level_counts else ""
+        return f"re, {slopes}{self._size:,} groups"
 
 
 def check_group_size(size: int) -> None:

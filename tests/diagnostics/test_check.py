@@ -35,6 +35,28 @@ def test_a_planted_fault_is_found(fault):
     assert FAULTS[fault] in found(faulty(fault, 0))
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("term", ["s(x, by=h)", "wav(x, by=h)", "nn(x, by=h, width=32)"])
+def test_curves_by_level_without_the_levels_means_are_told_to_add_them(term, family):
+    rng = np.random.default_rng(0)
+    d = inputs(400, rng).assign(h=lambda d: d.w > 0.5)
+    d["y"] = FAMILIES[family](np.sin(6 * d.x.to_numpy()) + d.h.to_numpy(), rng)
+    problems = found(nept_gam.fit(f"y ~ {term}", d, family=family))
+    assert problems[0] == ("level means", "h")
+    # With a log link the missing mean bends the curves too.
+    assert family == "poisson" or "basis size" not in dict(problems)
+    assert not found(nept_gam.fit(f"y ~ h + {term}", d, family=family))
+
+
+def test_a_level_with_no_events_needs_no_larger_basis():
+    rng = np.random.default_rng(0)
+    d = inputs(400, rng).assign(h=lambda d: d.w > 0.5)
+    d["y"] = rng.poisson(np.exp(np.sin(6 * d.x))) * d.h
+    with pytest.warns(nept_gam.NeptGamWarning, match="separation"):
+        model = nept_gam.fit("y ~ h + s(x, by=h)", d, family="poisson")
+    assert found(model) == [("convergence", "")]
+
+
 def test_a_narrow_network_depends_on_its_seed_and_a_wide_one_does_not():
     assert ("network seed", "nn(x, z)") in found(faulty("narrow network", 0))
     assert not found(sound("gaussian", 0, terms='nn(x, z, width=128, layers=1) + s(g, bs="re")'))

@@ -101,3 +101,10 @@ def test_a_notebook_gets_a_picture_for_each_term():
 
 def test_a_loaded_model_has_the_same_summary(tmp_path):
     assert str(reloaded(mixed(), tmp_path).summary()) == str(mixed().summary())
+
+
+def test_integers_beside_a_factor_are_shown_to_be_slopes():
+    rng = np.random.default_rng(0)
+    data = {"id": rng.integers(0, 5, 200), "g": rng.choice(["a", "b"], 200), "y": rng.random(200)}
+    for first, basis in (("id", "re, slopes in 2 groups"), ("C(id)", "re, 10 groups")):
+        assert basis in str(nept_gam.fit(f'y ~ s({first}, g, bs="re")', data).summary())
