@@ -153,7 +153,8 @@ class Model(Estimates):
         """The columns of `summary_frame` for later rows, given the latest residuals.
 
         Those are from the end of the fitted rows or of `history`, rows with the response and the
-        inputs that come before `new`. `weights` are as in `get_prediction`.
+        inputs that come before `new`. `weights` are as in `get_prediction`, but a model with `ar`
+        and unequal weights must have them, for `history` too.
         """
         return forecast(self._fitted, new, history, alpha, weights)
 

@@ -33,7 +33,29 @@ def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any)
             "history= has no effect on a model without ar=. Leave it out, or refit with ar=."
         )
     predictor = Predictor.of(fitted, new, list(fitted.design.terms))
-    return forecast_table(predictor, history, None, None, alpha, weights)
+    past_weights = None
+    # Weights that only switch rows off are the same for all that remain, and so are known.
+    if fitted.correlation and not np.allclose(
+        fitted.correlation.recent[WEIGHTS], fitted.usual_weight, 1e-9, 0
+    ):
+        name = fitted.weights_name or (weights if isinstance(weights, str) else "")
+        if weights is None:
+            _require_weights(name, read_table(new), "new")
+        if history is not None:
+            history = read_table(history)
+            _require_weights(name, history, "history")
+            past_weights = name
+    return forecast_table(predictor, history, past_weights, None, alpha, weights)
+
+
+def _require_weights(name: str, table: DataTable, role: str) -> None:
+    """A usual weight would do for an interval, but here it would move the forecast itself."""
+    if not name or name not in table.names:
+        remedy = f"Add the column {name!r}" if name else "Add them as a column, named in weights="
+        raise DataError(
+            f"The model has weights, which scale the residuals that it carries forward, but {role} "
+            f"has none. {remedy}."
+        )
 
 
 def forecast_table(
@@ -65,8 +87,9 @@ def forecast_table(
         horizons = past.clock.count_steps(past.timeline.times[ends[some]], times[some])
         carried, share[rows] = _carry(process, past.timeline, ends[some], horizons)
         share[rows] *= fitted.correlation.widening.take(horizons - 1, mode="clip")
-        with np.errstate(all="ignore"):
-            shift, change = past.effect_on(predictor, rows, carried, prior[rows])
+        # A row of no weight has no bound on its error, so it takes the scale of the last one.
+        scales = np.where(prior[rows] > 0, prior[rows], past.columns[WEIGHTS][ends[some]])
+        shift, change = past.effect_on(predictor, rows, carried, scales)
         mean[rows] += shift
         variance[rows] += change
     with np.errstate(all="ignore"):
@@ -110,7 +133,7 @@ class _Past:
     fitted: Fitted
     clock: Clock
     history: Any
-    weights: np.ndarray | None  # of `history`, if they are not in a column
+    weights: np.ndarray | str | None  # of `history`; by default the fit's own column
 
     def __post_init__(self) -> None:
         assert self.fitted.correlation is not None
@@ -127,7 +150,7 @@ class _Past:
             series, times = np.r_[more_series, series[kept]], np.r_[more_times, times[kept]]
             labels = index
         self.timeline = Timeline.of(self.clock, series, times, labels.__getitem__)
-        self._columns = {key: column[self.timeline.order] for key, column in columns.items()}
+        self.columns = {key: column[self.timeline.order] for key, column in columns.items()}
 
     def last_rows(
         self, series: np.ndarray, times: np.ndarray, origins: np.ndarray | None
@@ -162,7 +185,7 @@ class _Past:
         The residuals hold the error of the fitted mean, so carrying them cancels part of it.
         """
         used, places = np.unique(carried.indices, return_inverse=True)
-        past = {key: column[used] for key, column in self._columns.items()}
+        past = {key: column[used] for key, column in self.columns.items()}
         ratios = past[WEIGHTS][places] / np.repeat(prior, np.diff(carried.indptr))
         parts = carried.data * np.sqrt(ratios), places, carried.indptr
         carried = scipy.sparse.csr_array(parts, (len(rows), len(used)))
@@ -183,7 +206,7 @@ class _Past:
         weights = self.weights
         if (complete := complete_rows(map(table.column, names))) is not None:
             table = table.take(np.flatnonzero(complete))
-            weights = None if weights is None else weights[complete]
+            weights = weights[complete] if isinstance(weights, np.ndarray) else weights
         predictor = Predictor.of(fitted, table, terms, warns=False)
         observed = fitted.schema.encode(table, fitted.response_keys).columns[
             fitted.response_keys[0]

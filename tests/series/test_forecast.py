@@ -124,3 +124,17 @@ def test_simulated_errors_have_the_fitted_covariance():
     expected = model.scale * dense.correlation(ar, new) + X @ model.cov_params().to_numpy() @ X.T
     found = np.cov(model.simulate(new, nsim=20_000))
     np.testing.assert_allclose(found, expected, atol=0.04 * model.scale)
+
+
+@pytest.mark.parametrize("weights", ["w", OLD.w.to_numpy()], ids=["column", "array"])
+def test_a_weighted_model_never_guesses_weights(weights):
+    model = nept_gam.fit(FORMULA, OLD, time="t", groups="g", ar=1, weights=weights)
+    last = LATER.assign(z=(LATER.y - model.predict(LATER)) * LATER.w**0.5).groupby("g").last()
+    fading = model.ar.estimate[1] ** (NEW.t - 349) * NEW.g.map(last.z)
+    for w, scale in [(NEW.w, NEW.w), (0.0, NEW.g.map(last.w))]:
+        found = model.forecast(NEW.assign(w=w), LATER, weights="w")["mean"]
+        np.testing.assert_allclose(found, model.predict(NEW) + fading / scale**0.5)
+    with pytest.raises(DataError, match="but new has none"):
+        model.forecast(NEW.drop(columns="w"))
+    with pytest.raises(DataError, match="but history has none"):
+        model.forecast(NEW, LATER.drop(columns="w"), weights=NEW.w)
