@@ -39,6 +39,8 @@ class DataTable:
     def column(self, name: str) -> Column:
         if name not in self._columns:
             if (count := self.names.count(name)) == 0:
+                if name in self.index.names:
+                    raise DataError(f"{name!r} is the data's index. Call .reset_index() first.")
                 others = [other for other in self.names if other not in self._columns]
                 raise DataError(no_such_column(name, others))
             if count > 1:
@@ -115,7 +117,10 @@ def read_table(data: Any) -> DataTable:
     elif is_from("polars", data, "LazyFrame"):
         advice = " Call .collect() on it first."
     elif isinstance(data, str | os.PathLike) or is_from("dask.dataframe", data, "DataFrame"):
-        advice = " Only fit, predict and get_prediction take a Parquet path or a Dask frame."
+        raise DataError(
+            "Only fit, predict and get_prediction take a Parquet path or a Dask frame. Here the "
+            "rows must be in memory: use pandas.read_parquet() or the Dask frame's .compute()."
+        )
     raise DataError(
         "The data must be a pandas or polars DataFrame, an Arrow table or a dict of columns, "
         f"not {type(data).__name__}.{advice}"

@@ -42,7 +42,7 @@ class HalfNormal(Family):
         return 2 * (1 - 2 / np.pi) * mu
 
     def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        return -w * (backend.xp.log(y) + np.log(np.pi * np.e / 2) / 2)
+        return -w * (backend.xp.log(y) + (np.log(np.pi / 2) + 1) / 2)
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         below = special.erf(y / mu / np.sqrt(2))

@@ -11,13 +11,15 @@ from nept_gam.api import fit
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
 from nept_gam.data.schema import learn_schema
-from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.effects.registry import effect_names
+from nept_gam.errors import ArgumentError, DataError, check_choice
+from nept_gam.formula import parse_formula
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.prediction import Predictor
 from nept_gam.series.forecast import forecast_table
 from nept_gam.series.request import SeriesRequest, is_whole
 from nept_gam.series.scores import Backtest
-from nept_gam.series.timeline import DAY, MONTH, Clock, Timeline
+from nept_gam.series.timeline import DAY, MONTH, SLACK, Clock, Timeline
 
 _TESTED_SHARE = 0.25
 _MOST_FORECASTS = 20_000_000
@@ -60,7 +62,7 @@ def backtest(
     )
     if (request := SeriesRequest.of(time, groups, options.get("ar"))) is None:
         raise ArgumentError("backtest() needs time=, the column that puts the rows in order.")
-    rows = _Rows.of(read_table(data), request, options.get("missing", "drop"))
+    rows = _Rows.of(formula, read_table(data), request, options.get("missing", "drop"))
     weights = options.pop("weights", None)
     if weights is not None and not isinstance(weights, str):
         weights = weight_values(rows.table, weights)
@@ -70,18 +72,24 @@ def backtest(
     for period in np.array_split(origins, min(refits, len(origins))):
         known = rows.places[rows.steps <= period[0]]
         own = weights[known] if isinstance(weights, np.ndarray) else weights
-        model = fit(
-            formula, rows.table.take(known), time=time, groups=groups, weights=own, **options
-        )
         chosen = plan[plan.origin.between(period[0], period[-1])]
-        tables.append(_forecasts(model._fitted, rows, chosen, weights, season, alpha))
+        try:
+            model = fit(
+                formula, rows.table.take(known), time=time, groups=groups, weights=own, **options
+            )
+            tables.append(_forecasts(model._fitted, rows, chosen, weights, season, alpha))
+        except DataError as error:
+            raise DataError(
+                f"{error} This fit of the backtest saw only the rows up to "
+                f"{rows.clock.show(rows.times_at(period)[0])}; a later start= gives it more."
+            ) from None
     level = getattr(model.family, "tau", None)
     return Backtest(pd.concat(tables), alpha, season, level, model._fitted.response)
 
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """The rows that have a time and a series, in order, with steps that all series share."""
+    """The rows with a response, a time and a series, in order, on steps that all series share."""
 
     table: DataTable
     timeline: Timeline
@@ -89,11 +97,13 @@ class _Rows:
     steps: np.ndarray
 
     @classmethod
-    def of(cls, table: DataTable, request: SeriesRequest, missing: str) -> "_Rows":
-        schema, frame = learn_schema(table, request.expressions, response=(), missing=missing)
+    def of(cls, formula: str, table: DataTable, request: SeriesRequest, missing: str) -> "_Rows":
+        response = parse_formula(formula, table.names, effect_names(), request.columns).response
+        schema, frame = learn_schema(table, request.expressions, response=response, missing=missing)
         line = request.timeline(schema, frame)
         places = np.arange(len(table))[slice(None) if frame.kept is None else frame.kept]
-        firsts = np.rint((line.times[line.starts] - line.times.min()) / line.clock.step)
+        # Series half a step out of phase are common, and rounding would send them either way.
+        firsts = np.floor((line.times[line.starts] - line.times.min()) / line.clock.step + SLACK)
         steps = np.cumsum(line.intervals)
         shifts = firsts.astype(np.int64) - steps[line.starts]
         steps += np.repeat(shifts, np.diff(line.starts, append=len(steps)))
@@ -180,7 +190,7 @@ def _first_step(rows: _Rows, start: Any) -> int:
         return max(int(np.quantile(rows.steps, 1 - _TESTED_SHARE, method="higher")), 1)
     try:
         if clock.time.kind == "datetime" and not isinstance(start, int | float):
-            value = pd.Timestamp(start)
+            value = start.start_time if isinstance(start, pd.Period) else pd.Timestamp(start)
             limit = (value if value.tzinfo else value.tz_localize(clock.time.zone)).timestamp()
         elif clock.time.kind == "numeric":
             limit = float(start)

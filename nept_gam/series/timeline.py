@@ -14,7 +14,7 @@ from nept_gam.errors import DataError
 DAY = 86_400.0
 MONTH = 365.2425 * DAY / 12
 # Of a step. It lets a day have 23 or 25 hours, and a month 28 to 31 days.
-_SLACK = 0.2
+SLACK = 0.2
 _SAMPLED_INTERVALS = 20_000
 _UNITS = {"month": MONTH, "day": DAY, "hour": 3600.0, "minute": 60.0, "second": 1.0}
 
@@ -49,7 +49,7 @@ class Clock:
         """The number of steps, at least 1, from each time to the other."""
         exact = (later - earlier) / self.step
         steps = np.rint(exact).clip(1)
-        if (stray := np.abs(exact - steps) > _SLACK).any():
+        if (stray := np.abs(exact - steps) > SLACK).any():
             row = int(stray.argmax())
             raise DataError(
                 f"{self.time.expression.name!r} moves in steps of {self.description}, but "
@@ -170,7 +170,7 @@ def _usual_step(time: Variable, earlier: np.ndarray, later: np.ndarray) -> float
     chosen = np.linspace(0, len(earlier) - 1, min(len(earlier), _SAMPLED_INTERVALS)).astype(int)
     intervals = later[chosen] - earlier[chosen]
     shortest = np.quantile(intervals, 0.05, method="lower")
-    single = intervals[np.abs(intervals / shortest - 1) < 1.5 * _SLACK]
+    single = intervals[np.abs(intervals / shortest - 1) < 1.5 * SLACK]
     step = float(np.quantile(single, 0.5, method="lower"))
     if time.kind == "datetime" and step > 0.9 * MONTH:
         days = pd.DatetimeIndex(time.decode(later[chosen])).day

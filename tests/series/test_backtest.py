@@ -144,3 +144,33 @@ def test_plot_and_text(result):
 def test_refusals(options, message):
     with pytest.raises(ArgumentError, match=message):
         backtest(**options)
+
+
+def test_future_rows_without_a_response_change_nothing():
+    future = DATA.assign(t=DATA.t + 160, y=np.nan).set_axis(DATA.index + 1000)
+    with pytest.warns(nept_gam.NeptGamWarning, match="Dropped"):
+        found = backtest(pd.concat([DATA, future]), start=None, refits=1)
+    pd.testing.assert_frame_equal(found.forecasts, backtest(start=None, refits=1).forecasts)
+
+
+def test_a_period_can_be_the_start():
+    months = pd.period_range("2000-01", periods=160, freq="M")
+    found = backtest(DATA.assign(t=months[DATA.t]), start=months[120], refits=1)
+    assert found.overall.rmse == pytest.approx(backtest(refits=1).overall.rmse)
+
+
+def test_series_can_be_half_a_step_out_of_phase():
+    data = dense.series({1: 0.8}, 160, groups=3)
+    data["t"] = data.t + np.array([0, 0.5, 1.5])[pd.factorize(data.g)[0]]
+    table = backtest(data, refits=1).forecasts
+    assert (np.ceil(table.time - table.origin) == table.horizon).all()
+
+
+def test_an_error_says_which_rows_the_fit_saw():
+    with pytest.raises(nept_gam.DataError, match=r"not fitted with.*rows up to 119; a later start"):
+        backtest(DATA.assign(era=np.where(DATA.t > 130, "c", DATA.g.astype(str))), "y ~ era")
+
+
+def test_a_time_in_the_index_is_pointed_out():
+    with pytest.raises(nept_gam.DataError, match=r"'t' is the data's index.*reset_index"):
+        backtest(DATA.set_index(["g", "t"]))
