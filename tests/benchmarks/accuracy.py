@@ -26,10 +26,10 @@ OURS, SPLINES = "with `nn()`", "splines alone"
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def formula(data: pd.DataFrame, network: bool) -> str:
+def formula(data: pd.DataFrame, network: bool, options: list[str]) -> str:
     inputs = list(data.columns.drop("y"))
     terms = [f"s({name})" if name.startswith("x") else name for name in inputs]
-    return "y ~ " + " + ".join(terms + [f"nn({', '.join(inputs)})"] * network)
+    return "y ~ " + " + ".join(terms + [f"nn({', '.join(inputs + options)})"] * network)
 
 
 def is_binary(data: pd.DataFrame) -> bool:
@@ -78,10 +78,11 @@ def run_peer(peer: str, folders: list[Path]) -> None:
         subprocess.run([*command, *missing], check=True, env=environment, stdout=subprocess.DEVNULL)
 
 
-def measure(folder: Path) -> list[dict]:
+def measure(folder: Path, options: list[str]) -> list[dict]:
     train, test = pd.read_csv(folder / "train.csv"), pd.read_csv(folder / "test.csv")
     results = {
-        name: run_ours(formula(train, name == OURS), train, test) for name in (OURS, SPLINES)
+        name: run_ours(formula(train, name == OURS, options), train, test)
+        for name in (OURS, SPLINES)
     }
     results |= {peer: json.loads((folder / f"{peer}.json").read_text()) for peer in PEERS}
     label = f"{folder.parent.name} ({len(train):,} × {train.shape[1] - 1})"
@@ -125,6 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--half", choices=HALVES, help="run this half alone")
     parser.add_argument("--splits", type=int, choices=range(1, FOLDS + 1), default=2)
+    parser.add_argument("--options", nargs="+", default=[], help="for nn(), such as width=1024")
     parser.add_argument("--cache", type=Path, default=Path("build/accuracy"))
     arguments = parser.parse_args()
     for half in [arguments.half] if arguments.half else HALVES:
@@ -132,7 +134,11 @@ def main() -> None:
         for peer in PEERS:
             run_peer(peer, folders)
         print(f"## The {half} half\n")
-        report(pd.DataFrame([record for folder in folders for record in measure(folder)]))
+        report(
+            pd.DataFrame(
+                [record for folder in folders for record in measure(folder, arguments.options)]
+            )
+        )
 
 
 if __name__ == "__main__":
