@@ -40,6 +40,7 @@ nav:
       - Solvers and wide models: solvers.md
       - GPU: gpu.md
       - Performance: performance.md
+      - Accuracy: accuracy.md
       - Limits: limits.md
   - Vignettes:
       - vignettes/quickstart.md
