@@ -122,7 +122,7 @@ class Design:
         """`columns`, and the first level of any parametric factor that they lack.
 
         In `0 + g + x`, the centred x draws its constant from all the levels of g alike, so any of
-        them will do.
+        them will do. So it is for a network that is orthogonal to what curves by g have in common.
         """
         factors = (
             key
@@ -131,6 +131,15 @@ class Design:
             if centre is None and key not in columns
         )
         return {key: np.zeros(count, np.int64) for key in factors} | dict(columns)
+
+    def borrowed_keys(self, term: Term) -> list[str]:
+        """What a network needs besides its inputs, for main effects such as s(log(x))."""
+        if not term.is_smooth or not self.effect(term).orthogonal:
+            return []
+        blocks = self.placed_blocks(self.mixing.keep(self.spans[term])).values()
+        own = self.blocks[term.block].all_keys
+        needed = (k for b in blocks for k in (b.keys if b.by_levels else b.all_keys))
+        return [key for key in dict.fromkeys(needed) if key not in own]
 
     def penalty_diagonals(self) -> np.ndarray:
         """Every penalty over all the columns, a row each."""

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from nept_gam.backends import HOST, Backend
-from nept_gam.design import constraints
+from nept_gam.design import constraints, orthogonal
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import ModelMatrix
@@ -79,6 +79,7 @@ def estimate(
     parametric: Parametric, requests: Sequence[Request], rows: TrainingRows, settings: Settings
 ) -> Estimate:
     last: Estimate | None = None
+    origins = orthogonal.origins_of(rows.variables)
 
     def solve(requests: Sequence[Request], source: Source, rough: bool) -> Estimate:
         nonlocal last
@@ -87,7 +88,7 @@ def estimate(
             solver = "auto" if rough and solver == "cg" else solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
             earlier, last = {} if last is None else _lambdas(last), None
-            last = _solve(design, source, settings, rough, earlier)
+            last = _solve(design, source, settings, rough, earlier, origins)
         return last
 
     result = None
@@ -224,6 +225,7 @@ def _solve(
     settings: Settings,
     rough: bool,
     earlier: Mapping[tuple[str, int], tuple[float, float]],
+    origins: Mapping[str, str],
 ) -> Estimate:
     family, mean = settings.family, source.mean(RESPONSE, WEIGHTS)
     level = 0.0
@@ -235,7 +237,7 @@ def _solve(
     matrix = source.matrix(blocks, raw, settings.backend, revisited=revisited, on_rows=on_rows)
     likelihood = Likelihood(matrix)
     first, means = likelihood.start(family, mean, level)
-    design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings)
+    design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings, origins)
     matrix.mixing = mixing = design.mixing
     centre = np.zeros(design.size)
     centre[0] = level
@@ -273,14 +275,19 @@ def _solve(
 
 
 def _constrain(
-    design: Design, likelihood: Likelihood, gram: Gram, means: np.ndarray, settings: Settings
+    design: Design,
+    likelihood: Likelihood,
+    gram: Gram,
+    means: np.ndarray,
+    settings: Settings,
+    origins: Mapping[str, str],
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
     design = constraints.centre(design, gram, means)
-    sizes = constraints.information(design.mixing, gram)
-    if any(constraints.main_effects(design, term) for term in design.smooths):
+    sizes, row_count = constraints.information(design.mixing, gram), likelihood.matrix.row_count
+    if any(orthogonal.main_effects(design, term, origins) for term in design.smooths):
         prior_gram = gram if settings.family.is_linear else likelihood.prior_gram()
-        design = constraints.orthogonalise(design, prior_gram)
-    centred, row_count = gram.mixed(design.mixing), likelihood.matrix.row_count
+        design = orthogonal.orthogonalise(design, prior_gram, origins, row_count)
+    centred = gram.mixed(design.mixing)
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
     if not design.size:
         raise DataError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.design.chunks import fold_chunks
-from nept_gam.design.constraints import main_effects
+from nept_gam.design.orthogonal import main_effects
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect, Evidence
@@ -187,8 +187,8 @@ class Residuals:
                 own.by: np.full(count, term.level) if own.by_levels else np.ones(count),
                 **columns,
             }
-        blocks = []
-        for other in main_effects(design, term):
+        blocks, columns = [], design.with_stand_ins(columns, count)
+        for other in main_effects(design, term, {}):
             first, span = design.raw_starts[other.block], design.raw_span(other)
             dense = design.blocks[other.block].dense(columns, count, HOST)
             blocks.append(dense[:, span.start - first : span.stop - first])

@@ -77,7 +77,8 @@ class Curve:
             len(self.frame),
         )
         columns = dict(self.frame.columns if columns is None else columns)
-        if wide := [key for key in block.keys if key not in columns]:
+        needed = [*block.keys, *fitted.design.borrowed_keys(self.term)]
+        if wide := [key for key in needed if key not in columns]:
             names = {name for key in wide for name in fitted.variable(key).expression.columns}
             keys = {name: fitted.column_keys[name] for name in names}
             data = {name: fitted.variable(key).decode(columns[key]) for name, key in keys.items()}

@@ -46,6 +46,7 @@ class Predictor:
         design, table = fitted.design, read_table(data)
         blocks = [design.blocks[term.block] for term in terms]
         keys = [key for block in blocks for key in block.all_keys]
+        keys += [key for term in terms for key in design.borrowed_keys(term)]
         fixed = {key for b in blocks for key in b.all_keys if key not in b.group_keys}
         keys += fitted.offset_keys * offset
         unseen = {key for block in blocks for key in block.group_keys} - fixed

@@ -125,3 +125,41 @@ def test_a_factor_s_scale_stops_where_its_levels_share_nothing():
     y = np.where(level, np.sin(25 * x), np.cos(17 * x)) + 0.1 * rng.standard_normal(600)
     model = nept_gam.fit("y ~ nn(x, C(level), width=64)", {"x": x, "level": level, "y": y})
     assert 1 < model.effects["nn(x, C(level))"].scales["C(level)"] < 3
+
+
+@pytest.mark.parametrize(
+    ("main", "label"),
+    [
+        ("g + s(a, by=g)", "s(a):g"),
+        ("s(log(a + 1))", "s(log(a + 1))"),
+        ("poly(a, 5)", "poly(a, 5)"),
+    ],
+)
+def test_main_effects_by_level_or_on_a_function_of_an_input_keep_their_share(main, label):
+    data, generator = inputs(600, "ab")
+    data["g"] = generator.choice(["u", "v"], 600)
+    truth = np.sin(2 * np.pi * data.a)
+    data["y"] = truth + 2 * data.a * (data.b - 0.5) + 0.2 * generator.standard_normal(600)
+    model = nept_gam.fit(f"y ~ {main} + nn(a, b, width=64)", data)
+    assert np.std(model.predict(data) - model.predict(data, exclude=label) - truth) < 0.07
+    # The network is still a function of its own inputs alone.
+    network = model.predict(data, "terms")["nn(a, b)"]
+    alone = data[["a", "b"]]
+    np.testing.assert_allclose(model.partial_effect("nn(a, b)", alone).estimate, network, atol=1e-8)
+    others = ["Intercept", label, *["g"] * main.startswith("g")]
+    np.testing.assert_allclose(model.predict(alone, exclude=others), network, atol=1e-8)
+
+
+@pytest.mark.parametrize("main", ["wav(a)", "s(a, k=60)"])
+def test_a_rich_main_effect_does_not_take_on_the_chance_pattern_of_an_interaction(main):
+    misses = []
+    for seed in range(3):
+        data, generator = inputs(600, "ab", seed)
+        truth = np.sin(2 * np.pi * data.a)
+        whole = truth + 4 * data.a * (data.b - 0.5)
+        data["y"] = whole + 0.3 * generator.standard_normal(600)
+        model = nept_gam.fit(f"y ~ {main} + nn(a, b, width=64)", data)
+        curve = model.predict(data, "terms").iloc[:, 0]
+        misses.append([np.std(curve - truth), np.std(model.fittedvalues - whole)])
+    # Under what 30 free functions would take of the interaction (SD 0.67), and 50 of the noise.
+    assert (np.mean(misses, axis=0) < [0.67 * np.sqrt(30 / 600), 0.3 * np.sqrt(50 / 600)]).all()
