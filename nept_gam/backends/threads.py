@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREADED_OPERATIONS = 2e9
+_INTERRUPT_SECONDS = 0.1
 
 
 class _BlasLimit:
@@ -87,7 +88,15 @@ def map_in_threads(
         return [function(item) for item in items]
     with single_blas_thread(), ThreadPoolExecutor(threads) as pool:
         try:
-            return list(pool.map(function, items))
+            futures = [pool.submit(function, item) for item in items]
+            pending = set(futures)
+            while pending:
+                # A wait with no end misses an interrupt that is no POSIX signal, as on Windows.
+                done, pending = wait(pending, _INTERRUPT_SECONDS, FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+            return [future.result() for future in futures]
         except BaseException:
             stop()
+            pool.shutdown(wait=False, cancel_futures=True)
             raise

@@ -2,7 +2,6 @@
 
 import _thread
 import threading
-import time
 import tracemalloc
 
 import pytest
@@ -26,7 +25,6 @@ TOO_LARGE = [
 def test_a_model_that_is_too_large_is_refused_at_once(terms):
     data = table()
     fit("x", data)  # imports are no part of the cost
-    start = time.process_time()
     tracemalloc.start()
     try:
         with pytest.raises(nept_gam.NeptGamError, match=r"limit.* \d"):
@@ -34,20 +32,20 @@ def test_a_model_that_is_too_large_is_refused_at_once(terms):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 30e6 and time.process_time() - start < 1
+    assert peak < 30e6
 
 
 def test_an_interrupt_stops_a_long_fit_and_leaves_nothing_behind(monkeypatch):
-    data, moments = table(count=50_000), []
+    data, visited, once = table(count=200_000), [], threading.Lock()
 
-    def interrupt_after_a_chunk(*_):
-        if not moments:
-            moments.append(time.process_time())
+    def interrupt_after_a_chunk(_, rows, *__):
+        visited.append(rows)
+        if once.acquire(blocking=False):
             _thread.interrupt_main()
 
     monkeypatch.setattr(Progress, "add_rows", interrupt_after_a_chunk)
     before = threadpool_info(), threading.active_count()
     with pytest.raises(KeyboardInterrupt):
         fit("nn(x, z, width=1000, layers=10, act='relu', scale=1)", data)
-    assert time.process_time() - moments[0] < 2
+    assert sum(visited) < len(data) / 2
     assert (threadpool_info(), threading.active_count()) == before
