@@ -1,8 +1,10 @@
 """The hardware, and the most it can do."""
 
+import json
 import platform
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from timeit import repeat
@@ -52,3 +54,7 @@ def _read_rate(threads: int, size: int) -> float:
     parts = np.array_split(np.ones(size // 8), threads)
     with ThreadPoolExecutor(threads) as pool:
         return size / min(repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=5)) / 1e9
+
+
+if __name__ == "__main__":
+    print(json.dumps(asdict(probe(int(sys.argv[1]), float(sys.argv[2])))))

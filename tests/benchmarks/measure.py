@@ -32,6 +32,13 @@ class Settings:
     alone: bool = False
 
 
+def measure_machine(settings: Settings) -> Machine:
+    """In a process like the workers', so that BLAS uses the same kernels as theirs."""
+    command = [sys.executable, "-P", _HERE / "machine.py", settings.threads, settings.shrink]
+    printed = subprocess.check_output(map(str, command), env=_environment(settings.threads, True))
+    return Machine(**json.loads(printed))
+
+
 def measure(
     cases: list[Case],
     settings: Settings,

@@ -11,8 +11,8 @@ from pathlib import Path
 from tests.benchmarks import page
 from tests.benchmarks.case import Case, Result, Timing
 from tests.benchmarks.catalogue import GROUPS
-from tests.benchmarks.machine import Machine, probe
-from tests.benchmarks.measure import Settings, measure
+from tests.benchmarks.machine import Machine
+from tests.benchmarks.measure import Settings, measure, measure_machine
 
 _ROOT = Path(__file__).parents[2]
 _PAGE = _ROOT / "docs" / "performance.md"
@@ -48,7 +48,7 @@ def _announce(case: Case, side: str, timing: Timing) -> None:
 
 
 def _run(cases: list[Case], settings: Settings, path: Path) -> None:
-    machine = probe(settings.threads, settings.shrink)
+    machine = measure_machine(settings)
     print(machine, flush=True)
     for _, batch in groupby(cases, lambda case: case.batch or case.name):
         batch = list(batch)
