@@ -149,6 +149,12 @@ def add_cross(
                 at = uint64(corner + a_offsets[j] * stride)
                 _add_four(out, at, weight * a[i * a_width + j], b, i * uint64(4))
             continue
+        if b_width == 16 and run == 4:  # a tensor of two cubic splines; the loop below is unrolled
+            for j in range(a_width):
+                value, row = weight * a[i * a_width + j], corner + a_offsets[j] * stride
+                for r in range(4):
+                    _add_four(out, uint64(row + b_runs[r]), value, b, i * b_width + uint64(4 * r))
+            continue
         for j in range(a_width):
             value, first = weight * a[i * a_width + j], i * b_width
             for r in range(len(b_runs)):

@@ -99,7 +99,8 @@ class ScaledLayers:
                 trace.append(z)
             out = z if trace is None else None
             if layers.activation == "relu":
-                z = xp.maximum(z, 0, out=out)
+                # NumPy compares with a row three times as fast as with a scalar.
+                z = xp.maximum(z, xp.zeros(layers.width, z.dtype), out=out)
             else:
                 z = getattr(xp, layers.activation)(z, out=out)
         z *= layers.width**-0.5
