@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_THREADED_OPERATIONS = 2e9
+_THREADED_OPERATIONS = 1e9
 _INTERRUPT_SECONDS = 0.1
 
 

@@ -1,14 +1,22 @@
-"""A first λ for random effects by the method of moments, which saves a wide model many passes."""
+"""First values of λ beside random effects, which save a wide model many costly steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nept_gam.backends import HOST
-from nept_gam.fitting.direct import Factor
+from nept_gam.design.gram import Gram
+from nept_gam.fitting import newton
+from nept_gam.fitting.criteria import Criterion
+from nept_gam.fitting.system import System
+from nept_gam.fitting.wide import Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
 
 _LEAST_NOISE_SHARE = 0.05
+# In log λ. A term that is lost in the groups' noise must not start where the criterion is flat.
+_MOST_RISE, _MOST_FALL = 4.0, 15.0
+_MOST_STEPS, _TOLERANCE = 20, 1e-4
 
 
 def moment_start(
@@ -19,19 +27,32 @@ def moment_start(
     row_count: int,
     scale_known: bool,
 ) -> np.ndarray:
-    """`rho`, with new values for the penalties on the `grouped` columns.
+    """`rho`, improved by a fit of the other terms in which the `grouped` ones count as noise.
 
-    After a fit of the other terms, a column with information d and prior variance σ²/p has a
+    After that fit, a grouped column with information d and prior variance σ²/p has a
     score whose square, over d, is expected to exceed the residual variance by σ² d / p.
     """
     gram, diagonals = working.gram, penalty.free_diagonals
     in_group = np.zeros(len(working.score), bool)
     in_group[np.r_[(np.empty(0, int), *grouped)]] = True
     rest, step = np.flatnonzero(~in_group & ~gram.is_wide), np.zeros(gram.narrow_size)
-    ridge = np.exp(rho) @ diagonals + penalty.fixed_diagonal
-    if (factor := Factor.of(gram.among(rest, rest), ridge[rest], HOST)) is None:
+    is_other = diagonals[:, rest].any(axis=1)
+    others = replace(
+        working,
+        centre=np.zeros(len(rest)),
+        gram=Gram.dense(gram.among(rest, rest)),
+        score=working.score[rest],
+    )
+    fixed = np.where(penalty.diagonals[:, rest].any(axis=1), penalty.fixed, 0)
+    alone = Penalty(penalty.diagonals[:, rest], fixed)
+    system = System(others.gram, HOST, Workspace(()))
+    criterion = Criterion("reml", others, alone, system, row_count, row_count, 1e-200)
+    if (point := criterion.at(rho[is_other])) is None:
         return rho
-    step[rest] = factor.solve(working.score[rest])
+    if is_searched := 2 * len(rest) < in_group.sum():
+        low, high = point.rho - _MOST_FALL, point.rho + _MOST_RISE
+        point = newton.minimise(point, low, high, _MOST_STEPS, _TOLERANCE).point
+    step[rest] = point.step
     score = working.score - step @ gram.border
     total = (working.deviance - step @ (working.score + score)[: len(step)]) / row_count
     variances, explained = np.full(len(rho), np.nan), 0.0
@@ -43,4 +64,7 @@ def moment_start(
             variances[j] = excess / np.sum(gram.diagonal[own] / diagonal[own])
             explained += excess / row_count
     noise = 1.0 if scale_known else max(total - explained, _LEAST_NOISE_SHARE * total)
+    if is_searched and total > 0:
+        rho = rho.copy()
+        rho[is_other] = point.rho + np.log(noise / total)
     return np.where(np.isnan(variances), rho, np.log(noise / variances))

@@ -82,7 +82,7 @@ class _Loop:
         self.workspace = Workspace(problem.sketched)
         self.row_count = self.likelihood.matrix.row_count
         guess = self.neutral
-        if first.gram.is_wide.any():
+        if first.gram.is_wide.any() and np.isnan(start).any():
             guess = moment_start(
                 first, problem.penalty, guess, problem.grouped, self.row_count, family.scale_known
             )

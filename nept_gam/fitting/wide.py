@@ -14,6 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.backends import HOST, Backend
+from nept_gam.backends.threads import threads_for
 from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.fitting.conjugate import Solution, conjugate_gradients
@@ -47,6 +48,11 @@ class Workspace:
             guess = None if last is None else last.eliminated[0]
             self.corner = last = Corner(gram, penalty, preconditioner, guess)
         return last if last.is_definite else None
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    with threads_for(2.0 * a.size * b.shape[1]):
+        return a @ b
 
 
 def _are_alike(a: np.ndarray, b: np.ndarray) -> bool:
@@ -83,7 +89,7 @@ class Corner:
         side = self.gram.border[:, self.gram.narrow_size :].T
         if self.is_exact:
             half = self.preconditioner.half_transposed(np.ascontiguousarray(side))
-            return self.preconditioner.half(half), half.T @ half
+            return self.preconditioner.half(half), _product(half.T, half)
         solved, misfit = np.empty(side.shape), np.empty(side.shape)
         guess = guess if guess is not None and guess.shape == side.shape else None
         step = max(16, _MOST_SOLVED_ENTRIES // len(side))
@@ -201,7 +207,7 @@ class WideFactor:
     @cached_property
     def _pulled(self) -> np.ndarray:
         """U Z."""
-        return self._eliminated @ self.narrow.inverse
+        return _product(self._eliminated, self.narrow.inverse)
 
     @cached_property
     def _through_narrow(self) -> np.ndarray:
@@ -226,8 +232,9 @@ class WideFactor:
             traces[j] += (
                 2 * wide @ np.einsum("ij,ij->i", preconditioner.solve(pulled), self._eliminated)
             )
-            turned.append(pulled.T @ self._eliminated)
-        traces[np.ix_(used, used)] += [[np.sum(a * b.T) for a in turned] for b in turned] or 0
+            turned.append(_product(pulled.T, self._eliminated))
+        pairs = [[np.einsum("ij,ji", a, b) for a in turned] for b in turned]
+        traces[np.ix_(used, used)] += pairs or 0
         return traces
 
     @cached_property
@@ -237,7 +244,8 @@ class WideFactor:
         widths = [self._split, *(part.shape[1] for part in parts)]
         columns = np.zeros((len(self.penalty), sum(widths)))
         columns[: self._split, : self._split] = root
-        np.concatenate([-self._eliminated @ root, *parts], axis=1, out=columns[self._split :])
+        through = _product(self._eliminated, -root)
+        np.concatenate([through, *parts], axis=1, out=columns[self._split :])
         sparse = self.corner.preconditioner.root.tocoo()
         is_alone = np.bincount(sparse.col)[sparse.col] == 1
         base = np.zeros(len(columns))

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Matrix, ModelMatrix
@@ -62,10 +61,13 @@ class WhitenedRows:
         )
         self._products = np.array([level, *(mixed(mixed(raw).T) for raw in lagged)])
         near = {key: column[border.rows] for key, column in columns.items()}
-        raw = np.zeros((size, len(border.rows)))
-        for first, block in blocks.items():
-            raw[first : first + block.count] = block.dense(near, len(border.rows), HOST).T
-        self._near = np.ascontiguousarray((mixed(raw) * np.sqrt(near.get(WEIGHTS, 1.0))).T)
+        own = design.placed_blocks(), mixing, near, len(border.rows), matrix.backend
+        self._near = ModelMatrix(*own, paired=False).evaluate(np.eye(mixing.size, mixing.size + 1))[
+            0
+        ]
+        self._near[:, -1] = near[RESIDUAL]
+        if WEIGHTS in near:
+            self._near *= np.sqrt(near[WEIGHTS])[:, None]
 
     @cached_property
     def residual_products(self) -> np.ndarray:
