@@ -1,6 +1,5 @@
 """The neural effect against its definition and against the kernels of wide networks."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
