@@ -141,6 +141,11 @@ def add_cross(
     """B's columns come in runs of `run`, which begin at `b_runs`."""
     a_width, run = uint64(len(a_offsets)), uint64(run)
     b_width = run * uint64(len(b_runs))
+    if a_width == 1 and b_width == 1:  # constants, columns and factors, which meet in many pairs
+        for i in range(uint64(len(a))):
+            row, column = a_start[i] if len(a_start) else 0, b_start[i] if len(b_start) else 0
+            out[uint64(row * stride + column)] += (weights[i] if len(weights) else 1) * a[i] * b[i]
+        return
     for i in range(uint64(len(a)) // a_width):
         corner = (a_start[i] * stride if len(a_start) else 0) + (b_start[i] if len(b_start) else 0)
         weight = weights[i] if len(weights) else 1.0
