@@ -22,6 +22,7 @@ from nept_gam.effects.network_layers import CHUNK_ROWS, ScaledLayers
 
 _FEWEST_ROWS = 4
 _LEAST_PENALTY, _MOST_PENALTY = 1e-12, 1e3  # times the trace of F'F
+_FLOAT32_CONDITION = 1e7  # beyond it, a float32 inverse would let rounding steer the search
 _ROUNDING = 1e-13  # of a sum of squares, as a share of the whole
 
 
@@ -89,7 +90,8 @@ class Trial:
         """∂V/∂log(scale) for each input."""
         sample = self.sample
         factor = HOST.cholesky(self.gram + self.penalty * np.eye(len(self.gram)))
-        dtype = self.network.first.dtype
+        is_precise = np.trace(self.gram) > _FLOAT32_CONDITION * self.penalty
+        dtype = np.float64 if is_precise else self.network.first.dtype
         inverse = HOST.cholesky_inverse(factor).astype(dtype, copy=False)
         block = self.block.astype(dtype, copy=False)
         solution = HOST.cholesky_solve(factor, self.right)

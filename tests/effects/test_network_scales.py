@@ -71,6 +71,17 @@ def test_gradient_matches_finite_differences(rows, known, act):
     np.testing.assert_allclose(trial(scales).gradient(), differences, atol=0.01, rtol=1e-3)
 
 
+def test_float32_layers_keep_the_gradient_of_a_nearly_exact_fit():
+    x, z = columns = uniform(2000, 2)
+    effect = learn(columns, width=256)
+    sample = Sample.of(evidence_of(columns, np.sin(5 * x * z), 3e-4), effect.sources, 2000)
+    exact, quick = (
+        Trial(ScaledLayers(effect.layers.astype(dtype), effect.sources, (0.7, 0.7)), sample)
+        for dtype in (np.float64, np.float32)
+    )
+    np.testing.assert_allclose(quick.gradient(), exact.gradient(), atol=0.1)
+
+
 def test_irrelevant_inputs_get_small_scales():
     columns = [*uniform(800, 4), np.arange(800) % 3, np.arange(800) // 7 % 4]
     signal = np.sin(6 * columns[0] * columns[1]) + columns[0] * columns[4]
