@@ -8,6 +8,7 @@ from nept_gam.fitting.criteria import Criterion, Point
 
 MOST_STEPS = 200
 _LONGEST_STEP = 5.0
+_AT_A_BOUND = 1e-4  # a start from an earlier fit misses by a little, and rounding hides that step
 _PROBED_SIZE = 1000
 
 
@@ -88,7 +89,7 @@ def _propose(
     unfinished = gradient**2 > flat * np.maximum(curvature, flat)
     # A tail that falls toward smaller λ has a better fit further down, however flat it is here.
     unfinished |= tails & (gradient > 1e-4 * flat) & (not is_estimate)
-    blocked = ((point.rho <= low) & (gradient > 0)) | ((point.rho >= high) & (gradient < 0))
+    blocked = np.where(gradient > 0, point.rho - low, high - point.rho) < _AT_A_BOUND
     step = np.zeros(len(gradient))
     if (unfinished & ~blocked).any():
         # Moving the λ of a wide term costs new passes, so it moves only when it has to.

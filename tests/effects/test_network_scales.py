@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
 
+import nept_gam
 from nept_gam.effects.base import Evidence
 from nept_gam.effects.network_layers import ScaledLayers
 from nept_gam.effects.network_reml import Sample, Trial
@@ -71,15 +73,16 @@ def test_gradient_matches_finite_differences(rows, known, act):
     np.testing.assert_allclose(trial(scales).gradient(), differences, atol=0.01, rtol=1e-3)
 
 
-def test_float32_layers_keep_the_gradient_of_a_nearly_exact_fit():
-    x, z = columns = uniform(2000, 2)
-    effect = learn(columns, width=256)
-    sample = Sample.of(evidence_of(columns, np.sin(5 * x * z), 3e-4), effect.sources, 2000)
-    exact, quick = (
-        Trial(ScaledLayers(effect.layers.astype(dtype), effect.sources, (0.7, 0.7)), sample)
-        for dtype in (np.float64, np.float32)
-    )
-    np.testing.assert_allclose(quick.gradient(), exact.gradient(), atol=0.1)
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_nearly_exact_fit_converges_and_ignores_the_order_of_the_rows(seed):
+    generator = np.random.default_rng(seed)
+    x, z = generator.random((2, 30_000))
+    y = np.sin(6 * x * z) + np.cos(5 * z) + generator.normal(0, 1e-3, len(x))
+    data = pd.DataFrame({"x": x, "z": z, "y": y})
+    models = [nept_gam.fit("y ~ nn(x, z, width=256)", rows) for rows in (data, data[::-1])]
+    assert all(model.converged for model in models)
+    forward, backward = (model.get_prediction(data[:500]).summary_frame() for model in models)
+    assert (abs(forward["mean"] - backward["mean"]) / forward.mean_se).max() < 0.03
 
 
 def test_irrelevant_inputs_get_small_scales():
