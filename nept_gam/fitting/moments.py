@@ -36,15 +36,15 @@ def moment_start(
     in_group = np.zeros(len(working.score), bool)
     in_group[np.r_[(np.empty(0, int), *grouped)]] = True
     rest, step = np.flatnonzero(~in_group & ~gram.is_wide), np.zeros(gram.narrow_size)
-    is_other = diagonals[:, rest].any(axis=1)
     others = replace(
         working,
         centre=np.zeros(len(rest)),
         gram=Gram.dense(gram.among(rest, rest)),
         score=working.score[rest],
     )
-    fixed = np.where(penalty.diagonals[:, rest].any(axis=1), penalty.fixed, 0)
-    alone = Penalty(penalty.diagonals[:, rest], fixed)
+    on_rest = penalty.diagonals[:, rest]
+    alone = Penalty(on_rest, np.where(on_rest.any(axis=1), penalty.fixed, 0))
+    is_other = alone.free[penalty.free]
     system = System(others.gram, HOST, Workspace(()))
     criterion = Criterion("reml", others, alone, system, row_count, row_count, 1e-200)
     if (point := criterion.at(rho[is_other])) is None:

@@ -47,13 +47,13 @@ class WhitenedRows:
         blocks, mixing = design.placed_blocks(), design.mixing
         residuals = columns[RESPONSE] - columns.get(OFFSET, 0.0) - matrix.evaluate(plain.beta)[0]
         columns = {**columns, RESIDUAL: residuals}
-        blocks[mixing.raw_size] = Block(None, by=RESIDUAL)
+        with_residual = {**blocks, mixing.raw_size: Block(None, by=RESIDUAL)}
 
         def mixed(raw: np.ndarray) -> np.ndarray:
             return np.vstack([mixing.reduce(np.ascontiguousarray(raw[:-1])), raw[-1]])
 
         size, distances = mixing.raw_size + 1, bands.distances[1:]
-        lagged = lagged_products(blocks, size, columns, grid, distances, matrix.backend)
+        lagged = lagged_products(with_residual, size, columns, grid, distances, matrix.backend)
         at_centre = _moved(self._first, plain.beta)
         squares = np.sum(columns.get(WEIGHTS, 1.0) * residuals**2)
         level = np.block(
@@ -61,10 +61,11 @@ class WhitenedRows:
         )
         self._products = np.array([level, *(mixed(mixed(raw).T) for raw in lagged)])
         near = {key: column[border.rows] for key, column in columns.items()}
-        own = design.placed_blocks(), mixing, near, len(border.rows), matrix.backend
-        self._near = ModelMatrix(*own, paired=False).evaluate(np.eye(mixing.size, mixing.size + 1))[
-            0
-        ]
+        at_border = ModelMatrix(
+            blocks, mixing, near, len(border.rows), matrix.backend, paired=False
+        )
+        # X itself, with a spare column for the residuals.
+        self._near, _ = at_border.evaluate(np.eye(mixing.size, mixing.size + 1))
         self._near[:, -1] = near[RESIDUAL]
         if WEIGHTS in near:
             self._near *= np.sqrt(near[WEIGHTS])[:, None]
