@@ -18,6 +18,7 @@ from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.estimates import Estimates
 from nept_gam.inference import curves, dependence, prediction, simulation
 from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.model_matrix import model_matrix
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.statistics import Statistics, fit_statistics
 from nept_gam.inference.support import Support, term_support
@@ -102,7 +103,7 @@ class Model(Estimates):
         if type == "terms":
             return prediction.term_table(predictor)
         if type == "lpmatrix":
-            matrix = predictor.spread(prediction.model_matrix(predictor))
+            matrix = predictor.spread(model_matrix(predictor))
             return pd.DataFrame(matrix, index, self._names, copy=False)
         values = predictor.values() + predictor.offset
         values = values if type == "link" else prediction.inverse_link(self._fitted, values)

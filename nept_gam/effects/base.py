@@ -57,6 +57,8 @@ class Evidence:
     spare_squares: float  # the weighted sum of squares lost inside the cells
     noise_rows: float  # rows before merging, less the degrees of freedom of the other terms
     shared: np.ndarray | None = None  # columns of the terms that the effect is orthogonal to
+    counts: np.ndarray | None = None  # the rows in each cell; None if no rows were merged
+    squares: np.ndarray | None = None  # each cell's share of `spare_squares`
 
 
 class Effect(ABC):

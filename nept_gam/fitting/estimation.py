@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from nept_gam.backends import HOST, Backend
-from nept_gam.design import constraints, orthogonal
+from nept_gam.design import constraints
+from nept_gam.design.assembly import assemble
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import ModelMatrix
@@ -15,7 +16,7 @@ from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import Columns, InMemory, Source
-from nept_gam.design.terms import Design, assemble
+from nept_gam.design.terms import Design
 from nept_gam.effects.base import Evidence
 from nept_gam.effects.basis_search import CLEAR_GAIN
 from nept_gam.errors import DataError
@@ -79,7 +80,6 @@ def estimate(
     parametric: Parametric, requests: Sequence[Request], rows: TrainingRows, settings: Settings
 ) -> Estimate:
     last: Estimate | None = None
-    origins = orthogonal.origins_of(rows.variables)
 
     def solve(requests: Sequence[Request], source: Source, rough: bool) -> Estimate:
         nonlocal last
@@ -88,7 +88,7 @@ def estimate(
             solver = "auto" if rough and solver == "cg" else solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
             earlier, last = {} if last is None else _lambdas(last), None
-            last = _solve(design, source, settings, rough, earlier, origins)
+            last = _solve(design, source, settings, rough, earlier)
         return last
 
     result = None
@@ -225,7 +225,6 @@ def _solve(
     settings: Settings,
     rough: bool,
     earlier: Mapping[tuple[str, int], tuple[float, float]],
-    origins: Mapping[str, str],
 ) -> Estimate:
     family, mean = settings.family, source.mean(RESPONSE, WEIGHTS)
     level = 0.0
@@ -237,7 +236,7 @@ def _solve(
     matrix = source.matrix(blocks, raw, settings.backend, revisited=revisited, on_rows=on_rows)
     likelihood = Likelihood(matrix)
     first, means = likelihood.start(family, mean, level)
-    design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings, origins)
+    design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings)
     matrix.mixing = mixing = design.mixing
     centre = np.zeros(design.size)
     centre[0] = level
@@ -280,13 +279,9 @@ def _constrain(
     gram: Gram,
     means: np.ndarray,
     settings: Settings,
-    origins: Mapping[str, str],
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
     design = constraints.centre(design, gram, means)
     sizes, row_count = constraints.information(design.mixing, gram), likelihood.matrix.row_count
-    if any(orthogonal.main_effects(design, term, origins) for term in design.smooths):
-        prior_gram = gram if settings.family.is_linear else likelihood.prior_gram()
-        design = orthogonal.orthogonalise(design, prior_gram, origins, row_count)
     centred = gram.mixed(design.mixing)
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
     if not design.size:

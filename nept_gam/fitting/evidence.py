@@ -1,7 +1,7 @@
 """What a pilot fit leaves for each adaptive effect to explain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -84,6 +84,8 @@ class Residuals:
                 spare = max(float(squares.sum() - (pulls**2 / weights).sum()), 0.0)
                 means = np.array(inputs) / weights
                 item = self._evidence(term, means, pulls / weights, weights, spare, count.sum())
+                inside = np.maximum(squares - pulls**2 / weights, 0)
+                item = replace(item, counts=count, squares=inside)
                 evidence[block] += [item] * bool(len(weights))
         return evidence
 

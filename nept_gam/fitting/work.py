@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from nept_gam.backends import HOST, Work
+from nept_gam.design.assembly import assemble
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
-from nept_gam.design.terms import assemble
 from nept_gam.design.width import pass_seconds
 from nept_gam.families import Family
 

@@ -1,7 +1,7 @@
 """The only classes that a saved model may hold, under names that never change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from nept_gam import families
@@ -35,9 +35,20 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.state import Correlation, Series
 from nept_gam.series.timeline import Clock
 
-VERSION = 1
+VERSION = 2
 
-UPGRADES: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {}
+
+def _from_version_1(name: str, saved: dict[str, Any]) -> dict[str, Any]:
+    """Each field that version 2 added has a default that behaves as version 1 did."""
+    if name not in CLASSES:
+        return saved
+    added = [field for field in fields(CLASSES[name]) if field.name not in saved]
+    defaults = {field.name: field.default for field in added if field.default is not MISSING}
+    made = {f.name: f.default_factory() for f in added if f.default_factory is not MISSING}
+    return defaults | made | saved
+
+
+UPGRADES: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {1: _from_version_1}
 """For each older version, a function from a class's saved name and fields to the next version's."""
 
 

@@ -1,0 +1,93 @@
+"""From learned effects to a design, before any constraint."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nept_gam.data import Variable
+from nept_gam.design.blocks import Block
+from nept_gam.design.mixing import Mixing
+from nept_gam.design.parametric import Parametric
+from nept_gam.design.requests import Request
+from nept_gam.design.terms import Design, Term
+from nept_gam.design.width import check_size, choose_wide
+from nept_gam.errors import FormulaError
+
+
+def assemble(
+    parametric: Parametric,
+    requests: Sequence[Request],
+    variables: Mapping[str, Variable],
+    row_count: int,
+    solver: str | None,
+) -> Design:
+    """The design before any constraint. With no `solver`, every block is held densely."""
+    blocks, terms = [Block(None)], []
+    for each in parametric.terms:
+        if each.keys:
+            blocks.append(Block(each, each.keys, _probe(each.keys, variables)))
+        count, block = len(each.names), len(blocks) - 1
+        terms.append(Term(each.label, block, None, count, np.empty((0, count)), np.empty(0), False))
+    for request in requests:
+        block_terms, effect_block = _effect_terms(request, len(blocks), variables)
+        terms += block_terms
+        blocks.append(effect_block)
+    size = sum(term.count for term in terms)
+    if not size:
+        raise FormulaError("The formula has no terms to fit. Write y ~ 1 for an intercept alone.")
+    eligible = {t.block for t in terms if t.is_smooth and (t.fixed_diagonal > 0).all()}
+    for position in (
+        choose_wide(blocks, sorted(eligible), size, row_count, solver) if solver else ()
+    ):
+        blocks[position] = replace(blocks[position], is_wide=True)
+    is_wide = np.repeat([blocks[t.block].is_wide for t in terms], [t.count for t in terms])
+    terms.sort(key=lambda term: blocks[term.block].is_wide)
+    largest = max(terms, key=lambda term: (not blocks[term.block].is_wide, term.count))
+    check_size(int(size - is_wide.sum()), int(is_wide.sum()), largest.label)
+    # Centring an effect within a level takes that level's own constant.
+    factors = {b.by: b.by_levels for b in blocks if b.by_levels and getattr(b.source, "centred", 0)}
+    blocks += [Block(None, by=key, by_levels=levels) for key, levels in factors.items()]
+    raw = Mixing.identity(sum(block.count for block in blocks))
+    own = np.argsort(is_wide, kind="stable") + (terms[0].block != 0)
+    return Design(tuple(blocks), tuple(terms), raw.keep(own), parametric)
+
+
+def _effect_terms(
+    request: Request, position: int, variables: Mapping[str, Variable]
+) -> tuple[list[Term], Block]:
+    call, by = request.call, request.by
+    try:
+        form = request.effect.diagonal_form()
+    except FormulaError as error:
+        raise call.error(f"{call.label}: {error}") from None
+    levels = () if by is None or by.levels is None else by.levels
+    key = None if by is None else by.expression.key
+    probe = _probe(request.keys, variables)
+    block = Block(request.effect, request.keys, probe, form.rotation, key, len(levels))
+    check_size(0, block.count, request.label)
+    count, penalties = block.count // block.copies, len(form.diagonals)
+    if len(request.sp) not in (1, penalties):
+        raise call.error(
+            f"{call.label}: sp has {len(request.sp)} values, but the term has {penalties} "
+            f"{'penalty' if penalties == 1 else 'penalties'}.",
+            "sp",
+        )
+    sp, diagonals = np.resize(request.sp, penalties), form.diagonals.reshape(penalties, count)
+    labels: dict[int | None, str] = {
+        j: f"{request.label}[{level}]" for j, level in enumerate(levels)
+    }
+    terms = [
+        Term(label, position, level, count, diagonals, sp, True)
+        for level, label in (labels or {None: request.label}).items()
+    ]
+    return terms, block
+
+
+def _probe(keys: Sequence[str], variables: Mapping[str, Variable]) -> tuple[np.ndarray, ...]:
+    def lowest(variable: Variable) -> np.ndarray:
+        if variable.levels is not None:
+            return np.zeros(1, np.int64)
+        return np.full((1, variable.width) if variable.width > 1 else 1, variable.low)
+
+    return tuple(lowest(variables[key]) for key in keys)
