@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from functools import cached_property
+from operator import add
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -11,6 +13,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.matrix import Matrix, ModelMatrix
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parted_matrix import PartedMatrix
+from nept_gam.design.repeats import COPIES, counted, observation_count
 
 Columns: TypeAlias = Mapping[str, np.ndarray]
 Total = TypeVar("Total")
@@ -33,7 +36,12 @@ class Source(ABC):
 
     @abstractmethod
     def mean(self, key: str, weights: str | None = None) -> float:
-        """A column's mean, weighted by the column `weights` if there is one."""
+        """A column's mean over the observations, weighted by the column `weights` if it exists."""
+
+    @cached_property
+    def observation_count(self) -> int:
+        """`count`, with each row as often as it occurs."""
+        return self.fold(observation_count, add) if COPIES in self.keys else self.count
 
     def matrix(
         self,
@@ -61,7 +69,9 @@ class InMemory(Source):
         return visit(self.columns)
 
     def mean(self, key: str, weights: str | None = None) -> float:
-        return float(np.average(self.columns[key], weights=self.columns.get(weights or "")))
+        own = self.columns.get(weights or "")
+        own = self.columns.get(COPIES) if own is None else counted(own, self.columns)
+        return float(np.average(self.columns[key], weights=own))
 
     def matrix(
         self,
@@ -94,7 +104,7 @@ class Changed(Source):
 
     def mean(self, key: str, weights: str | None = None) -> float:
         def sums(columns: Columns) -> np.ndarray:
-            own = columns.get(weights or "", np.ones(len(columns[key])))
+            own = counted(columns.get(weights or "", np.ones(len(columns[key]))), columns)
             return np.array([own @ columns[key], own.sum()])
 
         if (key, weights) not in self._means:

@@ -124,17 +124,17 @@ class Family(ABC):
     def variance(self, mu: Array, backend: Backend) -> Array:
         """V(μ), where var(y) = scale · V(μ) / w."""
 
+    def weighted_variance(self, mu: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """The variance of an observation of weight w, over the scale."""
+        return self.variance(mu, HOST) / w
+
     @abstractmethod
     def variance_slope(self, mu: Array, backend: Backend) -> Array: ...
 
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
-        """Each row's log-likelihood, with weights as they enter REML."""
+        """Each row's log-likelihood."""
         deviance = self.deviance(y, eta, w, backend)
         return self._saturated(y, w, scale, backend) - deviance / (2 * scale)
-
-    def aic_loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
-        """Each row's log-likelihood, with weights as they enter AIC."""
-        return self.loglik(y, eta, w, scale, backend)
 
     @abstractmethod
     def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
@@ -157,22 +157,24 @@ class Family(ABC):
         return self
 
     def likelihood_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
-        """The sum of `loglik`, with its gradient and Hessian at fixed η.
+        """The sum of `loglik` over `copies` of each row, with its gradient and Hessian at fixed η.
 
         They are with respect to the free parameters and then, unless it is known, log scale.
         """
-        misfit = total(self.deviance(y, eta, w, backend), backend) / (2 * scale)
-        value = total(self._saturated(y, w, scale, backend), backend) - misfit
+        misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
+        value = total(self._saturated(y, w, scale, backend), backend, copies) - misfit
         if self.scale_known:
             return value, np.empty(0), np.empty((0, 0))
-        first, second = self._saturated_slopes(w, scale, backend)
+        first, second = self._saturated_slopes(w, scale, backend, copies)
         return value, np.array([first + misfit]), np.array([[second - misfit]])
 
-    def _saturated_slopes(self, w: Array, scale: float, backend: Backend) -> tuple[float, float]:
+    def _saturated_slopes(
+        self, w: Array, scale: float, backend: Backend, copies: Array
+    ) -> tuple[float, float]:
         """Two derivatives of the sum of `_saturated` with respect to log scale."""
-        return -total(w > 0, backend) / 2, 0.0
+        return -total(w > 0, backend, copies) / 2, 0.0
 
     @abstractmethod
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
@@ -257,8 +259,8 @@ class DispersionFamily(Family):
         return gain * (slope * (bend + 2 * growth) - (y - mu) * (growth**2 + growth_slope))
 
 
-def total(rows: Array, backend: Backend) -> float:
-    return float(backend.to_host(rows.sum()))
+def total(rows: Array, backend: Backend, copies: Array = None) -> float:
+    return float(backend.to_host((rows if copies is None else rows * copies).sum()))
 
 
 def half_log_precision(w: Array, scale: float, backend: Backend, shift: Array = 0.0) -> Array:

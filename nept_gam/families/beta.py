@@ -106,8 +106,9 @@ class Beta(ShapedFamily):
         return w * slope * (slope * expected - surprise * (bend * bend + bend_slope))
 
     def _natural_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
+        w = w * copies
         xp, digamma, precision = backend.xp, backend.special.digamma, self._values[0]
         a, b = self._shapes(eta, backend)
         first = (a * (xp.log(y) - digamma(a)) + b * (xp.log1p(-y) - digamma(b))) / precision

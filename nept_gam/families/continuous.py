@@ -91,10 +91,6 @@ class _PositiveFamily(DispersionFamily):
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         return self.link(0.9 * y + 0.1 * mean, backend)
 
-    def aic_loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
-        # R counts these families' weights as repeats in AIC, though as precisions in REML.
-        return w * self.loglik(y, eta, backend.xp.ones_like(w), scale, backend)
-
 
 @dataclass(frozen=True)
 class Gamma(_PositiveFamily):
@@ -119,8 +115,12 @@ class Gamma(_PositiveFamily):
         shift = LOG_2PI + 2 * (backend.xp.log(y) + stirling_error(shape, backend))
         return half_log_precision(w, scale, backend, shift)
 
-    def _saturated_slopes(self, w: Array, scale: float, backend: Backend) -> tuple[float, float]:
+    def _saturated_slopes(
+        self, w: Array, scale: float, backend: Backend, copies: Array
+    ) -> tuple[float, float]:
         shape, rows = self._shapes(w, scale, backend)
+        if copies is not None:
+            rows = total(copies, backend) if isinstance(rows, int) else rows * copies
         first = shape * stirling_error(shape, backend, 1)
         second = first + shape**2 * stirling_error(shape, backend, 2)
         return total(rows * (first - 0.5), backend), -total(rows * second, backend)

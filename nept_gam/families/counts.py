@@ -181,8 +181,9 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
         return w * (errors - backend.xp.log1p(y / theta) / 2 + poisson_peak(y, backend))
 
     def _natural_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
+        w = w * copies
         theta, mu = self._values[0], self._mean(eta, backend)
         residual = y - mu
         relative = residual / (mu + theta)

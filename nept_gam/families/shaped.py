@@ -100,9 +100,10 @@ class ShapedFamily(Family):
         return {p.name: p.default for p in self.parameters}
 
     def likelihood_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
-        value, gradient, hessian = self._natural_derivatives(y, eta, w, scale, backend)
+        copies = (w > 0) * (1.0 if copies is None else copies)
+        value, gradient, hessian = self._natural_derivatives(y, eta, w, scale, backend, copies)
         slopes = [p.slopes(now) for p, now in zip(self.parameters, self._values, strict=True)]
         kept = [p.name in self.estimated for p in self.parameters]
         if not self.scale_known:
@@ -113,6 +114,6 @@ class ShapedFamily(Family):
 
     @abstractmethod
     def _natural_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         """As `likelihood_derivatives`, but for all of `parameters`, each on its own scale."""

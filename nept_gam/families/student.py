@@ -90,8 +90,9 @@ class StudentT(ShapedFamily, RealFamily):
         return w * -(float(special.betaln(df / 2, 0.5)) + math.log(sigma * math.sqrt(df)))
 
     def _natural_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
+        w = w * copies
         df, sigma = self._values
         square = self._standardized(y, eta, backend)[0] ** 2
         damping = 1 / (1 + square)

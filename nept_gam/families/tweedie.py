@@ -61,8 +61,9 @@ class Tweedie(ShapedFamily, DispersionFamily):
         return w * rows
 
     def _natural_derivatives(
-        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
+        w = w * copies
         power, positive = self._values[0], y > 0
         log_y = backend.xp.log(y + (y == 0))
         misfit, slope, bend = self._misfit(y, log_y, self._mean(eta, backend), w, backend) / scale

@@ -51,7 +51,7 @@ class Criterion:
     working: WorkingModel
     penalty: Penalty
     system: System
-    row_count: int
+    row_count: int  # each row as often as it occurs
     scale_rows: float | None  # the scale is penalised deviance over this; None if it is 1
     least_deviance: float  # rounding in the response: a fit closer than this is exact
     tilt: np.ndarray | None = None

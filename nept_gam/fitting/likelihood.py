@@ -1,12 +1,14 @@
 """The passes that a fit makes over the rows: a family's sums at given coefficients."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nept_gam.backends import Array
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
+from nept_gam.design.repeats import COPIES, counted, observation_count
 from nept_gam.families import Family
 from nept_gam.fitting.working import WorkingModel
 
@@ -28,10 +30,21 @@ class WeightSlopes:
 
 
 class Likelihood:
-    """A model matrix whose columns include the response, and perhaps weights and an offset."""
+    """A model matrix whose columns include the response, and perhaps weights and an offset.
+
+    Each sum is over the observations, so a row counts as often as it occurs.
+    """
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
+
+    @cached_property
+    def observation_count(self) -> int:
+        if COPIES not in self.matrix.columns:
+            return self.matrix.row_count
+        return int(
+            self.matrix.sums(lambda c: Summands((), [observation_count(c.columns)])).totals[0]
+        )
 
     def observed(self, chunk: Chunk) -> tuple[Array, Array, Array]:
         """The chunk's response, linear predictor and prior weights."""
@@ -54,24 +67,30 @@ class Likelihood:
                 eta = family.start(y, prior, mean, backend) if eta is None else eta
                 _, score, weights = family.on(chunk.columns).working(y, eta, prior, backend, False)
                 target = eta - offset - level + backend.xp.where(weights > 0, score / weights, 0)
+            weights = counted(weights, chunk.columns)
             pull = weights * target
             totals = float((pull * target).sum()), float(weights.sum())
             if plain:
                 return Summands([pull], totals)
-            return Summands([pull, backend.xp.ones(len(y))], totals, weights)
+            return Summands(
+                [pull, counted(backend.xp.ones(len(y)), chunk.columns)], totals, weights
+            )
 
-        plain = family.is_linear and WEIGHTS not in self.matrix.columns
+        plain = family.is_linear and not any(k in self.matrix.columns for k in (WEIGHTS, COPIES))
         sums = self.matrix.sums(summands, gram=True)
         centre = np.zeros(self.matrix.size)
         centre[0] = level
         working = WorkingModel(centre, sums.gram, sums.vectors[:, 0], *sums.totals)
-        return working, (
-            sums.gram.border[0] if plain else sums.vectors[:, 1]
-        ) / self.matrix.row_count
+        totals = sums.gram.border[0] if plain else sums.vectors[:, 1]
+        return working, totals / self.observation_count
 
     def prior_gram(self) -> Gram:
         """X' diag(prior weights) X."""
-        return self.matrix.sums(lambda c: Summands(weights=c.columns.get(WEIGHTS)), gram=True).gram
+
+        def summands(chunk: Chunk) -> Summands:
+            return Summands(weights=counted(self.observed(chunk)[2], chunk.columns))
+
+        return self.matrix.sums(summands, gram=True).gram
 
     def working(
         self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
@@ -80,7 +99,8 @@ class Likelihood:
 
         def summands(chunk: Chunk) -> Summands:
             own = family.on(chunk.columns)
-            deviance, score, weights = own.working(*self.observed(chunk), self.backend, observed)
+            rows = own.working(*self.observed(chunk), self.backend, observed)
+            deviance, score, weights = (counted(each, chunk.columns) for each in rows)
             return Summands([score], (float(deviance.sum()), float(weights.sum())), weights)
 
         sums = self.matrix.sums(summands, beta, gram=gram is None)
@@ -90,7 +110,7 @@ class Likelihood:
     def deviance(self, family: Family, beta: np.ndarray) -> float:
         def summands(chunk: Chunk) -> Summands:
             rows = family.on(chunk.columns).deviance(*self.observed(chunk), self.backend)
-            return Summands(totals=[float(rows.sum())])
+            return Summands(totals=[float(counted(rows, chunk.columns).sum())])
 
         return float(self.matrix.sums(summands, beta).totals[0])
 
@@ -108,10 +128,10 @@ class Likelihood:
                 prior * relative * (y - mu),
                 relative * family.variance_slope(mu, backend),
             )
-            return Summands(totals=[float(each.sum()) for each in rows])
+            return Summands(totals=[float(counted(each, chunk.columns).sum()) for each in rows])
 
         deviance, pearson, skew = self.matrix.sums(summands, beta).totals
-        return deviance, pearson, skew / self.matrix.row_count
+        return deviance, pearson, skew / self.observation_count
 
     def parameter_slopes(
         self, family: Family, scale: float, beta: np.ndarray
@@ -119,7 +139,8 @@ class Likelihood:
         """The log-likelihood, with its slopes in the family's parameters and the log scale."""
 
         def summands(chunk: Chunk) -> Summands:
-            parts = family.likelihood_derivatives(*self.observed(chunk), scale, self.backend)
+            rows, copies = self.observed(chunk), chunk.columns.get(COPIES)
+            parts = family.likelihood_derivatives(*rows, scale, self.backend, copies)
             return Summands(totals=np.concatenate([np.ravel(part) for part in parts]))
 
         totals = self.matrix.sums(summands, beta).totals
@@ -145,11 +166,12 @@ class Likelihood:
                     own.working(y, eta + s, prior, backend, False)[2] for s in (step, -step)
                 )
                 slope = (up - down) / (2 * step)
-            vectors, totals = [chunk.quadratic * slope], []
+            quadratic = counted(chunk.quadratic, chunk.columns)
+            vectors, totals = [quadratic * slope], []
             for pair in shifted:
                 above, below = (other.working(y, eta, prior, backend, observed) for other in pair)
-                vectors.append((above[1] - below[1]) / (2 * _DIFFERENCE))
-                totals.append(float(chunk.quadratic @ (above[2] - below[2])) / (2 * _DIFFERENCE))
+                vectors.append(counted(above[1] - below[1], chunk.columns) / (2 * _DIFFERENCE))
+                totals.append(float(quadratic @ (above[2] - below[2])) / (2 * _DIFFERENCE))
             return Summands(vectors, totals)
 
         sums = self.matrix.sums(summands, beta, sensitivity)

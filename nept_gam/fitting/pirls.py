@@ -80,7 +80,7 @@ class _Loop:
         self.neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
         start = np.log(problem.start[problem.penalty.free])
         self.workspace = Workspace(problem.sketched)
-        self.row_count = self.likelihood.matrix.row_count
+        self.row_count = self.likelihood.observation_count
         guess = self.neutral
         if first.gram.is_wide.any() and np.isnan(start).any():
             guess = moment_start(

@@ -113,7 +113,7 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
         rows |= {f"{name} squared": values**2 for name, values in rows.items()}
         rows |= {"y": y, "above": y > plain_mean, "below": y < plain_mean}
         if family.has_likelihood:
-            rows["llf"] = family.aic_loglik(y, eta, weights, _likelihood_scale(fitted), HOST)
+            rows["llf"] = family.loglik(y, eta, weights, _likelihood_scale(fitted), HOST)
         if fitted.method != "gcv":
             rows["loglik"] = family.loglik(y, eta, weights, scale, HOST)
         if isinstance(family, Quantile):

@@ -8,6 +8,7 @@ import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.design.chunks import fold_chunks
+from nept_gam.design.repeats import counted
 from nept_gam.design.source import Columns, Source
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 
@@ -19,14 +20,18 @@ def row_totals(
     summands: Callable[[Columns], dict[str, np.ndarray]],
     more_columns: Callable[[Columns], Columns] = lambda columns: {},
 ) -> dict[str, float]:
-    """The sum of each of `summands`. Its chunks have weights, an offset and any `more_columns`."""
+    """The sum of each of `summands` over the observations.
+
+    Its chunks have weights, an offset and any `more_columns`.
+    """
 
     def visit(columns: Columns) -> dict[str, float]:
         def add(totals: list[dict[str, float]], rows: slice) -> None:
             count = rows.stop - rows.start
             chunk = {WEIGHTS: np.ones(count), OFFSET: np.zeros(count)}
             chunk |= {key: column[rows] for key, column in columns.items()}
-            totals.append({name: float(each.sum()) for name, each in summands(chunk).items()})
+            found = summands(chunk).items()
+            totals.append({name: float(counted(each, chunk).sum()) for name, each in found})
 
         columns = {**columns, **more_columns(columns)}
         lanes = fold_chunks(HOST, len(columns[RESPONSE]), _ROW_BYTES, list, add)

@@ -9,6 +9,7 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.repeats import counted
 from nept_gam.families import Quantile
 from nept_gam.fitting.estimation import Estimate
 
@@ -54,10 +55,11 @@ class Scatter:
             places = xp.arcsinh(values / family.bandwidth) / _BIN + _HALF_BINS
             places = xp.clip(places, 0, 2 * _HALF_BINS)
             bins = places.astype(np.int64)
-            whole = xp.minimum(prior * own.spread, prior)
+            whole = counted(xp.minimum(prior * own.spread, prior), chunk.columns)
             upper = whole * (places - bins)
             masses = xp.bincount(bins, whole - upper, count) + xp.bincount(bins + 1, upper, count)
-            weights = float(prior.sum()), float(prior @ prior)
+            every = counted(prior, chunk.columns)
+            weights = float(every.sum()), float(every @ prior)
             return Summands(totals=np.append(backend.to_host(masses), weights))
 
         totals = result.likelihood.matrix.sums(summands, fit.beta, fit.point.factor.inverse).totals

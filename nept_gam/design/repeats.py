@@ -1,0 +1,50 @@
+"""Rows that stand for several equal observations, as `freq_weights` gives them.
+
+Every other column, the weights included, describes one observation. So a sum over the rows counts
+each one `COPIES` times, and a sample is drawn from the observations and has no such column.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nept_gam.backends import Array
+from nept_gam.design import sampling
+
+COPIES = " frequency"  # no expression's key begins with a space
+
+_MOST_DRAWN_FROM = 10_000_000  # a draw visits each observation, so more are thinned first
+
+
+def counted(values: Array, columns: Mapping[str, Array]) -> Array:
+    """What each row adds to a sum, given what one of its observations does."""
+    return values * columns[COPIES] if COPIES in columns else values
+
+
+def observation_count(columns: Mapping[str, Array]) -> int:
+    return int(columns[COPIES].sum()) if COPIES in columns else len(next(iter(columns.values())))
+
+
+def observations(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """One observation for each of the positions `rows`."""
+    return {key: column[rows] for key, column in columns.items() if key != COPIES}
+
+
+def shuffled_observations(columns: Mapping[str, np.ndarray], most: int) -> np.ndarray:
+    """The rows of up to `most` observations, of which any prefix is a fair sample.
+
+    It is the sample that the table would give with its rows repeated.
+    """
+    values = [column for key, column in columns.items() if key != COPIES]
+    if COPIES not in columns:
+        return sampling.shuffled_rows(values, most)
+    copies, ends = columns[COPIES], sampling.ends_of(values)
+    count = int(copies.sum())
+    rows, keys = sampling.hashed_rows(values, ends, sampling.row_share(most, count))
+    if len(np.unique(keys)) < most:
+        rows, keys = sampling.hashed_rows(values, ends, 1.0)
+    copies = copies[rows]
+    if (total := copies.sum()) > _MOST_DRAWN_FROM:
+        # Each row's hash decides whether its share is rounded up or down.
+        copies = copies * (_MOST_DRAWN_FROM / total) + keys % np.uint64(1 << 20) / (1 << 20)
+    return sampling.in_random_order(values, rows, keys, most, copies.astype(np.int64))
