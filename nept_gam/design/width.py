@@ -32,7 +32,11 @@ def choose_wide(
         return eliminated
     wide = sum(blocks[j].count for j in eliminated)
     narrow = size - wide
-    direct = _NEWTON_STEPS * _OPERATION * narrow**2 * (narrow + 6 * wide)
+    # The levels of a `by` factor never meet, so each is factorised apart from the others.
+    by_levels = [(block.count, block.copies) for block in blocks if block.by_levels and not wide]
+    count, copies = max(by_levels, default=(0, 1))
+    meeting = narrow - count + count / copies
+    direct = _NEWTON_STEPS * _OPERATION * narrow * meeting * (meeting + 6 * wide)
     iterative = _iterative_seconds([blocks[j] for j in matrix_free], size, row_count)
     if direct < max(2.0, _EXACTNESS * iterative) and _fits(8 * narrow * (8 * narrow + 8 * wide)):
         return eliminated

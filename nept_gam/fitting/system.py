@@ -7,6 +7,7 @@ import numpy as np
 
 from nept_gam.backends import Array, Backend
 from nept_gam.design.gram import Gram
+from nept_gam.fitting.arrow import Arrow, ArrowFactor
 from nept_gam.fitting.direct import Factor
 from nept_gam.fitting.wide import WideFactor, Workspace
 
@@ -21,10 +22,17 @@ class System:
         """None if gram + diag(penalty) is not positive definite."""
         if self.gram.is_wide.any():
             return WideFactor.of(self.gram, penalty, self.backend, self.workspace)
+        if self._arrow is not None:
+            return ArrowFactor.of_arrow(self._arrow, penalty)
         return Factor.of(self._on_device, penalty, self.backend)
 
     def with_gram(self, gram: Gram) -> "System":
         return System(gram, self.backend, self.workspace)
+
+    @cached_property
+    def _arrow(self) -> Arrow | None:
+        """A GPU factorises the whole matrix sooner than it starts the many small operations."""
+        return Arrow.within(self.gram.border) if self.backend.name == "cpu" else None
 
     @cached_property
     def _on_device(self) -> Array:
