@@ -66,21 +66,20 @@ def _effect_terms(
     probe = _probe(request.keys, variables)
     block = Block(request.effect, request.keys, probe, form.rotation, key, len(levels))
     check_size(0, block.count, request.label)
-    count, penalties = block.count // block.copies, len(form.diagonals)
+    penalties = len(form.diagonals)
     if len(request.sp) not in (1, penalties):
         raise call.error(
             f"{call.label}: sp has {len(request.sp)} values, but the term has {penalties} "
             f"{'penalty' if penalties == 1 else 'penalties'}.",
             "sp",
         )
-    sp, diagonals = np.resize(request.sp, penalties), form.diagonals.reshape(penalties, count)
-    labels: dict[int | None, str] = {
-        j: f"{request.label}[{level}]" for j, level in enumerate(levels)
-    }
-    terms = [
-        Term(label, position, level, count, diagonals, sp, True)
-        for level, label in (labels or {None: request.label}).items()
-    ]
+    sp, terms = np.resize(request.sp, penalties), []
+    for j, copy in enumerate(block.each_copy):
+        own = block.effect(j).diagonal_form() if block.level_blocks else form
+        count = copy.raw.stop - copy.raw.start
+        label, level = (f"{request.label}[{levels[j]}]", j) if levels else (request.label, None)
+        diagonals = own.diagonals.reshape(penalties, count)
+        terms.append(Term(label, position, level, count, diagonals, sp, True))
     return terms, block
 
 

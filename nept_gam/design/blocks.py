@@ -1,8 +1,9 @@
 """A block: one set of local rows and the table that turns them into raw columns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,20 @@ from nept_gam.effects.base import Effect, Table
 
 
 @dataclass(frozen=True, eq=False)
+class Copy:
+    """The share of a block that belongs to one `by` level."""
+
+    local: slice  # among the columns of R
+    raw: slice  # among the block's raw columns
+    table: Table
+
+
+@dataclass(frozen=True, eq=False)
 class Block:
     """An effect, a parametric term or (with no source) a constant, times its `by` variable.
 
-    With a factor `by` there is one copy of the columns for each level.
+    With a factor `by` there is one copy of the columns for each level. The copies are alike,
+    unless the effect has adapted to each level and holds the results in `by_level`.
     """
 
     source: Effect | ParametricTerm | None
@@ -36,6 +47,22 @@ class Block:
     def copies(self) -> int:
         return max(self.by_levels, 1)
 
+    @cached_property
+    def level_blocks(self) -> tuple["Block", ...]:
+        """A block without `by` for each level, if the levels have effects of their own."""
+        return tuple(
+            Block(effect, self.keys, self.probe, effect.diagonal_form().rotation)
+            for effect in getattr(self.source, "by_level", ())
+        )
+
+    def effect(self, level: int | None) -> Effect:
+        """That level's own, or with no level the one that holds them all."""
+        source = (
+            self if level is None or not self.level_blocks else self.level_blocks[level]
+        ).source
+        assert isinstance(source, Effect)
+        return source
+
     @property
     def group_keys(self) -> tuple[str, ...]:
         positions = self.source.group_inputs if isinstance(self.source, Effect) else ()
@@ -49,8 +76,8 @@ class Block:
 
     @cached_property
     def table(self) -> Table:
-        """From one copy of R's columns to one copy of the raw columns."""
-        table = None if self.source is None else self.source.table
+        """From one copy of R's columns to one copy of the raw columns, if the copies are alike."""
+        table = None if self.source is None or self.level_blocks else self.source.table
         if table is None or self.rotation is None:
             table = self.rotation if table is None else table
         else:
@@ -69,16 +96,40 @@ class Block:
         return self.rows(columns, 1, HOST)
 
     @cached_property
+    def each_copy(self) -> list[Copy]:
+        if self.level_blocks:
+            tables = [block.table for block in self.level_blocks]
+            sizes = [block.pattern.size for block in self.level_blocks]
+        else:
+            tables = [self.table] * self.copies
+            sizes = [self.pattern.size // self.copies] * self.copies
+        counts = [size if t is None else t.shape[1] for size, t in zip(sizes, tables, strict=True)]
+        return list(map(Copy, _slices(sizes), _slices(counts), tables))
+
+    @property
+    def has_table(self) -> bool:
+        return self.table is not None or bool(self.level_blocks)
+
+    @cached_property
     def count(self) -> int:
         """The number of raw columns."""
+        if self.level_blocks:
+            return self.each_copy[-1].raw.stop
         return self.pattern.size if self.table is None else self.table.shape[1] * self.copies
 
     def rows(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Rows:
+        if self.level_blocks:
+            return self._level_rows(columns, count, backend)
         rows = self._plain_rows(columns, count, backend)
         return rows.spread(columns[self.by], self.by_levels) if self.by and self.by_levels else rows
 
     def dense(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Array:
         """The raw columns themselves."""
+        if self.level_blocks:
+            values = backend.xp.zeros((count, self.count))
+            for copy, block, chosen, own in self._levels(columns, backend):
+                values[chosen, copy.raw] = block.dense(own, len(chosen), backend)
+            return values
         rows = self._plain_rows(columns, count, backend)
         if self.table is not None:
             values = backend.multiply(rows, backend.constant(self._dense_table))
@@ -89,6 +140,11 @@ class Block:
     def exact(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """An effect's raw columns, from its definition rather than from R T."""
         assert isinstance(self.source, Effect)
+        if self.level_blocks:
+            values = np.zeros((len(columns[self.keys[0]]), self.count))
+            for copy, block, chosen, own in self._levels(columns, HOST):
+                values[chosen, copy.raw] = block.exact(own)
+            return values
         values = self.source.basis([columns[key] for key in self.keys])
         values = values if self.rotation is None else values @ self.rotation
         if self.by and not self.by_levels:
@@ -100,20 +156,46 @@ class Block:
             return backend.expand(Rows.dense(values).spread(columns[self.by], self.by_levels))
         return values
 
+    def _levels(
+        self, columns: Mapping[str, Array], backend: Backend
+    ) -> Iterator[tuple[Copy, "Block", Array, dict[str, Array]]]:
+        """For each level that is present: its copy, its block, its rows and their inputs."""
+        codes = columns[self.all_keys[-1]]
+        for level, (copy, block) in enumerate(zip(self.each_copy, self.level_blocks, strict=True)):
+            if len(chosen := backend.xp.flatnonzero(codes == level)):
+                yield copy, block, chosen, {key: columns[key][chosen] for key in self.keys}
+
+    def _level_rows(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Rows:
+        """Each level's own windows, padded with zeros to the width of the widest."""
+        xp, size = backend.xp, self.each_copy[-1].local.stop
+        width = max(len(block.pattern.offsets) for block in self.level_blocks)
+        values, start = xp.zeros((count, width)), xp.zeros(count, np.int64)
+        for copy, block, chosen, own in self._levels(columns, backend):
+            rows = block.rows(own, len(chosen), backend)
+            first = rows.start + copy.local.start
+            start[chosen] = inside = xp.minimum(first, size - width)
+            values[chosen[:, None], backend.columns(replace(rows, start=first - inside))] = (
+                rows.values
+            )
+        return Rows.window(values, start, size)
+
+    def pooled_means(self, raw_means: np.ndarray, level: int | None) -> np.ndarray:
+        """The means of a level's functions over the rows of all levels, from the raw columns'."""
+        if self.level_blocks:
+            return self.effect(level).means  # type: ignore[attr-defined]
+        return raw_means.reshape(self.copies, -1).sum(axis=0)
+
     def lift(self, coefficients: np.ndarray) -> np.ndarray:
         """T @ coefficients, for every copy."""
-        return self._each_copy(self.table, coefficients)
+        if not self.has_table:
+            return coefficients
+        return _joined([copy.table @ coefficients[copy.raw] for copy in self.each_copy])
 
     def reduce(self, sums: np.ndarray) -> np.ndarray:
         """T' @ sums, for every copy."""
-        return self._each_copy(None if self.table is None else self.table.T, sums)
-
-    def _each_copy(self, table: Table, matrix: np.ndarray) -> np.ndarray:
-        if table is None:
-            return matrix
-        if self.copies == 1:
-            return table @ matrix
-        return np.concatenate([table @ part for part in np.split(matrix, self.copies)])
+        if not self.has_table:
+            return sums
+        return _joined([copy.table.T @ sums[copy.local] for copy in self.each_copy])
 
     @cached_property
     def _dense_table(self) -> np.ndarray:
@@ -128,6 +210,14 @@ class Block:
         else:
             rows = _effect_rows(self.source, inputs, backend)
         return rows.scaled(columns[self.by]) if self.by and not self.by_levels else rows
+
+
+def _slices(sizes: list[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _effect_rows(effect: Effect, inputs: list[Array], backend: Backend) -> Rows:

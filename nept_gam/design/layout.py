@@ -117,8 +117,8 @@ class Layout:
         lifted = {}
         for j, part in enumerate(self.parts):
             if part.block is not None and (own := root[part.columns]).nnz:
-                if part.block.table is not None:
-                    own = scipy.sparse.block_diag([part.block.table] * part.block.copies) @ own
+                if part.block.has_table:
+                    own = scipy.sparse.block_diag([c.table for c in part.block.each_copy]) @ own
                 lifted[j] = scipy.sparse.csr_array(own)
         return lifted
 
@@ -194,7 +194,7 @@ class Layout:
         part = self.parts[a]
         first, second = part.pattern, self.parts[b].pattern
         reach = int(first.offsets[-1])
-        if a == b and part.block is not None and part.is_wide and part.block.table is None:
+        if a == b and part.block is not None and part.is_wide and not part.block.has_table:
             return Pair(a, b, 0, 0, first.size, "diagonal")
         if a == b and self._has_bands and first.size >= max(_SMALLEST_BANDED, 4 * reach):
             return Pair(a, b, 2 * reach, reach, first.size * (2 * reach + 1), "band")

@@ -53,42 +53,38 @@ def reduce_full(a: Part, b: Part, entries: np.ndarray) -> np.ndarray:
     return b.reduce(half.T).T
 
 
-def _own_sums(part: Part, entries: np.ndarray, is_band: bool) -> list[Any]:
-    """A part's sums with itself, as a matrix for each `by` level."""
+def _own_sums(part: Part, entries: np.ndarray, is_band: bool) -> list[tuple[Any, Any]]:
+    """For each `by` level, its table and the part's sums with itself."""
     assert part.block is not None
     size = len(entries)
     if is_band:
         rows, places = np.nonzero(entries)
         where = rows, rows + places - entries.shape[1] // 2
         entries = scipy.sparse.csr_array((entries[rows, places], where), (size, size))
-    step = size // part.block.copies
-    return [entries[at : at + step, at : at + step] for at in range(0, size, step)]
+    return [(copy.table, entries[copy.local, copy.local]) for copy in part.block.each_copy]
 
 
 def reduce_band(part: Part, band: np.ndarray) -> np.ndarray:
-    assert part.block is not None
-    table, corners = part.block.table, _own_sums(part, band, True)
-    reduced = corners if table is None else [table.T @ (corner @ table) for corner in corners]
+    corners = _own_sums(part, band, True)
+    reduced = [sums if table is None else table.T @ (sums @ table) for table, sums in corners]
     dense = [each if isinstance(each, np.ndarray) else each.toarray() for each in reduced]
     return scipy.linalg.block_diag(*dense)
 
 
 def reduce_to_diagonal(part: Part, pair: Pair, entries: np.ndarray) -> np.ndarray:
-    assert part.block is not None
     if pair.shape == "diagonal":
         return entries.ravel()
-    table, corners = part.block.table, _own_sums(part, entries, pair.shape == "band")
-    return np.concatenate([(table * (corner @ table)).sum(axis=0) for corner in corners])
+    corners = _own_sums(part, entries, pair.shape == "band")
+    return np.concatenate([(table * (sums @ table)).sum(axis=0) for table, sums in corners])
 
 
 def lift_diagonal(part: Part, pair: Pair, diagonal: np.ndarray) -> np.ndarray:
     if pair.shape == "diagonal":
         return np.ascontiguousarray(diagonal)
-    table, copies = (None, 1) if part.block is None else (part.block.table, part.block.copies)
-    if table is None:
+    if part.block is None or not part.block.has_table:
         matrix = scipy.sparse.coo_array(scipy.sparse.diags_array(diagonal))
     else:
-        corners = [(table * own) @ table.T for own in np.split(diagonal, copies)]
+        corners = [(own.table * diagonal[own.raw]) @ own.table.T for own in part.block.each_copy]
         matrix = scipy.sparse.coo_array(scipy.sparse.block_diag(corners))
     flat, inside = np.zeros(pair.length), np.ones(matrix.nnz, bool)
     rows, columns = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
@@ -100,11 +96,11 @@ def lift_diagonal(part: Part, pair: Pair, diagonal: np.ndarray) -> np.ndarray:
 
 def lift_band(part: Part, matrix: np.ndarray) -> np.ndarray:
     assert part.block is not None
-    table, size, reach = part.block.table, part.pattern.size, int(part.pattern.offsets[-1])
-    step, count = size // part.block.copies, len(matrix) // part.block.copies
-    band = np.zeros((size, 2 * reach + 1))
-    for copy in range(part.block.copies):
-        corner = matrix[copy * count : (copy + 1) * count, copy * count : (copy + 1) * count]
+    reach = int(part.pattern.offsets[-1])
+    band = np.zeros((part.pattern.size, 2 * reach + 1))
+    for copy in part.block.each_copy:
+        table, corner = copy.table, matrix[copy.raw, copy.raw]
+        step = copy.local.stop - copy.local.start
         half = corner if table is None else table @ corner
         # Row by row, the band of T M T' is a thin product; take it in panels.
         for first in range(0, step, _PANEL_ROWS):
@@ -112,5 +108,5 @@ def lift_band(part: Part, matrix: np.ndarray) -> np.ndarray:
             low, high = max(first - reach, 0), min(rows[-1] + reach + 1, step)
             panel = half[rows, low:high] if table is None else (table[low:high] @ half[rows].T).T
             places = np.clip(rows[:, None] + np.arange(-reach, reach + 1), low, high - 1) - low
-            band[copy * step + rows] = np.take_along_axis(panel, places, axis=1)
+            band[copy.local.start + rows] = np.take_along_axis(panel, places, axis=1)
     return band
