@@ -82,8 +82,9 @@ def _variance(totals: Totals, count: int, name: str) -> float:
 
 
 def _terms_df(fitted: Fitted) -> float:
-    effects = {term.block: fitted.design.effect(term) for term in fitted.design.smooths}
-    return corrected_edf(fitted) + sum(effect.chosen_parameters for effect in effects.values())
+    blocks = sorted({term.block for term in fitted.design.smooths})
+    effects = [fitted.design.blocks[position].effect(None) for position in blocks]
+    return corrected_edf(fitted) + sum(effect.chosen_parameters for effect in effects)
 
 
 def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: float) -> Totals:
