@@ -36,7 +36,7 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
         # With a numeric `by`, a constant is a slope in that variable, which belongs to the term.
         if term.is_smooth and design.effect(term).centred and (block.by is None or block.by_levels):
             first = design.raw_starts[term.block]
-            means = raw_means[first : first + block.count].reshape(block.copies, -1).sum(axis=0)
+            means = block.pooled_means(raw_means[first : first + block.count], term.level)
             part, term = _centre_term(part, term, _constant(design, term), means, raw_gram)
         parts.append(part)
         terms.append(term)
