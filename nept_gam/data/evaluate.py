@@ -41,8 +41,9 @@ class Evaluator:
         columns: Mapping[str, Column],
         row_label: Callable[[int], object],
         state: dict[str, np.ndarray],
+        copies: np.ndarray | None = None,
     ) -> None:
-        self.columns, self.row_label, self.state = columns, row_label, state
+        self.columns, self.row_label, self.state, self.copies = columns, row_label, state, copies
 
     def checked(self, expression: Expression) -> Column:
         """The expression's values, all of them finite."""
@@ -82,7 +83,7 @@ class Evaluator:
         if operation in ("poly", "scale"):
             x = self.argument(expression)
             if learns(expression) and expression.key not in self.state:
-                self.state[expression.key] = learn_transform(expression, x)
+                self.state[expression.key] = learn_transform(expression, x, self.copies)
             return Column("number", transformed(expression, x, self.state.get(expression.key)))
         parts = [self.evaluate(argument) for argument in arguments]
         if operation in _COMPARISONS:

@@ -16,6 +16,7 @@ class Frame:
     weights: np.ndarray | None = None
     missing_counts: dict[str, int] = field(default_factory=dict)  # by data column
     zero_weight_count: int = 0
+    copies: np.ndarray | None = None  # how often each row occurs; None for once
 
     def __len__(self) -> int:
         return len(self.index) if self.kept is None else int(np.count_nonzero(self.kept))

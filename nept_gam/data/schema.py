@@ -16,6 +16,8 @@ from nept_gam.data.variable import Variable, learn_variable
 from nept_gam.errors import DataError, check_choice, warn
 from nept_gam.formula import Expression
 
+_MOST_COPIES = 1e12  # their sums must stay exact
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -81,13 +83,14 @@ def learn_schema(
     weights: Any = None,
     missing: str = "drop",
     state: Mapping[str, np.ndarray] | None = None,
+    freq_weights: Any = None,
 ) -> tuple[Schema, Frame]:
     """Learn the variables from the complete rows of positive weight, and code those rows.
 
     `state` has what poly() and scale() have already learned from more rows than these.
     """
     wanted = dict.fromkeys((*response, *expressions))
-    columns, rows = usable_rows(table, wanted, weights, missing)
+    columns, rows = usable_rows(table, wanted, weights, missing, freq_weights)
     (counts := RowCounts.of(rows)).require_enough()
     variables = {}
     for expression in wanted:
@@ -98,12 +101,16 @@ def learn_schema(
 
 
 def usable_rows(
-    table: DataTable, expressions: Iterable[Expression], weights: Any, missing: str
+    table: DataTable,
+    expressions: Iterable[Expression],
+    weights: Any,
+    missing: str,
+    freq_weights: Any = None,
 ) -> tuple[dict[str, Column], Frame]:
     """The data columns on the complete rows of positive weight, and a frame with no columns yet."""
     check_choice("missing", missing, ("drop", "raise"))
     columns = _read(table, expressions)
-    rows = _usable_rows(table, columns, weights, missing)
+    rows = _usable_rows(table, columns, {"weights": weights, "freq_weights": freq_weights}, missing)
     return _kept_columns(columns, rows), rows
 
 
@@ -120,13 +127,18 @@ def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Colum
     return kept
 
 
-def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, missing: str) -> Frame:
-    used, weighed, values = dict(columns), None, None
-    if weights is not None:
-        name, column = _weight_column(table, weights)
-        values = _weight_values(name, column, table)
-        used[name if used.get(name, column) is column else "the weights"] = column
-        weighed = None if values.all() else values != 0
+def _usable_rows(
+    table: DataTable, columns: dict[str, Column], weights: Mapping[str, Any], missing: str
+) -> Frame:
+    used, weighed, values = dict(columns), None, {}
+    for role, given in weights.items():
+        if given is None:
+            continue
+        name, column = _weight_column(table, given, role)
+        own = values[role] = _weight_values(name, column, table, whole=role == "freq_weights")
+        used[name if used.get(name, column) is column else f"the {role}"] = column
+        if not own.all():
+            weighed = own != 0 if weighed is None else weighed & (own != 0)
     counts = _missing_counts(used, weighed)
     kept = complete_rows(used.values())
     if counts and kept is not None and missing == "raise":
@@ -139,9 +151,11 @@ def _usable_rows(table: DataTable, columns: dict[str, Column], weights: Any, mis
     if weighed is not None:
         kept = weighed if kept is None else kept & weighed
         zeros = len(table) - int(np.count_nonzero(weighed))
-    if values is not None and kept is not None:
-        values = values[kept]
-    return Frame({}, table.index, kept, values, counts, zeros)
+    if kept is not None:
+        values = {role: own[kept] for role, own in values.items()}
+    return Frame(
+        {}, table.index, kept, values.get("weights"), counts, zeros, values.get("freq_weights")
+    )
 
 
 def weight_values(table: DataTable, weights: Any) -> np.ndarray:
@@ -149,13 +163,13 @@ def weight_values(table: DataTable, weights: Any) -> np.ndarray:
     return _weight_values(*_weight_column(table, weights), table)
 
 
-def _weight_column(table: DataTable, weights: Any) -> tuple[str, Column]:
+def _weight_column(table: DataTable, weights: Any, role: str = "weights") -> tuple[str, Column]:
     if isinstance(weights, str):
         return weights, table.column(weights)
-    return "weights", table.read("weights", weights)
+    return role, table.read(role, weights)
 
 
-def _weight_values(name: str, column: Column, table: DataTable) -> np.ndarray:
+def _weight_values(name: str, column: Column, table: DataTable, whole: bool = False) -> np.ndarray:
     rows = Frame({}, table.index, complete_rows([column]))
     values = np.full(len(table), np.nan)
     if len(rows) == 0:
@@ -170,6 +184,13 @@ def _weight_values(name: str, column: Column, table: DataTable) -> np.ndarray:
         raise DataError(
             f"{name!r} is {column.numbers[row]:g} in row {rows.row_label(row)!r}. "
             "Weights must be finite and not negative; a weight of 0 leaves a row out."
+        )
+    if whole and (invalid := (column.numbers % 1 != 0) | (column.numbers > _MOST_COPIES)).any():
+        row = int(invalid.argmax())
+        raise DataError(
+            f"{name!r} is {column.numbers[row]} in row {rows.row_label(row)!r}. freq_weights= "
+            f"says how often a row occurs, so it takes whole numbers up to {_MOST_COPIES:g}. "
+            "Round them, or give precisions, exposures and sampling weights as weights=."
         )
     values[slice(None) if rows.kept is None else rows.kept] = column.numbers
     return values

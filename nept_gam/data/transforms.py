@@ -49,7 +49,9 @@ def transformed(expression: Expression, x: np.ndarray, state: np.ndarray | None)
     return values[:, 0] if degree == 1 else values
 
 
-def quadrature(expression: Expression, x: np.ndarray) -> np.ndarray:
+def quadrature(
+    expression: Expression, x: np.ndarray, counts: np.ndarray | None = None
+) -> np.ndarray:
     """A few values, and below them counts, from which the transform learns the same as from `x`.
 
     They are Gauss's rule for the distribution of `x`, which has all the moments that matter.
@@ -57,10 +59,11 @@ def quadrature(expression: Expression, x: np.ndarray) -> np.ndarray:
     size = _degree(expression) + 1
     codes, values = pd.factorize(x)
     if len(values) <= max(size, _FEW_VALUES):
-        return np.array([values, np.bincount(codes)])
-    recurrence = _recurrence(x, None, size)
+        return np.array([values, np.bincount(codes, counts)])
+    recurrence = _recurrence(x, counts, size)
     nodes, vectors = eigh_tridiagonal(recurrence[1:, 0], recurrence[1:-1, 1])
-    return np.array([recurrence[0, 0] + nodes, len(x) * vectors[0] ** 2])
+    total = len(x) if counts is None else counts.sum()
+    return np.array([recurrence[0, 0] + nodes, total * vectors[0] ** 2])
 
 
 def _degree(expression: Expression) -> int:

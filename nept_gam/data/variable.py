@@ -96,7 +96,7 @@ def learn_variable(
 ) -> tuple[Variable, np.ndarray]:
     """The variable, and its coded values for `columns`, which hold the kept `rows`."""
     state = {part.key: known[part.key] for part in expression.walk() if part.key in known}
-    column = Evaluator(columns, rows.row_label, state).checked(expression)
+    column = Evaluator(columns, rows.row_label, state, rows.copies).checked(expression)
     levels: tuple[str, ...] | None = None
     level_values: list[Any] = []
     if is_response and column.kind == "logical" and expression.operation != "C":

@@ -32,14 +32,17 @@ class Reading:
     expressions: tuple[Expression, ...]
     weights: str | None
     missing: str
+    freq_weights: str | None = None
 
     @property
     def columns(self) -> list[str]:
         names = [name for expression in self.expressions for name in expression.columns]
-        return list(dict.fromkeys([*names, *filter(None, [self.weights])]))
+        return list(dict.fromkeys([*names, *filter(None, [self.weights, self.freq_weights])]))
 
     def rows(self, part: Part) -> tuple[dict[str, Column], Frame]:
-        return usable_rows(part.table, self.expressions, self.weights, self.missing)
+        return usable_rows(
+            part.table, self.expressions, self.weights, self.missing, self.freq_weights
+        )
 
 
 @dataclass(frozen=True)
@@ -56,20 +59,25 @@ def survey(
     response: Sequence[Expression],
     weights: Any,
     missing: str,
+    freq_weights: Any = None,
 ) -> tuple[Schema, Frame, Reading, RowCounts]:
     """As `learn_schema`, with only the witnesses in the frame."""
     check_choice("missing", missing, ("drop", "raise"))
-    if weights is not None and not isinstance(weights, str):
-        raise ArgumentError("With Parquet or Dask data, weights must be the name of a column.")
-    reading = Reading(tuple(dict.fromkeys((*response, *expressions))), weights, missing)
+    for role, given in {"weights": weights, "freq_weights": freq_weights}.items():
+        if given is not None and not isinstance(given, str):
+            raise ArgumentError(f"With Parquet or Dask data, {role} must be the name of a column.")
+    reading = Reading(
+        tuple(dict.fromkeys((*response, *expressions))), weights, missing, freq_weights
+    )
     state = _learn_transforms(parts, reading)
     known = state | without_value_checks(reading.expressions)
     watched = list(dict.fromkeys([*map(Expression.column, reading.columns), *reading.expressions]))
 
     def visit(part: Part) -> _Witnesses:
         columns, rows = reading.rows(part)
-        if weights is not None and rows.weights is not None:
-            columns.setdefault(weights, Column("number", rows.weights))
+        for name, values in ((weights, rows.weights), (freq_weights, rows.copies)):
+            if values is not None:
+                columns.setdefault(name, Column("number", values))
         columns = _thinned(columns, watched, Evaluator(columns, rows.row_label, known))
         return _Witnesses(columns, part.name, RowCounts.of(rows))
 
@@ -88,7 +96,12 @@ def survey(
     size = len(found.columns[reading.columns[0]])
     table = DataTable(found.columns, found.columns.__getitem__, size, None)
     schema, frame = learn_schema(
-        table, expressions, response=response, weights=weights, state=state
+        table,
+        expressions,
+        response=response,
+        weights=weights,
+        state=state,
+        freq_weights=freq_weights,
     )
     counts.warn_of_dropped()
     return schema, frame, reading, counts
@@ -193,7 +206,7 @@ def _quadratures(
             return None
         evaluator = Evaluator(columns, rows.row_label, known)
         with np.errstate(all="ignore"):
-            return [quadrature(each, evaluator.argument(each)) for each in transforms]
+            return [quadrature(each, evaluator.argument(each), rows.copies) for each in transforms]
 
     return parts.fold(
         reading.columns, visit, lambda a, b: [np.hstack(pair) for pair in zip(a, b, strict=True)]
