@@ -10,7 +10,8 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.table import HasKinds
-from nept_gam.design.sampling import distinct_values, shuffled_rows
+from nept_gam.design.repeats import observations, shuffled_observations
+from nept_gam.design.sampling import distinct_values
 from nept_gam.design.source import Changed, Columns, InMemory, Source
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
@@ -43,17 +44,17 @@ class TrainingRows:
     ) -> None:
         self.columns, self.variables = columns, variables
         self.source: Source = InMemory(columns)
-        self.count = self.source.count
+        self.count = self.source.observation_count
         self._distinct: dict[str, np.ndarray] = {}
         self._original = columns
         self._changes: tuple[Callable[[Columns], Columns], ...] = ()
 
     @cached_property
     def shuffled(self) -> np.ndarray:
-        return shuffled_rows(list(self.columns.values()), SAMPLE_ROWS)
+        return shuffled_observations(self.columns, SAMPLE_ROWS)
 
     def sample(self, most: int) -> dict[str, np.ndarray]:
-        return {key: column[self.shuffled[:most]] for key, column in self.columns.items()}
+        return observations(self.columns, self.shuffled[:most])
 
     def changed(self, change: Callable[[Columns], Columns]) -> "TrainingRows":
         """The same rows and samples, with the columns that `change` makes of any of them."""

@@ -12,8 +12,8 @@ from nept_gam.backends import Backend, choose_backend, why_no_gpu
 from nept_gam.data import Frame, RowCounts, Schema, Variable
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.mixing import Mixing
+from nept_gam.design.repeats import COPIES, shuffled_observations
 from nept_gam.design.requests import TrainingRows
-from nept_gam.design.sampling import shuffled_rows
 from nept_gam.design.terms import Design, Term
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
@@ -50,6 +50,7 @@ class Fitted:
     series: Series | None = None
     scale_formula: str | None = None
     scale_part: "Fitted | None" = None  # of a location-scale model: the fit of the log sd
+    freq_weights_name: str | None = None  # as `weights_name`; `rows` then counts every repeat
 
     @property
     def correlation(self) -> Correlation | None:
@@ -150,7 +151,10 @@ class Training:
 
     @cached_property
     def shuffled(self) -> np.ndarray:
-        """Positions of up to 20,000 rows, of which any prefix is a fair sample."""
-        if self.fair is not None:
+        """The rows of up to 20,000 observations, of which any prefix is a fair sample."""
+        if self.fair is None:
+            return shuffled_observations(self.columns, _SHUFFLED_ROWS)
+        if COPIES not in self.columns:
             return self.fair[:_SHUFFLED_ROWS]
-        return shuffled_rows(list(self.columns.values()), _SHUFFLED_ROWS)
+        sample = {key: column[self.fair] for key, column in self.columns.items()}
+        return self.fair[shuffled_observations(sample, _SHUFFLED_ROWS)]

@@ -113,7 +113,7 @@ def residuals(
         if kind == "response":
             return y - mu
         if kind == "pearson":
-            return (y - mu) * np.sqrt(weights / np.maximum(family.variance(mu, HOST), 1e-300))
+            return (y - mu) * np.maximum(family.weighted_variance(mu, weights), 1e-300) ** -0.5
         if kind == "deviance":
             return np.sign(y - mu) * np.sqrt(family.deviance(y, eta, weights, HOST).clip(0))
         if family.name == "gaussian":
