@@ -10,6 +10,7 @@ import numpy as np
 from nept_gam.backends import check_device, choose_backend, choose_device, single_blas_thread
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
 from nept_gam.design.parametric import Parametric
+from nept_gam.design.repeats import COPIES
 from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_groups
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice, warn
@@ -34,6 +35,7 @@ from nept_gam.sources.survey import survey
 from nept_gam.spread.request import check_spread, fit_stages, joined, parse_scale
 from nept_gam.spread.scale_part import with_scale_part
 from nept_gam.spread.stages import Terms
+from nept_gam.weighting import as_repeated, as_sampled, check_frequencies
 
 
 @single_blas_thread()
@@ -43,6 +45,7 @@ def fit(
     *,
     family: Any = "gaussian",
     weights: Any = None,
+    freq_weights: Any = None,
     method: str = "reml",
     select: bool = False,
     missing: str = "drop",
@@ -61,7 +64,10 @@ def fit(
         data: A pandas or polars frame, an Arrow table, a dict of columns, the path of a
             Parquet file or folder, or a Dask frame.
         family: A name, an object from `nept_gam.families`, or a statsmodels family.
-        weights: Prior weights, as a column name or an array. Rows of weight zero are left out.
+        weights: Each row's precision, such as its exposure or its number of trials, as a column
+            name or an array. Rows of weight zero are left out.
+        freq_weights: How often each row occurs, given likewise. The fit is that of the table
+            with its rows repeated.
         method: How λ is chosen: "reml", "ml" or "gcv".
         select: Whether to penalise each effect's null space too, so that it can vanish.
         missing: "drop" rows with a missing value, with a warning, or "raise" an error.
@@ -79,20 +85,26 @@ def fit(
     method = method.lower() if isinstance(method, str) else method
     _check_arguments(family, method, select, solver, device)
     check_spread(scale_formula, family, method, ar)
+    check_frequencies(freq_weights, time)
     if in_time := SeriesRequest.of(time, groups, ar):
         in_time.check_model(family, method)
     with Progress(progress) as timer:
         with timer.stage("data"):
             table = _open(data, in_time, timer)
-            reserved = [name for name in (weights, time, groups) if isinstance(name, str)]
+            reserved = [
+                name for name in (weights, freq_weights, time, groups) if isinstance(name, str)
+            ]
             parsed = parse_formula(formula, table.names, effect_names(), reserved)
             parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
             scale = parse_scale(scale_formula, parsed, table, reserved)
             both = joined(parsed, scale)
             expressions, column_keys = _expressions(both, table, in_time)
+            options = {"weights": weights, "freq_weights": freq_weights, "missing": missing}
             rows, training, counts, event = _read(
-                parsed, both.effects, expressions, table, family, weights, missing
+                parsed, both.effects, expressions, table, family, options
             )
+            rows, counts = as_repeated(rows, counts)
+            rows, family = as_sampled(rows, family, [part.key for part in parsed.response])
             schema, frame = Schema(dict(rows.variables)), training.frame
             _check_numeric(schema, scale.offsets if scale else (), "The offset", ("numeric",))
             family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
@@ -107,8 +119,8 @@ def fit(
             if device == "auto":
                 wide = wide_solver(solver, method, errors)
                 work = expected_work(parametric, requests, rows, family, wide)
-                device = choose_device(work, rows.count)
-        backend = choose_backend(device, rows.count)
+                device = choose_device(work, rows.source.count)
+        backend = choose_backend(device, rows.source.count)
         settings = Settings(family, method, select, solver, backend, timer, errors)
         terms = Terms(parametric, requests)
         stages = backend.within_memory(lambda: fit_stages(parsed, scale, terms, rows, settings))
@@ -126,7 +138,8 @@ def fit(
             schema=schema,
             offset_keys=tuple(part.key for part in parsed.offsets),
             column_keys=column_keys,
-            weights_name=weights if weights is None or isinstance(weights, str) else "",
+            weights_name=_column_name(weights),
+            freq_weights_name=_column_name(freq_weights),
             usual_weight=rows.source.mean(WEIGHTS) if WEIGHTS in frame.columns else 1.0,
             design=result.design,
             posterior=posteriors[0],
@@ -200,11 +213,10 @@ def _read(
     expressions: list[Expression],
     table: DataTable | Parts,
     family: Family,
-    weights: Any,
-    missing: str,
+    options: dict[str, Any],
 ) -> tuple[TrainingRows, Training, RowCounts, str | None]:
     """The rows to fit, those that the model keeps, their counts, and a binary response's event."""
-    options = {"response": formula.response, "weights": weights, "missing": missing}
+    options = options | {"response": formula.response}
     if isinstance(table, Parts):
         schema, frame, reading, counts = survey(table, expressions, **options)
     else:
@@ -237,6 +249,10 @@ def _check_numeric(
             )
 
 
+def _column_name(weights: Any) -> str | None:
+    return weights if weights is None or isinstance(weights, str) else ""
+
+
 def _response_name(formula: Formula) -> str:
     names = [part.name for part in formula.response]
     return names[0] if len(names) == 1 else f"cbind({', '.join(names)})"
@@ -259,6 +275,8 @@ def _with_response(
     columns = frame.columns | {RESPONSE: response.y}
     if formula.offsets:
         columns[OFFSET] = np.sum([columns[part.key] for part in formula.offsets], axis=0)
+    if frame.copies is not None:
+        columns[COPIES] = frame.copies
     if response.weights is None:
         return replace(frame, columns=columns), response.event
     columns[WEIGHTS] = response.weights

@@ -10,6 +10,7 @@ from scipy import special
 from nept_gam.api import fit
 from nept_gam.data import read_table
 from nept_gam.errors import ArgumentError, DataError
+from nept_gam.families import Binomial
 from nept_gam.formula import Expression
 from nept_gam.results import Model
 
@@ -23,11 +24,17 @@ except ImportError as error:
         'nept_gam.sklearn needs scikit-learn 1.6 or later: pip install "nept_gam[sklearn]".'
     ) from error
 
-__all__ = ["GAMClassifier", "GAMRegressor"]
+__all__ = ["EXPECTED_FAILED_CHECKS", "GAMClassifier", "GAMRegressor"]
 
 _FEWEST_VALUES_FOR_A_CURVE = 10
 _FEWEST_ROWS_FOR_A_CURVE = 40
-_MOST_REPEATED_ROWS = 1_000_000
+
+EXPECTED_FAILED_CHECKS = {
+    "check_sample_weight_equivalence_on_dense_data": (
+        "sample_weight gives precisions or sampling weights. It never adds to the number of rows."
+    )
+}
+"""The checks that do not apply, for `expected_failed_checks=` in `check_estimator`."""
 
 Columns = dict[str, Any]
 
@@ -52,7 +59,7 @@ class _Estimator(BaseEstimator):
         return dict(zip(getattr(self, "feature_names_in_", numbered), values, strict=True))
 
     def _training(self, X: Any, y: Any, weights: Any) -> tuple[Columns, np.ndarray, Any]:
-        """The rows of positive weight. Whole weights repeat rows, as scikit-learn defines them."""
+        """The rows of positive weight."""
         if y is None:
             raise ArgumentError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -70,10 +77,9 @@ class _Estimator(BaseEstimator):
                 f"sample_weight needs one weight for each of the {len(y):,} rows, with none "
                 "negative and not all zero."
             )
-        repeats = (weights % 1 == 0).all() and weights.sum() <= _MOST_REPEATED_ROWS
-        rows = np.repeat(np.arange(len(y)), weights.astype(int) if repeats else weights > 0)
+        rows = np.flatnonzero(weights)
         columns = {name: _safe_indexing(column, rows) for name, column in columns.items()}
-        return columns, y[rows], None if repeats else weights[rows]
+        return columns, y[rows], weights[rows]
 
     def _fit(self, columns: Columns, y: np.ndarray, weights: Any, family: Any) -> Model:
         terms = _default_terms(columns) if self.terms is None else self.terms
@@ -179,7 +185,8 @@ class GAMClassifier(ClassifierMixin, _Estimator):
         if len(classes) < 2:
             raise DataError(f"y has only one class, {classes.tolist()[0]!r}. It needs two or more.")
         events = range(int(len(classes) == 2), len(classes))
-        self.models_ = [self._fit(columns, codes == j, weights, "binomial") for j in events]
+        family = Binomial(sampling_weights=weights is not None)
+        self.models_ = [self._fit(columns, codes == j, weights, family) for j in events]
         self.classes_ = classes
         return self
 

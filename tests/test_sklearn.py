@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nept_gam
-from nept_gam.sklearn import GAMClassifier, GAMRegressor
+from nept_gam.sklearn import EXPECTED_FAILED_CHECKS, GAMClassifier, GAMRegressor
 
 # Held-out rows may lie beyond the training range, and scikit-learn's examples are separable.
 tolerant = pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
@@ -27,7 +27,9 @@ def data():
 
 
 @tolerant
-@parametrize_with_checks([GAMRegressor(), GAMClassifier()])
+@parametrize_with_checks(
+    [GAMRegressor(), GAMClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILED_CHECKS
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -47,6 +49,16 @@ def test_it_equals_a_plain_fit(data):
     for table in (X, polars.from_pandas(X)):
         estimator = GAMRegressor(terms, family="poisson", select=False).fit(table, counts, weights)
         np.testing.assert_allclose(estimator.predict(table), plain.predict(X), rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [GAMRegressor, GAMClassifier])
+def test_whole_weights_add_no_rows(kind):
+    rng = np.random.default_rng(2)
+    X, weights = rng.random((300, 2)), rng.integers(20, 100, 300)
+    y = np.sin(6 * X[:, 0]) + rng.normal(size=300) > 0
+    whole, shares = (kind().fit(X, y, each) for each in (weights, weights / weights.sum()))
+    method = "predict" if kind is GAMRegressor else "decision_function"
+    np.testing.assert_allclose(getattr(whole, method)(X), getattr(shares, method)(X), atol=1e-3)
 
 
 @tolerant

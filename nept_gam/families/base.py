@@ -156,12 +156,25 @@ class Family(ABC):
         """This family with starting values for its estimated parameters."""
         return self
 
+    @property
+    def log_deviance_unit(self) -> float:
+        """The part of the log deviance that is due to the response's unit and to the parameters.
+
+        A search over the parameters keeps the scale and λ constant in this unit.
+        """
+        return 0.0
+
+    def in_given_units(self) -> Self:
+        """This family with a `log_deviance_unit` of zero, for a λ that must stay as it is."""
+        return self
+
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
         """The sum of `loglik` over `copies` of each row, with its gradient and Hessian at fixed η.
 
-        They are with respect to the free parameters and then, unless it is known, log scale.
+        They are with respect to the free parameters and then, unless it is known, the log
+        scale less `log_deviance_unit`.
         """
         misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
         value = total(self._saturated(y, w, scale, backend), backend, copies) - misfit
@@ -261,6 +274,13 @@ class DispersionFamily(Family):
 
 def total(rows: Array, backend: Backend, copies: Array = None) -> float:
     return float(backend.to_host((rows if copies is None else rows * copies).sum()))
+
+
+def shared_weight(w: Array, backend: Backend) -> Array:
+    """`w` with 1 in the place of 0, cut to its first entry where all are equal."""
+    if total(w[:1], backend) > 0 and total(w != w[:1], backend) == 0:
+        return w[:1]
+    return backend.xp.where(w > 0, w, 1.0)
 
 
 def half_log_precision(w: Array, scale: float, backend: Backend, shift: Array = 0.0) -> Array:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
-from nept_gam.errors import DataError
+from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families.base import Family, Pair, Working, half_log_precision
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import count_quantile
@@ -28,13 +28,35 @@ def _has_fractions(y: Array, backend: Backend) -> bool:
 
 @dataclass(frozen=True)
 class Binomial(Family):
-    """Yes-or-no outcomes, or successes out of a known number of trials."""
+    """Yes-or-no outcomes, or successes out of a known number of trials.
+
+    With `sampling_weights`, each row is one outcome and only the ratios of the weights matter. A
+    fit sets it where the response is binary and the weights are not whole numbers.
+    """
+
+    sampling_weights: bool = field(default=False, kw_only=True, repr=False)
 
     name = "binomial"
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
     canonical_link = "logit"
     scale_known = True
     mean_range = (1e-100, 1 - 2.0**-53)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sampling_weights, bool):
+            raise ArgumentError(
+                f"sampling_weights must be True or False, not {self.sampling_weights!r}. "
+                "Give the weights themselves to fit(), as weights=."
+            )
+        if self.sampling_weights and not self.has_likelihood:
+            raise ArgumentError(
+                f"The {self.name} family takes only the ratios of its weights anyway. "
+                "Leave sampling_weights out."
+            )
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}(sampling_weights=True)" if self.sampling_weights else self.name
 
     def prepare(
         self,
@@ -161,7 +183,7 @@ class Binomial(Family):
         return parts - poisson_peak(w, backend)
 
     def _trials(self, w: np.ndarray, scale: float) -> np.ndarray:
-        return np.maximum(np.rint(w), 1.0)
+        return np.ones(np.shape(w)) if self.sampling_weights else np.maximum(np.rint(w), 1.0)
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         trials = self._trials(w, scale)

@@ -8,7 +8,14 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.errors import DataError
-from nept_gam.families.base import DispersionFamily, Family, Pair, half_log_precision, total
+from nept_gam.families.base import (
+    DispersionFamily,
+    Family,
+    Pair,
+    half_log_precision,
+    shared_weight,
+    total,
+)
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated, invert_positive, on_distinct
 from nept_gam.families.response import ResponseCheck
@@ -111,25 +118,17 @@ class Gamma(_PositiveFamily):
         return 2 * (ratio - 1 - backend.xp.log(ratio))
 
     def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        shape, _ = self._shapes(w, scale, backend)
+        shape = shared_weight(w, backend) / scale
         shift = LOG_2PI + 2 * (backend.xp.log(y) + stirling_error(shape, backend))
         return half_log_precision(w, scale, backend, shift)
 
     def _saturated_slopes(
         self, w: Array, scale: float, backend: Backend, copies: Array
     ) -> tuple[float, float]:
-        shape, rows = self._shapes(w, scale, backend)
-        if copies is not None:
-            rows = total(copies, backend) if isinstance(rows, int) else rows * copies
+        shape, rows = shared_weight(w, backend) / scale, w > 0
         first = shape * stirling_error(shape, backend, 1)
         second = first + shape**2 * stirling_error(shape, backend, 2)
-        return total(rows * (first - 0.5), backend), -total(rows * second, backend)
-
-    def _shapes(self, w: Array, scale: float, backend: Backend) -> tuple[Array, Array | int]:
-        """The shape parameters and the rows that each stands for; just one for equal weights."""
-        if total(w[:1], backend) > 0 and total(w != w[:1], backend) == 0:
-            return w[:1] / scale, len(w)
-        return backend.xp.where(w > 0, w, 1.0) / scale, w > 0
+        return total(rows * (first - 0.5), backend, copies), -total(rows * second, backend, copies)
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         below = special.gammainc(w / scale, y / mu * w / scale)

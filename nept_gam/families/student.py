@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
-from nept_gam.families.base import Derivatives, Pair, Working, total
+from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, total
 from nept_gam.families.continuous import RealFamily
 from nept_gam.families.shaped import Parameter, ShapedFamily
 from nept_gam.families.special import trigamma
@@ -16,7 +16,7 @@ from nept_gam.families.special import trigamma
 
 @dataclass(frozen=True)
 class StudentT(ShapedFamily, RealFamily):
-    """Heavy-tailed errors: (y − μ) / sigma has a t distribution with `df` degrees of freedom.
+    """Heavy-tailed errors: (y − μ) √weight / sigma is t with `df` degrees of freedom.
 
     Each is estimated unless given. An estimated `df` is above 3, and a given one above 2.
     """
@@ -39,10 +39,10 @@ class StudentT(ShapedFamily, RealFamily):
         return low + shift, high + shift
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        used = y if w is None else y[w > 0]
-        used = used[:: len(used) // 50_000 + 1]
-        gaps = np.abs(used - np.median(used))
-        spread = 1.5 * np.median(gaps) or np.mean(gaps) or np.abs(used[0]) or 1.0
+        every = slice(None, None, len(y) // 50_000 + 1)
+        used, roots = y[every], np.ones(1) if w is None else np.sqrt(w[every])
+        gaps = roots * np.abs(used - np.median(used))
+        spread = 1.5 * np.median(gaps) or np.mean(gaps) or roots[0] * (np.abs(used[0]) or 1.0)
         return ShapedFamily.started(replace(self, spread=float(spread)), y, w)
 
     def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
@@ -55,20 +55,22 @@ class StudentT(ShapedFamily, RealFamily):
     def variance_slope(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.zeros_like(mu)
 
-    def _standardized(self, y: Array, eta: Array, backend: Backend) -> tuple[Array, float]:
-        """The residual in units of sigma √df, and that unit."""
+    def _standardized(
+        self, y: Array, eta: Array, w: Array, backend: Backend
+    ) -> tuple[Array, Array]:
+        """The residual in units of sigma √(df / w), and one over that unit."""
         df, sigma = self._values
-        unit = sigma * math.sqrt(df)
-        return (y - self._mean(eta, backend)) / unit, unit
+        gain = backend.xp.sqrt(w) / (sigma * math.sqrt(df))
+        return (y - self._mean(eta, backend)) * gain, gain
 
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        z, _ = self._standardized(y, eta, backend)
-        return (self._values[0] + 1) * w * backend.xp.log1p(z * z)
+        z, _ = self._standardized(y, eta, w, backend)
+        return (self._values[0] + 1) * backend.xp.log1p(z * z)
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         df = self._values[0]
-        z, unit = self._standardized(y, eta, backend)
-        square, heft, slope = z * z, (df + 1) * w, self.link.slope(eta, backend) / unit
+        z, gain = self._standardized(y, eta, w, backend)
+        square, heft, slope = z * z, df + 1, self.link.slope(eta, backend) * gain
         damping = 1 / (1 + square)
         score = heft * slope * z * damping
         if observed:
@@ -79,25 +81,25 @@ class StudentT(ShapedFamily, RealFamily):
         return heft * backend.xp.log1p(square), score, weight
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        z, unit = self._standardized(y, eta, backend)
+        z, gain = self._standardized(y, eta, w, backend)
         bend, bend_slope = self.link.bend(eta, backend)
-        pull = self.link.slope(eta, backend) / (unit * (1 + z * z))
+        pull = self.link.slope(eta, backend) * gain / (1 + z * z)
         inner = 3 * bend * (1 - z * z) + 2 * pull * z * (3 - z * z)
-        return (self._values[0] + 1) * w * pull * (pull * inner - z * (bend * bend + bend_slope))
+        return (self._values[0] + 1) * pull * (pull * inner - z * (bend * bend + bend_slope))
 
     def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         df, sigma = self._values
-        return w * -(float(special.betaln(df / 2, 0.5)) + math.log(sigma * math.sqrt(df)))
+        constant = float(special.betaln(df / 2, 0.5)) + math.log(sigma * math.sqrt(df))
+        return (w > 0) * (backend.xp.log(shared_weight(w, backend)) / 2 - constant)
 
     def _natural_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
-        w = w * copies
         df, sigma = self._values
-        square = self._standardized(y, eta, backend)[0] ** 2
+        square = self._standardized(y, eta, w, backend)[0] ** 2
         damping = 1 / (1 + square)
-        share = w * square * damping
-        n, logs = total(w, backend), total(w * backend.xp.log1p(square), backend)
+        share = copies * square * damping
+        n, logs = total(copies, backend), total(backend.xp.log1p(square), backend, copies)
         shares, bends = total(share, backend), total(share * damping, backend)
         half, heft = df / 2, df + 1
         digammas = special.digamma(half + 0.5) - special.digamma(half) - 1 / df
@@ -108,32 +110,32 @@ class StudentT(ShapedFamily, RealFamily):
         by_sigma = (heft * shares - n) / sigma
         by_sigma_sigma = -by_sigma / sigma - 2 * heft * bends / sigma**2
         return (
-            total(self._saturated(y, w, scale, backend), backend) - heft * logs / 2,
+            total(self._saturated(y, w, scale, backend), backend, copies) - heft * logs / 2,
             np.array([by_df, by_sigma]),
             np.array([[by_df_df, by_df_sigma], [by_df_sigma, by_sigma_sigma]]),
         )
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         df, sigma = self._values
-        below = special.stdtr(df, (y - mu) / sigma)
+        below = special.stdtr(df, (y - mu) * np.sqrt(w) / sigma)
         return below, below
 
     def sample(
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
     ) -> np.ndarray:
         df, sigma = self._values
-        return mu + sigma * rng.standard_t(df, np.shape(mu))
+        return mu + sigma / np.sqrt(w) * rng.standard_t(df, np.shape(mu))
 
     def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         df, sigma = self._values
-        return mu + sigma * special.stdtrit(df, p)
+        return mu + sigma / np.sqrt(w) * special.stdtrit(df, p)
 
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
     ) -> Pair:
         # Heavy tails make the general method too narrow, so the two half-widths are added in
         # quadrature, as in Banerjee's interval for the Behrens–Fisher problem.
-        noise = self._quantile(alpha / 2, np.zeros(1), w, scale)
+        noise = self._quantile(alpha / 2, np.zeros(1), np.where(w > 0, w, np.nan), scale)
         reach, mu = special.ndtri(alpha / 2) * eta_se, self.nearest_mean(eta)
         low, high = np.sort([self.nearest_mean(eta + side) for side in (reach, -reach)], axis=0)
         return mu - np.hypot(mu - low, noise), mu + np.hypot(high - mu, noise)

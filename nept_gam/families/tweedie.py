@@ -1,6 +1,8 @@
 """The Tweedie family."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -17,18 +19,30 @@ from nept_gam.families.tweedie_series import Lattice, Series
 
 @dataclass(frozen=True)
 class Tweedie(ShapedFamily, DispersionFamily):
-    """Positive amounts with exact zeros, and variance scale · μ^power.
+    """Positive amounts with exact zeros, and variance scale · μ^power / weight.
 
     `power` lies between 1 and 2. Unless given, it is estimated between 1.01 and 1.99.
     """
 
     power: float | None = None
+    size: float = field(default=1.0, kw_only=True, repr=False)  # of y; the search's unit
 
     name = "tweedie"
     links = ("log", "identity", "sqrt", "inverse")
     parameters = (
         Parameter("power", (1.001, 2), default=1.5, bounds=(-12.0, 12.0), floor=1.01, ceiling=1.99),
     )
+
+    def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
+        size = float(np.average(y, weights=w)) or 1.0
+        return ShapedFamily.started(replace(self, size=size), y, w)
+
+    @property
+    def log_deviance_unit(self) -> float:
+        return (2 - self._values[0]) * math.log(self.size)
+
+    def in_given_units(self) -> Self:
+        return replace(self, size=1.0)
 
     def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
@@ -53,28 +67,29 @@ class Tweedie(ShapedFamily, DispersionFamily):
         return 2 * mu**two * rows
 
     def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        xp, power, positive = backend.xp, self._values[0], y > 0
+        xp, power, positive = backend.xp, self._values[0], (y > 0) & (w > 0)
         rows, log_y = xp.zeros_like(y), xp.log(y[positive])
         if len(log_y):
-            lattice = Lattice.over(log_y, power, backend)
+            lattice = Lattice.over(log_y, w[positive], power, backend)
             rows[positive] = lattice.log_series(power, scale, backend) - log_y
-        return w * rows
+        return rows
 
     def _natural_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
-        w = w * copies
-        power, positive = self._values[0], y > 0
-        log_y = backend.xp.log(y + (y == 0))
-        misfit, slope, bend = self._misfit(y, log_y, self._mean(eta, backend), w, backend) / scale
-        value = -misfit - total(w * log_y, backend)
+        power, positive = self._values[0], (y > 0) & (w > 0)
+        y, mu = y / self.size, self._mean(eta, backend) / self.size
+        scale, log_y = scale / math.exp(self.log_deviance_unit), backend.xp.log(y + (y == 0))
+        misfit, slope, bend = self._misfit(y, log_y, mu, w * copies, backend) / scale
         gradient, hessian = np.array([-slope, misfit]), np.array([[-bend, slope], [slope, -misfit]])
-        if len(log_y := log_y[positive]):
-            nodes, mass = Lattice.over(log_y, power, backend).gather(w[positive], backend)
-            series = Series.at(nodes, power, scale)
-            first, second = series.derivatives(mass)
-            return float(value + mass @ series.value), gradient + first, hessian + second
-        return float(value), gradient, hessian
+        if not len(log_y := log_y[positive]):
+            return float(-misfit), gradient, hessian
+        copies, lattice = copies[positive], Lattice.over(log_y, w[positive], power, backend)
+        nodes, masses = lattice.gather([copies, copies * log_y, copies * log_y**2], backend)
+        series = Series.at(nodes, power, scale)
+        first, second = series.derivatives(masses)
+        value = masses[0] @ (series.value - math.log(self.size)) - masses[1].sum() - misfit
+        return float(value), gradient + first, hessian + second
 
     def _misfit(self, y: Array, log_y: Array, mu: Array, w: Array, backend: Backend) -> np.ndarray:
         """Half the total deviance, and two derivatives with respect to the power."""
@@ -93,19 +108,19 @@ class Tweedie(ShapedFamily, DispersionFamily):
         misfit = w * self._unit_deviance(y, mu, backend) / 2
         return np.array([total(rows, backend) for rows in (misfit, slope, bend)])
 
-    def _compound(self, mu: np.ndarray, scale: float) -> tuple[np.ndarray, float, np.ndarray]:
+    def _compound(self, mu: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """The mean number of gamma terms in y, and each term's shape and scale."""
         power, mu = self._values[0], np.maximum(mu, self.mean_range[0])
         rate = mu ** (2 - power) / (scale * (2 - power))
         return rate, (2 - power) / (power - 1), scale * (power - 1) * mu ** (power - 1)
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
-        y, mu = np.broadcast_arrays(y, mu)
-        blocks = np.array_split(np.array([y, mu]), len(y) // 4096 + 1, axis=1)
-        upto = np.concatenate([self._mixture_cdf(block[0], block[1], scale) for block in blocks])
+        rows = np.array(np.broadcast_arrays(y, mu, scale / w))
+        blocks = np.array_split(rows, rows.shape[1] // 4096 + 1, axis=1)
+        upto = np.concatenate([self._mixture_cdf(*block) for block in blocks])
         return np.where(y > 0, upto, 0.0), upto
 
-    def _mixture_cdf(self, y: np.ndarray, mu: np.ndarray, scale: float) -> np.ndarray:
+    def _mixture_cdf(self, y: np.ndarray, mu: np.ndarray, scale: np.ndarray) -> np.ndarray:
         """P(Y ≤ y), summed over the likely numbers of terms, with a stride where they are many."""
         rate, shape, size = self._compound(mu, scale)
         rate = np.minimum(rate, 1e15)
@@ -122,18 +137,25 @@ class Tweedie(ShapedFamily, DispersionFamily):
     def sample(
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
     ) -> np.ndarray:
-        rate, shape, size = self._compound(mu, scale)
+        rate, shape, size = self._compound(mu, scale / w)
         terms = np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
         return rng.gamma(terms * shape, size)
 
     def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
-            rate = self._compound(mean, scale)[0]
+            rate = self._compound(mean, scale / weight)[0]
             values, solved = np.where(rate < 1e12, 0.0, mean), (np.exp(-rate) < p) & (rate < 1e12)
-            mean = mean[solved]
-            sd = np.sqrt(scale * self.variance(mean, HOST))
-            values[solved] = invert_positive(lambda y: self.cdf(y, mean, w, scale)[1], p, mean, sd)
+            mean, own = mean[solved], weight[solved]
+            sd = np.sqrt(scale * self.weighted_variance(mean, own))
+            values[solved] = invert_positive(
+                lambda y: self.cdf(y, mean, own, scale)[1], p, mean, sd
+            )
             return values
 
-        values = interpolated(exact, mu, np.ones_like(mu), LINKS["log"], 32)
-        return np.where(np.exp(-self._compound(mu, scale)[0]) >= p, 0.0, values)
+        values, plain, log = np.empty(len(mu)), w == 1, LINKS["log"]
+        values[plain] = interpolated(exact, mu[plain], w[plain], log, 32)
+        # y / μ is as y at a mean of 1 and this weight, so rows of all weights can share nodes.
+        mean = np.maximum(mu[~plain], self.mean_range[0])
+        alike, ones = w[~plain] * mean ** (2 - self._values[0]), np.ones_like(mean)
+        values[~plain] = mean * interpolated(lambda own, one: exact(one, own), alike, ones, log, 64)
+        return np.where(np.exp(-self._compound(mu, scale / w)[0]) >= p, 0.0, values)

@@ -1,11 +1,12 @@
 """The series in the Tweedie density, summed at a few nodes that all rows share.
 
 A Tweedie value is the sum of a Poisson number j of gamma terms with shape α = (2 − p) / (p − 1).
-Where its mean equals y > 0, j has mean m = y^(2 − p) / (scale (2 − p)), and
+Where its mean equals y > 0, j has mean m = w y^(2 − p) / (scale (2 − p)), and
 
     y f(y) = √α / 2π · Σ_j exp(−(1 + α) (j log(j / m) − j + m) − δ(j) − δ(jα))
 
-with δ the error of Stirling's formula. The log of this, G, is a smooth function of log y alone.
+with δ the error of Stirling's formula. The log of this, G, is a smooth function of a row's
+*place*, log(w y^(2 − p)), alone.
 """
 
 import math
@@ -23,7 +24,7 @@ _LOG_NORMAL_LIMIT = 18.0  # past this log m, G is ½ log m plus a constant
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """Lagrange interpolation in log y between equally spaced nodes."""
+    """Lagrange interpolation in the place between equally spaced nodes."""
 
     origin: float
     step: float
@@ -32,10 +33,10 @@ class Lattice:
     size: int
 
     @classmethod
-    def over(cls, log_y: Array, power: float, backend: Backend) -> "Lattice":
+    def over(cls, log_y: Array, w: Array, power: float, backend: Backend) -> "Lattice":
         # G ripples with each whole j as the power nears 1, and is ever flatter as it nears 2.
-        step = min((power - 1) / (2 - power) / 16, 0.25)
-        place = log_y / step
+        step = (power - 1) / 16
+        place = ((2 - power) * log_y + backend.xp.log(w)) / step
         cell = backend.xp.floor(place)
         low, high = (float(backend.to_host(end)) for end in (cell.min(), cell.max()))
         lead = _STENCIL // 2 - 1
@@ -49,15 +50,15 @@ class Lattice:
         start = (cell - low).astype(np.int64)
         return cls((low - lead) * step, step, start, weights, int(high - low) + _STENCIL)
 
-    def gather(self, w: Array, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes in use, and masses such that Σ mass · g(node) = Σ w · g(log y)."""
-        mass = sum(
-            backend.xp.bincount(self.start + node, weights=w * weight, minlength=self.size)
-            for node, weight in enumerate(self.weights)
-        )
-        mass = backend.to_host(mass)
-        used = np.flatnonzero(mass)
-        return self.origin + self.step * used, mass[used]
+    def gather(self, amounts: list[Array], backend: Backend) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes in use, and for each amount, masses with Σ mass g(node) = Σ amount g(place)."""
+        masses = np.zeros((len(amounts), self.size))
+        for node, weight in enumerate(self.weights):
+            for mass, amount in zip(masses, amounts, strict=True):
+                sums = backend.xp.bincount(self.start, weights=amount * weight)
+                mass[node : node + len(sums)] += backend.to_host(sums)
+        used = np.flatnonzero(masses.any(axis=0))
+        return self.origin + self.step * used, masses[:, used]
 
     def log_series(self, power: float, scale: float, backend: Backend) -> Array:
         """G at each row."""
@@ -71,9 +72,8 @@ class Lattice:
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """The terms of the series, with one row for each value of log y."""
+    """The terms of the series, with one row for each place."""
 
-    log_y: np.ndarray
     power: float
     m: np.ndarray
     j: np.ndarray
@@ -82,9 +82,9 @@ class Series:
     value: np.ndarray  # G
 
     @classmethod
-    def at(cls, log_y: np.ndarray, power: float, scale: float) -> "Series":
+    def at(cls, places: np.ndarray, power: float, scale: float) -> "Series":
         shape = (2 - power) / (power - 1)
-        full_log_m = (2 - power) * log_y - math.log(scale * (2 - power))
+        full_log_m = places - math.log(scale * (2 - power))
         log_m = np.minimum(full_log_m, _LOG_NORMAL_LIMIT)[:, None]
         m = np.exp(log_m)
         # Every few terms of a wide bell give its sum to rounding error (the trapezoid rule).
@@ -98,14 +98,17 @@ class Series:
         sums = shares.sum(axis=1, keepdims=True)
         value = (peak + np.log(sums * stride) - log_m / 2).ravel() + full_log_m / 2
         value += math.log(shape) / 2 - LOG_2PI
-        return cls(log_y, power, m, j, divergence, shares / sums, value)
+        return cls(power, m, j, divergence, shares / sums, value)
 
-    def derivatives(self, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and Hessian of Σ mass · G with respect to the power and log scale."""
+    def derivatives(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and Hessian of Σ G over the rows, with respect to the power and log scale.
+
+        `masses` are the nodes' shares of the rows' 1, log y and (log y)².
+        """
         power, m, j = self.power, self.m, self.j
         shape = (2 - power) / (power - 1)
         shape_p, shape_pp = -1 / (power - 1) ** 2, 2 / (power - 1) ** 3
-        u_p, u_pp = 1 / (2 - power) - self.log_y[:, None], 1 / (2 - power) ** 2
+        u_p, u_pp = 1 / (2 - power), 1 / (2 - power) ** 2
         # Derivatives of each term's log: u is log m, a is α, p the power and s log scale.
         t_u, t_uu, t_ua = (1 + shape) * (j - m), -(1 + shape) * m, j - m
         t_a = 0.5 / shape - self.divergence - j * _errors(j, shape, 1)
@@ -121,7 +124,11 @@ class Series:
         g_p, g_s = mean(t_p), -mean(t_u)
         off_p, off_s = t_p - g_p, -t_u - g_s
         g_pp, g_ps, g_ss = mean(t_pp + off_p**2), mean(t_ps + off_p * off_s), mean(t_uu + off_s**2)
-        sums = mass @ np.hstack([g_p, g_s, g_pp, g_ps, g_ps, g_ss])
+        # The power also moves each place by −log y, which acts as log y more of log scale.
+        zero = np.zeros_like(g_s)
+        sums = masses[0] @ np.hstack([g_p, g_s, g_pp, g_ps, g_ps, g_ss])
+        sums += masses[1] @ np.hstack([g_s, zero, 2 * g_ps, g_ss, g_ss, zero])
+        sums[2] += masses[2] @ g_ss[:, 0]
         return sums[:2], sums[2:].reshape(2, 2)
 
 

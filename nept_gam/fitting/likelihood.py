@@ -1,5 +1,6 @@
 """The passes that a fit makes over the rows: a family's sums at given coefficients."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -156,6 +157,10 @@ class Likelihood:
             [family.with_parameters(parameters + s * shift) for s in (1, -1)] for shift in shifts
         ]
 
+        def in_same_unit(other: Family, y: Array, eta: Array, prior: Array) -> list[Array]:
+            factor = math.exp(family.log_deviance_unit - other.log_deviance_unit)
+            return [factor * each for each in other.working(y, eta, prior, backend, observed)]
+
         def summands(chunk: Chunk) -> Summands:
             (y, eta, prior), own = self.observed(chunk), family.on(chunk.columns)
             if observed or family.is_canonical:
@@ -169,7 +174,7 @@ class Likelihood:
             quadratic = counted(chunk.quadratic, chunk.columns)
             vectors, totals = [quadratic * slope], []
             for pair in shifted:
-                above, below = (other.working(y, eta, prior, backend, observed) for other in pair)
+                above, below = (in_same_unit(other, y, eta, prior) for other in pair)
                 vectors.append(counted(above[1] - below[1], chunk.columns) / (2 * _DIFFERENCE))
                 totals.append(float(quadratic @ (above[2] - below[2])) / (2 * _DIFFERENCE))
             return Summands(vectors, totals)

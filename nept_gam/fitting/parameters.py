@@ -31,7 +31,8 @@ def update_parameters(
 ) -> Update:
     """Minimise -loglik + roughness / 2φ - nullity log(φ) / 2 + correction'parameters.
 
-    That is the Laplace criterion, with `correction` the slope of its determinant.
+    That is the Laplace criterion, with `correction` the slope of its determinant. Both φ and the
+    roughness grow with the family's unit of deviance, so that the response's unit plays no part.
     """
     count = len(family.free_parameters)
     low, high = family.parameter_bounds
@@ -41,17 +42,18 @@ def update_parameters(
 
     def unpack(theta: np.ndarray) -> tuple[Family, float]:
         changed = family.with_parameters(theta[:count]) if count else family
-        return changed, 1.0 if family.scale_known else float(np.exp(theta[-1]))
+        growth = changed.log_deviance_unit - family.log_deviance_unit
+        return changed, 1.0 if family.scale_known else float(np.exp(theta[-1] + growth))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        changed, scale = unpack(theta)
-        loglik, slope, curvature = likelihood.parameter_slopes(changed, scale, beta)
+        loglik, slope, curvature = likelihood.parameter_slopes(*unpack(theta), beta)
         value, gradient, hessian = correction @ theta[:count] - loglik, -slope, -curvature
         gradient[:count] += correction
         if not family.scale_known:
-            value += (roughness / scale - nullity * theta[-1]) / 2
-            gradient[-1] -= (roughness / scale + nullity) / 2
-            hessian[-1, -1] += roughness / scale / 2
+            relative = roughness / np.exp(theta[-1])
+            value += (relative - nullity * theta[-1]) / 2
+            gradient[-1] -= (relative + nullity) / 2
+            hessian[-1, -1] += relative / 2
         return value, gradient, hessian
 
     value, gradient, hessian = objective(theta)

@@ -73,7 +73,10 @@ def fit_penalised(problem: Problem, family: Family, first: WorkingModel) -> Fit:
 
 class _Loop:
     def __init__(self, problem: Problem, family: Family, first: WorkingModel) -> None:
+        if problem.penalty.fixed_diagonal.any():
+            family = family.in_given_units()
         self.problem, self.family, self.first = problem, family, first
+        self.growth = 1.0  # of the deviance's unit since the first working model
         self.likelihood = problem.likelihood
         self.working = first
         self.low, self.high = problem.penalty.bounds(problem.information)
@@ -130,7 +133,7 @@ class _Loop:
         step, iterations, solved = self._final_step(point)
         misfit = point.right - self.working.gram.times(step) - point.diagonal * step
         # With no noise, rounding decides where the search stops, and any such λ fits as well.
-        is_exact = point.penalised_deviance < 1e-10 * self.first.deviance
+        is_exact = point.penalised_deviance < 1e-10 * self.growth * self.first.deviance
         failure = None
         if not solved:
             failure = "conjugate gradients did not reach their tolerance"
@@ -185,7 +188,7 @@ class _Loop:
             System(self.working.gram, self.likelihood.backend, self.workspace),
             self.row_count,
             self.scale_rows,
-            problem.least_deviance,
+            problem.least_deviance * self.growth,
             self.tilt,
         )
         if self._may_be_indefinite:
@@ -253,9 +256,9 @@ class _Loop:
 
     def _runs_away(self, point: Point) -> bool:
         """Whether the step still moves the linear predictor of rows that have lost all weight."""
-        return not self.family.is_linear and point.step @ self.first.gram.times(point.step) > max(
-            0.05 * point.scale, 1e3 * abs(point.right @ point.step)
-        )
+        return not self.family.is_linear and self.growth * point.step @ self.first.gram.times(
+            point.step
+        ) > max(0.05 * point.scale, 1e3 * abs(point.right @ point.step))
 
     def _needs_tilt(self, point: Point) -> bool:
         if self.runaway is not None or self.family.has_erratic_weights:
@@ -315,16 +318,26 @@ class _Loop:
     def _update_parameters(
         self, beta: np.ndarray, deviance: float, roughness: float, correction: np.ndarray
     ) -> WorkingModel:
-        floor = self.problem.least_deviance
+        floor = self.problem.least_deviance * self.growth
         scale = (deviance + roughness + floor) / (self.scale_rows or 1)
         update = update_parameters(
             self.likelihood, self.family, scale, beta, roughness + floor, self.nullity, correction
         )
+        shift = update.family.log_deviance_unit - self.family.log_deviance_unit
         self.family, self.parameter_gain = update.family, update.gain
+        self._change_unit(shift)
         working = self.likelihood.working(self.family, beta, self.observed)
         if self.scale_rows is not None:
-            self.scale_rows = (working.deviance + roughness + floor) / update.scale
+            self.scale_rows = (
+                working.deviance + np.exp(shift) * (roughness + floor)
+            ) / update.scale
         return working
+
+    def _change_unit(self, shift: float) -> None:
+        """The deviance has grown by exp(shift) through its unit alone, and λ follows it."""
+        self.growth *= np.exp(shift)
+        self.rho, self.neutral = self.rho + shift, self.neutral + shift
+        self.low, self.high = self.low + shift, self.high + shift
 
     def _final_step(self, point: Point) -> tuple[np.ndarray, int, bool]:
         """The last solve, its iterations, and whether it met its tolerance."""

@@ -58,6 +58,7 @@ OTHER_SHAPES = [
     families.Tweedie().with_parameters([-3.5]),
     families.Tweedie().with_parameters([3.5]),
     families.Tweedie(1.3),
+    families.Tweedie(size=40.0).with_parameters([0.3]),
     families.NegativeBinomial().with_parameters([6.0]),
     families.NegativeBinomial(2),
     families.StudentT(df=4).with_parameters([0.2]),
@@ -73,12 +74,16 @@ def test_derivatives_in_parameters(family, equal_weights):
     count = len(family.free_parameters)
     point = np.append(family.free_parameters, [] if family.scale_known else np.log(scale))
 
+    copies = 1.0 + np.arange(len(y)) % 3
+
     def derivatives(point):
         moved = family.with_parameters(point[:count])
-        return moved.likelihood_derivatives(y, eta, w, np.exp(point[count:].sum()), HOST)
+        growth = moved.log_deviance_unit - family.log_deviance_unit
+        own = np.exp(point[count:].sum() + growth)
+        return moved.likelihood_derivatives(y, eta, w, own, HOST, copies)
 
     value, gradient, hessian = derivatives(point)
-    assert_allclose(value, family.loglik(y, eta, w, scale, HOST).sum(), rtol=1e-11)
+    assert_allclose(value, copies @ family.loglik(y, eta, w, scale, HOST), rtol=1e-11)
     assert gradient.shape == point.shape
     assert hessian.shape == 2 * point.shape
     for j, step in enumerate(1e-4 * np.eye(len(point))):

@@ -35,11 +35,11 @@ DENSITIES = {
     "negative_binomial": lambda f, y, mu, w, s: (
         w * stats.nbinom.logpmf(y, f.theta, f.theta / (f.theta + mu))
     ),
-    "tweedie": lambda f, y, mu, w, s: w * np.vectorize(tweedie_log_density)(y, mu, f.power, s),
-    "beta": lambda f, y, mu, w, s: (
-        w * stats.beta.logpdf(y, mu * f.precision, (1 - mu) * f.precision)
+    "tweedie": lambda f, y, mu, w, s: np.vectorize(tweedie_log_density)(y, mu, f.power, s / w),
+    "beta": lambda f, y, mu, w, s: stats.beta.logpdf(
+        y, mu * w * f.precision, (1 - mu) * w * f.precision
     ),
-    "student_t": lambda f, y, mu, w, s: w * stats.t.logpdf(y, f.df, mu, f.sigma),
+    "student_t": lambda f, y, mu, w, s: stats.t.logpdf(y, f.df, mu, f.sigma / w**0.5),
 }
 
 
@@ -86,7 +86,7 @@ def test_deviance_of_huge_counts(family):
     assert_allclose(family.deviance(y, eta, np.ones(1), HOST), float(exact), rtol=1e-9)
 
 
-@pytest.mark.parametrize("precision", [0.1, 5, 1e4])
+@pytest.mark.parametrize("precision", [0.001, 0.1, 5, 1e4])
 @pytest.mark.parametrize("y", [1e-12, 0.03, 0.6, 1 - 1e-9])
 def test_beta_deviance_is_measured_from_the_best_mean(y, precision):
     def loss(eta):
@@ -163,4 +163,6 @@ def test_deviance_and_loglik_at_mgcvs_fit(case):
     if family.name == "inverse_gaussian":
         # mgcv's figure has the sum of the weights where the density has deviance / scale.
         loglik += (w.sum() - fit["deviance"] / scale) / 2
-    assert_allclose(family.aic_loglik(y, eta, w, scale, HOST).sum(), loglik, rtol=1e-5)
+    # In these families' log-likelihood, though not in their fit, mgcv takes weights as repeats.
+    copies = w if family.name in ("gamma", "inverse_gaussian") else np.ones(len(w))
+    assert_allclose(copies @ family.loglik(y, eta, w / copies, scale, HOST), loglik, rtol=1e-5)

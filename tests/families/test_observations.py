@@ -9,7 +9,7 @@ from nept_gam import families
 from nept_gam.backends import HOST
 from tests.families.examples import ALL_LINKS, DEFAULT_LINKS, draw, label
 
-WEIGHTS_ARE_REPEATS = {"poisson", "negative_binomial", "tweedie", "beta", "student_t"}
+WEIGHTS_ARE_REPEATS = {"poisson", "negative_binomial"}
 
 
 @pytest.mark.parametrize("scale", [0.5, 4.0])
@@ -19,7 +19,7 @@ def test_draws_have_the_stated_moments_and_distribution(family, scale):
     scale = 1.0 if family.scale_known else scale
     mu, w = np.full(n, 0.6), np.full(n, 1.0 if family.name in WEIGHTS_ARE_REPEATS else 12.0)
     y = family.sample(mu, w, scale, rng)
-    variance = scale * family.variance(mu, HOST)[0] / w[0]
+    variance = scale * family.weighted_variance(mu, w)[0]
     assert abs(y.mean() - 0.6) < 4 * np.sqrt(variance / n)
     assert abs(y.var() - variance) < 4 * np.std((y - 0.6) ** 2) / np.sqrt(n)
     below, upto = family.cdf(y[:10_000], mu[:10_000], w[:10_000], scale)

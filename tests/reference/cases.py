@@ -100,8 +100,9 @@ def _case(name, table, formula, family=("gaussian", "gaussian"), r=None, knots=N
         )
     method = {"reml": "REML", "ml": "ML", "gcv": "GCV.Cp"}[arguments.get("method", "reml")]
     options = f'data=data, family={family[1]}, method="{method}", control=tight'
-    if "weights" in arguments:
-        options += f", weights={arguments['weights']}"
+    # In its Tweedie and beta families, mgcv's weights repeat rows.
+    if weights := arguments.get("weights", arguments.get("freq_weights")):
+        options += f", weights={weights}"
     if arguments.get("select"):
         options += ", select=TRUE"
     if knots:
@@ -181,10 +182,10 @@ CASES = [
     _case("swiss_beta", SWISS, "share ~ s(Education, k=6) + s(Examination, k=6)", BETA),
     _case("visits_tweedie", VISITS, DOCTOR, TWEEDIE),
     _case("visits_fixed_power", VISITS, DOCTOR, (families.Tweedie(1.4), "tw(theta=1.4)"),
-          weights="w"),
+          freq_weights="w"),
     _case("boston_beta", BOSTON, "share ~ s(rm, k=8) + s(age, k=8)", BETA),
     _case("boston_beta_probit", BOSTON, "share ~ s(rm, k=8) + s(age, k=8)",
-          (families.Beta(link="probit"), 'betar(link="probit")'), weights="w"),
+          (families.Beta(link="probit"), 'betar(link="probit")'), freq_weights="w"),
     _case("mcycle_student_t", MCYCLE, "accel ~ s(times, k=20)", STUDENT),
     _case("air_student_t", AIR, OZONE_TWO, STUDENT),
     # No smooths

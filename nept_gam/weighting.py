@@ -1,0 +1,110 @@
+"""How many observations the rows stand for, under frequency weights and sampling weights."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.data import RowCounts
+from nept_gam.design.repeats import COPIES, counted, observations, shuffled_observations
+from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
+from nept_gam.design.source import Changed, Columns, InMemory
+from nept_gam.errors import ArgumentError, DataError
+from nept_gam.families import Binomial, Family
+from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
+from nept_gam.inference.totals import row_totals
+
+# Whole weights on 0 and 1 may be counts or sampling weights. They pass as counts while the wrong
+# reading would understate variances by less than this, as weights of 1, 2 and 3 would.
+_MOST_DESIGN_EFFECT = 3.0
+
+
+def check_frequencies(freq_weights: object, time: object) -> None:
+    if freq_weights is not None and time is not None:
+        raise ArgumentError(
+            "freq_weights= does not work with time= or ar=, since a series has one observation at "
+            "each time. If a row is the mean of several readings, give their number as weights=."
+        )
+
+
+def as_repeated(rows: TrainingRows, counts: RowCounts) -> tuple[TrainingRows, RowCounts]:
+    """The rows and their counts, with each row taken as often as it occurs."""
+    if COPIES not in rows.columns:
+        return rows, counts
+    count, held = rows.source.observation_count, np.arange(len(rows.columns[COPIES]))
+    counts = replace(counts, given=counts.given + count - counts.used, used=count)
+    if not isinstance(rows.source, InMemory):
+        rows, held = copy.copy(rows), rows.shuffled
+        rows.source, rows.count = Changed(rows.source, dict, rows.source.keys), count
+        sample = {key: column[held] for key, column in rows.columns.items()}
+        rows.shuffled = held[shuffled_observations(sample, SAMPLE_ROWS)]
+    if count <= SAMPLE_ROWS:
+        # Effects learn from every row of a table this small, so they are given every row.
+        every = np.repeat(held, rows.columns[COPIES][held].astype(np.int64))
+        rows = TrainingRows(observations(rows.columns, every), rows.variables)
+    return rows, counts
+
+
+def as_sampled(
+    rows: TrainingRows, family: Family, response_keys: Collection[str]
+) -> tuple[TrainingRows, Family]:
+    """The rows, with any sampling weights on a binary response scaled to what the rows can tell.
+
+    They are divided by the design effect of the weighted mean m, Σ w² (y − m)² / Σ w m (1 − m).
+    The score's variance then equals the information, as in a true likelihood.
+    """
+    if not (isinstance(family, Binomial) and family.has_likelihood and WEIGHTS in rows.columns):
+        return rows, family
+    mean = rows.source.mean(RESPONSE, WEIGHTS)
+
+    def summands(chunk: Columns) -> dict[str, np.ndarray]:
+        y, weights = chunk[RESPONSE], chunk[WEIGHTS]
+        return {
+            "proportions": (y > 0) & (y < 1),
+            "fractions": np.abs(weights - np.rint(weights)) > 1e-9 * weights,
+            "squares": (weights * (y - mean)) ** 2,
+            "information": weights * mean * (1 - mean),
+        }
+
+    totals = row_totals(rows.source, summands)
+    if len(response_keys) > 1 or totals["proportions"]:
+        if family.sampling_weights:
+            raise ArgumentError(
+                "sampling_weights=True needs a response of 0 and 1, or of two labels. For "
+                'proportions or cbind() with sampling weights use family="quasibinomial".'
+            )
+        return rows, family
+    if not totals["information"] > 0:
+        return rows, family
+    effect = totals["squares"] / totals["information"]
+    if family.sampling_weights or totals["fractions"]:
+        rows = rows.changed(lambda columns: {**columns, WEIGHTS: columns[WEIGHTS] / effect})
+        return rows, replace(family, sampling_weights=True)
+    if effect > _MOST_DESIGN_EFFECT and (
+        effect * _unpaired_share(rows.columns, response_keys, mean) > _MOST_DESIGN_EFFECT
+    ):
+        raise DataError(
+            "The weights of this binary response are whole numbers, and could be counts or "
+            f"sampling weights. As counts they make standard errors {effect**0.5:.2g} times "
+            "smaller. If they count rows, give them as freq_weights=. If they are sampling "
+            "weights, use family=nept_gam.families.Binomial(sampling_weights=True)."
+        )
+    return rows, family
+
+
+def _unpaired_share(columns: Columns, response_keys: Collection[str], mean: float) -> float:
+    """Of Σ w² (y − m)², the share from rows with no partner of equal inputs and the other outcome.
+
+    A table of counts lists both outcomes for each combination of its inputs, and a survey does not.
+    """
+    y, others = columns[RESPONSE], {RESPONSE, WEIGHTS, COPIES, *response_keys}
+    inputs = [column for key, column in columns.items() if key not in others]
+    table = pd.DataFrame(np.column_stack([np.zeros(len(y)), *inputs]))
+    cells = table.groupby(list(table.columns), sort=False).ngroup().to_numpy()
+    events, rest = (np.bincount(cells, counted(each, columns))[cells] for each in (y, 1 - y))
+    unpaired = 1 - np.minimum(events, rest) / np.where(y > 0, events, rest)
+    return float(
+        np.average(unpaired, weights=counted((columns[WEIGHTS] * (y - mean)) ** 2, columns))
+    )
