@@ -39,16 +39,30 @@ class ParametricTerm:
     centres: tuple[np.ndarray | None, ...]  # None for a factor
     scales: tuple[np.ndarray | None, ...]
     pieces: tuple[_Piece, ...]
+    # (x, w, centre of w, b): x is nearly a sum of earlier variables, so b (w - centre) is taken out
+    removed: tuple[tuple[str, str, float, float], ...] = ()
 
-    def rows(self, columns: Sequence[Array], count: int, backend: Backend) -> Rows:
-        """R for `count` rows, from a device column for each of `keys`."""
+    def rows(
+        self,
+        columns: Sequence[Array],
+        count: int,
+        backend: Backend,
+        others: Mapping[str, Array] | None = None,
+    ) -> Rows:
+        """R for `count` rows, from a device column for each of `keys`.
+
+        `others` holds the variables in `removed`. One that it lacks is taken at its centre.
+        """
         numbers, cell, cells = None, None, 1
-        parts = zip(columns, self.sizes, self.centres, self.scales, strict=True)
-        for column, size, centre, scale in parts:
+        parts = zip(self.keys, columns, self.sizes, self.centres, self.scales, strict=True)
+        for key, column, size, centre, scale in parts:
             if centre is None or scale is None:
                 cell, cells = column if cell is None else cell * size + column, cells * size
                 continue
             values = column.reshape(count, size) - backend.constant(centre)
+            for own, other, middle, amount in self.removed:
+                if own == key and others is not None and other in others:
+                    values -= amount * (others[other].reshape(count, 1) - middle)
             values /= backend.constant(scale)
             part = Rows.dense(values)
             numbers = part if numbers is None else backend.product(numbers, part)
@@ -98,19 +112,21 @@ class Parametric:
         all_terms = [(), *terms] if intercept else list(terms)
         spanned: set[_Atom] = set()
         pieces = [_code(term, variables, spanned) for term in all_terms]
-        keys = {part.key for term in terms for part in term}
+        keys = dict.fromkeys(part.key for term in terms for part in term)
         standards = {
             key: _standardise(columns[key], all(a - {key} in spanned for a in spanned if key in a))
             for key in keys
             if variables[key].levels is None
         }
         pairs = zip(all_terms, pieces, strict=True)
-        return cls(tuple(_term(term, coded, variables, standards) for term, coded in pairs))
+        return cls(tuple(_term(t, coded, variables, standards, ()) for t, coded in pairs))
 
     @cached_property
     def to_user(self) -> Any:
         """The sparse matrix that takes internal coefficients to the user's."""
         matrix = self._shift(-1.0)
+        for step in self._substitutions(-1.0):
+            matrix = matrix @ step
         matrix.data /= np.repeat(self._scales, np.diff(matrix.indptr))
         return matrix
 
@@ -118,6 +134,8 @@ class Parametric:
     def to_internal(self) -> Any:
         """The inverse of `to_user`. The user's model matrix is the internal one times this."""
         matrix = self._shift(1.0)
+        for step in self._substitutions(1.0):
+            matrix = step @ matrix
         matrix.data *= self._scales[matrix.indices]
         return matrix
 
@@ -143,6 +161,36 @@ class Parametric:
     @cached_property
     def _atom_places(self) -> dict[_Atom, np.ndarray]:
         return dict(pair for placed in self._pieces for pair in _atoms(*placed))
+
+    @cached_property
+    def stand_ins(self) -> dict[str, float]:
+        """The centres of variables that are taken out of others. In one term alone they cancel."""
+        return {other: centre for term in self.terms for _, other, centre, _ in term.removed}
+
+    def _substitutions(self, sign: float) -> Iterator[Any]:
+        """For each x with a part removed, last first: I + sign · Σ b_w D_xw, in standardised units.
+
+        D_xw takes an atom that holds x to the same with w in its place.
+        """
+        removed = dict.fromkeys(each for term in self.terms for each in term.removed)
+        scales = {
+            key: scale[0]
+            for term in self.terms
+            for key, scale in zip(term.keys, term.scales, strict=True)
+            if scale is not None
+        }
+        atoms, diagonal = self._atom_places, np.arange(self._size)
+        for key in [key for key in scales if any(key == each[0] for each in removed)][::-1]:
+            entries: _Entries = [(diagonal, diagonal, 1.0)]
+            for _, other, _, amount in (each for each in removed if each[0] == key):
+                value = sign * amount * scales[other] / scales[key]
+                entries += [
+                    (atoms[atom - {key} | {other}].ravel(), places.ravel(), value)
+                    for atom, places in atoms.items()
+                    if key in atom
+                ]
+            step = _assemble(entries, (self._size, self._size))
+            yield self._recode(1.0) @ step @ self._recode(-1.0)
 
     def _shift(self, sign: float) -> Any:
         """Π (I + sign · c_x D_x), where D_x takes an atom that holds x to the same without it."""
@@ -224,8 +272,12 @@ def _standardise(column: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndar
             z /= peak
             spread = peak * math.sqrt(np.einsum("i,i", z, z) / len(z))
         centres.append(centre)
-        scales.append(2.0 ** round(math.log2(spread)))
+        scales.append(_power_of_two(spread))
     return np.array(centres), np.array(scales)
+
+
+def _power_of_two(value: float) -> float:
+    return 2.0 ** round(math.log2(value))
 
 
 def _term(
@@ -233,6 +285,7 @@ def _term(
     pieces: tuple[_Piece, ...],
     variables: Mapping[str, Variable],
     standards: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    removed: Sequence[tuple[str, str, float, float]],
 ) -> ParametricTerm:
     keys = tuple(part.key for part in term)
     names = []
@@ -253,7 +306,8 @@ def _term(
     centres = tuple(standards[key][0] if key in standards else None for key in keys)
     scales = tuple(standards[key][1] if key in standards else None for key in keys)
     sizes = tuple(_size(variables[key]) for key in keys)
-    return ParametricTerm(label, keys, tuple(names), sizes, centres, scales, pieces)
+    own = tuple(each for each in removed if each[0] in keys)
+    return ParametricTerm(label, keys, tuple(names), sizes, centres, scales, pieces, own)
 
 
 def _column_names(name: str, variable: Variable, coding: str) -> list[str]:
