@@ -4,16 +4,20 @@ Every step keeps the penalties diagonal: it only adds unpenalised or other terms
 column, or drops columns.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from nept_gam.design.blocks import Block
 from nept_gam.design.gram import Gram
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.terms import Design, Term
+from nept_gam.effects.base import Effect
+from nept_gam.effects.network import Network
 
 SMALLEST_PENALTY = 1e-13
 """Relative to the trace of a block's cross-product, whose rounding errors are about 1e-16 of it."""
@@ -83,7 +87,25 @@ def information(mixing: Mixing, raw_gram: Gram) -> np.ndarray:
 def drop_aliased(
     design: Design, gram: Gram, sizes: np.ndarray, row_count: int
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
-    """Drop each column that no penalty holds and that earlier such columns already express."""
+    """Drop each column that no penalty holds and that earlier such columns already express.
+
+    Where curves by level overlap a common term, that would cost the last level its slope and make
+    it the reference. Every level's slope is penalised instead, so each is a departure.
+    """
+    found = _overlaps(design, gram, sizes, row_count)
+    if departures := _departures(design, found):
+        design = penalise_null_spaces(design, departures)
+        found = _overlaps(design, gram, sizes, row_count)
+    kept = np.ones(design.size, bool)
+    for overlap in found:
+        kept[design.spans[overlap.term].start + overlap.dropped] = False
+    if not found:
+        return design, kept, []
+    terms = tuple(term.keep(kept[span]) for term, span in design.spans.items())
+    return replace(design, terms=terms, mixing=design.mixing.keep(kept)), kept, found
+
+
+def _overlaps(design: Design, gram: Gram, sizes: np.ndarray, row_count: int) -> list[Overlap]:
     owners = np.repeat(np.arange(len(design.terms)), [term.count for term in design.terms])
     traces = np.bincount(owners, sizes)[owners]
     penalties = np.concatenate([term.fixed_diagonal for term in design.terms])
@@ -91,26 +113,48 @@ def drop_aliased(
     roots = np.sqrt(np.maximum(sizes[loose], 1e-300))
     unit = (gram.among(loose, loose) + np.diag(penalties[loose])) / np.outer(roots, roots)
     tolerance = 1e-12 + 1e-16 * row_count
-    kept = np.ones(design.size, bool)
     lower, failed = lapack.dpotrf(unit, lower=True) if len(loose) else (unit, False)
     if not failed and (np.diag(lower) ** 2 > 1e3 * tolerance).all():
-        return design, kept, []
+        return []
     overlaps = []
     for owner, dropped, partners in _dependent(design, unit, owners[loose], tolerance):
-        kept[loose[dropped]] = False
         term = design.terms[owner]
         others = tuple(design.terms[other] for other in partners)
         overlaps.append(Overlap(term, loose[dropped] - design.spans[term].start, others))
-    terms = tuple(term.keep(kept[span]) for term, span in design.spans.items())
-    return replace(design, terms=terms, mixing=design.mixing.keep(kept)), kept, overlaps
+    return overlaps
+
+
+def _departures(design: Design, overlaps: Sequence[Overlap]) -> set[int]:
+    """The blocks of curves by level whose sum over the levels overlaps another term."""
+    found, reduced = set(), {overlap.term.block for overlap in overlaps}
+    for overlap in overlaps:
+        partners = Counter(other.block for other in overlap.others if other is not overlap.term)
+        if overlap.term.level is not None and partners[overlap.term.block]:
+            found |= {block for block in partners if design.blocks[block].by_levels}
+    # On axes that are warped differently, no column is an exact copy of others.
+    common = [set(b.keys) for b in design.blocks if _is_plain_curve(b) and b.by is None]
+    for position, block in enumerate(design.blocks):
+        if block.by_levels and _is_plain_curve(block) and position not in reduced:
+            if any(keys >= set(block.keys) or keys <= set(block.keys) for keys in common):
+                found.add(position)
+    return found
+
+
+def _is_plain_curve(block: Block) -> bool:
+    """Whether it holds the main effects of its inputs, as s(), wav() and te() do."""
+    source = block.source
+    return isinstance(source, Effect) and source.centred and not isinstance(source, Network)
 
 
 def _dependent(
     design: Design, unit: np.ndarray, owners: np.ndarray, tolerance: float
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """A Cholesky factorisation, term by term, that passes over dependent columns."""
+    """A Cholesky factorisation, term by term, that passes over dependent columns.
+
+    Curves by level come last, so that a common curve keeps its slope wherever it is written.
+    """
     chosen, lower = np.empty(0, int), np.empty((0, 0))
-    for owner in np.unique(owners):
+    for owner in sorted(np.unique(owners), key=lambda j: design.terms[j].level is not None):
         own = np.flatnonzero(owners == owner)
         half = scipy.linalg.solve_triangular(lower, unit[np.ix_(chosen, own)], lower=True)
         rest = unit[np.ix_(own, own)] - half.T @ half
@@ -128,11 +172,16 @@ def _dependent(
             yield owner, dropped, np.unique(owners[chosen[(abs(weights) > 1e-4).any(axis=1)]])
 
 
-def penalise_null_spaces(design: Design) -> Design:
-    """Give each effect one more penalty, on what the others leave free, so that it can vanish."""
+def penalise_null_spaces(design: Design, blocks: Container[int] | None = None) -> Design:
+    """Give each effect one more penalty, on what the others leave free, so that it can vanish.
+
+    With `blocks`, only the effects in those.
+    """
 
     def selecting(term: Term) -> Term:
         null = ~term.diagonals.any(axis=0)
+        if blocks is not None and term.block not in blocks:
+            return term
         if not term.is_smooth or not null.any() or (len(term.sp) and not term.sp.any()):
             return term
         diagonals = np.vstack([term.diagonals, null])
