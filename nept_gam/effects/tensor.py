@@ -17,11 +17,11 @@ from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
-from nept_gam.effects.spline import MOST_K, CyclicSpline
-from nept_gam.effects.warp import is_uneven
+from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline, PSpline
 from nept_gam.errors import FormulaError
 
-_MARGIN_K, _UNEVEN_MARGIN_K = 5, 8
+_MARGIN_K = 5
+_MOST_MARGINS_WITH_TAILS = 3  # with more, two functions on each multiply the size too much
 _MOST_MARGINS = 8
 _MOST_COEFFICIENTS = 10_000
 _MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
@@ -51,6 +51,11 @@ class Tensor(Effect):
         margins = tuple(
             Margin.learn(*pair, centre=not cls.centred, compact=compact) for pair in pairs
         )
+        if k is None and len(inputs) <= _MOST_MARGINS_WITH_TAILS:
+            margins = tuple(
+                m.with_tails(each, centre=not cls.centred) if _has_tails(m, each) else m
+                for m, each in zip(margins, inputs, strict=True)
+            )
         _check_size(math.prod(margin.size for margin in margins))
         norms = np.ones(len(probes(inputs[0].sample)))
         order = probes(np.lexsort([each.sample for each in inputs]))
@@ -151,12 +156,8 @@ def _check_size(size: int) -> None:
         )
 
 
-def _default_sizes(inputs: Sequence[Input]) -> list[int]:
-    """Outliers and long tails use up knots, so their margins get more while that stays cheap."""
-    return [
-        _UNEVEN_MARGIN_K if len(inputs) <= 3 and is_uneven(each.distinct) else _MARGIN_K
-        for each in inputs
-    ]
+def _has_tails(margin: Margin, column: Input) -> bool:
+    return column.margin is None and not isinstance(margin.effect, RandomEffect | CyclicSpline)
 
 
 def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: object) -> list[Effect]:
@@ -166,7 +167,7 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         if value is not None and not bare:
             raise OptionError(f"every margin is an effect, so give {name} inside them.", name)
     classes = [smooth_class(each, 1) for each in one_for_each("bs", bs, len(bare))]
-    sizes = one_for_each("k", _default_sizes(bare) if k is None else k, len(bare))
+    sizes = one_for_each("k", _MARGIN_K if k is None else k, len(bare))
     _check_size(math.prod(whole_number("k", size, 1, MOST_K) for size in sizes))
     if period is not None and CyclicSpline not in classes:
         raise OptionError('the option period applies only to margins with bs="cc".', "period")
@@ -181,5 +182,9 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         options = {} if effect_class is RandomEffect else {"k": size}
         if effect_class is CyclicSpline:
             options["period"] = next(periods)
-        learned.append(effect_class.learn([each], **options))
+        effect = effect_class.learn([each], **options)
+        if k is None and isinstance(effect, CubicSpline):
+            # With so few knots, even a near outlier would stretch a quarter of the curve.
+            effect = effect.rebuilt(each, PSpline._warp(each.distinct), _MARGIN_K)
+        learned.append(effect)
     return [learned.pop(0) if each.margin is None else each.margin for each in inputs]
