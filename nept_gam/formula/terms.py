@@ -141,7 +141,13 @@ class _Algebra:
         if node.kind == "dot":
             return self.singles(self.unused_columns(), node)
         if node.kind != "number":
-            return self.singles([self.item(node)], node)
+            if isinstance(item := self.item(node), _Offset) and sign < 0:
+                raise self.reader.error(
+                    node,
+                    "A minus sign removes a term, and cannot subtract an offset. To subtract it "
+                    f"write + offset(-({item.expression.name})); to do without it, delete it.",
+                )
+            return self.singles([item], node)
         if sign == 0 or (value := self.reader.literal(node)) not in (0, 1):
             raise self.reader.error(
                 node, "A number here is only 1 or 0, for the intercept. Put arithmetic inside I()."

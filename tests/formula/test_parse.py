@@ -133,6 +133,8 @@ def under_mark(error):
         ("y ~ s(x, k=1/0)", "finite", "1/0"),
         ("y ~ s(x):g", r"s\(x, by=g\)", "s(x)"),
         ("y ~ g*offset(x)", "offset", "offset(x)"),
+        ("y ~ x - offset(z)", r"write \+ offset\(-\(z\)\)", "offset(z)"),
+        ("y ~ x + offset(z) - (g + offset(z))", "cannot subtract an offset", "offset(z)"),
         ("y ~ log(s(x))", "cannot be used as a value", "s(x)"),
         ("y ~ wind speed", "backticks", "speed"),
         ("y ~ x + (1 | g)", 'bs="re"', "|"),
