@@ -9,6 +9,7 @@ from nept_gam.backends.choice import (
     choose_device,
     why_no_gpu,
 )
+from nept_gam.backends.current import CallersDevice
 from nept_gam.backends.rows import Array, Piecewise, Rows
 from nept_gam.backends.threads import single_blas_thread
 
@@ -16,6 +17,7 @@ __all__ = [
     "HOST",
     "Array",
     "Backend",
+    "CallersDevice",
     "Piecewise",
     "Rows",
     "Work",

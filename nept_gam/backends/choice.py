@@ -91,7 +91,7 @@ def choose_backend(device: str, row_count: int) -> Backend:
 
         return CudaBackend()
     if row_count >= _ROWS_FOR_KERNELS:
-        from nept_gam.backends.compiled import CompiledBackend
+        from nept_gam.backends.compiled import fastest_cpu
 
-        return CompiledBackend()
+        return fastest_cpu()
     return HOST

@@ -48,8 +48,17 @@ def _long_runs(rows: Rows) -> list[tuple[int, slice]]:
     return [(int(rows.start[first]), slice(first, last)) for first, last in pairwise(bounds)]
 
 
+def fastest_cpu() -> CpuBackend:
+    """With numba's compiler off, NumPy is far quicker than the kernels would be as Python."""
+    return CompiledBackend() if kernels.CAN_COMPILE else CpuBackend()
+
+
 class CompiledBackend(CpuBackend):
     has_kernels = True
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker in another process may have its compiler off."""
+        return fastest_cpu, ()
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         _, terms, width = pieces.coefficients.shape

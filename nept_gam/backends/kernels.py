@@ -5,24 +5,40 @@ spares numba its checks for negative indices. An empty `start` or `weights` mean
 """
 
 from collections.abc import Callable
+from pickle import UnpicklingError
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types, uint64
+from numba import config, njit, types, uint64
 from numba.extending import intrinsic
 
 from nept_gam.backends.rows import Array
 
+CAN_COMPILE = not config.DISABLE_JIT
+_OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
 
 
-def _kernel(function: Callable[..., None]) -> Any:
-    options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+def _kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compiled on first use, and cached on disk if that can be done."""
+    plain = njit(**_OPTIONS)(function)
     try:
-        return njit(cache=True, **options)(function)
+        compiled = njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return njit(**options)(function)
+        return plain
+
+    def run(*arguments: Any) -> None:
+        nonlocal compiled
+        try:
+            compiled(*arguments)
+        except (OSError, EOFError, UnpicklingError):
+            # The cache is full or damaged, and the loop has not begun. Code that was compiled but
+            # not saved is still there.
+            compiled = compiled if compiled.signatures else plain
+            compiled(*arguments)
+
+    return run
 
 
 @intrinsic

@@ -4,7 +4,8 @@ import glob
 import io
 import math
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import cached_property, lru_cache
 from operator import itemgetter
@@ -18,7 +19,7 @@ from dask.dataframe.dask_expr.io.parquet import ReadParquet
 from dask.delayed import delayed
 from pyarrow import ArrowException
 
-from nept_gam.backends import single_blas_thread
+from nept_gam.backends import CallersDevice, single_blas_thread
 from nept_gam.data import DataTable, read_table
 from nept_gam.errors import DataError, NeptGamError
 from nept_gam.sources.parquet import ParquetParts
@@ -44,7 +45,7 @@ class DaskParts(Parts):
         total: Callable[[Iterable[Item]], Total | None],
         merge: Merge[Total],
     ) -> Total | None:
-        job, frame = delayed(_packed((visit, total, merge))), self._select(columns)
+        job, frame = delayed(_Job((visit, total, merge))), self._select(columns)
         leaves = [delayed(_visit)(job, j, rows) for j, rows in enumerate(frame.to_delayed())]
         level = leaves
         while len(level) > 1:
@@ -68,7 +69,7 @@ class DaskParts(Parts):
 
     def map(self, function: Callable[[DataTable], Any]) -> Any:
         meta, columns = self.rehearse(function)
-        job, frame = delayed(_packed(function)), self._select(columns)
+        job, frame = delayed(_Job(function)), self._select(columns)
         meta.index = frame._meta.index
         return frame.map_partitions(_apply, job, meta=meta)
 
@@ -123,32 +124,40 @@ class _Pickler(cloudpickle.Pickler):
         return object.__new__, (kind,), state
 
 
-def _packed(job: Any) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer).dump(job)
-    return buffer.getvalue()
+class _Job:
+    """The functions of a pass, to be called as if in the caller's thread."""
+
+    def __init__(self, functions: Any) -> None:
+        buffer = io.BytesIO()
+        _Pickler(buffer).dump(functions)
+        self._packed, self._device = buffer.getvalue(), CallersDevice()
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        with single_blas_thread(), self._device.used():
+            yield _unpacked(self._packed, self._device)
 
 
 @lru_cache(maxsize=1)
-def _unpacked(job: bytes) -> Any:
+def _unpacked(packed: bytes, _: CallersDevice) -> Any:
     """A worker's tasks of one pass share the job, and so the tables that the first one builds."""
-    return pickle.loads(job)
+    return pickle.loads(packed)
 
 
-@single_blas_thread()
-def _visit(job: bytes, number: int, rows: Any) -> tuple[int, Any]:
-    visit, total, _ = _unpacked(job)
-    return len(rows), total([_part(number, rows).apply(visit)])
+def _visit(job: _Job, number: int, rows: Any) -> tuple[int, Any]:
+    with job.opened() as (visit, total, _):
+        return len(rows), total([_part(number, rows).apply(visit)])
 
 
-def _merge(job: bytes, *results: tuple[int, Any]) -> tuple[int, Any]:
+def _merge(job: _Job, *results: tuple[int, Any]) -> tuple[int, Any]:
     counts, totals = zip(*results, strict=True)
-    return sum(counts), merged(_unpacked(job)[2], totals)
+    with job.opened() as (_, _, merge):
+        return sum(counts), merged(merge, totals)
 
 
-@single_blas_thread()
-def _apply(rows: Any, job: bytes, partition_info: Any = None) -> Any:
-    return _part(partition_info["number"], rows).apply(lambda part: _unpacked(job)(part.table))
+def _apply(rows: Any, job: _Job, partition_info: Any = None) -> Any:
+    with job.opened() as function:
+        return _part(partition_info["number"], rows).apply(lambda part: function(part.table))
 
 
 def _part(number: int, rows: Any) -> Part:

@@ -7,6 +7,7 @@ Its arrays never become host arrays, or mix with them, except through `asarray`,
 
 import inspect
 import operator
+import threading
 import weakref
 from collections import Counter
 from contextlib import contextmanager
@@ -70,8 +71,11 @@ class Card:
         self.raises_linalg = False
         self.launches = Counter()
         self.uploaded = self.downloaded = self.waits = self.refusals = 0
+        self.thread = threading.local()  # as in CUDA, each thread has its own current device
+        self.devices_used = set()
 
     def allocate(self, values):
+        self.devices_used.add(Device().id)
         if self.used + values.nbytes > self.capacity - self.hidden:
             self.refusals += 1
             raise OutOfMemoryError(f"Out of memory allocating {values.nbytes:,} bytes")
@@ -281,6 +285,23 @@ def errstate(*, linalg):
         card.raises_linalg = before
 
 
+class Device:
+    """All the pretend devices share one card's memory."""
+
+    def __init__(self, device=None):
+        self._card = card = DeviceArray.card
+        self.id = getattr(card.thread, "device", 0) if device is None else device
+        self.mem_info = card.capacity - card.used, card.capacity
+        self.attributes = {"MultiProcessorCount": 1}
+
+    def __enter__(self):
+        self._before, self._card.thread.device = Device().id, self.id
+        return self
+
+    def __exit__(self, *_):
+        self._card.thread.device = self._before
+
+
 class RawKernel:
     def __init__(self, code, name):
         self.code, self.name = code, name
@@ -296,10 +317,6 @@ def modules(card):
     DeviceArray.card = card
     pool = SimpleNamespace(free_bytes=lambda: 0, get_limit=lambda: 0, used_bytes=lambda: card.used)
 
-    def device():
-        memory = card.capacity - card.used, card.capacity
-        return SimpleNamespace(mem_info=memory, attributes={"MultiProcessorCount": 1})
-
     contents = {
         "cupy": {
             **{name: _ufunc(getattr(np, name)) for name in UFUNCS},
@@ -311,7 +328,7 @@ def modules(card):
             "ndarray": DeviceArray,
             "RawKernel": RawKernel,
         },
-        "cupy.cuda": {"Device": device},
+        "cupy.cuda": {"Device": Device},
         "cupy.cuda.memory": {"OutOfMemoryError": OutOfMemoryError},
         "cupy.linalg": {"cholesky": cholesky},
         "cupyx": {"errstate": errstate},
