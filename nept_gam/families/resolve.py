@@ -1,6 +1,6 @@
 """From what a user passes as `family=` to a family."""
 
-from typing import Any
+import sys
 
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families.base import Family
@@ -36,15 +36,6 @@ _KNOWN_AS = {
     "scat": "student_t",
     "t": "student_t",
 }
-_STATSMODELS_LINKS = {
-    "log": "log",
-    "logit": "logit",
-    "probit": "probit",
-    "cloglog": "cloglog",
-    "cauchy": "cauchit",
-}
-_POWER_LINKS = {1: "identity", 0.5: "sqrt", -1: "inverse", -2: "inverse_squared"}
-_POWER_FAMILIES = {0: "gaussian", 1: "quasipoisson", 2: "gamma", 3: "inverse_gaussian"}
 
 
 def resolve_family(family: object) -> Family:
@@ -62,26 +53,14 @@ def resolve_family(family: object) -> Family:
         raise ArgumentError(
             f"family= needs an object, not the class {family.__name__}. Write {family.__name__}()."
         )
-    if type(family).__module__ == "statsmodels.genmod.families.family":
-        return _from_statsmodels(family)
+    # Whoever has one of statsmodels' families has imported them already.
+    if (theirs := sys.modules.get("statsmodels.genmod.families")) and isinstance(
+        family, theirs.Family
+    ):
+        from nept_gam.families.from_statsmodels import from_statsmodels
+
+        return from_statsmodels(family)
     raise ArgumentError(
         "family= must be a name such as 'poisson', an object from nept_gam.families or one of "
         f"statsmodels' families, not {type(family).__name__}."
     )
-
-
-def _from_statsmodels(family: Any) -> Family:
-    kind, link_kind = type(family).__name__, type(family.link).__name__
-    link = _STATSMODELS_LINKS.get(link_kind.lower())
-    if hasattr(family.link, "power"):
-        link = _POWER_LINKS.get(family.link.power)
-    if link is None:
-        known = ", ".join([*_STATSMODELS_LINKS.values(), *_POWER_LINKS.values()])
-        raise ArgumentError(f"This statsmodels {link_kind} link is not supported. Use {known}.")
-    if kind == "NegativeBinomial":
-        return NegativeBinomial(1 / family.alpha, link=link) if family.alpha else Poisson(link=link)
-    if kind == "Tweedie":
-        if family.var_power in _POWER_FAMILIES:
-            return FAMILIES[_POWER_FAMILIES[family.var_power]](link=link)
-        return Tweedie(family.var_power, link=link)
-    return {ours.__name__: ours for ours in FAMILIES.values()}[kind](link=link)
