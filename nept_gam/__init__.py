@@ -8,7 +8,14 @@ from nept_gam.api import fit
 from nept_gam.comparison import compare
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.registry import register_effect
-from nept_gam.errors import ArgumentError, DataError, FormulaError, NeptGamError, NeptGamWarning
+from nept_gam.errors import (
+    ArgumentError,
+    DataError,
+    FormulaError,
+    NeptGamError,
+    NeptGamWarning,
+    WriteError,
+)
 from nept_gam.results import Model, load
 from nept_gam.series.backtest import backtest
 
@@ -23,6 +30,7 @@ __all__ = [
     "Model",
     "NeptGamError",
     "NeptGamWarning",
+    "WriteError",
     "backtest",
     "compare",
     "families",

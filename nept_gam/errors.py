@@ -29,6 +29,10 @@ class ArgumentError(NeptGamError, ValueError):
     """An argument of a function or method cannot be used."""
 
 
+class WriteError(NeptGamError, OSError):
+    """A file could not be written, as on a full disk. Any old file is as it was."""
+
+
 class NeptGamWarning(UserWarning):
     """The result stands, but something about it needs attention."""
 

@@ -1,19 +1,20 @@
 """What a report holds, and writing it to a file."""
 
 import hashlib
-import os
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 import nept_gam
 from nept_gam.data import Variable
+from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
@@ -21,6 +22,7 @@ from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.sentences import input_value
 from nept_gam.output.summary import Summary
 from nept_gam.output.tables import Table, counted, number, p_value, render_html
+from nept_gam.writing import file_path, replacing
 
 if TYPE_CHECKING:
     from nept_gam.results import Model
@@ -44,27 +46,29 @@ class Report:
     sections: Sequence[Section]
 
 
-def write_report(model: "Model", path: Any, title: str | None) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f'path must be a file name such as "fit.html", not {path!r}.')
-    path = Path(path).expanduser()
+def write_report(model: "Model", path: Any, title: str | None, row_labels: bool = False) -> Path:
+    path = file_path(path)
     if path.suffix.lower() not in (".html", ".htm", ".pdf"):
         raise ArgumentError(f"A report's name must end in .html or .pdf; got {path.name!r}.")
-    if not path.parent.is_dir():
-        raise ArgumentError(f"The folder {str(path.parent)!r} does not exist. Create it first.")
     if not isinstance(title, str | None):
         raise ArgumentError(f"title must be text, not {title!r}.")
-    report = Report(title or f"A model of {model._fitted.response}", _sections(model))
-    if path.suffix.lower() == ".pdf":
-        from nept_gam.output.pdf import render_pdf
+    if not isinstance(row_labels, bool | np.bool_):
+        raise ArgumentError(f"row_labels must be True or False, not {row_labels!r}.")
+    if row_labels:
+        model._rows("A report with row_labels=True")
+    with replacing(path) as file:
+        title = title or f"A model of {model._fitted.response}"
+        report = Report(title, _sections(model, row_labels))
+        if path.suffix.lower() == ".pdf":
+            from nept_gam.output.pdf import render_pdf
 
-        path.write_bytes(render_pdf(report))
-    else:
-        path.write_bytes(render_html("report.html", report=report).encode())
+            file.write(render_pdf(report))
+        else:
+            file.write(render_html("report.html", report=report).encode())
     return path
 
 
-def _sections(model: "Model") -> list[Section]:
+def _sections(model: "Model", row_labels: bool) -> list[Section]:
     summary, fitted = Summary(model), model._fitted
     facts = [table for table in (*summary._facts, summary._notes) if table.rows]
     sections = [
@@ -72,7 +76,7 @@ def _sections(model: "Model") -> list[Section]:
         Section("Data", tables=[_variables(fitted)]),
         Section("Estimates", tables=[table for table in summary._terms if table.rows]),
         _effects(model, summary),
-        _diagnostics(model),
+        _diagnostics(model, row_labels),
         _reproduction(model),
     ]
     return [section for section in sections if section.paragraphs or section.tables]
@@ -119,7 +123,7 @@ def _has_importance(model: "Model") -> bool:
     return model._fitted.design.has_intercept or model._training is not None
 
 
-def _diagnostics(model: "Model") -> Section:
+def _diagnostics(model: "Model", row_labels: bool) -> Section:
     if model._training is None:
         return Section("Diagnostics", ["These need the training rows, which a saved model lacks."])
     check = model.check()
@@ -129,7 +133,10 @@ def _diagnostics(model: "Model") -> Section:
     verdict = f"The checks found {found}."
     if model._training.fair is not None:
         verdict += f" They saw a sample of {len(model._training.y):,} of the rows."
-    problems = [(each.name, f"{each.message} {each.remedy}") for each in check.problems]
+    problems = [
+        (each.name, str(each if row_labels else _unlabelled(each, check.influence)))
+        for each in check.problems
+    ]
     rows = [
         (
             *(row.check, row.term, row.measure, number(row.value, 3)),
@@ -144,6 +151,16 @@ def _diagnostics(model: "Model") -> Section:
     check.plot([figure.gca() for figure in figures])
     pictures = [Picture.of(f, f.gca().get_title("left") or f.gca().get_title()) for f in figures]
     return Section("Diagnostics", [verdict], [table for table in tables if table.rows], pictures)
+
+
+def _unlabelled(problem: Problem, influence: pd.DataFrame) -> Problem:
+    """A report gets passed around, and a row's label may be a person's name or a file's path."""
+    if problem.name != "influential rows":
+        return problem
+    shifts = influence["shift"][influence["flagged"].to_numpy()]
+    moves = "1 row moves" if len(shifts) == 1 else f"{len(shifts):,} rows each move"
+    amount = f"{'up to ' * (len(shifts) > 1)}{shifts.max():.1f}"
+    return replace(problem, message=f"{moves} the fit by {amount} standard errors.")
 
 
 def _reproduction(model: "Model") -> Section:

@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,12 +17,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, CallersDevice
 from nept_gam.data import DataTable
 from nept_gam.data.column import read_column
 from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.sources.folders import hive_keys, list_files
 from nept_gam.sources.parts import Item, Merge, Part, Parts, Total
+from nept_gam.writing import replacing
 
 BATCH_VALUES = 1 << 22
 _MOST_THREADS = 4  # each holds a batch
@@ -81,18 +81,13 @@ class ParquetParts(Parts):
             return pa.table(kept | {name: pa.array(frame[name]) for name in frame})
 
         schema = table(self.rehearse(function)[0], [pa.nulls(0)] * len(copied)).schema
-        try:
-            # A write that fails must not leave a file that looks whole.
-            with TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-                with (
-                    pq.ParquetWriter(Path(folder, path.name), schema) as writer,
-                    closing(self._mapped(function, copied)) as results,
-                ):
-                    for result, arrays in results:
-                        writer.write_table(table(result, arrays))
-                Path(folder, path.name).replace(path)
-        except OSError as error:
-            raise ArgumentError(f"{path} cannot be written: {error.strerror}.") from error
+        with (
+            replacing(path) as file,
+            pq.ParquetWriter(file, schema) as writer,
+            closing(self._mapped(function, copied)) as results,
+        ):
+            for result, arrays in results:
+                writer.write_table(table(result, arrays))
 
     def verify(self, columns: Sequence[str], every_row: bool) -> None:
         """Raise the error of a file that is at fault in such of `columns` as are here."""
@@ -144,9 +139,10 @@ class ParquetParts(Parts):
         """In order. One thread reads ahead, and a few others visit what it has read."""
 
         def visit_when_read(reading: Future[Any]) -> tuple[int, Item] | None:
-            return (read := reading.result()) and (len(read[0].table), visit(*read))
+            with device.used():
+                return (read := reading.result()) and (len(read[0].table), visit(*read))
 
-        threads = min(HOST.lanes, _MOST_THREADS)
+        threads, device = min(HOST.lanes, _MOST_THREADS), CallersDevice()
         with (
             closing(self._batches(columns)) as batches,
             ThreadPoolExecutor(1) as reader,

@@ -15,6 +15,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.inference.prediction import Prediction
 from nept_gam.sources import read_parts
 from nept_gam.sources.parts import Parts
+from nept_gam.writing import file_path
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +56,10 @@ def write_parquet(new: Any, path: Any, predict: Callable[[DataTable], Any], keep
             f"predict_to_parquet reads a Parquet path, not a {type(new).__name__}. For a frame, "
             "use predict(), then .to_frame().to_parquet() on the result."
         )
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"path must be the name of a file, not {path!r}.")
+    target = file_path(path)
     names = list(keep) if isinstance(keep, list | tuple | pd.Index) else [keep]
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(f"keep takes a column's name or a list of them, not {keep!r}.")
     parts: Any = read_parts(new)
-    parts.write(predict, list(dict.fromkeys(names)), target := Path(path).expanduser())
+    parts.write(predict, list(dict.fromkeys(names)), target)
     return target

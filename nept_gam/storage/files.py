@@ -6,17 +6,16 @@ The header has the format's version and a SHA-256 digest of everything else.
 import hashlib
 import json
 import os
-import secrets
 import zipfile
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 from typing import IO, Any
 
-from nept_gam.errors import ArgumentError, DataError, FormulaError
+from nept_gam.errors import DataError, FormulaError
 from nept_gam.storage.classes import VERSION, Saved
 from nept_gam.storage.consistency import check_consistent
 from nept_gam.storage.encoding import Decoder, Encoder
+from nept_gam.writing import file_path, replacing
 
 _FORMAT = "nept_gam model"
 _HEADER, _STATE = "header.json", "model.json"
@@ -33,27 +32,15 @@ def write_model(saved: Saved, path: str | os.PathLike[str]) -> None:
 
 
 def write_members(members: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """The file appears whole or not at all."""
-    target = _checked(path).resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        raise ArgumentError(f"Cannot save to {str(path)!r}. Name a file in a folder that exists.")
     header = {"format": _FORMAT, "version": VERSION, "written_by": metadata.version("nept_gam")}
     header["sha256"] = _digest(members)
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with open(draft, "xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, content in {_HEADER: json.dumps(header), **members}.items():
-                    archive.writestr(zipfile.ZipInfo(name), content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, content in {_HEADER: json.dumps(header), **members}.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
 
 
 def read_model(path: str | os.PathLike[str]) -> Saved:
-    with open(_checked(path), "rb") as file:
+    with open(file_path(path), "rb") as file:
         name = repr(os.fspath(path))
         try:
             version, members = _read_members(file, name)
@@ -110,9 +97,3 @@ def _digest(members: Mapping[str, Any]) -> str:
         digest.update(f"{name} {len(members[name])}\n".encode())
         digest.update(members[name])
     return digest.hexdigest()
-
-
-def _checked(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"path must name a file, as text or a Path, not {type(path).__name__}.")
-    return Path(path).expanduser()
