@@ -176,6 +176,8 @@ def _reproduction(model: "Model") -> Section:
         rows.append(("scale_formula", fitted.scale_formula))
     if fitted.weights_name is not None:
         rows.append(("weights", fitted.weights_name or "an array"))
+    if fitted.freq_weights_name is not None:
+        rows.append(("freq_weights", fitted.freq_weights_name or "an array"))
     rows += [("method", fitted.method), ("select", str(fitted.select))]
     rows += [("solver", info["solver"]), ("device", info["device"])]
     setting = [("Software", ", ".join(versions)), ("Platform", platform.platform())]

@@ -174,6 +174,8 @@ def _model_facts(fitted: Fitted) -> Table:
         rows.append(("Event", f"{fitted.response} = {fitted.event}"))
     if fitted.weights_name is not None:
         rows.append(("Weights", fitted.weights_name or "given as an array"))
+    if fitted.freq_weights_name is not None:
+        rows.append(("Rows repeated by", fitted.freq_weights_name or "an array"))
     if fitted.series is not None:
         rows.append(("Time", fitted.series.description))
     counts = fitted.rows
