@@ -94,15 +94,11 @@ class Design:
         return self.blocks[term.block].is_wide
 
     def effect(self, term: Term) -> Effect:
-        source = self.blocks[term.block].source
-        assert isinstance(source, Effect)
-        return source
+        return self.blocks[term.block].effect(term.level)
 
     def raw_span(self, term: Term) -> slice:
-        block = self.blocks[term.block]
-        count = block.count // block.copies
-        first = self.raw_starts[term.block] + count * (term.level or 0)
-        return slice(first, first + count)
+        first, own = self.raw_starts[term.block], self.blocks[term.block].each_copy[term.level or 0]
+        return slice(first + own.raw.start, first + own.raw.stop)
 
     def placed_blocks(self, mixing: Mixing | None = None) -> dict[int, Block]:
         """The constant and the blocks that `mixing` draws on (or all), by first raw column."""
