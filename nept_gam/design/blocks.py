@@ -206,7 +206,7 @@ class Block:
         if self.source is None:
             rows = Rows.dense(backend.xp.ones((count, 1)))
         elif isinstance(self.source, ParametricTerm):
-            rows = self.source.rows(inputs, count, backend)
+            rows = self.source.rows(inputs, count, backend, columns)
         else:
             rows = _effect_rows(self.source, inputs, backend)
         return rows.scaled(columns[self.by]) if self.by and not self.by_levels else rows
