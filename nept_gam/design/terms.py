@@ -122,7 +122,8 @@ class Design:
             for key, centre in zip(term.keys, term.centres, strict=True)
             if centre is None and key not in columns
         )
-        return {key: np.zeros(count, np.int64) for key in factors} | dict(columns)
+        numbers = {key: np.full(count, x) for key, x in self.parametric.stand_ins.items()}
+        return {key: np.zeros(count, np.int64) for key in factors} | numbers | dict(columns)
 
     def borrowed_keys(self, term: Term) -> list[str]:
         """What a network needs besides its inputs, for main effects such as s(log(x))."""
