@@ -134,9 +134,9 @@ def _departures(design: Design, overlaps: Sequence[Overlap]) -> set[int]:
     # On axes that are warped differently, no column is an exact copy of others.
     common = [set(b.keys) for b in design.blocks if _is_plain_curve(b) and b.by is None]
     for position, block in enumerate(design.blocks):
-        if block.by_levels and _is_plain_curve(block) and position not in reduced:
-            if any(keys >= set(block.keys) or keys <= set(block.keys) for keys in common):
-                found.add(position)
+        is_shared = any(keys >= set(block.keys) or keys <= set(block.keys) for keys in common)
+        if is_shared and block.by_levels and _is_plain_curve(block) and position not in reduced:
+            found.add(position)
     return found
 
 

@@ -22,6 +22,9 @@ from nept_gam.fitting.direct import Factor
 from nept_gam.fitting.preconditioner import Preconditioner, Sketch, precondition
 
 PROBES = 32
+_VARIANCE_ERROR = 0.09  # so a standard error is within 15% at over three standard deviations
+_MOST_DRAWS = 256  # enough for that even where the preconditioner knows nothing
+_MOST_DRAWN_ENTRIES = 16_000_000  # the model keeps twice as many numbers: 256 MB
 _PROBE_TOLERANCE = 5e-3
 _BORDER_TOLERANCE = 3e-5  # Z's error is the square of this
 _SOLVE_TOLERANCE = 1e-9
@@ -110,8 +113,11 @@ class Corner:
     @cached_property
     def _probes(self) -> tuple[np.ndarray, Solution]:
         """Random signs z, and M⁻¹ z. Only what the preconditioner misses is left to chance."""
+        return self._probed(0)
+
+    def _probed(self, seed: int) -> tuple[np.ndarray, Solution]:
         size = len(self.penalty)
-        signs = 2.0 * np.random.default_rng(0).integers(2, size=(size, PROBES)) - 1
+        signs = 2.0 * np.random.default_rng(seed).integers(2, size=(size, PROBES)) - 1
         # Crossed terms can trade a constant, which only the penalty resists. That direction is a
         # small part of z, so where the penalty is weak a loose solve would miss a large variance.
         weakest = float(np.quantile(self.penalty / self.preconditioner.pivots, 0.1))
@@ -137,17 +143,33 @@ class Corner:
         missed = np.einsum("ij,ij->i", half(signs), half(solution.value - signs)) / PROBES
         return self.preconditioner.inverse_diagonal + missed
 
-    def inverse_parts(self) -> tuple[list[np.ndarray], list[float]]:
+    def inverse_parts(self, thorough: bool) -> tuple[list[np.ndarray], list[float]]:
         """Matrices V and numbers s with W = R R' + Σ s V V'. Only the first is not an estimate.
 
         The others are draws with covariance W, less matching draws with covariance P⁻¹. Unlike
         products of z with M⁻¹ z, they keep a direction of great variance out of all the others.
+        If `thorough`, there are as many draws as single variances need, and not only their sums.
         """
         if self.is_exact:
             return [self.preconditioner.removed()], [-1]
-        (signs, solution), half = self._probes, self.preconditioner.half
-        draws = half(solution.inverse_root(self._whitened_times, signs))
-        return [self.preconditioner.removed(), draws, half(signs)], [-1, 1 / PROBES, -1 / PROBES]
+        pairs = [self._draws(*self._probes)]
+        batches = self._batches_needed(*pairs[0]) if thorough else 1
+        pairs += [self._draws(*self._probed(seed)) for seed in range(1, batches)]
+        share = 1 / (PROBES * batches)
+        parts = [self.preconditioner.removed(), *(part for pair in pairs for part in pair)]
+        return parts, [-1, *[share, -share] * batches]
+
+    def _draws(self, signs: np.ndarray, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
+        """F M^-½ z and F z."""
+        half = self.preconditioner.half
+        return half(solution.inverse_root(self._whitened_times, signs)), half(signs)
+
+    def _batches_needed(self, draws: np.ndarray, matching: np.ndarray) -> int:
+        """From the scatter of one batch's estimates of the variances, in the worst tenth of them."""
+        gaps, known = draws**2 - matching**2, self.preconditioner.inverse_diagonal
+        scatter = np.quantile(gaps.std(axis=1) / (known + gaps.mean(axis=1).clip(0)), 0.9)
+        most = min(_MOST_DRAWS, _MOST_DRAWN_ENTRIES / len(draws))
+        return max(round(min((scatter / _VARIANCE_ERROR) ** 2, most) / PROBES), 1)
 
 
 class WideFactor:
@@ -239,8 +261,16 @@ class WideFactor:
 
     @cached_property
     def inverse(self) -> LowRank:
+        """Accurate in sums over many rows or coefficients, which is all that a fit needs."""
+        return self._inverse(thorough=False)
+
+    def thorough_inverse(self) -> LowRank:
+        """Accurate for each row and coefficient, as standard errors need."""
+        return self._inverse(thorough=True) if self.is_stochastic else self.inverse
+
+    def _inverse(self, thorough: bool) -> LowRank:
         root = scipy.linalg.solve_triangular(self.narrow.lower, np.eye(self._split), lower=True).T
-        parts, signs = self.corner.inverse_parts()
+        parts, signs = self.corner.inverse_parts(thorough)
         widths = [self._split, *(part.shape[1] for part in parts)]
         columns = np.zeros((len(self.penalty), sum(widths)))
         columns[: self._split, : self._split] = root
