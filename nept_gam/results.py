@@ -307,11 +307,16 @@ class Model(Estimates):
         return plots.plot_importance(self.importance(), ax)
 
     @single_blas_thread()
-    def report(self, path: str | Path, *, title: str | None = None) -> Path:
-        """Write the summary, plots and diagnostics to one .html or .pdf file."""
+    def report(
+        self, path: str | Path, *, title: str | None = None, row_labels: bool = False
+    ) -> Path:
+        """Write the summary, plots and diagnostics to one .html or .pdf file.
+
+        Influential rows are counted. With `row_labels` they are also named.
+        """
         from nept_gam.output.report import write_report
 
-        return write_report(self, path, title)
+        return write_report(self, path, title, row_labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, without its training rows, for `nept_gam.load`."""
