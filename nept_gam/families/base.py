@@ -56,6 +56,7 @@ class Family(ABC):
     scale_known: ClassVar[bool] = False
     has_likelihood: ClassVar[bool] = True
     has_erratic_weights: ClassVar[bool] = False  # then λ moves warily, ignoring their slopes
+    discounts_outliers: ClassVar[bool] = False  # in its cautious weights
     mean_range: ClassVar[tuple[float, float]] = (1e-100, 1e100)
 
     @property
@@ -116,6 +117,10 @@ class Family(ABC):
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """Each row's deviance D, score −½ ∂D/∂η, and weight ½ ∂²D/∂η² or its expectation."""
 
+    def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
+        """As `working`, with positive weights that lead toward the optimum from far away."""
+        return self.working(y, eta, w, backend, False)
+
     @abstractmethod
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         """The derivative of the observed weight with respect to η."""
@@ -157,16 +162,12 @@ class Family(ABC):
         return self
 
     @property
-    def log_deviance_unit(self) -> float:
-        """The part of the log deviance that is due to the response's unit and to the parameters.
+    def log_weight_unit(self) -> float:
+        """The log of the factor that the parameters give to every row's working weight.
 
         A search over the parameters keeps the scale and λ constant in this unit.
         """
         return 0.0
-
-    def in_given_units(self) -> Self:
-        """This family with a `log_deviance_unit` of zero, for a λ that must stay as it is."""
-        return self
 
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
@@ -174,7 +175,7 @@ class Family(ABC):
         """The sum of `loglik` over `copies` of each row, with its gradient and Hessian at fixed η.
 
         They are with respect to the free parameters and then, unless it is known, the log
-        scale less `log_deviance_unit`.
+        scale less `log_weight_unit`.
         """
         misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
         value = total(self._saturated(y, w, scale, backend), backend, copies) - misfit

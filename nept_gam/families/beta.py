@@ -25,7 +25,7 @@ class Beta(ShapedFamily):
     """
 
     precision: float | None = None
-    usual_weight: float = field(default=1.0, kw_only=True, repr=False)  # it places the bounds
+    usual_weight: float = field(default=1.0, kw_only=True, repr=False, compare=False)
 
     name = "beta"
     links = ("logit", "probit", "cloglog", "cauchit")

@@ -27,6 +27,7 @@ class StudentT(ShapedFamily, RealFamily):
 
     name = "student_t"
     scale_known = True
+    discounts_outliers = True
     parameters = (
         Parameter("df", (2, math.inf), default=8.0, bounds=(-12.0, 12.0), floor=3.0),
         Parameter("sigma", (0, math.inf), default=1.0, bounds=(-23.0, 12.0)),
@@ -47,6 +48,10 @@ class StudentT(ShapedFamily, RealFamily):
 
     def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         return super()._guesses(y, w) | {"sigma": self.spread}
+
+    @property
+    def log_weight_unit(self) -> float:
+        return -2 * math.log(self._values[1])
 
     def variance(self, mu: Array, backend: Backend) -> Array:
         df, sigma = self._values
@@ -79,6 +84,13 @@ class StudentT(ShapedFamily, RealFamily):
         else:
             weight = heft * slope**2 * (df / (df + 3))
         return heft * backend.xp.log1p(square), score, weight
+
+    def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
+        # The EM weights. Expected ones would let a far outlier hold the fit almost still.
+        z, gain = self._standardized(y, eta, w, backend)
+        heft, slope = self._values[0] + 1, self.link.slope(eta, backend) * gain
+        pull = heft * slope / (1 + z * z)
+        return heft * backend.xp.log1p(z * z), pull * z, pull * slope
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         z, gain = self._standardized(y, eta, w, backend)

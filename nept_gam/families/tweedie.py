@@ -25,7 +25,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
     """
 
     power: float | None = None
-    size: float = field(default=1.0, kw_only=True, repr=False)  # of y; the search's unit
+    size: float = field(default=1.0, kw_only=True, repr=False, compare=False)  # of y
 
     name = "tweedie"
     links = ("log", "identity", "sqrt", "inverse")
@@ -38,11 +38,8 @@ class Tweedie(ShapedFamily, DispersionFamily):
         return ShapedFamily.started(replace(self, size=size), y, w)
 
     @property
-    def log_deviance_unit(self) -> float:
+    def log_weight_unit(self) -> float:
         return (2 - self._values[0]) * math.log(self.size)
-
-    def in_given_units(self) -> Self:
-        return replace(self, size=1.0)
 
     def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
@@ -79,7 +76,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
     ) -> Derivatives:
         power, positive = self._values[0], (y > 0) & (w > 0)
         y, mu = y / self.size, self._mean(eta, backend) / self.size
-        scale, log_y = scale / math.exp(self.log_deviance_unit), backend.xp.log(y + (y == 0))
+        scale, log_y = scale / math.exp(self.log_weight_unit), backend.xp.log(y + (y == 0))
         misfit, slope, bend = self._misfit(y, log_y, mu, w * copies, backend) / scale
         gradient, hessian = np.array([-slope, misfit]), np.array([[-bend, slope], [slope, -misfit]])
         if not len(log_y := log_y[positive]):

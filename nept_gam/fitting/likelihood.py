@@ -1,8 +1,9 @@
 """The passes that a fit makes over the rows: a family's sums at given coefficients."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
 from nept_gam.design.repeats import COPIES, counted, observation_count
 from nept_gam.families import Family
+from nept_gam.families.base import Working
 from nept_gam.fitting.working import WorkingModel
 
 # No expression's key begins with a space.
@@ -97,10 +99,16 @@ class Likelihood:
         self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
     ) -> WorkingModel:
         """The working model at `beta`. Pass `gram` where the weights cannot have changed."""
+        return self._working(family, beta, partial(type(family).working, observed=observed), gram)
 
+    def cautious_working(self, family: Family, beta: np.ndarray) -> WorkingModel:
+        return self._working(family, beta, type(family).cautious_working, None)
+
+    def _working(
+        self, family: Family, beta: np.ndarray, method: Callable[..., Working], gram: Gram | None
+    ) -> WorkingModel:
         def summands(chunk: Chunk) -> Summands:
-            own = family.on(chunk.columns)
-            rows = own.working(*self.observed(chunk), self.backend, observed)
+            rows = method(family.on(chunk.columns), *self.observed(chunk), self.backend)
             deviance, score, weights = (counted(each, chunk.columns) for each in rows)
             return Summands([score], (float(deviance.sum()), float(weights.sum())), weights)
 
@@ -149,8 +157,14 @@ class Likelihood:
         return totals[0], totals[1 : 1 + count], totals[1 + count :].reshape(count, count)
 
     def weight_slopes(
-        self, family: Family, beta: np.ndarray, sensitivity: Symmetric, observed: bool
+        self,
+        family: Family,
+        beta: np.ndarray,
+        sensitivity: Symmetric,
+        observed: bool,
+        follows: bool,
     ) -> WeightSlopes:
+        """If λ `follows` the family's unit of weight, a change of that unit is left out."""
         backend, parameters = self.backend, family.free_parameters
         shifts = _DIFFERENCE * np.eye(len(parameters))
         shifted = [
@@ -158,7 +172,7 @@ class Likelihood:
         ]
 
         def in_same_unit(other: Family, y: Array, eta: Array, prior: Array) -> list[Array]:
-            factor = math.exp(family.log_deviance_unit - other.log_deviance_unit)
+            factor = math.exp(follows * (family.log_weight_unit - other.log_weight_unit))
             return [factor * each for each in other.working(y, eta, prior, backend, observed)]
 
         def summands(chunk: Chunk) -> Summands:

@@ -17,7 +17,7 @@ from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.leash import Leash
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.moments import moment_start
-from nept_gam.fitting.parameters import update_parameters
+from nept_gam.fitting.parameters import unit_slopes, update_parameters
 from nept_gam.fitting.system import System
 from nept_gam.fitting.wide import WideFactor, Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
@@ -73,10 +73,10 @@ def fit_penalised(problem: Problem, family: Family, first: WorkingModel) -> Fit:
 
 class _Loop:
     def __init__(self, problem: Problem, family: Family, first: WorkingModel) -> None:
-        if problem.penalty.fixed_diagonal.any():
-            family = family.in_given_units()
         self.problem, self.family, self.first = problem, family, first
-        self.growth = 1.0  # of the deviance's unit since the first working model
+        # Unless some are given, every λ follows the unit that a family's parameters give to weights.
+        self.follows = not problem.penalty.fixed_diagonal.any()
+        self.growth = 1.0  # of that unit, since the first working model
         self.likelihood = problem.likelihood
         self.working = first
         self.low, self.high = problem.penalty.bounds(problem.information)
@@ -220,7 +220,12 @@ class _Loop:
         """They can be negative, and the determinant then has false minima. Expected ones cannot."""
         self.observed, self.tilt = False, None
         self.observed_tries -= 1
-        self.working = self.likelihood.working(self.family, self.working.centre, False)
+        self.working = self._working_at(self.working.centre)
+
+    def _working_at(self, beta: np.ndarray) -> WorkingModel:
+        if self.observed:
+            return self.likelihood.working(self.family, beta, True)
+        return self.likelihood.cautious_working(self.family, beta)
 
     def _is_done(self, point: Point, distance: float, rounds: int) -> bool:
         if self.family.is_linear:
@@ -263,6 +268,8 @@ class _Loop:
     def _needs_tilt(self, point: Point) -> bool:
         if self.runaway is not None or self.family.has_erratic_weights:
             return False
+        if self.family.discounts_outliers and not (self.observed or self.observed_tries):
+            return False  # with the weights of EM, the fit settles as that algorithm does
         if self.problem.tolerance > 1 or not len(self.rho) + len(self.family.free_parameters):
             return False
         information = min(self.working.total_weight / point.scale, self.row_count)
@@ -287,9 +294,7 @@ class _Loop:
         for halvings in range(_MOST_HALVINGS):
             beta = origin + (point.beta - origin) / 2**halvings
             # New parameters will need a new working model, so do not form one yet.
-            working = (
-                None if self.has_parameters else likelihood.working(family, beta, self.observed)
-            )
+            working = None if self.has_parameters else self._working_at(beta)
             deviance = likelihood.deviance(family, beta) if working is None else working.deviance
             roughness = float(beta @ (point.diagonal * beta))
             if np.isfinite(deviance) and not deviance + roughness > ceiling:
@@ -299,12 +304,14 @@ class _Loop:
                 self._give_up_observed_weights()
             elif self.working is self.first:
                 # That model was not made at the fallback, so its step need not go downhill there.
-                self.working = likelihood.working(family, origin, self.observed)
+                self.working = self._working_at(origin)
                 return True
             return was_observed
-        correction = np.zeros(len(family.free_parameters))
+        correction = unit_slopes(family)[0] * (0 if self.follows else point.edf / 2)
         if self.tilt is not None or (near and self._needs_tilt(point)):
-            slopes = likelihood.weight_slopes(family, beta, point.sensitivity(), self.observed)
+            slopes = likelihood.weight_slopes(
+                family, beta, point.sensitivity(), self.observed, self.follows
+            )
             self.tilt = slopes.tilt
             if len(correction):
                 correction = (
@@ -321,22 +328,29 @@ class _Loop:
         floor = self.problem.least_deviance * self.growth
         scale = (deviance + roughness + floor) / (self.scale_rows or 1)
         update = update_parameters(
-            self.likelihood, self.family, scale, beta, roughness + floor, self.nullity, correction
+            self.likelihood,
+            self.family,
+            scale,
+            beta,
+            roughness + floor,
+            self.nullity,
+            correction,
+            self.follows,
         )
-        shift = update.family.log_deviance_unit - self.family.log_deviance_unit
+        shift = update.family.log_weight_unit - self.family.log_weight_unit
         self.family, self.parameter_gain = update.family, update.gain
         self._change_unit(shift)
-        working = self.likelihood.working(self.family, beta, self.observed)
+        working = self._working_at(beta)
         if self.scale_rows is not None:
             self.scale_rows = (
-                working.deviance + np.exp(shift) * (roughness + floor)
+                working.deviance + np.exp(self.follows * shift) * (roughness + floor)
             ) / update.scale
         return working
 
     def _change_unit(self, shift: float) -> None:
-        """The deviance has grown by exp(shift) through its unit alone, and λ follows it."""
+        """The weights have grown by exp(shift) through their unit alone."""
         self.growth *= np.exp(shift)
-        self.rho, self.neutral = self.rho + shift, self.neutral + shift
+        self.rho, self.neutral = self.rho + self.follows * shift, self.neutral + shift
         self.low, self.high = self.low + shift, self.high + shift
 
     def _final_step(self, point: Point) -> tuple[np.ndarray, int, bool]:

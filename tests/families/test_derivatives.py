@@ -78,7 +78,7 @@ def test_derivatives_in_parameters(family, equal_weights):
 
     def derivatives(point):
         moved = family.with_parameters(point[:count])
-        growth = moved.log_deviance_unit - family.log_deviance_unit
+        growth = moved.log_weight_unit - family.log_weight_unit
         own = np.exp(point[count:].sum() + growth)
         return moved.likelihood_derivatives(y, eta, w, own, HOST, copies)
 
