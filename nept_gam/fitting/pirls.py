@@ -102,6 +102,7 @@ class _Loop:
         )
         self.tilt: np.ndarray | None = None
         self.relaxation = 1.0
+        self.move, self.turned = np.zeros(len(self.rho)), False  # of rho, in the last round
         self.leash = Leash(~np.isnan(start)) if family.has_erratic_weights else None
         self.runaway: np.ndarray | None = None
         self.runaway_rounds = 0
@@ -125,8 +126,18 @@ class _Loop:
             self._watch_for_separation(point, rounds)
             distances.append(distance)
             if len(distances) >= 8 and distance > 0.8 * max(distances[-4:-2]):
-                self.relaxation, distances = max(self.relaxation / 2, 1 / 16), distances[-4:]
+                self._calm_down()
+                distances = distances[-4:]
         return self._result(minimum, distance, rounds, done)
+
+    def _calm_down(self) -> None:
+        """The steps have stopped getting shorter."""
+        if self.family.discounts_outliers and self.tilt is not None:
+            # Rows that cross into negative weights leave the Laplace criterion no minimum.
+            self._give_up_observed_weights()
+            self.observed_tries = 0
+        elif self.turned or not self.family.discounts_outliers:
+            self.relaxation = max(self.relaxation / 2, 1 / 16)
 
     def _result(self, minimum: newton.Minimum, distance: float, rounds: int, done: bool) -> Fit:
         point = minimum.point
@@ -176,7 +187,8 @@ class _Loop:
             minimum = newton.Minimum(relaxed, 0, minimum.converged)
         if self.leash:
             self.leash.note(minimum.point.rho - self.rho)
-        self.rho = minimum.point.rho
+        move = minimum.point.rho - self.rho
+        self.turned, self.move, self.rho = move @ self.move < 0, move, minimum.point.rho
         return minimum
 
     def _minimise(self, most_steps: int) -> newton.Minimum | None:
