@@ -17,6 +17,7 @@ from scipy import sparse
 
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.data import Variable
+from nept_gam.design.near_sums import near_sums
 from nept_gam.errors import FormulaError, warn
 from nept_gam.formula import Expression
 
@@ -118,8 +119,13 @@ class Parametric:
             for key in keys
             if variables[key].levels is None
         }
+        centres = {key: float(own[0]) for key, (own, _) in standards.items() if len(own) == 1}
+        removed = []
+        for key, amounts, spread in near_sums(centres, variables, columns, spanned):
+            standards[key] = standards[key][0], np.array([_power_of_two(spread)])
+            removed += [(key, other, centres[other], amount) for other, amount in amounts.items()]
         pairs = zip(all_terms, pieces, strict=True)
-        return cls(tuple(_term(t, coded, variables, standards, ()) for t, coded in pairs))
+        return cls(tuple(_term(t, coded, variables, standards, removed) for t, coded in pairs))
 
     @cached_property
     def to_user(self) -> Any:

@@ -165,7 +165,7 @@ class Corner:
         return half(solution.inverse_root(self._whitened_times, signs)), half(signs)
 
     def _batches_needed(self, draws: np.ndarray, matching: np.ndarray) -> int:
-        """From the scatter of one batch's estimates of the variances, in the worst tenth of them."""
+        """From the scatter of one batch's estimates of the variances, in their worst tenth."""
         gaps, known = draws**2 - matching**2, self.preconditioner.inverse_diagonal
         scatter = np.quantile(gaps.std(axis=1) / (known + gaps.mean(axis=1).clip(0)), 0.9)
         most = min(_MOST_DRAWS, _MOST_DRAWN_ENTRIES / len(draws))
