@@ -38,16 +38,31 @@ def hashed_rows(
     columns: Sequence[np.ndarray], ends: np.ndarray, share: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows whose hash is in the lowest `share` of its range, and their hashes."""
-    chosen, hashes, columns = [np.empty(0, np.int64)], [np.empty(0, np.uint64)], _flat(columns)
+    chosen, hashes = [np.empty(0, np.int64)], [np.empty(0, np.uint64)]
+    for rows, keys in _hashes(columns, ends):
+        kept = np.flatnonzero(keys <= _bar(share))
+        chosen.append(kept + rows.start)
+        hashes.append(keys[kept])
+    return np.concatenate(chosen), np.concatenate(hashes)
+
+
+def uniform_hashes(columns: Sequence[np.ndarray], ends: np.ndarray) -> np.ndarray:
+    """A number in (0, 1] for each row. Equal rows differ by their places among themselves."""
+    keys = np.concatenate([keys for _, keys in _hashes(columns, ends)])
+    codes, distinct = pd.factorize(keys)
+    if len(distinct) < len(keys):
+        keys += pd.Series(codes).groupby(codes).cumcount().to_numpy(np.uint64)
+    return (_scramble(keys) + 1.0) / 2**64
+
+
+def _hashes(columns: Sequence[np.ndarray], ends: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    columns = _flat(columns)
     for rows in _steps(len(columns[0])):
         keys = np.ones(len(columns[0][rows]), np.uint64)
         for column, own in zip(columns, ends, strict=True):
             keys *= _ODD
             keys += _quantised(column[rows], own, _GRID)
-        kept = np.flatnonzero(_scramble(keys) <= _bar(share))
-        chosen.append(kept + rows.start)
-        hashes.append(keys[kept])
-    return np.concatenate(chosen), np.concatenate(hashes)
+        yield rows, _scramble(keys)
 
 
 def is_lumpy(keys: np.ndarray, count: int, most: int) -> bool:

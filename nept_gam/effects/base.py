@@ -43,22 +43,23 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    """What a pilot fit leaves for one effect to explain: target ≈ constant + f(columns) + noise.
+    """What a fit leaves for one effect to explain: target ≈ constant + f(columns) + noise.
 
-    The noise in a row has variance `scale / weights`. On large data a row here is the weighted mean
-    of one of the effect's `cells`, or the rows are a sample.
+    The noise in a row has variance `scale / weights`. A row here is the weighted mean of all the
+    rows in one of the effect's `cells`. For an effect with no cells, the rows are a sample.
     """
 
     columns: tuple[np.ndarray, ...]
     target: np.ndarray
     weights: np.ndarray
-    scale: float  # the pilot's; too large if the pilot misses signal, unless `scale_known`
+    scale: float  # the fit's; too large if the fit misses signal, unless `scale_known`
     scale_known: bool
     spare_squares: float  # the weighted sum of squares lost inside the cells
     noise_rows: float  # rows before merging, less the degrees of freedom of the other terms
-    shared: np.ndarray | None = None  # columns of the terms that the effect is orthogonal to
+    shared: np.ndarray | None = None  # columns of the terms that have the effect's main effects
     counts: np.ndarray | None = None  # the rows in each cell; None if no rows were merged
     squares: np.ndarray | None = None  # each cell's share of `spare_squares`
+    level: int | None = None  # of a `by` factor
 
 
 class Effect(ABC):
@@ -138,17 +139,26 @@ class Effect(ABC):
         return self
 
     def for_pilot(self) -> Self:
-        """A cheaper effect whose fit and λ are nearly the same, or this same object."""
+        """A cheaper effect to adapt with, whose fit and λ are nearly the same, or this object."""
         return self
 
     @property
     def adapts(self) -> bool:
-        """Whether `refine` should be called with the evidence of a pilot fit."""
+        """Whether `refine` should be called with the evidence of each fit, until it settles."""
         return False
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
         """Each row's cell and the number of cells, if rows in one may be merged as evidence."""
         return None
+
+    def folded(self, columns: Sequence[Array], backend: Backend = HOST) -> Sequence[Array]:
+        """Inputs that give the same Φ and can be averaged in a cell, as those of one cycle can."""
+        return columns
+
+    @property
+    def evidence_rows(self) -> int:
+        """The most unmerged rows that `refine` can afford. Up to that many, it gets no cells."""
+        return 0
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         """A better effect for the evidence (an item a `by` level), or this same object."""
@@ -162,6 +172,11 @@ class Effect(ABC):
     def chosen_parameters(self) -> float:
         """Degrees of freedom spent in `refine` that AIC should count."""
         return 0.0
+
+    @property
+    def complexity(self) -> float:
+        """The log-likelihood that the choices of `refine` must have gained, to be kept."""
+        return self.chosen_parameters
 
     @property
     def uncertain_parameters(self) -> float:

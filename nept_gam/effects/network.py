@@ -11,7 +11,7 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input, Table
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
-from nept_gam.effects.network_scales import choose_scales, evidence_cells, usual_scale
+from nept_gam.effects.network_scales import choose_scales, evidence_cells, search_rows, usual_scale
 from nept_gam.effects.network_table import Tabulation, tabulate
 from nept_gam.effects.options import flag, one_for_each, positive_number, whole_number
 from nept_gam.errors import FormulaError, check_choice
@@ -51,7 +51,7 @@ class Network(Effect):
         inputs: Sequence[Input],
         *,
         layers: int = 3,
-        width: int | None = None,
+        width: int = 512,
         act: str = "cos",
         seed: int = 0,
         scale: str | float | Sequence[float] = "auto",
@@ -61,8 +61,6 @@ class Network(Effect):
         check_choice("act", act, ACTIVATIONS, FormulaError)
         seed = whole_number("seed", seed, 0, 2**63 - 1)
         input_size = sum(1 if source.levels is None else len(source.levels) for source in inputs)
-        if width is None:
-            width = _usual_width(input_size, inputs[0].row_count if inputs else 0)
         width = whole_number("width", width, 1, MOST_WIDTH)
         _check_size(len(inputs), input_size, depth, width)
         sources = tuple(map(learn_input, inputs))
@@ -145,6 +143,10 @@ class Network(Effect):
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
         return evidence_cells(self.sources, columns, backend)
 
+    @property
+    def evidence_rows(self) -> int:
+        return search_rows(self.layers)
+
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         if not self.chooses_scales:
             return self
@@ -181,11 +183,6 @@ class Network(Effect):
     @cached_property
     def _single(self) -> ScaledLayers:
         return ScaledLayers(self.layers.astype(np.float32), self.sources, self.input_scales)
-
-
-def _usual_width(input_size: int, row_count: int) -> int:
-    """A curve or surface on few rows gains nothing from more units, whose cost is cubic."""
-    return 128 if input_size <= 2 and row_count <= 500 else 512
 
 
 def _check_size(input_count: int, input_size: int, depth: int, width: int) -> None:

@@ -10,10 +10,8 @@ from nept_gam.effects.base import Input
 from nept_gam.effects.warp import Warp
 
 _WIDEST_RANGE = 12.0  # in standard deviations; a million normal values cover about 10
-_SKEWED = 0.8
-_BENDS = 0.5 ** np.arange(1, 7)  # where asinh turns logarithmic, as a share of the range
-_FEW_VALUES = 8
-_LONGEST_STEP = 10.0  # between few values, in typical steps
+_SKEWED = 0.8  # rows that are more skewed are bent toward a logarithm, down to half of this
+_SHARPEST_BEND = 1 / 64  # where asinh turns logarithmic, as a share of the range
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +28,8 @@ class NumericInput:
 
     @classmethod
     def learn(cls, source: Input) -> Self:
-        warp = _warp(source.distinct)
         sample = np.sort(source.sample)
-        if warp.is_linear and len(source.distinct) > 2:
-            warp = _unskewing(warp, source.distinct, sample)
+        warp = _unskewing(Warp.taming(source.distinct), source.distinct, sample)
         positions = warp(sample)
         # A rare value, as in a flag that is seldom set, must not land far from all the others.
         deviation = max(float(positions.std()), 1 / _WIDEST_RANGE)
@@ -88,40 +84,31 @@ def learn_input(source: Input) -> NetworkInput:
     return FactorInput(source.name, len(source.levels))
 
 
-def _warp(distinct: np.ndarray) -> Warp:
-    warp = _even_steps(distinct) if 2 < len(distinct) < _FEW_VALUES else Warp.taming(distinct)
-    straight = (warp.before - warp.before[0]) / (warp.before[-1] - warp.before[0])
-    if not warp.bends and np.allclose(straight, warp.after, rtol=0, atol=1e-9):
-        return Warp.linear(distinct)
-    return warp
+def _unskewing(warp: Warp, distinct: np.ndarray, sample: np.ndarray) -> Warp:
+    """`warp`, with the gentlest further bend that leaves the rows only mildly skewed."""
+    skewness = _skewness(warp(sample))
+    if abs(skewness) <= _SKEWED or len(distinct) < 3:
+        return warp
+    from scipy.optimize import brentq  # slow to import
 
+    allowed = max(2 * _SKEWED - abs(skewness), _SKEWED / 2)
+    end, neighbour = distinct[:2] if skewness > 0 else distinct[:-3:-1]
+    centre, gentlest = (warp.centre, 1 / warp.spread) if warp.bends else (end, 0.0)
+    sharpest = 1 / max(_SHARPEST_BEND * np.ptp(distinct), abs(neighbour - end))
+    if gentlest >= sharpest:
+        return warp
 
-def _unskewing(line: Warp, distinct: np.ndarray, sample: np.ndarray) -> Warp:
-    """The gentlest bend toward a logarithm that leaves the rows only mildly skewed."""
-    skewness = _skewness(line(sample))
-    if abs(skewness) < _SKEWED:
-        return line
-    centre, neighbour = distinct[:2] if skewness > 0 else distinct[:-3:-1]
-    for share in _BENDS:
-        spread = max(share * line.spread, abs(neighbour - centre))
-        ends = np.arcsinh((distinct[[0, -1]] - centre) / spread)
-        warp = Warp(float(centre), float(spread), True, ends, line.after)
-        if np.sign(skewness) * _skewness(warp(sample)) < _SKEWED / 2:
-            break
-    return warp
+    def bent(share: float) -> Warp:
+        sharpness = gentlest + share**3 * (sharpest - gentlest)
+        return Warp.bent(distinct, centre, 1 / sharpness) if share else warp
+
+    def excess(share: float) -> float:
+        return float(np.sign(skewness) * _skewness(bent(share)(sample)) - allowed)
+
+    return bent(1.0 if excess(1.0) >= 0 else brentq(excess, 0.0, 1.0, xtol=1e-6))
 
 
 def _skewness(values: np.ndarray) -> float:
     centred = values - values.mean()
     squares = centred * centred
     return float((squares * centred).mean() / max(squares.mean() ** 1.5, 1e-300))
-
-
-def _even_steps(distinct: np.ndarray) -> Warp:
-    """Shorten the step to an outlier among values too few to have quantiles."""
-    line = Warp.linear(distinct)
-    before = line(distinct)
-    steps = np.diff(before)
-    typical = np.sort(steps)[(len(steps) - 1) // 2]
-    after = np.cumsum([0.0, *np.minimum(steps, _LONGEST_STEP * typical)])
-    return Warp(line.centre, line.spread, False, before, after / after[-1])

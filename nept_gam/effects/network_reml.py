@@ -1,4 +1,4 @@
-"""REML of the network alone on a pilot's evidence, as a function of the input scales.
+"""REML of the network alone on a fit's evidence, as a function of the input scales.
 
 With F the weighted Φ and y the weighted target, both free of the constant and the shared columns,
 
@@ -39,14 +39,11 @@ class Sample:
     noise: float | None  # φ, if known
 
     @classmethod
-    def of(cls, evidence: Evidence, inputs: Sequence[NetworkInput], most: int) -> Self | None:
-        """At most `most` of the evidence's rows, or None if they leave nothing to explain."""
+    def of(cls, evidence: Evidence, inputs: Sequence[NetworkInput]) -> Self | None:
+        """None if the evidence leaves nothing to explain."""
         rows = np.flatnonzero(evidence.weights > 0)
         if len(rows) < _FEWEST_ROWS:
             return None
-        share = min(1.0, most / len(rows))
-        if share < 1:
-            rows = rows[np.arange(most) * len(rows) // most]
         unit = float(evidence.weights[rows].mean())
         roots = np.sqrt(evidence.weights[rows] / unit)
         removed = _span(roots, None if evidence.shared is None else evidence.shared[rows])
@@ -55,8 +52,8 @@ class Sample:
         free_rows, squares = len(rows) - removed.shape[1], float(target @ target)
         if free_rows < _FEWEST_ROWS or squares <= _ROUNDING**2 * (centred @ centred):
             return None
-        spare = share * evidence.spare_squares / unit
-        noise_rows = max(share * evidence.noise_rows, 1.0)
+        spare = evidence.spare_squares / unit
+        noise_rows = max(evidence.noise_rows, 1.0)
         is_merged = evidence.noise_rows > len(evidence.target)
         if not is_merged or spare <= _ROUNDING * squares:
             # More noise rows than free rows would reward interpolation without bound.

@@ -41,6 +41,12 @@ def usual_scale(input_count: int) -> float:
     return (2 / max(input_count, 2)) ** 0.75
 
 
+def search_rows(layers: Layers) -> int:
+    """How many rows a search can afford."""
+    row_work = (layers.depth + 2) * min(max(layers.width, 256), _SEARCH_WIDTH) ** 2
+    return min(max(_SEARCH_WORK // row_work, _FEWEST_ROWS), _MOST_ROWS)
+
+
 def evidence_cells(
     inputs: Sequence[NetworkInput], columns: Sequence[Array], backend: Backend
 ) -> tuple[Array, int] | None:
@@ -83,10 +89,7 @@ class Objective:
         self.layers = self._widest = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
         self.inputs = inputs
         self.free = np.array([source.varies for source in inputs])
-        row_work = (self.layers.depth + 2) * max(self.layers.width, 256) ** 2
-        rows = min(max(_SEARCH_WORK // row_work, _FEWEST_ROWS), _MOST_ROWS)
-        share = rows / max(sum(len(item.target) for item in evidence), 1)
-        samples = (Sample.of(item, inputs, int(share * len(item.target)) + 1) for item in evidence)
+        samples = (Sample.of(item, inputs) for item in evidence)
         self.samples = [sample for sample in samples if sample is not None]
         steps = np.array([source.step for source in inputs])[self.free]
         self.most_logs = np.log(_UNRELATED / np.maximum(steps, _UNRELATED / _MOST_SCALE))

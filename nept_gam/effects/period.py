@@ -36,7 +36,6 @@ class Cycle:
 
     origin: float
     period: float
-    turns: int  # how many cycles the training values touch
 
     @classmethod
     def learn(cls, column: Input, period: object) -> Self:
@@ -48,7 +47,7 @@ class Cycle:
                 "Give it in the same units.",
                 "period",
             )
-        return cls(low, length, int((high - low) / length) + 1)
+        return cls(low, length)
 
     def __call__(self, x: Array, backend: Backend = HOST) -> Array:
         turns = (x - self.origin) / self.period

@@ -1,5 +1,6 @@
 """Splines of one input: `s(x)` with bs="cr", "ps" or "cc"."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,20 +11,30 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input, Table
-from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, grow, usable
+from nept_gam.effects.basis_search import (
+    CLEAR_GAIN,
+    SIZES,
+    WORTH_A_REFIT,
+    Trial,
+    attempt,
+    best_of,
+    cells_along,
+    grow,
+    usable,
+)
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
+from nept_gam.effects.noise import Points
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
-from nept_gam.effects.warp import Warp, is_uneven
+from nept_gam.effects.warp import Warp
 
 DEFAULT_K = 10
 MOST_K = 2000
-_CELLS = 8192
-_CELLS_A_TURN = 2048
-_MOST_MERGED_TURNS = 25
-_ROWS_A_FUNCTION = 2
+_ROWS_A_FUNCTION = 2  # a basis with a function for every row can explain the noise away
+_MOST_GROWN = 4000  # functions, over all the levels of a `by` factor
+_UNEVEN_KNOTS = 3.0  # one interval over the next; a cubic's swing in the longer grows with it
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -40,6 +51,7 @@ class Spline(Effect):
     row_norm: float
     automatic: bool  # no k was given
     few_values: int | None  # the number of distinct values, where it limited k
+    tamed: Warp | None = None  # the axis that `refine` weighs against the plain one
 
     @classmethod
     def _build(cls, axis: Axis, space: Space, values: np.ndarray, k: int, automatic: bool) -> Self:
@@ -102,58 +114,93 @@ class Spline(Effect):
     @property
     def adapts(self) -> bool:
         can_grow = self.automatic and self.few_values is None
-        return bool(self.penalties) and (can_grow or self._is_warped)
+        return bool(self.penalties) and (can_grow or self.tamed is not None)
 
-    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
-        if isinstance(self.axis, Warp):
-            place, count = self.axis(columns[0], backend) * _CELLS, _CELLS
-        elif self.axis.turns <= _MOST_MERGED_TURNS:
-            # Each turn has its own cells: a mean of inputs from several has another phase.
-            place = (columns[0] - self.axis.origin) * (_CELLS_A_TURN / self.axis.period)
-            count = _CELLS_A_TURN * self.axis.turns
-        else:
-            return None
-        return backend.xp.clip(place, 0, count - 1).astype(np.int64), count
+    @property
+    def complexity(self) -> float:
+        growth = math.log(self.space.k / DEFAULT_K) if self.automatic else 0.0
+        return CLEAR_GAIN * self._is_warped + (CLEAR_GAIN + growth) * (growth > 0)
+
+    def folded(self, columns: Sequence[Array], backend: Backend = HOST) -> Sequence[Array]:
+        axis = self.axis
+        if isinstance(axis, Cycle):
+            return [axis.origin + axis.period * axis(columns[0], backend)]
+        return columns
+
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
+        if self.tamed is None:
+            return cells_along(self.axis(columns[0], backend), backend)
+        return cells_along(self.tamed(columns[0], backend), backend)
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
-        if not self.adapts or not (evidence := usable(evidence)):
+        if not self.adapts or not (levels := usable(evidence)):
             return self
-        column, axis = inputs[0], self.axis
-        # What an earlier round grew to follow may since have been explained by another term.
-        has_grown = self.automatic and self.space.k > DEFAULT_K
-        best = attempt(self.rebuilt(column, axis, DEFAULT_K) if has_grown else self, evidence)
-        if self.automatic:
-            values = axis.phases(column.distinct) if isinstance(axis, Cycle) else column.distinct
-            # A basis with a function for every row can explain the noise away.
-            rows = int(sum(item.noise_rows for item in evidence))
-            most = min(len(values) + isinstance(axis, Cycle), rows // _ROWS_A_FUNCTION)
-            best = grow(
-                best, best.effect.space.k, partial(self.rebuilt, column, axis), axis, most, evidence
-            )
-        head_start = CLEAR_GAIN if self._is_warped else -CLEAR_GAIN  # always the plain axis's
-        for k in sorted({self.space.k, best.effect.space.k}):
-            if (other := self._on_other_axis(column, k)) is None:
-                break
-            if best.likelihood < attempt(other, evidence).likelihood + head_start:
-                return other
-        return self if best.effect.space.k == self.space.k else best.effect
+        column = inputs[0]
+        best = self._search(column, levels)
+        if best.effect.space.k > DEFAULT_K and self.automatic and _is_time(column, self.axis):
+            levels, best = self._beside_wandering_noise(column, levels, best)
+        if best.effect.description == self.description:
+            return self
+        return best.effect if best.merit > attempt(self, levels).merit + WORTH_A_REFIT else self
+
+    def _search(self, column: Input, levels: Sequence[Points]) -> Trial[Self]:
+        """From the smallest size, since what an earlier round followed may be explained by now."""
+        sizes, distinct = [self.space.k], column.distinct
+        if self.automatic and self.few_values is None:
+            values = self.axis.phases(distinct) if isinstance(self.axis, Cycle) else distinct
+            rows = int(sum(points.noise_rows for points in levels)) // _ROWS_A_FUNCTION
+            most = min(len(values) + isinstance(self.axis, Cycle), rows, _MOST_GROWN // len(levels))
+            sizes = sorted({max(min(size, most), DEFAULT_K) for size in SIZES})
+        if isinstance(self.axis, Cycle):
+            return grow(partial(self._resized, column, self.axis), sizes, levels)
+        axes = [Warp.linear(distinct), *filter(None, [self.tamed])]
+        # Rounding can merge the knots on an axis.
+        builds = [partial(self._resized, column, axis) for axis in axes]
+        builds = [build for build in builds if build(sizes[0]).space.k >= sizes[0]] or builds[-1:]
+        best = best_of([grow(build, sizes, levels) for build in builds])
+        if best.effect.space.k > sizes[0] and best.effect._may_swing(distinct):
+            evened = grow(partial(self._evened, column), sizes, levels)
+            best = best_of([best, evened])
+        return best
+
+    def _beside_wandering_noise(
+        self, column: Input, levels: Sequence[Points], best: Trial[Self]
+    ) -> tuple[Sequence[Points], Trial[Self]]:
+        """The search again with autoregressive noise, if that explains the points better."""
+        if not any(points.may_wander for points in levels):
+            return levels, best
+        smallest = attempt(self._resized(column, best.effect.axis, DEFAULT_K), levels)
+        series = [p.as_series(own) for p, own in zip(levels, smallest.residuals, strict=True)]
+        kept = [j for j, points in enumerate(series) if points.noise_rows > DEFAULT_K]
+        series, white = [series[j] for j in kept], [levels[j].as_series(None) for j in kept]
+        other = self._search(column, series)
+        if other.merit - CLEAR_GAIN * len(series) > attempt(best.effect, white).merit:
+            return series, other
+        return levels, best
+
+    def _resized(self, column: Input, axis: Axis, k: int) -> Self:
+        is_same = k == self.space.k and (axis is self.axis or _are_plain(axis, self.axis))
+        return self if is_same else replace(self.rebuilt(column, axis, k), tamed=self.tamed)
+
+    def _evened(self, column: Input, k: int) -> Self:
+        """On an axis that spaces the knots evenly, so that no clump's detail swings into a gap."""
+        return self._resized(column, Warp.evening(quantiles(column.distinct, k)), k)
+
+    def _may_swing(self, distinct: np.ndarray) -> bool:
+        steps = np.diff(np.unique(self.axis(quantiles(distinct, self.space.k))))
+        return bool(np.abs(np.diff(np.log(steps))).max(initial=0) > math.log(_UNEVEN_KNOTS))
 
     def unwarped(self, inputs: Sequence[Input]) -> Self:
-        return (self._is_warped and self._on_other_axis(inputs[0], self.space.k)) or self
+        if not self.adapts or not self._is_warped:
+            return self
+        plain = self._resized(inputs[0], Warp.linear(inputs[0].distinct), self.space.k)
+        return plain if plain.space.k >= self.space.k else self
 
-    def _on_other_axis(self, column: Input, k: int) -> Self | None:
-        """None if there is no other, or if rounding merges the knots on it."""
-        if isinstance(self.axis, Cycle):
-            return None
-        axis = Warp.linear(column.distinct) if self._is_warped else self._warp(column.distinct)
-        if axis.is_linear and not self._is_warped:
-            return None
-        other = self.rebuilt(column, axis, k)
-        return other if other.space.k >= k else None
-
-    @staticmethod
-    def _warp(distinct: np.ndarray) -> Warp:
-        return Warp.if_extreme(distinct)
+    def _with_tamed(self, distinct: np.ndarray) -> Self:
+        """A given k keeps the plain input, as in mgcv, unless the input is extreme."""
+        tamed = Warp.taming(distinct) if self.automatic else self.axis
+        is_other = isinstance(tamed, Warp) and not tamed.is_linear
+        return replace(self, tamed=tamed) if is_other else self
 
 
 class CubicSpline(Spline):
@@ -164,7 +211,8 @@ class CubicSpline(Spline):
     @classmethod
     def learn(cls, inputs: Sequence[Input], *, k: object = None) -> Self:
         distinct = only_input(inputs).distinct
-        return cls._on(distinct, cls._warp(distinct), _size(k, 3), k is None)
+        spline = cls._on(distinct, Warp.if_extreme(distinct), _size(k, 3), k is None)
+        return spline._with_tamed(distinct)
 
     @classmethod
     def _on(cls, distinct: np.ndarray, axis: Axis, k: int, automatic: bool) -> Self:
@@ -191,17 +239,16 @@ class PSpline(Spline):
         if len(distinct) < least:
             return CubicSpline.learn(inputs, k=max(size, 3))
         space = DifferenceSpace(min(size, len(distinct)), order + 1, differences)
-        return cls._build(cls._warp(distinct), space, distinct, size, k is None)
-
-    @staticmethod
-    def _warp(distinct: np.ndarray) -> Warp:
         # Even knots do not follow the data, so a nearer outlier is enough to waste most of them.
-        return Warp.taming(distinct) if is_uneven(distinct) else Warp.linear(distinct)
+        axis = Warp.if_uneven(distinct)
+        return cls._build(axis, space, distinct, size, k is None)._with_tamed(distinct)
 
     def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
         size = min(k, len(column.distinct))
         space = DifferenceSpace(size, self.space.degree, self.space.differences)
         return self._build(axis, space, column.distinct, k, self.automatic)
+
+    _warp = Warp.if_uneven
 
     def even_grid(self, count: int) -> np.ndarray:
         return self.axis.inverse(np.linspace(0, 1, count))
@@ -231,6 +278,18 @@ class CyclicSpline(Spline):
     @property
     def periodic_inputs(self) -> tuple[int, ...]:
         return (0,)
+
+
+def _are_plain(*axes: Axis) -> bool:
+    return all(isinstance(axis, Warp) and axis.is_linear for axis in axes)
+
+
+def _is_time(column: Input, axis: Axis) -> bool:
+    """Whether the input is dates, or whole numbers that mostly follow on, as an index does."""
+    if isinstance(axis, Cycle):
+        return False
+    steps = np.diff(column.distinct)
+    return column.is_time or bool((steps % 1 == 0).all() and np.median(steps) == 1)
 
 
 def _size(k: object, least: int) -> int:

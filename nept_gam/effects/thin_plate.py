@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -12,18 +12,18 @@ import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input
-from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, usable
+from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, best_of, cells_along, usable
 from nept_gam.effects.options import shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.scaling import penalty_factor, row_norms
-from nept_gam.effects.warp import Warp
+from nept_gam.effects.warp import Warp, extremeness, ramp
 from nept_gam.errors import FormulaError
 
 _MOST_INPUTS = 5
 _MOST_K = 1000
 _MOST_KNOTS = 2000
 _KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots are only a selection anyway
-_UNLIKE_RANGES = 100
+_UNLIKE_RANGES = (25, 100)  # one input's range over another's, where scaling starts and is full
 # The eigenbasis of r² log r depends a little on the unit of r, and least where r is mostly over 1.
 _SPAN = 10.0
 
@@ -50,11 +50,11 @@ class ThinPlate(Effect):
         nullity = len(_monomials(len(inputs)))
         default = nullity + (8, 27, 100)[min(len(inputs), 3) - 1]
         size = default if k is None else whole_number("k", k, nullity + 1, _MOST_K)
-        return cls._on(inputs, [Warp.if_extreme(each.distinct) for each in inputs], size)
+        return cls._on(inputs, [extremeness(each.distinct) for each in inputs], size)
 
     @classmethod
-    def _on(cls, inputs: Sequence[Input], warps: Sequence[Warp], k: int) -> Self:
-        axes, rescaled = _axes(warps)
+    def _on(cls, inputs: Sequence[Input], taming: Sequence[float], k: int) -> Self:
+        axes, rescaled = _axes(inputs, taming)
         points = np.column_stack([w(each.sample) for w, each in zip(axes, inputs, strict=True)])
         _, first, counts = np.unique(_point_codes(points.T), return_index=True, return_counts=True)
         knots, row_count = points[first], inputs[0].row_count
@@ -126,22 +126,30 @@ class ThinPlate(Effect):
     def adapts(self) -> bool:
         return self._is_warped and len(self.axes) == 1 and bool(self.penalties)
 
+    @property
+    def complexity(self) -> float:
+        return CLEAR_GAIN * self._is_warped
+
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
+        return cells_along(self.axes[0](columns[0], backend), backend)
+
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
-        if not self.adapts or not (evidence := usable(evidence)):
+        if not self.adapts or not (levels := usable(evidence)):
             return self
-        plain = self._on(inputs, [Warp.linear(inputs[0].distinct)], self._k)
-        if plain._k < self._k:
+        if (plain := self._on(inputs, [0.0], self._k))._k < self._k:
             return self
-        gain = attempt(self, evidence).likelihood - attempt(plain, evidence).likelihood
-        return self if gain >= CLEAR_GAIN else plain
+        return best_of([attempt(self, levels), attempt(plain, levels)]).effect
 
 
-def _axes(warps: Sequence[Warp]) -> tuple[tuple[Warp, ...], bool]:
-    """Maps that keep distances in proportion, unless that would hide one of the inputs."""
-    widest, narrowest = max(w.spread for w in warps), min(w.spread for w in warps)
-    if not all(w.is_linear for w in warps) or widest > _UNLIKE_RANGES * narrowest:
-        return tuple(warps), len(warps) > 1
-    return tuple(Warp.linear(np.array([w.centre, w.centre + widest])) for w in warps), False
+def _axes(inputs: Sequence[Input], taming: Sequence[float]) -> tuple[tuple[Warp, ...], bool]:
+    """Maps that keep distances in proportion, as far as that hides none of the inputs."""
+    ranges = np.array([np.ptp(each.distinct) or 1.0 for each in inputs])
+    scaling = max(*taming, ramp(ranges.max() / ranges.min(), *_UNLIKE_RANGES))
+    lengths, axes = (ranges / ranges.max()) ** (1 - scaling), []
+    for each, strength, length in zip(inputs, taming, lengths, strict=True):
+        warp = Warp.taming(each.distinct, strength)
+        axes.append(replace(warp, after=warp.after * length))
+    return tuple(axes), scaling > 0 and len(inputs) > 1
 
 
 def _order(dimension: int) -> int:

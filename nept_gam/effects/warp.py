@@ -1,5 +1,9 @@
-"""A smooth increasing map that brings outliers and long tails near the bulk of an input."""
+"""An increasing map that brings outliers and long tails near the bulk of an input.
 
+It is a continuous function of the values, so a fit does not jump as one of them moves.
+"""
+
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +12,16 @@ from scipy.special import ndtri
 
 from nept_gam.backends import HOST, Array, Backend
 
+EXTREME_RATIO = 25  # of range to interquartile range; up to here, splines are those of mgcv
 _QUANTILES = np.linspace(0.02, 0.98, 49)
-_EXTREME_RATIO = 25
-_LONGEST_GAP = 0.15  # as a share of the length that the other values cover
+_FEWEST_FOR_QUANTILES = 8
+_GAP_SHARES = (0.13, 0.5)  # of the axis, that a gap keeps: before a lone value, and between many
+_LONGEST_TAIL = 0.15  # beyond a fence, as a share of the length between the fences
+
+
+def ramp(value: float, start: float, end: float) -> float:
+    """0 up to `start` and 1 from `end`, rising with the logarithm in between."""
+    return math.log(min(max(value, start), end) / start) / math.log(end / start)
 
 
 def spread_ratio(distinct: np.ndarray) -> float:
@@ -18,22 +29,22 @@ def spread_ratio(distinct: np.ndarray) -> float:
     count = len(distinct)
     if count < 4:
         return 2.0
-    if count < 8:  # a quartile could be the outlier itself
+    if count < _FEWEST_FOR_QUANTILES:  # a quartile could be the outlier itself
         return float(2 * np.diff(distinct).mean() / np.median(np.diff(distinct)))
     return float((distinct[-1] - distinct[0]) / (distinct[3 * count // 4] - distinct[count // 4]))
 
 
-def is_uneven(distinct: np.ndarray) -> bool:
-    """Whether the values are extreme, or are many and yet leave a third of their range empty."""
-    has_gap = len(distinct) >= 20 and 3 * np.diff(distinct).max() > distinct[-1] - distinct[0]
-    return bool(has_gap) or spread_ratio(distinct) > _EXTREME_RATIO
+def extremeness(distinct: np.ndarray, ratio: float = EXTREME_RATIO) -> float:
+    """0 up to that spread ratio, and 1 from four times as much."""
+    return ramp(spread_ratio(distinct), ratio, 4 * ratio)
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
     """u = asinh((x - centre) / spread), or the ratio itself, with empty stretches shortened.
 
-    The training range maps to [0, 1]. Beyond it the map continues at its mean slope in u.
+    The training range maps to [0, 1], or to as much of it as `after` covers. Beyond it the map
+    continues at its mean slope in u.
     """
 
     centre: float
@@ -48,31 +59,48 @@ class Warp:
         return cls(float(distinct[0]), float(distinct[-1] - distinct[0]) or 1.0, False, ends, ends)
 
     @classmethod
-    def taming(cls, distinct: np.ndarray) -> Self:
-        """The map that spreads the values evenly while bending them no more than it must."""
-        if len(distinct) < 8:
-            return cls._of_few(distinct)
-        centre, spread, bends = _best_bend(distinct)
+    def taming(cls, distinct: np.ndarray, strength: float = 1.0) -> Self:
+        """The map that spreads the values evenly while bending them no more than it must.
+
+        As `strength` falls from 1 to 0, it becomes the linear map.
+        """
+        if not strength or len(distinct) < _FEWEST_FOR_QUANTILES:
+            return cls.bent(distinct, 0.0, math.inf, strength)
+        centre, spread, need = _best_bend(distinct)
+        need *= strength
+        spread = spread**need * np.ptp(distinct) ** (1 - need) / need if need else math.inf
+        return cls.bent(distinct, centre, spread, strength)
+
+    @classmethod
+    def bent(cls, distinct: np.ndarray, centre: float, spread: float, strength: float = 1) -> Self:
+        """With that asinh, or none if `spread` is infinite, and with long gaps shortened."""
+        line, bends = cls.linear(distinct), math.isfinite(spread)
+        if not strength or len(distinct) < 3:
+            return line
+        if not bends:  # about the middle, since rounding would blur the bulk beside a far outlier
+            centre, spread = distinct[len(distinct) // 2], line.spread
         ratio = (distinct - centre) / spread
-        before, after = _shorten_gaps(np.arcsinh(ratio) if bends else ratio)
-        return cls(centre, spread, bends, before, after)
+        before, after = _shorten_gaps(np.unique(np.arcsinh(ratio) if bends else ratio), strength)
+        warp = cls(float(centre), float(spread), bends, before, after)
+        return line if warp.is_linear else warp
 
     @classmethod
-    def _of_few(cls, distinct: np.ndarray) -> Self:
-        """For a short scale with a stray code, such as 1 to 5 and 9999."""
-        if spread_ratio(distinct) <= _EXTREME_RATIO:
-            return cls.linear(distinct)
-        gaps = np.diff(distinct)
-        usual = float(np.median(gaps))
-        before, first = np.unique((distinct - distinct[0]) / usual, return_index=True)
-        after = np.cumsum([0, *np.minimum(gaps / usual, 2)])[first]
-        return cls(float(distinct[0]), usual, False, before, after / after[-1])
+    def if_extreme(cls, distinct: np.ndarray, ratio: float = EXTREME_RATIO) -> Self:
+        """The linear map for ordinary data, and the taming one for extreme outliers or skew."""
+        return cls.taming(distinct, extremeness(distinct, ratio))
 
     @classmethod
-    def if_extreme(cls, distinct: np.ndarray) -> Self:
-        """The taming map for extreme outliers or skew, and the linear one for ordinary data."""
-        extreme = spread_ratio(distinct) > _EXTREME_RATIO
-        return cls.taming(distinct) if extreme else cls.linear(distinct)
+    def if_uneven(cls, distinct: np.ndarray) -> Self:
+        """As `if_extreme`, but also where many values leave over a third of their range empty."""
+        gap = np.diff(distinct).max() / np.ptp(distinct) if len(distinct) >= 20 else 0.0
+        return cls.taming(distinct, max(extremeness(distinct), ramp(gap, 1 / 3, 2 / 3)))
+
+    @classmethod
+    def evening(cls, values: np.ndarray) -> Self:
+        """The broken line that spaces these ascending values evenly."""
+        line = cls.linear(values)
+        before = np.unique(line(values))
+        return cls(line.centre, line.spread, False, before, np.linspace(0, 1, len(before)))
 
     @property
     def is_linear(self) -> bool:
@@ -84,10 +112,11 @@ class Warp:
         if self.bends:
             u = xp.arcsinh(u)
         low, high = float(self.before[0]), float(self.before[-1])
+        run = (high - low) / float(self.after[-1])
         if len(self.before) == 2:
-            return u if (low, high) == (0.0, 1.0) else (u - low) / (high - low)
+            return u if (low, run) == (0.0, 1.0) else (u - low) / run
         inside = xp.interp(u, backend.constant(self.before), backend.constant(self.after))
-        return inside + (u - xp.clip(u, low, high)) / (high - low)
+        return inside + (u - xp.clip(u, low, high)) / run
 
     def inverse(self, u: np.ndarray) -> np.ndarray:
         """The x that map to `u` in [0, 1]."""
@@ -95,40 +124,60 @@ class Warp:
         return self.centre + self.spread * (np.sinh(ratio) if self.bends else ratio)
 
 
-def _best_bend(distinct: np.ndarray) -> tuple[float, float, bool]:
-    """Centre and spread of the asinh whose image has the straightest normal quantile plot."""
+def _best_bend(distinct: np.ndarray) -> tuple[float, float, float]:
+    """Centre and spread of the asinh whose image has the straightest normal quantile plot.
+
+    The last value, from 0 to 1, is how much the plot needs it.
+    """
     quantiles = distinct[np.rint(_QUANTILES * (len(distinct) - 1)).astype(int)]
     middle, width = quantiles[24], quantiles[36] - quantiles[12]
-    # A centre at either end gives a logarithm; one in the middle tames both tails.
-    centres = np.array([middle, quantiles[0], quantiles[-1]])
-    spreads = width * 2.0 ** np.arange(2, -24.5, -0.5)
-    bent = np.arcsinh((quantiles - centres[:, None, None]) / spreads[:, None])
     scores = ndtri(_QUANTILES)
 
     def misfit(values: np.ndarray) -> np.ndarray:
+        """1 - r²: 0.03 for uniform values, and 0.1 for exponential ones."""
         values = values - values.mean(axis=-1, keepdims=True)
         return 1 - (values @ scores) ** 2 / ((values**2).sum(axis=-1) * (scores @ scores))
 
-    misfits = misfit(bent)
-    plain = misfit((quantiles - middle) / width)
-    if plain < 0.08 or plain < 2 * misfits.min():
-        return float(middle), float(width), False
+    plain = float(misfit((quantiles - middle) / width))
+    if not (need := ramp(plain, 0.05, 0.1)):
+        return float(middle), float(width), 0.0
+    # A centre at either end gives a logarithm; one in the middle tames both tails.
+    centres = np.array([middle, quantiles[0], quantiles[-1]])
+    spreads = width * 2.0 ** np.arange(2, -24.1, -0.125)
+    misfits = misfit(np.arcsinh((quantiles - centres[:, None, None]) / spreads[:, None]))
     i, j = np.unravel_index(np.argmin(misfits), misfits.shape)
-    return float(centres[i]), float(spreads[j]), True
+    helps = ramp(plain / max(misfits[i, j], 1e-12), 1.5, 2.5)
+    return float(centres[i]), float(spreads[j]), need * helps
 
 
-def _shorten_gaps(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Corners of a map to [0, 1] that shortens tails beyond a fence, and any long gap."""
-    low, high = values[len(values) // 20], values[-1 - len(values) // 20]
-    fences = (low - 0.75 * (high - low), high + 0.75 * (high - low))
-    inside = values[(values >= fences[0]) & (values <= fences[1])]
-    gaps = np.diff(inside)
-    long = np.flatnonzero(gaps > 0.5 * (inside[-1] - inside[0]))
-    covered = inside[-1] - inside[0] - gaps[long].sum()
-    before = np.unique([*values[[0, -1]], *inside[[0, -1]], *inside[long], *inside[long + 1]])
-    lengths = np.diff(before)
-    sparse = (before[1:] <= inside[0]) | (before[:-1] >= inside[-1])
-    sparse |= np.isin(before[:-1], inside[long])
-    lengths[sparse] = np.minimum(lengths[sparse], _LONGEST_GAP * covered)
-    after = np.concatenate([[0.0], np.cumsum(lengths)])
+def _shorten_gaps(values: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
+    """Corners of a map to [0, 1] that shortens any long gap, and then tails beyond a fence."""
+    gaps = np.diff(values)
+    short = _capped(gaps)
+    is_corner = np.r_[True, short < gaps] | np.r_[short < gaps, True]
+    # Sums from the middle outward, so that the bulk keeps its digits.
+    middle = len(values) // 2
+    places = np.r_[-np.cumsum(short[:middle][::-1])[::-1], 0, np.cumsum(short[middle:])]
+    low, high = places[len(places) // 20], places[-1 - len(places) // 20]
+    fences = np.clip([low - 0.75 * (high - low), high + 0.75 * (high - low)], *places[[0, -1]])
+    tails, most = np.abs(places[[0, -1]] - fences), _LONGEST_TAIL * np.ptp(fences)
+    corners = np.union1d(places[is_corner], fences[tails > most])
+    slopes = np.ones(len(corners) - 1)
+    slopes[corners[1:] <= fences[0]] = most / max(tails[0], most)
+    slopes[corners[:-1] >= fences[1]] = most / max(tails[1], most)
+    before = np.interp(corners, places, values)
+    lengths = (slopes * np.diff(corners)) ** strength * np.diff(before) ** (1 - strength)
+    before, first = np.unique(before, return_index=True)
+    after = np.r_[0.0, np.cumsum(lengths)][first]
     return before, after / after[-1]
+
+
+def _capped(gaps: np.ndarray) -> np.ndarray:
+    """The gaps, with none over its allowed share of their new total."""
+    beyond = np.minimum(np.arange(1, len(gaps) + 1), np.arange(len(gaps), 0, -1))
+    shares = np.minimum(_GAP_SHARES[0] + 2 * beyond / (len(gaps) + 1), _GAP_SHARES[1])
+    is_long, total = np.zeros(len(gaps), bool), gaps.sum()
+    while (found := ~is_long & (gaps > (1 + 1e-9) * shares * total)).any():
+        is_long |= found
+        total = gaps[~is_long].sum() / (1 - shares[is_long].sum())
+    return np.where(is_long, shares * total, gaps)

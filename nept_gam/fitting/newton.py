@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from nept_gam.fitting.criteria import Criterion, Point
+from nept_gam.fitting.wide import WideFactor
 
 MOST_STEPS = 200
 _LONGEST_STEP = 5.0
 _AT_A_BOUND = 1e-4  # a start from an earlier fit misses by a little, and rounding hides that step
-_PROBED_SIZE = 1000
+_CLEARLY_LOWER = 0.1
+_DEEPEST_SCAN = 30.0  # in log λ; rounding hides the eigenvalues that a smaller λ would free
+_MOST_SCANNED = 300  # columns; more come with random groups or a network, whose λ has one basin
 
 
 @dataclass(frozen=True)
@@ -64,18 +67,49 @@ def minimise(
     return Minimum(point, most_steps, False)
 
 
-def better_basin(point: Point, start: np.ndarray) -> Point | None:
-    """A lower point at which a term that has been smoothed flat is not, if one is found."""
-    if not len(point.rho) or len(point.diagonal) > _PROBED_SIZE or point.factor.is_stochastic:
-        return None
-    for j in np.flatnonzero((np.diag(point.slopes.hessian) < 0.01) & (point.rho > start + 6)):
-        for raised in (0, 3):
-            other = point.criterion.at(
-                np.where(np.arange(len(start)) == j, start + raised, point.rho)
-            )
-            if other is not None and other.value < point.value - 0.1 - point.noise:
+def better_basin(point: Point, *_: object) -> Point | None:
+    """A lower point in another basin of some λ, if a scan of each over its whole range finds one.
+
+    A term that Newton's method left flat or smooth may fit far better with a much smaller λ.
+    """
+    scans = [(j, *_scan(point, j)) for j in range(len(point.rho))]
+    for j, gain, shift in sorted(scans, key=lambda scan: -scan[1]):
+        if gain > _CLEARLY_LOWER + point.noise:
+            other = point.criterion.at(point.rho + shift * (np.arange(len(scans)) == j))
+            if other is not None and other.value < point.value - _CLEARLY_LOWER - point.noise:
                 return other
     return None
+
+
+def _scan(point: Point, j: int) -> tuple[float, float]:
+    """The most that REML falls as λ_j alone is lowered, and the change in log λ_j that does it.
+
+    With E its penalty, let f be the eigenvalues of E^½ A (H - E) E^-½, and c the parts of E^½ β
+    along their vectors. If λ_j is multiplied by t, |H| is multiplied by Π (f + t (1 - f)) and the
+    penalised deviance changes by Σ c² (t - 1) / (f + t (1 - f)).
+    """
+    criterion, factor = point.criterion, point.factor
+    own = np.flatnonzero(point.scaled[j])
+    if len(own) > _MOST_SCANNED or own[-1] >= criterion.working.gram.narrow_size:
+        return 0.0, 0.0
+    gram = factor.schur_gram if isinstance(factor, WideFactor) else criterion.working.gram.border
+    rows = (factor.narrow if isinstance(factor, WideFactor) else factor).inverse[own]
+    penalty = point.scaled[j, own]
+    others = criterion.penalty.fixed_diagonal[own] + np.delete(point.scaled[:, own], j, 0).sum(0)
+    roots = np.sqrt(penalty)
+    freedom = (rows @ gram[:, own] + rows[:, own] * others) * (roots[:, None] / roots)
+    shares, vectors = np.linalg.eigh((freedom + freedom.T) / 2)
+    shares = shares.clip(0, 1)
+    shifts = np.arange(-1.0, -_DEEPEST_SCAN, -0.5)
+    times = np.exp(shifts)[:, None]
+    growth = shares + times * (1 - shares)
+    misfit = (times - 1) / growth @ (roots * point.beta[own] @ vectors) ** 2
+    if criterion.scale_rows is not None:
+        share = np.maximum(misfit / point.penalised_deviance, 1e-12 - 1)
+        misfit = criterion.scale_rows * np.log1p(share)
+    prior = np.log((others + times * penalty) / (others + penalty)).sum(axis=1)
+    rise = (misfit + np.log(growth).sum(axis=1) - prior) / 2
+    return -float(rise.min()), float(shifts[np.argmin(rise)])
 
 
 def _propose(

@@ -42,6 +42,7 @@ def _from_version_1(name: str, saved: dict[str, Any]) -> dict[str, Any]:
     """Each field that version 2 added has a default that behaves as version 1 did."""
     if name not in CLASSES:
         return saved
+    saved = {key: value for key, value in saved.items() if (name, key) != ("cycle", "turns")}
     added = [field for field in fields(CLASSES[name]) if field.name not in saved]
     defaults = {field.name: field.default for field in added if field.default is not MISSING}
     made = {f.name: f.default_factory() for f in added if f.default_factory is not MISSING}

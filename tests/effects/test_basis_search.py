@@ -1,10 +1,12 @@
 """The choice of k, and between the warped and the plain input."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from nept_gam.effects.base import Evidence
-from nept_gam.effects.basis_search import attempt
+from nept_gam.effects.basis_search import attempt, usable
 from tests.effects.penalised_fits import fit_by_reml
 from tests.effects.spline_inputs import learn, number
 
@@ -14,10 +16,13 @@ def by_row(x, y, known=False):
 
 
 def by_cell(effect, x, y):
+    (x,) = effect.folded([x])
     cells = np.unique(effect.cells([x])[0], return_inverse=True)[1]
     counts = np.bincount(cells).astype(float)
     x_means, means = np.bincount(cells, x) / counts, np.bincount(cells, y) / counts
-    return Evidence((x_means,), means, counts, 1.0, False, ((y - means[cells]) ** 2).sum(), len(x))
+    squares = np.bincount(cells, (y - means[cells]) ** 2)
+    merged = Evidence((x_means,), means, counts, 1.0, False, squares.sum(), len(x))
+    return replace(merged, counts=counts, squares=squares)
 
 
 def refined(x, y, **options):
@@ -37,7 +42,7 @@ def test_the_likelihood_is_that_of_the_error_contrasts():
         np.linalg.slogdet(V)[1] + 58 * np.log(z @ np.linalg.solve(V, z) / 58) + 58
         for V in covariances
     )
-    assert attempt(effect, [by_row(x, y)]).likelihood == pytest.approx(-best / 2, abs=0.02)
+    assert attempt(effect, usable([by_row(x, y)])).likelihood == pytest.approx(-best / 2, abs=0.02)
 
 
 @pytest.mark.parametrize("options", [{}, {"bs": "ps"}, {"bs": "cc", "period": 1}])

@@ -193,9 +193,9 @@ def test_orthogonal_follows_its_option():
     assert not learn(uniform(20, 2), width=4, orthogonal=False).orthogonal
 
 
-@pytest.mark.parametrize(("rows", "count", "width"), [(500, 2, 128), (501, 2, 512), (50, 3, 512)])
-def test_the_default_width_is_smaller_for_curves_and_surfaces_on_few_rows(rows, count, width):
-    assert learn(uniform(rows, count)).description == f"3 × {width} cos"
+@pytest.mark.parametrize(("rows", "count"), [(20, 1), (500, 2), (501, 2), (50, 3)])
+def test_the_default_width_does_not_depend_on_the_table(rows, count):
+    assert learn(uniform(rows, count)).description == "3 × 512 cos"
 
 
 @pytest.mark.parametrize("sign", [1, -1])

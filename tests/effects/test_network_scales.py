@@ -39,7 +39,7 @@ def awkward_problem(rows, act, known):
         shared=np.column_stack([x, x**2, 2 * x + 1, 0 * x]),
     )
     effect = learn(columns, act=act, layers=2, width=60)
-    sample = Sample.of(evidence, effect.sources, rows)
+    sample = Sample.of(evidence, effect.sources)
     return effect, evidence, lambda s: Trial(ScaledLayers(effect.layers, effect.sources, s), sample)
 
 

@@ -77,8 +77,8 @@ def test_conjugate_gradients_and_the_gpu_give_the_same_fit(any_gpu):
         np.testing.assert_allclose(model.fittedvalues, expected.fittedvalues, atol=1e-3)
 
 
-def test_a_long_series_is_piloted_on_stretches_and_fitted_in_chunks(monkeypatch):
-    monkeypatch.setattr(estimation, "_PILOT_ROWS", 4000)
+def test_a_long_series_is_started_on_stretches_and_fitted_in_chunks(monkeypatch):
+    monkeypatch.setattr(estimation, "_START_ROWS", 4000)
     truth = {1: 0.6, 24: 0.3}
     data = dense.series(truth, 22_000, groups=2).query("t % 9000 != 77")
     data["y"] += np.sin(40 * data.x)

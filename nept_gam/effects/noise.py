@@ -1,0 +1,104 @@
+"""The noise along one input, so that a basis does not grow to follow it.
+
+It is measured from the rows inside each cell and from neighbouring cells, and so needs no fit.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from nept_gam.effects.base import Evidence
+
+_WINDOW = 50  # degrees of freedom in a local variance, which chance then seldom doubles
+_STRETCHES = 5  # their median variance is the usual one, which an outlier or two leave alone
+_LAGS = 2  # enough for noise that is smoother than a random walk
+_FEWEST_IN_SERIES = 30
+_WHITE_CORRELATION = -0.483  # Spearman's, between successive differences of white noise
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """y ≈ f(x) + noise of variance scale / weights, with x ascending."""
+
+    x: np.ndarray
+    y: np.ndarray  # of weighted mean zero
+    weights: np.ndarray
+    spare_squares: float
+    noise_rows: float
+    least_scale: float
+    taps: tuple[float, ...] = ()  # of a filter that makes the noise independent
+
+    @classmethod
+    def of(cls, item: Evidence) -> Self:
+        """With less weight where the noise is well above the usual, as it is around an outlier."""
+        order = np.argsort(item.columns[0], kind="stable")
+        x, y, weights = item.columns[0][order], item.target[order], item.weights[order]
+        counts = np.ones(len(x)) if item.counts is None else item.counts[order]
+        inside = np.zeros(len(x)) if item.squares is None else item.squares[order]
+        own, total, trust = _neighbour_variances(x, y, weights)
+        # Values with many rows each may differ for good reason, and their rows show the noise.
+        trust /= counts**2
+        freedom = np.r_[0, np.cumsum(counts - 1 + trust)]
+        owns, totals = (np.r_[0, np.cumsum(inside + trust * each)] for each in (own, total))
+
+        def mean(sums: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+            low, high = low.clip(0), high.clip(None, freedom[-1])
+            return (np.interp(high, freedom, sums) - np.interp(low, freedom, sums)) / (high - low)
+
+        # With sparse counts, few rows tell of the noise.
+        sparseness = max(counts.sum() / item.noise_rows, 1)
+        edges, known = np.linspace(0, freedom[-1], _STRETCHES + 1), item.scale * item.scale_known
+        usual, usual_own = (
+            max(sparseness * float(np.median(mean(sums, edges[:-1], edges[1:]))), known)
+            for sums in (totals, owns)
+        )
+        middles = (freedom[:-1] + freedom[1:]) / 2
+        reach = np.maximum(_WINDOW * sparseness, np.diff(freedom)) / 2
+        local = mean(owns, middles - reach, middles + reach)
+        excess = np.maximum(local / usual - 1, 1) if usual > 0 else np.ones(len(x))
+        weights = weights / excess
+        spare = max(item.spare_squares - float(inside.sum()), 0) + float(inside @ (1 / excess))
+        y = y - weights @ y / weights.sum()
+        return cls(x, y, weights, spare, item.noise_rows, min(usual, usual_own))
+
+    @property
+    def may_wander(self) -> bool:
+        """Whether successive values are closer than they would be with independent noise."""
+        if len(self.y) < _FEWEST_IN_SERIES:
+            return False
+        ranks = np.argsort(np.argsort(np.diff(self.y))) - (len(self.y) - 2) / 2
+        correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks or np.inf)
+        return bool(correlation > _WHITE_CORRELATION + 1.5 / len(ranks) ** 0.5)
+
+    def as_series(self, residuals: np.ndarray | None) -> Self:
+        """The points alone, with the autoregression of `residuals` as their noise, or with none."""
+        taps = np.zeros(_LAGS)
+        if residuals is not None and len(residuals) >= _FEWEST_IN_SERIES:
+            lagged = np.lib.stride_tricks.sliding_window_view(residuals, _LAGS + 1)
+            taps = -np.linalg.lstsq(lagged[:, :-1], lagged[:, -1])[0]
+        rows = len(self.y) - _LAGS
+        return replace(self, spare_squares=0, noise_rows=rows, least_scale=0, taps=(*taps, 1.0))
+
+    def whitened(self, values: np.ndarray) -> np.ndarray:
+        """Columns of values at the points, weighted and filtered. The first rows are used up."""
+        scaled, count = values * np.sqrt(self.weights)[:, None], len(values) - _LAGS
+        return np.sum([tap * scaled[j : j + count] for j, tap in enumerate(self.taps)], axis=0)
+
+
+def _neighbour_variances(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two estimates of the scale at each point, and what each is worth in degrees of freedom.
+
+    The first is the product of the point's differences from its two neighbours. It is of that
+    point's noise alone, and a jump leaves it unbiased, but a slope lowers it. The second is the
+    squared distance from the neighbours' line (Gasser, Sroka and Jennen-Steinmetz, 1986).
+    """
+    left, right, here = y[1:-1] - y[:-2], y[1:-1] - y[2:], weights[1:-1]
+    share = (x[2:] - x[1:-1]) / np.maximum(x[2:] - x[:-2], 1e-300)
+    spread = 1 / here + share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:]
+    trust = np.minimum(4 / (1 + here / weights[:-2]) / (1 + here / weights[2:]), 1)
+    own, total = here * left * right, (share * left + (1 - share) * right) ** 2 / spread
+    # A point at an end has one difference, in which the slope counts as noise; it takes no part.
+    return np.pad(own, 1), np.pad(total, 1), np.pad(trust, 1)

@@ -1,0 +1,118 @@
+"""The one loop in which effects adapt to the data.
+
+Each round, one pass turns the current fit's residuals into evidence. Every effect that adapts
+proposes a better basis from it, the whole model is fitted again, and the criterion decides.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.source import Source
+from nept_gam.effects.base import Effect, Evidence
+from nept_gam.errors import FormulaError
+from nept_gam.fitting.evidence import Residuals
+from nept_gam.fitting.sampler import Sample, informative_sample
+from nept_gam.fitting.solving import Estimate, Settings, request_blocks
+
+_MOST_ROUNDS = 6  # it takes two or three, unless each term hides the next one's signal
+_USUAL_SAMPLE = 20_000
+# Estimation itself costs edf / 2 in log-likelihood, so a gain of a small share of that is unseen.
+_VISIBLE_GAIN = 0.05
+
+
+def with_effects(requests: Sequence[Request], effects: Sequence[Effect]) -> Sequence[Request]:
+    """The same object if no effect is new."""
+    if all(request.effect is effect for request, effect in zip(requests, effects, strict=True)):
+        return requests
+    return [replace(old, effect=effect) for old, effect in zip(requests, effects, strict=True)]
+
+
+class Adaptation:
+    def __init__(
+        self,
+        rows: TrainingRows,
+        settings: Settings,
+        fit: Callable[[Sequence[Request], Source], Estimate],
+    ) -> None:
+        self._rows, self._settings, self._fit = rows, settings, fit
+        self._samples: dict[int, Sample] = {}
+
+    def run(self, requests: Sequence[Request], start: Source) -> tuple[Sequence[Request], Estimate]:
+        """The adapted effects and their fit on all the rows. The first fits are on `start`."""
+        # Terms on related inputs make up for each other, so no one warp gains by being undone.
+        requests = with_effects(requests, [r.effect.unwarped(r.inputs) for r in requests])
+        result, whole = self._fit(requests, start), self._rows.source
+        if start is not whole:
+            if sum(request.effect.adapts for request in requests) > 1:
+                requests, result = self._improve(requests, result, start, 1)
+            # Fits on different rows cannot be compared, so this one step is taken on trust.
+            proposed = self._propose(requests, result, whole)
+            found = self._attempt(proposed, whole)
+            requests, result = (
+                (proposed, found) if found else (requests, self._fit(requests, whole))
+            )
+        return self._improve(requests, result, whole, _MOST_ROUNDS)
+
+    def _improve(
+        self, requests: Sequence[Request], result: Estimate, source: Source, rounds: int
+    ) -> tuple[Sequence[Request], Estimate]:
+        for _ in range(rounds):
+            proposed = self._propose(requests, result, source)
+            if proposed is requests or (candidate := self._attempt(proposed, source)) is None:
+                break
+            gain = _cost(requests, result) - _cost(proposed, candidate)
+            if gain > 0:
+                requests, result = proposed, candidate
+            if not gain > _VISIBLE_GAIN * result.fit.point.edf:
+                break
+        return requests, result
+
+    def _attempt(self, requests: Sequence[Request], source: Source) -> Estimate | None:
+        """None if the effects have outgrown a limit on the model's size."""
+        try:
+            return self._fit(requests, source)
+        except FormulaError:
+            return None
+
+    def _propose(
+        self, requests: Sequence[Request], result: Estimate, source: Source
+    ) -> Sequence[Request]:
+        blocks = dict(zip(request_blocks(result.design), requests, strict=True))
+        with self._settings.progress.stage("adapt"):
+            adaptive = {j: request for j, request in blocks.items() if request.effect.adapts}
+            evidence = self._evidence(adaptive, result, source)
+            effects = [
+                request.effect.refine(request.inputs, evidence[j])
+                if evidence.get(j)
+                else request.effect
+                for j, request in blocks.items()
+            ]
+        return with_effects(requests, effects)
+
+    def _evidence(
+        self, requests: dict[int, Request], result: Estimate, source: Source
+    ) -> dict[int, list[Evidence]]:
+        """By block: cell sums over all of `source`, or a sample for an effect with no cells."""
+        design, fit, errors = result.design, result.fit, self._settings.errors
+        residuals, count = Residuals(design, fit, self._settings.backend), self._rows.source.count
+        merged = {
+            j: request
+            for j, request in requests.items()
+            if count > request.effect.evidence_rows and request.effect.cells(design.blocks[j].probe)
+        }
+        found = [(residuals.by_cells(source, merged), 1.0)] if merged else []
+        for j in requests.keys() - merged.keys():
+            if j not in self._samples:
+                most = requests[j].effect.evidence_rows or _USUAL_SAMPLE
+                self._samples[j] = informative_sample(self._rows, design.blocks[j].all_keys, most)
+            sample = self._samples[j]
+            found.append(({j: residuals.by_rows(sample, j)}, len(sample.factors) / count))
+        evidence: dict[int, list[Evidence]] = {}
+        for part, share in found:
+            evidence |= errors.allow_for(part, design, fit, share) if errors else part
+        return evidence
+
+
+def _cost(requests: Sequence[Request], result: Estimate) -> float:
+    return result.criterion + sum(request.effect.complexity for request in requests)
