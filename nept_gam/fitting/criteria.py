@@ -134,6 +134,11 @@ class Point:
         return len(self.diagonal) - float(self.diagonal @ self.factor.inverse_diagonal)
 
     @property
+    def information(self) -> float:
+        """The rows' total information on the linear predictor, and at most their number."""
+        return min(self.criterion.working.total_weight / self.scale, self.criterion.row_count)
+
+    @property
     def noise(self) -> float:
         """How much rounding may move `value`."""
         criterion = self.criterion
@@ -159,6 +164,11 @@ class Point:
         if criterion.tilt is None:
             return slopes
         return _total(slopes, self._linear_slopes(criterion.tilt / 2))
+
+    def tilted_gradient(self, tilt: np.ndarray) -> np.ndarray:
+        """The gradient with `tilt` in the place of the criterion's own."""
+        own = self.criterion.tilt
+        return self.slopes.gradient + (tilt if own is None else tilt - own) @ self.beta_slopes / 2
 
     @cached_property
     def beta_slopes(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
 from nept_gam.design.repeats import COPIES, counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
+from nept_gam.fitting.system import AnyFactor
 from nept_gam.fitting.working import WorkingModel
 
 # No expression's key begins with a space.
@@ -30,6 +31,10 @@ class WeightSlopes:
     tilt: np.ndarray  # ∂ trace(K X'WX) / ∂β
     direct: np.ndarray  # ∂ trace(K X'WX) / ∂ parameters, at fixed β
     scores: np.ndarray  # ∂ score / ∂ parameters
+
+    def of_determinant(self, factor: AnyFactor) -> np.ndarray:
+        """The slope of half the log determinant in the parameters, as β moves with them."""
+        return (self.direct + factor.solve(self.tilt, 1e-4) @ self.scores) / 2
 
 
 class Likelihood:

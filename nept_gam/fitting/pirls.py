@@ -5,7 +5,7 @@ minimum, halving until the penalised deviance falls. A Gaussian fit is done afte
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -61,6 +61,7 @@ class Fit:
     newton_steps: int
     solver_iterations: int
     residual: float  # of the last solve, relative to its right-hand side
+    observed: bool = field(default=True, kw_only=True)  # whether it ended on Newton's weights
 
     @property
     def converged(self) -> bool:
@@ -163,6 +164,7 @@ class _Loop:
             self.newton_steps,
             iterations,
             float(np.linalg.norm(misfit) / (np.linalg.norm(point.right) or 1)),
+            observed=self.observed,
         )
 
     def _choose_smoothing(self, rounds: int) -> newton.Minimum:
@@ -284,8 +286,7 @@ class _Loop:
             return False  # with the weights of EM, the fit settles as that algorithm does
         if self.problem.tolerance > 1 or not len(self.rho) + len(self.family.free_parameters):
             return False
-        information = min(self.working.total_weight / point.scale, self.row_count)
-        return point.edf > _NEGLIGIBLE_VARIANCE * information
+        return point.edf > _NEGLIGIBLE_VARIANCE * point.information
 
     def _advance(self, point: Point, distance: float) -> bool:
         """Move toward the point's coefficients. False if no move lowers the penalised deviance."""
@@ -326,9 +327,7 @@ class _Loop:
             )
             self.tilt = slopes.tilt
             if len(correction):
-                correction = (
-                    slopes.direct + point.factor.solve(slopes.tilt, 1e-4) @ slopes.scores
-                ) / 2
+                correction = slopes.of_determinant(point.factor)
         if working is None:
             working = self._update_parameters(beta, deviance, roughness, correction)
         self.working = working

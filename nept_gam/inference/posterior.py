@@ -10,6 +10,7 @@ from nept_gam.design.matrix import Symmetric
 from nept_gam.design.terms import Design, Term
 from nept_gam.families import Tweedie
 from nept_gam.fitting.criteria import Point
+from nept_gam.fitting.curvature import rho_hessian
 from nept_gam.fitting.estimation import Estimate
 from nept_gam.fitting.system import AnyFactor
 from nept_gam.fitting.wide import WideFactor
@@ -149,7 +150,7 @@ def summarise(result: Estimate) -> Posterior:
     deviance, scale = _deviance_and_scale(result, float(edf.sum()))
     hessian = information = np.empty((0, 0))
     if len(point.rho):
-        hessian, moves = point.slopes.hessian, point.beta_slopes
+        hessian, moves = rho_hessian(result.problem, fit), point.beta_slopes
         information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
     posterior = Posterior(
         beta=fit.beta,
@@ -229,7 +230,7 @@ def _wide_posterior(result: Estimate, factor: AnyFactor) -> WidePosterior | None
     design, gram = result.design, factor.corner.gram
     narrow_gram = gram.border[:, : gram.narrow_size].copy()
     reference_df, spread = _second_order_traces(result.fit.point, factor)
-    wide = WidePosterior(factor.inverse, narrow_gram, reference_df, spread, {}, {}, {})
+    wide = WidePosterior(factor.thorough_inverse(), narrow_gram, reference_df, spread, {}, {}, {})
     for term, span in design.spans.items():
         if design.is_wide(term):
             own = np.zeros((design.size, 1))

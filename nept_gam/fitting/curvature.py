@@ -1,0 +1,63 @@
+"""The curvature of the Laplace criterion in rho = log λ, where the weights move with the fit.
+
+A working model has the criterion's gradient, but its Hessian takes the weights as fixed. That is
+far off for a random effect whose groups tell little each, such as pairs of binary outcomes. So the
+gradient is differenced along those λ, and along the family's parameters, which trade off with them.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nept_gam.families import Family
+from nept_gam.fitting.criteria import Point
+from nept_gam.fitting.likelihood import Likelihood
+from nept_gam.fitting.pirls import Fit, Problem
+
+_STEP, _ESTIMATED_STEP = 0.01, 0.1  # the second stands clear of an iterative solver's tolerance
+_VISIBLE_SHARE = 0.02  # fixed weights misstate an interval's width by about half of this share
+_PRIOR_PRECISION = 0.1  # for a parameter that has gone to where the criterion is flat
+
+
+def rho_hessian(problem: Problem, fit: Fit) -> np.ndarray:
+    """With the family's parameters profiled out, unless it has a scale, which does that job."""
+    point, family, likelihood = fit.point, fit.family, problem.likelihood
+    count, has_slopes = len(point.rho), fit.observed and point.criterion.tilt is not None
+    if not (has_slopes and fit.converged and (chosen := _of_small_groups(problem, point))):
+        return point.slopes.hessian
+    here, scores = _gradient(likelihood, family, point)
+    step = _ESTIMATED_STEP if point.factor.is_stochastic else _STEP
+    moves = np.hstack([point.beta_slopes, point.factor.solve(scores) if scores.size else scores])
+    hessian, criterion = np.pad(point.slopes.hessian, (0, len(here) - count)), point.criterion
+    for j in [*chosen, *range(count, len(here))]:
+        change, other = step * np.eye(len(here))[j], family
+        if j >= count:
+            other = family.with_parameters(family.free_parameters + change[count:])
+        working = likelihood.working(other, criterion.working.centre + step * moves[:, j], True)
+        moved = replace(criterion, working=working, system=criterion.system.with_gram(working.gram))
+        if (there := moved.at(point.rho + change[:count])) is None:
+            return point.slopes.hessian
+        hessian[j] = hessian[:, j] = (_gradient(likelihood, other, there)[0] - here) / step
+    values, vectors = np.linalg.eigh(hessian[count:, count:])
+    cross = hessian[:count, count:] @ vectors / np.sqrt(values.clip(0) + _PRIOR_PRECISION)
+    return hessian[:count, :count] - cross @ cross.T
+
+
+def _of_small_groups(problem: Problem, point: Point) -> list[int]:
+    """The places in rho of the terms with groups that take a visible share of the information."""
+    edf = 1 - point.diagonal * point.factor.inverse_diagonal
+    spans = [s for s in problem.grouped if edf[s].sum() > _VISIBLE_SHARE * point.information]
+    return [j for j, own in enumerate(point.scaled) if any(own[span].any() for span in spans)]
+
+
+def _gradient(
+    likelihood: Likelihood, family: Family, point: Point
+) -> tuple[np.ndarray, np.ndarray]:
+    """The criterion's, in rho and then the parameters; and how each parameter moves the score."""
+    centre = point.criterion.working.centre
+    slopes = likelihood.weight_slopes(family, centre, point.sensitivity(), True, False)
+    gradient = point.tilted_gradient(slopes.tilt)
+    if not (family.scale_known and len(family.free_parameters)):
+        return gradient, slopes.scores[:, :0]
+    by_likelihood = likelihood.parameter_slopes(family, 1.0, point.beta)[1]
+    return np.r_[gradient, slopes.of_determinant(point.factor) - by_likelihood], slopes.scores
