@@ -224,7 +224,7 @@ class _Loop:
         self.basins += 1
         if self.problem.tolerance > 1 or self.basins > _MOST_BASINS or self.runaway is not None:
             return None
-        return newton.better_basin(point, self.neutral)
+        return newton.better_basin(point)
 
     @property
     def _may_be_indefinite(self) -> bool:
