@@ -6,16 +6,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.backends import single_blas_thread
 from nept_gam.design.width import MOST_DENSE_COEFFICIENTS
 from nept_gam.errors import ArgumentError
 from nept_gam.families import Family
 from nept_gam.fitted_effect import FittedEffect
 from nept_gam.inference import components, significance
-from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.beside_networks import MovedFigures, moved_figures
+from nept_gam.inference.fitted import Fitted, Training
 
 
 class Estimates:
     _fitted: Fitted
+    _training: Training | None
+
+    @cached_property
+    @single_blas_thread()
+    def _moved(self) -> MovedFigures:
+        """A loaded model is given them."""
+        if self._training is None or not self._fitted.design.additions:
+            return MovedFigures()
+        return moved_figures(self._fitted, self._training)
 
     @property
     def formula(self) -> str:
@@ -54,12 +65,11 @@ class Estimates:
     @property
     def bse(self) -> pd.Series:
         """Standard errors; NaN for an aliased coefficient."""
-        design, posterior = self._fitted.design, self._fitted.posterior
-        kept = len(design.parametric_columns)
-        to_user = design.parametric.to_user[:, design.parametric_columns]
-        parametric = to_user.multiply(to_user @ posterior.narrow_covariance[:kept, :kept])
-        others = posterior.covariance.diagonal()[design.listed_columns[kept:]]
-        variances = np.r_[parametric.sum(axis=1), others]
+        to_user, posterior = self._fitted.design.to_user, self._fitted.posterior
+        variances = to_user.power(2) @ posterior.covariance.diagonal()
+        mixed = np.flatnonzero(np.diff(to_user.indptr) > 1)
+        rows = to_user[mixed]
+        variances[mixed] = rows.multiply(significance.times_covariance(posterior, rows)).sum(axis=1)
         return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
 
     def cov_params(self) -> pd.DataFrame:
@@ -84,9 +94,9 @@ class Estimates:
 
     @property
     def edf(self) -> pd.Series:
-        """Effective degrees of freedom of each effect."""
-        design, edf = self._fitted.design, self._fitted.posterior.edf
-        sums = {term.label: edf[design.spans[term]].sum() for term in design.smooths}
+        """Effective degrees of freedom of each effect. Those of a moved part stay a network's."""
+        fitted = self._fitted
+        sums = {term.label: significance.term_edf(fitted, term) for term in fitted.design.smooths}
         return pd.Series(sums, dtype=float, name="edf")
 
     @property
@@ -124,6 +134,7 @@ class Estimates:
     def _names(self) -> pd.Index:
         design = self._fitted.design
         names = [name for term in design.parametric.terms for name in term.names]
-        return pd.Index(
-            names + [f"{t.label}.{j + 1}" for t in design.smooths for j in range(t.count)]
-        )
+        for term in design.smooths:
+            count = term.count + sum(part.stop - part.start for *_, part in design.added_to(term))
+            names += [f"{term.label}.{j + 1}" for j in range(count)]
+        return pd.Index(names)

@@ -11,8 +11,8 @@ import numpy as np
 class Mixing:
     """X = X_raw M, where column j is raw column `own[j]` plus X_raw[:, sources] @ amounts[:, j].
 
-    The sources are few (constants, null spaces, terms that a network is orthogonal to), so M is
-    cheap to apply. `own[j]` is -1 for a column made of sources alone.
+    The sources are few (constants, null spaces, curves moved between terms), so M is cheap to
+    apply. `own[j]` is -1 for a column made of sources alone.
     """
 
     raw_size: int
@@ -38,6 +38,12 @@ class Mixing:
 
     def keep(self, columns: np.ndarray | slice) -> "Mixing":
         return Mixing(self.raw_size, self.own[columns], self.sources, self.amounts[:, columns])
+
+    def among(self, raw: np.ndarray) -> "Mixing":
+        """From those raw columns alone, which ascend and include all that it draws on."""
+        kept = np.isin(self.sources, raw)
+        own = np.where(self.own < 0, -1, np.searchsorted(raw, self.own))
+        return Mixing(len(raw), own, np.searchsorted(raw, self.sources[kept]), self.amounts[kept])
 
     def lift(self, coefficients: np.ndarray) -> np.ndarray:
         """M @ coefficients."""

@@ -8,6 +8,7 @@ from itertools import accumulate
 import numpy as np
 import scipy.sparse
 
+from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric
@@ -45,6 +46,20 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
+class Addition:
+    """What the terms of one block are reported with, besides their own columns.
+
+    That is the raw columns of `block` times `amounts @ β[columns]`. With no `block`, the product is
+    added to the parametric coefficients. Additions only move parts of the fit between terms.
+    """
+
+    owner: int
+    block: Block | None  # with the owner's `by`, if that is a factor
+    columns: np.ndarray
+    amounts: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     """Block 0 is the constant. Parametric terms come first, and wide terms last."""
 
@@ -52,6 +67,8 @@ class Design:
     terms: tuple[Term, ...]
     mixing: Mixing
     parametric: Parametric
+    additions: tuple[Addition, ...] = ()
+    link_count: int = 0  # columns just before the wide terms that only `additions` report
 
     @property
     def size(self) -> int:
@@ -63,23 +80,20 @@ class Design:
 
     @cached_property
     def spans(self) -> dict[Term, slice]:
-        starts = accumulate((term.count for term in self.terms), initial=0)
-        return {t: slice(at, at + t.count) for t, at in zip(self.terms, starts, strict=False)}
+        spans = {}
+        for term, end in zip(self.terms, accumulate(t.count for t in self.terms), strict=True):
+            end += self.link_count * self.is_wide(term)
+            spans[term] = slice(end - term.count, end)
+        return spans
 
     @property
     def listed(self) -> list[Term]:
         """The terms in the formula's order, which is how they are reported."""
         return sorted(self.terms, key=lambda term: term.block)
 
-    @cached_property
-    def listed_columns(self) -> np.ndarray:
-        return self._listed_places([term.count for term in self.terms])
-
     @property
     def listed_penalties(self) -> np.ndarray:
-        return self._listed_places([len(term.sp) for term in self.terms])
-
-    def _listed_places(self, counts: list[int]) -> np.ndarray:
+        counts = [len(term.sp) for term in self.terms]
         return np.argsort(np.repeat([term.block for term in self.terms], counts), kind="stable")
 
     @property
@@ -106,7 +120,30 @@ class Design:
         if mixing is None:
             return {at: block for at, block in placed if block.count}
         used = mixing.used(np.arange(mixing.size))
-        return {at: block for at, block in placed if at == 0 or used[at : at + block.count].any()}
+        every = [*placed, *((at, each.block) for each, at in self._added_starts.items())]
+        return {at: b for at, b in every if b and (at == 0 or used[at : at + b.count].any())}
+
+    @cached_property
+    def _added_starts(self) -> dict[Addition, int]:
+        """The first raw column of each addition's block. They follow the design's own."""
+        added = [(each, each.block.count) for each in self.additions if each.block]
+        starts = accumulate((count for _, count in added), initial=self.raw_starts[-1])
+        return {each: at for (each, _), at in zip(added, starts, strict=False)}
+
+    def added_to(self, term: Term) -> list[tuple[Addition, Block, slice]]:
+        """The additions to an effect, each with its block and the term's own part of that."""
+        return [
+            (each, each.block, each.block.each_copy[term.level or 0].raw)
+            for each in self.additions
+            if each.block and each.owner == term.block
+        ]
+
+    def dense(self, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+        """The columns of `mixing` on some rows."""
+        placed, columns = self.placed_blocks(mixing), self.with_stand_ins(columns, count)
+        used = np.r_[tuple(slice(at, at + block.count) for at, block in placed.items())]
+        raw = np.hstack([block.dense(columns, count, HOST) for block in placed.values()])
+        return mixing.among(used).reduce(raw.T.astype(np.float64, copy=False)).T
 
     def with_stand_ins(
         self, columns: Mapping[str, np.ndarray], count: int
@@ -114,7 +151,7 @@ class Design:
         """`columns`, and the first level of any parametric factor that they lack.
 
         In `0 + g + x`, the centred x draws its constant from all the levels of g alike, so any of
-        them will do. So it is for a network that is orthogonal to what curves by g have in common.
+        them will do. So it is for a network saved by version 1 beside curves by the levels of g.
         """
         factors = (
             key
@@ -126,10 +163,12 @@ class Design:
         return {key: np.zeros(count, np.int64) for key in factors} | numbers | dict(columns)
 
     def borrowed_keys(self, term: Term) -> list[str]:
-        """What a network needs besides its inputs, for main effects such as s(log(x))."""
-        if not term.is_smooth or not self.effect(term).orthogonal:
+        """What an effect needs besides its inputs, as a network does beside s(log(x))."""
+        if not term.is_smooth:
             return []
-        blocks = self.placed_blocks(self.mixing.keep(self.spans[term])).values()
+        blocks = [block for _, block, _ in self.added_to(term)]
+        if self.effect(term).orthogonal:  # version 1 mixed other terms into a network's columns
+            blocks += self.placed_blocks(self.mixing.keep(self.spans[term])).values()
         own = self.blocks[term.block].all_keys
         needed = (k for b in blocks for k in (b.keys if b.by_levels else b.all_keys))
         return [key for key in dict.fromkeys(needed) if key not in own]
@@ -152,27 +191,61 @@ class Design:
     @cached_property
     def to_user(self) -> scipy.sparse.csr_array:
         """From the solver's coefficients to the reported ones, with uncentred numeric terms."""
-        kept = len(self.parametric_columns)
-        rest = scipy.sparse.eye_array(self.size - kept, format="csr")
-        rest = rest[self.listed_columns[kept:] - kept]
-        parts = [self.parametric.to_user[:, self.parametric_columns], rest]
-        return scipy.sparse.csr_array(scipy.sparse.block_diag(parts))
+        first = self.parametric.to_user[:, self.parametric_columns] @ self._to_parametric
+        return scipy.sparse.csr_array(
+            scipy.sparse.vstack([first, *map(self.to_term, self.smooths)])
+        )
+
+    def to_term(self, term: Term) -> scipy.sparse.csr_array:
+        """From the solver's coefficients to an effect's: its own, then those of its additions."""
+        own = scipy.sparse.eye_array(term.count, self.size, k=self.spans[term].start, format="csr")
+        added = [self._placed(each, part) for each, _, part in self.added_to(term)]
+        return scipy.sparse.csr_array(scipy.sparse.vstack([own, *added])) if added else own
+
+    @cached_property
+    def _to_parametric(self) -> scipy.sparse.csr_array:
+        """From the solver's coefficients to the parametric ones, still centred and scaled."""
+        own = scipy.sparse.eye_array(len(self.parametric_columns), self.size, format="csr")
+        return sum((self._placed(each) for each in self.additions if not each.block), own)
+
+    def _placed(self, addition: Addition, rows: slice = slice(None)) -> scipy.sparse.csr_array:
+        amounts = scipy.sparse.csr_array(addition.amounts[rows])
+        parts = amounts.data, addition.columns[amounts.indices], amounts.indptr
+        return scipy.sparse.csr_array(parts, (amounts.shape[0], self.size))
 
     def selection(self, chosen: Collection[Term]) -> Mixing:
-        """The mixing that gives the sum of the `chosen` terms alone."""
-        marks = [term in chosen for term in self.terms]
-        kept = np.repeat(marks, [term.count for term in self.terms])
+        """The mixing that gives the sum of the `chosen` terms alone, as they are reported."""
+        kept = np.zeros(self.size, bool)
+        for term in chosen:
+            kept[self.spans[term]] = True
         mixing = self.mixing
         mixing = replace(mixing, own=np.where(kept, mixing.own, -1), amounts=mixing.amounts * kept)
-        parametric = marks[: len(self.parametric.terms)]
-        if all(parametric) or not any(parametric):
-            return mixing
-        # A numeric variable is centred inside the solver, so its term draws on lower-order ones.
-        mask = np.repeat(parametric, [len(term.names) for term in self.parametric.terms])
-        through = self.parametric.to_internal[:, mask] @ self.parametric.to_user[mask]
-        columns = np.arange(len(self.parametric_columns))
-        plain = (kept[columns] * 1.0, (self.parametric_columns, columns))
-        through = through[:, self.parametric_columns]
-        rest = scipy.sparse.csr_array(through - scipy.sparse.csr_array(plain, through.shape))
+        raw, amounts = self._parametric_rest(chosen, kept)
+        for term in (term for term in self.terms if term in chosen):
+            for each, block, part in self.added_to(term):
+                first = self._added_starts[each]
+                mixing = replace(mixing, raw_size=max(mixing.raw_size, first + block.count))
+                raw.append(first + np.arange(part.start, part.stop))
+                amounts.append(self._placed(each, part).toarray())
+        return mixing.plus(slice(None), np.concatenate(raw), np.vstack(amounts)) if raw else mixing
+
+    def _parametric_rest(
+        self, chosen: Collection[Term], kept: np.ndarray
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The raw columns, and their amounts, that parametric terms have besides their own.
+
+        A numeric variable is centred inside the solver, so its term draws on lower-order ones.
+        """
+        parametric, columns = self.parametric, self.parametric_columns
+        marks = [term in chosen for term in self.terms[: len(parametric.terms)]]
+        if not any(marks):
+            return [], []
+        through = scipy.sparse.eye_array(parametric.to_user.shape[0], format="csr")
+        if not all(marks):
+            mask = np.repeat(marks, [len(term.names) for term in parametric.terms])
+            through = parametric.to_internal[:, mask] @ parametric.to_user[mask]
+        whole = through[:, columns] @ self._to_parametric
+        plain = kept[: len(columns)] * 1.0, (columns, np.arange(len(columns)))
+        rest = scipy.sparse.csr_array(whole - scipy.sparse.csr_array(plain, whole.shape))
         rows = np.unique(rest.nonzero()[0])
-        return mixing.plus(columns, rows + (not self.has_intercept), rest[rows].toarray())
+        return [rows + (not self.has_intercept)], [rest[rows].toarray()]

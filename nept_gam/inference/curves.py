@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from nept_gam.data import Frame, read_table
 from nept_gam.design.terms import Term
@@ -22,6 +23,7 @@ _DRAWS = 10_000
 _MOST_DRAWN_ENTRIES = 10_000_000
 _MOST_BAND_POINTS = 2500
 _STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
+_TRIED_VALUES = 4000
 _DAY = 86_400.0
 
 
@@ -78,11 +80,10 @@ class Curve:
         )
         columns = dict(self.frame.columns if columns is None else columns)
         needed = [*block.keys, *fitted.design.borrowed_keys(self.term)]
-        if wide := [key for key in needed if key not in columns]:
-            names = {name for key in wide for name in fitted.variable(key).expression.columns}
-            keys = {name: fitted.column_keys[name] for name in names}
-            data = {name: fitted.variable(key).decode(columns[key]) for name, key in keys.items()}
-            columns |= fitted.schema.encode(read_table(data), wide).columns
+        if missing := [key for key in needed if key not in columns]:
+            names = {name for key in missing for name in fitted.variable(key).expression.columns}
+            data = {name: _data_column(fitted, name, columns) for name in names}
+            columns |= fitted.schema.encode(read_table(data), missing).columns
         if block.by is not None:
             columns.setdefault(
                 block.by, np.full(count, self.term.level if block.by_levels else 1.0)
@@ -135,13 +136,10 @@ class Curve:
         return inputs
 
     def _span(self) -> slice:
-        """A parametric term may draw on the coefficients of others."""
-        design = self.fitted.design
-        return (
-            design.spans[self.term]
-            if self.term.is_smooth
-            else slice(len(design.parametric_columns))
-        )
+        """The coefficients that the term draws on, which may be those of other terms too."""
+        reached = self.fitted.design.selection({self.term})
+        used = np.flatnonzero((reached.own >= 0) | reached.amounts.any(axis=0))
+        return slice(used[0], used[-1] + 1) if len(used) else slice(0, 0)
 
     def _rows(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         mixing = self.fitted.design.selection({self.term}).keep(self._span())
@@ -180,6 +178,28 @@ class Curve:
         )
         unit = 1.0 if variable.kind == "numeric" else _DAY
         return total * (unit / step[:, None]) ** order
+
+
+def _data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
+    """A column of the data, or else values of it that give these functions of it, as log(x)."""
+    variable = fitted.variable(key := fitted.column_keys[name])
+    if key in columns:
+        return variable.decode(columns[key])
+    known = [k for k in columns if fitted.variable(k).expression.columns == (name,)]
+    shares = np.unique(
+        np.r_[np.linspace(0, 1, _TRIED_VALUES), np.geomspace(1e-9, 1, _TRIED_VALUES)]
+    )
+    tried = variable.low + shares * (variable.high - variable.low)
+    with np.errstate(all="ignore"):
+        frame = fitted.schema.encode(read_table({name: variable.decode(tried)}), known)
+    tried = tried if frame.kept is None else tried[frame.kept]
+    images, wanted = (
+        np.column_stack([each[k] for k in known]) for each in (frame.columns, columns)
+    )
+    if len(known) == 1 and len(np.unique(np.sign(np.diff(images[:, 0])))) == 1:
+        order = np.argsort(images[:, 0])
+        return variable.decode(np.interp(wanted[:, 0], images[order, 0], tried[order]))
+    return variable.decode(tried[KDTree(images).query(wanted)[1]])
 
 
 def _largest_deviation(fitted: Fitted, rows: np.ndarray, span: slice, alpha: float) -> float:

@@ -1,16 +1,24 @@
 """The tests of a summary: of parametric coefficients, of whole terms, and of each effect."""
 
+from collections.abc import Mapping
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy.sparse
+from scipy import optimize, special
 from scipy.linalg import lapack, solve_triangular
 
+from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.chisquare import weighted_tail
 from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.posterior import Posterior
+from nept_gam.inference.variance_ratio import VarianceRatio
 
-_SELECTION_SLOPE = 0.1
+Test: TypeAlias = tuple[float, float, float]
+"""Its reference degrees of freedom, its statistic as a chi-squared, and its p-value."""
 
 
 def residual_df(fitted: Fitted) -> float | None:
@@ -37,6 +45,26 @@ def two_sided(fitted: Fitted, statistic: np.ndarray) -> np.ndarray:
     return 2 * (special.ndtr(-abs(statistic)) if df is None else special.stdtr(df, -abs(statistic)))
 
 
+def times_covariance(posterior: Posterior, rows: scipy.sparse.csr_array) -> np.ndarray:
+    """rows @ the covariance, of which only the columns that `rows` reach are sure to be filled."""
+    narrow = len(posterior.inverse)
+    if rows[:, narrow:].nnz:
+        return rows.toarray() @ posterior.covariance
+    product = rows[:, :narrow] @ posterior.narrow_covariance
+    return np.pad(product, [(0, 0), (0, rows.shape[1] - narrow)])
+
+
+def term_edf(fitted: Fitted, term: Term) -> float:
+    """With a network's direct links, which its `by` levels share equally."""
+    design, edf = fitted.design, fitted.posterior.edf
+    links = [
+        edf[each.columns].sum() / block.copies
+        for each, block, _ in design.added_to(term)
+        if isinstance(block.source, DirectLinks)
+    ]
+    return float(edf[design.spans[term]].sum() + sum(links))
+
+
 def parametric_table(fitted: Fitted, estimates: pd.Series, errors: pd.Series) -> pd.DataFrame:
     count = sum(len(term.names) for term in fitted.design.parametric.terms)
     table = pd.DataFrame({"estimate": estimates[:count], "se": errors[:count]})
@@ -48,14 +76,13 @@ def parametric_table(fitted: Fitted, estimates: pd.Series, errors: pd.Series) ->
 def joint_table(fitted: Fitted) -> pd.DataFrame:
     """A Wald test that all of a parametric term's coefficients are zero, given the other terms."""
     design, posterior, rows = fitted.design, fitted.posterior, {}
-    kept, scale_df = len(design.parametric_columns), residual_df(fitted)
-    to_user = design.parametric.to_user[design.parametric_columns][:, design.parametric_columns]
+    to_user, scale_df = design.to_user[design.parametric_columns], residual_df(fitted)
     for term in design.terms:
         if term.is_smooth or not term.block or not term.count:
             continue
         own = to_user[design.spans[term]]
-        covariance = own @ (own @ posterior.narrow_covariance[:kept, :kept]).T
-        statistic, df = _standardised_square(own @ posterior.beta[:kept], covariance)
+        covariance = own @ times_covariance(posterior, own).T
+        statistic, df = _standardised_square(own @ posterior.beta, covariance)
         shown = statistic if scale_df is None else statistic / df
         rows[term.label] = df, shown, chi_squared_tail(statistic, df, scale_df)
     return pd.DataFrame(list(rows.values()), list(rows), ["df", "statistic", "p_value"], float)
@@ -76,50 +103,55 @@ def chi_squared_tail(statistic: float, df: float, scale_df: float | None) -> flo
     return float(special.fdtrc(df, scale_df, statistic / df))
 
 
-def smooth_table(fitted: Fitted) -> pd.DataFrame:
-    """The statistic is chi-squared where the scale is known, and F otherwise."""
-    posterior, rows = fitted.posterior, {}
+def smooth_table(fitted: Fitted, known: Mapping[str, Test] | None = None) -> pd.DataFrame:
+    """The statistic is chi-squared where the scale is known, and F otherwise.
+
+    `known` holds the tests that needed the rows.
+    """
+    rows = {}
     for term in fitted.design.smooths:
-        span = fitted.design.spans[term]
-        is_wide = fitted.design.is_wide(term)
-        if not is_wide and not np.diag(posterior.gram)[span].any():
-            rows[term.label] = 0.0, 0.0, 0.0, 1.0
-            continue
-        test = _variance_test if (posterior.penalty[span] > 0).all() else _wald_test
-        rank, statistic, p_value = (_wide_test if is_wide else test)(fitted, term)
-        if test is _variance_test and _lambda_favours_rejection(fitted, term):
-            p_value = allowing_for_lambda(p_value)
-        shown = statistic if fitted.family.scale_known else statistic / rank
-        rows[term.label] = float(posterior.edf[span].sum()), rank, shown, p_value
+        rank, statistic, p_value = (known or {}).get(term.label) or _test(fitted, term)
+        shown = statistic if fitted.family.scale_known else statistic / (rank or 1)
+        rows[term.label] = term_edf(fitted, term), rank, shown, p_value
     columns = ["edf", "ref_df", "statistic", "p_value"]
     return pd.DataFrame(list(rows.values()), list(rows), columns, dtype=float)
 
 
-def _lambda_favours_rejection(fitted: Fitted, term: Term) -> bool:
-    """Random groups are shrunk about alike, so λ hardly matters. `select` keeps mgcv's test."""
-    is_own_kind = not (term.selects or fitted.design.effect(term).group_inputs)
-    return is_own_kind and bool(np.isnan(term.sp).any())
-
-
-def allowing_for_lambda(p_value: float) -> float:
-    """The variance test takes λ as given, but REML picks one at which the noise looks like signal.
-
-    For spectra that decay as a wavelet's or a network's do, its 5% and 1% levels are really about
-    6.5% and 1.5%. This curve follows the real level; the tests check it by simulation.
-    """
-    return float(p_value - _SELECTION_SLOPE * special.xlogy(p_value, p_value))
-
-
-def _wald_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
-    """Wood (2013, Biometrika 100, 221): a Wald test of the fitted curve, at a fractional rank."""
+def _test(fitted: Fitted, term: Term) -> Test:
     posterior, span = fitted.posterior, fitted.design.spans[term]
-    values, vectors = np.linalg.eigh(posterior.narrow_gram[span, span])
+    if fitted.design.is_wide(term):
+        return _wide_test(fitted, term)
+    if not np.diag(posterior.gram)[span].any():
+        return 0.0, 0.0, 1.0
+    if not (posterior.penalty[span] > 0).all():
+        covariance = posterior.scale * posterior.inverse[span, span]
+        z = principal_shapes(posterior.narrow_gram[span, span], covariance, posterior.beta[span])[1]
+        return fractional_wald(fitted, z, posterior.reference_edf[span].sum())
+    return (_variance_test if _is_mgcvs(fitted, term) else _ratio_test)(fitted, term)
+
+
+def _is_mgcvs(fitted: Fitted, term: Term) -> bool:
+    """Random groups are shrunk about alike, so λ hardly matters. `select` keeps mgcv's test."""
+    return bool(term.selects or fitted.design.effect(term).group_inputs)
+
+
+def principal_shapes(
+    gram: np.ndarray, covariance: np.ndarray, beta: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A curve's variances along its uncorrelated shapes, descending, and its z-score on each."""
+    values, vectors = np.linalg.eigh(gram)
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
-    covariance = posterior.scale * posterior.inverse[span, span]
     variances, directions = np.linalg.eigh(root @ covariance @ root.T)
     usable = variances > 1e-14 * variances[-1]
-    z = ((directions.T @ root @ posterior.beta[span])[usable] / np.sqrt(variances[usable]))[::-1]
-    rank = float(np.clip(posterior.reference_edf[span].sum(), 1, len(z)))
+    z = (directions.T @ root @ beta)[usable] / np.sqrt(variances[usable])
+    return variances[usable][::-1], z[::-1]
+
+
+def fractional_wald(fitted: Fitted, z: np.ndarray, rank: float) -> Test:
+    """Wood (2013, Biometrika 100, 221): a Wald test of the fitted curve, at a fractional rank."""
+    if not len(z):
+        return 0.0, 0.0, 1.0
+    rank = float(np.clip(rank, 1, len(z)))
     whole, part = int(rank), rank % 1
     statistic, cross, weights = float(z[:whole] @ z[:whole]), 0.0, np.ones(whole)
     if part:
@@ -133,7 +165,33 @@ def _wald_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
     return rank, statistic, float(np.mean(tails))
 
 
-def _variance_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
+def _ratio_test(fitted: Fitted, term: Term) -> Test:
+    """Whether a fully penalised term's variance is zero, while the other terms' priors stand.
+
+    With S the term's penalty and A its block of the inverse, the shrinkage factors f are the
+    eigenvalues of I - √S A √S. Along them, √S β has variance f (1 - f) under the null hypothesis
+    that takes the other terms as random, which allows for their smoothing bias.
+    """
+    posterior, span = fitted.posterior, fitted.design.spans[term]
+    roots = np.sqrt(posterior.penalty[span])
+    # A X'WX gives small factors without the cancellation of that difference.
+    smoother = roots[:, None] * (posterior.inverse[span] @ posterior.gram[:, span]) / roots
+    kept, vectors = np.linalg.eigh((smoother + smoother.T) / 2)
+    kept, vectors = kept[::-1].clip(0, 1), vectors[:, ::-1] * roots[:, None]
+    lost = np.einsum("ij,ij->j", vectors, posterior.inverse[span, span] @ vectors).clip(1e-300)
+    spectrum, usable = kept / lost, kept > 1e-12 * kept[0]
+    if not usable.any():
+        return 0.0, 0.0, 1.0
+    gains = (posterior.beta[span] @ vectors) ** 2 / lost / posterior.scale * usable
+    rank, statistic, df = int(usable.sum()), float(gains.sum()), residual_df(fitted)
+    if not np.isnan(term.sp).any():
+        return rank, statistic, weighted_tail(kept[usable], statistic, df)
+    df = None if df is None else df + float(kept.sum())
+    squares = gains / np.where(usable, kept, 1)
+    return rank, statistic, VarianceRatio(spectrum, df).test(squares, (df or 0) + statistic)[1]
+
+
+def _variance_test(fitted: Fitted, term: Term) -> Test:
     """Wood (2013, Biometrika 100, 1005): whether a fully penalised term's variance is zero."""
     design, posterior = fitted.design, fitted.posterior
     span = design.spans[term]
@@ -156,11 +214,30 @@ def _variance_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
     return max(len(weights), 1), statistic, weighted_tail(weights, statistic, residual_df(fitted))
 
 
-def _wide_test(fitted: Fitted, term: Term) -> tuple[float, float, float]:
+def _wide_test(fitted: Fitted, term: Term) -> Test:
     """The same test, against the scaled chi-squared with its null distribution's two moments."""
     posterior = fitted.posterior
     assert posterior.wide is not None
     statistic = max(posterior.wide.gains[term.label], 0) / posterior.scale
     mean = max(float(posterior.edf[fitted.design.spans[term]].sum()), 1e-300)
-    df, scale_df = mean / posterior.wide.spectrum_ratios[term.label], residual_df(fitted)
-    return term.count, statistic, chi_squared_tail(df * statistic / mean, df, scale_df)
+    ratio = posterior.wide.spectrum_ratios[term.label]
+    p_value = chi_squared_tail(statistic / ratio, mean / ratio, residual_df(fitted))
+    if not _is_mgcvs(fitted, term) and np.isnan(term.sp).any():
+        spectrum = _power_spectrum(term.count, mean, ratio)
+        allowed = VarianceRatio(spectrum, None).tail(max(statistic - np.log1p(spectrum).sum(), 0))
+        p_value = max(p_value, allowed)
+    return term.count, statistic, p_value
+
+
+def _power_spectrum(count: int, edf: float, ratio: float) -> np.ndarray:
+    """The μ = c / rankᵖ whose f = μ / (1 + μ) have Σ f = edf and Σ f² / Σ f = ratio."""
+
+    def logs(point: np.ndarray) -> np.ndarray:
+        return point[0] - point[1] * np.log(np.arange(1, count + 1))
+
+    def misfit(point: np.ndarray) -> np.ndarray:
+        factors = special.expit(logs(point))
+        return np.log(np.array([factors.sum(), factors @ factors]) / [edf, edf * ratio] + 1e-300)
+
+    start = np.array([np.clip(special.logit(min(ratio, 0.99)), -99, 99), 1.0])
+    return np.exp(logs(optimize.least_squares(misfit, start, bounds=([-100, 0], [100, 12])).x))

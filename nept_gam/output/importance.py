@@ -18,14 +18,21 @@ if TYPE_CHECKING:
 def importance(model: "Model") -> pd.DataFrame:
     fitted = model._fitted
     variances = {
-        shared_label(fitted, terms[0]): _variance_from_gram(fitted, terms)
-        if fitted.design.has_intercept
-        else _variance_from_rows(model, terms)
+        shared_label(fitted, terms[0]): _variance(model, terms)
         for terms in together(fitted.design.terms)
     }
     variance = pd.Series(variances, dtype=float).clip(lower=0)
     table = pd.DataFrame({"sd": np.sqrt(variance), "share": variance / (variance.sum() or 1.0)})
     return table.sort_values("sd", ascending=False, kind="stable")
+
+
+def _variance(model: "Model", terms: list[Term]) -> float:
+    design = model._fitted.design
+    if design.added_to(terms[0]):
+        return model._moved.variances[terms[0].label]
+    if design.has_intercept:
+        return _variance_from_gram(model._fitted, terms)
+    return _variance_from_rows(model, terms)
 
 
 def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:

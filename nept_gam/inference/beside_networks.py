@@ -1,0 +1,237 @@
+"""The tests and variances of the terms between which a part of the fit was moved.
+
+They need the rows, so a model works them out when first asked and saves them.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import scipy.linalg
+import scipy.sparse
+
+from nept_gam.backends import HOST
+from nept_gam.data import Frame
+from nept_gam.design.blocks import Block
+from nept_gam.design.direct_links import DirectLinks
+from nept_gam.design.profile import Harmonics, Polynomials, Profile
+from nept_gam.design.repeats import observations
+from nept_gam.design.terms import Design, Term
+from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
+from nept_gam.inference import significance
+from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.inference.prediction import Predictor, linear_predictor
+from nept_gam.inference.significance import Test
+from nept_gam.inference.variance_ratio import VarianceRatio
+from nept_gam.series.fitting import process_grid
+from nept_gam.series.residuals import training_timeline
+
+_FIRST_ROWS = 3000
+_PLAIN = 1e-15  # a p-value that the summary prints as below this; more rows could add nothing
+_MOST_ENTRIES = 30_000_000  # of the dense columns of a test
+_MOST_CURVE_COLUMNS = 3000
+_MOST_FEATURES = 256  # of a network's units; its leading shapes are nearly those of all of them
+_RICH_SIZE = 64
+_ROWS_A_COLUMN = 5
+_LEAST_VARIANCE = (
+    0.5  # of a row, relative to the mean: rare events leave stretches of tiny residuals
+)
+
+
+@dataclass(frozen=True)
+class MovedFigures:
+    tests: dict[str, Test] = field(default_factory=dict)  # by term
+    variances: dict[str, float] = field(default_factory=dict)  # by the first term of each effect
+
+
+def moved_figures(fitted: Fitted, training: Training) -> MovedFigures:
+    design, figures = fitted.design, MovedFigures()
+    sample = _Rows(fitted, training, training.shuffled)
+    few = sample.first(_FIRST_ROWS)
+    for owner in dict.fromkeys(each.owner for each in design.additions if each.block):
+        terms = [term for term in design.terms if term.block == owner]
+        values = Predictor(fitted, terms, sample.frame).values()
+        figures.variances[terms[0].label] = float(np.cov(values, aweights=sample.weights, ddof=0))
+        if design.effect(terms[0]).orthogonal and not _has_taken(design, terms):
+            figures.tests.update(_remainder_tests(fitted, training, sample, terms))
+        elif sum(term.count for term in terms) <= _MOST_CURVE_COLUMNS:
+            figures.tests.update({term.label: _curve_test(fitted, few, term) for term in terms})
+    return figures
+
+
+def _has_taken(design: Design, terms: list[Term]) -> bool:
+    """Whether the effect has a part of another one."""
+    first = design.spans[terms[0]].start
+    return any(
+        each.columns[0] != first and not isinstance(block.source, DirectLinks)
+        for each, block, _ in design.added_to(terms[0])
+    )
+
+
+class _Rows:
+    """Some fitted rows, with their working weights and residuals."""
+
+    def __init__(self, fitted: Fitted, training: Training, positions: np.ndarray) -> None:
+        self.fitted, self.training, self.positions = fitted, training, positions
+        self.columns, self.count = observations(training.columns, positions), len(positions)
+        self.frame = Frame(self.columns, pd.RangeIndex(self.count), None)
+        prior, y = self.columns.get(WEIGHTS, np.ones(self.count)), self.columns[RESPONSE]
+        eta = linear_predictor(fitted, self.columns)
+        with np.errstate(all="ignore"):
+            _, score, weights = fitted.family.on(self.columns).working(y, eta, prior, HOST, False)
+        self.weights = np.maximum(np.nan_to_num(weights), 1e-300)
+        self.roots = np.sqrt(self.weights)
+        self.residuals = np.nan_to_num(score) / self.roots
+
+    def first(self, count: int) -> "_Rows":
+        if count >= self.count:
+            return self
+        return _Rows(self.fitted, self.training, self.positions[:count])
+
+    def own(self, places: np.ndarray | slice) -> np.ndarray:
+        """Some of the solver's columns, weighted."""
+        design = self.fitted.design
+        return (
+            design.dense(design.mixing.keep(places), self.columns, self.count) * self.roots[:, None]
+        )
+
+    def block(self, block: Block) -> np.ndarray:
+        return block.dense(self.columns, self.count, HOST) * self.roots[:, None]
+
+
+def _curve_test(fitted: Fitted, rows: _Rows, term: Term) -> Test:
+    """Wald's test of the whole reported curve.
+
+    Its rank is Σ 2v - v², over the curve's variances v along its principal shapes, in units of the
+    scale and at most 1. For a curve alone in a model, those are its shrinkage factors.
+    """
+    design, posterior = fitted.design, fitted.posterior
+    added = [rows.block(block)[:, part] for _, block, part in design.added_to(term)]
+    X = np.hstack([rows.own(design.spans[term]), *added])
+    to_term = design.to_term(term)
+    covariance = to_term @ significance.times_covariance(posterior, to_term).T
+    gram = X.T @ X * (fitted.rows.used / rows.count)
+    variances, z = significance.principal_shapes(gram, covariance, to_term @ posterior.beta)
+    shares = np.minimum(variances / posterior.scale, 1)
+    return significance.fractional_wald(fitted, z, float(shares @ (2 - shares)))
+
+
+def _remainder_tests(
+    fitted: Fitted, training: Training, sample: _Rows, terms: list[Term]
+) -> dict[str, Test]:
+    design = fitted.design
+    others = [t for t in design.terms if t not in terms and not design.is_wide(t)]
+    width = sum(term.count for term in others) + terms[0].count + 1
+    tests: dict[str, Test] = {}
+    most = min(sample.count, max(_MOST_ENTRIES // width, _FIRST_ROWS))
+    for count in sorted({min(_FIRST_ROWS, most), most}):
+        if open_ := [t for t in terms if t.label not in tests or tests[t.label][2] >= _PLAIN]:
+            rows, whiten = _independent(fitted, training, sample, count)
+            if whiten.shape[0] > _ROWS_A_COLUMN:
+                null = _Null(rows, whiten, terms, others)
+                tests |= {term.label: null.test(term) for term in open_}
+    return tests
+
+
+def _independent(
+    fitted: Fitted, training: Training, sample: _Rows, count: int
+) -> tuple[_Rows, scipy.sparse.csr_array]:
+    """Some rows, and the matrix that takes them to up to `count` with independent errors."""
+    if fitted.series is None or fitted.correlation is None:
+        return sample.first(count), scipy.sparse.eye_array(count, format="csr")
+    timeline, process = training_timeline(fitted.series, training), fitted.correlation.process
+    grid = process_grid(timeline, process)
+    lagged = grid.rows[grid.slots[:, None] - np.r_[0, process.lags]]
+    lagged = lagged[(lagged >= 0).all(axis=1)][-count:]
+    used, places = np.unique(lagged, return_inverse=True)
+    values = np.tile(np.r_[1, -process.coefficients] * process.variance**0.5, len(lagged))
+    starts = lagged.shape[1] * np.arange(len(lagged) + 1)
+    whiten = scipy.sparse.csr_array((values, places.ravel(), starts), (len(lagged), len(used)))
+    return _Rows(fitted, training, np.arange(len(timeline.times))[timeline.order][used]), whiten
+
+
+class _Null:
+    """The model without a network, but with rich unpenalised bases for all that it handed over.
+
+    So what a stiff curve misses is not taken for something that remains. The other terms keep their
+    priors, and wide ones their fitted values.
+    """
+
+    def __init__(
+        self, rows: _Rows, whiten: scipy.sparse.csr_array, terms: list[Term], others: list[Term]
+    ) -> None:
+        fitted, design = rows.fitted, rows.fitted.design
+        self.rows, self.whiten, self.design, count = rows, whiten, design, whiten.shape[0]
+        places = np.r_[(np.empty(0, int), *(design.spans[term] for term in others))]
+        rich = [rows.block(block) for block in _rich_blocks(design, terms[0], count)]
+        self.X = whiten @ np.hstack([rows.own(places), rows.roots[:, None], *rich])
+        self.penalty = np.zeros(self.X.shape[1])
+        self.penalty[: len(places)] = fitted.posterior.penalty[places]
+        gram = self.X.T @ self.X
+        gram[np.diag_indices(len(gram))] += self.penalty + 1e-11 * np.diag(gram) + 1e-300
+        self.lower = scipy.linalg.cholesky(gram, lower=True)
+        self.half = scipy.linalg.solve_triangular(self.lower, self.X.T, lower=True)
+        self.spare = np.maximum(1 - np.einsum("ij,ij->j", self.half, self.half), 1e-6)
+        self.explained = self.X[:, : len(places)] @ fitted.posterior.beta[places]
+        self.links = [
+            (each.columns, rows.block(replace(block, by=None, by_levels=0)) @ each.amounts[part])
+            for each, block, part in design.added_to(terms[0])
+            if isinstance(block.source, DirectLinks)
+        ]
+
+    def test(self, term: Term) -> Test:
+        """The likelihood ratio test, with each row's variance taken from the residuals near it."""
+        posterior, span = self.rows.fitted.posterior, self.design.spans[term]
+        own = self.whiten @ self.rows.own(span)
+        target = self.explained + own @ posterior.beta[span] + self.whiten @ self.rows.residuals
+        penalties = term.diagonals.sum(axis=0)
+        chosen = np.argsort(penalties, kind="stable")[:_MOST_FEATURES]
+        features = own[:, chosen] / np.sqrt(np.maximum(penalties[chosen], 1e-6 * penalties.max()))
+        # A link is as free as the network's leading shape.
+        size = np.linalg.norm(features - features.mean(axis=0))
+        for columns, link in self.links:
+            link = self.whiten @ link
+            target = target + link @ posterior.beta[columns]
+            link = link * own.any(axis=1)[:, None]
+            features = np.hstack(
+                [features, link * size / (np.linalg.norm(link, axis=0) + 1e-300) / 2]
+            )
+        shares = self.half @ features
+        left = features - self.half.T @ shares
+        residuals = target - self.half.T @ (self.half @ target)
+        scale = residuals @ residuals / self.spare.sum()
+        if not scale > 0 or not np.linalg.norm(left) > 1e-6 * size:
+            return 0.0, 0.0, 1.0
+        local = self.half.T @ (self.half @ (residuals**2 / self.spare))
+        left *= np.sqrt(np.maximum(local, _LEAST_VARIANCE * scale))[:, None]
+        coefficients = scipy.linalg.solve_triangular(self.lower, shares, lower=True, trans="T")
+        coefficients *= np.sqrt(scale * self.penalty)[:, None]
+        spectrum, vectors = np.linalg.eigh(left.T @ left + coefficients.T @ coefficients)
+        spectrum, scores = spectrum[::-1].clip(0), (vectors.T @ (features.T @ residuals))[::-1]
+        rank = int((spectrum > 1e-12 * spectrum[0]).sum())
+        squares = np.where(np.arange(len(spectrum)) < rank, scores**2, 0) / (spectrum + 1e-300)
+        return rank, *VarianceRatio(spectrum, None).test(squares, 0.0)
+
+
+def _rich_blocks(design: Design, network: Term, row_count: int) -> list[Block]:
+    """The bases in which other effects took parts of the network, as large as the rows allow."""
+    first = design.spans[network].start
+    blocks = [
+        each.block
+        for each in design.additions
+        if each.block and each.owner != network.block and each.columns[0] == first
+    ]
+    room, rich = row_count / _ROWS_A_COLUMN / max(len(blocks), 1), []
+    for block in blocks:
+        if not isinstance(block.source, Profile):
+            continue
+        axes = block.source.axes
+        numbers = [axis for axis in axes if isinstance(axis, Polynomials | Harmonics)]
+        fixed = block.count / math.prod(axis.size for axis in numbers)
+        usual = max(_RICH_SIZE * 4 ** (len(numbers) - 1), block.count / fixed)
+        size = int(min(room / fixed, usual) ** (1 / max(len(numbers), 1)))
+        if size:
+            axes = tuple(replace(a, size=size | 1) if a in numbers else a for a in axes)
+            rich.append(replace(block, source=Profile(axes)))
+    return rich

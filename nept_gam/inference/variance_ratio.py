@@ -1,0 +1,72 @@
+"""The restricted likelihood ratio test that a term's variance is zero.
+
+With the other terms accounted for, a term's prior has eigenvalues μ, and the data's coordinates z
+along them are independent with variance 1 + τ μ. The null hypothesis is τ = 0. The statistic is
+
+    max over τ of  Σ z² τμ / (1 + τμ) - Σ log(1 + τμ),
+
+and its null distribution depends on μ alone, so it is simulated from them (Crainiceanu and Ruppert
+2004). That allows exactly for λ = 1/τ having been chosen to suit the noise.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+_LADDER = np.geomspace(1e-2, 1e8, 41)  # τ times the largest μ; rounding shows beyond it
+_DRAWS = 10_000  # a p-value of 0.05 is then within 0.002 or so
+_TAIL_SHARE = 0.02  # below it, too few draws are left and the tail's known shape takes over
+_BIN_GROWTH = 1.2  # eigenvalues whose ranks are this close count as equal
+
+
+class VarianceRatio:
+    """`df` is that of the data with the term left out, where the scale is estimated from them."""
+
+    def __init__(self, spectrum: np.ndarray, df: float | None) -> None:
+        """`spectrum` descends. Half of `df` is always left to the scale."""
+        count = len(spectrum) if df is None else int(np.clip(df // 2, 1, len(spectrum)))
+        self._starts, self._sizes, self._draws = _bins(count)
+        self._count, self._df = count, None if df is None else max(df, count + 1.0)
+        means = np.add.reduceat(spectrum[:count], self._starts) / self._sizes
+        products = np.outer(means / means[0], _LADDER)
+        self._shrinkage, self._costs = products / (1 + products), self._sizes @ np.log1p(products)
+
+    def test(self, squares: np.ndarray, total: float) -> tuple[float, float]:
+        """What the best τ gains, and the p-value. `total` is the sum of all `df` squares."""
+        binned = np.add.reduceat(squares[: self._count], self._starts)
+        ratios = self._ratios(binned[None, :], np.array([[max(total, binned.sum())]]))[0]
+        return float(binned @ self._shrinkage[:, ratios.argmax()]), self.tail(float(ratios.max()))
+
+    def tail(self, ratio: float) -> float:
+        """The chance of a greater statistic. Far out it falls as that of χ² on 1 df does."""
+        totals = self._draws.sum(axis=1, keepdims=True)
+        if self._df is not None:
+            # By Wilson and Hilferty's cube, so that the draws change smoothly with df.
+            rest = self._df - self._count
+            normal = np.random.default_rng(1).standard_normal((_DRAWS, 1))
+            totals += (
+                rest * np.maximum(1 - 2 / (9 * rest) + normal * (2 / (9 * rest)) ** 0.5, 0.01) ** 3
+            )
+        null = np.sort(self._ratios(self._draws, totals).max(axis=1))
+        edge = max(null[round((1 - _TAIL_SHARE) * _DRAWS)], 0.0)
+        inside = np.interp(min(ratio, edge), null, np.linspace(1, 0, _DRAWS))
+        return float(inside * special.chdtrc(1, max(ratio, edge)) / special.chdtrc(1, edge))
+
+    def _ratios(self, squares: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        gains = squares @ self._shrinkage
+        if self._df is not None:
+            gains = -self._df * np.log(np.maximum(1 - gains / totals, 1e-300))
+        return gains - self._costs
+
+
+@lru_cache(maxsize=8)
+def _bins(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first rank of each bin, its size, and draws of its sum of squares."""
+    starts = np.unique(
+        (_BIN_GROWTH ** np.arange(np.log(count) / np.log(_BIN_GROWTH) + 1)).astype(int)
+    )
+    starts = starts[starts <= count] - 1
+    sizes = np.diff(starts, append=count)
+    draws = np.random.default_rng(0).chisquare(sizes[:, None], (len(sizes), _DRAWS)).T
+    return starts, sizes, draws
