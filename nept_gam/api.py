@@ -17,6 +17,7 @@ from nept_gam.errors import ArgumentError, DataError, check_choice, warn
 from nept_gam.families import Family, resolve_family
 from nept_gam.fitting.estimation import Estimate, Settings, wide_solver
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.fitting.moving import with_main_effects
 from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
 from nept_gam.fitting.work import expected_work
@@ -124,6 +125,8 @@ def fit(
         settings = Settings(family, method, select, solver, backend, timer, errors)
         terms = Terms(parametric, requests)
         stages = backend.within_memory(lambda: fit_stages(parsed, scale, terms, rows, settings))
+        with timer.stage("fit"):
+            stages = tuple(replace(s, result=with_main_effects(s.result, s.rows)) for s in stages)
         result = stages[0].result
         with timer.stage("covariance"):
             posteriors = backend.within_memory(lambda: [summarise(s.result) for s in stages])

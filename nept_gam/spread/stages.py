@@ -7,6 +7,7 @@ import numpy as np
 
 from nept_gam.backends import Backend
 from nept_gam.design.blocks import Block
+from nept_gam.design.direct_links import with_direct_links
 from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric
@@ -14,7 +15,7 @@ from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import Columns
 from nept_gam.families import Family
 from nept_gam.fitting.estimation import Estimate, Settings, estimate
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, Likelihood
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
 from nept_gam.fitting.pirls import fit_penalised
 
 SCALE_OFFSET = " scale offset"
@@ -35,7 +36,10 @@ class Terms:
     requests: Sequence[Request]
 
     def fit(self, rows: TrainingRows, family: Family, settings: Settings) -> Estimate:
-        return estimate(self.parametric, self.requests, rows, replace(settings, family=family))
+        requests = self.requests
+        if not settings.select:
+            requests = with_direct_links(self.parametric, requests, rows, RESPONSE, WEIGHTS)
+        return estimate(self.parametric, requests, rows, replace(settings, family=family))
 
 
 @dataclass(frozen=True, eq=False)
