@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.data import integers
+from nept_gam.data.dates import zone_name
 from nept_gam.errors import DataError
 
 DESCRIPTIONS = {
@@ -37,8 +39,10 @@ class Column:
     codes: np.ndarray | None = None
     missing: np.ndarray | None = None  # None if no row is
     zone: str | None = None
-    categorical: bool = False  # declared a factor, with `values` in the order of its levels
+    categorical: bool = False  # declared a factor
+    has_order: bool = False  # `values` are in an order that was declared for its levels
     mixed: bool = False  # text only because its objects are of several types
+    as_text: "Column | None" = None  # how the values were written, if their type is a guess
 
     def __len__(self) -> int:
         return len(self.values if self.codes is None else self.codes)
@@ -46,6 +50,10 @@ class Column:
     @property
     def is_factor(self) -> bool:
         return self.categorical or self.kind in ("text", "logical")
+
+    @property
+    def exact(self) -> np.ndarray:
+        return self.values if self.codes is None else self.values[self.codes]
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -56,19 +64,21 @@ class Column:
         """The rows marked in `kept`, which must leave out the missing ones."""
         if kept is None:
             return self
+        as_text = self.as_text and self.as_text.take(name, kept)
         if self.codes is None:
-            return replace(self, values=self.values[kept], missing=None)
+            return replace(self, values=self.values[kept], missing=None, as_text=as_text)
         if self.mixed and not self.categorical:
             return read_column(name, self.values[self.codes[kept]])
-        return replace(self, codes=self.codes[kept], missing=None)
+        return replace(self, codes=self.codes[kept], missing=None, as_text=as_text)
 
     def at(self, rows: np.ndarray) -> "Column":
         """The rows at these positions, missing ones included."""
         missing = None if self.missing is None else self.missing[rows]
         missing = missing if missing is not None and missing.any() else None
+        as_text = self.as_text and self.as_text.at(rows)
         if self.codes is None:
-            return replace(self, values=self.values[rows], missing=missing)
-        return replace(self, codes=self.codes[rows], missing=missing)
+            return replace(self, values=self.values[rows], missing=missing, as_text=as_text)
+        return replace(self, codes=self.codes[rows], missing=missing, as_text=as_text)
 
     def distinct(self) -> tuple[np.ndarray, list[Any]]:
         """Codes for the rows, and the plain Python value of each code. Every code occurs."""
@@ -93,8 +103,8 @@ def read_column(name: str, data: Any) -> Column:
     if is_from("polars", data, "Series"):
         return _from_polars(name, data)
     if is_from("pyarrow", data, "Array", "ChunkedArray"):
-        data = data.to_pandas(integer_object_nulls=True, date_as_object=False)
-    elif isinstance(data, list | tuple | range):
+        return _from_arrow(name, data)
+    if isinstance(data, list | tuple | range):
         data = np.fromiter(data, dtype=object, count=len(data))
     if getattr(data, "ndim", None) != 1:
         raise DataError(f"{name!r} must be a flat list or array, with one value for each row.")
@@ -130,7 +140,7 @@ def _from_numpy(name: str, array: np.ndarray) -> Column:
 def _from_extension(name: str, array: Any) -> Column:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _coded(_categories(name, array.categories), array.codes, categorical=True)
+        return _categorical(read_column(name, array.categories), array.codes, has_order=True)
     if isinstance(dtype, pd.ArrowDtype):
         return read_column(name, array.__arrow_array__())
     if isinstance(dtype, pd.StringDtype):
@@ -146,36 +156,76 @@ def _from_extension(name: str, array: Any) -> Column:
     return _from_numpy(name, np.asarray(array))
 
 
-def _categories(name: str, categories: pd.Index) -> Column:
-    levels = read_column(name, categories)
-    if levels.codes is None:
-        return levels
-    return replace(levels, values=levels.values[levels.codes], codes=None)
+def _categorical(levels: Column, codes: np.ndarray, has_order: bool) -> Column:
+    """`levels` has a row for each category."""
+    if levels.missing is not None:
+        codes = np.where(levels.missing[codes], -1, codes)
+    values = levels.exact if len(levels.values) else levels.values
+    levels = replace(levels, values=values, missing=None, categorical=True, has_order=has_order)
+    return _coded(levels, codes)
+
+
+def _from_arrow(name: str, array: Any) -> Column:
+    from nept_gam.data import arrow
+
+    pa = sys.modules["pyarrow"]
+    try:
+        array = arrow.simplified(array)
+        if pa.types.is_dictionary(array.type):
+            levels, codes, has_order = arrow.levels_and_codes(array)
+            if arrow.is_text(levels.type):
+                return _categorical(Column("text", np.asarray(levels)), codes, has_order)
+            return _categorical(_from_arrow(name, levels), codes, has_order)
+        if arrow.is_text(array.type):
+            return replace(_from_arrow(name, array.dictionary_encode()), categorical=False)
+        if isinstance(array.type, pa.BaseExtensionType):
+            return read_column(name, array.to_pandas(integer_object_nulls=True))
+        return _from_series(name, array)
+    except pa.ArrowException:
+        raise _unusable(name, str(array.type)) from None
 
 
 def _from_polars(name: str, series: Any) -> Column:
     polars, dtype = sys.modules["polars"], series.dtype
-    if dtype in (polars.String, polars.Categorical, polars.Enum):
-        levels = dtype.categories if dtype == polars.Enum else None
-        if levels is None:
-            series = series.cast(polars.String)
-            levels = series.drop_nulls().unique().sort()
-        codes = series.cast(polars.Enum(levels)).to_physical().cast(polars.Int64).fill_null(-1)
-        return _coded(Column("text", levels.to_numpy()), codes.to_numpy(), dtype != polars.String)
+    if dtype not in (polars.String, polars.Categorical, polars.Enum):
+        return _from_series(name, series)
+    # narwhals gives no codes, and mapping each row's text to one takes several times as long.
+    if has_order := dtype == polars.Enum:
+        levels = dtype.categories
+    else:
+        series = series.cast(polars.String)
+        levels = series.drop_nulls().unique().sort()
+    codes = series.cast(polars.Enum(levels)).to_physical().cast(polars.Int64).fill_null(-1)
+    column = _categorical(Column("text", levels.to_numpy()), codes.to_numpy(), has_order)
+    return replace(column, categorical=dtype != polars.String)
+
+
+def _from_series(name: str, native: Any) -> Column:
+    """An Arrow or polars column of anything but text."""
+    import narwhals.stable.v1 as nw
+
+    series = nw.from_native(native, series_only=True)
+    dtype = series.dtype
     if dtype.is_nested():
         raise _unusable(name, str(dtype))
-    if str(dtype).endswith("Int128"):  # NumPy has no such type
+    if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
         return read_column(name, series.to_list())
-    if dtype.is_integer() or dtype == polars.Boolean:
-        values = series.fill_null(strategy="zero").to_numpy()
+    if (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
+        values = series.fill_null(0 if dtype.is_integer() else False).to_numpy()
         return _masked(_from_numpy(name, values), series.is_null().to_numpy())
     column = _from_numpy(name, series.to_numpy())
-    zone = getattr(dtype, "time_zone", None)
-    return column if zone is None else replace(column, kind="zoned", zone=zone)
+    if (zone := getattr(dtype, "time_zone", None)) is None:
+        return column
+    try:
+        return replace(column, kind="zoned", zone=zone_name(pd.Timestamp(0, tz=zone).tzinfo))
+    except (KeyError, ValueError):
+        raise DataError(
+            f"{name!r} has the unknown time zone {zone!r}. Convert it to UTC."
+        ) from None
 
 
-def _coded(levels: Column, codes: np.ndarray, categorical: bool = False) -> Column:
-    return _masked(replace(levels, codes=codes, categorical=categorical), codes < 0)
+def _coded(levels: Column, codes: np.ndarray) -> Column:
+    return _masked(replace(levels, codes=codes), codes < 0)
 
 
 def _from_objects(name: str, array: np.ndarray) -> Column:
@@ -194,11 +244,9 @@ def _from_objects(name: str, array: np.ndarray) -> Column:
         levels = _from_times(pd.to_timedelta(values).array)
     elif all_are(bool, np.bool_):
         levels = Column("logical", values.astype(bool))
-    elif all_are(numbers.Integral) and max(abs(int(value)) for value in values) < 2**63:
-        levels = Column("number", values.astype(np.int64))
     elif all_are(*_NUMBERS):
         try:
-            levels = Column("number", values.astype(np.float64))
+            levels = Column("number", integers.from_objects(values))
         except OverflowError:
             raise DataError(f"{name!r} holds a number too large for float64. Rescale it.") from None
     elif all_are(datetime.date, np.datetime64):
@@ -232,22 +280,8 @@ def _from_times(array: Any) -> Column:
     whole, rest = np.divmod(array.view("i8"), ticks)
     column = Column("timedelta" if array.dtype.kind == "m" else "datetime", whole + rest / ticks)
     if (zone := getattr(array, "tz", None)) is not None:
-        column = replace(column, kind="zoned", zone=_zone_name(zone))
+        column = replace(column, kind="zoned", zone=zone_name(zone))
     return _masked(column, array.isna())
-
-
-def _zone_name(zone: datetime.tzinfo) -> str:
-    """A name that pandas reads back. A zone with neither a name nor one offset shows as UTC."""
-    if named := getattr(zone, "key", None) or getattr(zone, "zone", None):
-        return str(named)
-    return str(datetime.timezone(zone.utcoffset(None) or datetime.timedelta(0)))
-
-
-def to_times(seconds: np.ndarray, kind: str, zone: str | None) -> pd.Index:
-    """Dates or durations from seconds, to the microsecond."""
-    ticks = np.rint(np.asarray(seconds, dtype=np.float64) * 1e6)
-    times = pd.Index(ticks.astype("m8[us]" if kind == "timedelta" else "M8[us]"))
-    return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
 
 
 def _unusable(name: str, found: str) -> DataError:

@@ -1,12 +1,15 @@
 """The values of expressions on complete rows."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column, read_column
+from nept_gam.data.dates import written_date
 from nept_gam.data.text import conversion_advice
 from nept_gam.data.transforms import learn_transform, learns, transformed
 from nept_gam.errors import DataError, suggestion
@@ -31,7 +34,8 @@ _TIME_RESULTS = {
 
 
 class Evaluator:
-    """Evaluates over `columns`. What poly() and scale() learn is added to `state`, or read there.
+    """Evaluates over `columns`. What is learned is added to `state`, or read there: the
+    constants of poly() and scale(), and the instant of a date that takes a column's time zone.
 
     Truth values inside an expression are 0, 1 or NaN, so that an invalid step is never hidden.
     """
@@ -95,7 +99,10 @@ class Evaluator:
         kind = _TIME_RESULTS.get((parts[0].kind, operation, parts[-1].kind))
         values = [self.numbers(*pair, bool(kind)) for pair in zip(arguments, parts, strict=True)]
         zone = (parts[0].zone or parts[-1].zone) if kind == "zoned" else None
-        return Column(kind or "number", ELEMENTWISE[operation][1](*values), zone=zone)
+        result = (function := ELEMENTWISE[operation][1])(*values)
+        if operation in integers.KEEP_WHOLE:
+            result = integers.exactly(function, [part.exact for part in parts], result)
+        return Column(kind or "number", result, zone=zone)
 
     def argument(self, transform: Expression) -> np.ndarray:
         """The numbers that poly() or scale() is applied to."""
@@ -126,11 +133,14 @@ class Evaluator:
             self.check_finite(expression.arguments[0], truths)
             return read_column(expression.name, np.where(truths == 1, _texts(yes), _texts(no)))
         first, second = map(self.numbers, expression.arguments[1:], (yes, no))
-        return Column("number", np.where(truths == 1, first, np.where(truths == 0, second, np.nan)))
+        chosen = np.where(truths == 1, first, np.where(truths == 0, second, np.nan))
+        choose = partial(np.where, truths == 1)
+        return Column("number", integers.exactly(choose, [yes.exact, no.exact], chosen))
 
     def compare(self, expression: Expression, left: Column, right: Column) -> np.ndarray:
         first, second = expression.arguments
-        left, right = _as_time(first, left, right), _as_time(second, right, left)
+        left = self.as_time(expression, first, left, right)
+        right = self.as_time(expression, second, right, left)
         compare = _COMPARISONS[expression.operation]
         if left.kind != right.kind and not {left.kind, right.kind} <= {"number", "logical"}:
             raise DataError(
@@ -139,7 +149,9 @@ class Evaluator:
             )
         if left.kind != "text":
             a, b = left.numbers, right.numbers
-            return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+            rounded = np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+            exact = integers.exactly(compare, [left.exact, right.exact], rounded)
+            return exact.astype(np.float64, copy=False)
         if expression.operation not in ("==", "!="):
             raise DataError(f"{expression.name!r} orders text. Compare text with == or != only.")
         if expression.key not in self.state:
@@ -148,6 +160,29 @@ class Evaluator:
             _check_occurs(second, first, right)
             self.state[expression.key] = np.empty(0)
         return compare(_texts(left), _texts(right)).astype(np.float64)
+
+    def as_time(
+        self, comparison: Expression, side: Expression, column: Column, other: Column
+    ) -> Column:
+        """Text in the formula, read as a date or duration if it is compared with one."""
+        if not isinstance(text := side.value, str) or side.operation != "constant":
+            return column
+        key = f"the date in {comparison.key}"
+        if key in self.state:
+            return Column("zoned", self.state[key])
+        try:
+            if other.kind == "timedelta":
+                return read_column(text, [pd.Timedelta(text)])
+            if other.kind not in DATES:
+                return column
+            seconds, has_offset = written_date(text, other.zone)
+        except DataError:
+            raise
+        except (ValueError, OverflowError):
+            raise DataError(f'{text!r} is not a time such as "2020-03-01" or "2 days".') from None
+        if other.kind == "zoned" and not has_offset:
+            self.state[key] = np.array([seconds])
+        return Column("zoned" if has_offset else other.kind, np.array([seconds]))
 
 
 def without_value_checks(expressions: Iterable[Expression]) -> dict[str, np.ndarray]:
@@ -167,18 +202,3 @@ def _check_occurs(expression: Expression, other: Expression, column: Column) -> 
         if other.value not in levels:
             advice = suggestion(other.value, levels)
             raise DataError(f"{expression.name!r} is never {other.value!r}. {advice}")
-
-
-def _as_time(expression: Expression, column: Column, other: Column) -> Column:
-    """Text in the formula, read as a date or duration if it is compared with one."""
-    if not isinstance(text := expression.value, str) or expression.operation != "constant":
-        return column
-    try:
-        if other.kind == "timedelta":
-            return read_column(text, [pd.Timedelta(text)])
-        if other.kind in DATES:
-            time = pd.to_datetime(text, format="ISO8601")
-            return read_column(text, [time if time.tzinfo else time.tz_localize(other.zone)])
-    except ValueError:
-        raise DataError(f'{text!r} is not a time such as "2020-03-01" or "2 days".') from None
-    return column

@@ -105,12 +105,15 @@ def read_table(data: Any) -> DataTable:
         return data
     if isinstance(data, pd.DataFrame):
         return DataTable(data.columns.tolist(), data.__getitem__, len(data), data.index)
-    if is_from("polars", data, "DataFrame"):
-        return DataTable(data.columns, data.get_column, len(data), None)
     if is_from("pyarrow", data, "Table", "RecordBatch"):
-        return DataTable(data.schema.names, data.column, data.num_rows, None)
+        from nept_gam.data.arrow import PandasNotes
+
+        restored = PandasNotes(data.schema).restored
+        return DataTable(data.schema.names, lambda n: restored(n, data[n]), data.num_rows, None)
     if isinstance(data, Mapping):
         return _from_mapping(data)
+    if (table := _from_other_library(data)) is not None:
+        return table
     advice = ""
     if isinstance(data, pd.Series):
         advice = " For one row of a frame use frame.iloc[[i]]."
@@ -125,6 +128,19 @@ def read_table(data: Any) -> DataTable:
         "The data must be a pandas or polars DataFrame, an Arrow table or a dict of columns, "
         f"not {type(data).__name__}.{advice}"
     )
+
+
+def _from_other_library(data: Any) -> DataTable | None:
+    """A frame in memory of any library that narwhals knows."""
+    import narwhals.stable.v1 as nw
+
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    if frame.implementation.is_pandas_like():
+        index = frame.select(frame.columns[:1]).to_pandas().index
+        return DataTable(frame.columns, lambda name: frame[name].to_pandas(), len(frame), index)
+    return DataTable(frame.columns, lambda name: frame[name].to_native(), len(frame), None)
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> DataTable:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.data.column import DATES, DESCRIPTIONS, Column, to_times
+from nept_gam.data import integers
+from nept_gam.data.column import DATES, DESCRIPTIONS, Column
+from nept_gam.data.dates import to_times
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.data.text import (
@@ -16,12 +18,16 @@ from nept_gam.data.text import (
     refuse_disguised,
     warn_of_lookalikes,
 )
-from nept_gam.errors import DataError, suggestion
+from nept_gam.errors import DataError, suggestion, warn
 from nept_gam.formula import Expression
 
 _KINDS = {"number": "numeric", "zoned": "datetime"}
 _LARGEST = 1e45
 _TIMES = (*DATES, "timedelta")
+_ROUNDED = (
+    "{!r} holds floats beyond 2^53, where distinct ids can round to the same value. Read the "
+    'column as text, or as integers with dtype="Int64" or dtype_backend="pyarrow".'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,7 @@ class Variable:
     level_values: tuple[Any, ...]
     zone: str | None
     column_kinds: dict[str, str]  # what each data column held
-    state: dict[str, np.ndarray]  # of poly() and scale(), by key
+    state: dict[str, np.ndarray]  # what `Evaluator` learned
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -59,8 +65,10 @@ class Variable:
         values = np.asarray(values)
         if self.kind == "factor":
             positions = values.astype(np.int64)
-            dtype = object if self.value_kind == "text" else None
-            values = np.array(self.level_values, dtype=dtype)[positions]
+            levels = np.array(self.level_values, object if self.value_kind == "text" else None)
+            if self.value_kind == "number" and integers.is_long(levels):
+                levels = integers.from_objects(np.array(self.level_values, object))
+            values = levels[positions]
             if (positions < 0).any():
                 values = np.where(positions < 0, np.nan, values.astype(object))
         return to_times(values, self.value_kind, self.zone) if self.value_kind in _TIMES else values
@@ -70,12 +78,13 @@ class Variable:
         if len(rows) == 0:
             shape = (0,) if self.width == 1 else (0, self.width)
             return np.empty(shape, dtype=np.int64 if self.kind == "factor" else np.float64)
-        for name, kind in self.column_kinds.items():
-            _check_kind(name, columns[name], kind)
-        column = Evaluator(columns, rows.row_label, self.state).checked(self.expression)
+        columns = {n: _as_fitted(n, columns[n], kind) for n, kind in self.column_kinds.items()}
+        column = Evaluator(columns, rows.row_label, dict(self.state)).checked(self.expression)
         if self.levels is None:
             return _own_copy(column, self.expression)
         codes, values = column.distinct()
+        if column.kind == "number" and integers.is_long(column.values):
+            values = self._long_ids(values)
         positions = np.array([self._positions.get(v, -1) for v in values], dtype=np.int64)[codes]
         if not allow_unseen and positions.min() < 0:
             row = int(positions.argmin())
@@ -85,6 +94,14 @@ class Variable:
                 f"which the model was not fitted with. {suggestion(label, self.levels)}"
             )
         return positions
+
+    def _long_ids(self, values: list[Any]) -> list[Any]:
+        """New ids, as exact as those of the fit."""
+        if integers.is_rounded(self.level_values):
+            return [value if value in self._positions else float(value) for value in values]
+        if integers.is_rounded(values) and integers.is_long(np.array(self.level_values)):
+            raise DataError(_ROUNDED.format(self.expression.name))
+        return values
 
 
 def learn_variable(
@@ -138,7 +155,9 @@ def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np
         if expression.operation == "column" and not column.categorical:
             refuse_disguised(str(expression.value), levels)
         warn_of_lookalikes(expression.name, levels)
-    if not column.categorical:
+    elif column.kind == "number" and integers.is_rounded(levels):
+        warn(_ROUNDED.format(expression.name))
+    if not column.has_order:
         levels.sort(key=collation_key if column.kind == "text" else None)
     if expression.operation == "C" and len(expression.arguments) == 2:
         levels.insert(0, levels.pop(_reference(expression, levels, column)))
@@ -166,10 +185,13 @@ def _labels(values: Sequence[Any], kind: str, zone: str | None) -> tuple[str, ..
     return tuple(str(v).removesuffix(".0") if kind == "number" else v for v in values)
 
 
-def _check_kind(name: str, column: Column, fitted: str) -> None:
+def _as_fitted(name: str, column: Column, fitted: str) -> Column:
+    """The column, if it holds what it held in the fit."""
+    if fitted == "text" and column.as_text is not None:
+        return column.as_text
     kinds = {column.kind, fitted}
     if len(kinds) == 1 or kinds == {"number", "logical"}:
-        return
+        return column
     codes, values = column.distinct()
     if (fitted, column.kind) == ("number", "text"):
         advice = conversion_advice(name, values)

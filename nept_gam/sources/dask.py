@@ -4,25 +4,31 @@ import glob
 import io
 import math
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import is_dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass, replace
 from functools import cached_property, lru_cache
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import dask
+import pandas as pd
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 from dask.dataframe.dask_expr.io.parquet import ReadParquet
+from dask.dataframe.utils import UNKNOWN_CATEGORIES
 from dask.delayed import delayed
 from pyarrow import ArrowException
 
 from nept_gam.backends import CallersDevice, single_blas_thread
 from nept_gam.data import DataTable, read_table
+from nept_gam.data.column import Column
 from nept_gam.errors import DataError, NeptGamError
+from nept_gam.sources.folders import list_files, refuse_logged_table
 from nept_gam.sources.parquet import ParquetParts
+from nept_gam.sources.parquet_file import ParquetFile
 from nept_gam.sources.parts import Item, Merge, Part, Parts, Total, merged
 
 _BRANCHES = 8
@@ -37,6 +43,9 @@ class DaskParts(Parts):
         self._frame, self._labels = frame, list(frame.columns)
         self.names = tuple(map(str, self._labels))
         self._count: float = math.inf
+        for paths in self._local_paths():
+            for folder in filter(Path.is_dir, paths):
+                refuse_logged_table(folder)
 
     def run(
         self,
@@ -45,7 +54,7 @@ class DaskParts(Parts):
         total: Callable[[Iterable[Item]], Total | None],
         merge: Merge[Total],
     ) -> Total | None:
-        job, frame = delayed(_Job((visit, total, merge))), self._select(columns)
+        job, frame = delayed(_Job((visit, total, merge, self._unordered))), self._select(columns)
         leaves = [delayed(_visit)(job, j, rows) for j, rows in enumerate(frame.to_delayed())]
         level = leaves
         while len(level) > 1:
@@ -75,18 +84,38 @@ class DaskParts(Parts):
 
     def _file_at_fault(self, columns: Sequence[str], is_corrupt: bool) -> str:
         """Dask's errors name no file, so look through the Parquet files that can be seen here."""
-        for step in self._frame.expr.find_operations(ReadParquet):
-            patterns = step.path if isinstance(step.path, list | tuple) else [step.path]
+        for paths in self._local_paths():
             try:
-                if paths := [path for pattern in patterns for path in glob.glob(str(pattern))]:
-                    ParquetParts(*paths).verify(columns, is_corrupt)
+                ParquetParts(*paths).verify(columns, is_corrupt)
             except DataError as error:
                 return f" {error}"
         return ""
 
+    def _local_paths(self) -> Iterator[list[Path]]:
+        """For each `read_parquet` behind the frame, what it reads, if that can be seen here."""
+        for step in self._frame.expr.find_operations(ReadParquet):
+            patterns = step.path if isinstance(step.path, list | tuple) else [step.path]
+            if paths := [Path(path) for pattern in patterns for path in glob.glob(str(pattern))]:
+                yield paths
+
     def _select(self, columns: Sequence[str]) -> Any:
         self.require(columns)
         return self._frame[[self._labels[self.names.index(name)] for name in columns]]
+
+    @cached_property
+    def _unordered(self) -> set[str]:
+        """Dask makes a categorical of any dictionary, even one that lists values as they came."""
+        unknown = [
+            name
+            for name, dtype in self._frame.dtypes.items()
+            if isinstance(dtype, pd.CategoricalDtype) and UNKNOWN_CATEGORIES in dtype.categories
+        ]
+        names = set()
+        for paths in self._local_paths() if unknown else ():
+            with suppress(DataError):
+                file = ParquetFile(list_files(paths[0])[0])
+                names |= {name for name in unknown if name in file.names and file.lacks_order(name)}
+        return names
 
     def _compute(self, root: Any, leaves: Sequence[Any]) -> Any:
         """On the user's scheduler, with each partition's rows reported as it ends."""
@@ -145,13 +174,13 @@ def _unpacked(packed: bytes, _: CallersDevice) -> Any:
 
 
 def _visit(job: _Job, number: int, rows: Any) -> tuple[int, Any]:
-    with job.opened() as (visit, total, _):
-        return len(rows), total([_part(number, rows).apply(visit)])
+    with job.opened() as (visit, total, _, unordered):
+        return len(rows), total([_part(number, rows, unordered).apply(visit)])
 
 
 def _merge(job: _Job, *results: tuple[int, Any]) -> tuple[int, Any]:
     counts, totals = zip(*results, strict=True)
-    with job.opened() as (_, _, merge):
+    with job.opened() as (_, _, merge, _):
         return sum(counts), merged(merge, totals)
 
 
@@ -160,5 +189,11 @@ def _apply(rows: Any, job: _Job, partition_info: Any = None) -> Any:
         return _part(partition_info["number"], rows).apply(lambda part: function(part.table))
 
 
-def _part(number: int, rows: Any) -> Part:
-    return Part(f"partition {number}", number, read_table(rows))
+def _part(number: int, rows: Any, unordered: Collection[str] = ()) -> Part:
+    table = read_table(rows)
+
+    def fetch(name: str) -> Column:
+        column = table.column(name)
+        return replace(column, has_order=False) if name in unordered else column
+
+    return Part(f"partition {number}", number, DataTable(table.names, fetch, len(rows), rows.index))

@@ -1,34 +1,34 @@
 """A Parquet file or a folder of them, read a batch at a time. Importing this imports pyarrow."""
 
-import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, TypeAlias
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nept_gam.backends import HOST, CallersDevice
 from nept_gam.data import DataTable
-from nept_gam.data.column import read_column
+from nept_gam.data.column import Column
 from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.sources.folders import hive_keys, list_files
+from nept_gam.sources.parquet_file import Batch, ParquetFile
 from nept_gam.sources.parts import Item, Merge, Part, Parts, Total
 from nept_gam.writing import replacing
 
 BATCH_VALUES = 1 << 22
 _MOST_THREADS = 4  # each holds a batch
 _UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
-_BUFFER_BYTES = 1 << 16  # without a buffer, a whole row group is read at once
+
+_Arrays: TypeAlias = Callable[[str], Any]  # a batch's columns in Arrow, by name
 
 
 class ParquetParts(Parts):
@@ -37,17 +37,26 @@ class ParquetParts(Parts):
     def __init__(self, *paths: str | os.PathLike[str]) -> None:
         self._roots = [Path(path).expanduser() for path in paths]
         found = {file: file.relative_to(root) for root in self._roots for file in list_files(root)}
-        self.files = list(found)
-        self._keys = hive_keys([below.parts[:-1] for below in found.values()])
-        self._count, self._schemas, self._stamps = 0, [], []
-        for file in self.files:
-            with _reading(file), pq.ParquetFile(file) as reader:
-                self._count += reader.metadata.num_rows
-                self._schemas.append(reader.schema_arrow.remove_metadata())
-                self._stamps.append(_stamp(file))
-        stored = [name for schema in self._schemas for name in schema.names]
-        names = dict.fromkeys([*stored, *self._keys])
+        self._files = [ParquetFile(file) for file in found]
+        folders = [below.parent for below in found.values()]
+        self._keys = hive_keys(folders, self._files[0].notes.was_text)
+        self._count = sum(file.count for file in self._files)
+        names = dict.fromkeys([*(name for file in self._files for name in file.names), *self._keys])
         self.names = tuple(name for name in names if not name.startswith(_UNNAMED_INDEXES))
+
+    def use_as_labels(self, names: Collection[str]) -> None:
+        for name, key in self._keys.items():
+            if name in names and key.was_text:
+                self._keys[name] = replace(key, values=key.texts)
+
+    def require(self, columns: Sequence[str]) -> None:
+        for name in set(columns) - set(self.names):
+            if name in self._files[0].notes.ranges:
+                raise DataError(
+                    f"{name!r} was the frame's index, and the files hold no values for it. Call "
+                    ".reset_index() before writing them."
+                )
+        super().require(columns)
 
     def run(
         self,
@@ -76,7 +85,8 @@ class ParquetParts(Parts):
             if twice := [name for name in copied if name in frame.columns]:
                 raise ArgumentError(f"keep= has {twice[0]!r}, the name of a column of predictions.")
             kept = {
-                name: array.cast(types[name]) for name, array in zip(copied, arrays, strict=True)
+                name: _cast(name, array, types[name])
+                for name, array in zip(copied, arrays, strict=True)
             }
             return pa.table(kept | {name: pa.array(frame[name]) for name in frame})
 
@@ -92,7 +102,7 @@ class ParquetParts(Parts):
     def verify(self, columns: Sequence[str], every_row: bool) -> None:
         """Raise the error of a file that is at fault in such of `columns` as are here."""
         columns = [name for name in columns if name in self.names]
-        for position in range(len(self.files)):
+        for position in range(len(self._files)):
             self._stored(position, columns)
         for name in columns:
             self._common_type(name)
@@ -100,27 +110,28 @@ class ParquetParts(Parts):
             self.fold(columns or self.names, lambda _: None, lambda a, b: a)
 
     def _common_type(self, name: str) -> Any:
-        types = [s.field(name).type if name in s.names else None for s in self._schemas]
-        types = [self._keys[name].type if name in self._keys and t is None else t for t in types]
+        key = self._keys[name].copied.type if name in self._keys else None
+        types = [file.type_of(name) if name in file.names else key for file in self._files]
         plain = [t.value_type if pa.types.is_dictionary(t) else t for t in types if t is not None]
-        try:
-            schemas = [pa.schema([(name, kind)]) for kind in dict.fromkeys(plain)]
-            return pa.unify_schemas(schemas, promote_options="permissive").field(name).type
-        except pa.ArrowException:
-            files = {str(kind): file for kind, file in zip(types, self.files, strict=True) if kind}
-            listed = ", ".join(f"{kind} in {file}" for kind, file in files.items())
-            raise DataError(f"{name!r} is {listed}. Give it one type in every file.") from None
+        with suppress(pa.ArrowException):
+            schemas = [pa.schema([(name, kind)]) for kind in {str(t): t for t in plain}.values()]
+            common = pa.unify_schemas(schemas, promote_options="permissive").field(name).type
+            if not (pa.types.is_floating(common) and any(map(pa.types.is_decimal, plain))):
+                return common
+        files = {str(kind): f.path for kind, f in zip(types, self._files, strict=True) if kind}
+        listed = ", ".join(f"{kind} in {file}" for kind, file in files.items())
+        raise DataError(f"{name!r} is {listed}. Give it one type in every file.")
 
     def _mapped(
         self, function: Callable[[DataTable], Any], copied: Sequence[str]
     ) -> Generator[tuple[Any, list[Any]]]:
         """What `function` makes of each batch, or of no rows, with the batch's `copied` columns."""
 
-        def visit(part: Part, batch: _Batch) -> tuple[Any, list[Any], list[str]]:
+        def visit(part: Part, array: _Arrays) -> tuple[Any, list[Any], list[str]]:
             with held_warnings() as held:
                 result = part.apply(lambda part: function(part.table))
             notes = [f"In {part.name}, and perhaps later: {note}" for note in held]
-            return result, list(map(batch.array, copied)), notes
+            return result, list(map(array, copied)), notes
 
         blank, columns = self.rehearse(function)
         first: list[str] = []
@@ -134,7 +145,7 @@ class ParquetParts(Parts):
             warn(note)
 
     def _visited(
-        self, columns: Sequence[str], visit: Callable[[Part, "_Batch"], Item]
+        self, columns: Sequence[str], visit: Callable[[Part, _Arrays], Item]
     ) -> Generator[Item]:
         """In order. One thread reads ahead, and a few others visit what it has read."""
 
@@ -157,87 +168,46 @@ class ParquetParts(Parts):
                 self.progress.add_rows(visited[0], self._count)
                 yield visited[1]
 
-    def _batches(self, columns: Sequence[str]) -> Generator[tuple[Part, "_Batch"]]:
+    def _batches(self, columns: Sequence[str]) -> Generator[tuple[Part, _Arrays]]:
         self.require(columns)
-        stored = [self._stored(position, columns) for position in range(len(self.files))]
+        stored = [self._stored(position, columns) for position in range(len(self._files))]
         numbers, most = count(), max(BATCH_VALUES // max(len(columns), 4), 1)
-        for position, (file, names) in enumerate(zip(self.files, stored, strict=True)):
-            schema, first = self._schemas[position], 0
-            keys = {key: values.slice(position, 1) for key, values in self._keys.items()}
-            # Text that stays in its dictionary is never made into a string for each row.
-            texts = [name for name in names if _is_text(schema.field(name).type)]
-            options = {"buffer_size": _BUFFER_BYTES, "page_checksum_verification": True}
-            with (
-                _reading(file),
-                pq.ParquetFile(file, read_dictionary=texts, pre_buffer=False, **options) as reader,
-            ):
-                if _stamp(file) != self._stamps[position]:
-                    raise DataError(f"{file} changed while it was in use. Start again.")
-                rows = reader.metadata.num_rows
-                size = max(math.ceil(rows / math.ceil(rows / most or 1)), 1)
-                for arrays in reader.iter_batches(size, columns=names, use_threads=False):
-                    batch = _Batch(arrays, texts, keys)
-                    index = pd.RangeIndex(first, first := first + len(arrays))
-                    table = DataTable(columns, batch.column, len(arrays), index)
-                    yield Part(str(file), next(numbers), table), batch
-                if first != rows:
-                    raise OSError(f"it should have {rows:,} rows, but has {first:,}")
+        for position, (file, names) in enumerate(zip(self._files, stored, strict=True)):
+            for batch in file.batches(names, most):
+                fetch, index = partial(self._column, position, batch), pd.RangeIndex(batch.rows)
+                table = DataTable(columns, fetch, len(index), index)
+                part = Part(str(file.path), next(numbers), table)
+                yield part, partial(self._array, position, batch)
+
+    def _column(self, position: int, batch: Batch, name: str) -> Column:
+        if name in batch.arrays:
+            return batch.column(name)
+        return self._keys[name].column(name, position, len(batch.rows))
+
+    def _array(self, position: int, batch: Batch, name: str) -> Any:
+        if name in batch.arrays:
+            return batch.arrays[name]
+        return pa.repeat(self._keys[name].copied[position], len(batch.rows))
 
     def _stored(self, position: int, columns: Sequence[str]) -> list[str]:
         """Those of `columns` that the file holds itself. Its folders must name the others."""
-        file, names = self.files[position], self._schemas[position].names
+        file = self._files[position]
         for name in columns:
-            if (found := names.count(name)) > 1:
-                raise DataError(f"{file} has {found} columns named {name!r}. Keep only one.")
-            if not found and not (name in self._keys and f"{os.sep}{name}=" in unquote(str(file))):
+            if (found := file.names.count(name)) > 1:
+                raise DataError(f"{file.path} has {found} columns named {name!r}. Keep only one.")
+            if not found and not (name in self._keys and self._keys[name].is_named[position]):
                 raise DataError(
-                    f"{file} has no column {name!r}, though other files do. Add the column, or "
-                    "move the file out of the folder."
+                    f"{file.path} has no column {name!r}, though other files do. Add the column, "
+                    "or move the file out of the folder."
                 )
-        return [name for name in columns if name in names]
+        return [name for name in columns if name in file.names]
 
 
-class _Batch:
-    def __init__(self, batch: Any, texts: Sequence[str], keys: dict[str, Any]) -> None:
-        self.batch, self.texts, self.keys = batch, texts, keys
-
-    def array(self, name: str) -> Any:
-        if name not in self.batch.schema.names:
-            return pa.repeat(self.keys[name][0], len(self.batch))
-        return self.batch.column(name)
-
-    def column(self, name: str) -> Any:
-        if name not in self.batch.schema.names:
-            return read_column(name, self.keys[name]).at(np.zeros(len(self.batch), np.intp))
-        array = self.batch.column(name)
-        if name in self.texts:
-            return replace(read_column(name, array), categorical=False)
-        if pa.types.is_floating(array.type):
-            return np.asarray(array)
-        if not (pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)):
-            return array
-        values = np.asarray(array.fill_null(pa.scalar(False).cast(array.type)))
-        return (
-            np.ma.masked_array(values, np.asarray(array.is_null())) if array.null_count else values
-        )
-
-
-def _stamp(file: Path) -> tuple[int, int]:
-    status = file.stat()
-    return status.st_size, status.st_mtime_ns
-
-
-def _is_text(kind: Any) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-@contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _cast(name: str, array: Any, kind: Any) -> Any:
     try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        cause = " ".join(str(error).split()).rstrip(".")
+        return array.cast(kind) if len(array) else pa.nulls(0, kind)
+    except pa.ArrowException as error:
         raise DataError(
-            f"{file} cannot be read as Parquet ({cause}). Write it again, or move it out of the "
-            "way. For another format, read it with pandas or Dask and pass the frame."
+            f"{name!r} has several types in the files, and {kind} cannot hold all its values "
+            f"({error}). Give it one type in every file."
         ) from None

@@ -1,7 +1,7 @@
 """A table that comes in parts, of which only a few are in memory at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -54,6 +54,9 @@ class Parts(ABC):
     @abstractmethod
     def map(self, function: Callable[[DataTable], Any]) -> Any:
         """The pandas objects that `function` makes of the parts, as one."""
+
+    def use_as_labels(self, names: Collection[str]) -> None:  # noqa: B027
+        """These columns will serve only as factors, which matters where a type is a guess."""
 
     def fold(
         self, columns: Sequence[str], visit: Callable[[Part], Total | None], merge: Merge[Total]

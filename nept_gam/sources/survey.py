@@ -5,13 +5,13 @@ in them the types, levels and ranges, and the mistakes, that it would find in th
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nept_gam.data import DataTable, Frame, Schema, learn_schema
+from nept_gam.data import DataTable, Frame, Schema, integers, learn_schema
 from nept_gam.data.column import DESCRIPTIONS, Column
 from nept_gam.data.evaluate import Evaluator, without_value_checks
 from nept_gam.data.schema import RowCounts, usable_rows
@@ -50,6 +50,8 @@ class _Witnesses:
     columns: dict[str, Column]  # none if no row is usable
     part: str  # the first that had a usable row
     counts: RowCounts
+    orders: dict[str, list[np.ndarray]] = field(default_factory=dict)  # see `_longest`
+    instants: dict[str, np.ndarray] = field(default_factory=dict)  # of the formula's dates
 
 
 def survey(
@@ -69,6 +71,7 @@ def survey(
     reading = Reading(
         tuple(dict.fromkeys((*response, *expressions))), weights, missing, freq_weights
     )
+    parts.use_as_labels(_labels_only(reading))
     state = _learn_transforms(parts, reading)
     known = state | without_value_checks(reading.expressions)
     watched = list(dict.fromkeys([*map(Expression.column, reading.columns), *reading.expressions]))
@@ -78,15 +81,20 @@ def survey(
         for name, values in ((weights, rows.weights), (freq_weights, rows.copies)):
             if values is not None:
                 columns.setdefault(name, Column("number", values))
-        columns = _thinned(columns, watched, Evaluator(columns, rows.row_label, known))
-        return _Witnesses(columns, part.name, RowCounts.of(rows))
+        evaluator = Evaluator(columns, rows.row_label, dict(known))
+        columns = _thinned(columns, watched, evaluator)
+        orders = {name: [column.values] * column.has_order for name, column in columns.items()}
+        instants = {key: evaluator.state[key] for key in evaluator.state.keys() - known.keys()}
+        return _Witnesses(columns, part.name, RowCounts.of(rows), orders, instants)
 
     def merge(a: _Witnesses, b: _Witnesses) -> _Witnesses:
         if not a.columns or not b.columns:
             return replace(a if a.columns else b, counts=a.counts + b.counts)
         columns = {name: _stacked(name, a, b) for name in a.columns}
-        columns = _thinned(columns, watched, Evaluator(columns, int, known))
-        return _Witnesses(columns, a.part, a.counts + b.counts)
+        _require_same_instants(a, b)
+        columns = _thinned(columns, watched, Evaluator(columns, int, known | a.instants))
+        orders = {name: _longest(a.orders[name] + b.orders[name]) for name in columns}
+        return _Witnesses(columns, a.part, a.counts + b.counts, orders, a.instants)
 
     found = parts.fold(reading.columns, visit, merge) or _Witnesses({}, "", RowCounts(0, 0, 0, {}))
     missed = found.counts.missing
@@ -94,7 +102,8 @@ def survey(
     counts = replace(found.counts, missing=in_order)
     counts.require_enough()
     size = len(found.columns[reading.columns[0]])
-    table = DataTable(found.columns, found.columns.__getitem__, size, None)
+    columns = {name: _in_order(each, found.orders[name]) for name, each in found.columns.items()}
+    table = DataTable(columns, columns.__getitem__, size, None)
     schema, frame = learn_schema(
         table,
         expressions,
@@ -105,6 +114,17 @@ def survey(
     )
     counts.warn_of_dropped()
     return schema, frame, reading, counts
+
+
+def _labels_only(reading: Reading) -> set[str]:
+    """The columns that are used only as factors."""
+    labels, others = set(), {reading.weights, reading.freq_weights}
+    for expression in reading.expressions:
+        if expression.operation == "C" and expression.arguments[0].operation == "column":
+            labels.update(expression.columns)
+        else:
+            others.update(expression.columns)
+    return labels - others
 
 
 def extreme_rows(values: np.ndarray) -> np.ndarray:
@@ -134,7 +154,9 @@ def _thinned(
         else:
             found.append(extreme_rows(column.numbers))
     kept = np.unique(np.concatenate(found))
-    return {name: column.take(name, kept) for name, column in columns.items()}
+    return {
+        name: replace(column, as_text=None).take(name, kept) for name, column in columns.items()
+    }
 
 
 def _check_levels(
@@ -160,16 +182,45 @@ def _stacked(name: str, first: _Witnesses, second: _Witnesses) -> Column:
             f"{name!r} holds {held[1]} in {second.part}, but {held[0]} in {first.part}. "
             "Give it the same type in every part."
         )
+    values = integers.concatenate(a.values, b.values)
     if a.codes is None and b.codes is None:
-        return replace(a, values=np.concatenate([a.values, b.values]))
+        return replace(a, values=values)
     own, other = (np.arange(len(c)) if c.codes is None else c.codes for c in (a, b))
-    codes, values = pd.factorize(np.concatenate([a.values, b.values]))
-    codes = np.r_[codes[own], codes[len(a.values) :][other]]
-    stacked = replace(a, values=values, codes=codes, categorical=a.categorical and b.categorical)
-    if stacked.categorical:
-        return stacked  # unused categories still fix the order of the levels
-    codes, used = pd.factorize(codes)
-    return replace(stacked, values=values[used], codes=codes)
+    codes, values = pd.factorize(
+        values[np.r_[own.astype(np.intp), other.astype(np.intp) + len(a.values)]]
+    )
+    return replace(a, values=values, codes=codes, categorical=a.categorical and b.categorical)
+
+
+def _longest(orders: list[np.ndarray]) -> list[np.ndarray]:
+    """The longest of the parts' lists of categories, and another as long if there is one."""
+    if not orders:
+        return []
+    longest = max(orders, key=len)
+    rivals = [o for o in orders if len(o) == len(longest) and not np.array_equal(o, longest)]
+    return [longest, *rivals[:1]]
+
+
+def _in_order(column: Column, orders: list[np.ndarray]) -> Column:
+    """An order is declared if a part lists every level, and no other part contradicts it.
+
+    Anything else would depend on which part comes first.
+    """
+    if column.categorical and len(orders) == 1:
+        positions = {value: position for position, value in enumerate(orders[0].tolist())}
+        codes = np.array([positions.get(value, -1) for value in column.exact.tolist()])
+        if codes.min() >= 0:
+            return replace(column, values=orders[0], codes=codes, has_order=True)
+    return replace(column, has_order=False)
+
+
+def _require_same_instants(a: _Witnesses, b: _Witnesses) -> None:
+    for key, instant in a.instants.items():
+        if not np.array_equal(instant, b.instants[key]):
+            raise DataError(
+                f"{a.part} and {b.part} have different time zones, so {key} could be either of two "
+                'instants. Give its offset from UTC, as in "2020-03-01 00:00+01:00".'
+            )
 
 
 def _learn_transforms(parts: Parts, reading: Reading) -> dict[str, np.ndarray]:
@@ -204,7 +255,7 @@ def _quadratures(
         columns, rows = reading.rows(part)
         if not len(rows):
             return None
-        evaluator = Evaluator(columns, rows.row_label, known)
+        evaluator = Evaluator(columns, rows.row_label, dict(known))
         with np.errstate(all="ignore"):
             return [quadrature(each, evaluator.argument(each), rows.copies) for each in transforms]
 

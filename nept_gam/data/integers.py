@@ -1,0 +1,61 @@
+"""Whole numbers that float64 would round. They are usually ids, which must stay distinct."""
+
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+LONG = 2**53  # from here on, neighbouring whole numbers share a float64
+KEEP_WHOLE = ("+", "-", "*", "%", "//", "pmin", "pmax", "negative", "abs")
+
+
+def is_long(values: np.ndarray) -> bool:
+    return bool(values.size) and max(float(values.max()), -float(values.min())) >= LONG
+
+
+def is_rounded(values: Iterable[Any]) -> bool:
+    """Whether any is a float so large that it could have been one of several whole numbers."""
+    return any(isinstance(value, float) and abs(value) >= LONG for value in values)
+
+
+def from_objects(values: np.ndarray) -> np.ndarray:
+    """Python's numbers as int64 or float64 where that is exact enough, and else as objects."""
+    floats = values.astype(np.float64)
+    types = set(map(type, values))
+    if all(issubclass(found, Integral) for found in types):
+        exact = list(map(int, values))
+    elif types == {float} or not is_long(floats) or not np.isfinite(floats).all():
+        return floats
+    else:
+        exact = [float(v) if isinstance(v, float) or v != int(v) else int(v) for v in values]
+    if all(isinstance(value, int) for value in exact):
+        for dtype in (np.int64, np.uint64):
+            if (
+                np.iinfo(dtype).min <= min(exact, default=0)
+                and max(exact, default=0) <= np.iinfo(dtype).max
+            ):
+                return np.array(exact, dtype)
+    return np.array(exact, object)
+
+
+def concatenate(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """NumPy would make floats of int64 beside uint64 or beside floats."""
+    if a.dtype != b.dtype and any(each.dtype.kind in "iu" and is_long(each) for each in (a, b)):
+        a, b = a.astype(object), b.astype(object)
+    return np.concatenate([a, b])
+
+
+def exactly(
+    operation: Callable[..., Any], operands: Sequence[np.ndarray], rounded: np.ndarray
+) -> np.ndarray:
+    """`rounded` is the operation's result in float64, which stands unless it has lost digits."""
+    if (
+        any(each.dtype.kind not in "iuO" for each in operands)
+        or not any(map(is_long, [*operands, rounded]))
+        or not np.isfinite(rounded).all()
+    ):
+        return rounded
+    if all(each.dtype == np.int64 for each in operands) and np.abs(rounded).max() < 2**62:
+        return np.asarray(operation(*operands))
+    return np.asarray(operation(*(each.astype(object) for each in operands)))
