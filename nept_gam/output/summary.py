@@ -38,7 +38,7 @@ class Summary:
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
         self.parametric = significance.parametric_table(fitted, model.params, model.bse)
         self.parametric_terms = significance.joint_table(fitted)
-        self.smooth = significance.smooth_table(fitted)
+        self.smooth = significance.smooth_table(fitted, model._moved.tests)
         self.scale = None if model.scale_model is None else Summary(model.scale_model)
         self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
