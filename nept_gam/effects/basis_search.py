@@ -74,7 +74,7 @@ def grow(
     trials, improving = [attempt(build(sizes[0]), levels)], False
     for k, size in pairwise(sizes):
         # A basis that is still far too small gains nothing, so the residuals say how far to go.
-        if not improving and not _leaves_signal(trials[-1], k, levels):
+        if not improving and not leaves_signal(trials[-1], k, levels):
             break
         best = max(trial.likelihood for trial in trials)
         trials.append(attempt(build(size), levels))
@@ -139,7 +139,7 @@ def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (vectors * lengths).T, vectors / lengths
 
 
-def _leaves_signal(trial: Trial, k: int, levels: Sequence[Points]) -> bool:
+def leaves_signal(trial: Trial, k: int, levels: Sequence[Points]) -> bool:
     """Whether the residuals, in the order of x, have excess power at frequencies beyond k's reach.
 
     This is Neyman's smooth test on a few bands of cosines, for all the levels and for each alone.

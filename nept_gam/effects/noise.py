@@ -13,7 +13,7 @@ from nept_gam.effects.base import Evidence
 _WINDOW = 50  # degrees of freedom in a local variance, which chance then seldom doubles
 _STRETCHES = 5  # their median variance is the usual one, which an outlier or two leave alone
 _LAGS = 2  # enough for noise that is smoother than a random walk
-_FEWEST_IN_SERIES = 30
+FEWEST_IN_SERIES = 30
 _WHITE_CORRELATION = -0.483  # Spearman's, between successive differences of white noise
 
 
@@ -65,8 +65,6 @@ class Points:
     @property
     def may_wander(self) -> bool:
         """Whether successive values are closer than they would be with independent noise."""
-        if len(self.y) < _FEWEST_IN_SERIES:
-            return False
         ranks = np.argsort(np.argsort(np.diff(self.y))) - (len(self.y) - 2) / 2
         correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks or np.inf)
         return bool(correlation > _WHITE_CORRELATION + 1.5 / len(ranks) ** 0.5)
@@ -74,7 +72,7 @@ class Points:
     def as_series(self, residuals: np.ndarray | None) -> Self:
         """The points alone, with the autoregression of `residuals` as their noise, or with none."""
         taps = np.zeros(_LAGS)
-        if residuals is not None and len(residuals) >= _FEWEST_IN_SERIES:
+        if residuals is not None:
             lagged = np.lib.stride_tricks.sliding_window_view(residuals, _LAGS + 1)
             taps = -np.linalg.lstsq(lagged[:, :-1], lagged[:, -1])[0]
         rows = len(self.y) - _LAGS

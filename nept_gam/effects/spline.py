@@ -20,10 +20,11 @@ from nept_gam.effects.basis_search import (
     best_of,
     cells_along,
     grow,
+    leaves_signal,
     usable,
 )
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
-from nept_gam.effects.noise import Points
+from nept_gam.effects.noise import FEWEST_IN_SERIES, Points
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
@@ -34,7 +35,7 @@ DEFAULT_K = 10
 MOST_K = 2000
 _ROWS_A_FUNCTION = 2  # a basis with a function for every row can explain the noise away
 _MOST_GROWN = 4000  # functions, over all the levels of a `by` factor
-_UNEVEN_KNOTS = 3.0  # one interval over the next; a cubic's swing in the longer grows with it
+_UNEVEN_KNOTS = 8.0  # one interval over the next; a cubic's swing in the longer grows with it
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -136,21 +137,36 @@ class Spline(Effect):
         if not self.adapts or not (levels := usable(evidence)):
             return self
         column = inputs[0]
+        if self.automatic and self.space.k > DEFAULT_K and self._is_settled(column, levels):
+            return self
         best = self._search(column, levels)
-        if best.effect.space.k > DEFAULT_K and self.automatic and _is_time(column, self.axis):
+        is_series = _is_series(column, self.axis, levels)
+        if self.automatic and best.effect.space.k > DEFAULT_K and is_series:
             levels, best = self._beside_wandering_noise(column, levels, best)
         if best.effect.description == self.description:
             return self
         return best.effect if best.merit > attempt(self, levels).merit + WORTH_A_REFIT else self
 
+    def _sizes(self, column: Input, levels: Sequence[Points]) -> list[int]:
+        if not self.automatic or self.few_values is not None:
+            return [self.space.k]
+        values = column.distinct
+        count = len(self.axis.phases(values)) + 1 if isinstance(self.axis, Cycle) else len(values)
+        rows = int(sum(points.noise_rows for points in levels)) // _ROWS_A_FUNCTION
+        most = min(count, rows, _MOST_GROWN // len(levels))
+        return sorted({max(min(size, most), DEFAULT_K) for size in SIZES})
+
+    def _is_settled(self, column: Input, levels: Sequence[Points]) -> bool:
+        """Whether it leaves no signal, and neither neighbouring size is better."""
+        own, sizes, k = attempt(self, levels), self._sizes(column, levels), self.space.k
+        near = [size for size in sizes if size < k][-1:] + [size for size in sizes if size > k][:1]
+        others = (attempt(self._resized(column, self.axis, size), levels) for size in near)
+        has_room = sizes[-1] > k and leaves_signal(own, k, levels)
+        return not has_room and all(other.merit < own.merit + WORTH_A_REFIT for other in others)
+
     def _search(self, column: Input, levels: Sequence[Points]) -> Trial[Self]:
         """From the smallest size, since what an earlier round followed may be explained by now."""
-        sizes, distinct = [self.space.k], column.distinct
-        if self.automatic and self.few_values is None:
-            values = self.axis.phases(distinct) if isinstance(self.axis, Cycle) else distinct
-            rows = int(sum(points.noise_rows for points in levels)) // _ROWS_A_FUNCTION
-            most = min(len(values) + isinstance(self.axis, Cycle), rows, _MOST_GROWN // len(levels))
-            sizes = sorted({max(min(size, most), DEFAULT_K) for size in SIZES})
+        sizes, distinct = self._sizes(column, levels), column.distinct
         if isinstance(self.axis, Cycle):
             return grow(partial(self._resized, column, self.axis), sizes, levels)
         axes = [Warp.linear(distinct), *filter(None, [self.tamed])]
@@ -167,16 +183,19 @@ class Spline(Effect):
         self, column: Input, levels: Sequence[Points], best: Trial[Self]
     ) -> tuple[Sequence[Points], Trial[Self]]:
         """The search again with autoregressive noise, if that explains the points better."""
-        if not any(points.may_wander for points in levels):
+        long = [points for points in levels if len(points.y) >= FEWEST_IN_SERIES]
+        if not any(points.may_wander for points in long):
             return levels, best
-        smallest = attempt(self._resized(column, best.effect.axis, DEFAULT_K), levels)
-        series = [p.as_series(own) for p, own in zip(levels, smallest.residuals, strict=True)]
-        kept = [j for j, points in enumerate(series) if points.noise_rows > DEFAULT_K]
-        series, white = [series[j] for j in kept], [levels[j].as_series(None) for j in kept]
-        other = self._search(column, series)
-        if other.merit - CLEAR_GAIN * len(series) > attempt(best.effect, white).merit:
-            return series, other
-        return levels, best
+        white, rivals = [points.as_series(None) for points in long], []
+        to_beat = attempt(best.effect, white).merit
+        # A small basis leaves signal in the residuals, and a large one takes noise out of them.
+        for size in [size for size in SIZES[::2] if size < best.effect.space.k]:
+            effect = self._resized(column, best.effect.axis, size)
+            series = list(map(Points.as_series, long, attempt(effect, long).residuals))
+            rivals.append((series, self._search(column, series)))
+            to_beat = max(to_beat, attempt(effect, white).merit)
+        series, other = max(rivals, key=lambda rival: rival[1].merit)
+        return (series, other) if other.merit > to_beat + CLEAR_GAIN * len(long) else (levels, best)
 
     def _resized(self, column: Input, axis: Axis, k: int) -> Self:
         is_same = k == self.space.k and (axis is self.axis or _are_plain(axis, self.axis))
@@ -284,12 +303,13 @@ def _are_plain(*axes: Axis) -> bool:
     return all(isinstance(axis, Warp) and axis.is_linear for axis in axes)
 
 
-def _is_time(column: Input, axis: Axis) -> bool:
-    """Whether the input is dates, or whole numbers that mostly follow on, as an index does."""
-    if isinstance(axis, Cycle):
-        return False
+def _is_series(column: Input, axis: Axis, levels: Sequence[Points]) -> bool:
+    """Whether the input is dates, or whole numbers that count the rows as an index does."""
+    if isinstance(axis, Cycle) or column.is_time:
+        return not isinstance(axis, Cycle)
     steps = np.diff(column.distinct)
-    return column.is_time or bool((steps % 1 == 0).all() and np.median(steps) == 1)
+    is_index = (steps % 1 == 0).all() and np.median(steps) == 1
+    return bool(is_index) and all(points.noise_rows <= len(steps) + 1 for points in levels)
 
 
 def _size(k: object, least: int) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nept_gam.design.requests import Request, TrainingRows
-from nept_gam.design.source import Source
+from nept_gam.design.source import InMemory, Source
 from nept_gam.effects.base import Effect, Evidence
 from nept_gam.errors import FormulaError
 from nept_gam.fitting.evidence import Residuals
@@ -101,13 +101,17 @@ class Adaptation:
             for j, request in requests.items()
             if count > request.effect.evidence_rows and request.effect.cells(design.blocks[j].probe)
         }
-        found = [(residuals.by_cells(source, merged), 1.0)] if merged else []
+        found = []
         for j in requests.keys() - merged.keys():
             if j not in self._samples:
                 most = requests[j].effect.evidence_rows or _USUAL_SAMPLE
                 self._samples[j] = informative_sample(self._rows, design.blocks[j].all_keys, most)
-            sample = self._samples[j]
+            sample = residuals.evaluated(self._samples[j])
             found.append(({j: residuals.by_rows(sample, j)}, len(sample.factors) / count))
+            if len(sample.factors) == count:
+                source = InMemory(sample.columns)  # the same rows, with the blocks' values at hand
+        if merged:
+            found.append((residuals.by_cells(source, merged), 1.0))
         evidence: dict[int, list[Evidence]] = {}
         for part, share in found:
             evidence |= errors.allow_for(part, design, fit, share) if errors else part

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,6 +20,8 @@ from nept_gam.fitting.pirls import Fit
 from nept_gam.fitting.sampler import Sample
 
 _NO_WEIGHT = 1e-16  # beside a term's heaviest cell or row, such a one is lost in rounding
+_VALUES = " values of block {}"  # no expression's key begins with a space
+_STRETCHES = 5
 _ROUNDING = 1e-13  # of a mean of equal values
 
 
@@ -57,16 +60,6 @@ class _Cells:
         return np.arange(self.sums.shape[1]) if self.ids is None else self.ids
 
 
-@dataclass(frozen=True, eq=False)
-class _Totals:
-    cells: dict[int, _Cells]  # by block
-    rows: np.ndarray  # over all the observations: their count, and Σ weight, score² and square
-
-    def __add__(self, other: "_Totals") -> "_Totals":
-        cells = {block: own + other.cells[block] for block, own in self.cells.items()}
-        return _Totals(cells, self.rows + other.rows)
-
-
 class Residuals:
     """The working residuals of a fit, for any rows."""
 
@@ -87,41 +80,46 @@ class Residuals:
         self, source: Source, requests: Mapping[int, Request]
     ) -> dict[int, list[Evidence]]:
         """Evidence for these blocks from one pass over all the rows, merged in their cells."""
-        totals = source.fold(lambda columns: self._totals(columns, requests), _Totals.__add__)
-        share = self._informing_share(totals.rows)
-        return {
-            position: self._from_cells(position, requests[position], cells, share)
-            for position, cells in totals.cells.items()
-        }
+        totals = source.fold(lambda columns: self._totals(columns, requests), _added)
+        return {j: self._from_cells(j, requests[j], cells) for j, cells in totals.items()}
 
-    def by_rows(self, sample: Sample, position: int) -> list[Evidence]:
-        """Evidence for one block, with a row for each of the sample's."""
-        columns, block, backend = sample.columns, self.design.blocks[position], self.backend
-        count = len(sample.factors)
-        table = np.empty((3, count))
+    def evaluated(self, sample: Sample) -> Sample:
+        """With each block's values among its columns, so that a network is evaluated only once."""
+        backend, count = self.backend, len(sample.factors)
+        values = {position: np.empty(count) for position in self._lifted}
 
         def store(_: None, rows: slice) -> None:
-            chunk = {key: backend.load(column, rows) for key, column in columns.items()}
-            table[:, rows] = [backend.to_host(each) for each in self._working(chunk)]
+            chunk = {key: backend.load(column, rows) for key, column in sample.columns.items()}
+            for position, own in values.items():
+                own[rows] = backend.to_host(self._values(position, chunk, backend))
 
         fold_chunks(backend, count, self._row_bytes, lambda: None, store)
-        weight, score, square = table
-        # Scaled so that the sum of the scores has the variance that the sum of the weights implies.
+        known = {_VALUES.format(position): own for position, own in values.items()}
+        return replace(sample, columns={**sample.columns, **known})
+
+    def by_rows(self, sample: Sample, position: int) -> list[Evidence]:
+        """Evidence for one block, with a row for each of the `evaluated` sample's."""
+        columns, block, count = sample.columns, self.design.blocks[position], len(sample.factors)
+        with np.errstate(all="ignore"):
+            weight, score, square = self._working(columns, HOST)
+        # Scaled so that the sum of the scores has the variance that the weights' sum implies.
         variances = counted(sample.factors * score**2, columns)
         gain = variances.sum() / (variances @ sample.factors) if variances.any() else 1.0
         factors = counted(gain * sample.factors, columns)
-        summands = np.array([np.ones(count), weight, score**2, square])
-        share = self._informing_share(summands @ factors)
+        share = self._informing_share(
+            factors * np.array([np.ones(count), weight, square, score**2])
+        )
         by = np.ones(count) if block.by is None else columns[block.by]
         levels, by = (by, 1.0) if block.by_levels else (np.zeros(count), by)
-        weights, pulls, evidence = factors * weight * by**2, factors * score * by, []
+        weights, evidence = factors * weight * by**2, []
+        pulls = factors * by * (score + weight * self._values(position, columns, HOST))
         for term in self._terms(position):
             own = levels == (term.level or 0)
             own &= weights > _NO_WEIGHT * weights[own].max(initial=0)
             if own.any():
                 inputs = [columns[key][own] for key in block.keys]
-                rows = float(factors[own].sum())
-                evidence.append(self._evidence(term, inputs, weights[own], pulls[own], rows, share))
+                target, rows = pulls[own] / weights[own], float(factors[own].sum())
+                evidence.append(self._evidence(term, inputs, target, weights[own], rows, share))
         return evidence
 
     def _terms(self, position: int) -> list[Term]:
@@ -129,18 +127,20 @@ class Residuals:
 
     def _values(self, position: int, columns: Mapping[str, Array], backend: Backend) -> Array:
         count = len(next(iter(columns.values())))
+        if (known := _VALUES.format(position)) in columns:
+            return columns[known]
         if position not in self._lifted:
             return backend.xp.zeros(count)
         rows = self.design.blocks[position].rows(columns, count, backend)
         return backend.multiply(rows, backend.constant(self._lifted[position]))[:, 0]
 
-    def _working(self, chunk: Mapping[str, Array]) -> _Working:
+    def _working(self, chunk: Mapping[str, Array], backend: Backend) -> _Working:
         """With weights raised so that no row promises a greater gain than its whole deviance.
 
         Where a mean is near the edge of its range, one surprising row would otherwise outweigh all
         the others' squares. The scores stay exact, so nothing is biased.
         """
-        backend, xp, y = self.backend, self.backend.xp, chunk[RESPONSE]
+        xp, y = backend.xp, chunk[RESPONSE]
         eta = xp.zeros(len(y)) + chunk.get(OFFSET, 0.0)
         for position in self._lifted:
             eta += self._values(position, chunk, backend)
@@ -153,57 +153,51 @@ class Residuals:
             weight, score = xp.where(is_valid, weight, 0.0), xp.where(is_valid, score, 0.0)
         return _Working(weight, score, score**2 / xp.maximum(weight, 1e-300))
 
-    def _informing_share(self, totals: np.ndarray) -> float:
-        """The mean weighted square over the variance of a score at weight 1, if it is smaller.
+    def _informing_share(self, sums: np.ndarray) -> float:
+        """The mean weighted square over the variance of a score of weight 1, if that is smaller.
 
-        With sparse counts, a scale estimated from the squares would be too low by this factor.
+        With sparse counts, or weights that overstate precision, a scale estimated from the squares
+        would be too low by this factor. `sums` has a count, Σ weight, Σ square and Σ score² for
+        each cell. The median over stretches of cells leaves out a peak that the fit has missed.
         """
-        count, weight, scores, squares = totals
-        if self.fit.family.is_linear or self._is_scale_known or not scores > 0:
+        if self._is_scale_known:
             return 1.0
-        return float(min(squares / count * weight / scores, 1))
+        stretches = np.array_split(sums, min(_STRETCHES, sums.shape[1]), axis=1)
+        count, weight, squares, scores = np.array([each.sum(axis=1) for each in stretches]).T
+        shares = np.divide(squares / count * weight, scores, np.ones(len(count)), where=scores > 0)
+        return float(min(np.median(shares), 1))
 
     @property
     def _is_scale_known(self) -> bool:
         # An estimated shape, like an estimated scale, has soaked up what the fit missed.
         return self.fit.family.scale_known and not len(self.fit.family.free_parameters)
 
-    def _totals(self, columns: Columns, requests: Mapping[int, Request]) -> _Totals:
+    def _totals(self, columns: Columns, requests: Mapping[int, Request]) -> dict[int, _Cells]:
         backend, row_count = self.backend, len(columns[RESPONSE])
+        is_even = self._is_scale_known or (self.fit.family.is_linear and WEIGHTS not in columns)
 
-        def add(lane: list[_Totals], rows: slice) -> None:
+        def add(lane: dict[int, _Cells], rows: slice) -> None:
             chunk = {key: backend.load(column, rows) for key, column in columns.items()}
-            own = self._working(chunk)
+            weight, score, square = self._working(chunk, backend)
             # Without weights, CuPy's bincount is unreliable for many cells.
-            ones = counted(backend.xp.ones(len(own.score)), chunk)
-            working = _Working(*(counted(each, chunk) for each in own))
-            cells = {
-                position: self._cells(position, request, chunk, ones, working, row_count)
-                for position, request in requests.items()
-            }
-            summed = ones, working.weight, working.score * own.score, working.square
-            totals = _Totals(cells, np.array([float(each.sum()) for each in summed]))
-            lane[:] = [sum(lane, totals)]
+            summed = [weight, score, backend.xp.ones(len(score)), square]
+            summed = [counted(each, chunk) for each in summed + [score**2] * (not is_even)]
+            cells = {j: self._cells(j, requests[j], chunk, summed, row_count) for j in requests}
+            lane.update(_added(lane, cells) if lane else cells)
 
         # Chunks much shorter than the list of cells would spend their time on empty cells.
-        lanes = fold_chunks(backend, row_count, self._row_bytes // 4, list, add)
-        first, *others = (lane[0] for lane in lanes)
-        return sum(others, first)
+        return reduce(_added, fold_chunks(backend, row_count, self._row_bytes // 4, dict, add))
 
     def _cells(
         self,
         position: int,
         request: Request,
         chunk: Mapping[str, Array],
-        ones: Array,
-        working: _Working,
+        summed: Sequence[Array],
         row_count: int,
     ) -> _Cells:
-        block, effect, (weight, score, square) = (
-            self.design.blocks[position],
-            request.effect,
-            working,
-        )
+        block, effect = self.design.blocks[position], request.effect
+        weight, score, ones, square, *variance = summed
         inputs = effect.folded([chunk[key] for key in block.keys], self.backend)
         found = effect.cells(inputs, self.backend)
         assert found is not None
@@ -212,51 +206,58 @@ class Residuals:
             cells, count = cells * block.by_levels + chunk[block.by], count * block.by_levels
         elif block.by is not None:
             weight, score = weight * chunk[block.by] ** 2, score * chunk[block.by]
-        values = [weight, score, ones, square, *(weight * x for x in inputs)]
+            variance = [each * chunk[block.by] ** 2 for each in variance]
+        values = [weight, score, ones, square, *(weight * x for x in inputs), *variance]
         is_sparse = block.by_levels and count > row_count
         return _Cells.of(cells, None if is_sparse else count, values, self.backend)
 
-    def _from_cells(
-        self, position: int, request: Request, cells: _Cells, share: float
-    ) -> list[Evidence]:
+    def _from_cells(self, position: int, request: Request, cells: _Cells) -> list[Evidence]:
         levels, evidence = cells.places % self.design.blocks[position].copies, []
         for term in self._terms(position):
             sums = cells.sums[:, levels == (term.level or 0)]
             sums = sums[:, sums[0] > _NO_WEIGHT * sums[0].max(initial=0)]
-            weights, pulls, counts, squares, *inputs = sums
+            weights, pulls, counts, squares = sums[:4]
+            inputs, variances = np.split(sums[4:], [len(request.inputs)])
             if len(weights):
-                means = list(map(_exact_where_equal, np.array(inputs) / weights, request.inputs))
-                item = self._evidence(term, means, weights, pulls, float(counts.sum()), share)
+                share = 1.0
+                if len(variances):
+                    share = self._informing_share(np.vstack([counts, weights, squares, variances]))
+                means = list(map(_exact_where_equal, inputs / weights, request.inputs))
+                values = self._values(position, self._named(term, means), HOST)
+                target, rows = values + pulls / weights, float(counts.sum())
+                item = self._evidence(term, means, target, weights, rows, share)
                 inside = np.maximum(squares - pulls / weights * pulls, 0) * (counts > 1)
                 spare = item.spare_squares + float(inside.sum())
                 evidence.append(replace(item, counts=counts, squares=inside, spare_squares=spare))
         return evidence
 
+    def _named(self, term: Term, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """The term's inputs by key, at its own level or at one unit of its `by`."""
+        block = self.design.blocks[term.block]
+        columns = (x.astype(like.dtype) for x, like in zip(inputs, block.probe, strict=True))
+        named = dict(zip(block.keys, columns, strict=True))
+        if block.by is not None:
+            named.setdefault(
+                block.by, np.full(len(inputs[0]), term.level if block.by_levels else 1.0)
+            )
+        return named
+
     def _evidence(
         self,
         term: Term,
         inputs: Sequence[np.ndarray],
+        target: np.ndarray,
         weights: np.ndarray,
-        pulls: np.ndarray,
         rows: float,
         share: float,
     ) -> Evidence:
-        design, block, criterion = (
-            self.design,
-            self.design.blocks[term.block],
-            self.fit.point.criterion,
-        )
-        columns = tuple(x.astype(like.dtype) for x, like in zip(inputs, block.probe, strict=True))
-        named = dict(zip(block.keys, columns, strict=True))
-        if block.by is not None:
-            unit = np.full(len(weights), term.level) if block.by_levels else np.ones(len(weights))
-            named = {block.by: unit, **named}
+        design, criterion, named = self.design, self.fit.point.criterion, self._named(term, inputs)
         own = sum(self._edf[design.spans[each]].sum() for each in self._terms(term.block))
         others = self._edf.sum() - own - design.has_intercept
         used = others * min(1, rows / criterion.row_count)
         return Evidence(
-            columns=columns,
-            target=self._values(term.block, named, HOST) + pulls / weights,
+            columns=tuple(named[key] for key in design.blocks[term.block].keys),
+            target=target,
             weights=weights,
             scale=self.fit.scale,
             scale_known=self._is_scale_known,
@@ -274,6 +275,10 @@ class Residuals:
             dense = design.blocks[other.block].dense(columns, count, HOST)
             blocks.append(dense[:, span.start - first : span.stop - first])
         return np.hstack(blocks) if blocks else None
+
+
+def _added(a: dict[int, _Cells], b: dict[int, _Cells]) -> dict[int, _Cells]:
+    return {block: cells + b[block] for block, cells in a.items()}
 
 
 def _exact_where_equal(means: np.ndarray, source: Input) -> np.ndarray:

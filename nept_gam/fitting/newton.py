@@ -67,7 +67,7 @@ def minimise(
     return Minimum(point, most_steps, False)
 
 
-def better_basin(point: Point, *_: object) -> Point | None:
+def better_basin(point: Point) -> Point | None:
     """A lower point in another basin of some λ, if a scan of each over its whole range finds one.
 
     A term that Newton's method left flat or smooth may fit far better with a much smaller λ.
