@@ -9,7 +9,7 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.design.chunks import fold_chunks
-from nept_gam.design.orthogonal import main_effects
+from nept_gam.design.main_effects import main_effects
 from nept_gam.design.repeats import counted
 from nept_gam.design.requests import Request
 from nept_gam.design.source import Columns, Source
@@ -270,7 +270,7 @@ class Residuals:
     def _shared(self, term: Term, columns: dict[str, np.ndarray], count: int) -> np.ndarray | None:
         design, blocks = self.design, []
         columns = design.with_stand_ins(columns, count)
-        for other in main_effects(design, term, {}):
+        for other in main_effects(design, term):
             first, span = design.raw_starts[other.block], design.raw_span(other)
             dense = design.blocks[other.block].dense(columns, count, HOST)
             blocks.append(dense[:, span.start - first : span.stop - first])

@@ -1,16 +1,18 @@
 """The only classes that a saved model may hold, under names that never change."""
 
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any
 
 from nept_gam import families
 from nept_gam.data import RowCounts, Schema, Variable
+from nept_gam.design import profile
 from nept_gam.design.blocks import Block
+from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric, ParametricTerm
-from nept_gam.design.terms import Design, Term
+from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
 from nept_gam.effects.factor_smooth import FactorSmooth
 from nept_gam.effects.fourier import Fourier
@@ -27,6 +29,7 @@ from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.families.deviation import HalfNormal
 from nept_gam.formula import Expression
+from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.posterior import Posterior, WidePosterior
 from nept_gam.inference.statistics import Statistics
@@ -43,6 +46,10 @@ def _from_version_1(name: str, saved: dict[str, Any]) -> dict[str, Any]:
     if name not in CLASSES:
         return saved
     saved = {key: value for key, value in saved.items() if (name, key) != ("cycle", "turns")}
+    if name == "fit" and saved["family"].name in ("tweedie", "beta", "student_t"):
+        # Their weights repeated rows.
+        repeats = {"freq_weights_name": saved["weights_name"], "usual_weight": 1.0}
+        saved |= repeats | {"weights_name": None}
     added = [field for field in fields(CLASSES[name]) if field.name not in saved]
     defaults = {field.name: field.default for field in added if field.default is not MISSING}
     made = {f.name: f.default_factory() for f in added if f.default_factory is not MISSING}
@@ -61,6 +68,7 @@ class Saved:
     statistics: Statistics
     supports: dict[str, Support]  # by term label
     scale_part: "Saved | None" = None  # held here, and not in `fitted` as well
+    moved: MovedFigures = field(default_factory=MovedFigures)
 
 
 CLASSES: dict[str, type] = {
@@ -80,6 +88,14 @@ CLASSES: dict[str, type] = {
     "variable": Variable,
     "expression": Expression,
     "design": Design,
+    "addition": Addition,
+    "moved_figures": MovedFigures,
+    "direct_links": DirectLinks,
+    "profile": profile.Profile,
+    "profile_polynomials": profile.Polynomials,
+    "profile_harmonics": profile.Harmonics,
+    "profile_levels": profile.Levels,
+    "profile_lines": profile.Lines,
     "term": Term,
     "block": Block,
     "mixing": Mixing,

@@ -14,6 +14,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.design.blocks import Block
+from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Term
@@ -60,17 +61,24 @@ def check_consistent(saved: Saved) -> None:
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
     _require(design.blocks[0].source is None and not design.blocks[0].all_keys, "the constant")
     sourced = {j for j, block in enumerate(design.blocks) if block.source is not None}
+    sourced -= {j for j in sourced if isinstance(design.blocks[j].source, DirectLinks)}
     _require({term.block for term in design.terms} - {0} == sourced, "the terms")
     with np.errstate(all="ignore"):
-        for block in design.blocks:
+        for block in (*design.blocks, *(each.block for each in design.additions if each.block)):
             _check_block(block, fitted)
+    for each in design.additions:
+        rows = each.block.count if each.block else len(design.parametric_columns)
+        _require(each.amounts.shape == (rows, len(each.columns)), "a moved part")
+        _require(each.columns.dtype.kind == "i" and each.columns.min() >= 0, "a moved part")
+        _require(each.columns.max() < design.size, "a moved part")
     mixing, posterior = design.mixing, fitted.posterior
     _require(mixing.raw_size == design.raw_starts[-1], "the number of columns")
     _require(mixing.amounts.shape == (len(mixing.sources), mixing.size), "the constraints")
     places = np.r_[mixing.own, mixing.sources]
     _require(places.dtype.kind == "i" and places.min() >= -1, "the constraints")
     _require(places.max() < mixing.raw_size, "the constraints")
-    sizes = {sum(term.count for term in design.terms), design.to_user.shape[1], mixing.size}
+    count = sum(term.count for term in design.terms) + design.link_count
+    sizes = {count, design.to_user.shape[1], mixing.size}
     _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
     _require(posterior.doubt.shape == posterior.beta.shape, "the covariance")
     if posterior.wide is not None:
