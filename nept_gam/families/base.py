@@ -154,6 +154,11 @@ class Family(ABC):
     def parameter_bounds(self) -> Pair:
         return np.empty(0), np.empty(0)
 
+    @property
+    def weight_coordinates(self) -> np.ndarray:
+        """For each free parameter, a function of it in which log working weights are near linear."""
+        return self.free_parameters
+
     def with_parameters(self, vector: np.ndarray) -> Self:
         return self
 

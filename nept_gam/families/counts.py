@@ -1,7 +1,8 @@
 """The Poisson, quasi-Poisson and negative binomial families."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy import special
@@ -152,10 +153,19 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     """Counts with variance μ + μ² / theta. `theta` is estimated unless given."""
 
     theta: float | None = None
+    size: float = field(default=1.0, kw_only=True, repr=False, compare=False)  # of y
 
     name = "negative_binomial"
     scale_known = True
     parameters = (Parameter("theta", (0, math.inf), default=1.0, bounds=(-12.0, 30.0)),)
+
+    def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
+        size = float(np.average(y, weights=w)) or 1.0
+        return ShapedFamily.started(replace(self, size=size), y, w)
+
+    @property
+    def weight_coordinates(self) -> np.ndarray:
+        return np.full(len(self.estimated), -math.log1p(self.size / self._values[0]))
 
     def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         mean = np.average(y, weights=w)

@@ -53,6 +53,12 @@ class StudentT(ShapedFamily, RealFamily):
     def log_weight_unit(self) -> float:
         return -2 * math.log(self._values[1])
 
+    @property
+    def weight_coordinates(self) -> np.ndarray:
+        df, sigma = self._values
+        found = {"df": -math.log1p(2 / (df + 1)), "sigma": math.log(sigma)}
+        return np.array([found[name] for name in self.estimated])
+
     def variance(self, mu: Array, backend: Backend) -> Array:
         df, sigma = self._values
         return backend.xp.full_like(mu, sigma**2 * df / (df - 2))

@@ -1,6 +1,8 @@
 """Newton steps for the scale and a family's extra parameters, at fixed coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ _MOST_STEPS = 30
 _DIFFERENCE = 1e-3
 _LONGEST_STEP = 2.0
 _TRUSTED_STEP = 0.2  # a Newton step this short needs no check
+_SHARES = (1 / 16, 2.0)  # other quantities move too, so the ratio of two moves is rough
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,41 @@ class Update:
     gain: float  # in log-likelihood
 
 
-def unit_slopes(family: Family) -> tuple[np.ndarray, np.ndarray]:
-    """The gradient of `log_weight_unit` in the free parameters, and its Hessian's diagonal."""
-    theta = family.free_parameters
-    above, below = (
-        np.array([family.with_parameters(theta + step).log_weight_unit for step in steps])
-        for steps in (sign * _DIFFERENCE * np.eye(len(theta)) for sign in (1, -1))
-    )
-    bend = above + below - 2 * family.log_weight_unit
-    return (above - below) / (2 * _DIFFERENCE), bend / _DIFFERENCE**2
+class Relaxation:
+    """Aitken's relaxation of the updates, which swing or creep where the determinant weighs much.
+
+    Where each proposed move is q times the last, a share 1 / (1 − q) of it reaches their limit.
+    """
+
+    def __init__(self) -> None:
+        self._share, self._last = np.ones(1), np.zeros(1)
+
+    def between(self, old: Family, proposed: Family) -> Family:
+        move = proposed.weight_coordinates - old.weight_coordinates
+        ratio = np.divide(move, self._last, out=np.zeros(len(move)), where=self._last != 0)
+        self._share = np.clip(self._share / np.maximum(1 - ratio, 0.5), *_SHARES)
+        self._last, theta = move, old.free_parameters
+        step = proposed.free_parameters - theta
+        step *= np.where(abs(step) < _TRUSTED_STEP, self._share, np.minimum(self._share, 1))
+        return old.with_parameters(np.clip(theta + step, *old.parameter_bounds))
+
+
+def _slopes(family: Family, of: Callable[[Family], Any]) -> np.ndarray:
+    """Two derivatives of `of` in each free parameter, by differences: (2, parameters, …)."""
+    theta, found = family.free_parameters, []
+    for step in _DIFFERENCE * np.eye(len(theta)):
+        up, down = (of(family.with_parameters(theta + side)) for side in (step, -step))
+        found.append([(up - down) / 2 / _DIFFERENCE, (up + down - 2 * of(family)) / _DIFFERENCE**2])
+    return np.swapaxes(found, 0, 1) if found else np.empty((2, 0))
+
+
+def unit_slopes(family: Family) -> np.ndarray:
+    return _slopes(family, lambda each: each.log_weight_unit)
+
+
+def _coordinate_slopes(family: Family) -> np.ndarray:
+    slopes = _slopes(family, lambda each: each.weight_coordinates)
+    return np.diagonal(slopes, axis1=1, axis2=2) if slopes.size else slopes
 
 
 def update_parameters(
@@ -55,6 +84,10 @@ def update_parameters(
     # The scale is searched in the family's unit, so that the response's unit plays no part.
     in_u = float(follows) - (not family.scale_known)
 
+    # The determinant levels off where the likelihood does. Were it taken as a straight line in the
+    # parameters, one that had gone far out could never return.
+    per_coordinate = correction / _coordinate_slopes(family)[0]
+
     def unpack(theta: np.ndarray) -> tuple[Family, float]:
         changed = family.with_parameters(theta[:count]) if count else family
         growth = changed.log_weight_unit - family.log_weight_unit
@@ -65,12 +98,14 @@ def update_parameters(
         loglik, slope, curvature = likelihood.parameter_slopes(changed, scale, beta)
         log_u = in_u * (changed.log_weight_unit - family.log_weight_unit) - theta[count:].sum()
         first, second = -np.ones(len(theta)), np.zeros(len(theta))
-        first[:count], second[:count] = in_u * np.array(unit_slopes(changed))
+        first[:count], second[:count] = in_u * unit_slopes(changed)
         prior = roughness * np.exp(log_u)
-        value = (prior + nullity * log_u) / 2 + correction @ theta[:count] - loglik
+        pull, bend = per_coordinate * _coordinate_slopes(changed)
+        value = (prior + nullity * log_u) / 2 + per_coordinate @ changed.weight_coordinates - loglik
         gradient = (prior + nullity) / 2 * first - slope
-        gradient[:count] += correction
+        gradient[:count] += pull
         hessian = (prior * np.outer(first, first) + (prior + nullity) * np.diag(second)) / 2
+        hessian[:count, :count] += np.diag(bend)
         return value, gradient, hessian - curvature
 
     value, gradient, hessian = objective(theta)
@@ -85,7 +120,7 @@ def update_parameters(
         )
         step = np.clip(theta + step, low, high) - theta
         gain += abs(float(gradient @ step)) / 2
-        if abs(float(gradient @ step)) < 1e-6:
+        if abs(float(gradient @ step)) < (1e-6 if step @ hessian @ step >= 0 else 1e-9):
             theta = theta + step * (np.abs(step).max() < _TRUSTED_STEP)
             break
         while np.abs(step).max() >= _TRUSTED_STEP:

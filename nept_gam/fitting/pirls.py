@@ -17,7 +17,7 @@ from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.leash import Leash
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.moments import moment_start
-from nept_gam.fitting.parameters import unit_slopes, update_parameters
+from nept_gam.fitting.parameters import Relaxation, unit_slopes, update_parameters
 from nept_gam.fitting.system import System
 from nept_gam.fitting.wide import WideFactor, Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
@@ -27,6 +27,7 @@ _MOST_HALVINGS = 40
 _MOST_OBSERVED_STEPS = 20
 _MOST_BASINS = 4
 _ROUNDS_TO_SEPARATE = 12
+_PATIENT_ROUNDS = 20  # enough for a shape parameter to return from its limit
 _EXACT_GAIN, _ESTIMATED_GAIN = 4e-6, 2e-3  # in log-likelihood, below which λ stops moving
 # The weights' dependence on β moves the fit by about se(eta) standard errors. Where the mean
 # variance of eta is below this, leaving it out changes nothing that could be seen.
@@ -107,6 +108,7 @@ class _Loop:
         self.leash = Leash(~np.isnan(start)) if family.has_erratic_weights else None
         self.runaway: np.ndarray | None = None
         self.runaway_rounds = 0
+        self.parameter_relaxation = Relaxation()
         self.parameter_gain = np.inf if self.has_parameters else 0.0
         self.newton_steps = self.basins = 0
 
@@ -127,13 +129,13 @@ class _Loop:
             self._watch_for_separation(point, rounds)
             distances.append(distance)
             if len(distances) >= 8 and distance > 0.8 * max(distances[-4:-2]):
-                self._calm_down()
+                self._calm_down(rounds)
                 distances = distances[-4:]
         return self._result(minimum, distance, rounds, done)
 
-    def _calm_down(self) -> None:
+    def _calm_down(self, rounds: int) -> None:
         """The steps have stopped getting shorter."""
-        if self.family.discounts_outliers and self.tilt is not None:
+        if self.family.discounts_outliers and self.tilt is not None and rounds > _PATIENT_ROUNDS:
             # Rows that cross into negative weights leave the Laplace criterion no minimum.
             self._give_up_observed_weights()
             self.observed_tries = 0
@@ -348,8 +350,11 @@ class _Loop:
             correction,
             self.follows,
         )
-        shift = update.family.log_weight_unit - self.family.log_weight_unit
-        self.family, self.parameter_gain = update.family, update.gain
+        family = update.family
+        if self.tilt is not None and family.scale_known:
+            family = self.parameter_relaxation.between(self.family, family)
+        shift = family.log_weight_unit - self.family.log_weight_unit
+        self.family, self.parameter_gain = family, update.gain
         self._change_unit(shift)
         working = self._working_at(beta)
         if self.scale_rows is not None:
