@@ -21,7 +21,7 @@ from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.model_matrix import model_matrix
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.statistics import Statistics, fit_statistics
-from nept_gam.inference.support import Support, term_support
+from nept_gam.inference.support import Support, coarse_ends, term_support
 from nept_gam.output.importance import importance
 from nept_gam.output.summary import Summary
 from nept_gam.output.views import Options, views
@@ -322,10 +322,16 @@ class Model(Estimates):
         """Write the model, without its training rows, for `nept_gam.load`."""
         write_model(self._saved(), path)
 
-    def _saved(self) -> Saved:
-        supports = {t.label: self._support(t) for t in self._fitted.design.terms if t.block}
-        part = None if self.scale_model is None else self.scale_model._saved()
-        return Saved(replace(self._fitted, scale_part=None), self.statistics, supports, part)
+    def _saved(self, responses: Sequence[str] = ()) -> Saved:
+        """Without rows' own values. A scale part is told the `responses`, of which it has none."""
+        responses = responses or self._fitted.response_keys
+        fitted, variables = self._fitted, self._fitted.schema.variables
+        terms = (term for term in fitted.design.terms if term.block)
+        supports = {term.label: replace(self._support(term), marks={}) for term in terms}
+        part = None if self.scale_model is None else self.scale_model._saved(responses)
+        coarse = {key: coarse_ends(variables[key]) for key in responses}
+        fitted = replace(fitted, schema=replace(fitted.schema, variables=variables | coarse))
+        return Saved(replace(fitted, scale_part=None), self.statistics, supports, part)
 
     def __getstate__(self) -> dict[str, Any]:
         kept = ("_fitted", "_training", "_supports", "statistics", "scale_model")

@@ -13,14 +13,16 @@ from nept_gam.data.table import HasKinds
 from nept_gam.design.repeats import observations, shuffled_observations
 from nept_gam.design.sampling import distinct_values
 from nept_gam.design.source import Changed, Columns, InMemory, Source
+from nept_gam.domain.extents import RULES, TAME
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
 from nept_gam.effects.registry import learn_effect
-from nept_gam.errors import FormulaError
+from nept_gam.errors import FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 
 SAMPLE_ROWS = 50_000
 _THREADED_ROWS = 100_000
+_TERM_OPTIONS = {"sp", "fx", "extrapolate"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +158,13 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
     for call in calls:
         options = dict(call.options)
         sp = _smoothing_parameters(call, options.pop("sp", None), options.pop("fx", False))
+        options.pop("extrapolate", None)
         effect, inputs, keys = _learn(call, options, rows)
+        if extrapolation_rule(call) != TAME and all(each.levels for each in inputs):
+            raise call.error(
+                f"{call.label}: extrapolate= applies to numeric inputs, and it has none.",
+                "extrapolate",
+            )
         effect = effect if np.isnan(sp).all() else effect.for_given_lambda()
         by = None if call.by is None else rows.variables[call.by.key]
         label = call.label if by is None else f"{call.label}:{by.expression.name}"
@@ -165,6 +173,16 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
             label = label.replace(call.label, f"{call.label}#{count}", 1)
         requests.append(Request(call, label, effect, inputs, keys, by, sp))
     return requests
+
+
+def extrapolation_rule(call: Call) -> str:
+    """How the effect continues where it has no data."""
+    rule = call.options.get("extrapolate", TAME)
+    try:
+        check_choice("extrapolate", rule, (TAME, *RULES), FormulaError)
+    except FormulaError as error:
+        raise call.error(f"{call.label}: {error}", "extrapolate") from None
+    return str(rule)
 
 
 def _check_variables(call: Call, variables: Mapping[str, Variable]) -> None:
@@ -184,9 +202,10 @@ def _learn(
             inputs.append(rows.input(part.key))
             keys.append(part.key)
             continue
-        if len(part.inputs) != 1 or part.by is not None or {"sp", "fx"} & set(part.options):
+        if len(part.inputs) != 1 or part.by is not None or _TERM_OPTIONS & set(part.options):
             raise part.error(
-                f"{part.label}: a margin has one input, and by= and sp= belong to the whole term."
+                f"{part.label}: a margin has one input, and by=, sp= and extrapolate= belong to "
+                "the whole term."
             )
         margin, (only,), (key,) = _learn(part, part.options, rows)
         inputs.append(replace(only, margin=margin))

@@ -96,7 +96,8 @@ def _overlap_remark(design: Design, overlap: Overlap) -> Iterator[str]:
         cause = f"cannot be told apart from {_listed([o.label for o in others])}"
         yield (
             f"{dropped} {cause if others else 'cannot be estimated from these rows'}, and is set "
-            "to zero. Predictions are not affected. Remove a term, or merge empty levels."
+            "to zero. Predictions are right only for combinations like those that were fitted. "
+            "Remove a term, or merge empty levels."
         )
     elif not others and term.diagonals[:, overlap.dropped].any():
         yield (
@@ -111,7 +112,8 @@ def _overlap_remark(design: Design, overlap: Overlap) -> Iterator[str]:
     ]:
         yield (
             f"Part of {term.label} cannot be told apart from {_listed(strangers)}, and is left "
-            "to the earlier term. Predictions are not affected. Remove one of them."
+            "to the earlier term. Predictions are right only where their inputs are related as "
+            "in the fitted rows. Remove one of them."
         )
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST
-from nept_gam.data import read_table
+from nept_gam.data import Frame, read_table
 from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.fitting.likelihood import OFFSET
 from nept_gam.inference.fitted import Fitted, Training
-from nept_gam.inference.prediction import Predictor, inverse_link
+from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
 from nept_gam.inference.significance import critical_value, two_sided
 from nept_gam.inference.support import number_grid, quantiles_of
 
@@ -68,7 +68,7 @@ def _mean_interval(
         eta = family.link(mean, HOST)
         half = reach * errors / family.link.slope(eta, HOST)
         half = np.where(np.isfinite(half), half, 0)  # the mean has rounded to a bound
-        return family.nearest_mean(eta - half), family.nearest_mean(eta + half)
+        return nearest_mean(fitted, eta - half), nearest_mean(fitted, eta + half)
 
 
 def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -> pd.DataFrame:
@@ -98,23 +98,27 @@ def _average(
     fitted: Fitted, columns: Mapping[str, np.ndarray], count: int, on_link_scale: bool
 ) -> tuple[float, float]:
     """The mean prediction over the rows, and its standard error by the delta method."""
-    matrix = fitted.matrix(fitted.design.mixing, columns, count, paired=False)
-    link, backend = fitted.family.link, matrix.backend
+    frame = Frame(dict(columns), pd.RangeIndex(count), None)
+    predictor = Predictor(fitted, list(fitted.design.terms), frame)
+    matrix, slopes = predictor.taming.matrix(predictor.mixing), np.ones(count)
+    link, backend, valid = fitted.family.link, matrix.backend, fitted.domain.valid_range
 
     def summands(chunk: Chunk) -> Summands:
         eta = chunk.products[:, 0] + chunk.columns.get(OFFSET, 0.0)
         ones = backend.xp.ones(len(eta))
         if on_link_scale:
             return Summands([ones], [float(eta.sum())])
-        return Summands(
-            [ones * link.slope(eta, backend)], [float(link.inverse(eta, backend).sum())]
-        )
+        eta = eta if valid is None else backend.xp.clip(eta, *valid)
+        slopes[chunk.rows] = backend.to_host(own := ones * link.slope(eta, backend))
+        return Summands([own], [float(link.inverse(eta, backend).sum())])
 
     sums = matrix.sums(summands, fitted.posterior.beta)
     gradient = sums.vectors[:, 0] / count
-    return sums.totals[0] / count, np.sqrt(
-        max((gradient @ fitted.posterior.covariance) @ gradient, 0)
-    )
+    variance = (gradient @ fitted.posterior.covariance) @ gradient
+    for drift in predictor.taming.drifts.values():
+        shares = np.bincount(drift.stretches, drift.deviations * slopes[drift.rows] / count)
+        variance += shares @ shares
+    return sums.totals[0] / count, np.sqrt(max(variance, 0))
 
 
 def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> pd.DataFrame:
@@ -124,7 +128,7 @@ def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> p
         raise ArgumentError(
             f"a has {lengths[0]:,} rows and b has {lengths[1]:,}. Give the same number, or one row."
         )
-    sides = []
+    sides, drifts = [], []
     for side in (a, b):
         for term, *_ in side.unseen_groups():
             raise ArgumentError(
@@ -133,16 +137,35 @@ def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> p
             )
         rows = side.dense()
         values = rows @ fitted.posterior.beta + side.offset
+        slopes = np.ones(len(rows))
         if not on_link_scale:
-            rows *= np.broadcast_to(fitted.family.link.slope(values, HOST), len(rows))[:, None]
+            slopes *= fitted.family.link.slope(valid_link(fitted, values), HOST)
+            rows *= slopes[:, None]
             values = inverse_link(fitted, values)
         sides.append((side.spread(values), side.spread(rows)))
+        drifts.append(_drifts_by_row(side, slopes))
     estimate, rows = (first - second for first, second in zip(*sides, strict=True))
-    errors = np.sqrt(np.einsum("ij,ij->i", rows @ fitted.posterior.covariance, rows).clip(0))
+    variances = np.einsum("ij,ij->i", rows @ fitted.posterior.covariance, rows)
+    for name in drifts[0] | drifts[1]:
+        (size, stretch, place), other = (each.get(name, np.zeros(3)) for each in drifts)
+        correlations = (stretch == other[1]) * np.exp(-((place - other[2]) ** 2))
+        variances += (size - other[0]) ** 2 + 2 * size * other[0] * (1 - correlations)
+    errors = np.sqrt(variances.clip(0))
     table = _interval(estimate, errors, reach)
     with np.errstate(all="ignore"):
         table["p_value"] = two_sided(fitted, np.where(estimate == 0, 0, estimate / errors))
     return pd.DataFrame(table, (a if lengths[0] == len(estimate) else b).frame.index)
+
+
+def _drifts_by_row(side: Predictor, slopes: np.ndarray) -> dict[object, np.ndarray]:
+    """Each drift's deviation, stretch and place in every row, the first times the link's slope."""
+    found = {}
+    for name, drift in side.taming.drifts.items():
+        table = np.zeros((side.count, 3))
+        parts = drift.deviations * slopes[drift.rows], drift.stretches, drift.places
+        table[drift.rows] = np.column_stack(parts)
+        found[name] = side.spread(table).T
+    return found
 
 
 def _interval(estimate: np.ndarray, errors: np.ndarray, reach: float) -> dict[str, np.ndarray]:

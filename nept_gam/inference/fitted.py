@@ -1,7 +1,7 @@
 """What a fit leaves behind: its state, which holds no rows, and the rows themselves."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from nept_gam.design.mixing import Mixing
 from nept_gam.design.repeats import COPIES, shuffled_observations
 from nept_gam.design.requests import TrainingRows
 from nept_gam.design.terms import Design, Term
+from nept_gam.domain import Domain
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
 from nept_gam.fitting.likelihood import PRIOR_WEIGHTS, RESPONSE, WEIGHTS
@@ -51,6 +52,7 @@ class Fitted:
     scale_formula: str | None = None
     scale_part: "Fitted | None" = None  # of a location-scale model: the fit of the log sd
     freq_weights_name: str | None = None  # as `weights_name`; `rows` then counts every repeat
+    domain: Domain = field(default_factory=Domain)
 
     @property
     def correlation(self) -> Correlation | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,16 @@ from nept_gam.data import DataTable, Frame, read_table, weight_values
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.terms import Term
-from nept_gam.effects.base import Effect
 from nept_gam.errors import ArgumentError, warn
 from nept_gam.families.binomial import Binomial
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.significance import critical_value
+from nept_gam.inference.taming import Taming
+from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.spread.stages import for_scale
 
-_FAR = 0.05  # of the training range; fresh draws from the same source often stray less than this
+_MOST_CAUSES = 6
 _MOST_SKEW = 0.05  # that of 10 degrees of freedom
 _MOST_DENSE_ENTRIES = 1 << 29
 
@@ -30,11 +31,14 @@ _MOST_DENSE_ENTRIES = 1 << 29
 class Predictor:
     """The sum of some terms, and perhaps the offset, on some coded rows."""
 
-    def __init__(self, fitted: Fitted, terms: list[Term], frame: Frame) -> None:
+    def __init__(
+        self, fitted: Fitted, terms: list[Term], frame: Frame, were_fitted: bool = False
+    ) -> None:
         self.fitted, self.terms, self.frame = fitted, terms, frame
         self.table: DataTable | None = None
         self.mixing = _mixing(fitted, terms)
-        self.count = len(frame)
+        self.count, self._were_fitted = len(frame), were_fitted
+        self._whereabouts = Whereabouts(fitted, () if were_fitted else terms, frame.columns)
 
     @classmethod
     def of(
@@ -42,7 +46,7 @@ class Predictor:
     ) -> "Predictor":
         """On the user's rows, of which only the columns that the terms need are read."""
         if isinstance(data, Training):
-            return cls(fitted, terms, data.frame)
+            return cls(fitted, terms, data.frame, were_fitted=True)
         design, table = fitted.design, read_table(data)
         blocks = [design.blocks[term.block] for term in terms]
         keys = [key for block in blocks for key in block.all_keys]
@@ -63,21 +67,32 @@ class Predictor:
     def offset(self) -> np.ndarray | float:
         return self.frame.columns.get(OFFSET, 0.0)
 
+    @cached_property
+    def taming(self) -> Taming:
+        design, chosen = self.fitted.design, set(self.terms)
+        # Random effects only add to the rest, so leaving them out changes none of it.
+        is_whole = all(t in chosen or design.blocks[t.block].group_keys for t in design.terms)
+        whole = self.mixing if is_whole and not self._were_fitted else None
+        return Taming(self._whereabouts, self.count, whole)
+
     def values(self, beta: np.ndarray | None = None) -> np.ndarray:
         """Without the offset, for the fitted coefficients or for each column of `beta`."""
         beta = self.fitted.posterior.beta if beta is None else beta
         if not self.count:
             return np.empty((0, *beta.shape[1:]))
-        matrix = self.fitted.matrix(self.mixing, self.frame.columns, self.count, paired=False)
-        return matrix.evaluate(beta)[0]
+        return self.taming.evaluate(self.mixing, beta)[0]
 
     def values_and_errors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Without the offset. An unseen group adds the variance between groups."""
+        """Without the offset. An unseen group adds the variance between groups.
+
+        Where there are no data, so does what an effect may do there.
+        """
         if not self.count:
             return np.empty(0), np.empty(0)
         fitted, posterior = self.fitted, self.fitted.posterior
-        matrix = fitted.matrix(self.mixing, self.frame.columns, self.count, paired=True)
-        values, variances = matrix.evaluate(posterior.beta, posterior.covariance)
+        values, variances = self.taming.evaluate(self.mixing, posterior.beta, posterior.covariance)
+        for drift in self.taming.drifts.values():
+            variances[drift.rows] += drift.deviations**2
         for term, rows, stand_in in self.unseen_groups():
             mixing = fitted.design.mixing.keep(fitted.design.spans[term])
             prior = LowRank.of_diagonal(prior_variances(fitted, term))
@@ -93,7 +108,7 @@ class Predictor:
                 continue
             rows = np.flatnonzero(np.any([columns[key] < 0 for key in block.group_keys], axis=0))
             if len(rows):
-                stand_in = {key: columns[key][rows] for key in block.all_keys}
+                stand_in = self.taming.inputs(term.block, rows)
                 yield term, rows, stand_in | {k: stand_in[k].clip(0) for k in block.group_keys}
 
     def scale_part(self) -> "Predictor | None":
@@ -103,16 +118,17 @@ class Predictor:
         if self.table is not None:
             return Predictor.of(part, self.table, list(part.design.terms))
         frame = replace(self.frame, columns=for_scale(self.frame.columns))
-        return Predictor(part, list(part.design.terms), frame)
+        return Predictor(part, list(part.design.terms), frame, self._were_fitted)
 
     def aligned(self, other: "Predictor", values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
         """Values for the complete rows of `other`, as values for this one's."""
         values = other.spread(values, fill)
         return values if self.frame.kept is None else values[self.frame.kept]
 
-    def dense(self) -> np.ndarray:
-        """The rows of the model matrix, for the solver's coefficients."""
-        return dense_rows(self.fitted, self.mixing, self.frame.columns, self.count)
+    def dense(self, mixing: Mixing | None = None) -> np.ndarray:
+        """The rows of the model matrix for the solver's coefficients, or of a part of it."""
+        _check_dense_size(self.count, mixing := mixing or self.mixing)
+        return self.taming.dense(mixing)
 
     def spread(self, values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
         """Values for the complete rows, put in their places among all the rows."""
@@ -124,47 +140,32 @@ class Predictor:
 
     @property
     def extrapolated(self) -> np.ndarray:
+        """Whether each row has no data near it, for some term."""
         flags = np.zeros(self.count, bool)
-        for key in self._bounded_keys:
-            variable, column = self.fitted.variable(key), self.frame.columns[key]
-            outside = (column < variable.low) | (column > variable.high)
-            flags |= outside if outside.ndim == 1 else outside.any(axis=1)
+        for cause in self._whereabouts.causes() if self.count else ():
+            flags[cause.rows] = True
+        flags[self.taming.restrained()] = True
         return flags
 
-    @cached_property
-    def _bounded_keys(self) -> list[str]:
-        keys: dict[str, None] = {}
-        for term in self.terms:
-            block = self.fitted.design.blocks[term.block]
-            periodic = block.source.periodic_inputs if isinstance(block.source, Effect) else ()
-            keys |= {key: None for j, key in enumerate(block.all_keys) if j not in periodic}
-        return [key for key in keys if self.fitted.variable(key).levels is None]
-
     def warn_if_far(self) -> None:
-        causes = []
-        for key in self._bounded_keys if self.count else ():
-            variable, column = self.fitted.variable(key), self.frame.columns[key]
-            margin = _FAR * (variable.high - variable.low)
-            if column.min() < variable.low - margin or column.max() > variable.high + margin:
-                outside = (column < variable.low) | (column > variable.high)
-                count = int(outside.reshape(self.count, -1).any(axis=1).sum())
-                low, high = variable.decode(np.array([variable.low, variable.high]))
-                span = (
-                    f"{low:.6g} to {high:.6g}" if variable.kind == "numeric" else f"{low} to {high}"
-                )
-                name = variable.expression.name
-                causes.append(f"{name!r} is outside {span} in {count:,} of {self.count:,} rows")
-        if causes:
+        causes = self._whereabouts.causes(thorough=False) if self.count else ()
+        texts = {
+            f"{cause.text} in {len(cause.rows):,} of {self.count:,} rows": None
+            for cause in causes
+            if cause.is_far
+        }
+        if texts:
+            listed = "; ".join([*texts][:_MOST_CAUSES]) + "; …" * (len(texts) > _MOST_CAUSES)
             warn(
-                f"Extrapolating beyond the training range: {'; '.join(causes)}. The data says "
-                "little there. get_prediction(...).summary_frame() marks each such row."
+                f"Extrapolating beyond the training data: {listed}. The data says little there. "
+                "get_prediction(...).summary_frame() marks each such row."
             )
 
 
 def linear_predictor(fitted: Fitted, columns: Mapping[str, np.ndarray]) -> np.ndarray:
     """With the offset, on some of the fitted rows."""
     frame = Frame(dict(columns), pd.RangeIndex(len(columns[RESPONSE])), None)
-    predictor = Predictor(fitted, list(fitted.design.terms), frame)
+    predictor = Predictor(fitted, list(fitted.design.terms), frame, were_fitted=True)
     return predictor.values() + predictor.offset
 
 
@@ -176,15 +177,21 @@ def _mixing(fitted: Fitted, terms: list[Term]) -> Mixing:
 def dense_rows(
     fitted: Fitted, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int
 ) -> np.ndarray:
+    _check_dense_size(count, mixing)
+    design = fitted.design
+    placed = design.placed_blocks(mixing).values()
+    blocks = {block for block in placed if all(key in columns for key in block.all_keys)}
+    terms = [term for term in design.terms if design.blocks[term.block] in blocks]
+    whole = mixing if mixing is design.mixing and len(terms) == len(design.terms) else None
+    return Taming(Whereabouts(fitted, terms, columns), count, whole).dense(mixing)
+
+
+def _check_dense_size(count: int, mixing: Mixing) -> None:
     if count * mixing.raw_size > _MOST_DENSE_ENTRIES:
         raise ArgumentError(
             f"A matrix of {count:,} rows and {mixing.raw_size:,} columns is over the limit of "
             f"{_MOST_DENSE_ENTRIES:,} entries. Pass the rows in parts."
         )
-    raw, columns = np.zeros((mixing.raw_size, count)), fitted.design.with_stand_ins(columns, count)
-    for first, block in fitted.design.placed_blocks(mixing).items() if count else ():
-        raw[first : first + block.count] = block.dense(columns, count, HOST).T
-    return mixing.reduce(raw).T
 
 
 def prior_variances(fitted: Fitted, term: Term) -> np.ndarray:
@@ -197,19 +204,31 @@ def included_terms(fitted: Fitted, exclude: str | Iterable[str]) -> list[Term]:
     return [term for term in fitted.design.listed if term not in excluded]
 
 
+def valid_link(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
+    """η, or the nearest value that gives a possible mean of about the fitted ones' size."""
+    valid = fitted.domain.valid_range
+    return eta if valid is None else eta.clip(*valid)
+
+
 def inverse_link(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
-        return fitted.family.link.inverse(eta, HOST)
+        return fitted.family.link.inverse(valid_link(fitted, eta), HOST)
+
+
+def nearest_mean(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
+    """As `inverse_link`, but never at the very edge of the family's range."""
+    with np.errstate(all="ignore"):
+        return fitted.family.nearest_mean(valid_link(fitted, eta))
 
 
 def term_table(predictor: Predictor) -> pd.DataFrame:
-    fitted, frame = predictor.fitted, predictor.frame
-    columns = {
-        term.label: predictor.spread(Predictor(fitted, [term], frame).values())
-        for term in predictor.terms
-        if term.block != 0
-    }
-    return pd.DataFrame(columns, frame.index)
+    fitted, columns = predictor.fitted, {}
+    for term in (term for term in predictor.terms if term.block != 0):
+        values = np.empty(0)
+        if predictor.count:
+            values = predictor.taming.evaluate(_mixing(fitted, [term]), fitted.posterior.beta)[0]
+        columns[term.label] = predictor.spread(values)
+    return pd.DataFrame(columns, predictor.frame.index)
 
 
 def observation_weights(predictor: Predictor, weights: Any) -> np.ndarray:
@@ -263,8 +282,9 @@ class Prediction:
     def se_mean(self) -> pd.Series:
         """On the response scale, by the delta method."""
         with np.errstate(all="ignore"):
-            link = self._predictor.fitted.family.link
-            slope = 1.0 if self._on_link_scale else np.abs(link.slope(self._eta, HOST))
+            fitted = self._predictor.fitted
+            eta = valid_link(fitted, self._eta)
+            slope = 1.0 if self._on_link_scale else np.abs(fitted.family.link.slope(eta, HOST))
             return self._series(slope * self._eta_se, "mean_se")
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -285,20 +305,33 @@ class Prediction:
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
             else:
-                scale = fitted.posterior.scale
-                low, high = family.predictive_interval(
-                    self._eta, self._eta_se, self._weights, scale, alpha
-                )
+                low, high = self._observation_interval(alpha)
             if self._on_link_scale:
                 low, high = _ordered(family.link(low, HOST), family.link(high, HOST))
             elif not family.is_linear:
-                lower, upper = _ordered(family.nearest_mean(lower), family.nearest_mean(upper))
+                eta, half = valid_link(fitted, self._eta), reach * self._eta_se
+                lower, upper = _ordered(*(nearest_mean(fitted, eta + h) for h in (-half, half)))
         bounds = {"mean_ci_lower": lower, "mean_ci_upper": upper}
         bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
         columns = {"mean": self.predicted_mean.to_numpy(), "mean_se": self.se_mean.to_numpy()}
         columns |= {name: predictor.spread(values) for name, values in bounds.items()}
         columns["extrapolated"] = predictor.spread(beyond, False)
         return pd.DataFrame(columns, predictor.frame.index, copy=False)
+
+    def _observation_interval(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+        fitted = self._predictor.fitted
+        interval = partial(
+            fitted.family.predictive_interval,
+            w=self._weights,
+            scale=fitted.posterior.scale,
+            alpha=alpha,
+        )
+        low, high = interval(valid_link(fitted, self._eta), self._eta_se)
+        valid, link = fitted.domain.valid_range, fitted.family.link
+        if valid is not None and valid[0] > 0 and link.slope(np.float64(valid[0]), HOST) < 0:
+            # Doubt about η reaches the link's pole, but no mean lies beyond the valid range.
+            high = np.minimum(high, interval(np.full(len(high), valid[0]), np.zeros(len(high)))[1])
+        return low, high
 
     def _series(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(self._predictor.spread(values), self._predictor.frame.index, name=name)

@@ -13,6 +13,7 @@ from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import (
     Predictor,
     inverse_link,
+    nearest_mean,
     observation_weights,
     prior_variances,
 )
@@ -23,7 +24,7 @@ _MOST_DRAWS = 500_000_000
 
 
 def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.DataFrame:
-    """Each column draws the coefficients, then any unseen groups, then the responses."""
+    """Each column draws the coefficients, unseen groups and stretches, then the responses."""
     fitted, posterior = predictor.fitted, predictor.fitted.posterior
     if isinstance(nsim, bool) or not isinstance(nsim, int | np.integer) or nsim < 1:
         raise ArgumentError(f"nsim must be a whole number of at least 1, not {nsim!r}.")
@@ -43,7 +44,7 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
         eta += np.sqrt(posterior.scale / np.where(known, prior, np.nan))[:, None] * noise
         return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
     with np.errstate(all="ignore"):
-        mu = fitted.family.nearest_mean(eta[known].ravel())
+        mu = nearest_mean(fitted, eta[known].ravel())
         draws = fitted.family.sample(mu, np.repeat(prior[known], nsim), posterior.scale, rng)
     eta[known], eta[~known] = draws.reshape(-1, nsim), np.nan
     return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
@@ -55,6 +56,10 @@ def _linear_draws(predictor: Predictor, nsim: int, rng: np.random.Generator) -> 
     eta += np.reshape(predictor.offset, (-1, 1))
     for term, rows, stand_in in predictor.unseen_groups():
         eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
+    for drift in predictor.taming.drifts.values():
+        stretches, which = np.unique(drift.stretches, return_inverse=True)
+        draws = rng.standard_normal((len(stretches), nsim))
+        eta[drift.rows] += drift.deviations[:, None] * draws[which]
     return eta
 
 

@@ -1,14 +1,19 @@
 """Where each term's inputs lay in the training rows, in summary, and grids that cover them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
 
+from nept_gam.data import Variable
 from nept_gam.design.terms import Term
+from nept_gam.domain.extents import MANY_ROWS
 from nept_gam.inference.fitted import Fitted, Training
 
 _QUANTILES = 201
+_MOST_MEANS = 99
+_ROWS_A_QUANTILE = 5  # each is a mean of as many values, so that it is no one row's
+_STEPS_OF_FEW = 16  # parts of the whole range, to which the ends of a few rows are rounded
 _CELLS = 32
 MOST_PAIRED_INPUTS = 40
 
@@ -17,9 +22,13 @@ MOST_PAIRED_INPUTS = 40
 class Support:
     """Of one term, on the rows of its own `by` level."""
 
-    quantiles: dict[str, np.ndarray]  # of each number; all its values if there are few
+    quantiles: dict[str, np.ndarray]  # of each number, as `coarse_quantiles` gives them
     counts: dict[str, np.ndarray]  # of each factor's levels
     occupied: dict[str, dict[str, np.ndarray]]  # [a][b]: which cells of the two inputs hold rows
+    marks: dict[str, np.ndarray] = field(default_factory=dict)  # rows' own values; never saved
+
+    def rug(self, key: str) -> np.ndarray:
+        return self.marks.get(key, self.quantiles[key])
 
     def typical(self, key: str) -> float:
         """The median, or the commonest level."""
@@ -64,10 +73,43 @@ def number_grid(quantiles: np.ndarray, points: int) -> np.ndarray:
 
 
 def quantiles_of(column: np.ndarray) -> np.ndarray:
-    ordered = np.sort(column)
+    return _thinned(np.sort(column))
+
+
+def _thinned(ordered: np.ndarray) -> np.ndarray:
     return ordered[
         np.linspace(0, len(ordered) - 1, min(_QUANTILES, len(ordered))).round().astype(int)
     ]
+
+
+def coarse_quantiles(ordered: np.ndarray, variable: Variable) -> np.ndarray:
+    """The two ends and the median, and between them means of five neighbouring values.
+
+    Few rows have their ends rounded outward and a mean for a median, and fewer than five no mean.
+    """
+    count, ends = len(ordered), ordered[[0, -1]]
+    if count < MANY_ROWS and (step := (variable.high - variable.low) / _STEPS_OF_FEW):
+        places = (ends - variable.low) / step
+        places = np.array([np.floor(places[0] - 0.01), np.ceil(places[1] + 0.01)])
+        ends = np.interp(places, [0, _STEPS_OF_FEW], [variable.low, variable.high])
+    groups = min(count // _ROWS_A_QUANTILE, _MOST_MEANS)
+    groups -= groups > 0 and groups % 2 == 0
+    centres = (np.arange(groups) + 0.5) * count / max(groups, 1)
+    firsts = (centres - _ROWS_A_QUANTILE / 2).round().astype(int)
+    neighbours = ordered[firsts[:, None] + np.arange(_ROWS_A_QUANTILE)]
+    means = neighbours[:, 0] + (neighbours - neighbours[:, :1]).mean(axis=1)
+    if count >= MANY_ROWS:
+        means[groups // 2] = np.median(_thinned(ordered))
+    return np.r_[ends[0], means, ends[1]]
+
+
+def coarse_ends(variable: Variable) -> Variable:
+    """With its range rounded outward to whole steps, of which it then covers from 2 to 11."""
+    if variable.levels is not None or not (span := variable.high - variable.low):
+        return variable
+    step = 10 ** np.floor(np.log10(span))
+    low, high = step * np.floor(variable.low / step), step * np.ceil(variable.high / step)
+    return replace(variable, low=float(low), high=float(high))
 
 
 def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
@@ -78,10 +120,12 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
         own = training.columns[block.by] == term.level
         columns = {key: column[own] for key, column in columns.items()}
     sizes = {key: len(fitted.variable(key).levels or ()) for key in keys}
+    ordered = {key: np.sort(columns[key]) for key in keys if not sizes[key]}
     support = Support(
-        quantiles={key: quantiles_of(columns[key]) for key in keys if not sizes[key]},
+        quantiles={key: coarse_quantiles(x, fitted.variable(key)) for key, x in ordered.items()},
         counts={key: np.bincount(columns[key], minlength=n) for key, n in sizes.items() if n},
         occupied={},
+        marks={key: _thinned(x) for key, x in ordered.items()},
     )
     if 2 <= len(keys) <= MOST_PAIRED_INPUTS:
         step = max(1, len(columns[keys[0]]) // 200_000) | 1 if len(keys) > 2 else 1

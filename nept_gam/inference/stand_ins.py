@@ -1,0 +1,203 @@
+"""What stands in for an effect's inputs where it has no data: one point, or a blend of a few.
+
+A blend of rows of the model matrix is still linear in the coefficients, so errors, contrasts and
+draws all follow from it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from nept_gam.backends import Array, Backend, Rows
+from nept_gam.design.blocks import Block
+from nept_gam.design.terms import Design
+from nept_gam.domain import Extent
+from nept_gam.domain.extents import TAME, Outside
+from nept_gam.effects.base import Effect, Input
+from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.profile import Profile, followed, profile_of
+
+# Shares of the range over which a tangent is taken. An effect that holds has a corner at its ends.
+_TANGENT_STEP, _SECANT_STEP = 1e-4, 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """An error that the coefficients do not hold: what an effect may do where it is not followed.
+
+    Rows in one stretch share it, with a correlation of exp(-d²) for a difference d of `places`.
+    """
+
+    rows: np.ndarray
+    deviations: np.ndarray
+    stretches: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def shared(cls, rows: np.ndarray, deviations: np.ndarray, stretches: Any = 0) -> Self:
+        return cls(rows, deviations, np.broadcast_to(stretches, len(rows)), np.zeros(len(rows)))
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """In these rows, f(x) becomes (1 - share) f(first) + share f(second)."""
+
+    rows: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    shares: np.ndarray
+
+
+def move_of(
+    fitted: Fitted, extent: Extent, outside: Outside, columns: Mapping[str, np.ndarray]
+) -> tuple[Move, Drift | None]:
+    """The term's rule, applied to the rows that have left one of its extents."""
+    block, x, count = fitted.design.blocks[extent.block], outside.values, len(outside.rows)
+    edges = np.where(np.isfinite(outside.left), outside.left, outside.right)
+    move = Move(outside.rows, x.copy(), x.copy(), np.zeros(count))
+    if extent.rule == "constant":
+        return replace(move, first=np.where(outside.in_gap, x, edges)), None
+    variances, places = np.zeros(count), np.zeros(count)
+    levels = np.zeros(count, np.int64) if block.group_keys else outside.levels
+    order = np.argsort(levels, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(levels[order])) + 1):
+        profile = profile_of(fitted, extent, int(levels[own[0]]))
+        if block.group_keys:  # a blend would be dense in all the groups
+            profile = replace(profile, trend_persistence=0.0)
+        gap, end = own[outside.in_gap[own]], own[~outside.in_gap[own]]
+        if extent.rule == TAME:
+            variances[gap] = _bridge(move, gap, outside.left[gap], outside.right[gap], profile)
+            variances[end] = _level_off(move, end, edges[end], profile, extent)
+            places[own] = (x[own] - edges[own]) / profile.wavelength
+        elif not profile.is_straight and not block.group_keys:
+            step = profile.span * (_SECANT_STEP if profile.holds else _TANGENT_STEP)
+            move.first[end], move.shares[end] = edges[end], -abs(x[end] - edges[end]) / step
+            move.second[end] = edges[end] - np.sign(x[end] - edges[end]) * step
+    if extent.rule != TAME:
+        return move, None
+    deviations = np.sqrt(variances)
+    if block.by is not None and not block.by_levels:
+        deviations *= columns[block.by][outside.rows]
+    return move, Drift(outside.rows, deviations, outside.stretches, places)
+
+
+def _level_off(
+    move: Move, own: np.ndarray, edges: np.ndarray, profile: Profile, extent: Extent
+) -> np.ndarray:
+    """Follow the curve from the edge while its slope lasts, and then its trend while that does.
+
+    The trend's slope is that of the outer third. Gives the variance of what is not followed.
+    """
+    x = move.first[own]
+    reached = edges + followed(x - edges, profile.persistence)
+    if profile.holds:
+        reached = reached.clip(extent.lows[-1], extent.highs[-1])
+    lost, inner = abs(x - reached), np.where(x < edges, *profile.thirds)
+    onward = followed(lost, profile.trend_persistence)
+    shares = -onward / np.maximum(abs(reached - inner), 1e-3 * profile.span)
+    move.first[own], move.second[own] = reached, inner
+    move.shares[own] = np.where(shares < -1e-12, shares, 0)  # a line needs no blend
+    return profile.wiggle_variance(lost) + profile.trend_variance(lost - onward)
+
+
+def _bridge(
+    move: Move, own: np.ndarray, left: np.ndarray, right: np.ndarray, profile: Profile
+) -> np.ndarray:
+    """Follow the curve from both edges, and weigh the two by nearness. A line comes out whole."""
+    x = move.first[own]
+    move.first[own] = first = left + followed(x - left, profile.persistence)
+    move.second[own] = second = right - followed(right - x, profile.persistence)
+    move.shares[own] = shares = (x - left) / (right - left)
+    lost = profile.wiggle_variance(x - first), profile.wiggle_variance(second - x)
+    return (1 - shares) * lost[0] + shares * lost[1]
+
+
+def stand_in_block(
+    fitted: Fitted,
+    block: Block,
+    name: str,
+    columns: Mapping[str, np.ndarray],
+    moves: Mapping[str, Move],
+    scales: np.ndarray | None,
+) -> tuple[Block, dict[str, np.ndarray]]:
+    """A block with the same raw columns that reads moved inputs, and those under keys of its own.
+
+    Inputs with two points each go from the first to the second in the order of their shares, so m
+    of them need m + 1 points, and the result is continuous. `scales` multiply the centred rows.
+    """
+    moves = {key: move for key, move in moves.items() if key in block.keys}
+    count = len(columns[block.keys[0]])
+    firsts = {key: columns[key].copy() if key in moves else columns[key] for key in block.all_keys}
+    shares = np.zeros((len(moves), count))
+    for own, (key, move) in zip(shares, moves.items(), strict=True):
+        firsts[key][move.rows], own[move.rows] = move.first, move.shares
+    if scales is None and not shares.any():
+        keys = tuple(f" {name} {key}" for key in block.keys)
+        if (renamed := fitted.domain.derived.get((block, name))) is None:
+            renamed = fitted.domain.derived[block, name] = replace(block, keys=keys)
+        return renamed, {new: firsts[key] for new, key in zip(keys, block.keys, strict=True)}
+    order = np.argsort(-abs(shares), axis=0, kind="stable")
+    ranks, steps = np.argsort(order, axis=0), int(np.count_nonzero(shares, axis=0).max())
+    bounds = np.vstack([np.ones(count), np.take_along_axis(shares, order, 0), np.zeros(count)])
+    parts, probe = [], [np.ones(1), *block.probe, *[np.zeros(1, np.int64)] * bool(block.by)]
+    for step in range(steps + 1):
+        inputs = dict(firsts)
+        for rank, (key, move) in zip(ranks, moves.items(), strict=True):
+            moved = (rank[move.rows] < step) & (move.shares != 0)
+            inputs[key] = inputs[key].copy()
+            inputs[key][move.rows[moved]] = move.second[moved]
+        weights = (bounds[step] - bounds[step + 1]) * (1.0 if scales is None else scales)
+        parts += [weights, *(inputs[key] for key in block.all_keys)]
+    named = {f" {name} {j}": part for j, part in enumerate(parts)}
+    means = None if scales is None else _means(fitted.design, block)
+    blend = Block(
+        _Blend(block, means), tuple(named), tuple(probe) * (steps + 1), is_wide=block.is_wide
+    )
+    return blend, named
+
+
+def _means(design: Design, block: Block) -> np.ndarray:
+    """What centring takes from each raw column, where it draws on a constant to do so."""
+    mixing, starts = design.mixing, design.raw_starts
+    owners = np.searchsorted(starts, mixing.sources, side="right") - 1
+    is_constant = np.array([design.blocks[owner].source is None for owner in owners], bool)
+    means = np.zeros(mixing.raw_size + 1)  # the last place takes the columns with none of their own
+    means[mixing.own] = -mixing.amounts[is_constant].sum(axis=0)
+    first = starts[design.blocks.index(block)]
+    return means[first : first + block.count]
+
+
+@dataclass(frozen=True, eq=False)
+class _Blend(Effect):
+    """Σ weight · the block's raw columns. Its inputs are a weight and the block's own, in turn.
+
+    What the weights lack of 1 goes to the `means` of the row's own level.
+    """
+
+    block: Block
+    means: np.ndarray | None
+
+    @classmethod
+    def learn(cls, inputs: Sequence[Input]) -> Self:
+        raise NotImplementedError("A blend is made from a fitted block.")
+
+    @property
+    def penalties(self) -> Sequence[np.ndarray]:
+        return ()
+
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        keys, total = self.block.all_keys, 0.0
+        for first in range(0, len(columns), len(keys) + 1):
+            weights, inputs = columns[first], dict(zip(keys, columns[first + 1 :], strict=False))
+            total = total + weights[:, None] * self.block.dense(inputs, len(weights), backend)
+        if self.means is not None:
+            rest, block = 1 - sum(columns[:: len(keys) + 1]), self.block
+            means = rest[:, None] * backend.to_device(self.means)
+            if block.by_levels:
+                counts = [copy.raw.stop - copy.raw.start for copy in block.each_copy]
+                levels = backend.to_device(np.repeat(np.arange(block.copies), counts))
+                means *= columns[len(keys)][:, None] == levels
+            total = total + means
+        return Rows.dense(total)

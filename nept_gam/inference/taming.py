@@ -1,0 +1,287 @@
+"""The model matrix on new rows, changed only where the fit has no data.
+
+Three steps act in turn. An input that has left a near-copy is drawn back to it. Each effect is
+followed beyond its data only while its slope lasts. What is then still both outside the range of
+the fit and unknown is drawn back to that range.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from nept_gam.backends import HOST
+from nept_gam.design.blocks import Block
+from nept_gam.design.matrix import ModelMatrix, Symmetric
+from nept_gam.design.mixing import Mixing
+from nept_gam.domain.extents import TAME, UNCHANGED
+from nept_gam.inference.profile import network_of
+from nept_gam.inference.stand_ins import Drift, Move, move_of, stand_in_block
+from nept_gam.inference.whereabouts import Whereabouts
+
+Columns = Mapping[str, np.ndarray]
+_Moves = dict[int, dict[str, Move]]
+
+_TRUSTED_ERROR = 1 / 3  # of the responses' spread: a band of ±2 errors is then most of their own
+_FEW_ROWS = 2000  # for which one pass with stand-ins costs less than a second pass
+
+
+class Taming:
+    """On the rows of `whereabouts`. The steps that weigh terms together need the `whole` mixing."""
+
+    def __init__(self, whereabouts: Whereabouts, count: int, whole: Mixing | None) -> None:
+        self.fitted, self.count, self._whole = whereabouts.fitted, count, whole
+        self.columns = whereabouts.columns
+        self._whereabouts = whereabouts
+        self._drifts: dict[object, Drift] = {}
+        self._scales: np.ndarray | None = None
+        self._is_restrained = whole is None or not count or not self.fitted.domain.fitted_range
+        if whole is not None and count and self._follow_relations(whereabouts):
+            whereabouts = replace(whereabouts, columns=self.columns)
+        self._moves: _Moves = {}
+        for extent, outside in whereabouts.outside.items() if count else ():
+            drift = None
+            if extent.rule != UNCHANGED and extent.axis.key is not None:
+                move, drift = move_of(self.fitted, extent, outside, self.columns)
+                self._moves.setdefault(extent.block, {})[extent.axis.key] = move
+            elif not self.fitted.design.blocks[extent.block].group_keys:
+                empty = extent.lows[outside.levels] > extent.highs[outside.levels]
+                spreads = np.full(empty.sum(), self.fitted.domain.spread)
+                drift = Drift.shared(outside.rows[empty], spreads, outside.levels[empty])
+            if drift is not None:
+                self._drifts[extent] = drift
+
+    def evaluate(
+        self, mixing: Mixing, beta: np.ndarray, covariance: Symmetric | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """X @ beta and, with a `covariance`, the diagonal of X @ covariance @ X'."""
+        moved = self._moved_rows
+        if len(moved) and (self.count <= _FEW_ROWS or 2 * len(moved) > self.count):
+            results = self._evaluate(mixing, beta, covariance, None, self._moves)
+        else:
+            results = self._evaluate(mixing, beta, covariance, None, {})
+            if len(moved):
+                self._overwrite(results, moved, mixing, beta, covariance, None)
+        is_fit = mixing is self._whole and beta is self.fitted.posterior.beta
+        if len(rows := self.restrained(results[0] if is_fit else None)):
+            self._overwrite(results, rows, mixing, beta, covariance, self._scales)
+        return results
+
+    def dense(self, mixing: Mixing) -> np.ndarray:
+        """X itself."""
+        if not self.count:
+            return np.empty((0, mixing.size))
+        blocks, columns = self._all_stand_ins(mixing)
+        used = np.r_[tuple(slice(at, at + block.count) for at, block in blocks.items())]
+        raw = np.hstack([block.dense(columns, self.count, HOST) for block in blocks.values()])
+        return mixing.among(used).reduce(raw.T.astype(np.float64, copy=False)).T
+
+    def added(self, block: Block) -> np.ndarray:
+        """The raw columns of a block that a term is reported with."""
+        block, added = self._stand_in(block, "added", self.columns, None, self._moves, None)
+        return block.dense({**self.columns, **added}, self.count, HOST)
+
+    def matrix(self, mixing: Mixing) -> ModelMatrix:
+        blocks, columns = self._all_stand_ins(mixing)
+        backend = self.fitted.backend(self.count)
+        return ModelMatrix(blocks, mixing, columns, self.count, backend, paired=False)
+
+    def inputs(self, position: int, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """What stands in for the inputs of a block that is never blended, in ascending `rows`."""
+        keys = self.fitted.design.blocks[position].all_keys
+        inputs = {key: self.columns[key][rows] for key in keys}
+        for key, move in _among(self._moves.get(position, {}), rows):
+            inputs[key][move.rows] = move.first
+        return inputs
+
+    @property
+    def drifts(self) -> dict[object, Drift]:
+        self.restrained()
+        return self._drifts
+
+    def restrained(self, sums: np.ndarray | None = None) -> np.ndarray:
+        """The rows whose effects are scaled down. `sums` are the values before that, if known."""
+        if not self._is_restrained:
+            self._is_restrained = True
+            assert self._whole is not None
+            if self._tame_blocks:
+                beta = self.fitted.posterior.beta
+                self._restrain(self.evaluate(self._whole, beta)[0] if sums is None else sums)
+        return np.empty(0, np.int64) if self._scales is None else np.flatnonzero(self._scales < 1)
+
+    def _follow_relations(self, whereabouts: Whereabouts) -> bool:
+        """Draw back each near-copy, by as much as its departure makes the prediction unknown."""
+        fitted, relations, strays = self.fitted, self.fitted.domain.relations, {}
+        for j, excess in whereabouts.strays.items():
+            assert relations is not None
+            key = relations.keys[relations.followers[j]]
+            users = (at for at in whereabouts.positions if key in fitted.design.blocks[at].all_keys)
+            if relations.is_tight[j] and self._tame_blocks.issuperset(users):
+                strays[key] = excess
+        if not strays:
+            return False
+        rows = np.flatnonzero(np.any(list(strays.values()), axis=0))
+        given = self._within_ranges(rows)
+        kept = given | {key: given[key] - excess[rows] for key, excess in strays.items()}
+        usual = self._part(kept).evaluate(*self._posterior)[1]
+        self.columns = dict(self.columns)
+        for key, excess in strays.items():
+            variances = self._part(kept | {key: given[key]}).evaluate(*self._posterior)[1]
+            shares = self._distrust(variances - usual)
+            self.columns[key] = self.columns[key].copy()
+            self.columns[key][rows] -= shares * excess[rows]
+            self._drifts[key] = Drift.shared(rows, shares * fitted.domain.spread)
+        return True
+
+    def _restrain(self, sums: np.ndarray) -> None:
+        """Scale the effects so as to remove the part of a sum's excess that is not trusted.
+
+        That is judged with each input brought into its range, so that a line may still leave it.
+        """
+        assert self.fitted.domain.fitted_range is not None
+        low, high = self.fitted.domain.fitted_range
+        if not len(rows := np.flatnonzero((sums < low) | (sums > high))):
+            return
+        inside = self._part(self._within_ranges(rows))
+        mixing, beta, covariance = self._posterior
+        totals = inside.evaluate(mixing, beta)[0]
+        own, other = (each - each.clip(low, high) for each in (sums[rows], totals))
+        excess = np.where(own * other > 0, np.sign(own) * np.minimum(abs(own), abs(other)), 0)
+        if not excess.any():
+            return
+        effects, variances = inside.evaluate(self._tame_mixing, beta, covariance)
+        variances = np.minimum(variances, inside.evaluate(mixing, beta, covariance)[1])
+        for drift in inside.drifts.values():
+            variances[drift.rows] += drift.deviations**2
+        with np.errstate(all="ignore"):
+            removed = np.where(excess * effects > 0, excess / effects, 0).clip(0, 1)
+        removed *= self._distrust(variances)
+        self._scales = np.ones(self.count)
+        self._scales[rows] -= removed
+        # The band keeps what the scaling takes from it, up to the responses' own spread.
+        lost = np.minimum(variances, self.fitted.domain.spread**2) * removed * (2 - removed)
+        self._drifts["restraint"] = Drift.shared(rows, np.sqrt(lost))
+
+    def _distrust(self, variances: np.ndarray) -> np.ndarray:
+        """1 - trusted variance / variance: what is kept of a change has less than the trusted."""
+        trusted = (_TRUSTED_ERROR * self.fitted.domain.spread) ** 2 + 1e-300
+        return 1 - trusted / np.maximum(variances, trusted)
+
+    def _within_ranges(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        columns = _taken(self.columns, rows)
+        for key in self._whereabouts.bounded_keys:
+            variable = self.fitted.variable(key)
+            columns[key] = columns[key].clip(variable.low, variable.high)
+        return columns
+
+    def _part(self, columns: Columns) -> "Taming":
+        count = len(next(iter(columns.values())))
+        return Taming(replace(self._whereabouts, columns=columns), count, None)
+
+    @property
+    def _posterior(self) -> tuple[Mixing, np.ndarray, Symmetric]:
+        assert self._whole is not None
+        return self._whole, self.fitted.posterior.beta, self.fitted.posterior.covariance
+
+    @cached_property
+    def _tame_blocks(self) -> set[int]:
+        """The effects with the default rule. Random ones are held in by their own variance."""
+        blocks, extents = self.fitted.design.blocks, self.fitted.domain.extents
+        return {e.block for e in extents if e.rule == TAME and not blocks[e.block].group_keys}
+
+    @cached_property
+    def _tame_mixing(self) -> Mixing:
+        """What `_restrain` scales: the columns of those effects."""
+        assert self._whole is not None
+        whole, kept = self._whole, np.zeros(self._whole.size, bool)
+        for term, span in self.fitted.design.spans.items():
+            kept[span] = term.block in self._tame_blocks
+        return replace(whole, own=np.where(kept, whole.own, -1), amounts=whole.amounts * kept)
+
+    @cached_property
+    def _moved_rows(self) -> np.ndarray:
+        rows = [move.rows for moves in self._moves.values() for move in moves.values()]
+        if len(rows) <= 1:
+            return rows[0] if rows else np.empty(0, np.int64)
+        return np.flatnonzero(np.bincount(np.concatenate(rows)))
+
+    def _overwrite(
+        self,
+        results: tuple[np.ndarray, np.ndarray],
+        rows: np.ndarray,
+        mixing: Mixing,
+        beta: np.ndarray,
+        covariance: Symmetric | None,
+        scales: np.ndarray | None,
+    ) -> None:
+        values, variances = self._evaluate(mixing, beta, covariance, rows, self._moves, scales)
+        results[0][rows] = values
+        if covariance is not None:
+            results[1][rows] = variances
+
+    def _evaluate(
+        self,
+        mixing: Mixing,
+        beta: np.ndarray,
+        covariance: Symmetric | None,
+        rows: np.ndarray | None,
+        moves: _Moves,
+        scales: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        blocks, columns = self._stand_ins(mixing, rows, moves, scales)
+        count = self.count if rows is None else len(rows)
+        backend, paired = self.fitted.backend(count), covariance is not None
+        matrix = ModelMatrix(blocks, mixing, columns, count, backend, paired=paired)
+        return matrix.evaluate(beta, covariance)
+
+    def _all_stand_ins(self, mixing: Mixing) -> tuple[dict[int, Block], Columns]:
+        scales = self._scales if len(self.restrained()) else None
+        return self._stand_ins(mixing, None, self._moves, scales)
+
+    def _stand_ins(
+        self, mixing: Mixing, rows: np.ndarray | None, moves: _Moves, scales: np.ndarray | None
+    ) -> tuple[dict[int, Block], Columns]:
+        """The blocks and the columns for some `rows`, or for all."""
+        design = self.fitted.design
+        blocks, columns = design.placed_blocks(mixing), self.columns
+        if rows is not None:
+            columns, scales = _taken(columns, rows), None if scales is None else scales[rows]
+        columns = design.with_stand_ins(columns, self.count if rows is None else len(rows))
+        for first, block in blocks.items() if moves or scales is not None else ():
+            blocks[first], added = self._stand_in(block, str(first), columns, rows, moves, scales)
+            columns |= added
+        return blocks, columns
+
+    def _stand_in(
+        self,
+        block: Block,
+        name: str,
+        columns: Columns,
+        rows: np.ndarray | None,
+        moves: _Moves,
+        scales: np.ndarray | None,
+    ) -> tuple[Block, Columns]:
+        position = self._positions.get(block)
+        scales = scales if position in self._tame_blocks else None
+        own = moves.get(position or network_of(self.fitted.design, block) or 0, {})
+        if not own and scales is None:
+            return block, {}
+        own = own if rows is None else dict(_among(own, rows))
+        return stand_in_block(self.fitted, block, name, columns, own, scales)
+
+    @cached_property
+    def _positions(self) -> dict[Block, int]:
+        return {block: position for position, block in enumerate(self.fitted.design.blocks)}
+
+
+def _taken(columns: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {key: column[rows] for key, column in columns.items()}
+
+
+def _among(moves: Mapping[str, Move], rows: np.ndarray) -> Iterator[tuple[str, Move]]:
+    """The moves of these ascending rows, numbered among them."""
+    for key, move in moves.items():
+        places = np.searchsorted(rows, move.rows).clip(max=len(rows) - 1)
+        kept = rows[places] == move.rows
+        yield key, Move(places[kept], move.first[kept], move.second[kept], move.shares[kept])

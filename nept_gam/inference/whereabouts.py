@@ -1,0 +1,162 @@
+"""Which new rows have no data near them, and why."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nept_gam.design.terms import Term
+from nept_gam.domain import Extent
+from nept_gam.domain.extents import Outside
+from nept_gam.effects.base import Effect
+from nept_gam.inference.fitted import Fitted
+
+# Fresh rows from the same source often stray less than these, so they are marked but not warned of.
+_FAR = 0.05  # of the range, beyond it or into a gap
+_FAR_IN_LEVEL = 0.25  # of a level's own range, which fewer rows have set
+_FAR_OFF_RELATION = 2.0  # of its residuals' range, which grows with the rows of skewed inputs
+_MOST_PROBED_ROWS = 20_000  # for a warning of holes, which would otherwise slow a long prediction
+
+
+@dataclass(frozen=True, eq=False)
+class Cause:
+    rows: np.ndarray
+    is_far: bool
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Whereabouts:
+    """Some coded rows beside the domain of some terms."""
+
+    fitted: Fitted
+    terms: Collection[Term]
+    columns: Mapping[str, np.ndarray]
+
+    @cached_property
+    def positions(self) -> dict[int, list[int | None]]:
+        """Those of the terms' blocks, each with the terms' `by` levels."""
+        positions: dict[int, list[int | None]] = {}
+        for term in self.terms:
+            positions.setdefault(term.block, []).append(term.level)
+        return positions
+
+    @cached_property
+    def outside(self) -> dict[Extent, Outside]:
+        """For each extent that some rows have left."""
+        found = {}
+        for extent in self.fitted.domain.extents:
+            if levels := self.positions.get(extent.block):
+                block, among = self.fitted.design.blocks[extent.block], None
+                if block.by and len(levels) < block.by_levels:
+                    among = np.isin(self.columns[block.by], np.array(levels))
+                if rows := extent.outside(self.columns, self._ends_of(extent.axis.key), among):
+                    found[extent] = rows
+        return found
+
+    @cached_property
+    def strays(self) -> dict[int, np.ndarray]:
+        """For each relation that some rows have left, every row's residual beyond its bounds."""
+        if (relations := self.fitted.domain.relations) is None:
+            return {}
+        absent = [key not in self._keys for key in relations.keys]
+        if not (known := ~relations.coefficients[:, absent].any(axis=1)).any():
+            return {}
+        residuals = relations.residuals({key: self.columns[key] for key in self._keys})
+        low, high = relations.bounds
+        left = known & ((residuals.min(axis=1) < low) | (residuals.max(axis=1) > high))
+        return {
+            j: residuals[j] - residuals[j].clip(low[j], high[j])
+            for j in np.flatnonzero(left).tolist()
+        }
+
+    def causes(self, thorough: bool = True) -> Iterator[Cause]:
+        """Unless `thorough`, holes are looked for in only some of very many rows."""
+        yield from self._beyond_ranges()
+        for extent, outside in self.outside.items():
+            yield from self._beyond_extent(extent, outside)
+        yield from self._off_relations()
+        for holes in self.fitted.domain.holes:
+            if all(key in self._keys for key in holes.keys):
+                count = len(self.columns[holes.keys[0]])
+                step = 1 if thorough else -(-count // _MOST_PROBED_ROWS) | 1
+                if (depths := holes.at(self.columns, step)).any():
+                    text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
+                    rows = step * np.flatnonzero(depths)
+                    yield Cause(rows, depths.max() > 1, text + ", at least" * (step > 1))
+
+    @cached_property
+    def bounded_keys(self) -> list[str]:
+        """The numbers that some term does not take as a cycle."""
+        keys: dict[str, None] = {}
+        for block in (self.fitted.design.blocks[position] for position in self.positions):
+            periodic = block.source.periodic_inputs if isinstance(block.source, Effect) else ()
+            keys |= {key: None for j, key in enumerate(block.all_keys) if j not in periodic}
+        return [key for key in keys if self.fitted.variable(key).levels is None]
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return set(self.bounded_keys)
+
+    @cached_property
+    def _ends(self) -> dict[str | None, tuple[float, float]]:
+        return {None: (0.0, 0.0)}
+
+    def _ends_of(self, key: str | None) -> tuple[float, float]:
+        if key is not None and key not in self._ends:
+            self._ends[key] = self.columns[key].min(), self.columns[key].max()
+        return self._ends[key]
+
+    def _beyond_ranges(self) -> Iterator[Cause]:
+        for key in self.bounded_keys:
+            variable, column = self.fitted.variable(key), self.columns[key]
+            least, most = self._ends_of(key)
+            if (excess := max(variable.low - least, most - variable.high)) > 0:
+                marks = (column < variable.low) | (column > variable.high)
+                rows = np.flatnonzero(marks.reshape(len(marks), -1).any(axis=1))
+                is_far = excess > _FAR * (variable.high - variable.low)
+                span = self._span(key, variable.low, variable.high) if is_far else ""
+                yield Cause(rows, is_far, f"{self._names([key])} is outside {span}")
+
+    def _beyond_extent(self, extent: Extent, outside: Outside) -> Iterator[Cause]:
+        axis, in_gap = extent.axis, outside.in_gap
+        groups = self._names(axis.groups)
+        if axis.key is None:
+            yield Cause(outside.rows, True, f"{groups} are in a combination that no fitted row has")
+            return
+        name, variable = self._names([axis.key]), self.fitted.variable(axis.key)
+        with np.errstate(invalid="ignore"):  # an empty level is infinitely far
+            depths = np.nan_to_num(
+                outside.depths / np.maximum(extent.span(outside.levels), 0), nan=1
+            )
+        if in_gap.any():
+            part = "a part of its cycle" if axis.periodic else "a gap"
+            whose = f" of its level of {groups}" * bool(groups)
+            text = f"{name} is in {part} that holds no fitted row{whose}"
+            is_far = (depths[in_gap] > _FAR) & ~extent.in_tail[outside.stretches[in_gap]]
+            yield Cause(outside.rows[in_gap], is_far.any(), text)
+        # What lies outside the whole range has been reported.
+        ends = ~in_gap & (outside.values >= variable.low) & (outside.values <= variable.high)
+        if ends.any():
+            whose = f"the range of its level of {groups}" if groups else "its range"
+            is_far = depths[ends].max() > (_FAR_IN_LEVEL if groups else _FAR)
+            yield Cause(outside.rows[ends], is_far, f"{name} is outside {whose}")
+
+    def _off_relations(self) -> Iterator[Cause]:
+        relations = self.fitted.domain.relations
+        for j, excess in self.strays.items():
+            assert relations is not None
+            follower = self._names([relations.keys[relations.followers[j]]])
+            partners = self._names(relations.partners(j)[:3])
+            is_far = np.abs(excess).max() > _FAR_OFF_RELATION * np.ptp(relations.bounds[:, j])
+            text = f"{follower} departs from its relation with {partners}"
+            yield Cause(np.flatnonzero(excess), is_far, text)
+
+    def _names(self, keys: Collection[str]) -> str:
+        return " and ".join(repr(self.fitted.variable(key).expression.name) for key in keys)
+
+    def _span(self, key: str, low: float, high: float) -> str:
+        variable = self.fitted.variable(key)
+        low, high = variable.decode(np.array([low, high]))
+        return f"{low:.6g} to {high:.6g}" if variable.kind == "numeric" else f"{low} to {high}"
