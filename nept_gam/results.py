@@ -331,10 +331,11 @@ class Model(Estimates):
         part = None if self.scale_model is None else self.scale_model._saved(responses)
         coarse = {key: coarse_ends(variables[key]) for key in responses}
         fitted = replace(fitted, schema=replace(fitted.schema, variables=variables | coarse))
-        return Saved(replace(fitted, scale_part=None), self.statistics, supports, part)
+        fitted = replace(fitted, scale_part=None)
+        return Saved(fitted, self.statistics, supports, part, moved=self._moved)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("_fitted", "_training", "_supports", "statistics", "scale_model")
+        kept = ("_fitted", "_training", "_supports", "_moved", "statistics", "scale_model")
         return without_caches({name: value for name, value in vars(self).items() if name in kept})
 
     def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
@@ -391,6 +392,7 @@ def _restored(saved: Saved) -> Model:
     model = Model(replace(saved.fitted, scale_part=part._fitted if part else None), None)
     model.scale_model = part
     model.statistics, model._supports = saved.statistics, saved.supports
+    model._moved = saved.moved
     return model
 
 
