@@ -156,7 +156,7 @@ class Family(ABC):
 
     @property
     def weight_coordinates(self) -> np.ndarray:
-        """For each free parameter, a function of it in which log working weights are near linear."""
+        """For each free parameter, a function of it in which log weights are nearly linear."""
         return self.free_parameters
 
     def with_parameters(self, vector: np.ndarray) -> Self:

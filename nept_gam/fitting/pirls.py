@@ -76,7 +76,7 @@ def fit_penalised(problem: Problem, family: Family, first: WorkingModel) -> Fit:
 class _Loop:
     def __init__(self, problem: Problem, family: Family, first: WorkingModel) -> None:
         self.problem, self.family, self.first = problem, family, first
-        # Unless some are given, every λ follows the unit that a family's parameters give to weights.
+        # Unless some are given, every λ follows the unit that the family gives to its weights.
         self.follows = not problem.penalty.fixed_diagonal.any()
         self.growth = 1.0  # of that unit, since the first working model
         self.likelihood = problem.likelihood

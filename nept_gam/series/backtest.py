@@ -10,6 +10,7 @@ import pandas as pd
 from nept_gam.api import fit
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
+from nept_gam.data.dates import written_date
 from nept_gam.data.schema import learn_schema
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice
@@ -191,11 +192,13 @@ def _first_step(rows: _Rows, start: Any) -> int:
     try:
         if clock.time.kind == "datetime" and not isinstance(start, int | float):
             value = start.start_time if isinstance(start, pd.Period) else pd.Timestamp(start)
-            limit = (value if value.tzinfo else value.tz_localize(clock.time.zone)).timestamp()
+            limit = written_date(value.isoformat(), clock.time.zone)[0]
         elif clock.time.kind == "numeric":
             limit = float(start)
         else:
             limit = pd.Timedelta(start).total_seconds()
+    except DataError as error:  # the clocks skip or repeat it
+        raise ArgumentError(f"start is ambiguous. {error}") from None
     except (TypeError, ValueError):
         limit = np.nan
     if not times.min() < limit <= times.max():
