@@ -25,7 +25,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "wav": Wavelet,
     "nn": Network,
 }
-_OUTER_OPTIONS = ("by", "sp")
+_OUTER_OPTIONS = ("by", "sp", "extrapolate")
 _registered: dict[str, type[Effect]] = {}
 
 

@@ -13,6 +13,8 @@ from nept_gam.design.low_rank import LowRank
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
+from nept_gam.domain import Domain, Extent, Holes, Relations
+from nept_gam.domain.runs import Axis
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
 from nept_gam.effects.factor_smooth import FactorSmooth
 from nept_gam.effects.fourier import Fourier
@@ -80,6 +82,11 @@ CLASSES: dict[str, type] = {
     "low_rank": LowRank,
     "statistics": Statistics,
     "support": Support,
+    "domain": Domain,
+    "extent": Extent,
+    "extent_axis": Axis,
+    "relations": Relations,
+    "holes": Holes,
     "series": Series,
     "clock": Clock,
     "correlation": Correlation,

@@ -19,6 +19,7 @@ from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Term
 from nept_gam.design.width import MOST_COEFFICIENTS
+from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
 from nept_gam.effects.fourier import Fourier
@@ -98,6 +99,28 @@ def check_consistent(saved: Saved) -> None:
         _require(key in fitted.schema.variables, f"the variable {key!r}")
     if fitted.series is not None:
         _check_series(fitted.series, fitted)
+    _check_domain(fitted)
+
+
+def _check_domain(fitted: Fitted) -> None:
+    domain, what = fitted.domain, "where the rows lay"
+    for extent in domain.extents:
+        axis, keys = extent.axis, fitted.design.blocks[extent.block].all_keys
+        sizes = tuple(len(fitted.variable(key).levels or ()) for key in axis.groups)
+        _require({axis.key, *axis.groups} <= {None, *keys} and sizes == axis.sizes, what)
+        _require(extent.lows.shape == extent.highs.shape == (np.prod(sizes) + 1,), what)
+        _require(extent.gaps.shape == extent.in_tail.shape == (extent.gaps.size // 2 * 2,), what)
+        _require(0 < axis.length < np.inf and extent.rule in (TAME, UNCHANGED, *RULES), what)
+    for holes in domain.holes:
+        _require(holes.depths.ndim == 2 and {*holes.keys} <= fitted.schema.variables.keys(), what)
+        _require(max(map(len, holes.edges)) < min(holes.depths.shape), what)
+    if (relations := domain.relations) is not None:
+        count, size = relations.coefficients.shape
+        _require(relations.ends.shape == (2, len(relations.keys)) == (2, size), what)
+        _require(relations.centres.shape == relations.deviations.shape == (size,), what)
+        _require(relations.bounds.shape == (2, count) == (2, *relations.is_tight.shape), what)
+        _require(len(relations.centres[relations.followers]) == count, what)
+        _require({*relations.keys} <= fitted.schema.variables.keys(), what)
 
 
 def _check_series(series: Series, fitted: Fitted) -> None:
