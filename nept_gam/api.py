@@ -22,6 +22,7 @@ from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
 from nept_gam.fitting.work import expected_work
 from nept_gam.formula import Call, Expression, Formula, parse_formula
+from nept_gam.inference.domain_learning import with_domain
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.posterior import summarise
 from nept_gam.inference.statistics import fit_statistics
@@ -157,6 +158,11 @@ def fit(
         if scale is not None and len(stages) > 1:
             fitted = with_scale_part(fitted, scale, stages[1], posteriors[1])
             kept = replace(kept, scale_part=training.following(stages[1].rows))
+        with timer.stage("covariance"):
+            fitted = with_domain(fitted, stages[0].rows, parsed.effects)
+            if scale is not None and fitted.scale_part is not None:
+                scale_part = with_domain(fitted.scale_part, stages[1].rows, scale.effects)
+                fitted = replace(fitted, scale_part=scale_part)
         model = Model(fitted, kept)
         if training.fair is not None:
             # The files or the cluster may be gone by the time that a summary is asked for.
