@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from nept_gam.backends import HOST
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
+from nept_gam.diagnostics.patterns import ranks
 from nept_gam.diagnostics.sample import Sample
-from nept_gam.families import Binomial, NegativeBinomial, Quantile, Tweedie
+from nept_gam.families import Binomial, NegativeBinomial, Poisson, Quantile, Tweedie
 
 _NOTABLE_DISPERSION = 1.2
 _NOTABLE_ZEROS = 0.02  # of the rows
@@ -18,21 +18,41 @@ _SIMULATED_ROWS = 100_000
 _BINS = 5
 _MOST_LEVELS = 30
 _FEWEST_IN_BIN = 10
+_OWN_COEFFICIENT = 0.99  # a row with more leverage has no residual to speak of
+_WEIGHTS = "(weights)"
+
+
+def scatter(sample: Sample) -> list[Finding]:
+    """Every check here, with a likely cause before its symptoms."""
+    if sample.is_binary or sample.is_follow_up or isinstance(sample.family, Quantile):
+        return []
+    counts = [*overdispersion(sample), *excess_zeros(sample)]
+    if len(counts) == 2 and all(each.flagged for each in counts) and _zeros_explain_more(sample):
+        counts.reverse()
+    return [*counts, uneven_variance(sample), *shape(sample)]
 
 
 def overdispersion(sample: Sample) -> Iterator[Finding]:
+    """The mean squared Pearson residual, with each row weighted by the precision of its square.
+
+    That square has variance 2 + 1 / v for a count of variance v, so rare events count for little.
+    """
     family, mean, weights = sample.family, sample.mean, sample.weights
     is_binomial = isinstance(family, Binomial)
-    if not family.scale_known or sample.is_binary or not (sample.is_count or is_binomial):
+    if not family.scale_known or not (sample.is_count or is_binomial):
         return
-    precision = weights / np.maximum(family.variance(mean, HOST), 1e-300)
-    value = float(np.mean((sample.y - mean) ** 2 * precision) / sample.spare_share)
-    variance = 2.0
+    trust = 1 / (2 + 1 / sample.count_variances)
+    precision = trust * weights**2 / sample.count_variances
+    value = float(
+        (sample.y - mean) ** 2 @ precision / (trust @ (1 - sample.leverage.clip(0, 0.999)))
+    )
+    variance = float(trust.mean())
     if sample.has_distribution:
         rows = np.arange(_SIMULATED_ROWS) % sample.count
         draws = family.sample(mean[rows], weights[rows], 1.0, np.random.default_rng(0))
-        variance = max(float(np.var((draws - mean[rows]) ** 2 * precision[rows])), variance)
-    df = 2 * sample.count * sample.spare_share / variance
+        errors = (draws - mean[rows]) ** 2 * precision[rows] - trust[rows]
+        variance = max(float(np.mean(errors**2)), variance)
+    df = 2 * sample.count * sample.spare_share * trust.mean() ** 2 / variance
     p_value = float(special.chdtrc(df, df * value))
     remedy = 'Use family="negative_binomial" or "quasipoisson", or add what is missing.'
     if is_binomial:
@@ -54,7 +74,7 @@ def overdispersion(sample: Sample) -> Iterator[Finding]:
 def excess_zeros(sample: Sample) -> Iterator[Finding]:
     family = sample.family
     has_zeros = sample.is_count or isinstance(family, Binomial | Tweedie)
-    if not has_zeros or sample.is_binary or not sample.has_distribution:
+    if not has_zeros or not sample.has_distribution:
         return
     chances = family.cdf(np.zeros(sample.count), sample.mean, sample.weights, sample.scale)[1]
     seen, expected = float(np.mean(sample.y == 0)), float(chances.mean())
@@ -72,33 +92,65 @@ def excess_zeros(sample: Sample) -> Iterator[Finding]:
     )
 
 
-def uneven_variance(sample: Sample) -> Iterator[Finding]:
-    """Levene's test on quantile residuals, across bins of the prediction and of each column."""
-    if sample.is_binary or isinstance(sample.family, Quantile):
-        return
-    fitted = sample.fitted
-    sizes = np.abs(sample.quantile_residuals if sample.has_distribution else sample.scores)
-    groupings = {"": _bins(sample.population_eta)}
+def _zeros_explain_more(sample: Sample) -> bool:
+    """Whether Poisson counts are likelier with added zeros than as negative binomial ones."""
+    from scipy import stats
+
+    if not isinstance(sample.family, Poisson):
+        return False
+    counts, mean = np.rint(sample.y * sample.weights), sample.mean * sample.weights
+
+    def with_zeros(share: float) -> float:
+        rest = np.log1p(-share) + stats.poisson.logpmf(counts, mean / (1 - share))
+        return float(np.where(counts == 0, np.logaddexp(np.log(share), rest), rest).sum())
+
+    def spread_out(size: float) -> float:
+        return float(stats.nbinom.logpmf(counts, size, size / (size + mean)).sum())
+
+    shares, sizes = special.expit(np.linspace(-4, 3, 20)), np.geomspace(0.03, 100, 20)
+    return max(map(with_zeros, shares)) > max(map(spread_out, sizes))
+
+
+def uneven_variance(sample: Sample) -> Finding:
+    """Whether the residuals' size differs across, or follows, the prediction or a column."""
+    fitted, informative = sample.fitted, sample.leverage < _OWN_COEFFICIENT
+    if sample.has_distribution:
+        sizes, power = np.abs(sample.quantile_residuals[informative]), 1
+        # Fligner and Killeen's scores, so that a few large residuals do not hide a funnel.
+        scores = special.ndtri(0.5 + ranks(sizes) / 2)
+    else:  # skew then changes the mean size of a residual, but not its mean square
+        scores = sizes = sample.scores[informative] ** 2 / (1 - sample.leverage[informative])
+        power = 2
+    numbers = {"": sample.population_eta}
+    if fitted.weights_name is not None and fitted.scale_part is None:
+        numbers[_WEIGHTS] = sample.prior_weights
+    factors = {}
     for name, key in fitted.column_keys.items():
-        levels = fitted.variable(key).levels
-        if levels is None or len(levels) <= _MOST_LEVELS:
-            groupings[name] = _bins(sample.columns[key]) if levels is None else sample.columns[key]
-    # Without a distribution, skew changes the mean size of a residual but not its mean square.
-    power = 1 if sample.has_distribution else 2
-    tests = {name: _compare(sizes**power, groups) for name, groups in groupings.items()}
+        if (levels := fitted.variable(key).levels) is None:
+            numbers[name] = sample.columns[key]
+        elif len(levels) <= _MOST_LEVELS:
+            factors[name] = sample.columns[key][informative]
+    tests = {name: _compare(sizes, scores, groups) for name, groups in factors.items()}
+    for name, values in numbers.items():
+        places = ranks(values[informative])
+        ratio, p = _compare(sizes, scores, (_BINS * places).astype(int))
+        tests[name] = ratio, 2 * min(p, _trend(scores, places))
     tests = {name: (ratio ** (1 / power), p * len(tests)) for name, (ratio, p) in tests.items()}
     name = max(tests, key=lambda n: (tests[n][1] < SIGNIFICANCE, tests[n][0], n == ""))
     ratio, p_value = tests[name]
     remedy = "Give weights= of 1 / variance"
     if sample.family.is_linear and fitted.correlation is None:
         remedy = f"{'Add it to' if fitted.scale_part else 'Model it with'} scale_formula="
-    yield Finding(
+    if name == _WEIGHTS:
+        remedy = "Weights must be proportional to 1 / variance. Change them"
+    along = {"": "the prediction", _WEIGHTS: "the weights"}.get(name, repr(name))
+    return Finding(
         "uneven variance",
         "largest spread over smallest",
         ratio,
         p_value < SIGNIFICANCE and ratio > _NOTABLE_SPREAD,
-        f"The residuals' spread changes {ratio:.2g}-fold with "
-        f"{repr(name) if name else 'the prediction'}, so intervals are too narrow in places.",
+        f"The residuals' spread changes {ratio:.2g}-fold with {along}, so intervals are too "
+        "narrow in places.",
         f'{remedy}, or use a family such as "gamma" or "tweedie" whose '
         "variance follows the mean, or transform the response.",
         name,
@@ -106,33 +158,47 @@ def uneven_variance(sample: Sample) -> Iterator[Finding]:
     )
 
 
-def _bins(values: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.quantile(values, np.arange(1, _BINS) / _BINS), values)
+def _compare(sizes: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """The largest group's mean size over the smallest, and the p-value of the scores' F test."""
+    from statsmodels.stats.oneway import anova_generic
 
-
-def _compare(values: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
-    """The ratio of the largest group mean to the smallest, and the p-value of their F test."""
     kept = np.bincount(groups)[groups] >= _FEWEST_IN_BIN
-    values, groups = values[kept], np.unique(groups[kept], return_inverse=True)[1]
+    scores, groups = scores[kept], np.unique(groups[kept], return_inverse=True)[1]
     counts = np.bincount(groups)
-    if len(counts) < 2 or not np.ptp(values):
+    if len(counts) < 2 or not np.ptp(scores):
         return 1.0, 1.0
-    means, df = np.bincount(groups, values) / counts, (len(counts) - 1, len(values) - len(counts))
-    between, within = counts @ (means - values.mean()) ** 2, np.sum((values - means[groups]) ** 2)
-    p_value = special.fdtrc(*df, between / df[0] / (within / df[1]))
-    return float(means.max() / max(means.min(), 1e-6 * means.max())), float(p_value)
+    means = np.bincount(groups, scores) / counts
+    variances = np.bincount(groups, (scores - means[groups]) ** 2) / (counts - 1)
+    p_value = anova_generic(means, variances, counts, use_var="equal").pvalue
+    sizes = np.bincount(groups, sizes[kept]) / counts
+    return float(sizes.max() / max(sizes.min(), 1e-6 * sizes.max())), float(p_value)
+
+
+def _trend(scores: np.ndarray, places: np.ndarray) -> float:
+    """The p-value of Breusch and Pagan's test, with `scores` for the squared residuals."""
+    from statsmodels.stats.diagnostic import het_breuschpagan
+
+    if len(places) < 2 * _FEWEST_IN_BIN or not np.ptp(places) or not np.ptp(scores):
+        return 1.0
+    return float(het_breuschpagan(np.sqrt(scores), np.column_stack([places**0, places]))[3])
 
 
 def shape(sample: Sample) -> Iterator[Finding]:
-    """The Kolmogorov distance of the quantile residuals from a normal of their own spread."""
-    if sample.is_binary or not sample.has_distribution:
+    """How far the quantile residuals are from normal, by Kolmogorov's distance.
+
+    His test sees a wrong spread, and Anderson and Darling's is the keener for skew and tails.
+    """
+    from scipy import stats
+    from statsmodels.stats.diagnostic import normal_ad
+
+    if not sample.has_distribution:
         return
-    residuals = np.sort(sample.quantile_residuals)
-    # Fitting shrinks the residuals, by as much as this.
-    spread = np.clip(residuals.std(), np.sqrt(sample.spare_share), 1)
-    gaps = special.ndtr(residuals / spread) - (np.arange(sample.count) + 0.5) / sample.count
-    distance = float(np.abs(gaps).max() + 0.5 / sample.count)
-    p_value = float(special.kolmogorov(distance * np.sqrt(sample.count)))
+    residuals = sample.quantile_residuals[sample.leverage < _OWN_COEFFICIENT]
+    if len(residuals) < _FEWEST_IN_BIN or not np.ptp(residuals):
+        return
+    spread = 1.0 if sample.family.scale_known else min(residuals.std(), 1.0)
+    test = stats.ks_1samp(residuals / spread, special.ndtr, method="asymp")
+    distance, p_value = float(test.statistic), min(2 * test.pvalue, 2 * normal_ad(residuals)[1], 1)
     yield Finding(
         "distribution",
         "largest error in a probability",

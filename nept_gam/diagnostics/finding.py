@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 # A departure is flagged only if it is both this unlikely and large enough to matter.
 SIGNIFICANCE = 1e-3
+NOTABLE_SHARE = 0.01  # of the residual variance
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,14 @@ _EXTREME = 20
 _KEPT = 20
 
 
-def influence_table(rows: Sample, training: Training) -> pd.DataFrame:
-    """The most influential rows. `shift` is how far each pulls its own prediction, in errors."""
+def influence_table(rows: Sample, training: Training) -> tuple[pd.DataFrame, np.ndarray]:
+    """The most influential rows, and the positions of those that are flagged.
+
+    `shift` is how far each pulls its own prediction, in standard errors.
+    """
     fitted, positions = rows.fitted, _suspects(rows)
     sample = Sample(fitted, training, rows.eta, positions)
-    errors = sample.predictor(list(fitted.design.terms)).values_and_errors()[1]
-    leverage = np.clip(sample.information * errors**2 / sample.scale, 0, 1)
+    leverage = sample.exact_leverage
     # A row with a coefficient to itself has no residual, and moves nothing else.
     rest = np.where(leverage < 1 - 1e-6, 1 - leverage, np.inf)
     shift = np.abs(sample.scores) * np.sqrt(leverage) / rest
@@ -29,7 +31,8 @@ def influence_table(rows: Sample, training: Training) -> pd.DataFrame:
     flagged = (cook > 1) | (is_outlier & (shift > 1))
     top = np.lexsort([-shift, ~flagged])[: max(_KEPT, flagged.sum())]
     columns = {"shift": shift, "cooks_distance": cook, "leverage": leverage, "residual": residual}
-    return pd.DataFrame(columns | {"flagged": flagged}, training.index[positions]).iloc[top]
+    table = pd.DataFrame(columns | {"flagged": flagged}, training.index[positions])
+    return table.iloc[top], positions[flagged]
 
 
 def _suspects(rows: Sample) -> np.ndarray:

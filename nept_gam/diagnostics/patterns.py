@@ -1,11 +1,14 @@
-"""Signal that is left in the residuals: along a term's inputs, the prediction, or the rows."""
+"""Signal that is left in the residuals: along a term's inputs or the prediction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 from scipy import special
 
 from nept_gam.design.terms import Term
+from nept_gam.diagnostics.finding import NOTABLE_SHARE as NOTABLE_SHARE
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.effects.base import Effect
@@ -16,11 +19,8 @@ from nept_gam.effects.spline import CyclicSpline
 from nept_gam.effects.tensor import Tensor
 from nept_gam.effects.wavelet import Wavelet
 
-NOTABLE_SHARE = 0.01  # of the residual variance
 MISSED_SHARE = "share of residual variance missed"
 _FEWEST_IN_CELL = 4
-_NOTABLE_CORRELATION = 0.1
-_LAGS = 20
 
 
 def excess(squares: Sequence[np.ndarray], count: int) -> tuple[float, float]:
@@ -33,23 +33,63 @@ def excess(squares: Sequence[np.ndarray], count: int) -> tuple[float, float]:
     return float(max(sums[best] - sizes[best], 0) / count), float(min(p_value, 1))
 
 
-def cell_pattern(inputs: Sequence[np.ndarray], residuals: np.ndarray) -> tuple[float, float]:
-    """`excess` for the residuals' means in cells that are halved along each input in turn."""
-    count, squares = len(residuals), []
-    if not residuals.any():
-        return 0.0, 1.0
+def cell_orders(
+    inputs: Sequence[np.ndarray], fewest: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """An order of the rows and each one's cell, as cells are halved along each input in turn."""
+    count = len(inputs[0])
     order, places = np.arange(count), np.arange(count)
-    ranks = [np.argsort(np.argsort(each, kind="stable")) for each in inputs]
-    for depth in range(int(np.log2(max(count / _FEWEST_IN_CELL, 1)))):
-        if depth < 1 or len(ranks) > 1:
+    orders = [np.argsort(np.argsort(each, kind="stable")) for each in inputs]
+    for depth in range(int(np.log2(max(count / fewest, 1)))):
+        if depth < 1 or len(orders) > 1:
             parents = (places << depth) // count
-            order = order[np.argsort(parents * count + ranks[depth % len(ranks)][order])]
-        cells, ordered = (places << depth + 1) // count, residuals[order]
+            order = order[np.argsort(parents * count + orders[depth % len(orders)][order])]
+        yield order, (places << depth + 1) // count
+
+
+def cell_pattern(
+    inputs: Sequence[np.ndarray], scores: np.ndarray, emphasis: np.ndarray
+) -> tuple[float, float]:
+    """`excess` for the score tests of cells of every size."""
+    count, squares, pulls = len(scores), [], scores * emphasis
+    if not (pulls**2).any():
+        return 0.0, 1.0
+    expected = emphasis**2 * (pulls @ pulls / (emphasis @ emphasis))
+    for order, cells in cell_orders(inputs, _FEWEST_IN_CELL):
+        ordered = pulls[order]
         # The larger of two variances, so that neither uneven spread nor skew passes for a pattern.
-        pooled = np.bincount(cells) * np.mean(residuals**2)
+        pooled = np.bincount(cells, expected[order]).clip(1e-300)
         variances = np.maximum(np.bincount(cells, ordered**2), pooled)
         squares.append(np.bincount(cells, ordered) ** 2 / variances)
     return excess(squares, count)
+
+
+def _bend(x: np.ndarray, scores: np.ndarray, emphasis: np.ndarray) -> tuple[float, float]:
+    """The share of variance that a cubic in the rank adds to a line, and the p-value of that.
+
+    With few rows it is keener than cells. Of the plain and the robust F test, the milder counts.
+    """
+    from statsmodels.regression.linear_model import OLS
+
+    line = scipy.linalg.orth(emphasis[:, None] * np.vander((x - x.mean()) / (np.ptp(x) or 1), 2))
+    both = np.column_stack([emphasis[:, None] * np.vander(ranks(x), 4), scores])
+    both -= line @ (line.T @ both)
+    directions, sizes, _ = np.linalg.svd(both[:, :-1], full_matrices=False)
+    directions = directions[:, sizes > 1e-3 * np.linalg.norm(emphasis)]
+    if not directions.size or len(x) < 3 * _FEWEST_IN_CELL or not both[:, -1].any():
+        return 0.0, 1.0
+    plain, robust = (
+        OLS(both[:, -1], directions).fit(cov_type=kind) for kind in ("nonrobust", "HC3")
+    )
+    smallest = min(float(plain.fvalue), float(robust.fvalue))
+    p_value = special.fdtrc(directions.shape[1], len(x) - 2 - directions.shape[1], smallest)
+    return max(float(plain.rsquared_adj), 0.0), float(p_value)
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Between 0 and 1, and equal for equal values."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - counts / 2)[places] / len(values)
 
 
 def level_means(sample: Sample) -> Iterator[Finding]:
@@ -67,13 +107,17 @@ def level_means(sample: Sample) -> Iterator[Finding]:
         information = np.bincount(levels, sample.information)
         pulls = np.bincount(levels, sample.scores * np.sqrt(sample.information))
         seen = information > 0
-        squares = pulls[seen] ** 2 / information[seen] / np.mean(sample.scores**2)
+        squares = (
+            pulls[seen] ** 2
+            / information[seen]
+            / np.average(sample.scores**2, 0, sample.information)
+        )
         share, p_value = excess([squares], sample.count)
         yield Finding(
             "level means",
             MISSED_SHARE,
             share,
-            p_value < SIGNIFICANCE and share > NOTABLE_SHARE,
+            p_value < SIGNIFICANCE and share > sample.notable_share,
             f"The levels of {name!r} differ in their means, by {share:.0%} of the residual "
             f"variance. A curve such as {label} is centred, and cannot follow that.",
             f"Add {name!r} to the formula as a term of its own.",
@@ -82,35 +126,80 @@ def level_means(sample: Sample) -> Iterator[Finding]:
         )
 
 
-def basis_size(sample: Sample) -> Iterator[Finding]:
-    design = sample.fitted.design
-    terms = [t for t in design.smooths if not isinstance(design.effect(t), RandomEffect | Network)]
-    for term in terms:
-        effect, (rows, factor) = design.effect(term), sample.rows_of(term)
-        columns = [sample.columns[key][rows] for key in design.blocks[term.block].keys]
-        scores = sample.scores[rows] * factor if term.level is None else _within(sample, rows)
-        share, p_value = cell_pattern(_places(effect, columns), scores)
-        yield Finding(
-            "basis size",
-            MISSED_SHARE,
-            share,
-            p_value < SIGNIFICANCE / len(terms) and share > NOTABLE_SHARE,
-            f"{term.label} leaves a pattern that makes up {share:.0%} of the residual variance. "
-            f"It uses {term_edf(sample, term):.1f} of its {term.count} degrees of freedom.",
-            "Raise levels=, or leave it to be chosen."
-            if isinstance(effect, Wavelet)
-            else "Double k= (and drop any sp=), or use wav() if the curve has jumps or spikes.",
-            term.label,
-            p_value,
-        )
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The inputs of an effect, or a column that only parametric terms use."""
+
+    label: str
+    keys: Sequence[str]
+    term: Term | None = None
+
+    def on(self, sample: Sample) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+        """The rows that they act on, their values there, and each row's weight in a test."""
+        rows, factor = sample.rows_of(self.term) if self.term else (np.arange(sample.count), 1.0)
+        columns = [sample.columns[key][rows] for key in self.keys]
+        if self.term:
+            columns = _places(sample.fitted.design.effect(self.term), columns)
+        return rows, columns, sample.emphasis[rows] * factor
+
+    def pattern(self, sample: Sample, scores: np.ndarray) -> tuple[float, float]:
+        rows, columns, emphasis = self.on(sample)
+        scores = scores[rows]
+        if self.term and self.term.level is not None:
+            scores = _within(scores, np.sqrt(sample.information[rows]))
+        found = cell_pattern(columns, scores, emphasis)
+        if self.term is not None:
+            return found
+        share, p_value = min(found, _bend(columns[0], scores, emphasis), key=lambda test: test[1])
+        return share, min(2 * p_value, 1.0)
 
 
-def _within(sample: Sample, rows: np.ndarray) -> np.ndarray:
+def curve_inputs(sample: Sample) -> list[Inputs]:
+    """Everything along which the model might be too stiff."""
+    fitted, design = sample.fitted, sample.fitted.design
+
+    def columns(terms: Iterable[Term]) -> dict[str, None]:
+        keys = (key for term in terms for key in design.blocks[term.block].keys)
+        numbers = (fitted.variable(key) for key in keys if fitted.variable(key).levels is None)
+        return dict.fromkeys(name for each in numbers for name in each.expression.columns)
+
+    curves = [t for t in design.smooths if not isinstance(design.effect(t), RandomEffect)]
+    found = [Inputs(t.label, design.blocks[t.block].keys, t) for t in curves]
+    bent = columns(curves)
+    for name in columns(term for term in design.terms if not term.is_smooth):
+        if name not in bent and len(np.unique(sample.columns[key := fitted.column_keys[name]])) > 2:
+            found.append(Inputs(name, [key]))
+    return found
+
+
+def stiffness(sample: Sample) -> Iterator[Finding]:
+    """Whether a basis is too small, or a parametric term should be a curve. Networks are apart."""
+    design, tested = sample.fitted.design, curve_inputs(sample)
+    tested = [
+        each for each in tested if not (each.term and isinstance(design.effect(each.term), Network))
+    ]
+    for each in tested:
+        share, p_value = each.pattern(sample, sample.scores)
+        percent = f"{share:.0%}" if share > 0.01 else f"{share:.1%}"
+        size = f"a pattern that makes up {percent} of the residual variance."
+        if (term := each.term) is None:
+            check, message = "linearity", f"The terms in {each.label!r} leave {size}"
+            remedy = f"Give {each.label!r} a curve with s(), or transform it."
+        else:
+            used = f"{term_edf(sample, term):.1f} of its {term.count} degrees of freedom"
+            check, message = "basis size", f"{term.label} leaves {size} It uses {used}."
+            remedy = "Double k= (and drop any sp=), or use wav() if the curve has jumps or spikes."
+            if isinstance(design.effect(term), Wavelet):
+                remedy = "Raise levels=, or leave it to be chosen."
+        flagged = p_value < SIGNIFICANCE / len(tested) and share > sample.notable_share
+        yield Finding(check, MISSED_SHARE, share, flagged, message, remedy, each.label, p_value)
+
+
+def _within(scores: np.ndarray, roots: np.ndarray) -> np.ndarray:
     """One level's scores without their mean, which no larger basis would remove."""
-    roots, scores = np.sqrt(sample.information[rows]), sample.scores[rows]
     scores = scores - roots * (roots @ scores) / (roots @ roots)
     # A level that is predicted perfectly leaves only rounding.
-    return scores * (scores @ scores > 1e-6 * len(rows))
+    return scores * (scores @ scores > 1e-6 * len(scores))
 
 
 def term_edf(sample: Sample, term: Term) -> float:
@@ -126,55 +215,19 @@ def _places(effect: Effect, columns: list[np.ndarray]) -> list[np.ndarray]:
     return [effect.axis(columns[0])] if isinstance(effect, CyclicSpline) else columns
 
 
+def along_prediction(sample: Sample) -> tuple[float, float]:
+    return cell_pattern([sample.population_eta], sample.scores, sample.emphasis)
+
+
 def calibration(sample: Sample) -> Iterator[Finding]:
     if sample.is_binary:
-        share, p_value = cell_pattern([sample.population_eta], sample.scores)
+        share, p_value = along_prediction(sample)
         yield Finding(
             "calibration",
             MISSED_SHARE,
             share,
-            p_value < SIGNIFICANCE and share > NOTABLE_SHARE,
+            p_value < SIGNIFICANCE and share > sample.notable_share,
             "Rows with like predictions have the event more or less often than predicted.",
             "Make linear terms smooth, add an interaction, or try another link.",
             p_value=p_value,
         )
-
-
-def serial_scores(rows: Sample) -> tuple[str, np.ndarray]:
-    """The scores in the order, of the rows or of a date, in which neighbours are most alike."""
-    scores = rows.scores - rows.scores.mean()
-    orders = {"": scores}
-    for key, variable in rows.fitted.schema.variables.items():
-        if variable.kind == "datetime":
-            orders[variable.expression.name] = scores[np.argsort(rows.columns[key], kind="stable")]
-    return max(orders.items(), key=lambda item: abs(item[1][1:] @ item[1][:-1]))
-
-
-def correlations(scores: np.ndarray) -> np.ndarray:
-    """At lags 1, 2, …"""
-    lags = range(1, min(_LAGS, len(scores) - 1) + 1)
-    return np.array([scores[lag:] @ scores[:-lag] for lag in lags]) / (scores @ scores or 1.0)
-
-
-def autocorrelation(along: str, scores: np.ndarray, spare_share: float) -> Finding:
-    products = scores[1:] * scores[:-1]
-    value = float(products.sum() / (scores @ scores))
-    # A fit that follows the rows makes neighbouring residuals oppose each other, by up to this.
-    induced = (1 - spare_share) / spare_share
-    size = max(value, -value - induced, 0.0)
-    error = np.sqrt(max(products @ products / (scores @ scores) ** 2, 1 / len(scores)))
-    p_value = float(2 * special.ndtr(-size / error))
-    return Finding(
-        "autocorrelation",
-        "correlation of neighbouring residuals",
-        value,
-        p_value < SIGNIFICANCE and size > _NOTABLE_CORRELATION,
-        f"Neighbouring residuals, in the order of {repr(along) if along else 'the rows'}, have "
-        f"correlation {value:.2f}, so intervals and p-values cannot be trusted.",
-        'Add the missing trend, season or lagged response, or s(group, bs="re") for rows that '
-        "belong together. With time=, check() suggests lags for ar=."
-        + " Ignore this if the rows are sorted by the response."
-        * (not along),
-        along,
-        p_value,
-    )

@@ -12,6 +12,7 @@ from nept_gam.diagnostics import distribution, influence, patterns, spread
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
 from nept_gam.diagnostics.lags import Lags
+from nept_gam.diagnostics.neighbours import Neighbours
 from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.errors import ArgumentError
@@ -93,25 +94,20 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
     rows = Sample(fitted, training, eta, slice(None))
     tau = fitted.family.tau if isinstance(fitted.family, Quantile) else None
     with np.errstate(all="ignore"):
-        serial, lagged, suggested = _autocorrelation(rows, original, training)
-        pulls = influence.influence_table(rows, training)
+        serial, lagged, suggested, neighbours = _autocorrelation(rows, original, training)
+        pulls, outliers = influence.influence_table(rows, training)
         findings = [_convergence(fitted)]
         if _has_noise(rows):
-            findings += [
-                *patterns.level_means(sample),
-                *patterns.basis_size(sample),
-                *networks(sample),
-                *spread.scale_terms(fitted, training),
-                *patterns.calibration(sample),
-                *spread.share_below(sample),
-                *distribution.overdispersion(sample),
-                *distribution.excess_zeros(sample),
-                *distribution.uneven_variance(sample),
-                *distribution.shape(sample),
-                serial,
-                # Leverage is that of independent rows, and no response pulls a quantile far.
-                *[influence.influential_rows(pulls)] * (fitted.correlation is None and not tau),
-            ]
+            stiff = [*patterns.stiffness(sample), *networks(sample)]
+            stiff += [*patterns.calibration(sample), *spread.share_below(sample)]
+            findings += [*patterns.level_means(sample), *neighbours.cause_first(serial, stiff)]
+            findings += spread.scale_terms(fitted, training)
+            scatter = distribution.scatter(sample)
+            # Leverage is that of independent rows, and no response pulls a quantile far.
+            if fitted.correlation is None and not tau:
+                rest = Sample(fitted, training, eta, shuffled[~np.isin(shuffled, outliers)])
+                scatter = _with_outliers(scatter, influence.influential_rows(pulls), rest)
+            findings += scatter
         findings += concurvity(fitted)
         shown = {"linear_predictor": sample.eta}
         if tau is None:
@@ -137,21 +133,30 @@ def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
     return Training(replace(training.frame, columns=training.columns | {RESPONSE: eta + errors}))
 
 
+def _with_outliers(scatter: list[Finding], outliers: Finding, rest: Sample) -> list[Finding]:
+    """The outliers go before each fault that the `rest` of the rows do not show."""
+    if not outliers.flagged or not any(each.flagged for each in scatter) or not rest.count:
+        return [*scatter, outliers]
+    remaining = {each.check for each in distribution.scatter(rest) if each.flagged}
+    symptoms = [each for each in scatter if each.flagged and each.check not in remaining]
+    return [*(each for each in scatter if each not in symptoms), outliers, *symptoms]
+
+
 def _autocorrelation(
     rows: Sample, original: Sample, training: Training
-) -> tuple[Finding, pd.DataFrame, list[int]]:
-    """The finding, the correlations by lag, and the lags to give to `ar`."""
+) -> tuple[Finding, pd.DataFrame, list[int], Neighbours]:
+    """The finding, the correlations by lag, the lags to give to `ar`, and the rows in order."""
     if rows.fitted.series is not None:
-        lags = Lags(rows.fitted, training_timeline(rows.fitted.series, training))
+        timeline = training_timeline(rows.fitted.series, training)
+        lags, order = Lags(rows.fitted, timeline), np.arange(rows.count)[timeline.order]
         table, suggested = lags.table(rows.scores), lags.suggested(original.scores)
-        return lags.finding(table, suggested), table, suggested
+        return lags.finding(table, suggested), table, suggested, Neighbours(training, rows, order)
     if training.run is not None:
-        eta = linear_predictor(rows.fitted, training.run.columns)
-        rows = Sample(rows.fitted, Training(training.run), eta, slice(None))
-    along, serial = patterns.serial_scores(rows)
-    columns = {"correlation": patterns.correlations(serial), "limit": 1.96 / np.sqrt(rows.count)}
-    table = pd.DataFrame(columns, pd.RangeIndex(1, len(columns["correlation"]) + 1, name="lag"))
-    return patterns.autocorrelation(along, serial, rows.spare_share), table, []
+        training = Training(training.run)
+        eta = linear_predictor(rows.fitted, training.columns)
+        rows = Sample(rows.fitted, training, eta, slice(None))
+    neighbours = Neighbours.likeliest(training, rows)
+    return neighbours.finding(), neighbours.table(), [], neighbours
 
 
 def _has_noise(rows: Sample) -> bool:

@@ -7,12 +7,17 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Frame
+from nept_gam.design.repeats import observations
 from nept_gam.design.terms import Term
+from nept_gam.diagnostics.finding import NOTABLE_SHARE
 from nept_gam.families import Binomial, NegativeBinomial, Poisson
-from nept_gam.fitting.likelihood import WEIGHTS
+from nept_gam.fitting.likelihood import OFFSET, WEIGHTS
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.simulation import residuals
+
+_RATIO_LINKS = ("log", "logit", "probit", "cloglog")
+_EVEN_VARIANCE = 0.16  # of a count whose quantile residual is half due to it and half drawn
 
 
 class Sample:
@@ -22,7 +27,7 @@ class Sample:
         self, fitted: Fitted, training: Training, eta: np.ndarray, positions: np.ndarray | slice
     ) -> None:
         self.fitted, self.family, self.scale = fitted, fitted.family, fitted.posterior.scale
-        self.columns = {key: column[positions] for key, column in training.columns.items()}
+        self.columns = observations(training.columns, positions)
         self.y, self.eta = training.y[positions], eta[positions]
         self.prior_weights = np.ascontiguousarray(training.weights[positions])
         self.count = len(self.y)
@@ -43,13 +48,30 @@ class Sample:
     def is_count(self) -> bool:
         return isinstance(self.family, Poisson | NegativeBinomial)
 
+    @cached_property
+    def _is_rate(self) -> bool:
+        """Whether the response is a count over its weight."""
+        counts = self.y * self.prior_weights
+        return not self._is_whole and np.allclose(counts, np.rint(counts))
+
+    @cached_property
+    def is_follow_up(self) -> bool:
+        """Whether the rows are spells with at most one event, as in a piecewise exponential model.
+
+        An event cuts its spell short, so the likelihood is Poisson's but the scatter is not.
+        """
+        events = self.y * self.prior_weights if self._is_rate else self.y
+        has_exposure = self._is_rate or np.ptp(self.columns.get(OFFSET, 0.0)) > 0
+        return bool(self.is_count and has_exposure and np.isin(events.round(6), (0, 1)).all())
+
     @property
     def has_distribution(self) -> bool:
-        """Whether the family states each row's distribution. For quasi-families or rates, not."""
-        if isinstance(self.family, Binomial) and not self.is_binary:
-            successes = self.y * self.prior_weights
-            return self.family.has_likelihood and np.allclose(successes, np.rint(successes))
-        return self.family.has_likelihood and (self._is_whole or not self.is_count)
+        """Whether the family states each row's distribution. A quasi-family, for one, does not."""
+        if not self.family.has_likelihood or self.is_follow_up:
+            return False
+        if isinstance(self.family, Binomial):
+            return self._is_whole or self._is_rate
+        return self._is_whole or not self.is_count
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -74,13 +96,56 @@ class Sample:
         return np.nan_to_num(self._working[1] / np.sqrt(self.information * self.scale))
 
     @cached_property
+    def emphasis(self) -> np.ndarray:
+        """Each score's weight in a search for patterns: the root of its information, within bounds.
+
+        So a short exposure counts for little, and a few long ones do not outvote all the rest.
+        """
+        relative = self.information / self.information.mean()
+        # The length of a spell depends on its outcome, so only the plain score has mean zero.
+        return np.sqrt(relative if self.is_follow_up else relative / (1 + relative))
+
+    @cached_property
     def deviances(self) -> np.ndarray:
         return np.nan_to_num(self._working[0] * self.weights / self.prior_weights).clip(0)
 
     @cached_property
     def quantile_residuals(self) -> np.ndarray:
+        """With the variance restored that fitting took from each: they are over √(1 - leverage)."""
         rows = Training(self._frame(self.columns | {WEIGHTS: self.weights}))
-        return residuals(self.fitted, rows, self.eta, "quantile", 0)
+        taken = self.leverage
+        if self.is_count or isinstance(self.family, Binomial):
+            taken = taken * self.count_variances / (self.count_variances + _EVEN_VARIANCE)
+        return residuals(self.fitted, rows, self.eta, "quantile", 0) / np.sqrt(
+            1 - taken.clip(0, 0.99)
+        )
+
+    @cached_property
+    def count_variances(self) -> np.ndarray:
+        """Of each row's number of events."""
+        return self.weights * np.maximum(self.family.variance(self.mean, HOST), 1e-300)
+
+    @cached_property
+    def exact_leverage(self) -> np.ndarray:
+        errors = self.predictor(list(self.fitted.design.terms)).values_and_errors()[1]
+        return np.clip(self.information * errors**2 / self.scale, 0, 1)
+
+    @property
+    def leverage(self) -> np.ndarray:
+        """Its mean will do if it is slight, and must for whitened rows."""
+        if self.spare_share > 0.99 or self.fitted.correlation is not None:
+            return np.full(self.count, 1 - self.spare_share)
+        return self.exact_leverage
+
+    @cached_property
+    def notable_share(self) -> float:
+        """The share of the residual variance from which a missed pattern matters.
+
+        Rare events are nearly all noise, so there it is the share that an error of 20% makes up.
+        """
+        if self.family.link.name not in _RATIO_LINKS:
+            return NOTABLE_SHARE
+        return min(NOTABLE_SHARE, 0.2**2 * float(self.information.mean()) / self.scale)
 
     @property
     def spare_share(self) -> float:

@@ -20,7 +20,7 @@ def scale_terms(fitted: Fitted, training: Training) -> Iterator[Finding]:
         return
     predictor = Predictor(part, list(part.design.terms), rows.frame)
     sample = Sample(part, rows, predictor.values() + predictor.offset, training.shuffled)
-    for finding in (*patterns.basis_size(sample), *networks(sample)):
+    for finding in (*patterns.stiffness(sample), *networks(sample)):
         message = f"In scale_formula, {finding.message}"
         yield replace(finding, term=SCALE_PREFIX + finding.term, message=message)
 
@@ -29,12 +29,12 @@ def share_below(sample: Sample) -> Iterator[Finding]:
     """Whether the share of rows under a quantile is the same wherever it is high or low."""
     if not isinstance(family := sample.family, Quantile):
         return
-    share, p_value = patterns.cell_pattern([sample.population_eta], sample.scores)
+    share, p_value = patterns.along_prediction(sample)
     yield Finding(
         "calibration",
         patterns.MISSED_SHARE,
         share,
-        p_value < SIGNIFICANCE and share > patterns.NOTABLE_SHARE,
+        p_value < SIGNIFICANCE and share > sample.notable_share,
         f"The share of rows under the fitted quantile, {np.mean(sample.y <= sample.eta):.1%} in "
         f"all, departs from {family.tau:.1%} where the prediction is high or low.",
         "Make linear terms smooth, add an interaction, or transform the response.",

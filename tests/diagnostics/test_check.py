@@ -1,11 +1,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import nept_gam
-from tests.diagnostics.planted import FAMILIES, faulty, inputs, sound
+from tests.diagnostics.planted import (
+    AWKWARD,
+    FAMILIES,
+    FIRST_ADVICE,
+    awkward,
+    faulty,
+    inputs,
+    sound,
+)
 
 FAULTS = {
     "small k": ("basis size", "s(x)"),
@@ -33,6 +42,44 @@ def found(model):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found(fault):
     assert FAULTS[fault] in found(faulty(fault, 0))
+
+
+@pytest.mark.filterwarnings("ignore:.*expects whole counts")
+@pytest.mark.parametrize(("fault", "advice"), FIRST_ADVICE.items())
+def test_a_cause_comes_before_its_symptoms(fault, advice):
+    assert found(faulty(fault, 1))[0][0] == advice
+
+
+@pytest.mark.parametrize("fault", ["serial trend", "serial trend in time"])
+def test_correlated_errors_do_not_pass_for_a_small_basis(fault):
+    assert "basis size" not in dict(found(faulty(fault, 0)))
+
+
+@pytest.mark.filterwarnings("ignore:.*expects whole counts")
+@pytest.mark.parametrize("kind", AWKWARD)
+def test_a_right_model_of_awkward_data_raises_nothing(kind):
+    assert not found(awkward(kind, 0, 1000))
+
+
+def test_rows_sorted_by_the_response_are_no_series_but_a_steady_rise_in_time_is():
+    rng = np.random.default_rng(0)
+    d = inputs(300, rng).assign(y=lambda d: rng.normal(d.x), t=np.arange(300))
+    assert not found(nept_gam.fit("y ~ x", d.sort_values("y")))
+    d["y"] = rng.exponential(size=300).cumsum()
+    assert found(nept_gam.fit("y ~ t", d))[0] == ("autocorrelation", "")
+
+
+def test_weights_that_are_not_precisions_are_found():
+    rng = np.random.default_rng(0)
+    d = inputs(300, rng).assign(y=lambda d: rng.normal(d.x), w=lambda d: np.exp(4 * d.w))
+    assert found(nept_gam.fit("y ~ x", d, weights="w"))[0] == ("uneven variance", "(weights)")
+
+
+def test_quantile_residuals_of_a_linear_model_are_studentised():
+    d = inputs(40, np.random.default_rng(0))
+    expected = smf.ols("eta ~ x + z", d).fit().get_influence().resid_studentized_internal
+    shown = nept_gam.fit("eta ~ x + z", d).check().residuals.quantile_residual.sort_index()
+    np.testing.assert_allclose(shown, expected)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
