@@ -71,7 +71,7 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
             shade = colour if named and len(lines) > 1 else GREY
             _dots(ax, axis(columns[key][own]), values[own], shade, len(values) * len(view.layers))
             dots.append(values[own])
-    _rug(ax, [axis(layer.support.quantiles[key]) for layer in view.layers])
+    _rug(ax, [axis(layer.support.rug(key)) for layer in view.layers])
     if view.span:
         bulk.append(np.array(view.span))
         ax.update_datalim([(axis.core[0], end) for end in view.span])

@@ -15,7 +15,7 @@ from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
 from nept_gam.inference.fitted import SCALE_PREFIX
-from nept_gam.inference.prediction import Predictor, inverse_link
+from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
 from nept_gam.inference.significance import check_alpha, critical_value
 from nept_gam.inference.support import Support, plain_keys
 from nept_gam.output.labels import level_name, shared_label, together
@@ -284,8 +284,8 @@ class _Source:
         eta, errors = self._with_parametric(curve).values_and_errors()
         half = critical_value(self.fitted, self.options.alpha) * errors
         with np.errstate(all="ignore"):
-            ends = np.sort([family.nearest_mean(eta - half), family.nearest_mean(eta + half)], 0)
-            errors = errors * np.abs(family.link.slope(eta, HOST))
+            ends = np.sort([nearest_mean(self.fitted, eta + side) for side in (-half, half)], 0)
+            errors = errors * np.abs(family.link.slope(valid_link(self.fitted, eta), HOST))
         return np.column_stack([inverse_link(self.fitted, eta), errors, *ends])
 
     @cached_property
