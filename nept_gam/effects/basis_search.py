@@ -32,6 +32,16 @@ class Trial(Generic[Candidate]):
     effect: Candidate
     likelihood: float
     residuals: tuple[np.ndarray, ...]  # of unit variance, if the effect is large enough
+    curves: tuple[np.ndarray, ...]  # coefficients of its rows R, as the fit proper would have them
+
+    def swings(self, levels: Sequence[Points]) -> bool:
+        """Whether a curve leaves the points' range, between two of them, by half of that range."""
+        for points, curve in zip(levels, self.curves, strict=True):
+            rows = self.effect.rows([(points.x[1:] + points.x[:-1]) / 2], HOST)
+            middle = (points.y.min() + points.y.max()) / 2
+            if np.abs(HOST.multiply(rows, curve[:, None]) - middle).max() > np.ptp(points.y):
+                return True
+        return False
 
     @property
     def merit(self) -> float:
@@ -60,7 +70,8 @@ def attempt(effect: Candidate, levels: Sequence[Points]) -> Trial[Candidate]:
         table = effect.table @ table
     free, whitened = table[:, penalty == 0], table[:, penalty > 0] / np.sqrt(penalty[penalty > 0])
     fits = [_fit(effect.rows([points.x], HOST), free, whitened, points) for points in levels]
-    return Trial(effect, sum(fit[0] for fit in fits), tuple(fit[1] for fit in fits))
+    likelihoods, residuals, curves = zip(*fits, strict=True)
+    return Trial(effect, sum(likelihoods), residuals, curves)
 
 
 def best_of(trials: Sequence[Trial[Candidate]]) -> Trial[Candidate]:
@@ -84,8 +95,8 @@ def grow(
 
 def _fit(
     rows: Rows, free: np.ndarray, whitened: np.ndarray, points: Points
-) -> tuple[float, np.ndarray]:
-    """Restricted log likelihood and scaled residuals of R (free α + whitened β) with P = λ β'β.
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Restricted log likelihood, scaled residuals and θ of R θ, θ = free α + whitened β, P = λ β'β.
 
     It is the likelihood of the contrasts normal to the free columns, so it can be compared
     between bases.
@@ -105,7 +116,7 @@ def _fit(
 
     left, singular, _ = np.linalg.svd(root @ free)
     contrasts = left[:, (singular > 1e-12 * singular.max(initial=0)).sum() :]
-    left, singular, _ = np.linalg.svd(contrasts.T @ root @ whitened)
+    left, singular, right = np.linalg.svd(contrasts.T @ root @ whitened)
     directions = contrasts @ left
     strengths = np.pad(singular**2, (0, len(left) - len(singular)))
     signal = projected @ directions
@@ -122,7 +133,14 @@ def _fit(
     best = np.argmax(likelihoods)
     lost = inverse_root @ (directions @ (shrinkage[best] * signal))
     residuals = outside + HOST.multiply(rows, lost[:, None])[:, 0]
-    return float(likelihoods[best]), residuals * np.sqrt(weights / scales[best])
+
+    # The fit proper knows no floor under an estimated scale, and may choose a smaller λ.
+    least = _NOISE_FLOOR * (weights @ target**2) + 1e-300
+    loosest = np.argmax(np.log(shrinkage).sum(axis=1) - count * np.log(squares + least))
+    gains = singular / (smoothing[max(best, loosest)] + singular**2)
+    wiggle = whitened @ (right[: len(gains)].T @ (gains * signal[: len(gains)]))
+    curve = wiggle + free @ np.linalg.lstsq(root @ free, projected - root @ wiggle)[0]
+    return float(likelihoods[best]), residuals * np.sqrt(weights / scales[best]), curve
 
 
 def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from nept_gam.effects.base import Evidence
 
-_WINDOW = 50  # degrees of freedom in a local variance, which chance then seldom doubles
+_WINDOW = 25  # degrees of freedom; chance seldom doubles the median variance of three windows
+_OUTLYING = 9.0  # one cell counts with at most this many times the usual variance
 _STRETCHES = 5  # their median variance is the usual one, which an outlier or two leave alone
 _LAGS = 2  # enough for noise that is smoother than a random walk
 FEWEST_IN_SERIES = 30
@@ -43,7 +44,6 @@ class Points:
         owns, totals = (np.r_[0, np.cumsum(inside + trust * each)] for each in (own, total))
 
         def mean(sums: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-            low, high = low.clip(0), high.clip(None, freedom[-1])
             return (np.interp(high, freedom, sums) - np.interp(low, freedom, sums)) / (high - low)
 
         # With sparse counts, few rows tell of the noise.
@@ -53,10 +53,13 @@ class Points:
             max(sparseness * float(np.median(mean(sums, edges[:-1], edges[1:]))), known)
             for sums in (totals, owns)
         )
-        middles = (freedom[:-1] + freedom[1:]) / 2
-        reach = np.maximum(_WINDOW * sparseness, np.diff(freedom)) / 2
-        local = mean(owns, middles - reach, middles + reach)
-        excess = np.maximum(local / usual - 1, 1) if usual > 0 else np.ones(len(x))
+        # The median of three windows side by side ignores one outlier, and follows an edge.
+        width = np.minimum(np.maximum(_WINDOW * sparseness, np.diff(freedom)), freedom[-1] / 3)
+        middles = ((freedom[:-1] + freedom[1:]) / 2).clip(1.5 * width, freedom[-1] - 1.5 * width)
+        lows = middles + width * np.array([[-1.5], [-0.5], [0.5]])
+        local = np.median(mean(owns, lows, lows + width), axis=0) - usual
+        alone = np.diff(owns) / np.maximum(np.diff(freedom), 1) / _OUTLYING
+        excess = np.maximum(np.maximum(local, alone) / usual, 1) if usual > 0 else np.ones(len(x))
         weights = weights / excess
         spare = max(item.spare_squares - float(inside.sum()), 0) + float(inside @ (1 / excess))
         y = y - weights @ y / weights.sum()

@@ -174,9 +174,14 @@ class Spline(Effect):
         builds = [partial(self._resized, column, axis) for axis in axes]
         builds = [build for build in builds if build(sizes[0]).space.k >= sizes[0]] or builds[-1:]
         best = best_of([grow(build, sizes, levels) for build in builds])
-        if best.effect.space.k > sizes[0] and best.effect._may_swing(distinct):
+        if best.effect.space.k == sizes[0]:
+            return best
+        if (swings := best.swings(levels)) or best.effect._has_uneven_knots(distinct):
             evened = grow(partial(self._evened, column), sizes, levels)
-            best = best_of([best, evened])
+            # With a knot at most values, the fit may pass through close pairs that a cell hides.
+            k = best.effect.space.k
+            head_start = k * (k / len(distinct)) ** 2 / 2
+            return evened if swings or evened.merit + head_start > best.merit else best
         return best
 
     def _beside_wandering_noise(
@@ -205,7 +210,7 @@ class Spline(Effect):
         """On an axis that spaces the knots evenly, so that no clump's detail swings into a gap."""
         return self._resized(column, Warp.evening(quantiles(column.distinct, k)), k)
 
-    def _may_swing(self, distinct: np.ndarray) -> bool:
+    def _has_uneven_knots(self, distinct: np.ndarray) -> bool:
         steps = np.diff(np.unique(self.axis(quantiles(distinct, self.space.k))))
         return bool(np.abs(np.diff(np.log(steps))).max(initial=0) > math.log(_UNEVEN_KNOTS))
 
