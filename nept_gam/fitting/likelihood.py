@@ -104,12 +104,14 @@ class Likelihood:
         self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
     ) -> WorkingModel:
         """The working model at `beta`. Pass `gram` where the weights cannot have changed."""
-        return self._working(family, beta, partial(type(family).working, observed=observed), gram)
+        return self._working_by(
+            family, beta, partial(type(family).working, observed=observed), gram
+        )
 
     def cautious_working(self, family: Family, beta: np.ndarray) -> WorkingModel:
-        return self._working(family, beta, type(family).cautious_working, None)
+        return self._working_by(family, beta, type(family).cautious_working, None)
 
-    def _working(
+    def _working_by(
         self, family: Family, beta: np.ndarray, method: Callable[..., Working], gram: Gram | None
     ) -> WorkingModel:
         def summands(chunk: Chunk) -> Summands:

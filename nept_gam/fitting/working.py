@@ -1,6 +1,6 @@
 """The quadratic model of the deviance that one pass yields, and the penalties on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,13 @@ class WorkingModel:
     score: np.ndarray
     deviance: float
     total_weight: float
+
+    def moved(self, centre: np.ndarray) -> "WorkingModel":
+        """The same quadratic, about another centre."""
+        step = centre - self.centre
+        score = self.score - self.gram.times(step)
+        deviance = self.deviance - float(step @ (self.score + score))
+        return replace(self, centre=centre, score=score, deviance=max(deviance, 0.0))
 
 
 @dataclass(frozen=True, eq=False)

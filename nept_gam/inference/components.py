@@ -20,7 +20,7 @@ def variance_components(fitted: Fitted, alpha: float) -> pd.DataFrame:
     slopes = -np.eye(len(chosen) + 1)[:, np.flatnonzero(chosen)]
     spread = np.zeros(len(variances))
     if posterior.scale_rows is not None:
-        pulls = posterior.lambdas[chosen] * (diagonals[chosen] @ posterior.beta**2)
+        pulls = posterior.lambdas[chosen] * (diagonals[chosen] @ posterior.mode**2)
         slopes += pulls / (posterior.scale_rows * posterior.criterion_scale)
         spread += 2 / posterior.scale_rows
     spread += np.einsum("ij,jk,ik->i", slopes, posterior.rho_covariance(1e-8), slopes)

@@ -56,6 +56,13 @@ class Posterior:
     criterion_scale: float
     scale_rows: float | None  # the information on that scale, in rows
     log_determinant_ratio: float
+    shift: np.ndarray | None = None  # under ar=, what `beta` has gained from lasting effects
+    shift_root: np.ndarray | None = None  # R: the covariance gains R R'
+
+    @property
+    def mode(self) -> np.ndarray:
+        """The coefficients that minimise the penalised deviance."""
+        return self.beta if self.shift is None else self.beta - self.shift
 
     @cached_property
     def covariance(self) -> Symmetric:
@@ -66,7 +73,8 @@ class Posterior:
     @cached_property
     def narrow_covariance(self) -> np.ndarray:
         spread = self._narrow_rows()[:, self.doubt > 0] * np.sqrt(self.doubt[self.doubt > 0])
-        return self.scale * (self.inverse + spread @ spread.T)
+        own = self.scale * (self.inverse + spread @ spread.T)
+        return own if self.shift_root is None else own + self.shift_root @ self.shift_root.T
 
     @property
     def narrow_gram(self) -> np.ndarray:
@@ -99,7 +107,7 @@ class Posterior:
 
     @property
     def roughness(self) -> float:
-        return float(self.beta @ (self.penalty * self.beta))
+        return float(self.mode @ (self.penalty * self.mode))
 
     def rho_covariance(self, prior_precision: float = 0.0) -> np.ndarray:
         values, vectors = np.linalg.eigh(self.rho_hessian)

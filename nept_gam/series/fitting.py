@@ -10,6 +10,7 @@ from nept_gam.design.source import Columns
 from nept_gam.design.terms import Design
 from nept_gam.effects.base import Evidence
 from nept_gam.errors import DataError, FormulaError
+from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.pirls import Fit, Problem
 from nept_gam.series.border import Bands, Border
 from nept_gam.series.evidence import CorrelatedNoise
@@ -30,6 +31,7 @@ class SerialFit(Fit):
     process: Autoregression
     standard_errors: np.ndarray
     log_determinant: float  # of the errors' correlation
+    independent: Point  # the fit with independent errors
 
 
 def process_grid(timeline: Timeline, process: Autoregression) -> Grid:
@@ -117,6 +119,7 @@ class SerialErrors:
             process=best.process,
             standard_errors=search.standard_errors(best),
             log_determinant=best.log_determinant,
+            independent=plain.point,
         )
 
     def allow_for(

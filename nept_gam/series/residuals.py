@@ -58,6 +58,9 @@ def whiten(fitted: Fitted, training: Training, pearson: np.ndarray) -> np.ndarra
     if fitted.series is None or fitted.correlation is None:
         return pearson
     timeline = training_timeline(fitted.series, training)
+    if (shift := fitted.posterior.shift) is not None:
+        matrix = fitted.matrix(fitted.design.mixing, training.columns, len(pearson), paired=False)
+        pearson = pearson + np.sqrt(training.weights) * matrix.evaluate(shift)[0]
     return _whitened(fitted.correlation.process, timeline, pearson)
 
 

@@ -54,7 +54,7 @@ class WhitenedRows:
 
         size, distances = mixing.raw_size + 1, bands.distances[1:]
         lagged = lagged_products(with_residual, size, columns, grid, distances, matrix.backend)
-        at_centre = _moved(self._first, plain.beta)
+        at_centre = self._first.moved(plain.beta)
         squares = np.sum(columns.get(WEIGHTS, 1.0) * residuals**2)
         level = np.block(
             [[at_centre.gram.border, at_centre.score[:, None]], [at_centre.score, squares]]
@@ -128,13 +128,6 @@ def _posterior_root(point: Point) -> np.ndarray:
     return root
 
 
-def _moved(working: WorkingModel, centre: np.ndarray) -> WorkingModel:
-    step = centre - working.centre
-    score = working.score - working.gram.times(step)
-    deviance = working.deviance - float(step @ (working.score + score))
-    return replace(working, centre=centre, score=score, deviance=max(deviance, 0.0))
-
-
 class WhitenedLikelihood(Likelihood):
     """The deviance of whitened rows, which one working model gives everywhere."""
 
@@ -145,4 +138,4 @@ class WhitenedLikelihood(Likelihood):
     def working(
         self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
     ) -> WorkingModel:
-        return _moved(self._working, beta)
+        return self._working.moved(beta)
