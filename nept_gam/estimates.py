@@ -19,6 +19,7 @@ from nept_gam.inference.fitted import Fitted, Training
 class Estimates:
     _fitted: Fitted
     _training: Training | None
+    _eta: np.ndarray
 
     @cached_property
     @single_blas_thread()
@@ -26,7 +27,7 @@ class Estimates:
         """A loaded model is given them."""
         if self._training is None or not self._fitted.design.additions:
             return MovedFigures()
-        return moved_figures(self._fitted, self._training)
+        return moved_figures(self._fitted, self._training, self._eta)
 
     @property
     def formula(self) -> str:

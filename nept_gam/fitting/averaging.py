@@ -1,117 +1,186 @@
-"""A network's partial dependence on some of its inputs, as a linear map of its coefficients."""
+"""A network's partial dependence on some of its inputs, as a linear map of its coefficients.
+
+The mean over all the fitted rows is taken over a few, with weights that make up for the rest.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
-import scipy.linalg
 
 from nept_gam.backends import HOST, Backend, Rows
 from nept_gam.data import Schema, read_table
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.main_effects import origin
+from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.profile import Levels, Polynomials
 from nept_gam.design.source import Columns
 
 FullAxis: TypeAlias = Polynomials | Levels
 
-_SIZES = (12, 40, 160)  # tried in turn, so that the many slow inputs of a large network cost little
+_SIZES = (10, 32, 128)  # tried in turn, so that the many slow inputs of a large network cost little
+_PROBED_ROWS = 3
 _TAIL = 0.01  # what a series may leave out, in standard errors of the mean of all the rows
-_RIDGE = 1e-6  # of the calibration, relative to a typical row; it keeps the weights near equal
+_SAMPLING_ERROR = 0.35  # likewise; a curve's own standard error is three or more of those
+_COUNTS = (64, 160, 400, 1000, 2500, 6000)
+_RIDGES = np.geomspace(1e-12, 1e2, 15)  # relative to the largest eigenvalue
+_TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A function of the rows: some columns of a design, times their coefficients."""
+
+    blocks: Mapping[int, Block]
+    mixing: Mixing
+    beta: np.ndarray
+
+
+class _Calibration:
+    """Weights under which `features`, whose mean over all the rows is zero, have that mean here.
+
+    They are 1/m - F (F'F + εI)⁻¹ f, where f is the features' mean on these m rows and F is the
+    features less f. A weighted mean is then off only by what a ridge regression on F leaves.
+    """
+
+    def __init__(self, features: np.ndarray) -> None:
+        means = features.mean(axis=0)
+        F = features - means
+        is_wide = F.shape[1] > len(F)
+        values, vectors = np.linalg.eigh(F @ F.T if is_wide else F.T @ F)
+        kept = values > 1e-14 * values[-1]
+        self.values, vectors = values[kept], vectors[:, kept]
+        self.vectors = vectors if is_wide else F @ vectors / np.sqrt(self.values)
+        self.pull = self.vectors.T @ (F @ means)
+
+    def weights(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
+        """With the ε that best predicts `targets` on a row left out, and that mean squared error."""
+        count, targets = len(targets), targets - targets.mean(axis=0)
+        ridges = _RIDGES * self.values.max(initial=1e-300)
+        shrinkage = self.values[:, None] / (self.values[:, None] + ridges)
+        spare = np.maximum(1 - 1 / count - self.vectors**2 @ shrinkage, 1e-12)
+        errors = np.zeros(len(ridges))
+        for target in targets.T:
+            fitted = self.vectors @ (shrinkage * (target @ self.vectors)[:, None])
+            errors += np.mean(((target[:, None] - fitted) / spare) ** 2, axis=0)
+        best = int(errors.argmin())
+        shift = self.vectors @ (self.pull / (self.values + ridges[best]))
+        return 1 / count - (shift - shift.mean()), errors[best] / targets.shape[1]
 
 
 class Averager:
-    """Averages over `background`, whose `weights` make it stand for all the fitted rows."""
+    """Averages over `total` rows, of which `sample` is a fair sample in a random order."""
 
-    def __init__(self, background: Columns, schema: Schema, backend: Backend) -> None:
-        self.background, self.schema, self.backend = background, schema, backend
-        self.count = len(next(iter(background.values())))
-        self.weights = np.full(self.count, 1 / self.count)
+    def __init__(
+        self,
+        sample: Columns,
+        total: int,
+        features: Callable[[Columns, int], np.ndarray],
+        noise: float,
+        schema: Schema,
+        backend: Backend,
+    ) -> None:
+        """`features` have mean zero over all the rows. `noise` is the variance of their mean fit."""
+        self.sample, self.total, self.features, self.noise = sample, total, features, noise
+        self.schema, self.backend = schema, backend
+        self._calibrations: dict[int, _Calibration] = {}
 
-    def calibrate(self, features: np.ndarray) -> None:
-        """Weight the rows so that `features`, which average zero over all the rows, do so here.
-
-        The weights are 1/m - F (F'F + εI)⁻¹ f, for the features' means f here and F less those.
-        What is averaged later lies near the span of the features, so most of its error goes too.
-        """
-        means = features.mean(axis=0)
-        centred = features - means
-        kernel = centred @ centred.T
-        kernel[np.diag_indices(self.count)] += _RIDGE * np.trace(kernel) / self.count + 1e-300
-        shift = scipy.linalg.solve(kernel, centred @ means, assume_a="sym")
-        self.weights = self.weights - (shift - shift.mean())
-
-    def dependence(
-        self, blocks: Mapping[int, Block], mixing: Mixing, axes: Sequence[FullAxis]
-    ) -> np.ndarray:
-        """Each column's mean over the rows as a series along the axes: (*sizes, columns)."""
-        grids = np.meshgrid(*(axis.nodes() for axis in axes), indexing="ij")
-        fixed: dict[str, np.ndarray] = {}
-        for axis, grid in zip(axes, grids, strict=True):
-            fixed |= self._with_functions(axis.keys[0], grid.ravel())
-        raw = np.zeros((mixing.raw_size, grids[0].size))
-        for first, block in blocks.items():
-            raw[first : first + block.count] = self._means(block, fixed)
-        series = mixing.reduce(raw).T.reshape(*grids[0].shape, -1)
-        for place, axis in enumerate(axes):
-            series = along(np.linalg.inv(axis.values([axis.nodes()], HOST)), series, place)
-        return series
-
-    def resolved(
-        self, blocks: Mapping[int, Block], mixing: Mixing, axis: Polynomials, variances: np.ndarray
-    ) -> Polynomials:
-        """The axis with enough polynomials for coefficients of these prior `variances`.
-
-        They are in units of the variance of the mean of all the rows.
-        """
+    def resolved(self, function: Function, axis: Polynomials, variances: np.ndarray) -> Polynomials:
+        """The axis with enough polynomials for coefficients of these prior `variances`."""
+        count = min(_PROBED_ROWS, self.total)
         for size in _SIZES:
-            tails = self.dependence(blocks, mixing, [replace(axis, size=size)]) ** 2 @ variances
-            needed = int((np.cumsum(tails[::-1]) > _TAIL**2).sum())
+            series = self._series(function, [replace(axis, size=size)], np.full(count, 1 / count))
+            needed = int((np.cumsum(series[::-1] ** 2 @ variances) > _TAIL**2 * self.noise).sum())
             if needed < size - 1:
                 break
         return replace(axis, size=max(needed, 2))
 
+    def dependence(self, function: Function, axes: Sequence[FullAxis], most: float) -> np.ndarray:
+        """Each column's mean over the rows, as a series along the axes: (*sizes, columns).
+
+        Rows are added until their error does not show, or the evaluations would exceed `most`.
+        """
+        affordable = max(most / math.prod(axis.size for axis in axes), _COUNTS[1])
+        for count in (count for count in _COUNTS if count <= affordable):
+            if count >= self.total:
+                weights = np.full(self.total, 1 / self.total)
+                break
+            if count not in self._calibrations:
+                rows = {key: column[:count] for key, column in self.sample.items()}
+                self._calibrations[count] = _Calibration(self.features(rows, count))
+            weights, error = self._calibrations[count].weights(self._changes(function, axes, count))
+            if error * (1 / count - 1 / self.total) <= _SAMPLING_ERROR**2 * self.noise:
+                break
+        return self._series(function, axes, weights)
+
+    def _changes(self, function: Function, axes: Sequence[FullAxis], count: int) -> np.ndarray:
+        """How the fitted function changes, on each row, among a few usual values of the axes."""
+        points = len(_TRIED_QUANTILES)
+        columns = {key: np.concatenate([x[:count]] * points) for key, x in self.sample.items()}
+        for turn, axis in enumerate(axes):
+            distinct = np.unique(self.sample[axis.keys[0]][: _COUNTS[-1]])
+            tried = distinct[(np.roll(_TRIED_QUANTILES, turn) * len(distinct)).astype(int)]
+            columns |= self._with_functions(axis.keys[0], np.repeat(tried, count))
+        matrix = ModelMatrix(
+            function.blocks, function.mixing, columns, points * count, self.backend, paired=False
+        )
+        values = matrix.evaluate(function.beta)[0].reshape(points, count)
+        return (values - values.mean(axis=0)).T
+
+    def _series(
+        self, function: Function, axes: Sequence[FullAxis], weights: np.ndarray
+    ) -> np.ndarray:
+        grids = np.meshgrid(*(axis.nodes() for axis in axes), indexing="ij")
+        fixed: dict[str, np.ndarray] = {}
+        for axis, grid in zip(axes, grids, strict=True):
+            fixed |= self._with_functions(axis.keys[0], grid.ravel())
+        raw = np.zeros((function.mixing.raw_size, grids[0].size))
+        for first, block in function.blocks.items():
+            raw[first : first + block.count] = self._means(block, fixed, weights)
+        series = function.mixing.reduce(raw).T.reshape(*grids[0].shape, -1)
+        for place, axis in enumerate(axes):
+            series = along(np.linalg.inv(axis.values([axis.nodes()], HOST)), series, place)
+        return series
+
     def _with_functions(self, key: str, values: np.ndarray) -> dict[str, np.ndarray]:
-        """These values of a variable and, if that is a plain column, of the functions of it."""
+        """These values of a variable and, if it is a column of numbers, of the functions of it."""
         variable, variables = self.schema.variables[key], self.schema.variables
         name = origin(variable)
-        others = [k for k in self.background if k != key and origin(variables[k]) == name]
+        others = [k for k in self.sample if k != key and origin(variables[k]) == name]
         others = [k for k in others if variables[k].levels is None]
         if not others or variable.levels or variable.expression.operation != "column":
             return {key: values}
         frame = self.schema.encode(read_table({name: variable.decode(values)}), others)
         return {key: values, **frame.columns}
 
-    def _means(self, block: Block, fixed: Mapping[str, np.ndarray]) -> np.ndarray:
+    def _means(self, block: Block, fixed: Columns, weights: np.ndarray) -> np.ndarray:
         """The weighted mean of the block's raw columns at each node, or once for them all."""
-        backend, nodes = self.backend, len(next(iter(fixed.values())))
-        count = self.count if set(block.all_keys) - fixed.keys() else 1
-        weights, size = self.weights if count > 1 else np.ones(1), block.pattern.size
-        if not fixed.keys() & set(block.all_keys):
-            nodes = 1
+        backend, size, keys = self.backend, block.pattern.size, set(block.all_keys)
+        weights = weights if keys - fixed.keys() else np.ones(1)
+        nodes = len(next(iter(fixed.values()))) if keys & fixed.keys() else 1
 
         def add(sums: np.ndarray, pairs: slice) -> None:
-            node, row = np.divmod(np.arange(pairs.start, pairs.stop), count)
+            node, row = np.divmod(np.arange(pairs.start, pairs.stop), len(weights))
             columns = {
-                key: backend.to_device(fixed[key][node] if key in fixed else column[row])
-                for key, column in self.background.items()
-                if key in block.all_keys
+                key: backend.to_device(fixed[key][node] if key in fixed else self.sample[key][row])
+                for key in keys
             }
             rows = block.rows(columns, len(node), backend)
-            first, reached = node[0], node[-1] - node[0] + 1
-            left = (node[:, None] == first + np.arange(reached)) * weights[row, None]
-            out = backend.xp.zeros(reached * size)
             rows = replace(rows, values=rows.values.astype(np.float64, copy=False))
-            backend.add_cross(Rows.dense(backend.to_device(left)), rows, None, out, size)
-            sums[first : first + reached] += backend.to_host(out).reshape(reached, size)
+            reached = np.arange(node[0], node[-1] + 1)
+            left = backend.to_device((node[:, None] == reached) * weights[row, None])
+            out = backend.xp.zeros(len(reached) * size)
+            backend.add_cross(Rows.dense(left), rows, None, out, size)
+            sums[reached] += backend.to_host(out).reshape(len(reached), size)
 
-        row_bytes = 8 * (len(block.pattern.offsets) + math.ceil(1024 / count))
-        lanes = fold_chunks(backend, nodes * count, row_bytes, lambda: np.zeros((nodes, size)), add)
+        row_bytes = 8 * (len(block.pattern.offsets) + nodes)
+        count = nodes * len(weights)
+        lanes = fold_chunks(backend, count, row_bytes, lambda: np.zeros((nodes, size)), add)
         return block.reduce(reduce(np.add, lanes).T)
 
 

@@ -30,14 +30,13 @@ from nept_gam.design.profile import Axis, Levels, Polynomials
 from nept_gam.design.repeats import counted
 from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.terms import Addition, Design
-from nept_gam.fitting.averaging import Averager, FullAxis, along
+from nept_gam.fitting.averaging import Averager, FullAxis, Function, along
 from nept_gam.fitting.estimation import Estimate
 from nept_gam.formula import Expression
 
-# Evaluations of a network, which are its nodes times the rows averaged over. A fit of few rows
-# spends more than that on its scales, and a larger one evaluates each row at least once.
-_EVALUATIONS, _EVALUATIONS_A_ROW = 16_000, 0.1
-_BACKGROUND_ROWS = (96, 1500)  # fewer cannot be calibrated, and calibration is cubic in them
+# The most evaluations of a network for one share, which are its nodes times the rows averaged over.
+# A fit spends several times that on its scales, and evaluates each row at least once besides.
+_EVALUATIONS, _EVALUATIONS_A_ROW, _MOST_EVALUATIONS = 16_000, 2, 200_000
 
 
 def with_main_effects(result: Estimate, rows: TrainingRows) -> Estimate:
@@ -94,6 +93,7 @@ class _Giver:
         self.own = np.r_[tuple(design.spans[term] for term in self.terms)]
         links = [each.columns for each in design.additions if each.owner == position]
         self.columns = np.concatenate([self.own, *links])
+        self.averager = self._averager()
         self.added = list(design.additions)
         self.gained = np.zeros((len(design.parametric_columns), len(self.columns)))
 
@@ -103,12 +103,11 @@ class _Giver:
         sources = {share: _coarsened([axes[name] for name in share.origins]) for share in planned}
         routes = {share: self._routes(share, sources[share]) for share in planned}
         self._measure([route for each in routes.values() for route in each])
-        averager = self._averager(sum(math.prod(a.size for a in s) for s in sources.values()))
+        most = min(_EVALUATIONS + _EVALUATIONS_A_ROW * self.rows.count, _MOST_EVALUATIONS)
         alone = {share.origins[0] for share in planned if len(share.origins) == 1}
-        left = self.design
+        left = self._function(self.design)
         for share in planned:
-            mixing = left.selection(self.terms).keep(self.columns)
-            series = averager.dependence(left.placed_blocks(mixing), mixing, sources[share])
+            series = self.averager.dependence(left, sources[share], most)
             if len(share.origins) > 1:
                 places = [j for j, name in enumerate(share.origins) if name in alone]
                 series = self._without_curves(series, sources[share], places)
@@ -117,16 +116,17 @@ class _Giver:
                 self._move(share, route, series, holder)
                 holder = route.taker or holder  # parametric terms then take from the effect
             if len(share.origins) > 1:
-                left = replace(self.design, additions=tuple(self.added))
+                left = self._function(replace(self.design, additions=tuple(self.added)))
         gains = [Addition(0, None, self.columns, self.gained)] if self.gained.any() else []
         return replace(self.design, additions=(*self.added, *gains))
 
     def _axes(self, planned: Sequence[Share]) -> dict[str, FullAxis]:
         """By origin: along the variable that all the terms read, or else along its column."""
         variables, fit = self.rows.variables, self.result.fit
-        mixing = self.design.mixing.keep(self.own)
-        blocks = self.design.placed_blocks(mixing)
-        precisions = fit.point.diagonal[self.own] / fit.point.criterion.working.total_weight
+        whole, penalties = self._function(self.design), fit.point.diagonal[self.columns]
+        # An unpenalised column is taken to have a prior far wider than any fit.
+        variances = fit.scale / np.maximum(penalties, 1e-12 * fit.scale / self.averager.noise)
+        variances[len(self.own) :] = 0  # a link is no function of a shared input
         smooths = [self.design.blocks[each.smooth] for each in planned if each.smooth]
         readers = [self.block, *smooths, *(block for each in planned for block in each.parametric)]
         read = [key for block in readers for key in block.all_keys]
@@ -140,38 +140,31 @@ class _Giver:
             if isinstance(axis, Polynomials) and key in slope_keys(self.block):
                 axis = replace(axis, warp=axis.warp.linear(np.array([axis.low, axis.high])))
             elif isinstance(axis, Polynomials) and not _has_two_values(self.sample[key], axis):
-                variances = 1 / np.maximum(precisions, 1e-14)
-                axis = self._on_rows(3).resolved(blocks, mixing, axis, variances)
+                axis = self.averager.resolved(whole, axis, variances)
             axes[name] = axis
         return axes
 
-    def _on_rows(self, count: int) -> Averager:
-        background = {key: self.sample[key][:count] for key in self._keys}
-        return Averager(
-            background, Schema(dict(self.rows.variables)), self.result.likelihood.backend
-        )
+    def _function(self, design: Design) -> Function:
+        """The network as that design reports it."""
+        mixing = design.selection(self.terms).keep(self.columns)
+        return Function(design.placed_blocks(mixing), mixing, self.result.fit.beta[self.columns])
 
-    @property
-    def _keys(self) -> list[str]:
-        """Those that any part of the network may be a function of."""
-        variables = self.rows.variables
+    def _averager(self) -> Averager:
+        variables, fit, matrix = self.rows.variables, self.result.fit, self.result.likelihood.matrix
         origins = {origin(variables[key]) for key in self.block.all_keys}
-        return [
-            key for key in self.sample if key in variables and origin(variables[key]) in origins
-        ]
-
-    def _averager(self, nodes: int) -> Averager:
-        affordable = (_EVALUATIONS + _EVALUATIONS_A_ROW * self.rows.count) / nodes
-        averager = self._on_rows(int(np.clip(affordable, *_BACKGROUND_ROWS)))
-        if averager.count < self.rows.count:
-            mixing = self.design.mixing.keep(self.columns)
-            features = self.design.dense(mixing, averager.background, averager.count)
-            if self.block.by is not None:  # otherwise the columns are centred
-                matrix = self.result.likelihood.matrix
-                sums = matrix.sums(partial(_ones, matrix.backend))
-                features -= sums.vectors[self.columns, 0] / self.rows.count
-            averager.calibrate(features)
-        return averager
+        keys = [key for key in variables if key in self.sample and origin(variables[key]) in origins]
+        mixing, means = self.design.mixing.keep(self.columns), 0.0
+        if self.block.by is not None:  # otherwise the columns are centred already
+            sums = matrix.sums(partial(_ones, matrix.backend))
+            means = sums.vectors[self.columns, 0] / self.rows.count
+        return Averager(
+            sample={key: self.sample[key] for key in keys},
+            total=self.rows.count,
+            features=lambda columns, count: self.design.dense(mixing, columns, count) - means,
+            noise=fit.scale / fit.point.criterion.working.total_weight,
+            schema=Schema(dict(variables)),
+            backend=matrix.backend,
+        )
 
     def _routes(self, share: Share, sources: Sequence[FullAxis]) -> list[_Route]:
         variables, routes = self.rows.variables, []

@@ -18,10 +18,10 @@ from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.profile import Harmonics, Polynomials, Profile
 from nept_gam.design.repeats import observations
 from nept_gam.design.terms import Design, Term
-from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.inference import significance
 from nept_gam.inference.fitted import Fitted, Training
-from nept_gam.inference.prediction import Predictor, linear_predictor
+from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.significance import Test
 from nept_gam.inference.variance_ratio import VarianceRatio
 from nept_gam.series.fitting import process_grid
@@ -45,16 +45,16 @@ class MovedFigures:
     variances: dict[str, float] = field(default_factory=dict)  # by the first term of each effect
 
 
-def moved_figures(fitted: Fitted, training: Training) -> MovedFigures:
+def moved_figures(fitted: Fitted, training: Training, eta: np.ndarray) -> MovedFigures:
+    """`eta` is the linear predictor of the training rows."""
     design, figures = fitted.design, MovedFigures()
-    sample = _Rows(fitted, training, training.shuffled)
-    few = sample.first(_FIRST_ROWS)
+    sample = _Rows(fitted, training, eta, training.shuffled)
+    few = sample.at(sample.positions[:_FIRST_ROWS])
     for owner in dict.fromkeys(each.owner for each in design.additions if each.block):
         terms = [term for term in design.terms if term.block == owner]
-        values = Predictor(fitted, terms, sample.frame).values()
-        figures.variances[terms[0].label] = float(np.cov(values, aweights=sample.weights, ddof=0))
+        figures.variances[terms[0].label] = sample.variance(terms)
         if design.effect(terms[0]).orthogonal and not _has_taken(design, terms):
-            figures.tests.update(_remainder_tests(fitted, training, sample, terms))
+            figures.tests.update(_remainder_tests(sample, terms))
         elif sum(term.count for term in terms) <= _MOST_CURVE_COLUMNS:
             figures.tests.update({term.label: _curve_test(fitted, few, term) for term in terms})
     return figures
@@ -72,22 +72,32 @@ def _has_taken(design: Design, terms: list[Term]) -> bool:
 class _Rows:
     """Some fitted rows, with their working weights and residuals."""
 
-    def __init__(self, fitted: Fitted, training: Training, positions: np.ndarray) -> None:
-        self.fitted, self.training, self.positions = fitted, training, positions
+    def __init__(
+        self, fitted: Fitted, training: Training, eta: np.ndarray, positions: np.ndarray
+    ) -> None:
+        self.fitted, self.training, self.all_eta, self.positions = fitted, training, eta, positions
         self.columns, self.count = observations(training.columns, positions), len(positions)
         self.frame = Frame(self.columns, pd.RangeIndex(self.count), None)
         prior, y = self.columns.get(WEIGHTS, np.ones(self.count)), self.columns[RESPONSE]
-        eta = linear_predictor(fitted, self.columns)
+        self.eta = eta = eta[positions]
         with np.errstate(all="ignore"):
             _, score, weights = fitted.family.on(self.columns).working(y, eta, prior, HOST, False)
         self.weights = np.maximum(np.nan_to_num(weights), 1e-300)
         self.roots = np.sqrt(self.weights)
         self.residuals = np.nan_to_num(score) / self.roots
 
-    def first(self, count: int) -> "_Rows":
-        if count >= self.count:
-            return self
-        return _Rows(self.fitted, self.training, self.positions[:count])
+    def at(self, positions: np.ndarray) -> "_Rows":
+        return _Rows(self.fitted, self.training, self.all_eta, positions)
+
+    def variance(self, terms: list[Term]) -> float:
+        design = self.fitted.design
+        if design.effect(terms[0]).orthogonal:  # the other terms are quicker to evaluate
+            others = [term for term in design.terms if term not in terms]
+            values = self.eta - self.columns.get(OFFSET, 0.0)
+            values -= Predictor(self.fitted, others, self.frame).values()
+        else:
+            values = Predictor(self.fitted, terms, self.frame).values()
+        return float(np.cov(values, aweights=self.weights, ddof=0))
 
     def own(self, places: np.ndarray | slice) -> np.ndarray:
         """Some of the solver's columns, weighted."""
@@ -117,29 +127,26 @@ def _curve_test(fitted: Fitted, rows: _Rows, term: Term) -> Test:
     return significance.fractional_wald(fitted, z, float(shares @ (2 - shares)))
 
 
-def _remainder_tests(
-    fitted: Fitted, training: Training, sample: _Rows, terms: list[Term]
-) -> dict[str, Test]:
-    design = fitted.design
+def _remainder_tests(sample: _Rows, terms: list[Term]) -> dict[str, Test]:
+    design = sample.fitted.design
     others = [t for t in design.terms if t not in terms and not design.is_wide(t)]
     width = sum(term.count for term in others) + terms[0].count + 1
     tests: dict[str, Test] = {}
     most = min(sample.count, max(_MOST_ENTRIES // width, _FIRST_ROWS))
     for count in sorted({min(_FIRST_ROWS, most), most}):
         if open_ := [t for t in terms if t.label not in tests or tests[t.label][2] >= _PLAIN]:
-            rows, whiten = _independent(fitted, training, sample, count)
+            rows, whiten = _independent(sample, count)
             if whiten.shape[0] > _ROWS_A_COLUMN:
                 null = _Null(rows, whiten, terms, others)
                 tests |= {term.label: null.test(term) for term in open_}
     return tests
 
 
-def _independent(
-    fitted: Fitted, training: Training, sample: _Rows, count: int
-) -> tuple[_Rows, scipy.sparse.csr_array]:
+def _independent(sample: _Rows, count: int) -> tuple[_Rows, scipy.sparse.csr_array]:
     """Some rows, and the matrix that takes them to up to `count` with independent errors."""
+    fitted, training = sample.fitted, sample.training
     if fitted.series is None or fitted.correlation is None:
-        return sample.first(count), scipy.sparse.eye_array(count, format="csr")
+        return sample.at(sample.positions[:count]), scipy.sparse.eye_array(count, format="csr")
     timeline, process = training_timeline(fitted.series, training), fitted.correlation.process
     grid = process_grid(timeline, process)
     lagged = grid.rows[grid.slots[:, None] - np.r_[0, process.lags]]
@@ -148,7 +155,7 @@ def _independent(
     values = np.tile(np.r_[1, -process.coefficients] * process.variance**0.5, len(lagged))
     starts = lagged.shape[1] * np.arange(len(lagged) + 1)
     whiten = scipy.sparse.csr_array((values, places.ravel(), starts), (len(lagged), len(used)))
-    return _Rows(fitted, training, np.arange(len(timeline.times))[timeline.order][used]), whiten
+    return sample.at(np.arange(len(timeline.times))[timeline.order][used]), whiten
 
 
 class _Null:

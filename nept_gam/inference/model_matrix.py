@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.backends import HOST
 from nept_gam.design.mixing import Mixing
-from nept_gam.inference.prediction import Predictor, dense_rows
+from nept_gam.inference.prediction import Predictor
 
 
 def model_matrix(predictor: Predictor) -> np.ndarray:
@@ -18,16 +17,16 @@ def model_matrix(predictor: Predictor) -> np.ndarray:
     through = (design.parametric.to_internal * mask).tocsr()
     used = np.unique(through.nonzero()[0])
     raw = Mixing.identity(design.mixing.raw_size).keep(used + first)
-    parametric = dense_rows(predictor.fitted, raw, predictor.frame.columns, predictor.count)
+    parametric = predictor.dense(raw)
     smooths = [term for term in predictor.terms if term.is_smooth]
     solver = replace(design, additions=()).selection(smooths)
-    own = dense_rows(predictor.fitted, solver, predictor.frame.columns, predictor.count)
+    own = predictor.dense(solver)
     parts = [parametric @ through[used]]
     for term in design.smooths:
         parts.append(own[:, design.spans[term]])
         for _, block, part in design.added_to(term):
             added = np.zeros((predictor.count, block.count))
             if predictor.count and term in predictor.terms:
-                added = block.dense(predictor.frame.columns, predictor.count, HOST)
+                added = predictor.taming.added(block)
             parts.append(added[:, part])
     return np.hstack(parts)

@@ -68,5 +68,9 @@ def _bins(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     )
     starts = starts[starts <= count] - 1
     sizes = np.diff(starts, append=count)
-    draws = np.random.default_rng(0).chisquare(sizes[:, None], (len(sizes), _DRAWS)).T
-    return starts, sizes, draws
+    generator = np.random.default_rng(0)
+    draws = generator.chisquare(sizes[:, None], (len(sizes), _DRAWS))
+    # The leading eigenvalues decide the tail, so each of them gets evenly spaced quantiles.
+    even = special.ndtri((np.arange(_DRAWS) + 0.5) / (2 * _DRAWS)) ** 2
+    draws[sizes == 1] = [generator.permutation(even) for _ in range((sizes == 1).sum())]
+    return starts, sizes, draws.T
