@@ -50,10 +50,10 @@ class Block:
     @cached_property
     def level_blocks(self) -> tuple["Block", ...]:
         """A block without `by` for each level, if the levels have effects of their own."""
-        return tuple(
-            Block(effect, self.keys, self.probe, effect.diagonal_form().rotation)
-            for effect in getattr(self.source, "by_level", ())
-        )
+        if not self.by_levels or not (own := getattr(self.source, "by_level", ())):
+            return ()
+        effects: tuple[Any, ...] = (*own, *[self.source] * (self.by_levels - len(own)))
+        return tuple(Block(e, self.keys, self.probe, e.diagonal_form().rotation) for e in effects)
 
     def effect(self, level: int | None) -> Effect:
         """That level's own, or with no level the one that holds them all."""

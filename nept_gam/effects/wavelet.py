@@ -1,25 +1,23 @@
 """wav(x): an orthonormal wavelet basis with a diagonal penalty that adapts to the data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
+import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input, Table
 from nept_gam.effects.options import only_input, whole_number
-from nept_gam.effects.warp import Warp, spread_ratio
+from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
+from nept_gam.effects.wavelet_confounding import NODES, SHAPE_LEVELS, beyond_shapes, smooth_parts
 from nept_gam.effects.wavelet_curve import Curve, cell_of
-from nept_gam.effects.wavelet_search import (
-    Search,
-    best_searches,
-    has_signal,
-    most_worthy,
-    resumed_search,
-)
+from nept_gam.effects.wavelet_noise import Noise
+from nept_gam.effects.wavelet_search import Search, best_search, has_signal, resumed_search
 from nept_gam.errors import FormulaError, check_choice
 
 _CANDIDATES = ("sym4", "haar", "sym8")
@@ -28,8 +26,10 @@ _SEARCHED_LEVELS = 12
 _PLAIN_LEVELS = 5  # before `refine`, and in a tensor product
 _MOST_PLAIN_LEVELS = 8
 _CELLS = 1 << _MOST_LEVELS
-_EVEN_SPREAD = 8.0
+_EVEN_SPREAD = 6.0  # interquartile ranges; a normal input spans 4 to 7
+_CLEAR_STEP = 4.0  # standard errors
 _WORTH_A_REFIT = 0.15  # a change in the fit, squared, over the fit's own variance
+_WORTH_A_NEW_SEARCH = 3.0  # the same; so large a change may call for another wavelet
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,10 @@ class Wavelet(Effect):
     given_wavelet: bool
     given_levels: int | None
     searched_parameters: float = 0.0  # positive once refined
+    optimism: float = 0.0  # the log marginal likelihood that is owed to fitting the variances
+    shapes: tuple[np.ndarray, ...] = ()  # free functions: the smooth parts of other terms' columns
+    by_level: tuple["Wavelet", ...] = ()  # what each level of a `by` factor has adapted to
+    means: np.ndarray | None = None  # of one such level's functions, over the rows of all levels
 
     @classmethod
     def learn(
@@ -56,15 +60,14 @@ class Wavelet(Effect):
         else:
             levels = whole_number("levels", levels, 1, _MOST_LEVELS)
             count = 1 << min(_MOST_PLAIN_LEVELS, levels)
-        is_even = spread_ratio(distinct) < _EVEN_SPREAD
-        warp = Warp.linear(distinct) if is_even else Warp.taming(distinct)
+        warp = Warp.if_extreme(distinct, _EVEN_SPREAD)
         name, kept = wavelet or _CANDIDATES[0], np.arange(count)
         variances = interval_wavelets(name).frequencies(kept) ** -2.0  # as for a curve with jumps
         return cls(warp, name, kept, variances, wavelet is not None, levels)
 
     @property
     def penalties(self) -> Sequence[np.ndarray]:
-        return [1 / self.variances]
+        return [np.pad(1 / self.variances, (0, len(self.shapes)))]
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         u = self._position(columns[0], backend)
@@ -72,7 +75,13 @@ class Wavelet(Effect):
 
     @cached_property
     def table(self) -> Table:
-        return interval_wavelets(self.wavelet).table(self.kept, self._grid_levels).tocsr()
+        basis, levels = interval_wavelets(self.wavelet), self._shape_levels
+        table = basis.table(self.kept, self._grid_levels)
+        if self.shapes:
+            amounts = np.transpose([basis.transform(NODES, each, levels) for each in self.shapes])
+            shapes = basis.table(np.arange(1 << levels), self._grid_levels) @ amounts
+            table = scipy.sparse.hstack([table, scipy.sparse.csc_array(shapes)])
+        return table.tocsr()
 
     @property
     def levels(self) -> int:
@@ -81,8 +90,8 @@ class Wavelet(Effect):
 
     @property
     def description(self) -> str:
-        levels = self.given_levels or self.levels
-        return f"{self.wavelet}, {levels} level{'s' * (levels > 1)}, {len(self.kept)} functions"
+        levels, count = self.given_levels or self.levels, len(self.kept) + len(self.shapes)
+        return f"{self.wavelet}, {levels} level{'s' * (levels > 1)}, {count} functions"
 
     @property
     def adapts(self) -> bool:
@@ -92,45 +101,125 @@ class Wavelet(Effect):
     def chosen_parameters(self) -> float:
         return self.searched_parameters
 
+    @property
+    def complexity(self) -> float:
+        return self.optimism
+
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
         return cell_of(self._position(columns[0], backend), _CELLS), _CELLS
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
-        needed = _levels_to_separate(len(inputs[0].distinct))
-        levels = self.given_levels or min(needed, _SEARCHED_LEVELS)
-        every = (Curve.of(item, self._position(item.columns[0]), _CELLS) for item in evidence)
-        curves = [curve for curve in every if curve and has_signal(curve, levels, len(evidence))]
-        if not curves:
-            return self
-        if not self.searched_parameters:
-            names = (self.wavelet,) if self.given_wavelet else _CANDIDATES
-            return self._with(best_searches(curves, names, levels))
-        ratios = np.zeros(1 << levels)
-        ratios[self.kept] = self.variances
-        searches = [resumed_search(curve, self.wavelet, levels, ratios) for curve in curves]
-        # One `by` level always moves a little, away from the prior that they share.
-        has_moved = all(search.distance_moved > _WORTH_A_REFIT for search in searches)
-        return self._with(searches) if has_moved else self
+    def beside(
+        self, inputs: Sequence[Input], covariates: Sequence[Sequence[Evidence]]
+    ) -> "Wavelet":
+        """With the smooth parts of other columns, each given as an item for each `by` level."""
+        values, count = self._values_in_cells(inputs), sum(map(len, covariates))
 
-    def _with(self, searches: Sequence[Search]) -> Self:
-        """The effect whose prior is the mean of those found, for `by` levels to share."""
-        ratios = np.mean([search.ratios for search in searches], axis=0)
+        def change(own: Wavelet, first: Evidence) -> Wavelet:
+            items = (item for item in chain(*covariates) if item.level == first.level)
+            u = self._position(first.columns[0])
+            curves = filter(None, (Curve.of(item, u, values) for item in items))
+            shapes = smooth_parts(curves, self._shape_levels, count)
+            return replace(own, shapes=shapes, means=None) if shapes else own
+
+        return self._for_each(inputs, covariates[0], change) if count else self
+
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> "Wavelet":
+        values = self._values_in_cells(inputs)
+        rows = sum(item.counts.sum() for item in evidence if item.counts is not None)
+        is_sample = 2 * rows < inputs[0].row_count
+
+        def change(own: Wavelet, item: Evidence) -> Wavelet:
+            curve = Curve.of(item, self._position(item.columns[0]), values)
+            return own._refined(Noise(curve), len(evidence), is_sample) if curve else own
+
+        return self._for_each(inputs, evidence, change)
+
+    def _for_each(
+        self,
+        inputs: Sequence[Input],
+        evidence: Sequence[Evidence],
+        change: Callable[["Wavelet", Evidence], "Wavelet"],
+    ) -> "Wavelet":
+        """The effect after a change to the one curve, or to each level's."""
+        if evidence[0].level is None:
+            return change(self, evidence[0])
+        x, items = inputs[0].sample, {item.level or 0: item for item in evidence}
+        plain = replace(self, by_level=(), searched_parameters=0.0, optimism=0.0)._with_means(x)
+        before = [*self.by_level, *[plain] * (max(items) + 1 - len(self.by_level))]
+        after = [change(own, items[j]) if j in items else own for j, own in enumerate(before)]
+        if all(new is old for new, old in zip(after, before, strict=True)):
+            return self
+        return replace(
+            plain,
+            by_level=tuple(own._with_means(x) for own in after),
+            searched_parameters=sum(own.searched_parameters for own in after),
+            optimism=sum(own.optimism for own in after),
+        )
+
+    def _refined(self, noise: Noise, curve_count: int, is_sample: bool) -> "Wavelet":
+        levels = self.given_levels or min(_levels_for(noise), _SEARCHED_LEVELS)
+        if self.searched_parameters:
+            levels = max(levels, self.levels)
+            ratios = np.zeros(1 << levels)
+            ratios[self.kept] = self.variances
+            search = resumed_search(noise, self.wavelet, levels, ratios)
+            if search.distance_moved < _WORTH_A_REFIT:
+                return self
+            if search.distance_moved < _WORTH_A_NEW_SEARCH:
+                return self._with(search)
+        elif not has_signal(noise, beyond_shapes(noise.curve, self.shapes), levels, curve_count):
+            return self
+        # A sample only clears the way for the other terms. The search on all rows starts afresh.
+        names = (self.wavelet,) if self.given_wavelet or is_sample else _CANDIDATES
+        found = self._with(best_search(noise, names, levels))
+        return replace(found, searched_parameters=0.0) if is_sample else found
+
+    def _with(self, search: Search) -> Self:
+        ratios = search.ratios
         ratios[0] = ratios[1:].max()
-        kept = np.flatnonzero(most_worthy(ratios, 0.0))
+        kept = np.flatnonzero(ratios)
         return replace(
             self,
-            wavelet=searches[0].name,
+            wavelet=search.name,
             kept=kept,
             variances=ratios[kept],
-            searched_parameters=sum(search.selection + 1 for search in searches),
+            searched_parameters=search.selection + 1,
+            optimism=search.optimism,
+            means=None,
         )
+
+    def _with_means(self, x: np.ndarray) -> Self:
+        if self.means is not None:
+            return self
+        rows = self.rows([x], HOST)
+        sums = np.bincount(HOST.columns(rows).ravel(), rows.values.ravel(), rows.size)
+        return replace(self, means=sums @ self.table / len(x))
+
+    def _values_in_cells(self, inputs: Sequence[Input]) -> np.ndarray:
+        return np.bincount(self.cells([inputs[0].distinct])[0], minlength=_CELLS)
 
     def _position(self, x: Array, backend: Backend = HOST) -> Array:
         return backend.xp.clip(self.warp(x, backend), 0.0, 1.0)
 
     @property
     def _grid_levels(self) -> int:
-        return max(self.levels, interval_wavelets(self.wavelet).coarsest)
+        finest = max(self.levels, self._shape_levels * bool(self.shapes))
+        return max(finest, interval_wavelets(self.wavelet).coarsest)
+
+    @property
+    def _shape_levels(self) -> int:
+        return min(self.given_levels or SHAPE_LEVELS, SHAPE_LEVELS)
+
+
+def _levels_for(noise: Noise) -> int:
+    """Enough for two cells a point, and to part the closest values whose rows clearly differ."""
+    curve = noise.curve
+    gaps, is_repeated = np.diff(curve.u), curve.counts > 1
+    differ = curve.step_squares > _CLEAR_STEP**2 * noise.scale(curve.y, 1.0)
+    closest = gaps[differ & is_repeated[1:] & is_repeated[:-1]].min(initial=1.5 * np.median(gaps))
+    return max(
+        int(np.ceil(np.log2(2 / max(closest, 1 / _CELLS)))), _levels_to_separate(len(curve.u))
+    )
 
 
 def _levels_to_separate(distinct_count: int) -> int:

@@ -35,7 +35,10 @@ class _Edge:
 
 
 class IntervalWavelets:
-    """One wavelet's basis at every resolution. A grid of 2^levels cells holds as many functions."""
+    """One wavelet's basis at every resolution. A grid of 2^levels cells holds as many functions.
+
+    There is one instance for each wavelet, which lives on with its matrices.
+    """
 
     def __init__(self, lowpass: np.ndarray) -> None:
         self.lowpass = lowpass
@@ -105,16 +108,19 @@ class IntervalWavelets:
         rotation, triangle = np.linalg.qr(projections)
         return rotation * np.sign(np.diag(triangle))
 
+    @cache  # noqa: B019
     def _translates(self, levels: int) -> Sparse:
         """The orthonormal scaling functions of a grid, in its translates of φ."""
         cells = 1 << levels
         edges = (self._left.translates, self._right.translates)
         return _assemble(*edges, np.ones(1), len(self.lowpass) - 1, 1, cells) * np.sqrt(cells)
 
+    @cache  # noqa: B019
     def _scaling(self, level: int) -> Sparse:
         edges = (self._left.scaling, self._right.scaling)
         return _assemble(*edges, self.lowpass, self.moments + 1, 2, 1 << level)
 
+    @cache  # noqa: B019
     def _wavelets(self, level: int) -> Sparse:
         edges = (self._left.wavelets, self._right.wavelets)
         return _assemble(*edges, _highpass(self.lowpass), self.moments + 1, 2, 1 << level)

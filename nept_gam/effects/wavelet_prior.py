@@ -12,16 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
+from scipy.special import logit, logsumexp
 
 from nept_gam.effects.wavelet_basis import IntervalWavelets
+from nept_gam.effects.wavelet_clusters import Clusters
 
 ALWAYS_KEPT = 16
 
-_LONE_FEATURES = 0.1  # expected on a level, with no other near
-_SPREAD = 0.25  # the chance that a strong feature reaches a given neighbour, parent or child
-_HALF_STRENGTH = 15.0  # the squared z-score of a feature that spreads half as readily
-_HIGHEST_CHANCE = 0.6
+_MESSAGE_ROUNDS = 2  # for each fit, which costs far more
 _WEAKEST_FEATURE = 4.0  # its variance over that of a typical measurement
 _TAIL = 0.3  # a feature's variance exceeds v with a chance that falls as v^-_TAIL
 # These four were set by simulation, so that 95% bands cover across small jumps.
@@ -32,7 +30,8 @@ _FARTHEST_REACH = 50.0
 _EXPECTED = 0.06  # a variance, over the measurement's, that earns a place whatever the score
 _CLEAR = 0.3  # a posterior mean, over the measurement, that earns one anywhere
 
-_BACKGROUND_FUNCTIONS = 128  # the background's spectrum is fitted to this many
+# The background's spectrum is fitted to the first functions, and to a few on each finer level.
+_BACKGROUND_FUNCTIONS, _SAMPLED_A_LEVEL = 128, 12
 _CORNERS, _SLOPES = (
     grid.reshape(-1, 1) for grid in np.meshgrid(2.0 ** np.arange(0, 7, 0.5), [1.0, 2.0, 4.0])
 )
@@ -42,7 +41,6 @@ _CORNERS, _SLOPES = (
 class Belief:
     """The posterior of each coefficient."""
 
-    strength: np.ndarray  # near 1 for a sure and large feature, near 0 for background
     variance: np.ndarray  # of the Gaussian prior that stands in for the sparse one, or 0
     log_ratio: np.ndarray  # the measurement's log likelihood, less that if the coefficient were 0
     selection: np.ndarray  # degrees of freedom, beyond those of shrinking by a fixed factor
@@ -53,22 +51,26 @@ class SparsePrior:
 
     def __init__(self, basis: IntervalWavelets, count: int, height: float) -> None:
         self.frequencies = basis.frequencies(np.arange(count))
-        self.first_local = 1 << basis.coarsest
+        self._clusters = Clusters(basis, count)
+        self._last_size: int | None = None
         # No function may rise far above the curve, as it otherwise could where data are absent.
         self.largest = height**2 / self.frequencies
-        self.shapes = _spectrum(self.frequencies[1:_BACKGROUND_FUNCTIONS], _CORNERS, _SLOPES)
+        finer = max(np.log2(count / _BACKGROUND_FUNCTIONS), 0)
+        sampled = _BACKGROUND_FUNCTIONS * 2 ** np.arange(0, finer, 1 / _SAMPLED_A_LEVEL)
+        self._some = np.r_[1 : min(count, _BACKGROUND_FUNCTIONS), sampled.astype(int) + 1]
+        self.shapes = _spectrum(self.frequencies[self._some], _CORNERS, _SLOPES)
 
-    def update(
-        self, score: np.ndarray, precision: np.ndarray, typical: float, strength: np.ndarray
-    ) -> Belief:
-        """`typical` is the precision under evenly spread data; `strength` is the last belief's."""
-        chance = self._chance(strength)
+    def update(self, score: np.ndarray, precision: np.ndarray, typical: float) -> Belief:
+        """`typical` is the precision of a measurement under evenly spread data."""
         as_feature, first, second = self._feature(score, precision, typical)
+        odds = as_feature + logit(self._clusters.chance)
+        background = self._background(score, precision, typical, odds)
+        as_background = gaussian_log_ratio(score, precision, background)
+        for _ in range(_MESSAGE_ROUNDS):
+            self._clusters.update(as_feature, as_background, score**2 / precision)
+        chance = self._clusters.chance
         as_feature += np.log(chance)
-        background = self._background(score, precision, typical, as_feature - np.log1p(-chance))
-        log_ratio = np.logaddexp(
-            as_feature, np.log1p(-chance) + gaussian_log_ratio(score, precision, background)
-        )
+        log_ratio = np.logaddexp(as_feature, np.log1p(-chance) + as_background)
         feature = np.exp(as_feature - log_ratio)
         quiet = background / (1 + background * precision)
         gain = feature * first + (1 - feature) * quiet  # posterior mean over score
@@ -81,14 +83,13 @@ class SparsePrior:
         is_wanted = (doubt + background * precision > _EXPECTED) | (shrinkage > _CLEAR)
         is_wanted[:ALWAYS_KEPT] = True
         variance *= is_wanted
-        strength = feature * score**2 / (score**2 + _HALF_STRENGTH * precision)
-        return Belief(strength, variance, log_ratio, unsure * score**2 * precision)
+        return Belief(variance, log_ratio, unsure * score**2 * precision)
 
     def log_odds_of_signal(self, score: np.ndarray, precision: np.ndarray, typical: float) -> float:
         """The Bayes factor of one feature or some background against nothing, in logs."""
         shares = 1 / self.frequencies[1:]
         features = self._feature(score, precision, typical)[0][1:]
-        backgrounds = self._spectra(score, precision, typical)[1].sum(axis=-1)
+        backgrounds = self._spectra(score, precision, self._sizes(typical)).sum(axis=-1)
         one_feature = logsumexp(features, b=shares / shares.sum())
         return float(np.logaddexp(one_feature, logsumexp(backgrounds, b=1 / backgrounds.size)))
 
@@ -100,20 +101,6 @@ class SparsePrior:
         """
         reach = min(_REACH * shrinkage[1 : 2 * ALWAYS_KEPT].sum() + 1, _FARTHEST_REACH)
         return _FRINGE_DOUBT * np.sqrt(chance) + _JUMP_DOUBT * _spectrum(self.frequencies, reach, 1)
-
-    def _chance(self, strength: np.ndarray) -> np.ndarray:
-        """Each coefficient's prior probability of being a feature, given those around it."""
-        calm = 1 - _LONE_FEATURES / self.frequencies
-        spared = 1 - _SPREAD * strength
-        size = self.first_local
-        while size < len(calm):
-            here, above = slice(size, 2 * size), slice(size // 2, size)
-            calm[here] *= spared[here].mean() * _either_side(spared[here])
-            if size > self.first_local:
-                calm[here] *= np.repeat(spared[above] * np.sqrt(_either_side(spared[above])), 2)
-                calm[above] *= spared[here][::2] * spared[here][1::2]
-            size *= 2
-        return np.minimum(1 - calm, _HIGHEST_CHANCE)
 
     def _feature(
         self, score: np.ndarray, precision: np.ndarray, typical: float
@@ -131,23 +118,27 @@ class SparsePrior:
         odds *= gains / total
         return top + np.log(total), odds.sum(axis=0), (odds * gains).sum(axis=0)
 
-    def _spectra(
-        self, score: np.ndarray, precision: np.ndarray, typical: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Trial sizes of the background, and log likelihood ratios by size, shape and function."""
-        some = slice(1, _BACKGROUND_FUNCTIONS)
-        sizes = np.geomspace(0.5 / typical, max(self.largest[0] / 4, 1 / typical), 10)
+    def _spectra(self, score: np.ndarray, precision: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The background's log likelihood ratios, by size, shape and function."""
         variances = sizes[:, None, None] * self.shapes
-        return sizes, gaussian_log_ratio(score[some], precision[some], variances)
+        return gaussian_log_ratio(score[self._some], precision[self._some], variances)
+
+    def _sizes(self, typical: float) -> np.ndarray:
+        return np.geomspace(0.5 / typical, max(self.largest[0] / 4, 1 / typical), 10)
 
     def _background(
         self, score: np.ndarray, precision: np.ndarray, typical: float, as_feature: np.ndarray
     ) -> np.ndarray:
-        """The variances under the most likely spectrum."""
-        sizes, logs = self._spectra(score, precision, typical)
-        fits = np.log1p(np.exp(np.clip(logs - as_feature[1:_BACKGROUND_FUNCTIONS], -30, 30)))
-        size, shape = np.unravel_index(fits.sum(axis=-1).argmax(), fits.shape[:2])
-        return sizes[size] * _spectrum(self.frequencies, _CORNERS[shape], _SLOPES[shape])
+        """The variances under the most likely spectrum, of about the size of the last one."""
+        sizes = self._sizes(typical)
+        places = np.arange(len(sizes))
+        if self._last_size is not None:
+            places = places[np.abs(places - self._last_size) <= 1]
+        logs = self._spectra(score, precision, sizes[places]) - as_feature[self._some]
+        fits = np.log1p(np.exp(np.clip(logs, -30, 30))).sum(axis=-1)
+        size, shape = np.unravel_index(fits.argmax(), fits.shape)
+        self._last_size = int(places[size])
+        return sizes[places[size]] * _spectrum(self.frequencies, _CORNERS[shape], _SLOPES[shape])
 
 
 def gaussian_log_ratio(
@@ -160,11 +151,3 @@ def gaussian_log_ratio(
 
 def _spectrum(frequencies: np.ndarray, corner: ArrayLike, slope: ArrayLike) -> np.ndarray:
     return (1 + np.divide(frequencies, corner) ** 2) ** np.negative(slope)
-
-
-def _either_side(values: np.ndarray) -> np.ndarray:
-    """The product of each value's two neighbours."""
-    product = np.ones(len(values))
-    product[1:] = values[:-1]
-    product[:-1] *= values[1:]
-    return product

@@ -12,7 +12,7 @@ from scipy.linalg import cholesky, lapack
 
 from nept_gam.backends import HOST
 from nept_gam.effects.wavelet_basis import Sparse, interval_wavelets
-from nept_gam.effects.wavelet_curve import Curve
+from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_log_ratio
 
 _MOST_FUNCTIONS = 500
@@ -27,55 +27,56 @@ _ODDS_OF_SIGNAL = 20.0
 _PRIOR_ODDS = {"haar": -5.0, "sym8": 1.0}  # in logs: where the data cannot tell, be smooth
 
 
-def has_signal(curve: Curve, levels: int, curve_count: int) -> bool:
-    """Whether the curve is clearly not constant. Under 1% of draws of noise have one that is."""
+def has_signal(noise: Noise, y: np.ndarray, levels: int, curve_count: int) -> bool:
+    """Whether y, at the curve's points, is clearly not constant. Noise is in under 1% of draws."""
+    curve = noise.curve
     # Against cumulative weight, Haar's functions are orthogonal however the data are spread.
     ranks = np.cumsum(curve.weights) - curve.weights / 2
     haar = interval_wavelets("haar")
     design = _Design(haar.design(ranks, levels), curve.weights)
-    scale = max(curve.squares(curve.y) / (curve.noise_rows - 1), curve.least_scale)
-    variance = scale * design.inflation(curve.excess_noise(curve.y, scale, least_reach=3))
-    score, precision = design.project(curve.y) / variance, design.norms / variance
+    scale = max(curve.squares(y) / (curve.noise_rows - 1), curve.least_scale)
+    variance = scale * design.inflation(noise.excess(y, scale, least_reach=3))
+    score, precision = design.project(y) / variance, design.norms / variance
     log_odds = SparsePrior(haar, 1 << levels, 1.0).log_odds_of_signal(score, precision, 1 / scale)
     return bool(log_odds > np.log(_ODDS_OF_SIGNAL * curve_count))
 
 
-def best_searches(curves: Sequence[Curve], names: Sequence[str], levels: int) -> list["Search"]:
-    """A finished search for each curve, in the one wavelet that suits them best."""
-    rivals = [[Search(curve, name, levels) for curve in curves] for name in names]
+def best_search(noise: Noise, names: Sequence[str], levels: int) -> "Search":
+    """A finished search in the wavelet that suits the curve best."""
+    rivals = [Search(noise, name, levels) for name in names]
     for margin in _HOPELESS:
-        for searches in rivals:
-            for search in searches:
-                search.advance()
-        merits = [sum(search.merit for search in searches) for searches in rivals]
-        lowest = max(merits) - margin
-        rivals = [rival for rival, merit in zip(rivals, merits, strict=True) if merit >= lowest]
+        for search in rivals:
+            search.advance()
+        lowest = max(search.merit for search in rivals) - margin
+        rivals = [search for search in rivals if search.merit >= lowest]
     return rivals[0]
 
 
-def resumed_search(curve: Curve, name: str, levels: int, ratios: np.ndarray) -> "Search":
+def resumed_search(noise: Noise, name: str, levels: int, ratios: np.ndarray) -> "Search":
     """A finished search that starts from the `ratios` of an earlier one."""
-    search = Search(curve, name, levels, ratios)
+    search = Search(noise, name, levels, ratios)
     for _ in _HOPELESS:
         search.advance()
     return search
 
 
 class Search:
-    """The search in one wavelet. `merit` is its log evidence, and `selection` the edf it spent."""
+    """The search in one wavelet. `merit` is its log evidence, and `selection` the edf it spent.
+
+    `optimism` is the log evidence that the Gaussian priors claim beyond the sparse prior's.
+    """
 
     def __init__(
-        self, curve: Curve, name: str, levels: int, ratios: np.ndarray | None = None
+        self, noise: Noise, name: str, levels: int, ratios: np.ndarray | None = None
     ) -> None:
-        basis = interval_wavelets(name)
-        self.curve, self.name = curve, name
+        basis, curve = interval_wavelets(name), noise.curve
+        self.curve, self.noise, self.name = curve, noise, name
         self.design = _Design(basis.design(curve.u, levels), curve.weights)
         self._projections = self.design.project(curve.y)
         self._one_sided = self.design.one_sided()
         self._joined = basis.transform(curve.u, curve.y, levels)
         self.prior = SparsePrior(basis, 1 << levels, 1.0)
-        self.scale = curve.scale(curve.y, 1.0)
-        self.strength = np.zeros(1 << levels)
+        self.scale = noise.scale(curve.y, 1.0)
         if ratios is None:
             self.variances = (curve.weights @ curve.y**2) / self.prior.frequencies**2
             self.variances[2 * ALWAYS_KEPT :] = 0
@@ -83,7 +84,7 @@ class Search:
             self.variances = ratios * curve.total_weight * self.scale
         self.residuals, self.is_settled = curve.y, False
         # Beliefs about neighbours take a few rounds to agree, and need no new fit to do so.
-        self._fit(belief_rounds=1 if ratios is None else 4)
+        self._fit(belief_rounds=1 if ratios is None else 2)
         self._first_residuals = self.residuals
 
     @property
@@ -104,9 +105,9 @@ class Search:
         worth = new * self.design.norms / self.scale
         worth[:ALWAYS_KEPT] = np.inf
         worth[self._one_sided] = 0
-        self.variances = np.where(most_worthy(worth, _NEGLIGIBLE), new, 0.0)
+        self.variances = np.where(_most_worthy(worth, _NEGLIGIBLE), new, 0.0)
         before = self.residuals
-        self.scale = self.curve.scale(before, self.edf)
+        self.scale = self.noise.scale(before, self.edf)
         self._fit()
         self.is_settled = self._distance(before) < _SETTLED
 
@@ -116,11 +117,10 @@ class Search:
     def _fit(self, belief_rounds: int = 1) -> None:
         score, precision, log_likelihood = self._solve()
         # With outliers counted in its variance, no coefficient can rest on one row.
-        inflation = self.design.inflation(self.curve.excess_noise(self.residuals, self.scale))
+        inflation = self.design.inflation(self.noise.excess(self.residuals, self.scale))
         score, precision = score / inflation, precision / inflation
         for _ in range(belief_rounds):
-            belief = self.prior.update(score, precision, 1 / self.scale, self.strength)
-            self.strength = belief.strength
+            belief = self.prior.update(score, precision, 1 / self.scale)
         # The data cannot see a function swing between the points, but the line joining them can.
         ceiling = self._joined**2 + _LOWEST_CEILING * self.scale
         ceiling[:ALWAYS_KEPT] = np.inf
@@ -128,11 +128,10 @@ class Search:
         self.selection = float(belief.selection[1:].sum())
         # The Gaussians were fitted to the data, so wavelets are compared under the sparse prior.
         stand_in = gaussian_log_ratio(score, precision, self.variances * inflation)
-        self.merit = (
-            _PRIOR_ODDS.get(self.name, 0.0)
-            + log_likelihood
-            + float((belief.log_ratio - stand_in)[1:].sum())
-        )
+        claimed = (stand_in - belief.log_ratio)[1:]
+        self.merit = _PRIOR_ODDS.get(self.name, 0.0) + log_likelihood - float(claimed.sum())
+        # A rival wavelet is credited with what it has yet to take up, but a finished basis is not.
+        self.optimism = float(np.maximum(claimed, -0.5) @ (self.variances[1:] > 0))
 
     def _solve(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Fit, and give each coefficient's score and precision, and the log marginal likelihood."""
@@ -156,7 +155,7 @@ class Search:
         return score, precision, -(squares + log_determinant + curve.noise_rows * np.log(scale)) / 2
 
 
-def most_worthy(worth: np.ndarray, least: float) -> np.ndarray:
+def _most_worthy(worth: np.ndarray, least: float) -> np.ndarray:
     """A mask of the values over `least`, or of the highest of them if they are too many."""
     if np.count_nonzero(worth > least) > _MOST_FUNCTIONS:
         least = np.partition(worth, -_MOST_FUNCTIONS - 1)[-_MOST_FUNCTIONS - 1]
@@ -188,8 +187,8 @@ class _Design:
 
     def one_sided(self) -> np.ndarray:
         """The functions with data under lobes of one sign only, which would mirror it elsewhere."""
-        ones = np.ones(len(self._roots))
-        net, gross = self._functions @ ones, abs(self._functions) @ ones
+        alike = 1 / self._roots  # light points count too: beside a peak of counts they are the foot
+        net, gross = self._functions @ alike, abs(self._functions) @ alike
         numbers = np.flatnonzero(np.abs(net) > _ONE_SIDED * gross)
         return numbers[numbers > 1]  # the constant and the trend always stay
 

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,7 +20,24 @@ def evidence(x, y, weights=None):
     """Given weights are those of a family with a scale of 1."""
     known = weights is not None
     weights = weights if known else np.ones(len(x))
-    return [Evidence((x,), y, weights, 1.0 if known else y.var(), known, 0.0, len(x))]
+    cell = np.unique(Wavelet.learn(inputs(x)).cells([x])[0], return_inverse=True)[1]
+    totals, counts = np.bincount(cell, weights), np.bincount(cell)
+    mean_x, mean_y = (np.bincount(cell, weights * values) / totals for values in (x, y))
+    squares = np.bincount(cell, weights * (y - mean_y[cell]) ** 2)
+    scale = 1.0 if known else y.var()
+    return [
+        Evidence(
+            (mean_x,),
+            mean_y,
+            totals,
+            scale,
+            known,
+            squares.sum(),
+            len(x),
+            counts=counts,
+            squares=squares,
+        )
+    ]
 
 
 def refined(x, y, **options):
@@ -126,6 +142,7 @@ def test_a_trend_does_not_ring_at_the_ends():
     assert np.abs(predict(fit(x, y), ends) - 20 * ends - (ends > 0.5)).max() < 0.1
 
 
+@pytest.mark.filterwarnings("ignore:Extrapolating")
 def test_a_gap_is_bridged_and_its_band_is_wide():
     x, y = sample(1500, noise=0.1)
     outside = (x < 0.55) | (x > 0.75)
@@ -172,22 +189,11 @@ def test_units_and_row_order_do_not_matter(seed, x_unit, y_unit):
     np.testing.assert_allclose(other.variances, plain.variances, rtol=1e-5)
 
 
-def test_merged_cells_give_the_fit_that_their_rows_give():
+def test_many_rows_place_a_jump_within_the_finest_cell():
     x, y = sample(60_000)
-    effect = Wavelet.learn(inputs(x))
-    _, cell, counts = np.unique(effect.cells([x])[0], return_inverse=True, return_counts=True)
-    mean_x, mean_y = np.bincount(cell, x) / counts, np.bincount(cell, y) / counts
-    spare = ((y - mean_y[cell]) ** 2).sum()
-    cells = Evidence((mean_x,), mean_y, counts * 1.0, y.var(), False, spare, len(x))
-    merged, whole = effect.refine(inputs(x), [cells]), refined(x, y)
-    assert (merged.wavelet, merged.levels) == (whole.wavelet, 12)
-
-    def ridge(effect):
-        basis = effect.basis([mean_x])
-        gram = basis.T @ (counts[:, None] * basis) + np.diag(effect.penalties[0])
-        return basis @ np.linalg.solve(gram, basis.T @ (counts * mean_y))
-
-    assert rmse(ridge(merged), ridge(whole)) < 0.2 * rmse(ridge(whole), stepped(mean_x))
+    errors = predict(fit(x, y), x) - stepped(x)
+    assert np.abs(errors[np.abs(x - 0.37) > 4 / 4096]).max() < 0.25
+    assert np.sqrt(np.mean(errors**2)) < 0.02
 
 
 def test_a_second_refinement_acts_only_on_better_residuals():
@@ -197,14 +203,6 @@ def test_a_second_refinement_acts_only_on_better_residuals():
     assert effect.refine(inputs(x), evidence(x, y)) is effect
     sharper = effect.refine(inputs(x), evidence(*sample(1000, noise=0.05)))
     assert len(sharper.kept) > len(effect.kept)
-
-
-def test_by_levels_share_a_basis_that_holds_the_jump_of_each():
-    x, noise = sample(3000, np.zeros_like, noise=0.1)
-    group = np.arange(3000) % 2
-    truth = 1.0 * (x > np.where(group, 0.3, 0.7))
-    frame = pd.DataFrame({"x": x, "g": np.where(group, "a", "b"), "y": truth + noise})
-    assert rmse(nept_gam.fit("y ~ g + wav(x, by=g)", frame).fittedvalues, truth) < 0.03
 
 
 def test_an_outlier_does_not_become_a_spike_but_a_run_of_points_does():

@@ -1,0 +1,53 @@
+"""The smooth part of another term's column along x, which becomes one more function of wav(x).
+
+Where pollution follows the seasons, whatever a penalty takes from the seasons' curve is credited to
+pollution. If the curve can take up the seasonal part of pollution freely, the coefficient
+rests on the rest of its variation. This is the idea of double selection, and of spatial+.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nept_gam.effects.wavelet_curve import Curve
+from nept_gam.effects.wavelet_noise import Noise
+from nept_gam.effects.wavelet_search import best_search, has_signal
+
+NODES = np.linspace(0, 1, 1025)
+SHAPE_LEVELS = 9  # enough for a yearly cycle in fifty years
+
+_LEAST_OWN_SHARE = 0.003  # of a column's variance; a month's indicator in daily data has a tenth
+_LEAST_NEW_SHARE = 1e-4  # of a shape's variance, that earlier shapes must leave for it to be added
+
+
+def smooth_parts(covariates: Iterable[Curve], levels: int, count: int) -> tuple[np.ndarray, ...]:
+    """Orthonormal shapes, as values at `NODES`, that span those of `count` columns in all."""
+    shapes: list[np.ndarray] = []
+    for curve in covariates:
+        # A function of x alone, such as a step at a change of policy, would have no variation left.
+        if _own_share(curve) < _LEAST_OWN_SHARE:
+            continue
+        noise, own_levels = Noise(curve), min(levels, len(curve.u).bit_length())
+        if has_signal(noise, curve.y, own_levels, count):
+            fitted = curve.y - best_search(noise, ("sym4",), own_levels).residuals
+            whole = np.interp(NODES, curve.u, fitted)
+            new = whole - whole.mean() - sum(shape * np.mean(shape * whole) for shape in shapes)
+            if new.var() > _LEAST_NEW_SHARE * whole.var():
+                shapes.append(new / new.std())
+    return tuple(shapes)
+
+
+def beyond_shapes(curve: Curve, shapes: Sequence[np.ndarray]) -> np.ndarray:
+    """The curve's y less its least-squares fit on a constant and the shapes."""
+    if not shapes:
+        return curve.y
+    columns = np.transpose([np.ones(len(curve.u)), *(np.interp(curve.u, NODES, s) for s in shapes)])
+    roots = np.sqrt(curve.weights)
+    return curve.y - columns @ np.linalg.lstsq(columns * roots[:, None], curve.y * roots)[0]
+
+
+def _own_share(curve: Curve) -> float:
+    """The share of the variance that differs from row to row. A few steps add next to nothing."""
+    # Values with many rows each may all differ, and their rows show the variation by themselves.
+    between = np.pi / 2 * np.sqrt(curve.step_squares).mean() ** 2 * np.sum(1 / curve.counts**2)
+    return min((between + curve.spare_squares) / curve.squares(curve.y), 1.0)
