@@ -160,6 +160,15 @@ def _padded(
     return np.where(exact, first - 1e-9, low), np.where(exact, last + 1e-9, high)
 
 
+def _spacings_beside(runs: Runs, lengths: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+    """For the gap after each run, the length a row on its denser side, out to the next gap."""
+    widths, is_first = runs.lasts - runs.firsts, np.roll(is_last, 1)
+    left = (widths + np.where(is_first, 0, np.roll(lengths, 1))) / runs.counts
+    right = np.where(is_last & (runs.counts == 1), np.inf, (widths + lengths) / runs.counts)
+    left[is_first & (runs.counts == 1)] = np.inf
+    return np.where(is_last, 0, np.minimum(left, np.roll(right, -1)))
+
+
 def _gaps(
     runs: Runs, levels: np.ndarray, counts: np.ndarray, axis: Axis, long_share: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -190,6 +199,7 @@ def _gaps(
         spans * np.maximum(LEAST_LONG_SHARE, _CHANCE_SPACINGS / np.maximum(counts, 1)),
     )
     shortest = np.maximum(shortest, max(lattice, runs.tolerance))[levels]
+    shortest = np.maximum(shortest, _CHANCE_SPACINGS * _spacings_beside(runs, lengths, is_last))
     long = lengths > (1 + 1e-6) * shortest
     margins = np.maximum(shortest[long] ** 2 / (2 * lengths[long]), 1e-13 * ends[long])
     edges = np.concatenate([begins[long] + margins, ends[long] - margins])

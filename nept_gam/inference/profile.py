@@ -16,6 +16,8 @@ _LINES = 5  # settings of the effect's other inputs
 _STEP = 1 / 256  # of the occupied length: short beside a curve's bends, long beside float32's error
 _LEAST_STRAIGHTNESS = 8.0  # a line's standard deviation over its wiggle's; a parabola has 4
 _SPANS_A_STRAIGHTNESS = 0.25
+_CLEAR_ERRORS = 3.0
+_ENDLESS = 1e12
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -62,74 +64,108 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
     length = length or span
     step, top = _STEP * length, extent.axis.origin + extent.axis.length
     # The stencils stay inside the range, at whose ends some effects have a corner.
-    inner = x.clip(extent.lows[level] + step, extent.highs[level] - step)
-    points = np.concatenate([inner - step, inner, inner + step, top + span * np.arange(1, 4)])
-    values = _lines(fitted, extent, level, points)
-    (before, at, after), beyond = np.split(values[:, :-3], 3, axis=1), values[:, -3:]
+    x = x.clip(extent.lows[level] + step, extent.highs[level] - step)
+    lines = _Lines(fitted, extent, level)
+    values = lines.values(np.concatenate([x - step, x, x + step, top + span * np.arange(1, 4)]))
+    (before, at, after), onward = np.split(values[:, :-3], 3, axis=1), np.diff(values[:, -3:])
+    persistence = step * _steps_of_persistence((after - before) / 2, after - 2 * at + before)
 
-    rises, bends = (after - before) / 2, after - 2 * at + before
-    # mean(f'²) / (max |f'| · rms f''): 0.7 radians of a sine, and infinite for a line.
-    curvature = np.abs(rises).max() * np.sqrt(np.mean(bends**2))
-    steps = np.mean(rises**2) / curvature if curvature > 0 else 1e12 * rises.any()
-
-    centred, at = (inner - inner.mean()) / span, at - at.mean(axis=1, keepdims=True)
+    centred, at = (x - x.mean()) / span, at - at.mean(axis=1, keepdims=True)
     slopes = at @ centred / (centred @ centred or 1.0) * (not extent.axis.periodic)
     wiggles = at - slopes[:, None] * centred
-    wiggle, roughness = float(np.mean(wiggles**2)), float(np.mean(np.diff(wiggles) ** 2))
+    trend, wiggle = float(np.mean(slopes**2)), float(np.mean(wiggles**2))
+    roughness = float(np.mean(np.diff(wiggles) ** 2))
     wavelength = length / _POINTS * (2 * wiggle / roughness) ** 0.5 if roughness else span
-    trend, doubt = float(np.mean(slopes**2)), _estimation_variance(fitted, extent)
-    straightness = min((trend / 12 / wiggle) ** 0.5, 1e12) if wiggle else 0.0
-    spans = _SPANS_A_STRAIGHTNESS * max(straightness - _LEAST_STRAIGHTNESS, 0)
-    if fitted.domain.spread:  # the points may have met a wild corner, or the edge of a gap
-        most = fitted.domain.spread**2 / _by_size(fitted, extent) ** 2
-        wiggle, trend = min(wiggle, most), min(trend, 12 * most)
+    # A uniform input has a variance of 1 / 12 of its squared range.
+    straightness = min((trend / 12 / wiggle) ** 0.5, _ENDLESS) if wiggle else 0.0
+    trend_persistence = span * _SPANS_A_STRAIGHTNESS * max(straightness - _LEAST_STRAIGHTNESS, 0)
 
-    onward = np.diff(beyond)
-    holds = not extent.axis.periodic and np.abs(onward).max() <= 1e-6 * np.abs(at).max()
-    is_straight = not holds and np.abs(np.diff(onward)).max() <= 1e-7 * np.abs(onward).max()
-    persistence = step * float(np.clip(steps, 1e-6, 1e12))
-    trend += 12 * doubt  # a uniform input has a variance of 1 / 12 of its squared range
     thirds = float(x[_POINTS // 3]), float(x[-1 - _POINTS // 3])
+    if most := (fitted.domain.spread / _by_size(fitted, extent)) ** 2:
+        known = span * lines.known_spans(thirds, span, most)
+        persistence, trend_persistence = min(persistence, known), min(trend_persistence, known)
+        wiggle, trend = min(wiggle, most), min(trend, 12 * most)  # a line may cross a wild corner
+
+    holds = not extent.axis.periodic and np.abs(onward).max() <= 1e-6 * np.abs(at).max()
+    doubt = _estimation_variance(fitted, extent)
     return Profile(
-        span,
-        persistence,
-        spans * span,
-        thirds,
-        trend,
-        wiggle + doubt,
-        wavelength,
-        holds,
-        is_straight,
+        span=span,
+        persistence=persistence,
+        trend_persistence=trend_persistence,
+        thirds=thirds,
+        trend=trend + 12 * doubt,
+        wiggle=wiggle + doubt,
+        wavelength=wavelength,
+        holds=holds,
+        is_straight=not holds and np.abs(np.diff(onward)).max() <= 1e-7 * np.abs(onward).max(),
     )
 
 
-def _lines(fitted: Fitted, extent: Extent, level: int, points: np.ndarray) -> np.ndarray:
-    """The block's values at points of the axis, a row for each setting of its other inputs."""
-    design, axis = fitted.design, extent.axis
-    block = design.blocks[extent.block]
-    count = _LINES if len(block.keys) > 1 else 1
-    others = {e.axis.key: e for e in fitted.domain.extents[::-1] if e.block == extent.block}
-    columns = {}
-    for j, key in enumerate(block.all_keys):
-        variable, shares = fitted.variable(key), (np.arange(count) + 0.5) / count
-        shares = np.roll(shares, int(count * (j * _GOLDEN % 1)))
-        if key == block.by and not block.group_keys:
-            settings = np.full(count, level if block.by_levels else 1.0)
-        elif variable.levels:
-            settings = (shares * len(variable.levels)).astype(np.int64)
-        elif key in others:
-            settings = others[key].occupied(level, 0.1 + 0.8 * shares)[0]
-        else:
-            settings = variable.low + shares * (variable.high - variable.low)
-        columns[key] = np.tile(points, count) if key == axis.key else settings.repeat(len(points))
-    derived, total = fitted.domain.derived, np.zeros(count * len(points))
-    for first, each in design.placed_blocks().items():
-        if each is block or network_of(design, each) == extent.block:
-            if each not in derived:
-                raw = design.mixing.lift(fitted.posterior.beta[:, None])
-                derived[each] = np.ascontiguousarray(each.lift(raw[first : first + each.count]))
-            total += HOST.multiply(each.rows(columns, len(total), HOST), derived[each])[:, 0]
-    return total.reshape(count, -1)
+def _steps_of_persistence(rises: np.ndarray, bends: np.ndarray) -> float:
+    """mean(f'²) / (max |f'| · rms f''): 0.7 radians of a sine, and endless for a line."""
+    curvature = np.abs(rises).max() * np.sqrt(np.mean(bends**2))
+    return float(min(np.mean(rises**2) / curvature, _ENDLESS) if curvature else _ENDLESS)
+
+
+class _Lines:
+    """An effect along one axis, at a few settings of its other inputs."""
+
+    def __init__(self, fitted: Fitted, extent: Extent, level: int) -> None:
+        design = fitted.design
+        block, self._fitted, self._key = design.blocks[extent.block], fitted, extent.axis.key
+        self._count = _LINES if len(block.keys) > 1 else 1
+        self._blocks = [
+            (slice(first, first + each.count), each)
+            for first, each in design.placed_blocks().items()
+            if each is block or network_of(design, each) == extent.block
+        ]
+        others = {e.axis.key: e for e in fitted.domain.extents[::-1] if e.block == extent.block}
+        self._settings = {}
+        for j, key in enumerate(block.all_keys):
+            variable, shares = fitted.variable(key), (np.arange(self._count) + 0.5) / self._count
+            shares = np.roll(shares, int(self._count * (j * _GOLDEN % 1)))
+            if key == block.by and not (block.by_levels and block.group_keys):
+                settings = np.full(self._count, level if block.by_levels else 1.0)
+            elif variable.levels:
+                settings = (shares * len(variable.levels)).astype(np.int64)
+            elif key in others:
+                settings = others[key].occupied(level, 0.1 + 0.8 * shares)[0]
+            else:
+                settings = variable.low + shares * (variable.high - variable.low)
+            self._settings[key] = settings
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """A row for each line."""
+        fitted, columns = self._fitted, self._columns(points)
+        derived, total = fitted.domain.derived, np.zeros(self._count * len(points))
+        for raw, block in self._blocks:
+            if block not in derived:
+                coefficients = fitted.design.mixing.lift(fitted.posterior.beta[:, None])[raw]
+                derived[block] = np.ascontiguousarray(block.lift(coefficients))
+            total += HOST.multiply(block.rows(columns, len(total), HOST), derived[block])[:, 0]
+        return total.reshape(self._count, -1)
+
+    def known_spans(self, points: tuple[float, float], span: float, variance: float) -> float:
+        """For how many spans the slope between two points is known well enough to be followed.
+
+        That is the responses' `variance`, plus the squared rise over a span beyond what its error
+        could give, over the variance of that rise. Separation and near-copies leave none.
+        """
+        mixing, posterior = self._fitted.design.mixing, self._fitted.posterior
+        raw, columns = np.zeros((mixing.raw_size, self._count)), self._columns(np.array(points))
+        for places, block in self._blocks:
+            rows = block.dense(columns, 2 * self._count, HOST)
+            raw[places] = (rows[1::2] - rows[::2]).T * (span / (points[1] - points[0] or span))
+        rises = mixing.reduce(raw).T
+        error = float(np.mean(np.einsum("ij,ij->i", rises @ posterior.covariance, rises)))
+        signal = max(float(np.mean((rises @ posterior.beta) ** 2)) - _CLEAR_ERRORS**2 * error, 0)
+        return min((variance + signal) / error, _ENDLESS) if error > 0 else _ENDLESS
+
+    def _columns(self, points: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            key: np.tile(points, self._count) if key == self._key else each.repeat(len(points))
+            for key, each in self._settings.items()
+        }
 
 
 def network_of(design: Design, block: Block) -> int | None:

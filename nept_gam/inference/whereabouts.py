@@ -126,6 +126,8 @@ class Whereabouts:
             yield Cause(outside.rows, True, f"{groups} are in a combination that no fitted row has")
             return
         name, variable = self._names([axis.key]), self.fitted.variable(axis.key)
+        if variable.width > 1:
+            name = " and ".join(map(repr, variable.expression.columns))
         with np.errstate(invalid="ignore"):  # an empty level is infinitely far
             depths = np.nan_to_num(
                 outside.depths / np.maximum(extent.span(outside.levels), 0), nan=1
