@@ -100,8 +100,8 @@ def is_from(library: str, value: object, *types: str) -> bool:
 def read_column(name: str, data: Any) -> Column:
     if isinstance(data, Column):
         return data
-    if is_from("polars", data, "Series"):
-        return _from_polars(name, data)
+    if is_from("polars", data, "Series") or is_from("narwhals", data, "Series"):
+        return _from_series(name, data)
     if is_from("pyarrow", data, "Array", "ChunkedArray"):
         return _from_arrow(name, data)
     if isinstance(data, list | tuple | range):
@@ -170,51 +170,60 @@ def _from_arrow(name: str, array: Any) -> Column:
 
     pa = sys.modules["pyarrow"]
     try:
-        array = arrow.simplified(array)
-        if pa.types.is_dictionary(array.type):
+        kind = (array := arrow.simplified(array)).type
+        if pa.types.is_dictionary(kind):
             levels, codes, has_order = arrow.levels_and_codes(array)
             if arrow.is_text(levels.type):
                 return _categorical(Column("text", np.asarray(levels)), codes, has_order)
             return _categorical(_from_arrow(name, levels), codes, has_order)
-        if arrow.is_text(array.type):
+        if arrow.is_text(kind):
             return replace(_from_arrow(name, array.dictionary_encode()), categorical=False)
-        if isinstance(array.type, pa.BaseExtensionType):
+        if isinstance(kind, pa.BaseExtensionType):
             return read_column(name, array.to_pandas(integer_object_nulls=True))
-        return _from_series(name, array)
+        # Not through narwhals, whose cost for each call would slow a pass over small row groups.
+        if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+            values = np.asarray(array.fill_null(pa.scalar(False).cast(kind)))
+            return _masked(_from_numpy(name, values), np.asarray(array.is_null()))
+        if pa.types.is_nested(kind):
+            raise _unusable(name, str(kind))
+        return _in_zone(name, _from_numpy(name, array.to_numpy()), getattr(kind, "tz", None))
     except pa.ArrowException:
         raise _unusable(name, str(array.type)) from None
 
 
-def _from_polars(name: str, series: Any) -> Column:
-    polars, dtype = sys.modules["polars"], series.dtype
-    if dtype not in (polars.String, polars.Categorical, polars.Enum):
-        return _from_series(name, series)
-    # narwhals gives no codes, and mapping each row's text to one takes several times as long.
-    if has_order := dtype == polars.Enum:
-        levels = dtype.categories
-    else:
-        series = series.cast(polars.String)
-        levels = series.drop_nulls().unique().sort()
-    codes = series.cast(polars.Enum(levels)).to_physical().cast(polars.Int64).fill_null(-1)
-    column = _categorical(Column("text", levels.to_numpy()), codes.to_numpy(), has_order)
-    return replace(column, categorical=dtype != polars.String)
-
-
 def _from_series(name: str, native: Any) -> Column:
-    """An Arrow or polars column of anything but text."""
-    import narwhals.stable.v1 as nw
+    """A column of polars, or of another library that narwhals knows."""
+    import narwhals.stable.v2 as nw
 
     series = nw.from_native(native, series_only=True)
     dtype = series.dtype
+    if series.implementation.is_pandas_like():
+        return read_column(name, series.to_pandas())
+    if series.implementation.is_pyarrow():
+        return _from_arrow(name, series.to_arrow())
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
+        texts, has_order = series.cast(nw.String), isinstance(dtype, nw.Enum)
+        if isinstance(dtype, nw.Enum):
+            levels = list(dtype.categories)
+        else:
+            levels = texts.drop_nulls().unique(maintain_order=True).to_list()
+        codes = texts.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int64)
+        column = Column(
+            "text", np.array(levels, object), categorical=dtype != nw.String, has_order=has_order
+        )
+        return _coded(column, codes.cast(nw.Int64).fill_null(-1).to_numpy())
     if dtype.is_nested():
         raise _unusable(name, str(dtype))
     if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
         return read_column(name, series.to_list())
-    if (dtype.is_integer() or dtype == nw.Boolean) and series.null_count():
+    if series.null_count() and (dtype.is_integer() or dtype == nw.Boolean):
         values = series.fill_null(0 if dtype.is_integer() else False).to_numpy()
         return _masked(_from_numpy(name, values), series.is_null().to_numpy())
-    column = _from_numpy(name, series.to_numpy())
-    if (zone := getattr(dtype, "time_zone", None)) is None:
+    return _in_zone(name, _from_numpy(name, series.to_numpy()), getattr(dtype, "time_zone", None))
+
+
+def _in_zone(name: str, column: Column, zone: str | None) -> Column:
+    if zone is None:
         return column
     try:
         return replace(column, kind="zoned", zone=zone_name(pd.Timestamp(0, tz=zone).tzinfo))

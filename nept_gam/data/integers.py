@@ -24,7 +24,7 @@ def from_objects(values: np.ndarray) -> np.ndarray:
     floats = values.astype(np.float64)
     types = set(map(type, values))
     if all(issubclass(found, Integral) for found in types):
-        exact = list(map(int, values))
+        exact: list[float] = list(map(int, values))
     elif types == {float} or not is_long(floats) or not np.isfinite(floats).all():
         return floats
     else:

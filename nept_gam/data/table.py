@@ -132,15 +132,17 @@ def read_table(data: Any) -> DataTable:
 
 def _from_other_library(data: Any) -> DataTable | None:
     """A frame in memory of any library that narwhals knows."""
-    import narwhals.stable.v1 as nw
+    import narwhals.stable.v2 as nw
 
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         return None
+    index = None
     if frame.implementation.is_pandas_like():
         index = frame.select(frame.columns[:1]).to_pandas().index
-        return DataTable(frame.columns, lambda name: frame[name].to_pandas(), len(frame), index)
-    return DataTable(frame.columns, lambda name: frame[name].to_native(), len(frame), None)
+    elif frame.implementation.is_pyarrow():
+        return read_table(frame.to_native())
+    return DataTable(frame.columns, frame.get_column, len(frame), index)
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> DataTable:

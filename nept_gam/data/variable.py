@@ -9,7 +9,7 @@ import numpy as np
 
 from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column
-from nept_gam.data.dates import to_times
+from nept_gam.data.dates import calendar_range, to_times
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.data.text import (
@@ -48,7 +48,11 @@ class Variable:
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
-        return {value: position for position, value in enumerate(self.level_values)}
+        positions = {value: position for position, value in enumerate(self.level_values)}
+        if self.value_kind not in DATES:
+            return positions
+        first, last = calendar_range(self.zone)  # `decode` moves a date onto the calendar
+        return {min(max(value, first), last): j for value, j in positions.items()} | positions
 
     def check_magnitude(self) -> None:
         """For a variable whose variances are reported in its own units."""

@@ -7,10 +7,12 @@ import pandas as pd
 from matplotlib import dates, ticker
 
 from nept_gam.data import Variable
+from nept_gam.data.dates import calendar_range, require_calendar
 from nept_gam.output.style import set_label
 
 _DURATIONS = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.0}
 _TAIL = 0.15  # the width of a compressed tail, as a share of the rest
+_ROOM_DAYS = 20_000  # Matplotlib widens the axis of a single date by a share of its number
 
 
 class InputAxis:
@@ -20,6 +22,7 @@ class InputAxis:
         self.variable, self.name = variable, variable.expression.name
         self.unit, self.origin = 1.0, 0.0
         if variable.kind == "datetime":
+            require_calendar(self.name, quantiles, variable.zone)
             self.unit, self.origin = _DURATIONS["days"], dates.date2num(np.datetime64(0, "s"))
         elif variable.kind == "timedelta":
             span = np.ptp(quantiles)
@@ -53,10 +56,7 @@ class InputAxis:
             self._compress(ax, side)
             label += " (shaded: compressed)"
         if self.variable.kind == "datetime":
-            zone = pd.DatetimeIndex(self.variable.decode(np.zeros(1))).tz
-            locator = dates.AutoDateLocator(zone, minticks=3, maxticks=7)
-            axis.set_major_locator(locator)
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+            self._mark_dates(axis)
         elif self.core != self.ends:
             low, high = self.core
             ticks = [tick for tick in locator.tick_values(low, high) if low <= tick <= high]
@@ -66,6 +66,37 @@ class InputAxis:
         elif not self.is_log:
             axis.set_major_locator(locator)
         set_label(axis, label)
+
+    def _mark_dates(self, axis: Any) -> None:
+        zone = self._dates([self.origin]).tz
+        locator = dates.AutoDateLocator(zone, minticks=3, maxticks=7)
+        first, last = self(np.array(calendar_range(self.variable.zone)))
+        low, high = self.core
+        margin = (high - low) / 4 + _ROOM_DAYS
+        has_room = first + margin < low and high < last - margin
+        if has_room and self.core == self.ends:
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, zone))
+            return
+        # Matplotlib's own ticks fail if the margin passes the year 9999, and would skip the core.
+        ticks = [low, high]
+        if has_room and low < high:
+            inside = [t for t in locator.tick_values(*self._dates(ticks)) if low <= t <= high]
+            ticks = inside[:: (len(inside) + 2) // 3] if len(inside) > 1 else ticks
+        shown = self._dates(ticks)
+        is_daily = (shown.hour == 0).all() or high - low > 30
+        labels = {
+            t: str(time)[: 10 if is_daily else 16] for t, time in zip(ticks, shown, strict=True)
+        }
+        tails = sorted(set(self.ends) - set(self.core))
+        labels |= {
+            t: f"\n{str(time)[:10]}" for t, time in zip(tails, self._dates(tails), strict=True)
+        }
+        axis.set_ticks(list(labels), list(labels.values()))
+
+    def _dates(self, places: list[float]) -> pd.DatetimeIndex:
+        seconds = np.rint((np.array(places) - self.origin) * self.unit)
+        return pd.DatetimeIndex(self.variable.decode(seconds))
 
     def _compress(self, ax: Any, side: str) -> None:
         (low, high), (first, last) = self.core, self.ends

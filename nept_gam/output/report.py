@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 import nept_gam
 from nept_gam.data import Variable
+from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.fitted import SCALE_PREFIX, Fitted
@@ -99,6 +100,8 @@ def _values(variable: Variable) -> str:
         named = ", ".join(levels[:_LEVELS_NAMED]) + ", …" * (len(levels) > _LEVELS_NAMED)
         return f"{counted(len(levels), 'level')}: {named}"
     ends = variable.low, variable.high
+    if variable.kind == "datetime":
+        require_calendar(variable.expression.name, np.array(ends), variable.zone)
     return " to ".join(input_value(variable, end, ends[1] - ends[0]) for end in ends)
 
 

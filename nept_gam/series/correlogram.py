@@ -1,4 +1,8 @@
-"""Sample autocorrelations of rows in time, with gaps and several series."""
+"""Sample autocorrelations of rows in time, with gaps and several series.
+
+They equal statsmodels' `acf(adjusted=True, missing="conservative")`. That counts the pairs in
+quadratic time, and every fit with `ar` would wait for its import.
+"""
 
 import numpy as np
 import scipy.fft

@@ -108,7 +108,8 @@ class DaskParts(Parts):
         unknown = [
             name
             for name, dtype in self._frame.dtypes.items()
-            if isinstance(dtype, pd.CategoricalDtype) and UNKNOWN_CATEGORIES in dtype.categories
+            if isinstance(dtype, pd.CategoricalDtype)
+            and set(dtype.categories[:2]) <= {UNKNOWN_CATEGORIES}
         ]
         names = set()
         for paths in self._local_paths() if unknown else ():

@@ -42,7 +42,8 @@ class ParquetParts(Parts):
         self._keys = hive_keys(folders, self._files[0].notes.was_text)
         self._count = sum(file.count for file in self._files)
         names = dict.fromkeys([*(name for file in self._files for name in file.names), *self._keys])
-        self.names = tuple(name for name in names if not name.startswith(_UNNAMED_INDEXES))
+        self.lost_names = tuple(name for name in self._files[0].notes.ranges if name not in names)
+        self.names = (*(n for n in names if not n.startswith(_UNNAMED_INDEXES)), *self.lost_names)
 
     def use_as_labels(self, names: Collection[str]) -> None:
         for name, key in self._keys.items():
@@ -50,8 +51,8 @@ class ParquetParts(Parts):
                 self._keys[name] = replace(key, values=key.texts)
 
     def require(self, columns: Sequence[str]) -> None:
-        for name in set(columns) - set(self.names):
-            if name in self._files[0].notes.ranges:
+        for name in columns:
+            if name in self.lost_names:
                 raise DataError(
                     f"{name!r} was the frame's index, and the files hold no values for it. Call "
                     ".reset_index() before writing them."
@@ -107,7 +108,7 @@ class ParquetParts(Parts):
         for name in columns:
             self._common_type(name)
         if every_row:
-            self.fold(columns or self.names, lambda _: None, lambda a, b: a)
+            self.fold(columns or self._files[0].names, lambda _: None, lambda a, b: a)
 
     def _common_type(self, name: str) -> Any:
         key = self._keys[name].copied.type if name in self._keys else None

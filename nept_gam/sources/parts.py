@@ -38,6 +38,9 @@ class Parts(ABC):
     """A total of None stands for no rows, and is never merged."""
 
     names: tuple[str, ...]
+    lost_names: tuple[
+        str, ...
+    ] = ()  # among `names` only so that an error can say why they are gone
     is_local: bool  # whether the parts are visited in this process
     progress = Progress(False)
 

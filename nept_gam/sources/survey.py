@@ -118,7 +118,7 @@ def survey(
 
 def _labels_only(reading: Reading) -> set[str]:
     """The columns that are used only as factors."""
-    labels, others = set(), {reading.weights, reading.freq_weights}
+    labels, others = set[str](), {reading.weights, reading.freq_weights}
     for expression in reading.expressions:
         if expression.operation == "C" and expression.arguments[0].operation == "column":
             labels.update(expression.columns)
