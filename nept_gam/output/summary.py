@@ -197,6 +197,11 @@ def _autoregression(fitted: Fitted) -> Table:
     ]
     innovation = number(fitted.posterior.scale / fitted.correlation.process.variance, 5)
     note = f"The scale is the errors' whole variance. That of an innovation is {innovation}."
+    if fitted.posterior.shift is not None:
+        note += (
+            " The response follows some inputs slowly, so the terms show their lasting effects, and"
+            " the errors are those about the immediate ones."
+        )
     return Table("Autoregressive errors", rows, ["Lag", "Estimate", "Std. error"], "lrr", note)
 
 
