@@ -42,6 +42,8 @@ class Model(Estimates):
     def __init__(self, fitted: Fitted, training: Training | None) -> None:
         self._fitted, self._training = fitted, training
         self._supports: dict[str, Support] = {}
+        if training is not None and training.fair is not None:
+            _ = fitted.domain  # learned now, since the files or the cluster may be gone later
 
     def __repr__(self) -> str:
         return f"<Model {self.formula!r}, {self.family.description}, {self.nobs:,} rows>"

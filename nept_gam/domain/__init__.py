@@ -23,7 +23,6 @@ class Domain:
     holes: tuple[Holes, ...] = ()
     spread: float = 0.0  # the responses' standard deviation on the link scale, where it is needed
     fitted_range: tuple[float, float] | None = None  # of the terms' sum, with a margin
-    valid_range: tuple[float, float] | None = None  # of η, where the link can give a wrong mean
 
     @cached_property
     def derived(self) -> dict[Any, Any]:

@@ -1,6 +1,6 @@
 """Parts of the plane of two inputs that hold no row, though unrelated inputs would put many."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +19,6 @@ class Holes:
     keys: tuple[str, str]
     edges: tuple[np.ndarray, np.ndarray]
     depths: np.ndarray  # 1 where no row lay within one cell, 2 within two, and otherwise 0
-
-    def at(self, columns: Mapping[str, np.ndarray], step: int = 1) -> np.ndarray:
-        """The depth of every `step`th row."""
-        a, b = map(np.searchsorted, self.edges, (columns[key][::step] for key in self.keys))
-        return self.depths[a, b]
 
 
 def find_holes(keys: Sequence[str], sample: np.ndarray) -> tuple[Holes, ...]:

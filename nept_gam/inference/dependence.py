@@ -101,7 +101,7 @@ def _average(
     frame = Frame(dict(columns), pd.RangeIndex(count), None)
     predictor = Predictor(fitted, list(fitted.design.terms), frame)
     matrix, slopes = predictor.taming.matrix(predictor.mixing), np.ones(count)
-    link, backend, valid = fitted.family.link, matrix.backend, fitted.domain.valid_range
+    link, backend, valid = fitted.family.link, matrix.backend, fitted.valid_range
 
     def summands(chunk: Chunk) -> Summands:
         eta = chunk.products[:, 0] + chunk.columns.get(OFFSET, 0.0)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, single_blas_thread
 from nept_gam.design.blocks import Block
 from nept_gam.design.repeats import COPIES
 from nept_gam.design.requests import TrainingRows, extrapolation_rule
@@ -42,6 +43,12 @@ class _Wanted:
 
 def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fitted:
     """`calls` are the formula's effects, and `rows` those that were fitted."""
+    learn: Any = partial(_domain, fitted, rows, calls)
+    return replace(fitted, valid_range=_valid_range(fitted, rows), domain=learn)
+
+
+@single_blas_thread()
+def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain:
     wanted = list(_wanted_extents(fitted, calls))
     # Every nth row shows whether anything is unusual; what is kept does not depend on the order.
     step = -(-len(rows.columns[RESPONSE]) // _FIRST_LOOK_ROWS) | 1
@@ -56,7 +63,7 @@ def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fi
         runs, extremes = rows.source.fold(partial(_measure, sampled, relations), _merge)
         relations = relations and relations.bounded(extremes, rows.count)
     extents = tuple(filter(None, (_extent(fitted, each, runs) for each in wanted)))
-    domain = Domain(extents, relations, holes, valid_range=_valid_range(fitted, rows))
+    domain = Domain(extents, relations, holes)
     blocks = fitted.design.blocks
     if (
         relations
@@ -64,7 +71,7 @@ def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fi
         or any(len(e.gaps) or e.axis.groups or len(blocks[e.block].keys) > 1 for e in extents)
     ):
         domain = _with_sizes(domain, fitted, rows, step == 1 and COPIES not in look)
-    return replace(fitted, domain=domain)
+    return domain
 
 
 def _wanted_extents(fitted: Fitted, calls: Sequence[Call]) -> Iterator[_Wanted]:

@@ -1,7 +1,7 @@
 """What a fit leaves behind: its state, which holds no rows, and the rows themselves."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,23 @@ from nept_gam.series.state import Correlation, Series
 
 _SHUFFLED_ROWS = 20_000
 SCALE_PREFIX = "scale: "  # before the label of a term of the scale part
+
+
+class _DeferredDomain:
+    """A field that may be given as a function, which is called when the domain is first needed.
+
+    So a fit that never predicts new rows does not pay for it. Copies and pickles hold the result.
+    """
+
+    def __get__(self, fitted: "Fitted | None", _: type) -> Domain:
+        if fitted is None:
+            return Domain()  # the field's default
+        if callable(value := fitted.__dict__["domain"]):
+            value = fitted.__dict__["domain"] = value()
+        return value
+
+    def __set__(self, fitted: "Fitted", value: Domain | Callable[[], Domain]) -> None:
+        fitted.__dict__["domain"] = value
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +69,8 @@ class Fitted:
     scale_formula: str | None = None
     scale_part: "Fitted | None" = None  # of a location-scale model: the fit of the log sd
     freq_weights_name: str | None = None  # as `weights_name`; `rows` then counts every repeat
-    domain: Domain = field(default_factory=Domain)
+    valid_range: tuple[float, float] | None = None  # of η, where the link can give a wrong mean
+    domain: Domain = _DeferredDomain()  # type: ignore[assignment]
 
     @property
     def correlation(self) -> Correlation | None:

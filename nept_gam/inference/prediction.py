@@ -206,7 +206,7 @@ def included_terms(fitted: Fitted, exclude: str | Iterable[str]) -> list[Term]:
 
 def valid_link(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
     """η, or the nearest value that gives a possible mean of about the fitted ones' size."""
-    valid = fitted.domain.valid_range
+    valid = fitted.valid_range
     return eta if valid is None else eta.clip(*valid)
 
 
@@ -327,7 +327,7 @@ class Prediction:
             alpha=alpha,
         )
         low, high = interval(valid_link(fitted, self._eta), self._eta_se)
-        valid, link = fitted.domain.valid_range, fitted.family.link
+        valid, link = fitted.valid_range, fitted.family.link
         if valid is not None and valid[0] > 0 and link.slope(np.float64(valid[0]), HOST) < 0:
             # Doubt about η reaches the link's pole, but no mean lies beyond the valid range.
             high = np.minimum(high, interval(np.full(len(high), valid[0]), np.zeros(len(high)))[1])

@@ -11,6 +11,7 @@ from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
 from nept_gam.inference.fitted import Fitted
 
+FREE_SHARE = 0.25  # of its persistence, for which a slope is followed exactly
 _POINTS = 96
 _LINES = 5  # settings of the effect's other inputs
 _STEP = 1 / 256  # of the occupied length: short beside a curve's bends, long beside float32's error
@@ -45,8 +46,10 @@ class Profile:
 
 
 def followed(distances: np.ndarray, persistence: float) -> np.ndarray:
-    """L tanh(d / L), for a persistence L: a slope is followed at first, and then levels off."""
-    return persistence * np.tanh(distances / persistence) if persistence else 0 * distances
+    """How much of a distance a slope is followed for: all at first, and at most its persistence."""
+    free, rest = FREE_SHARE * persistence, (1 - FREE_SHARE) * persistence
+    near = distances.clip(-free, free)
+    return near + rest * np.tanh((distances - near) / rest) if rest else near
 
 
 def profile_of(fitted: Fitted, extent: Extent, level: int) -> Profile:

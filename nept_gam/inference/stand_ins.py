@@ -17,7 +17,7 @@ from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.effects.base import Effect, Input
 from nept_gam.inference.fitted import Fitted
-from nept_gam.inference.profile import Profile, followed, profile_of
+from nept_gam.inference.profile import FREE_SHARE, Profile, followed, profile_of
 
 # Shares of the range over which a tangent is taken. An effect that holds has a corner at its ends.
 _TANGENT_STEP, _SECANT_STEP = 1e-4, 0.02
@@ -48,6 +48,14 @@ class Move:
     first: np.ndarray
     second: np.ndarray
     shares: np.ndarray
+
+
+def is_followed(fitted: Fitted, extent: Extent, outside: Outside) -> bool:
+    """Whether the rows are so near the ends that the effect serves as it is."""
+    if extent.rule != TAME or extent.axis.groups or len(extent.gaps):
+        return False
+    profile = profile_of(fitted, extent, 0)
+    return not profile.holds and outside.depths.max() <= FREE_SHARE * profile.persistence
 
 
 def move_of(

@@ -17,7 +17,7 @@ from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.mixing import Mixing
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.inference.profile import network_of
-from nept_gam.inference.stand_ins import Drift, Move, move_of, stand_in_block
+from nept_gam.inference.stand_ins import Drift, Move, is_followed, move_of, stand_in_block
 from nept_gam.inference.whereabouts import Whereabouts
 
 Columns = Mapping[str, np.ndarray]
@@ -42,6 +42,8 @@ class Taming:
         self._moves: _Moves = {}
         for extent, outside in whereabouts.outside.items() if count else ():
             drift = None
+            if is_followed(self.fitted, extent, outside):
+                continue
             if extent.rule != UNCHANGED and extent.axis.key is not None:
                 move, drift = move_of(self.fitted, extent, outside, self.columns)
                 self._moves.setdefault(extent.block, {})[extent.axis.key] = move
@@ -113,7 +115,7 @@ class Taming:
     def _follow_relations(self, whereabouts: Whereabouts) -> bool:
         """Draw back each near-copy, by as much as its departure makes the prediction unknown."""
         fitted, relations, strays = self.fitted, self.fitted.domain.relations, {}
-        for j, excess in whereabouts.strays.items():
+        for j, excess in whereabouts.far_strays.items():
             assert relations is not None
             key = relations.keys[relations.followers[j]]
             users = (at for at in whereabouts.positions if key in fitted.design.blocks[at].all_keys)

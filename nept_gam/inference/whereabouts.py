@@ -16,7 +16,7 @@ from nept_gam.inference.fitted import Fitted
 _FAR = 0.05  # of the range, beyond it or into a gap
 _FAR_IN_LEVEL = 0.25  # of a level's own range, which fewer rows have set
 _FAR_OFF_RELATION = 2.0  # of its residuals' range, which grows with the rows of skewed inputs
-_MOST_PROBED_ROWS = 20_000  # for a warning of holes, which would otherwise slow a long prediction
+_MOST_PROBED_ROWS = 10_000  # for a warning of holes, which would otherwise slow a long prediction
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Whereabouts:
     def outside(self) -> dict[Extent, Outside]:
         """For each extent that some rows have left."""
         found = {}
-        for extent in self.fitted.domain.extents:
+        for extent in self.fitted.domain.extents if self.terms else ():
             if levels := self.positions.get(extent.block):
                 block, among = self.fitted.design.blocks[extent.block], None
                 if block.by and len(levels) < block.by_levels:
@@ -56,12 +56,29 @@ class Whereabouts:
         return found
 
     @cached_property
-    def strays(self) -> dict[int, np.ndarray]:
+    def far_strays(self) -> dict[int, np.ndarray]:
+        """As `_strays`, for the relations that are tight or can be left far within the ranges."""
+        if not self.terms or (relations := self.fitted.domain.relations) is None:
+            return {}
+        reach = np.abs(relations.coefficients) @ np.abs(relations.ends - relations.centres).max(0)
+        can_be_far = reach > _FAR_OFF_RELATION * np.ptp(relations.bounds, axis=0)
+        return self._strays(relations.is_tight | can_be_far)
+
+    def causes(self, thorough: bool = True) -> Iterator[Cause]:
+        """Unless `thorough`, some that are not far are left out."""
+        yield from self._beyond_ranges()
+        for extent, outside in self.outside.items():
+            yield from self._beyond_extent(extent, outside)
+        if self.terms:
+            yield from self._off_relations(self._strays(True) if thorough else self.far_strays)
+            yield from self._in_holes(thorough)
+
+    def _strays(self, among: np.ndarray | bool) -> dict[int, np.ndarray]:
         """For each relation that some rows have left, every row's residual beyond its bounds."""
         if (relations := self.fitted.domain.relations) is None:
             return {}
         absent = [key not in self._keys for key in relations.keys]
-        if not (known := ~relations.coefficients[:, absent].any(axis=1)).any():
+        if not (known := among & ~relations.coefficients[:, absent].any(axis=1)).any():
             return {}
         residuals = relations.residuals({key: self.columns[key] for key in self._keys})
         low, high = relations.bounds
@@ -70,21 +87,6 @@ class Whereabouts:
             j: residuals[j] - residuals[j].clip(low[j], high[j])
             for j in np.flatnonzero(left).tolist()
         }
-
-    def causes(self, thorough: bool = True) -> Iterator[Cause]:
-        """Unless `thorough`, holes are looked for in only some of very many rows."""
-        yield from self._beyond_ranges()
-        for extent, outside in self.outside.items():
-            yield from self._beyond_extent(extent, outside)
-        yield from self._off_relations()
-        for holes in self.fitted.domain.holes:
-            if all(key in self._keys for key in holes.keys):
-                count = len(self.columns[holes.keys[0]])
-                step = 1 if thorough else -(-count // _MOST_PROBED_ROWS) | 1
-                if (depths := holes.at(self.columns, step)).any():
-                    text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
-                    rows = step * np.flatnonzero(depths)
-                    yield Cause(rows, depths.max() > 1, text + ", at least" * (step > 1))
 
     @cached_property
     def bounded_keys(self) -> list[str]:
@@ -145,9 +147,24 @@ class Whereabouts:
             is_far = depths[ends].max() > (_FAR_IN_LEVEL if groups else _FAR)
             yield Cause(outside.rows[ends], is_far, f"{name} is outside {whose}")
 
-    def _off_relations(self) -> Iterator[Cause]:
+    def _in_holes(self, thorough: bool) -> Iterator[Cause]:
+        """Unless `thorough`, only some of very many rows are looked at."""
+        cells: dict[str, np.ndarray] = {}
+        for holes in self.fitted.domain.holes:
+            if not self._keys.issuperset(holes.keys):
+                continue
+            step = 1 if thorough else -(-len(self.columns[holes.keys[0]]) // _MOST_PROBED_ROWS)
+            for key, edges in zip(holes.keys, holes.edges, strict=True):
+                if key not in cells:
+                    cells[key] = np.searchsorted(edges, self.columns[key][::step])
+            if (depths := holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]).any():
+                text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
+                rows = step * np.flatnonzero(depths)
+                yield Cause(rows, depths.max() > 1, text + ", at least" * (step > 1))
+
+    def _off_relations(self, strays: Mapping[int, np.ndarray]) -> Iterator[Cause]:
         relations = self.fitted.domain.relations
-        for j, excess in self.strays.items():
+        for j, excess in strays.items():
             assert relations is not None
             follower = self._names([relations.keys[relations.followers[j]]])
             partners = self._names(relations.partners(j)[:3])

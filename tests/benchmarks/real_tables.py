@@ -4,7 +4,7 @@
 
 Tables, columns, families and terms are all drawn from the seed. The first tables are cut to 400
 rows. The untidy ones have up to 50,000, and their most skewed, clumped or correlated columns are
-the inputs. A name, as the sweep prints it, runs that table alone: MASS/Boston or MASS/Boston:skewed.
+the inputs. A name, such as MASS/Boston or MASS/Boston:skewed, runs that table alone.
 
 It exits with 1 if a table gives an error, a foreign warning, a figure that is not finite, a silent
 failure to converge, a cross-validated error far above that of the linear model of the same family,
