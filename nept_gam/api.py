@@ -96,6 +96,7 @@ def fit(
             reserved = [
                 name for name in (weights, freq_weights, time, groups) if isinstance(name, str)
             ]
+            reserved += table.lost_names if isinstance(table, Parts) else ()
             parsed = parse_formula(formula, table.names, effect_names(), reserved)
             parsed = replace(parsed, effects=tuple(read_ids_as_groups(parsed.effects, table)))
             scale = parse_scale(scale_formula, parsed, table, reserved)

@@ -30,6 +30,7 @@ class Quantile(RealFamily):
     shift: float = field(default=0.0, kw_only=True, repr=False)
     learning_rate: float = field(default=1.0, kw_only=True, repr=False)
     density: float = field(default=0.25, kw_only=True, repr=False)  # the loss's mean curvature
+    shift_variance: float = field(default=0.0, kw_only=True, repr=False)  # as an estimate
     baseline: float = field(default=0.0, kw_only=True, repr=False)  # the best constant
     spread: Any = field(default=1.0, kw_only=True, repr=False)  # of the rows at hand
 

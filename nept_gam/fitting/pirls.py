@@ -47,6 +47,7 @@ class Problem:
     start: np.ndarray  # each λ from an earlier fit, or NaN
     fallback: np.ndarray  # coefficients whose linear predictor is valid for the family
     least_deviance: float
+    most_lambdas: np.ndarray | float = np.inf
     tolerance: float = 1.0  # above 1 for a rough pilot fit
 
 
@@ -82,6 +83,8 @@ class _Loop:
         self.likelihood = problem.likelihood
         self.working = first
         self.low, self.high = problem.penalty.bounds(problem.information)
+        most = np.log(np.broadcast_to(problem.most_lambdas, len(problem.start)))
+        self.high = np.clip(most[problem.penalty.free], self.low, self.high)
         self.neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
         start = np.log(problem.start[problem.penalty.free])
         self.workspace = Workspace(problem.sketched)

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.design.low_rank import LowRank
-from nept_gam.design.matrix import Symmetric
+from nept_gam.design.matrix import Chunk, Summands, Symmetric
+from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Design, Term
-from nept_gam.families import Tweedie
+from nept_gam.families import Quantile, Tweedie
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.curvature import rho_hessian
 from nept_gam.fitting.estimation import Estimate
@@ -57,7 +58,9 @@ class Posterior:
     scale_rows: float | None  # the information on that scale, in rows
     log_determinant_ratio: float
     shift: np.ndarray | None = None  # under ar=, what `beta` has gained from lasting effects
-    shift_root: np.ndarray | None = None  # R: the covariance gains R R'
+    shift_root: np.ndarray | None = (
+        None  # R: that shift or a quantile's adds R R' to the covariance
+    )
 
     @property
     def mode(self) -> np.ndarray:
@@ -178,7 +181,21 @@ def summarise(result: Estimate) -> Posterior:
         scale_rows=criterion.scale_rows,
         log_determinant_ratio=point.log_determinant_ratio,
     )
+    if isinstance(fit.family, Quantile) and posterior.wide is None:
+        posterior = replace(posterior, shift_root=_shift_root(result, fit.family, factor))
     return replace(posterior, doubt=_doubt(result.design, posterior))
+
+
+def _shift_root(result: Estimate, family: Quantile, factor: AnyFactor) -> np.ndarray:
+    """How far the coefficients move with one standard error of the loss's shift."""
+    likelihood = result.likelihood
+
+    def summands(chunk: Chunk) -> Summands:
+        pull = likelihood.observed(chunk)[2] / family.on(chunk.columns).spread
+        return Summands([counted(pull, chunk.columns)])
+
+    size = family.learning_rate * family.density * np.sqrt(family.shift_variance)
+    return size * factor.solve(likelihood.matrix.sums(summands).vectors)
 
 
 def _doubt(design: Design, posterior: Posterior) -> np.ndarray:

@@ -17,6 +17,7 @@ _BIN = 0.01  # in asinh(bandwidths)
 _HALF_BINS = 3000
 _MOST_LEVERAGE = 0.75
 _FEWEST_IN_WINDOW = 10
+_MOST_OF_TAIL = 0.8  # beyond this share of it, a chord would hang on the last few rows
 _MOST_NARROWING = 5.0  # Newton's method needs rows within a few bandwidths of the corner
 
 
@@ -116,13 +117,26 @@ def calibrated(family: Quantile, scatter: Scatter, edf: float, least: float) -> 
     # Rounding the corner moves the minimum off the quantile. The shift moves it back.
     corner = _balance(places, shares, tau)
     above = special.expit(places - corner)
-    density = max(float(shares @ (above * (1 - above))), 1e-3 * tau * (1 - tau) * reach) / bandwidth
+    variance = max(float(shares @ (above - 1 + tau) ** 2), (tau * (1 - tau)) ** 2 / 10)
+    # The mean score's slope, as a chord over a standard error either way. In a long tail the slope
+    # at the centre is steeper, and would promise too much.
+    noise = min(
+        math.sqrt(variance * max(edf, 1) / scatter.count), _MOST_OF_TAIL * min(tau, 1 - tau)
+    )
+    span = _balance(places, shares, tau + noise) - _balance(places, shares, tau - noise)
+    density = max(2 * noise / span, 1e-3 * tau * (1 - tau) * reach) / bandwidth
     # At this rate the score's variance equals the curvature, as in a true likelihood, so the
     # posterior covariance equals the sandwich.
-    variance = max(float(shares @ (above - 1 + tau) ** 2), (tau * (1 - tau)) ** 2 / 10)
     rate = density / variance * scatter.total_weight / scatter.total_squared_weight
+    # The shift ties the fit's level to the residuals' own quantile, which varies more.
+    level = max(tau * (1 - tau) - variance, 0) / (density**2 * scatter.count)
     return replace(
-        family, bandwidth=bandwidth, shift=corner * bandwidth, learning_rate=rate, density=density
+        family,
+        bandwidth=bandwidth,
+        shift=corner * bandwidth,
+        learning_rate=rate,
+        density=density,
+        shift_variance=level,
     )
 
 

@@ -11,6 +11,7 @@ from nept_gam.families import Gaussian, Quantile
 from nept_gam.families.pinball import SPREAD
 from nept_gam.fitting.estimation import Estimate, Settings
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, START, WEIGHTS
+from nept_gam.spread.borrowing import as_rough_as
 from nept_gam.spread.calibration import Scatter, calibrated, left_out, recalibrated
 from nept_gam.spread.stages import SCALE_OFFSET, Linear, Stage, Terms, for_scale, resume
 
@@ -44,7 +45,6 @@ def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Se
     least = least or 1e-9 * float(np.abs(y).mean()) or 1e-9
     median = _median(location, rows, sample, settings, least)
     centre, edf = _Centre(Linear.of(median, variances=True), _loss(median)), median.fit.point.edf
-    del median
     residuals = centre(sample)[1]
     floor = _SIZE_FLOOR * _scatter(residuals, sample, rows).typical_size(family.tau) + least
     log_spread = _log_spread(scale, rows, centre, floor, settings)
@@ -64,6 +64,7 @@ def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Se
     given, family = given.changed(started), replace(family, baseline=baseline)
     rows = _fenced(given, y, family.tau)
     result = location.fit(rows, calibrated(family, scatter, edf, least), settings)
+    result = as_rough_as(median, result, rows, settings)
     return Stage(_settled(result, settings, least, False), given)
 
 
