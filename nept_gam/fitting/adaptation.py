@@ -19,6 +19,8 @@ _MOST_ROUNDS = 6  # it takes two or three, unless each term hides the next one's
 _USUAL_SAMPLE = 20_000
 # Estimation itself costs edf / 2 in log-likelihood, so a gain of a small share of that is unseen.
 _VISIBLE_GAIN = 0.05
+# Neither moves a z-score by over 0.15 on average, which no choice of a basis would notice.
+_SMALL_MOVE, _SMALL_CHANGE = 0.02, 0.1
 
 
 def with_effects(requests: Sequence[Request], effects: Sequence[Effect]) -> Sequence[Request]:
@@ -37,6 +39,7 @@ class Adaptation:
     ) -> None:
         self._rows, self._settings, self._fit = rows, settings, fit
         self._samples: dict[int, Sample] = {}
+        self._answers: dict[int, tuple[Effect, list[Evidence]]] = {}
 
     def run(self, requests: Sequence[Request], start: Source) -> tuple[Sequence[Request], Estimate]:
         """The adapted effects and their fit on all the rows. The first fits are on `start`."""
@@ -83,12 +86,18 @@ class Adaptation:
             adaptive = {j: request for j, request in blocks.items() if request.effect.adapts}
             evidence = self._evidence(adaptive, result, source)
             effects = [
-                request.effect.refine(request.inputs, evidence[j])
-                if evidence.get(j)
-                else request.effect
+                self._refined(j, request, evidence[j]) if evidence.get(j) else request.effect
                 for j, request in blocks.items()
             ]
         return with_effects(requests, effects)
+
+    def _refined(self, block: int, request: Request, evidence: list[Evidence]) -> Effect:
+        """An effect is not asked again about the evidence that it came from."""
+        effect, before = self._answers.get(block, (None, []))
+        is_comparable = effect is request.effect and len(before) == len(evidence)
+        if not (is_comparable and all(map(_is_unchanged, before, evidence))):
+            self._answers[block] = request.effect.refine(request.inputs, evidence), evidence
+        return self._answers[block][0]
 
     def _evidence(
         self, requests: dict[int, Request], result: Estimate, source: Source
@@ -116,6 +125,20 @@ class Adaptation:
         for part, share in found:
             evidence |= errors.allow_for(part, design, fit, share) if errors else part
         return evidence
+
+
+def _is_unchanged(old: Evidence, new: Evidence) -> bool:
+    """Whether the target has moved by little beside its noise, and the noise by little itself."""
+    if len(old.target) != len(new.target) or old.scale_known != new.scale_known:
+        return False
+    weights, moves = new.weights, new.target - old.target
+    moves -= weights @ moves / weights.sum()
+    return bool(
+        weights @ moves**2 <= _SMALL_MOVE * new.scale * len(moves)
+        and abs(weights - old.weights).sum() <= _SMALL_CHANGE * weights.sum()
+        and abs(new.spare_squares - old.spare_squares) <= _SMALL_CHANGE * new.scale * new.noise_rows
+        and (not new.scale_known or abs(new.scale - old.scale) <= _SMALL_CHANGE * new.scale)
+    )
 
 
 def _cost(requests: Sequence[Request], result: Estimate) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.design.assembly import assemble
+from nept_gam.design.covariates import beside_covariates
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
@@ -52,6 +53,7 @@ def estimate(
 
     result, is_light = None, any(r.effect.for_pilot() is not r.effect for r in requests)
     if any(request.effect.adapts for request in requests):
+        requests = beside_covariates(parametric, requests, rows)
         adaptation = Adaptation(rows, settings, quick_fit)
         requests, result = adaptation.run(requests, _start(requests, rows, settings))
     elif is_light:
