@@ -49,9 +49,9 @@ def hashed_rows(
 def uniform_hashes(columns: Sequence[np.ndarray], ends: np.ndarray) -> np.ndarray:
     """A number in (0, 1] for each row. Equal rows differ by their places among themselves."""
     keys = np.concatenate([keys for _, keys in _hashes(columns, ends)])
-    codes, distinct = pd.factorize(keys)
-    if len(distinct) < len(keys):
-        keys += pd.Series(codes).groupby(codes).cumcount().to_numpy(np.uint64)
+    tied = np.flatnonzero(pd.Series(keys).duplicated(keep=False))
+    tied = tied[np.lexsort([*(column[tied] for column in _flat(columns)), keys[tied]])]
+    keys[tied] += (np.arange(len(tied)) - np.searchsorted(keys[tied], keys[tied])).astype(np.uint64)
     return (_scramble(keys) + 1.0) / 2**64
 
 

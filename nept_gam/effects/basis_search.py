@@ -20,6 +20,7 @@ CLEAR_GAIN = 3.0  # in restricted log likelihood; noise gives a larger basis as 
 WORTH_A_REFIT = 0.5
 _CELLS = 8192  # over 30 for each knot of the largest size
 _FEWEST_ROWS = 12
+_FULL = 0.7  # a basis with this share of its functions in use may be holding the curve back
 _BINS = 512
 _SUSPICION = 0.005
 _NOISE_FLOOR = 1e-12  # as a share of the target's variance; below it lies rounding
@@ -31,6 +32,7 @@ class Trial(Generic[Candidate]):
 
     effect: Candidate
     likelihood: float
+    usage: float  # the greatest share of its functions that a level has as degrees of freedom
     residuals: tuple[np.ndarray, ...]  # of unit variance, if the effect is large enough
     curves: tuple[np.ndarray, ...]  # coefficients of its rows R, as the fit proper would have them
 
@@ -70,8 +72,8 @@ def attempt(effect: Candidate, levels: Sequence[Points]) -> Trial[Candidate]:
         table = effect.table @ table
     free, whitened = table[:, penalty == 0], table[:, penalty > 0] / np.sqrt(penalty[penalty > 0])
     fits = [_fit(effect.rows([points.x], HOST), free, whitened, points) for points in levels]
-    likelihoods, residuals, curves = zip(*fits, strict=True)
-    return Trial(effect, sum(likelihoods), residuals, curves)
+    likelihoods, usages, residuals, curves = zip(*fits, strict=True)
+    return Trial(effect, sum(likelihoods), max(usages), residuals, curves)
 
 
 def best_of(trials: Sequence[Trial[Candidate]]) -> Trial[Candidate]:
@@ -85,7 +87,7 @@ def grow(
     trials, improving = [attempt(build(sizes[0]), levels)], False
     for k, size in pairwise(sizes):
         # A basis that is still far too small gains nothing, so the residuals say how far to go.
-        if not improving and not leaves_signal(trials[-1], k, levels):
+        if not (improving or trials[-1].usage > _FULL or leaves_signal(trials[-1], k, levels)):
             break
         best = max(trial.likelihood for trial in trials)
         trials.append(attempt(build(size), levels))
@@ -95,10 +97,11 @@ def grow(
 
 def _fit(
     rows: Rows, free: np.ndarray, whitened: np.ndarray, points: Points
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Restricted log likelihood, scaled residuals and θ of R θ, θ = free α + whitened β, P = λ β'β.
+) -> tuple[float, float, np.ndarray, np.ndarray]:
+    """Fit R θ, with θ = free α + whitened β and the penalty λ β'β.
 
-    It is the likelihood of the contrasts normal to the free columns, so it can be compared
+    It gives the restricted log likelihood, the share of β in use, scaled residuals and θ. The
+    first is the likelihood of the contrasts normal to the free columns, so it can be compared
     between bases.
     """
     target, weights = points.y, points.weights
@@ -140,7 +143,8 @@ def _fit(
     gains = singular / (smoothing[max(best, loosest)] + singular**2)
     wiggle = whitened @ (right[: len(gains)].T @ (gains * signal[: len(gains)]))
     curve = wiggle + free @ np.linalg.lstsq(root @ free, projected - root @ wiggle)[0]
-    return float(likelihoods[best]), residuals * np.sqrt(weights / scales[best]), curve
+    usage = float(1 - shrinkage[best].sum() / max(len(signal), 1))
+    return float(likelihoods[best]), usage, residuals * np.sqrt(weights / scales[best]), curve
 
 
 def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

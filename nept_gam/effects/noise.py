@@ -101,5 +101,6 @@ def _neighbour_variances(
     spread = 1 / here + share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:]
     trust = np.minimum(4 / (1 + here / weights[:-2]) / (1 + here / weights[2:]), 1)
     own, total = here * left * right, (share * left + (1 - share) * right) ** 2 / spread
-    # A point at an end has one difference, in which the slope counts as noise; it takes no part.
-    return np.pad(own, 1), np.pad(total, 1), np.pad(trust, 1)
+    # A point at an end has both its neighbours on one side.
+    ends = weights[[0, -1]] * (y[[0, -1]] - y[[1, -2]]) * (y[[0, -1]] - y[[2, -3]])
+    return np.r_[ends[0], own, ends[1]], np.pad(total, 1, "edge"), np.pad(trust, 1, "edge")

@@ -269,6 +269,10 @@ class PSpline(Spline):
 
     def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
         size = min(k, len(column.distinct))
+        if self.automatic and size == len(column.distinct) > DEFAULT_K:
+            size += (
+                self.space.degree - 1
+            )  # a knot a value; with fewer, the curve swings at its ends
         space = DifferenceSpace(size, self.space.degree, self.space.differences)
         return self._build(axis, space, column.distinct, k, self.automatic)
 

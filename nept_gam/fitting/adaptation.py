@@ -113,8 +113,10 @@ class Adaptation:
         found = []
         for j in requests.keys() - merged.keys():
             if j not in self._samples:
-                most = requests[j].effect.evidence_rows or _USUAL_SAMPLE
-                self._samples[j] = informative_sample(self._rows, design.blocks[j].all_keys, most)
+                keys, most = design.blocks[j].all_keys, requests[j].effect.evidence_rows
+                self._samples[j] = informative_sample(
+                    self._rows, keys, fit.family, most or _USUAL_SAMPLE
+                )
             sample = residuals.evaluated(self._samples[j])
             found.append(({j: residuals.by_rows(sample, j)}, len(sample.factors) / count))
             if len(sample.factors) == count:
@@ -137,6 +139,7 @@ def _is_unchanged(old: Evidence, new: Evidence) -> bool:
         weights @ moves**2 <= _SMALL_MOVE * new.scale * len(moves)
         and abs(weights - old.weights).sum() <= _SMALL_CHANGE * weights.sum()
         and abs(new.spare_squares - old.spare_squares) <= _SMALL_CHANGE * new.scale * new.noise_rows
+        and abs(new.noise_rows - old.noise_rows) <= _SMALL_CHANGE * new.noise_rows
         and (not new.scale_known or abs(new.scale - old.scale) <= _SMALL_CHANGE * new.scale)
     )
 

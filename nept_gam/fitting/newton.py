@@ -1,6 +1,8 @@
 """Newton's method for the smoothing parameters, within bounds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -72,13 +74,30 @@ def better_basin(point: Point) -> Point | None:
 
     A term that Newton's method left flat or smooth may fit far better with a much smaller λ.
     """
+    for rho in chain(_scanned(point), _restarted(point)):
+        other = point.criterion.at(rho)
+        if other is not None and other.value < point.value - _CLEARLY_LOWER - point.noise:
+            return other
+    return None
+
+
+def _scanned(point: Point) -> Iterator[np.ndarray]:
     scans = [(j, *_scan(point, j)) for j in range(len(point.rho))]
     for j, gain, shift in sorted(scans, key=lambda scan: -scan[1]):
         if gain > _CLEARLY_LOWER + point.noise:
-            other = point.criterion.at(point.rho + shift * (np.arange(len(scans)) == j))
-            if other is not None and other.value < point.value - _CLEARLY_LOWER - point.noise:
-                return other
-    return None
+            yield point.rho + shift * (np.arange(len(scans)) == j)
+
+
+def _restarted(point: Point) -> Iterator[np.ndarray]:
+    """A flat tensor product may gain only if the λ of all its margins fall together."""
+    is_flat = np.diag(point.slopes.hessian) < 0.01 if len(point.rho) > 1 else np.zeros(1, bool)
+    if is_flat.sum() < 2 or point.factor.is_stochastic:
+        return
+    acts, criterion = (point.scaled > 0) * 1.0, point.criterion
+    for group in np.unique(acts @ acts.T > 0, axis=0):
+        if group.sum() > 1 and is_flat[group].all():
+            neutral = criterion.penalty.start(criterion.working.gram.diagonal)
+            yield from (np.where(group, neutral + raised, point.rho) for raised in (0, 2))
 
 
 def _scan(point: Point, j: int) -> tuple[float, float]:

@@ -1,22 +1,26 @@
 """The sample for a search that cannot use sums over all the rows.
 
 It is a priority sample (Duffield, Lund and Thorup, 2007): each row gets its importance over a
-uniform number, and the highest are kept. Importance is the row's weight, raised for a rare level,
-an extreme input or a rare response. The uniform number is a hash of the row's values, so neither
-the order of the rows nor their split into parts matters.
+uniform number, and the highest are kept. Importance is the row's information, raised for a rare
+level, an extreme input or a rare response. The uniform number is a hash of the row's values, so
+neither the order of the rows nor their split into parts matters.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy.special import logsumexp
 
+from nept_gam.backends import HOST
 from nept_gam.design import sampling
 from nept_gam.design.repeats import counted
 from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.source import Columns
-from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
+from nept_gam.families import Family
+from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 
 # Rarity raises a row's importance only beyond these, so ordinary data are sampled evenly.
 _USUAL_INPUT = 10.0  # a squared z-score, or how many times rarer than the average level
@@ -30,16 +34,19 @@ class Sample:
     factors: np.ndarray  # on each row's weight, to undo its having been chosen for its response
 
 
-def informative_sample(rows: TrainingRows, keys: Sequence[str], most: int) -> Sample:
+def informative_sample(
+    rows: TrainingRows, keys: Sequence[str], family: Family, most: int
+) -> Sample:
     """Up to `most` rows, which tell as much as they can of how the response depends on `keys`."""
     fair = rows.sample(SAMPLE_ROWS)
+    information = partial(_information, family, fair)
     inputs = {key: _Rarity.of(fair[key], rows.columns[key], None) for key in keys}
-    response = _Rarity.of(fair[RESPONSE], rows.columns[RESPONSE], fair.get(WEIGHTS))
+    response = _Rarity.of(fair[RESPONSE], rows.columns[RESPONSE], information(fair))
     hashed = [key for key in rows.variables if key in rows.source.keys]
     ends = sampling.ends_of([rows.columns[key] for key in hashed])
 
     def visit(columns: Columns) -> Columns:
-        weights, plain = columns.get(WEIGHTS, 1.0), np.ones(len(columns[RESPONSE]))
+        weights, plain = information(columns), np.ones(len(columns[RESPONSE]))
         for key, rarity in inputs.items():
             np.maximum(plain, rarity(columns[key]) / _USUAL_INPUT, out=plain)
         plain = counted(plain * weights, columns)
@@ -56,6 +63,18 @@ def informative_sample(rows: TrainingRows, keys: Sequence[str], most: int) -> Sa
     bar = priority[most] if len(priority) > most else plain.min()
     factors = np.minimum(plain[:most], bar) / np.minimum(full[:most], bar)
     return Sample({key: column[:most] for key, column in found.items()}, factors)
+
+
+def _information(family: Family, fair: Columns, columns: Columns) -> np.ndarray:
+    """Each row's weight in a fit of the offset alone, since an exposure counts as a weight does."""
+    y = columns[RESPONSE]
+    weights = columns[WEIGHTS] if WEIGHTS in columns else np.ones(len(y))
+    if OFFSET not in columns or family.link.name != "log":
+        return weights
+    level = np.log(np.abs(fair[RESPONSE]).mean() or 1) - logsumexp(
+        fair[OFFSET], b=1 / len(fair[OFFSET])
+    )
+    return family.working(y, (columns[OFFSET] + level).clip(-100, 100), weights, HOST, False)[2]
 
 
 def _highest(columns: Columns, count: int) -> Columns:

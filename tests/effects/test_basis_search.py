@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from nept_gam.effects.base import Evidence
-from nept_gam.effects.basis_search import attempt, usable
+from nept_gam.effects.basis_search import attempt
+from nept_gam.effects.noise import Points
 from tests.effects.penalised_fits import fit_by_reml
 from tests.effects.spline_inputs import learn, number
 
@@ -42,7 +43,9 @@ def test_the_likelihood_is_that_of_the_error_contrasts():
         np.linalg.slogdet(V)[1] + 58 * np.log(z @ np.linalg.solve(V, z) / 58) + 58
         for V in covariances
     )
-    assert attempt(effect, usable([by_row(x, y)])).likelihood == pytest.approx(-best / 2, abs=0.02)
+    assert attempt(effect, [Points(x, y, np.ones(60), 0.0, 60, 0.0)]).likelihood == pytest.approx(
+        -best / 2, abs=0.02
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"bs": "ps"}, {"bs": "cc", "period": 1}])
