@@ -7,10 +7,8 @@ import pandas as pd
 
 from nept_gam.errors import ArgumentError
 from nept_gam.families import Quantile
-from nept_gam.inference.significance import chi_squared_tail, residual_df
+from nept_gam.nested_tests import NestedTest, nested_test, reference_df
 from nept_gam.results import Model
-
-_LEAST_DF = 0.5
 
 
 def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFrame:
@@ -44,37 +42,12 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
     table["weight"] = evidence / evidence.sum()
     if nested:
         ordered = list(labelled.values())
-        tests = [_nested_test(small, large, ordered[-1]) for small, large in pairwise(ordered)]
-        table[["test_df", "statistic", "p_value"]] = np.array([[np.nan] * 3, *tests])
+        tests = [NestedTest(np.nan, np.nan, np.nan, "")]
+        for small, large in pairwise(ordered):
+            _check_nested(small, large)
+            tests.append(nested_test(small, large, ordered[-1]))
+        table = table.join(pd.DataFrame(tests, table.index))
     return table
-
-
-def _nested_test(small: Model, large: Model, largest: Model) -> tuple[float, float, float]:
-    """Analysis of deviance: F if it needs an estimated scale, and otherwise chi-squared."""
-    _check_nested(small, large)
-    df, scale_df = _test_df(large) - _test_df(small), residual_df(largest._fitted)
-    if _has_own_deviance(small) or _has_own_deviance(large):
-        gain, scale_df = 2 * (large.llf - small.llf), None
-    else:
-        gain = (small.deviance - large.deviance) / largest.scale
-    # Extra terms that were smoothed away leave a ratio of two rounding errors.
-    if df < _LEAST_DF:
-        return df, np.nan, np.nan
-    return df, gain if scale_df is None else gain / df, chi_squared_tail(max(gain, 0), df, scale_df)
-
-
-def _has_own_deviance(model: Model) -> bool:
-    """Whether the likelihood has more to it than the deviance and a scale, so that deviances of
-    two models cannot be subtracted.
-    """
-    extras = model.scale_model, model._fitted.correlation
-    return len(model.family.free_parameters) > 0 or any(each is not None for each in extras)
-
-
-def _test_df(model: Model) -> float:
-    """Allowing both for smoothing bias and for whatever was chosen from the data."""
-    posterior = model._fitted.posterior
-    return model.statistics.aic_df + float((posterior.reference_edf - posterior.edf).sum())
 
 
 def _check_nested(small: Model, large: Model) -> None:
@@ -95,7 +68,7 @@ def _check_nested(small: Model, large: Model) -> None:
             f"{large.formula!r} differ in them. Leave it out, and compare the AIC."
         )
     if small.fit_info["coefficients"] > large.fit_info["coefficients"] and (
-        _test_df(small) > _test_df(large) + 1
+        reference_df(small) > reference_df(large) + 1
     ):
         raise ArgumentError(
             f"nested=True takes the models from the smallest to the largest, but {small.formula!r} "

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Frame
-from nept_gam.design.repeats import observations
+from nept_gam.design.repeats import COPIES
 from nept_gam.design.terms import Term
 from nept_gam.diagnostics.finding import NOTABLE_SHARE
 from nept_gam.families import Binomial, NegativeBinomial, Poisson
@@ -27,7 +27,7 @@ class Sample:
         self, fitted: Fitted, training: Training, eta: np.ndarray, positions: np.ndarray | slice
     ) -> None:
         self.fitted, self.family, self.scale = fitted, fitted.family, fitted.posterior.scale
-        self.columns = observations(training.columns, positions)
+        self.columns = {k: each[positions] for k, each in training.columns.items() if k != COPIES}
         self.y, self.eta = training.y[positions], eta[positions]
         self.prior_weights = np.ascontiguousarray(training.weights[positions])
         self.count = len(self.y)

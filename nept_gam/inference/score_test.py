@@ -1,0 +1,92 @@
+"""A test of several terms or penalties at once, which does not depend on the λ chosen for them.
+
+With many λ, REML finds a mixture at which noise looks like signal, so a test at the chosen ones
+rejects too often. This one tries three degrees of smoothness that are fixed beforehand.
+"""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from nept_gam.design.terms import Term
+from nept_gam.inference.chisquare import weighted_tail
+from nept_gam.inference.fitted import Fitted
+
+# Penalties, against the information on a term's smoothest bend: about 1, 4 and all of its shapes.
+_STIFFNESSES = (0.3, 1e-2, 1e-5)
+_DEPENDENT = 1e-9  # of unit information; the slopes of all levels sum to a common one
+
+
+def score_test(
+    fitted: Fitted,
+    tested: Mapping[Term, np.ndarray],
+    scale_df: float | None,
+    idle: Collection[Term] = (),
+) -> tuple[float, float, float]:
+    """The df, χ² and p-value of the hypothesis that the marked columns of narrow terms are zero.
+
+    With u their score and N its covariance, u' (N + S)⁻¹ u is a weighted sum of χ²₁ variables for
+    any fixed penalty S. Simes's rule combines the p-values. Under the hypothesis the `idle` terms
+    are zero too, and all others vary as their penalties say.
+    """
+    score, covariance = _score(fitted, tested, idle)
+    shape, first = np.zeros(len(score)), 0
+    for term, columns in tested.items():
+        roughness = term.diagonals[: len(term.sp) - term.selects, columns].sum(axis=0)
+        own, roughness = first + np.flatnonzero(roughness), roughness[roughness > 0]
+        if len(own):
+            relative = covariance[np.ix_(own, own)] / np.sqrt(np.outer(roughness, roughness))
+            shape[own] = roughness * np.linalg.eigvalsh(relative)[-1]
+        first += int(columns.sum())
+    if not (informed := np.diag(covariance) > 0).any():
+        return 0.0, 0.0, 1.0
+    score, covariance, shape = score[informed], covariance[informed][:, informed], shape[informed]
+    tests = sorted(
+        _at_penalty(score, covariance, stiffness * shape, scale_df)
+        for stiffness in (_STIFFNESSES if shape.any() else (0.0,))
+    )
+    p_value = min(test[0] * len(tests) / (j + 1) for j, test in enumerate(tests))
+    return *tests[0][1:], p_value
+
+
+def _score(
+    fitted: Fitted, tested: Mapping[Term, np.ndarray], idle: Collection[Term]
+) -> tuple[np.ndarray, np.ndarray]:
+    """u = B⁻¹ β and N = M (X'WX + S) M', for M = B⁻¹ A, with S that of the terms that vary.
+
+    β and A are the tested rows of the coefficients and of the inverse, and B is their own block.
+    """
+    design, posterior = fitted.design, fitted.posterior
+    places = np.concatenate([design.spans[t].start + np.flatnonzero(c) for t, c in tested.items()])
+    size, kept = len(posterior.inverse), design.parametric_columns
+    rows = 1.0 * (places[:, None] == np.arange(size))
+    if (is_parametric := places < len(kept)).any():  # as written, with numbers that are not centred
+        written = design.parametric.to_user[kept[places[is_parametric]]][:, kept]
+        rows[is_parametric, : len(kept)] = written.toarray()
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows @ posterior.inverse, rows))[:, None]
+    spread, units = rows @ posterior.inverse, np.where(is_parametric, 1, rows.max(axis=1))[:, None]
+    right = np.column_stack([spread, rows @ posterior.beta[:size]])
+    solved = units * np.linalg.lstsq(spread @ rows.T, right, 1e-15)[0]
+    varying = posterior.penalty.copy()
+    varying[places] = 0
+    for term in idle:
+        varying[design.spans[term]] = 0
+    pulls = solved[:, :-1]
+    covariance = (pulls @ posterior.gram + pulls * varying[:size]) @ pulls.T
+    return solved[:, -1] / np.sqrt(posterior.scale), covariance
+
+
+def _at_penalty(
+    score: np.ndarray, covariance: np.ndarray, penalty: np.ndarray, scale_df: float | None
+) -> tuple[float, float, float]:
+    """The p-value, then the df and value of the plain χ² that has the same two moments."""
+    sizes = np.sqrt(np.diag(covariance) + penalty)
+    scaled = covariance / np.outer(sizes, sizes)
+    values, vectors = np.linalg.eigh(scaled + np.diag(penalty / sizes**2))
+    whiten = vectors[:, values > _DEPENDENT] / np.sqrt(values[values > _DEPENDENT])
+    weights = np.linalg.eigvalsh(whiten.T @ scaled @ whiten).clip(0)
+    statistic, unit = (
+        float(np.sum((score / sizes @ whiten) ** 2)),
+        weights @ weights / weights.sum(),
+    )
+    return weighted_tail(weights, statistic, scale_df), weights.sum() / unit, statistic / unit
