@@ -1,6 +1,6 @@
 """Parts of the plane of two inputs that hold no row, though unrelated inputs would put many."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ _ROWS_A_WINDOW = 10  # an empty window of 3 × 3 cells that should hold as many 
 _ROWS_A_STRAY = 5  # the rows that the holes should hold, for each new row that they would mark
 _STRAY_SHARE = 0.005  # of new rows from the same source, which all the holes together may mark
 _MOST_PAIRS = 12
+_DEEPEST = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,17 @@ class Holes:
 
     keys: tuple[str, str]
     edges: tuple[np.ndarray, np.ndarray]
-    depths: np.ndarray  # 1 where no row lay within one cell, 2 within two, and otherwise 0
+    depths: np.ndarray  # in a hole, within how many cells no row lay, up to 4; otherwise 0
+
+    def remoteness(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Each row's depth as a share of the greatest, interpolated so that it is continuous."""
+        from scipy import ndimage  # slow to import, and seldom needed
+
+        places = [
+            np.interp(columns[key], edges, np.arange(len(edges)) + 0.5)
+            for key, edges in zip(self.keys, self.edges, strict=True)
+        ]
+        return ndimage.map_coordinates(self.depths / _DEEPEST, places, order=1, mode="nearest")
 
 
 def find_holes(keys: Sequence[str], sample: np.ndarray) -> tuple[Holes, ...]:
@@ -52,7 +63,7 @@ def find_holes(keys: Sequence[str], sample: np.ndarray) -> tuple[Holes, ...]:
         Holes(
             (keys[first[j]], keys[second[j]]),
             (edges[first[j]], edges[second[j]]),
-            is_hole[j] * (1 + (_windows(counts[j], 2) == 0)),
+            is_hole[j] * sum(_windows(counts[j], 1 + reach) == 0 for reach in range(_DEEPEST)),
         )
         for j in chosen
     )

@@ -17,6 +17,8 @@ _LINES = 5  # settings of the effect's other inputs
 _STEP = 1 / 256  # of the occupied length: short beside a curve's bends, long beside float32's error
 _LEAST_STRAIGHTNESS = 8.0  # a line's standard deviation over its wiggle's; a parabola has 4
 _SPANS_A_STRAIGHTNESS = 0.25
+# Under a log link a trend is followed exactly to 20 times the mean, and to 150 times at most.
+FREE_SHARE_OF_REACH, _MOST_LOG_RISE = 0.6, 5.0
 _CLEAR_ERRORS = 3.0
 _ENDLESS = 1e12
 _GOLDEN = (5**0.5 - 1) / 2
@@ -29,6 +31,7 @@ class Profile:
     span: float  # of the data
     persistence: float  # the distance over which the slope changes by its own size
     trend_persistence: float  # the same for a straight line that is nearly all of the curve
+    reach: float  # the distance beyond which no slope is followed; endless but under a log link
     thirds: tuple[float, float]  # the values that divide the data's length in three
     trend: float  # the mean square of the best straight line's rise over the span
     wiggle: float  # the variance about that line
@@ -45,9 +48,9 @@ class Profile:
         return self.trend * np.arcsinh(distances / self.span) ** 2
 
 
-def followed(distances: np.ndarray, persistence: float) -> np.ndarray:
+def followed(distances: np.ndarray, persistence: float, share: float = FREE_SHARE) -> np.ndarray:
     """How much of a distance a slope is followed for: all at first, and at most its persistence."""
-    free, rest = FREE_SHARE * persistence, (1 - FREE_SHARE) * persistence
+    free, rest = share * persistence, (1 - share) * persistence
     near = distances.clip(-free, free)
     return near + rest * np.tanh((distances - near) / rest) if rest else near
 
@@ -83,6 +86,10 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
     straightness = min((trend / 12 / wiggle) ** 0.5, _ENDLESS) if wiggle else 0.0
     trend_persistence = span * _SPANS_A_STRAIGHTNESS * max(straightness - _LEAST_STRAIGHTNESS, 0)
 
+    reach = _ENDLESS * span
+    if fitted.family.link.name == "log" and trend:
+        reach = min(reach, span * _MOST_LOG_RISE / (trend**0.5 * _by_size(fitted, extent)))
+
     thirds = float(x[_POINTS // 3]), float(x[-1 - _POINTS // 3])
     if most := (fitted.domain.spread / _by_size(fitted, extent)) ** 2:
         known = span * lines.known_spans(thirds, span, most)
@@ -95,6 +102,7 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
         span=span,
         persistence=persistence,
         trend_persistence=trend_persistence,
+        reach=reach,
         thirds=thirds,
         trend=trend + 12 * doubt,
         wiggle=wiggle + doubt,

@@ -17,10 +17,17 @@ from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.effects.base import Effect, Input
 from nept_gam.inference.fitted import Fitted
-from nept_gam.inference.profile import FREE_SHARE, Profile, followed, profile_of
+from nept_gam.inference.profile import (
+    FREE_SHARE,
+    FREE_SHARE_OF_REACH,
+    Profile,
+    followed,
+    profile_of,
+)
 
 # Shares of the range over which a tangent is taken. An effect that holds has a corner at its ends.
 _TANGENT_STEP, _SECANT_STEP = 1e-4, 0.02
+_MOST_LOG_DRIFT = 1.5  # a band of 20 times the mean each way; a wider one gives absurd draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +62,8 @@ def is_followed(fitted: Fitted, extent: Extent, outside: Outside) -> bool:
     if extent.rule != TAME or extent.axis.groups or len(extent.gaps):
         return False
     profile = profile_of(fitted, extent, 0)
-    return not profile.holds and outside.depths.max() <= FREE_SHARE * profile.persistence
+    free = min(FREE_SHARE * profile.persistence, FREE_SHARE_OF_REACH * profile.reach)
+    return not profile.holds and outside.depths.max() <= free
 
 
 def move_of(
@@ -88,6 +96,8 @@ def move_of(
     deviations = np.sqrt(variances)
     if block.by is not None and not block.by_levels:
         deviations *= columns[block.by][outside.rows]
+    if fitted.family.link.name == "log":
+        deviations = deviations.clip(-_MOST_LOG_DRIFT, _MOST_LOG_DRIFT)
     return move, Drift(outside.rows, deviations, outside.stretches, places)
 
 
@@ -99,11 +109,12 @@ def _level_off(
     The trend's slope is that of the outer third. Gives the variance of what is not followed.
     """
     x = move.first[own]
-    reached = edges + followed(x - edges, profile.persistence)
+    distances = followed(x - edges, profile.reach, FREE_SHARE_OF_REACH)
+    reached = edges + followed(distances, profile.persistence)
     if profile.holds:
         reached = reached.clip(extent.lows[-1], extent.highs[-1])
     lost, inner = abs(x - reached), np.where(x < edges, *profile.thirds)
-    onward = followed(lost, profile.trend_persistence)
+    onward = followed(abs(edges + distances - reached), profile.trend_persistence)
     shares = -onward / np.maximum(abs(reached - inner), 1e-3 * profile.span)
     move.first[own], move.second[own] = reached, inner
     move.shares[own] = np.where(shares < -1e-12, shares, 0)  # a line needs no blend

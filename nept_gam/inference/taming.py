@@ -16,6 +16,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.mixing import Mixing
 from nept_gam.domain.extents import TAME, UNCHANGED
+from nept_gam.effects.network import Network
 from nept_gam.inference.profile import network_of
 from nept_gam.inference.stand_ins import Drift, Move, is_followed, move_of, stand_in_block
 from nept_gam.inference.whereabouts import Whereabouts
@@ -24,6 +25,7 @@ Columns = Mapping[str, np.ndarray]
 _Moves = dict[int, dict[str, Move]]
 
 _TRUSTED_ERROR = 1 / 3  # of the responses' spread: a band of ±2 errors is then most of their own
+_MOST_EXCESS_IN_HOLE = 0.25  # of the range of the fit, however small the standard error
 _FEW_ROWS = 2000  # for which one pass with stand-ins costs less than a second pass
 
 
@@ -97,10 +99,15 @@ class Taming:
             inputs[key][move.rows] = move.first
         return inputs
 
-    @property
+    @cached_property
     def drifts(self) -> dict[object, Drift]:
+        """Deep in a hole, a surface may be off by as much as two responses differ."""
         self.restrained()
-        return self._drifts
+        remoteness = self._remoteness(with_networks=True)
+        if not len(rows := np.flatnonzero(remoteness)):
+            return self._drifts
+        deviations = 2**0.5 * self.fitted.domain.spread * remoteness[rows]
+        return self._drifts | {"holes": Drift.shared(rows, deviations)}
 
     def restrained(self, sums: np.ndarray | None = None) -> np.ndarray:
         """The rows whose effects are scaled down. `sums` are the values before that, if known."""
@@ -154,16 +161,31 @@ class Taming:
             return
         effects, variances = inside.evaluate(self._tame_mixing, beta, covariance)
         variances = np.minimum(variances, inside.evaluate(mixing, beta, covariance)[1])
-        for drift in inside.drifts.values():
+        for drift in inside._drifts.values():
             variances[drift.rows] += drift.deviations**2
         with np.errstate(all="ignore"):
             removed = np.where(excess * effects > 0, excess / effects, 0).clip(0, 1)
-        removed *= self._distrust(variances)
+        # A spline surface's basis is too coarse for its errors to tell all that is unknown.
+        most = _MOST_EXCESS_IN_HOLE * (high - low)
+        doubt = inside._remoteness(with_networks=False) * (1 - most / np.maximum(abs(excess), most))
+        removed *= np.maximum(self._distrust(variances), doubt)
         self._scales = np.ones(self.count)
         self._scales[rows] -= removed
         # The band keeps what the scaling takes from it, up to the responses' own spread.
         lost = np.minimum(variances, self.fitted.domain.spread**2) * removed * (2 - removed)
         self._drifts["restraint"] = Drift.shared(rows, np.sqrt(lost))
+
+    def _remoteness(self, with_networks: bool) -> np.ndarray:
+        """From 0 to 1, how deep each row lies in a hole between two inputs of one effect."""
+        remoteness, blocks = np.zeros(self.count), self.fitted.design.blocks
+        if not self.count or not self._whereabouts.terms:
+            return remoteness
+        own = (blocks[at] for at in self._whereabouts.positions if at in self._tame_blocks)
+        keys = [set(b.keys) for b in own if with_networks or not isinstance(b.source, Network)]
+        for holes in self.fitted.domain.holes:
+            if any(each.issuperset(holes.keys) for each in keys):
+                remoteness = np.maximum(remoteness, holes.remoteness(self.columns))
+        return remoteness
 
     def _distrust(self, variances: np.ndarray) -> np.ndarray:
         """1 - trusted variance / variance: what is kept of a change has less than the trusted."""

@@ -201,6 +201,29 @@ def test_means_bounds_and_draws_are_possible_under_every_link(family):
     np.testing.assert_allclose(average.estimate, table["mean"])
 
 
+def test_a_line_under_a_log_link_is_followed_but_not_for_ever():
+    rng = np.random.default_rng(8)
+    x = rng.random(1000)
+    data = {"x": x, "y": rng.poisson(np.exp(1 + 2 * x))}
+    model = nept_gam.fit("y ~ s(x, sp=1e12)", data, family="poisson")
+    line, new = nept_gam.fit("y ~ x", data, family="poisson"), {"x": [-1, 2]}
+    np.testing.assert_allclose(model.predict(new), line.predict(new), rtol=1e-4)
+    far, end = model.predict({"x": [1e6, 1]})
+    assert 20 < far / end < 160
+
+
+@pytest.mark.parametrize("term", ["s(x, z)", "te(x, z)"])
+def test_a_surface_is_tame_in_an_empty_corner_and_its_band_is_wide(term):
+    rng = np.random.default_rng(9)
+    rows = pd.DataFrame(rng.random((1500, 2)), columns=["x", "z"])
+    truth = np.sin(5 * rows.x) * np.cos(4 * rows.z) + rows.x
+    data = rows.assign(y=rng.normal(truth, 0.02))[rows.x + rows.z < 1]
+    corner = rows[(rows.x + rows.z > 1.3) & (rows.max(axis=1) < 0.9)]
+    table = nept_gam.fit(f"y ~ {term}", data).get_prediction(corner).summary_frame()
+    assert table.extrapolated.all() and (table.mean_se > 0.5 * data.y.std()).all()
+    assert abs(table["mean"] - data.y.median()).max() < 1.2 * np.ptp(data.y)
+
+
 def test_the_scale_part_is_tame_too():
     rng = np.random.default_rng(6)
     x, z = rng.random((2, 1000))
