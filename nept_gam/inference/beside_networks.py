@@ -17,7 +17,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.profile import Harmonics, Polynomials, Profile
 from nept_gam.design.repeats import observations
-from nept_gam.design.terms import Design, Term
+from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.inference import significance
 from nept_gam.inference.fitted import Fitted, Training
@@ -32,6 +32,8 @@ _PLAIN = 1e-15  # a p-value that the summary prints as below this; more rows cou
 _MOST_ENTRIES = 30_000_000  # of the dense columns of a test
 _MOST_CURVE_COLUMNS = 3000
 _MOST_FEATURES = 256  # of a network's units; its leading shapes are nearly those of all of them
+_JITTER = 1e-11  # of each column's own size: the rich bases repeat the terms' own
+_NOTHING_LEFT = 1e-6  # of a network's size; as much is lost to float32
 _RICH_SIZE = 64
 _ROWS_A_COLUMN = 5
 _LEAST_VARIANCE = (
@@ -168,67 +170,84 @@ class _Null:
     def __init__(
         self, rows: _Rows, whiten: scipy.sparse.csr_array, terms: list[Term], others: list[Term]
     ) -> None:
-        fitted, design = rows.fitted, rows.fitted.design
-        self.rows, self.whiten, self.design, count = rows, whiten, design, whiten.shape[0]
+        posterior, design = rows.fitted.posterior, rows.fitted.design
+        self.rows, self.whiten, self.design = rows, whiten, design
+        self.gifts = _gifts(design, terms[0])
         places = np.r_[(np.empty(0, int), *(design.spans[term] for term in others))]
-        rich = [rows.block(block) for block in _rich_blocks(design, terms[0], count)]
-        self.X = whiten @ np.hstack([rows.own(places), rows.roots[:, None], *rich])
-        self.penalty = np.zeros(self.X.shape[1])
-        self.penalty[: len(places)] = fitted.posterior.penalty[places]
-        gram = self.X.T @ self.X
-        gram[np.diag_indices(len(gram))] += self.penalty + 1e-11 * np.diag(gram) + 1e-300
-        self.lower = scipy.linalg.cholesky(gram, lower=True)
-        self.half = scipy.linalg.solve_triangular(self.lower, self.X.T, lower=True)
-        self.spare = np.maximum(1 - np.einsum("ij,ij->j", self.half, self.half), 1e-6)
-        self.explained = self.X[:, : len(places)] @ fitted.posterior.beta[places]
-        self.links = [
-            (each.columns, rows.block(replace(block, by=None, by_levels=0)) @ each.amounts[part])
-            for each, block, part in design.added_to(terms[0])
-            if isinstance(block.source, DirectLinks)
-        ]
+        rich = _rich_blocks([block for _, block in self.gifts], whiten.shape[0])
+        X = whiten @ np.hstack([rows.own(places), rows.roots[:, None], *map(rows.block, rich)])
+        penalty = np.r_[posterior.penalty[places], np.zeros(X.shape[1] - len(places))]
+        gram = X.T @ X
+        gram[np.diag_indices(len(gram))] += penalty + _JITTER * np.diag(gram) + 1e-300
+        # With the priors as further rows, the fit is a projection on the columns of `basis`.
+        stacked = np.vstack([X, np.diag(np.sqrt(penalty))[penalty > 0]])
+        lower = scipy.linalg.cholesky(gram, lower=True)
+        self.basis = scipy.linalg.solve_triangular(lower, stacked.T, lower=True).T
+        self.top = self.basis[: len(X)]
+        self.spare = np.maximum(1 - np.einsum("ij,ij->i", self.top, self.top), 1e-6)
+        self.target = X[:, : len(places)] @ posterior.beta[places] + whiten @ rows.residuals
+        self.links = np.empty((len(X), 0))
+        for each, block, part in design.added_to(terms[0]):
+            if isinstance(block.source, DirectLinks):
+                plain = rows.block(replace(block, by=None, by_levels=0))
+                self.links = whiten @ plain @ each.amounts[part]
+                self.target += self.links @ posterior.beta[each.columns]
 
     def test(self, term: Term) -> Test:
-        """The likelihood ratio test, with each row's variance taken from the residuals near it."""
-        posterior, span = self.rows.fitted.posterior, self.design.spans[term]
+        """The likelihood ratio test, with each row's variance taken from the residuals like it."""
+        span, count = self.design.spans[term], len(self.top)
         own = self.whiten @ self.rows.own(span)
-        target = self.explained + own @ posterior.beta[span] + self.whiten @ self.rows.residuals
+        residuals = self._left(self.target + own @ self.rows.fitted.posterior.beta[span])
+        features, size = self._features(term, own)
+        left = self._left(features)
+        scale = residuals[:count] @ residuals[:count] / self.spare.sum()
+        if not scale > 0 or not np.linalg.norm(left) > _NOTHING_LEFT * size:
+            return 0.0, 0.0, 1.0
+        variances = np.full(len(left), scale)
+        local = self.top @ (self.top.T @ (residuals[:count] ** 2 / self.spare))
+        variances[:count] = np.maximum(local, _LEAST_VARIANCE * scale)
+        scores = left.T @ residuals
+        left *= np.sqrt(variances)[:, None]
+        spectrum, vectors = np.linalg.eigh(left.T @ left)
+        spectrum, scores = spectrum[::-1].clip(1e-300), (vectors.T @ scores)[::-1]
+        usable = spectrum > 1e-12 * spectrum[0]
+        squares = np.where(usable, scores, 0) ** 2 / spectrum
+        return int(usable.sum()), *VarianceRatio(spectrum, None).test(squares, 0.0)
+
+    def _features(self, term: Term, own: np.ndarray) -> tuple[np.ndarray, float]:
+        """What remains of the term's columns, at equal prior variances, and how large they were."""
         penalties = term.diagonals.sum(axis=0)
         chosen = np.argsort(penalties, kind="stable")[:_MOST_FEATURES]
-        features = own[:, chosen] / np.sqrt(np.maximum(penalties[chosen], 1e-6 * penalties.max()))
-        # A link is as free as the network's leading shape.
-        size = np.linalg.norm(features - features.mean(axis=0))
-        for columns, link in self.links:
-            link = self.whiten @ link
-            target = target + link @ posterior.beta[columns]
-            link = link * own.any(axis=1)[:, None]
-            features = np.hstack(
-                [features, link * size / (np.linalg.norm(link, axis=0) + 1e-300) / 2]
-            )
-        shares = self.half @ features
-        left = features - self.half.T @ shares
-        residuals = target - self.half.T @ (self.half @ target)
-        scale = residuals @ residuals / self.spare.sum()
-        if not scale > 0 or not np.linalg.norm(left) > 1e-6 * size:
-            return 0.0, 0.0, 1.0
-        local = self.half.T @ (self.half @ (residuals**2 / self.spare))
-        left *= np.sqrt(np.maximum(local, _LEAST_VARIANCE * scale))[:, None]
-        coefficients = scipy.linalg.solve_triangular(self.lower, shares, lower=True, trans="T")
-        coefficients *= np.sqrt(scale * self.penalty)[:, None]
-        spectrum, vectors = np.linalg.eigh(left.T @ left + coefficients.T @ coefficients)
-        spectrum, scores = spectrum[::-1].clip(0), (vectors.T @ (features.T @ residuals))[::-1]
-        rank = int((spectrum > 1e-12 * spectrum[0]).sum())
-        squares = np.where(np.arange(len(spectrum)) < rank, scores**2, 0) / (spectrum + 1e-300)
-        return rank, *VarianceRatio(spectrum, None).test(squares, 0.0)
+        spreads = np.maximum(penalties[chosen], 1e-6 * penalties.max()) ** -0.5
+        features = own[:, chosen] * spreads
+        size = float(np.linalg.norm(features - features.mean(axis=0)))
+        for each, block in self.gifts:
+            amounts = each.amounts[:, self.design.spans[term].start - each.columns[0] + chosen]
+            features -= self.whiten @ self.rows.block(block) @ (amounts * spreads)
+        # A link is about as free as the network's leading shape.
+        links = self.links * own.any(axis=1)[:, None]
+        links *= size / 2 / (np.linalg.norm(links, axis=0) + 1e-100)
+        return np.hstack([features, links]), size
+
+    def _left(self, values: np.ndarray) -> np.ndarray:
+        """The residuals of the fit to `values`, on the rows and then on the priors' rows."""
+        left = -self.basis @ (self.top.T @ values)
+        left[: len(values)] += values
+        return left
 
 
-def _rich_blocks(design: Design, network: Term, row_count: int) -> list[Block]:
-    """The bases in which other effects took parts of the network, as large as the rows allow."""
+def _gifts(design: Design, network: Term) -> list[tuple[Addition, Block]]:
+    """What other effects took from the network whose first term that is."""
     first = design.spans[network].start
-    blocks = [
-        each.block
+    return [
+        (each, each.block)
         for each in design.additions
         if each.block and each.owner != network.block and each.columns[0] == first
     ]
+
+
+def _rich_blocks(blocks: list[Block], row_count: int) -> list[Block]:
+    """Those profiles, with as many terms along each number as the rows allow."""
     room, rich = row_count / _ROWS_A_COLUMN / max(len(blocks), 1), []
     for block in blocks:
         if not isinstance(block.source, Profile):
