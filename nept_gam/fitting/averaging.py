@@ -26,8 +26,8 @@ FullAxis: TypeAlias = Polynomials | Levels
 _SIZES = (10, 32, 128)  # tried in turn, so that the many slow inputs of a large network cost little
 _PROBED_ROWS = 3
 _TAIL = 0.01  # what a series may leave out, in standard errors of the mean of all the rows
-_SAMPLING_ERROR = 0.35  # likewise; a curve's own standard error is three or more of those
-_COUNTS = (64, 160, 400, 1000, 2500, 6000)
+_SAMPLING_ERROR = 0.25  # likewise; a curve's own standard error is three or more of those
+_COUNTS = (64, 160, 400, 1000, 2500, 6000)  # of rows, tried in turn
 _RIDGES = np.geomspace(1e-12, 1e2, 15)  # relative to the largest eigenvalue
 _TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])
 
@@ -100,13 +100,16 @@ class Averager:
                 break
         return replace(axis, size=max(needed, 2))
 
-    def dependence(self, function: Function, axes: Sequence[FullAxis], most: float) -> np.ndarray:
+    def dependence(
+        self, function: Function, axes: Sequence[FullAxis], least: float, most: float
+    ) -> np.ndarray:
         """Each column's mean over the rows, as a series along the axes: (*sizes, columns).
 
-        Rows are added until their error does not show, or the evaluations would exceed `most`.
+        It evaluates the function from `least` to `most` times, adding rows while their error shows.
         """
-        affordable = max(most / math.prod(axis.size for axis in axes), _COUNTS[1])
-        for count in (count for count in _COUNTS if count <= affordable):
+        nodes = math.prod(axis.size for axis in axes)
+        counts = [count for count in _COUNTS if count <= max(most / nodes, _COUNTS[1])]
+        for count in counts[max(sum(count * nodes <= least for count in counts) - 1, 0) :]:
             if count >= self.total:
                 weights = np.full(self.total, 1 / self.total)
                 break

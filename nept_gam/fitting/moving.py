@@ -37,6 +37,7 @@ from nept_gam.formula import Expression
 # The most evaluations of a network for one share, which are its nodes times the rows averaged over.
 # A fit spends several times that on its scales, and evaluates each row at least once besides.
 _EVALUATIONS, _EVALUATIONS_A_ROW, _MOST_EVALUATIONS = 16_000, 2, 200_000
+_CHEAP_EVALUATIONS = 6000  # for all the shares: so few are worth making whatever the error
 
 
 def with_main_effects(result: Estimate, rows: TrainingRows) -> Estimate:
@@ -103,11 +104,12 @@ class _Giver:
         sources = {share: _coarsened([axes[name] for name in share.origins]) for share in planned}
         routes = {share: self._routes(share, sources[share]) for share in planned}
         self._measure([route for each in routes.values() for route in each])
+        least = _CHEAP_EVALUATIONS / len(planned)
         most = min(_EVALUATIONS + _EVALUATIONS_A_ROW * self.rows.count, _MOST_EVALUATIONS)
         alone = {share.origins[0] for share in planned if len(share.origins) == 1}
         left = self._function(self.design)
         for share in planned:
-            series = self.averager.dependence(left, sources[share], most)
+            series = self.averager.dependence(left, sources[share], least, most)
             if len(share.origins) > 1:
                 places = [j for j, name in enumerate(share.origins) if name in alone]
                 series = self._without_curves(series, sources[share], places)
@@ -152,7 +154,9 @@ class _Giver:
     def _averager(self) -> Averager:
         variables, fit, matrix = self.rows.variables, self.result.fit, self.result.likelihood.matrix
         origins = {origin(variables[key]) for key in self.block.all_keys}
-        keys = [key for key in variables if key in self.sample and origin(variables[key]) in origins]
+        keys = [
+            key for key in variables if key in self.sample and origin(variables[key]) in origins
+        ]
         mixing, means = self.design.mixing.keep(self.columns), 0.0
         if self.block.by is not None:  # otherwise the columns are centred already
             sums = matrix.sums(partial(_ones, matrix.backend))

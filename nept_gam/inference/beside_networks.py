@@ -96,9 +96,9 @@ class _Rows:
         if design.effect(terms[0]).orthogonal:  # the other terms are quicker to evaluate
             others = [term for term in design.terms if term not in terms]
             values = self.eta - self.columns.get(OFFSET, 0.0)
-            values -= Predictor(self.fitted, others, self.frame).values()
+            values -= Predictor(self.fitted, others, self.frame, were_fitted=True).values()
         else:
-            values = Predictor(self.fitted, terms, self.frame).values()
+            values = Predictor(self.fitted, terms, self.frame, were_fitted=True).values()
         return float(np.cov(values, aweights=self.weights, ddof=0))
 
     def own(self, places: np.ndarray | slice) -> np.ndarray:
@@ -212,7 +212,8 @@ class _Null:
         spectrum, scores = spectrum[::-1].clip(1e-300), (vectors.T @ scores)[::-1]
         usable = spectrum > 1e-12 * spectrum[0]
         squares = np.where(usable, scores, 0) ** 2 / spectrum
-        return int(usable.sum()), *VarianceRatio(spectrum, None).test(squares, 0.0)
+        tuned = self.design.effect(term).chosen_parameters
+        return int(usable.sum()), *VarianceRatio(spectrum, None).test(squares, tuned=tuned)
 
     def _features(self, term: Term, own: np.ndarray) -> tuple[np.ndarray, float]:
         """What remains of the term's columns, at equal prior variances, and how large they were."""

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from nept_gam.data import Frame, read_table
 from nept_gam.design.terms import Term
@@ -199,6 +198,8 @@ def _data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
     if len(known) == 1 and len(np.unique(np.sign(np.diff(images[:, 0])))) == 1:
         order = np.argsort(images[:, 0])
         return variable.decode(np.interp(wanted[:, 0], images[order, 0], tried[order]))
+    from scipy.spatial import KDTree  # slow to import
+
     return variable.decode(tried[KDTree(images).query(wanted)[1]])
 
 

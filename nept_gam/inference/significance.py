@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from scipy import optimize, special
+from scipy import special
 from scipy.linalg import lapack, solve_triangular
 
 from nept_gam.design.direct_links import DirectLinks
@@ -231,6 +231,7 @@ def _wide_test(fitted: Fitted, term: Term) -> Test:
 
 def _power_spectrum(count: int, edf: float, ratio: float) -> np.ndarray:
     """The μ = c / rankᵖ whose f = μ / (1 + μ) have Σ f = edf and Σ f² / Σ f = ratio."""
+    from scipy.optimize import least_squares  # slow to import
 
     def logs(point: np.ndarray) -> np.ndarray:
         return point[0] - point[1] * np.log(np.arange(1, count + 1))
@@ -240,4 +241,4 @@ def _power_spectrum(count: int, edf: float, ratio: float) -> np.ndarray:
         return np.log(np.array([factors.sum(), factors @ factors]) / [edf, edf * ratio] + 1e-300)
 
     start = np.array([np.clip(special.logit(min(ratio, 0.99)), -99, 99), 1.0])
-    return np.exp(logs(optimize.least_squares(misfit, start, bounds=([-100, 0], [100, 12])).x))
+    return np.exp(logs(least_squares(misfit, start, bounds=([-100, 0], [100, 12])).x))

@@ -32,11 +32,14 @@ class VarianceRatio:
         products = np.outer(means / means[0], _LADDER)
         self._shrinkage, self._costs = products / (1 + products), self._sizes @ np.log1p(products)
 
-    def test(self, squares: np.ndarray, total: float) -> tuple[float, float]:
-        """What the best τ gains, and the p-value. `total` is the sum of all `df` squares."""
+    def test(self, squares: np.ndarray, total: float = 0, tuned: float = 0) -> tuple[float, float]:
+        """What the best τ gains, and the p-value. `total` is the sum of all `df` squares.
+
+        Each parameter of the prior that was `tuned` to the same data adds about 1 to the statistic.
+        """
         binned = np.add.reduceat(squares[: self._count], self._starts)
         ratios = self._ratios(binned[None, :], np.array([[max(total, binned.sum())]]))[0]
-        return float(binned @ self._shrinkage[:, ratios.argmax()]), self.tail(float(ratios.max()))
+        return float(binned @ self._shrinkage[:, ratios.argmax()]), self.tail(ratios.max() - tuned)
 
     def tail(self, ratio: float) -> float:
         """The chance of a greater statistic. Far out it falls as that of χ² on 1 df does."""

@@ -61,7 +61,7 @@ def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
 
 def _variance_from_rows(model: "Model", terms: list[Term]) -> float:
     fitted, training = model._fitted, model._rows("importance() of a model with no intercept")
-    values = Predictor(fitted, terms, training.frame).values()
+    values = Predictor(fitted, terms, training.frame, were_fitted=True).values()
     prior = np.ascontiguousarray(training.weights)
     with np.errstate(all="ignore"):
         weights = fitted.family.on(training.columns).working(
