@@ -160,7 +160,7 @@ class Sample:
         return self.eta - self.predictor(grouped).values() if grouped else self.eta
 
     def predictor(self, terms: list[Term]) -> Predictor:
-        return Predictor(self.fitted, terms, self._frame(self.columns))
+        return Predictor(self.fitted, terms, self._frame(self.columns), were_fitted=True)
 
     def rows_of(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
         """The rows that a term acts on, and what its `by` multiplies it by in each."""

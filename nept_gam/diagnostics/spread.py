@@ -18,7 +18,7 @@ def scale_terms(fitted: Fitted, training: Training) -> Iterator[Finding]:
     """Whether the scale part's effects are flexible enough."""
     if (part := fitted.scale_part) is None or (rows := training.scale_part) is None:
         return
-    predictor = Predictor(part, list(part.design.terms), rows.frame)
+    predictor = Predictor(part, list(part.design.terms), rows.frame, were_fitted=True)
     sample = Sample(part, rows, predictor.values() + predictor.offset, training.shuffled)
     for finding in (*patterns.stiffness(sample), *networks(sample)):
         message = f"In scale_formula, {finding.message}"
