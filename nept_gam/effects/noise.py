@@ -65,13 +65,6 @@ class Points:
         y = y - weights @ y / weights.sum()
         return cls(x, y, weights, spare, item.noise_rows, min(usual, usual_own))
 
-    @property
-    def may_wander(self) -> bool:
-        """Whether successive values are closer than they would be with independent noise."""
-        ranks = np.argsort(np.argsort(np.diff(self.y))) - (len(self.y) - 2) / 2
-        correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks or np.inf)
-        return bool(correlation > _WHITE_CORRELATION + 1.5 / len(ranks) ** 0.5)
-
     def as_series(self, residuals: np.ndarray | None) -> Self:
         """The points alone, with the autoregression of `residuals` as their noise, or with none."""
         taps = np.zeros(_LAGS)
@@ -85,6 +78,13 @@ class Points:
         """Columns of values at the points, weighted and filtered. The first rows are used up."""
         scaled, count = values * np.sqrt(self.weights)[:, None], len(values) - _LAGS
         return np.sum([tap * scaled[j : j + count] for j, tap in enumerate(self.taps)], axis=0)
+
+
+def may_wander(residuals: np.ndarray) -> bool:
+    """Whether successive residuals are closer than independent ones, a few jumps aside."""
+    ranks = np.argsort(np.argsort(np.diff(residuals))) - (len(residuals) - 2) / 2
+    correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
+    return bool(correlation > _WHITE_CORRELATION + 1.5 / len(ranks) ** 0.5)
 
 
 def _neighbour_variances(

@@ -24,7 +24,7 @@ from nept_gam.effects.basis_search import (
     usable,
 )
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
-from nept_gam.effects.noise import FEWEST_IN_SERIES, Points
+from nept_gam.effects.noise import FEWEST_IN_SERIES, Points, may_wander
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
@@ -34,6 +34,7 @@ from nept_gam.effects.warp import Warp
 DEFAULT_K = 10
 MOST_K = 2000
 _ROWS_A_FUNCTION = 2  # a basis with a function for every row can explain the noise away
+_ROWS_A_WIGGLE = 8  # with fewer rows a function, a fit takes the correlation out of its residuals
 _MOST_GROWN = 4000  # functions, over all the levels of a `by` factor
 _UNEVEN_KNOTS = 8.0  # one interval over the next; a cubic's swing in the longer grows with it
 
@@ -189,7 +190,11 @@ class Spline(Effect):
     ) -> tuple[Sequence[Points], Trial[Self]]:
         """The search again with autoregressive noise, if that explains the points better."""
         long = [points for points in levels if len(points.y) >= FEWEST_IN_SERIES]
-        if not any(points.may_wander for points in long):
+        if not long:
+            return levels, best
+        k = min(best.effect.space.k, max(len(points.y) for points in long) // _ROWS_A_WIGGLE)
+        fine = attempt(self._resized(column, best.effect.axis, max(k, DEFAULT_K)), long)
+        if not any(map(may_wander, fine.residuals)):
             return levels, best
         white, rivals = [points.as_series(None) for points in long], []
         to_beat = attempt(best.effect, white).merit
