@@ -101,6 +101,8 @@ def _neighbour_variances(
     spread = 1 / here + share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:]
     trust = np.minimum(4 / (1 + here / weights[:-2]) / (1 + here / weights[2:]), 1)
     own, total = here * left * right, (share * left + (1 - share) * right) ** 2 / spread
-    # A point at an end has both its neighbours on one side.
+    # An end point has both neighbours on one side. A slope there shows in the product alone.
     ends = weights[[0, -1]] * (y[[0, -1]] - y[[1, -2]]) * (y[[0, -1]] - y[[2, -3]])
+    levers = np.array([share[0], 1 - share[-1]]).clip(1e-100) ** 2
+    ends = np.minimum(ends, weights[[0, -1]] * (total * spread)[[0, -1]] / levers)
     return np.r_[ends[0], own, ends[1]], np.pad(total, 1, "edge"), np.pad(trust, 1, "edge")
