@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from nept_gam.output import latex
+
 _LINE = 100
-_LATEX = str.maketrans(
-    {c: "\\" + c for c in "&%$#_{}"}
-    | {c: "{" + c + "}" for c in "[]*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-    | {'"': r"\texttt{\char34}", "×": r"$\times$", "²": "$^2$", "…": r"\ldots{}"}
-    | {"λ": r"$\lambda$", "θ": r"$\theta$", "φ": r"$\phi$", "ν": r"$\nu$", "χ": r"$\chi$"}
-    | {"≈": r"$\approx$"}
-)
+# Rough sizes on a page of LaTeX's plain article, the smallest in common use, in ems of \small.
+_PAGE_EMS, _CHARACTER_EMS, _GAP_EMS = 37.0, 0.52, 1.0
+_PAGE_LINES = 36
+_FILLED = 0.75  # of each line of a wrapped cell
 _MARKDOWN = str.maketrans(
     {c: "\\" + c for c in "\\`*_[]|"}
     | {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "$": r"\$"}
@@ -87,19 +84,59 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return one_line(text).translate(_LATEX).replace("--", "-{}-{}")
+    """A tabular cannot break across pages, so a long table is several."""
+    header, rows = table.header, [[one_line(cell) for cell in row] for row in table.rows]
+    columns, room = _latex_columns([row for row in (header, *rows) if row], table.align)
 
     def line(row: Sequence[str]) -> str:
-        return " & ".join(map(escaped, row)) + r" \\"
+        cells = (
+            latex.escaped(cell) if _ems(cell) <= most else r"\raggedright " + latex.breakable(cell)
+            for cell, most in zip(row, room, strict=True)
+        )
+        # \raggedright takes over the usual ending.
+        return " & ".join(cells) + (r" \\" if _ems(row[-1]) <= room[-1] else r" \tabularnewline")
 
-    columns = table.align if table.header else r"lp{0.65\linewidth}"
-    lines = [rf"\noindent\textbf{{{escaped(table.title)}}}\par\nopagebreak\smallskip"]
-    lines += [rf"\noindent\begin{{tabular}}{{{columns}}}", r"\toprule"]
-    lines += [line(table.header), r"\midrule"] if table.header else []
-    lines += [*map(line, table.rows), r"\bottomrule", r"\end{tabular}\par"]
-    lines += [rf"\noindent{{\footnotesize {escaped(table.note)}\par}}"] * bool(table.note)
-    return "\n".join([*lines, r"\bigskip"])
+    heights = [
+        max(
+            1 if _ems(c) <= most else np.ceil(_ems(c) / most / _FILLED)
+            for c, most in zip(r, room, strict=True)
+        )
+        for r in rows
+    ]
+    pages, lines = (np.cumsum(heights) - 1) // _PAGE_LINES, []
+    for page in np.unique(pages):
+        title = latex.escaped(one_line(table.title)) + " (continued)" * bool(lines)
+        lines += [r"\bigskip"] * bool(lines)
+        lines += [rf"\noindent\textbf{{{title}}}\par\nopagebreak\smallskip"]
+        start = rf"\noindent{{\small\setlength{{\tabcolsep}}{{{_GAP_EMS / 2}em}}"
+        lines += [rf"{start}\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule"]
+        lines += [line(header), r"\midrule"] if header else []
+        lines += [line(rows[j]) for j in np.flatnonzero(pages == page)]
+        lines += [r"\bottomrule", r"\end{tabular}\par}"]
+    if table.note:
+        note = latex.escaped(one_line(table.note))
+        lines += [rf"\nopagebreak\smallskip\noindent{{\footnotesize {note}\par}}"]
+    return latex.with_definitions("\n".join([*lines, r"\bigskip"]))
+
+
+def _latex_columns(rows: Sequence[Sequence[str]], align: str) -> tuple[str, np.ndarray]:
+    """The tabular's columns, and their widths in ems. The widest of text share what is left."""
+    needs = np.array(
+        [max(_CHARACTER_EMS, *map(_ems, column)) for column in zip(*rows, strict=True)]
+    )
+    gaps, is_text = _GAP_EMS * (len(needs) - 1), np.array([side == "l" for side in align])
+    for cap in np.arange(_PAGE_EMS, 5, -0.5):
+        room = np.where(is_text, np.minimum(needs, cap), needs)
+        if room.sum() + gaps <= _PAGE_EMS:
+            break
+    wraps = room < needs
+    taken = needs[~wraps].sum() + gaps + 0.5  # the estimates may be a little short
+    shared = rf"p{{\dimexpr(\linewidth-{taken:.1f}em)/{wraps.sum()}\relax}}"
+    return "".join(shared if each else side for each, side in zip(wraps, align, strict=True)), room
+
+
+def _ems(text: str) -> float:
+    return _CHARACTER_EMS * (latex.most_characters(text) + sum(map(str.isupper, text)) / 2)
 
 
 def render_html(template: str, **values: Any) -> str:
