@@ -14,6 +14,7 @@ from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.chisquare import weighted_tail
 from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.score_test import score_test
 from nept_gam.inference.posterior import Posterior
 from nept_gam.inference.variance_ratio import VarianceRatio
 
@@ -123,6 +124,9 @@ def _test(fitted: Fitted, term: Term) -> Test:
         return _wide_test(fitted, term)
     if not np.diag(posterior.gram)[span].any():
         return 0.0, 0.0, 1.0
+    if term.selects and not fitted.select:  # a level's departure from a common term
+        levels = [other for other in fitted.design.smooths if other.block == term.block]
+        return score_test(fitted, {term: np.ones(term.count, bool)}, residual_df(fitted), levels)
     if not (posterior.penalty[span] > 0).all():
         covariance = posterior.scale * posterior.inverse[span, span]
         z = principal_shapes(posterior.narrow_gram[span, span], covariance, posterior.beta[span])[1]
