@@ -103,6 +103,10 @@ def shares(blocks: Sequence[Block], giver: int, variables: Mapping[str, Variable
             is_exact = sum(map(len, shared.values())) == len(block.all_keys)
             origins = tuple(name for name in order if name in shared)
             (exact if is_exact else others).setdefault(origins, []).append(position)
+    if network.by is not None and network.by_levels:
+        # Each level's network is centred over all the rows, so it has no main effect of `by`.
+        for takers_by_origins in (exact, others):
+            takers_by_origins.pop((origin(variables[network.by]),), None)
     found = []
     for origins, takers in (others | exact).items():
         smooths = [j for j in takers if isinstance(blocks[j].source, Effect)]
