@@ -189,13 +189,20 @@ class Block:
         """T @ coefficients, for every copy."""
         if not self.has_table:
             return coefficients
-        return _joined([copy.table @ coefficients[copy.raw] for copy in self.each_copy])
+        if self.copies == 1:
+            return self.each_copy[0].table @ coefficients
+        lifted = np.zeros((self.pattern.size, *coefficients.shape[1:]))
+        for copy in self.each_copy:
+            if coefficients[copy.raw].any():
+                lifted[copy.local] = copy.table @ coefficients[copy.raw]
+        return lifted
 
     def reduce(self, sums: np.ndarray) -> np.ndarray:
         """T' @ sums, for every copy."""
         if not self.has_table:
             return sums
-        return _joined([copy.table.T @ sums[copy.local] for copy in self.each_copy])
+        parts = [copy.table.T @ sums[copy.local] for copy in self.each_copy]
+        return parts[0] if self.copies == 1 else np.concatenate(parts)
 
     @cached_property
     def _dense_table(self) -> np.ndarray:
@@ -214,10 +221,6 @@ class Block:
 
 def _slices(sizes: list[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _effect_rows(effect: Effect, inputs: list[Array], backend: Backend) -> Rows:

@@ -84,7 +84,7 @@ class Gram:
         """M' gram M. The mixing's sources are narrow, and it keeps the wide columns in order."""
         is_wide = (mixing.own >= 0) & self.is_wide[mixing.own]
         if not is_wide.any():
-            return Gram.dense(mixing.reduce(np.ascontiguousarray(self.against(mixing).T)))
+            return Gram.dense(_times(self.against(mixing), mixing))
         border = np.ascontiguousarray(mixing.reduce(self.against(mixing.keep(~is_wide)).T).T)
         amounts = mixing.amounts[:, is_wide]
         if not amounts.any():
@@ -100,3 +100,12 @@ class Gram:
 
         diagonal = self.wide_diagonal + 2 * (amounts * half).sum(axis=0)
         return Gram(is_wide, border, diagonal, times, self.links)
+
+
+def _times(matrix: np.ndarray, mixing: Mixing) -> np.ndarray:
+    """matrix @ M, along the rows, since transposing a large matrix costs more than the product."""
+    product = matrix.take(mixing.own, axis=1)
+    product[:, mixing.own < 0] = 0
+    if len(mixing.sources):
+        product += matrix[:, mixing.sources] @ mixing.amounts
+    return product

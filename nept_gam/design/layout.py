@@ -161,7 +161,7 @@ class Layout:
             reduced = (
                 reduce_band(a, entries) if pair.shape == "band" else reduce_full(a, b, entries)
             )
-            if a is b:
+            if a is b and pair.shape != "band":
                 reduced = (reduced + reduced.T) / 2
             for first, second, values in ((a, b, reduced), (b, a, reduced.T))[: 1 + (a is not b)]:
                 if not first.is_wide:

@@ -20,6 +20,7 @@ from nept_gam.design.nesting import Meetings, Nesting
 Symmetric: TypeAlias = np.ndarray | LowRank
 
 _ALL_LANES_BYTES = 500 << 20
+_MANY_COLUMNS = 500  # with fewer, any product of them takes a millisecond
 _ROWS_WORTH_SORTING = 40_000
 
 
@@ -157,6 +158,10 @@ class ModelMatrix:
         self, coefficients: np.ndarray, matrix: Symmetric | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """X @ coefficients and, if `matrix` is given, the diagonal of X @ matrix @ X'."""
+        if isinstance(matrix, np.ndarray) and (few := self._few_columns()) is not None:
+            columns, _ = self.evaluate((np.arange(self.size)[:, None] == few) * 1.0)
+            half = columns @ matrix[np.ix_(few, few)]
+            return columns @ coefficients[few], np.einsum("ij,ij->i", half, columns)
         products = np.empty((self.row_count, *coefficients.shape[1:]))
         quadratic = np.empty(0 if matrix is None else self.row_count)
         visit, row_bytes = self._visitor(coefficients, matrix)
@@ -191,6 +196,16 @@ class ModelMatrix:
         lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes, least)
         by_part = [self._total(same).reshape(-1, count) for same in zip(*lanes, strict=True)]
         return self.mixing.reduce(self.layout.reduce(by_part, self.mixing.raw_size))
+
+    def _few_columns(self) -> np.ndarray | None:
+        """Those that are not zero, if forming them is far less work than lifting a whole matrix.
+
+        So it is for the curve of one `by` level among many.
+        """
+        if self.size < _MANY_COLUMNS:
+            return None
+        few = np.flatnonzero((self.mixing.own >= 0) | self.mixing.amounts.any(axis=0))
+        return few if 0 < 4 * len(few) * (self.row_count + self.size) < self.size**2 else None
 
     @cached_property
     def _wide(self) -> "ModelMatrix | None":

@@ -68,7 +68,7 @@ def reduce_band(part: Part, band: np.ndarray) -> np.ndarray:
     corners = _own_sums(part, band, True)
     reduced = [sums if table is None else table.T @ (sums @ table) for table, sums in corners]
     dense = [each if isinstance(each, np.ndarray) else each.toarray() for each in reduced]
-    return scipy.linalg.block_diag(*dense)
+    return scipy.linalg.block_diag(*((each + each.T) / 2 for each in dense))
 
 
 def reduce_to_diagonal(part: Part, pair: Pair, entries: np.ndarray) -> np.ndarray:

@@ -28,6 +28,9 @@ def choose_wide(
     matrix_free = [j for j in eligible if blocks[j].count >= _LEAST_MATRIX_FREE]
     if solver == "cg":
         return matrix_free
+    if size <= MOST_DENSE_COEFFICIENTS:
+        # Each level has a λ, for which conjugate gradients would take passes of their own.
+        matrix_free = [j for j in matrix_free if not _has_small_levels(blocks[j])]
     if solver == "direct" or set(matrix_free) <= set(eliminated):
         return eliminated
     wide = sum(blocks[j].count for j in eliminated)
@@ -41,6 +44,10 @@ def choose_wide(
     if direct < max(2.0, _EXACTNESS * iterative) and _fits(8 * narrow * (8 * narrow + 8 * wide)):
         return eliminated
     return matrix_free
+
+
+def _has_small_levels(block: Block) -> bool:
+    return not block.group_keys and block.count < _LEAST_MATRIX_FREE / 2 * block.by_levels
 
 
 def _largest_chain(blocks: Sequence[Block], eligible: Collection[int]) -> list[int]:

@@ -17,6 +17,7 @@ from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
 from nept_gam.effects.wavelet_confounding import NODES, SHAPE_LEVELS, beyond_shapes, smooth_parts
 from nept_gam.effects.wavelet_curve import Curve, cell_of
 from nept_gam.effects.wavelet_noise import Noise
+from nept_gam.effects.wavelet_prior import ALWAYS_KEPT
 from nept_gam.effects.wavelet_search import Search, best_search, has_signal, resumed_search
 from nept_gam.errors import FormulaError, check_choice
 
@@ -28,6 +29,8 @@ _MOST_PLAIN_LEVELS = 8
 _CELLS = 1 << _MOST_LEVELS
 _EVEN_SPREAD = 6.0  # interquartile ranges; a normal input spans 4 to 7
 _CLEAR_STEP = 4.0  # standard errors
+_MOST_IN_ALL = 3000  # over the levels of a `by` factor; a model's memory grows with its square
+_FAINT = 0.5  # a prior variance, over its measurement's; such a function mostly widens the band
 _WORTH_A_REFIT = 0.15  # a change in the fit, squared, over the fit's own variance
 _WORTH_A_NEW_SEARCH = 3.0  # the same; so large a change may call for another wavelet
 
@@ -132,7 +135,8 @@ class Wavelet(Effect):
             curve = Curve.of(item, self._position(item.columns[0]), values)
             return own._refined(Noise(curve), len(evidence), is_sample) if curve else own
 
-        return self._for_each(inputs, evidence, change)
+        refined = self._for_each(inputs, evidence, change)
+        return refined._thinned(evidence) if refined is not self and refined.by_level else refined
 
     def _for_each(
         self,
@@ -155,6 +159,25 @@ class Wavelet(Effect):
             searched_parameters=sum(own.searched_parameters for own in after),
             optimism=sum(own.optimism for own in after),
         )
+
+    def _thinned(self, evidence: Sequence[Evidence]) -> Self:
+        """Without the faintest functions of all the levels, if there are too many in all."""
+        weights = {item.level: item.weights.sum() for item in evidence}
+        worths = [own.variances * weights.get(j, 0) for j, own in enumerate(self.by_level)]
+        for own, worth in zip(self.by_level, worths, strict=True):
+            is_plain = not own.optimism  # its variances are in no units
+            worth[(own.kept < ALWAYS_KEPT) | is_plain] = np.inf
+        every = np.sort(np.concatenate(worths))
+        if len(every) <= _MOST_IN_ALL:
+            return self
+        least, by_level = min(every[-_MOST_IN_ALL], _FAINT), []
+        for own, worth in zip(self.by_level, worths, strict=True):
+            stays = worth >= least
+            assert own.means is not None
+            means = own.means[np.pad(stays, (0, len(own.shapes)), constant_values=True)]
+            own = replace(own, kept=own.kept[stays], variances=own.variances[stays], means=means)
+            by_level.append(own)
+        return replace(self, by_level=tuple(by_level))
 
     def _refined(self, noise: Noise, curve_count: int, is_sample: bool) -> "Wavelet":
         levels = self.given_levels or min(_levels_for(noise), _SEARCHED_LEVELS)

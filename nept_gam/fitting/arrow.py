@@ -133,6 +133,13 @@ class ArrowFactor(Factor):
             traces[np.ix_(acting, acting)] += weights @ added @ weights.T
         return traces
 
+    def sandwich(self, diagonal: np.ndarray) -> np.ndarray:
+        root, scaled = self._root, self._inverse * diagonal[:, None]
+        product = root @ (root.T @ scaled)
+        for own, factor, _ in self._groups:
+            product[own] += factor.inverse @ scaled[own]
+        return product
+
     @cached_property
     def _root(self) -> np.ndarray:
         """V."""
@@ -149,6 +156,13 @@ class ArrowFactor(Factor):
         for own, factor, _ in self._groups:
             inverse[np.ix_(own, own)] += factor.inverse
         return inverse
+
+
+def penalty_sandwich(inverse: np.ndarray, gram: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """A S A, where S = diag(penalty) and A, the `inverse`, is that of gram + S."""
+    if (arrow := Arrow.within(gram)) and (factor := ArrowFactor.of_arrow(arrow, penalty)):
+        return factor.sandwich(penalty)
+    return (inverse * penalty) @ inverse
 
 
 def _below(factor: Factor, right: np.ndarray, transposed: bool = False) -> np.ndarray:

@@ -71,3 +71,10 @@ def test_local_sums_give_the_fit_that_dense_columns_give(data, monkeypatch):
         model = nept_gam.fit("y ~ g + wav(x, by=g)", data)
         fits.append(model.get_prediction(data).summary_frame()[["mean", "mean_se"]])
     np.testing.assert_allclose(*fits, atol=1e-6)
+
+
+def test_too_many_functions_in_all_lose_only_the_faint_ones(data, model, monkeypatch):
+    monkeypatch.setattr("nept_gam.effects.wavelet._MOST_IN_ALL", 10)
+    thin = nept_gam.fit("y ~ g + wav(x, by=g)", data)
+    assert len(thin.params) < 0.7 * len(model.params)
+    assert (thin.fittedvalues - data.mu).std() < 1.05 * (model.fittedvalues - data.mu).std()

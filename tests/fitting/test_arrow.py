@@ -58,3 +58,16 @@ def test_curves_for_many_levels_are_those_of_the_dense_fit():
     data = pd.DataFrame({"g": pd.Categorical(level), "x": x, "z": z, "y": y})
     model = nept_gam.fit("y ~ g + s(x, by=g, k=10) + s(z, k=10)", data)
     assert_no_shortcut_shows(model, data, dense_fit(model, data, ["g"]))
+
+
+def test_the_curve_of_one_level_among_many_has_its_dense_standard_errors():
+    rng = np.random.default_rng(0)
+    level, x = rng.integers(0, 60, 3000), rng.random(3000)
+    data = pd.DataFrame({"g": pd.Categorical(level), "x": x, "y": rng.normal(np.sin(6 * x))})
+    model, own = nept_gam.fit("y ~ g + s(x, by=g, k=10)", data), data[level == 7]
+    columns = model.params.index.str.startswith("s(x):g[7].")
+    matrix = np.asarray(model.predict(own, type="lpmatrix")) * columns
+    curve = model.partial_effect("s(x):g[7]", own[["x"]])
+    np.testing.assert_allclose(curve.estimate, matrix @ model.params, atol=1e-10)
+    variances = np.diag(matrix @ model.cov_params().to_numpy() @ matrix.T)
+    np.testing.assert_allclose(curve.se**2, variances, rtol=1e-8)
