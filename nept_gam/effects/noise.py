@@ -80,9 +80,9 @@ class Points:
         return np.sum([tap * scaled[j : j + count] for j, tap in enumerate(self.taps)], axis=0)
 
 
-def may_wander(residuals: np.ndarray) -> bool:
-    """Whether successive residuals are closer than independent ones, a few jumps aside."""
-    ranks = np.argsort(np.argsort(np.diff(residuals))) - (len(residuals) - 2) / 2
+def may_wander(values: np.ndarray) -> bool:
+    """Whether successive values are closer than independent ones, a few jumps aside."""
+    ranks = np.argsort(np.argsort(np.diff(values))) - (len(values) - 2) / 2
     correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
     return bool(correlation > _WHITE_CORRELATION + 1.5 / len(ranks) ** 0.5)
 

@@ -190,7 +190,8 @@ class Spline(Effect):
     ) -> tuple[Sequence[Points], Trial[Self]]:
         """The search again with autoregressive noise, if that explains the points better."""
         long = [points for points in levels if len(points.y) >= FEWEST_IN_SERIES]
-        if not long:
+        # A steep curve looks like wandering in the points, and a jump in the residuals.
+        if not any(may_wander(points.y) for points in long):
             return levels, best
         k = min(best.effect.space.k, max(len(points.y) for points in long) // _ROWS_A_WIGGLE)
         fine = attempt(self._resized(column, best.effect.axis, max(k, DEFAULT_K)), long)

@@ -82,9 +82,9 @@ def check_consistent(saved: Saved) -> None:
     sizes = {count, design.to_user.shape[1], mixing.size}
     _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
     _require(posterior.doubt.shape == posterior.beta.shape, "the covariance")
-    if posterior.shift is not None or posterior.shift_root is not None:
-        shapes = {np.asarray(posterior.shift).shape, np.asarray(posterior.shift_root).shape[:-1]}
-        _require(shapes == {posterior.beta.shape}, "the lasting effects")
+    shift, root = posterior.shift, posterior.shift_root
+    _require(shift is None or shift.shape == posterior.beta.shape, "the lasting effects")
+    _require(root is None or root.shape[:-1] == posterior.beta.shape, "the covariance")
     if posterior.wide is not None:
         _require(len(posterior.wide.inverse) == design.size, "the covariance")
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
