@@ -16,6 +16,8 @@ from nept_gam.families import Binomial, Family
 from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
 from nept_gam.inference.totals import row_totals
 
+_WRITTEN_OUT = SAMPLE_ROWS  # effects learn from every row of a table this small, so they get each
+
 # Whole weights on 0 and 1 may be counts or sampling weights. They pass as counts while the wrong
 # reading would understate variances by less than this, as weights of 1, 2 and 3 would.
 _MOST_DESIGN_EFFECT = 3.0
@@ -40,8 +42,7 @@ def as_repeated(rows: TrainingRows, counts: RowCounts) -> tuple[TrainingRows, Ro
         rows.source, rows.count = Changed(rows.source, dict, rows.source.keys), count
         sample = {key: column[held] for key, column in rows.columns.items()}
         rows.shuffled = held[shuffled_observations(sample, SAMPLE_ROWS)]
-    if count <= SAMPLE_ROWS:
-        # Effects learn from every row of a table this small, so they are given every row.
+    if count <= _WRITTEN_OUT:
         every = np.repeat(held, rows.columns[COPIES][held].astype(np.int64))
         rows = TrainingRows(observations(rows.columns, every), rows.variables)
     return rows, counts

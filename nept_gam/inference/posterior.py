@@ -10,6 +10,7 @@ from nept_gam.design.matrix import Chunk, Summands, Symmetric
 from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Design, Term
 from nept_gam.families import Quantile, Tweedie
+from nept_gam.fitting.arrow import penalty_sandwich
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.curvature import rho_hessian
 from nept_gam.fitting.estimation import Estimate
@@ -106,7 +107,8 @@ class Posterior:
         if self.wide is not None:
             return self.wide.rho_spread
         scaled, inverse = (self.lambdas[:, None] * diagonals)[self.chosen], self.inverse
-        return scaled @ (inverse * (inverse - (inverse * self.penalty) @ inverse)) @ scaled.T
+        sandwich = penalty_sandwich(inverse, self.gram, self.penalty)
+        return scaled @ (inverse * (inverse - sandwich)) @ scaled.T
 
     @property
     def roughness(self) -> float:

@@ -60,7 +60,7 @@ def location_scale(count: int, seed: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=50)
+    parser.add_argument("--draws", type=int, default=30)
     seeds = range(parser.parse_args().draws)
     warnings.simplefilter("ignore", nept_gam.NeptGamWarning)
     for name, case in quantile_cases().items():

@@ -1,4 +1,4 @@
-"""Small groups in several families. `python -m tests.inference.components` stores mgcv's results."""
+"""Small groups in several families. Run as a module, it stores mgcv's results for them."""
 
 import json
 import subprocess
@@ -38,7 +38,8 @@ def from_mgcv(name: str) -> list[list[float]]:
     """Each term's standard deviation and its interval."""
     with tempfile.NamedTemporaryFile(suffix=".csv") as file:
         table(name).to_csv(file.name)
-        script = f"""library(mgcv); d <- read.csv("{file.name}"); d$g <- factor(d$g); d$h <- factor(d$h)
+        script = f"""library(mgcv); d <- read.csv("{file.name}")
+            d$g <- factor(d$g); d$h <- factor(d$h)
             m <- gam({FORMULA}, data = d, family = {CASES[name][1]}, method = "REML")
             invisible(capture.output(v <- gam.vcomp(m))); cat(t(v[1:3, ]))"""
         printed = subprocess.run(["Rscript", "-e", script], capture_output=True, check=True).stdout
