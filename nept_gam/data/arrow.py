@@ -19,7 +19,10 @@ def simplified(array: Any) -> Any:
     if pa.types.is_run_end_encoded(kind):
         return simplified(pc.run_end_decode(array))
     if pa.types.is_string_view(kind):
-        return array.cast(pa.large_string())
+        try:
+            return array.cast(pa.large_string())
+        except pa.ArrowNotImplementedError:  # pyarrow 17
+            return pa.chunked_array([array.to_pylist()], pa.large_string())
     if pa.types.is_time(kind):
         return array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
     if pa.types.is_decimal(kind) and kind.bit_width < 128:

@@ -21,12 +21,16 @@ def zone_name(zone: datetime.tzinfo) -> str:
     return str(datetime.timezone(zone.utcoffset(None) or datetime.timedelta(0)))
 
 
+def _rules(zone: str | None) -> datetime.tzinfo:
+    """pandas 2 has pytz's zones, which know nothing of `fold` and crash it before the year 1678."""
+    rules = pd.Timestamp(0, tz=zone or "UTC").tzinfo
+    return ZoneInfo(str(zone)) if rules.utcoffset(None) is None else rules
+
+
 def _offsets(clock: datetime.datetime, zone: str | None) -> list[float]:
     """Seconds ahead of UTC, before and after any change of the clocks at this reading of them."""
-    rules = pd.Timestamp(0, tz=zone or "UTC").tzinfo
-    if rules.utcoffset(None) is None:
-        rules = ZoneInfo(str(zone))  # the zones of pandas 2 know nothing of `fold`
-    return [rules.utcoffset(clock.replace(fold=fold)).total_seconds() for fold in (0, 1)]
+    offsets = (_rules(zone).utcoffset(clock.replace(fold=fold)) for fold in (0, 1))
+    return [(offset or datetime.timedelta(0)).total_seconds() for offset in offsets]
 
 
 def calendar_range(zone: str | None) -> tuple[float, float]:
@@ -43,14 +47,17 @@ def to_times(seconds: np.ndarray, kind: str, zone: str | None) -> pd.Index:
         inside = seconds.clip(*calendar_range(zone))
         seconds = np.where(np.abs(seconds - inside) <= _DAY, inside, seconds)
     times = pd.Index(np.rint(seconds * 1e6).astype("m8[us]" if kind == "timedelta" else "M8[us]"))
-    return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+    if zone is None:
+        return times
+    is_early = (seconds < pd.Timestamp.min.value / 1e9 + _DAY).any()
+    return times.tz_localize("UTC").tz_convert(_rules(zone) if is_early else zone)
 
 
 def require_calendar(name: str, seconds: np.ndarray, zone: str | None) -> None:
     first, last = calendar_range(zone)
     if len(outside := seconds[(seconds < first - _DAY) | (seconds > last + _DAY)]):
         raise DataError(
-            f"{name!r} has a date near the year {1970 + outside[0] / (365.2425 * _DAY):.0f}, but "
+            f"{name!r} has a date near the year {1970 + max(outside, key=abs) / (365.2425 * _DAY):.0f}, but "
             "only the years 1 to 9999 can be shown. Check the unit that it was read in or, if it "
             "is a code for a missing date, make it NaT."
         )

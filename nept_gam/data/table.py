@@ -103,6 +103,8 @@ def read_table(data: Any) -> DataTable:
     """Wrap a pandas or polars frame, an Arrow table or a dict of columns."""
     if isinstance(data, DataTable):
         return data
+    if is_from("narwhals", data, "DataFrame"):
+        data = data.to_native()
     if isinstance(data, pd.DataFrame):
         return DataTable(data.columns.tolist(), data.__getitem__, len(data), data.index)
     if is_from("pyarrow", data, "Table", "RecordBatch"):
@@ -140,8 +142,6 @@ def _from_other_library(data: Any) -> DataTable | None:
     index = None
     if frame.implementation.is_pandas_like():
         index = frame.select(frame.columns[:1]).to_pandas().index
-    elif frame.implementation.is_pyarrow():
-        return read_table(frame.to_native())
     return DataTable(frame.columns, frame.get_column, len(frame), index)
 
 

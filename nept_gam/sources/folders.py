@@ -24,7 +24,7 @@ _OTHER_TYPES = (pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp("us",
 _LOGGED_TABLES = {
     "_delta_log": ("a Delta Lake", "deltalake, as in DeltaTable(path).to_pyarrow_table()"),
     "metadata/*.metadata.json*": ("an Iceberg", "pyiceberg, as in table.scan().to_arrow()"),
-    ".hoodie": ("a Hudi", "hudi (hudi-rs), as in table.read_snapshot()"),
+    ".hoodie": ("a Hudi", "hudi"),
 }
 
 

@@ -38,6 +38,8 @@ def test_a_time_that_the_clocks_skip_or_repeat_needs_its_offset(day, verb):
 
 @pytest.mark.parametrize("zone", ["Asia/Tokyo", "dateutil/America/Denver"])
 def test_a_saved_model_reads_its_dates_in_the_zone_of_the_fit(zone, tmp_path):
+    if zone.startswith("dateutil"):
+        pytest.importorskip("pandas", "3", "pandas 2 cannot make these dates with a new dateutil")
     t = pd.date_range("2020-06-29", periods=96, freq="h", tz=zone)
     after = np.arange(96) >= 48
     data = pd.DataFrame({"t": t, "y": after + 0.1 * (-1) ** np.arange(96)})

@@ -186,7 +186,7 @@ def test_an_index_that_partitions_have_lost_is_named(tmp_path):
 
 
 def test_int96_dates_at_both_ends_of_the_calendar_are_copied(tmp_path):
-    t = np.array(["0001-01-01", "1500-03-01T10:00:00.000001", "9999-12-31"], "M8[us]")
+    t = np.array(["0001-01-01", "2500-03-01T10:00:00.000001", "9999-12-31"], "M8[us]")
     table = pa.table({"t": t, "y": [1.0, 2.0, 4.0]})
     pq.write_table(table, tmp_path / "in", use_deprecated_int96_timestamps=True)
     path = nept_gam.fit("y ~ 1", table).predict_to_parquet(
