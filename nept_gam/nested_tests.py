@@ -47,7 +47,8 @@ def _can_test_terms(small: Model, large: Model) -> bool:
     """Without a penalty the deviance is the better test, and with separation the only one."""
     errors = [(m._fitted.scale_formula, m.ar.index.tolist()) for m in (small, large)]
     is_separated = any(note.startswith("There is separation") for note in large._fitted.notes)
-    return errors[0] == errors[1] and large._fitted.posterior.penalty.any() and not is_separated
+    is_penalised = bool(large._fitted.posterior.penalty.any())
+    return errors[0] == errors[1] and is_penalised and not is_separated
 
 
 def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | None:
@@ -60,13 +61,13 @@ def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | Non
         curves = [t for t in added if not gone.is_smooth and _bends_line(large, t, keys)]
         if not curves:
             return None
-        added[curves[0]] = curves[0].diagonals.any(axis=0)
+        added[curves[0]] = curves[0].diagonals.sum(axis=0) > 0
     return {term: columns for term, columns in added.items() if columns.any()}
 
 
 def _bends_line(fitted: Fitted, term: Term, keys: tuple[str, ...]) -> bool:
     """Whether the unpenalised part of `term` is just a straight line in that one variable."""
-    design, free = fitted.design, ~term.diagonals.any(axis=0)
+    design, free = fitted.design, term.diagonals.sum(axis=0) == 0
     if len(keys) != 1 or design.blocks[term.block].all_keys != keys or free.sum() != 1:
         return False
     if (variable := fitted.variable(keys[0])).levels is not None:
@@ -88,7 +89,7 @@ def _tests_of_added(model: Model, added: dict[Term, np.ndarray]) -> Iterator[Nes
     """The summary's test for a lone effect, a network or a wide term, and one for all the rest."""
     design, together = model._fitted.design, {}
     for term, columns in added.items():
-        is_apart = term.is_smooth and columns.all()
+        is_apart = term.is_smooth and bool(columns.all())
         if is_apart and len(added) > 1:
             is_apart = design.is_wide(term) or isinstance(design.effect(term), Network)
         if is_apart:
