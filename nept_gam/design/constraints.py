@@ -4,7 +4,6 @@ Every step keeps the penalties diagonal: it only adds unpenalised or other terms
 column, or drops columns.
 """
 
-from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -128,9 +127,9 @@ def _departures(design: Design, overlaps: Sequence[Overlap]) -> set[int]:
     """The blocks of curves by level whose sum over the levels overlaps another term."""
     found, reduced = set(), {overlap.term.block for overlap in overlaps}
     for overlap in overlaps:
-        partners = Counter(other.block for other in overlap.others if other is not overlap.term)
-        if overlap.term.level is not None and partners[overlap.term.block]:
-            found |= {block for block in partners if design.blocks[block].by_levels}
+        term = overlap.term
+        if any(other.block == term.block and other is not term for other in overlap.others):
+            found.add(term.block)
     # On axes that are warped differently, no column is an exact copy of others.
     common = [set(b.keys) for b in design.blocks if _is_plain_curve(b) and b.by is None]
     for position, block in enumerate(design.blocks):
