@@ -154,10 +154,13 @@ class Family(ABC):
     def parameter_bounds(self) -> Pair:
         return np.empty(0), np.empty(0)
 
-    @property
-    def weight_coordinates(self) -> np.ndarray:
-        """For each free parameter, a function of it in which log weights are nearly linear."""
-        return self.free_parameters
+    def weight_parts(self, vector: np.ndarray) -> np.ndarray:
+        """How each free parameter, at `vector`, acts on the log of the working weights.
+
+        Row 0 is what it adds alike to all of them, and so is a unit. Row 1 is a function of it in
+        which they are nearly linear.
+        """
+        return np.array([np.zeros(len(vector)), vector])
 
     def with_parameters(self, vector: np.ndarray) -> Self:
         return self
@@ -168,11 +171,8 @@ class Family(ABC):
 
     @property
     def log_weight_unit(self) -> float:
-        """The log of the factor that the parameters give to every row's working weight.
-
-        A search over the parameters keeps the scale and λ constant in this unit.
-        """
-        return 0.0
+        """A search over the parameters keeps the scale and λ constant in this unit."""
+        return float(self.weight_parts(self.free_parameters)[0].sum())
 
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None

@@ -163,9 +163,8 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
         size = float(np.average(y, weights=w)) or 1.0
         return ShapedFamily.started(replace(self, size=size), y, w)
 
-    @property
-    def weight_coordinates(self) -> np.ndarray:
-        return np.full(len(self.estimated), -math.log1p(self.size / self._values[0]))
+    def weight_parts(self, vector: np.ndarray) -> np.ndarray:
+        return np.array([np.zeros(len(vector)), -np.log1p(self.size * np.exp(-vector))])
 
     def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         mean = np.average(y, weights=w)

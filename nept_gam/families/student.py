@@ -49,15 +49,13 @@ class StudentT(ShapedFamily, RealFamily):
     def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         return super()._guesses(y, w) | {"sigma": self.spread}
 
-    @property
-    def log_weight_unit(self) -> float:
-        return -2 * math.log(self._values[1])
-
-    @property
-    def weight_coordinates(self) -> np.ndarray:
-        df, sigma = self._values
-        found = {"df": -math.log1p(2 / (df + 1)), "sigma": math.log(sigma)}
-        return np.array([found[name] for name in self.estimated])
+    def weight_parts(self, vector: np.ndarray) -> np.ndarray:
+        parts = super().weight_parts(vector)
+        if "df" in self.estimated:
+            parts[1, 0] = -math.log1p(2 / (self.parameters[0].from_free(vector[0]) + 1))
+        if "sigma" in self.estimated:
+            parts[0, -1] = -2 * vector[-1]
+        return parts
 
     def variance(self, mu: Array, backend: Backend) -> Array:
         df, sigma = self._values
@@ -92,11 +90,12 @@ class StudentT(ShapedFamily, RealFamily):
         return heft * backend.xp.log1p(square), score, weight
 
     def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
-        # The EM weights. Expected ones would let a far outlier hold the fit almost still.
+        # The weights of EM, scaled to the mean of the expected ones. Those themselves would let a
+        # far outlier hold the fit almost still.
         z, gain = self._standardized(y, eta, w, backend)
         heft, slope = self._values[0] + 1, self.link.slope(eta, backend) * gain
         pull = heft * slope / (1 + z * z)
-        return heft * backend.xp.log1p(z * z), pull * z, pull * slope
+        return heft * backend.xp.log1p(z * z), pull * z, pull * slope * (heft / (heft + 2))
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         z, gain = self._standardized(y, eta, w, backend)

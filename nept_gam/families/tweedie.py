@@ -37,9 +37,9 @@ class Tweedie(ShapedFamily, DispersionFamily):
         size = float(np.average(y, weights=w)) or 1.0
         return ShapedFamily.started(replace(self, size=size), y, w)
 
-    @property
-    def log_weight_unit(self) -> float:
-        return (2 - self._values[0]) * math.log(self.size)
+    def weight_parts(self, vector: np.ndarray) -> np.ndarray:
+        powers = np.array([self.parameters[0].from_free(free) for free in vector])
+        return np.array([(2 - powers) * math.log(self.size), vector])
 
     def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
@@ -76,7 +76,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
     ) -> Derivatives:
         power, positive = self._values[0], (y > 0) & (w > 0)
         y, mu = y / self.size, self._mean(eta, backend) / self.size
-        scale, log_y = scale / math.exp(self.log_weight_unit), backend.xp.log(y + (y == 0))
+        scale, log_y = scale / self.size ** (2 - power), backend.xp.log(y + (y == 0))
         misfit, slope, bend = self._misfit(y, log_y, mu, w * copies, backend) / scale
         gradient, hessian = np.array([-slope, misfit]), np.array([[-bend, slope], [slope, -misfit]])
         if not len(log_y := log_y[positive]):

@@ -14,7 +14,7 @@ from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import Fit, Problem
 
-_STEP, _ESTIMATED_STEP = 0.01, 0.1  # the second stands clear of an iterative solver's tolerance
+_STEP, _ESTIMATED_STEP = 0.03, 0.1  # clear of the tolerances of the fit and of an iterative solver
 _VISIBLE_SHARE = 0.02  # fixed weights misstate an interval's width by about half of this share
 _PRIOR_PRECISION = 0.1  # for a parameter that has gone to where the criterion is flat
 
@@ -25,7 +25,9 @@ def rho_hessian(problem: Problem, fit: Fit) -> np.ndarray:
     count, has_slopes = len(point.rho), fit.observed and point.criterion.tilt is not None
     if not (has_slopes and fit.converged and (chosen := _of_small_groups(problem, point))):
         return point.slopes.hessian
-    here, scores = _gradient(likelihood, family, point)
+    here, scores = point.slopes.gradient, np.empty((len(fit.beta), 0))
+    if _has_shape(family):
+        here, scores = _gradient(likelihood, family, point)
     step = _ESTIMATED_STEP if point.factor.is_stochastic else _STEP
     moves = np.hstack([point.beta_slopes, point.factor.solve(scores) if scores.size else scores])
     hessian, criterion = np.pad(point.slopes.hessian, (0, len(here) - count)), point.criterion
@@ -50,6 +52,10 @@ def _of_small_groups(problem: Problem, point: Point) -> list[int]:
     return [j for j, own in enumerate(point.scaled) if any(own[span].any() for span in spans)]
 
 
+def _has_shape(family: Family) -> bool:
+    return family.scale_known and len(family.free_parameters) > 0
+
+
 def _gradient(
     likelihood: Likelihood, family: Family, point: Point
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +63,7 @@ def _gradient(
     centre = point.criterion.working.centre
     slopes = likelihood.weight_slopes(family, centre, point.sensitivity(), True, False)
     gradient = point.tilted_gradient(slopes.tilt)
-    if not (family.scale_known and len(family.free_parameters)):
+    if not _has_shape(family):
         return gradient, slopes.scores[:, :0]
     by_likelihood = likelihood.parameter_slopes(family, 1.0, point.beta)[1]
     return np.r_[gradient, slopes.of_determinant(point.factor) - by_likelihood], slopes.scores

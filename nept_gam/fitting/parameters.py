@@ -1,8 +1,6 @@
 """Newton steps for the scale and a family's extra parameters, at fixed coefficients."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -34,31 +32,20 @@ class Relaxation:
         self._share, self._last = np.ones(1), np.zeros(1)
 
     def between(self, old: Family, proposed: Family) -> Family:
-        move = proposed.weight_coordinates - old.weight_coordinates
+        theta, wanted = old.free_parameters, proposed.free_parameters
+        move = (old.weight_parts(wanted) - old.weight_parts(theta))[1]
         ratio = np.divide(move, self._last, out=np.zeros(len(move)), where=self._last != 0)
         self._share = np.clip(self._share / np.maximum(1 - ratio, 0.5), *_SHARES)
-        self._last, theta = move, old.free_parameters
-        step = proposed.free_parameters - theta
+        self._last, step = move, wanted - theta
         step *= np.where(abs(step) < _TRUSTED_STEP, self._share, np.minimum(self._share, 1))
         return old.with_parameters(np.clip(theta + step, *old.parameter_bounds))
 
 
-def _slopes(family: Family, of: Callable[[Family], Any]) -> np.ndarray:
-    """Two derivatives of `of` in each free parameter, by differences: (2, parameters, …)."""
-    theta, found = family.free_parameters, []
-    for step in _DIFFERENCE * np.eye(len(theta)):
-        up, down = (of(family.with_parameters(theta + side)) for side in (step, -step))
-        found.append([(up - down) / 2 / _DIFFERENCE, (up + down - 2 * of(family)) / _DIFFERENCE**2])
-    return np.swapaxes(found, 0, 1) if found else np.empty((2, 0))
-
-
-def unit_slopes(family: Family) -> np.ndarray:
-    return _slopes(family, lambda each: each.log_weight_unit)
-
-
-def _coordinate_slopes(family: Family) -> np.ndarray:
-    slopes = _slopes(family, lambda each: each.weight_coordinates)
-    return np.diagonal(slopes, axis1=1, axis2=2) if slopes.size else slopes
+def part_slopes(family: Family, vector: np.ndarray) -> np.ndarray:
+    """The family's `weight_parts` and two derivatives, by differences: (2, 3, parameters)."""
+    down, at, up = (family.weight_parts(vector + side * _DIFFERENCE) for side in (-1, 0, 1))
+    first, second = (up - down) / (2 * _DIFFERENCE), (up + down - 2 * at) / _DIFFERENCE**2
+    return np.stack([at, first, second], axis=1)
 
 
 def update_parameters(
@@ -86,22 +73,22 @@ def update_parameters(
 
     # The determinant levels off where the likelihood does. Were it taken as a straight line in the
     # parameters, one that had gone far out could never return.
-    per_coordinate = correction / _coordinate_slopes(family)[0]
+    start = part_slopes(family, theta[:count])
+    per_coordinate, first_unit = correction / start[1, 1], start[0, 0].sum()
 
     def unpack(theta: np.ndarray) -> tuple[Family, float]:
         changed = family.with_parameters(theta[:count]) if count else family
-        growth = changed.log_weight_unit - family.log_weight_unit
+        growth = family.weight_parts(theta[:count])[0].sum() - first_unit
         return changed, 1.0 if family.scale_known else float(np.exp(theta[-1] + growth))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        changed, scale = unpack(theta)
-        loglik, slope, curvature = likelihood.parameter_slopes(changed, scale, beta)
-        log_u = in_u * (changed.log_weight_unit - family.log_weight_unit) - theta[count:].sum()
+        loglik, slope, curvature = likelihood.parameter_slopes(*unpack(theta), beta)
+        units, coordinates = part_slopes(family, theta[:count])
+        log_u = in_u * (units[0].sum() - first_unit) - theta[count:].sum()
         first, second = -np.ones(len(theta)), np.zeros(len(theta))
-        first[:count], second[:count] = in_u * unit_slopes(changed)
-        prior = roughness * np.exp(log_u)
-        pull, bend = per_coordinate * _coordinate_slopes(changed)
-        value = (prior + nullity * log_u) / 2 + per_coordinate @ changed.weight_coordinates - loglik
+        first[:count], second[:count] = in_u * units[1:]
+        prior, (rest, pull, bend) = roughness * np.exp(log_u), per_coordinate * coordinates
+        value = (prior + nullity * log_u) / 2 + rest.sum() - loglik
         gradient = (prior + nullity) / 2 * first - slope
         gradient[:count] += pull
         hessian = (prior * np.outer(first, first) + (prior + nullity) * np.diag(second)) / 2

@@ -17,7 +17,7 @@ from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.leash import Leash
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.moments import moment_start
-from nept_gam.fitting.parameters import Relaxation, unit_slopes, update_parameters
+from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
 from nept_gam.fitting.system import System
 from nept_gam.fitting.wide import WideFactor, Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
@@ -325,7 +325,8 @@ class _Loop:
                 self.working = self._working_at(origin)
                 return True
             return was_observed
-        correction = unit_slopes(family)[0] * (0 if self.follows else point.edf / 2)
+        unit_slopes = part_slopes(family, family.free_parameters)[0, 1]
+        correction = unit_slopes * (0 if self.follows else point.edf / 2)
         if self.tilt is not None or (near and self._needs_tilt(point)):
             slopes = likelihood.weight_slopes(
                 family, beta, point.sensitivity(), self.observed, self.follows
