@@ -14,6 +14,7 @@ _QUANTILES = 201
 _MOST_MEANS = 99
 _ROWS_A_QUANTILE = 5  # each is a mean of as many values, so that it is no one row's
 _STEPS_OF_FEW = 16  # parts of the whole range, to which the ends of a few rows are rounded
+_MOST_FEW = 8  # as many as a plot names curves
 _CELLS = 32
 MOST_PAIRED_INPUTS = 40
 
@@ -26,6 +27,7 @@ class Support:
     counts: dict[str, np.ndarray]  # of each factor's levels
     occupied: dict[str, dict[str, np.ndarray]]  # [a][b]: which cells of the two inputs hold rows
     marks: dict[str, np.ndarray] = field(default_factory=dict)  # rows' own values; never saved
+    few_values: dict[str, np.ndarray] = field(default_factory=dict)  # of numbers that take few
 
     def rug(self, key: str) -> np.ndarray:
         return self.marks.get(key, self.quantiles[key])
@@ -103,6 +105,12 @@ def coarse_quantiles(ordered: np.ndarray, variable: Variable) -> np.ndarray:
     return np.r_[ends[0], means, ends[1]]
 
 
+def _few_values(ordered: np.ndarray) -> np.ndarray:
+    """The distinct values, if they are few and recur as the levels of a factor do; or none."""
+    values = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    return values if len(values) <= min(_MOST_FEW, len(ordered) / _ROWS_A_QUANTILE) else values[:0]
+
+
 def coarse_ends(variable: Variable) -> Variable:
     """With its range rounded outward to whole steps, of which it then covers from 2 to 11."""
     if variable.levels is not None or not (span := variable.high - variable.low):
@@ -126,6 +134,7 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
         counts={key: np.bincount(columns[key], minlength=n) for key, n in sizes.items() if n},
         occupied={},
         marks={key: _thinned(x) for key, x in ordered.items()},
+        few_values={key: few for key, x in ordered.items() if len(few := _few_values(x))},
     )
     if 2 <= len(keys) <= MOST_PAIRED_INPUTS:
         step = max(1, len(columns[keys[0]]) // 200_000) | 1 if len(keys) > 2 else 1
