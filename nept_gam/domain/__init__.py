@@ -23,6 +23,7 @@ class Domain:
     holes: tuple[Holes, ...] = ()
     spread: float = 0.0  # the responses' standard deviation on the link scale, where it is needed
     fitted_range: tuple[float, float] | None = None  # of the terms' sum, with a margin
+    usual_means: tuple[float, float] | None = None  # beyond these, a mean is unlike any response
 
     @cached_property
     def derived(self) -> dict[Any, Any]:

@@ -10,7 +10,7 @@ _ROWS_A_WINDOW = 10  # an empty window of 3 × 3 cells that should hold as many 
 _ROWS_A_STRAY = 5  # the rows that the holes should hold, for each new row that they would mark
 _STRAY_SHARE = 0.005  # of new rows from the same source, which all the holes together may mark
 _MOST_PAIRS = 12
-_DEEPEST = 4
+_DEEPEST = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Holes:
 
     keys: tuple[str, str]
     edges: tuple[np.ndarray, np.ndarray]
-    depths: np.ndarray  # in a hole, within how many cells no row lay, up to 4; otherwise 0
+    depths: np.ndarray  # in a hole, within how many cells no row lay, up to 3; otherwise 0
 
     def remoteness(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Each row's depth as a share of the greatest, interpolated so that it is continuous."""

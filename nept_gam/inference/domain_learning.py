@@ -63,7 +63,7 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
         runs, extremes = rows.source.fold(partial(_measure, sampled, relations), _merge)
         relations = relations and relations.bounded(extremes, rows.count)
     extents = tuple(filter(None, (_extent(fitted, each, runs) for each in wanted)))
-    domain = Domain(extents, relations, holes)
+    domain = Domain(extents, relations, holes, usual_means=_usual_means(fitted))
     blocks = fitted.design.blocks
     if (
         relations
@@ -244,6 +244,21 @@ def _with_sizes(domain: Domain, fitted: Fitted, rows: TrainingRows, is_small: bo
     margin = _FITTED_MARGIN * float(np.ptp(sums)) + 1e-9 * float(np.abs(sums).max())
     fitted_range = float(sums.min()) - margin, float(sums.max()) + margin
     return replace(domain, spread=(variance + noise) ** 0.5, fitted_range=fitted_range)
+
+
+def _usual_means(fitted: Fitted) -> tuple[float, float] | None:
+    """The response's range, widened by up to itself each way, and rounded so as to hide its ends.
+
+    None where an offset or a number of trials sets the response's size.
+    """
+    if fitted.offset_keys or len(fitted.response_keys) != 1:
+        return None
+    response = fitted.variable(fitted.response_keys[0])
+    if response.levels is not None or not (span := response.high - response.low):
+        return None
+    step = 2.0 ** np.floor(np.log2(span / 4))
+    low, high = np.ceil((response.low - span) / step), np.floor((response.high + span) / step)
+    return float(low * step), float(high * step)
 
 
 def _valid_range(fitted: Fitted, rows: TrainingRows) -> tuple[float, float] | None:

@@ -69,11 +69,15 @@ class Predictor:
 
     @cached_property
     def taming(self) -> Taming:
+        return Taming(self._whereabouts, self.count, self.mixing if self._is_whole else None)
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        """For new rows. Random effects only add to the rest, so they may be left out."""
         design, chosen = self.fitted.design, set(self.terms)
-        # Random effects only add to the rest, so leaving them out changes none of it.
-        is_whole = all(t in chosen or design.blocks[t.block].group_keys for t in design.terms)
-        whole = self.mixing if is_whole and not self._were_fitted else None
-        return Taming(self._whereabouts, self.count, whole)
+        return not self._were_fitted and all(
+            term in chosen or design.blocks[term.block].group_keys for term in design.terms
+        )
 
     def values(self, beta: np.ndarray | None = None) -> np.ndarray:
         """Without the offset, for the fitted coefficients or for each column of `beta`."""
@@ -138,13 +142,15 @@ class Predictor:
         whole[self.frame.kept] = values
         return whole
 
-    @property
-    def extrapolated(self) -> np.ndarray:
-        """Whether each row has no data near it, for some term."""
+    def extrapolated(self, eta: np.ndarray) -> np.ndarray:
+        """Whether each row has no data near it for some term, or a mean unlike any response."""
         flags = np.zeros(self.count, bool)
         for cause in self._whereabouts.causes() if self.count else ():
             flags[cause.rows] = True
         flags[self.taming.restrained()] = True
+        if self._is_whole and (usual := self.fitted.domain.usual_means):
+            means = inverse_link(self.fitted, eta)
+            flags |= (means < usual[0]) | (means > usual[1])
         return flags
 
     def warn_if_far(self) -> None:
@@ -292,16 +298,17 @@ class Prediction:
         predictor, fitted = self._predictor, self._predictor.fitted
         family, reach = fitted.family, critical_value(fitted, alpha)
         lower, upper = self._eta - reach * self._eta_se, self._eta + reach * self._eta_se
-        beyond = predictor.extrapolated
+        beyond = predictor.extrapolated(self._eta)
         with np.errstate(all="ignore"):
             if family.is_linear:
                 variance = fitted.posterior.scale / self._weights
                 obs_reach: np.ndarray | float = reach
                 if (part := predictor.scale_part()) is not None:
-                    values, errors = (predictor.aligned(part, v) for v in _with_offset(part))
+                    own = _with_offset(part)
+                    values, errors = (predictor.aligned(part, v) for v in own)
                     variance = variance * np.exp(2 * values)
                     obs_reach = _reach_with_uncertain_sd(errors, alpha)
-                    beyond |= predictor.aligned(part, part.extrapolated, False)
+                    beyond |= predictor.aligned(part, part.extrapolated(own[0]), False)
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
             else:

@@ -124,6 +124,16 @@ def test_a_total_that_differs_from_its_parts_is_marked():
     assert marks(model, {"x": 0.5, "z": 0.5, "u": 0.5, "t": [1.5, 1.51]}) == [False, True]
 
 
+def test_a_mean_far_above_every_response_is_marked_unless_an_offset_explains_it():
+    rng = np.random.default_rng(9)
+    data = pd.DataFrame(rng.random((500, 8)), columns=list("abcdefgh")).assign(size=1.0)
+    data["y"] = rng.poisson(np.exp(data.sum(axis=1) - 3))
+    new = pd.DataFrame(dict.fromkeys("abcdefgh", (0.5, 0.98))).assign(size=1000.0)
+    assert marks(nept_gam.fit("y ~ . - size", data, family="poisson"), new) == [False, True]
+    model = nept_gam.fit("y ~ a + b + offset(log(size))", data, family="poisson")
+    assert marks(model, new) == [False, False]
+
+
 @pytest.mark.parametrize("kind", ["uniform", "skewed", "correlated", "whole"])
 def test_new_rows_from_the_same_source_are_seldom_marked(kind):
     """Each of three ranges alone marks 2 in 1,001."""
