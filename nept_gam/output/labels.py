@@ -1,7 +1,10 @@
-"""Names for the terms that are shown together."""
+"""Names for the terms that are shown together, and for the values of their inputs."""
 
 from collections.abc import Iterable
 
+import numpy as np
+
+from nept_gam.data import Variable
 from nept_gam.design.terms import Term
 from nept_gam.inference.fitted import Fitted
 
@@ -28,3 +31,31 @@ def together(terms: Iterable[Term]) -> list[list[Term]]:
         if term.block:
             groups.setdefault(term.block, []).append(term)
     return list(groups.values())
+
+
+def is_departure(fitted: Fitted, term: Term) -> bool:
+    """Whether it is one level's departure from a term that the levels have in common."""
+    return term.level is not None and (
+        bool(common_terms(fitted, term)) or (term.selects and not fitted.select)
+    )
+
+
+def common_terms(fitted: Fitted, term: Term) -> list[Term]:
+    """The effects with no `by` on the same inputs as `term`."""
+    blocks = fitted.design.blocks
+    keys = set(blocks[term.block].keys)
+    plain = (each for each in fitted.design.smooths if blocks[each.block].by is None)
+    return [each for each in plain if set(blocks[each.block].keys) == keys]
+
+
+def input_value(variable: Variable, value: float, spread: float) -> str:
+    """A coded value in the user's terms, to a precision that suits a range of `spread`."""
+    if variable.levels is not None:
+        return variable.levels[int(value)]
+    if variable.kind == "numeric":
+        digits = 4 + int(np.log10(max(abs(value) / (spread or np.inf), 1)))
+        return (
+            f"{value:,.0f}" if 1000 <= abs(value) < 1e15 and spread > 100 else f"{value:.{digits}g}"
+        )
+    time = variable.decode(np.array([round(value) if spread > 100 else value]))[0]
+    return str(time.date() if variable.kind == "datetime" and spread > 30 * 86_400 else time)

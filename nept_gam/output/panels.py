@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from nept_gam.inference.support import quantiles_of
 from nept_gam.output import style
 from nept_gam.output.input_axis import InputAxis
+from nept_gam.output.labels import input_value
 from nept_gam.output.style import COLOURS, GREY
 from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 
 _MOST_NAMED_ROWS = 25
+_BEND = 0.02  # a change of slope that no eye would see
 _MOST_RANKS = 2_000
 
 
@@ -25,18 +27,37 @@ def draw(ax: Axes, view: View, options: Options) -> None:
 
 
 def _row_names(view: View, layer: Layer, rows: np.ndarray) -> list[str]:
-    """The levels of the view's factors in some rows."""
+    """The levels in some rows, of every input but the one along a curve."""
+    first = int(view.kind == "curves")
     parts = [
-        [variable.levels[code] for code in layer.columns[key][rows]]
-        for key, variable in zip(view.keys, view.variables, strict=True)
-        if variable.levels is not None
+        [input_value(variable, x, np.ptp(layer.columns[key])) for x in layer.columns[key][rows]]
+        if variable.levels is None
+        else [variable.levels[code] for code in layer.columns[key][rows]]
+        for key, variable in zip(view.keys[first:], view.variables[first:], strict=True)
     ]
     return [", ".join(names) for names in zip(*parts, strict=True)]
 
 
-def _input_axis(view: View, position: int) -> InputAxis:
-    quantiles = [layer.support.quantiles[view.keys[position]] for layer in view.layers]
-    return InputAxis(view.variables[position], np.concatenate(quantiles))
+def input_axis(view: View, position: int) -> InputAxis:
+    """A logarithmic or compressed axis would bend a straight line, so a line gets a plain one."""
+    quantiles = np.concatenate(
+        [each.support.quantiles[view.keys[position]] for each in view.layers]
+    )
+    if view.kind == "curves" and _is_straight(view):
+        quantiles = np.array([quantiles.min(), quantiles.max()])
+    return InputAxis(view.variables[position], quantiles)
+
+
+def _is_straight(view: View) -> bool:
+    """Whether each curve has one slope throughout. An effect's must also stand out from noise."""
+    is_clear = not view.layers[0].term.is_smooth
+    for _, layer, rows, _ in _lines(view):
+        values, errors = layer.table[["estimate", "se"]].to_numpy()[rows].T
+        slopes = np.diff(values) / np.diff(layer.columns[view.keys[0]][rows])
+        if len(slopes) and np.ptp(slopes) > _BEND * np.abs(slopes).max():
+            return False
+        is_clear |= bool(np.ptp(values) > 3 * errors.max())
+    return is_clear
 
 
 def _lines(view: View) -> Iterator[tuple[str, Layer, np.ndarray, Any]]:
@@ -53,29 +74,41 @@ def _lines(view: View) -> Iterator[tuple[str, Layer, np.ndarray, Any]]:
 
 
 def _curves(ax: Axes, view: View, options: Options) -> None:
-    key, axis, lines = view.keys[0], _input_axis(view, 0), list(_lines(view))
+    key, axis, lines = view.keys[0], input_axis(view, 0), list(_lines(view))
     named, handles, bulk, dots = len(lines) <= MOST_NAMED_CURVES, [], [], []
     axis.apply(ax.xaxis)
+    dodge = _mark_values(ax, view, axis) * named if view.as_points else 0.0
     for j, (_, layer, rows, own) in enumerate(lines):
         colour, x = COLOURS[j if named else 0], layer.columns[key][rows]
         figures = layer.table[["estimate", "lower", "upper"]].to_numpy()[rows]
         figures[~layer.near[rows]] = np.nan
         bulk.append(figures[axis.in_core(x), : 3 if named else 1].ravel())
         look: Any = {"lw": 1.6} if named else {"lw": 0.8, "alpha": 0.7 if len(lines) < 30 else 0.35}
-        marker = "o" if len(x) == 1 else ""
-        handles += ax.plot(axis(x), figures[:, 0], color=colour, marker=marker, zorder=3, **look)
-        if named:
+        shift = dodge * ((j + 0.5) / len(lines) - 0.5)
+        if view.as_points or len(x) == 1:
+            look |= {"marker": "o", "ms": 4.5 if named else 2.5, "ls": "" if named else "-"}
+        handles += ax.plot(axis(x) + shift, figures[:, 0], color=colour, zorder=3, **look)
+        if named and "marker" in look:
+            ax.vlines(axis(x) + shift, *figures.T[1:], color=colour, linewidth=1.6, zorder=3)
+        elif named:
             ax.fill_between(axis(x), *figures.T[1:], color=colour, alpha=0.22, lw=0, zorder=2.5)
         if layer.residuals:
             columns, values = layer.residuals
             shade = colour if named and len(lines) > 1 else GREY
-            _dots(ax, axis(columns[key][own]), values[own], shade, len(values) * len(view.layers))
+            _dots(
+                ax,
+                axis(columns[key][own]) + shift,
+                values[own],
+                shade,
+                len(values) * len(view.layers),
+            )
             dots.append(values[own])
-    _rug(ax, [axis(layer.support.rug(key)) for layer in view.layers])
+    if not view.as_points:
+        _rug(ax, [axis(layer.support.rug(key)) for layer in view.layers])
     if view.span:
         bulk.append(np.array(view.span))
         ax.update_datalim([(axis.core[0], end) for end in view.span])
-    ax.margins(x=0.02, y=0.1)
+    ax.margins(x=0.12 if view.as_points else 0.02, y=0.1)
     _limit(ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
     if options.type == "link":
         _zero_line(ax.axhline, ax.get_ylim())
@@ -83,6 +116,16 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
     if named and len(lines) > 1:
         title = view.by or view.variables[1].expression.name
         style.set_legend(ax, handles, [name for name, *_ in lines], title)
+
+
+def _mark_values(ax: Axes, view: View, axis: InputAxis) -> float:
+    """Tick an input's few values, if they have room. Gives the width to spread levels over."""
+    values = np.unique(np.concatenate([layer.columns[view.keys[0]] for layer in view.layers]))
+    places = axis(values)
+    gap = np.diff(places).min(initial=np.ptp(places))
+    if view.variables[0].kind == "numeric" and gap >= np.ptp(places) / 12:
+        ax.set_xticks(places, [input_value(view.variables[0], x, np.ptp(values)) for x in values])
+    return 0.4 * float(gap)
 
 
 def _rug(ax: Axes, places: list[np.ndarray]) -> None:
@@ -168,13 +211,16 @@ def _ranked_points(ax: Axes, view: View, options: Options) -> None:
 
 
 def _surface(ax: Axes, view: View, options: Options) -> None:
-    layer, axes = view.layers[0], [_input_axis(view, 0), _input_axis(view, 1)]
+    layer, axes = view.layers[0], [input_axis(view, 0), input_axis(view, 1)]
     axes[0].apply(ax.xaxis)
     axes[1].apply(ax.yaxis)
     x, y = (axis(layer.columns[key]) for axis, key in zip(axes, view.keys, strict=True))
     values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
     values = np.ma.masked_where(~layer.near | ~np.isfinite(values), values)
     low, high = values.min(), values.max()
+    if view.kind == "surface" and high - low < (error := layer.table.se[layer.near].median()):
+        # Differences far within the error would otherwise get the whole range of colours.
+        low, high = (low + high - error) / 2, (low + high + error) / 2
     signed = view.kind == "surface" and options.type == "link" and low <= 0 <= high
     reach = max(-low, high) or 1.0
     levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
@@ -194,6 +240,9 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
         ax.scatter(x, y, c=residuals[:1000], s=7, zorder=3, rasterized=True, **look)
     beside = ax.inset_axes((1.03, 0, 0.04, 1))
     bar = ax.figure.colorbar(filled, cax=beside, ticks=levels[:: 1 + len(levels) // 8])
+    bar.ax.yaxis.set_major_formatter(
+        lambda value, _: f"{round(value / reach, 9) * reach + 0:.6g}".replace("-", "−")
+    )
     bar.ax.tick_params(labelsize=8, length=2)
     bar.outline.set_visible(False)
     style.set_label(bar.ax.yaxis, "Standard error" if view.kind == "errors" else view.quantity)

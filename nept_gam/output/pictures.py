@@ -45,7 +45,8 @@ def effect_pictures(summary: "Summary", most: int) -> tuple[list[Picture], str]:
     for view in found[:most]:
         figure = Figure(style.PANEL_INCHES, layout="constrained")
         panels.draw(figure.add_subplot(), view, options)
-        tests = (summary.scale if view.is_scale and summary.scale else summary).smooth
-        pictures.append(Picture.of(figure, view.title, sentences.describe(view, tests)))
+        part = summary.scale if view.is_scale and summary.scale else summary
+        caption = sentences.describe(view, part._model._fitted, part.smooth)
+        pictures.append(Picture.of(figure, view.title, caption))
     left_out = f"These are the first {most} panels. plot(terms=...) draws the others."
     return pictures, left_out * (len(found) > most)

@@ -1,79 +1,135 @@
 """What a panel shows, in words. They state the fitted values and claim no cause."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
-from nept_gam.data import Variable
+from nept_gam.backends import HOST
+from nept_gam.design.terms import Term
+from nept_gam.effects.network import Network
+from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.significance import joint_table
+from nept_gam.output.labels import input_value, is_departure, shared_label
+from nept_gam.output.panels import input_axis
 from nept_gam.output.tables import counted, number, p_value
 from nept_gam.output.views import Layer, View
 
 _MOST_DESCRIBED_LEVELS = 3
+_CHANCE = 0.05  # the level of the report's bands
+_UNSEEN = 0.05  # of a standard error: such a change is lost in the line's own width
 
 
-def describe(view: View, tests: pd.DataFrame) -> str:
-    """`tests` is the summary's table of effects."""
+def describe(view: View, fitted: Fitted, effects: pd.DataFrame) -> str:
+    """`effects` is the summary's table of them."""
     layers = view.layers
+    tests = effects if layers[0].term.is_smooth else joint_table(fitted)
+
+    def account(layer: Layer) -> str:
+        course = _course(view, layer, _subject(fitted, layer.term))
+        return course + _test(layer.term, tests, is_flat=" is flat" in course)
+
     if len(layers) > _MOST_DESCRIBED_LEVELS:
-        widest = max(layers, key=lambda layer: np.ptp(_estimates(layer)))
-        start = f"Of {counted(len(layers), 'level')} of {view.by}, the widest range is at"
-        return f"{start} {widest.level}, where {_course(view, widest)}{_test(widest, tests)}."
-    parts = [
-        f"For {view.by} = {layer.level}, " * bool(view.by)
-        + f"{_course(view, layer)}{_test(layer, tests)}."
-        for layer in layers
-    ]
-    return " ".join(part[0].upper() + part[1:] for part in parts)
+        widest = max(layers, key=lambda layer: np.ptp(layer.table.estimate[_shown(view, layer)]))
+        start = f"Of {'the first ' * bool(view.level_count)}{counted(len(layers), 'level')}"
+        parts = [
+            f"{start} of {view.by}, the widest range is at {widest.level}, where {account(widest)}"
+        ]
+    else:
+        parts = [
+            f"For {view.by} = {each.level}, " * bool(view.by) + account(each) for each in layers
+        ]
+    return " ".join(f"{part[0].upper()}{part[1:]}." for part in (*parts, *_caveats(view, fitted)))
 
 
-def input_value(variable: Variable, value: float, spread: float) -> str:
-    """A coded value in the user's terms, to a precision that suits a range of `spread`."""
-    if variable.levels is not None:
-        return variable.levels[int(value)]
-    if variable.kind == "numeric":
-        digits = 4 + int(np.log10(max(abs(value) / (spread or np.inf), 1)))
-        return (
-            f"{value:,.0f}" if 1000 <= abs(value) < 1e15 and spread > 100 else f"{value:.{digits}g}"
-        )
-    time = variable.decode(np.array([round(value) if spread > 100 else value]))[0]
-    return str(time.date() if variable.kind == "datetime" and spread > 30 * 86_400 else time)
+def _subject(fitted: Fitted, term: Term) -> str:
+    by = fitted.design.blocks[term.block].by
+    if by is not None and term.level is None:
+        return f"the effect of each unit of {fitted.variable(by).expression.name}"
+    return "the departure from the common term" if is_departure(fitted, term) else "the effect"
 
 
-def _estimates(layer: Layer) -> np.ndarray:
-    return layer.table.estimate.to_numpy()[layer.near]
+def _shown(view: View, layer: Layer) -> np.ndarray:
+    """The rows near the data, without compressed margins, where the panel may cut the curve off."""
+    shown = layer.near.copy()
+    for j in range({"points": 0, "curves": 1}.get(view.kind, 2)):
+        shown &= input_axis(view, j).in_core(layer.columns[view.keys[j]])
+    return shown if shown.sum() > 1 else layer.near
 
 
-def _course(view: View, layer: Layer) -> str:
-    values, rows = _estimates(layer), np.flatnonzero(layer.near)
-    if np.ptp(values) <= 1e-3 * layer.table.se.max():
-        return "the effect is flat"
+def _course(view: View, layer: Layer, subject: str) -> str:
+    rows = np.flatnonzero(_shown(view, layer))
+    values, errors = (layer.table[name].to_numpy()[rows] for name in ("estimate", "se"))
+    values = np.where(np.abs(values) < 1e-12 * np.abs(values).max(), 0, values)  # rounding
+    if np.ptp(values) <= _UNSEEN * np.median(errors):
+        is_zero = np.abs(values).max() <= 2 * _UNSEEN * np.median(errors)
+        return f"{subject} is flat" + f", at {number(values.mean(), 3)}" * (not is_zero)
     if view.kind == "curves" and len(view.keys) == 1:
         steps, name = np.diff(values), view.variables[0].expression.name
         if (steps >= 0).all() or (steps <= 0).all():
-            column = layer.columns[view.keys[0]]
+            column = layer.columns[view.keys[0]][rows]
             first, last = (
                 input_value(view.variables[0], x, np.ptp(column)) for x in column[[0, -1]]
             )
             change = f"{'rises' if steps.sum() > 0 else 'falls'} by {number(np.ptp(values), 3)}"
-            return f"the effect {change} as {name} goes from {first} to {last}"
+            if "each unit" in subject:  # it is not centred, so its level matters
+                change += f", to {number(values[-1], 3)},"
+            return f"{subject} {change} as {name} goes from {first} to {last}"
     low, high = (
-        f"({number(values[j], 3)}) at {_place(view, layer, rows[j])}"
+        f"({number(values[j], 3)}) at {_place(view, layer, rows, rows[j])}"
         for j in (values.argmin(), values.argmax())
     )
-    return f"the effect is lowest {low}, and highest {high}"
+    return f"{subject} is lowest {low}, and highest {high}"
 
 
-def _place(view: View, layer: Layer, row: int) -> str:
+def _place(view: View, layer: Layer, rows: np.ndarray, row: int) -> str:
     columns = [layer.columns[key] for key in view.keys]
     parts = [
-        f"{variable.expression.name} = {input_value(variable, column[row], np.ptp(column))}"
+        f"{variable.expression.name} = {input_value(variable, column[row], np.ptp(column[rows]))}"
         for variable, column in zip(view.variables, columns, strict=True)
     ]
     return " and ".join(parts)
 
 
-def _test(layer: Layer, tests: pd.DataFrame) -> str:
-    if not layer.term.is_smooth:
+def _test(term: Term, tests: pd.DataFrame, is_flat: bool) -> str:
+    if term.label not in tests.index:
         return ""
-    edf, p = tests.loc[layer.term.label, ["edf", "p_value"]]
-    shown = p_value(p)
-    return f" (whole term: edf {edf:,.1f}, p {'' if shown.startswith('<') else '= '}{shown})"
+    p = tests.p_value[term.label]
+    size = f"edf {tests.edf[term.label]:,.1f}, " if term.is_smooth else ""
+    doubt = ", which could be chance" * bool(p >= _CHANCE and not is_flat)
+    return f"{doubt} (whole term: {size}p {'' if p_value(p).startswith('<') else '= '}{p_value(p)})"
+
+
+def _caveats(view: View, fitted: Fitted) -> Iterator[str]:
+    """What a reader would otherwise take wrongly from the panel."""
+    term, link = view.layers[0].term, fitted.family.link
+    if any(not np.array_equal(_shown(view, layer), layer.near) for layer in view.layers):
+        yield "this leaves out the shaded margin"
+    yield from (
+        f"the panel has {note}" for note in view.notes if "typical" in note or "largest" in note
+    )
+    if fitted.design.blocks[term.block].by is not None and term.level is None:
+        yield "the test is against no effect, and not against a constant one"
+    if others := _sharing_inputs(fitted, term):
+        listed = " and ".join(others) if len(others) < 3 else f"{len(others)} other terms"
+        yield f"read it together with {listed}, on the same input"
+    if link.slope(np.ones(1), HOST)[0] < 0:
+        yield f"under the {link.name} link, a higher effect means a lower mean"
+
+
+def _sharing_inputs(fitted: Fitted, term: Term) -> list[str]:
+    """Other terms that change with its columns. A network's part is already in a main effect."""
+    design = fitted.design
+
+    def columns(term: Term) -> set[str]:
+        keys = design.blocks[term.block].keys
+        return {name for key in keys for name in fitted.variable(key).expression.columns}
+
+    others = (
+        other
+        for other in design.listed
+        if other.block != term.block and columns(other) & columns(term)
+        if not design.blocks[other.block].group_keys
+        if not (other.is_smooth and isinstance(design.effect(other), Network))
+    )
+    return list(dict.fromkeys(shared_label(fitted, other) for other in others))

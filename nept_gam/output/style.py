@@ -1,6 +1,6 @@
 """Figures, colours and text, set on each artist so that rcParams are never touched."""
 
-import textwrap
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,7 +61,9 @@ def plain(text: str, width: int, lines: int = 2) -> tuple[str, dict[str, Any]]:
     width = width * 2 // 3 if families else width
     if len(text) > (room := width * lines):
         text = f"{text[: room // 2]}…{text[-(room // 2 - 1) :]}"
-    wrapped = textwrap.wrap(text, width)
+    # A long name breaks at a space or after its punctuation, where it has any.
+    pieces = re.findall(rf".{{1,{width}}}(?:$|(?<=[ _,(:-]))|.{{{width}}}", text)
+    wrapped = [piece.strip() for piece in pieces]
     if len(wrapped) > lines:
         wrapped = [text[at : at + width] for at in range(0, len(text), width)]
     properties: dict[str, Any] = {"parse_math": False, "usetex": False}

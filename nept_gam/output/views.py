@@ -10,15 +10,23 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST
-from nept_gam.data import Frame, Variable
+from nept_gam.data import Variable
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.fitting.likelihood import OFFSET
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
 from nept_gam.inference.fitted import SCALE_PREFIX
-from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
-from nept_gam.inference.significance import check_alpha, critical_value
+from nept_gam.inference.prediction import inverse_link
+from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
-from nept_gam.output.labels import level_name, shared_label, together
+from nept_gam.output.labels import (
+    input_value,
+    is_departure,
+    level_name,
+    shared_label,
+    together,
+)
+from nept_gam.output.response_scale import ResponseScale
 
 if TYPE_CHECKING:
     from nept_gam.results import Model
@@ -84,6 +92,8 @@ class View:
     notes: Sequence[str] = ()
     span: Sequence[float] = ()  # values that the vertical axis must cover
     is_scale: bool = False  # whether it is of a location-scale model's scale part
+    as_points: bool = False  # the first input is a number that takes only a few values
+    level_count: int = 0  # of `by` or of the groups, if only some are shown
 
     @property
     def table(self) -> pd.DataFrame:
@@ -127,20 +137,37 @@ def _views_of_part(model: "Model", labels: Any, options: Options) -> Iterator[Vi
                 yield replace(view, kind="errors", title=f"{view.title}: standard error")
 
 
-def _near(support: Support, keys: list[str], columns: Columns) -> np.ndarray:
+def _near(support: Support, keys: list[str], columns: Columns, are_curves: bool) -> np.ndarray:
     near = np.ones(len(columns[keys[0]]), bool)
     for a, b in combinations(keys, 2) if support.occupied else ():
         near &= support.is_near(a, columns[a], b, columns[b])
-    if len(keys) == 2 and keys[0] in support.quantiles and keys[1] in support.counts:
+    if len(keys) == 2 and are_curves:
         # A group's curve runs unbroken from its first row to its last.
         rows = near.reshape(len(np.unique(columns[keys[1]])), -1)
         near = ((rows.cumsum(axis=1) > 0) & (rows[:, ::-1].cumsum(axis=1) > 0)[:, ::-1]).ravel()
     return near
 
 
+def _measured_from(origin: float, key: str, layer: Layer) -> Layer:
+    """A line b x as b (x - origin). The origin is the lowest x, and none is zero."""
+    table, x = layer.table.copy(), layer.columns[key]
+    table[_FIGURES] = table[_FIGURES].to_numpy() * ((x - origin) / x)[:, None]
+    table["se"], table[["lower", "upper"]] = table.se.abs(), np.sort(table[["lower", "upper"]])
+    if layer.residuals is None:
+        return replace(layer, table=table)
+    columns, values, shifts = *layer.residuals, layer.table.estimate.to_numpy() * origin / x
+    # Each row is shifted as the line of its own level is.
+    is_own = np.ones((len(values), len(x)), bool)
+    for factor in columns.keys() - {key}:
+        is_own &= columns[factor][:, None] == layer.columns[factor]
+    places = is_own.argmax(axis=1)
+    return replace(layer, table=table, residuals=(columns, values - shifts[places]))
+
+
 class _Source:
     def __init__(self, model: "Model", options: Options) -> None:
         self.model, self.fitted, self.options = model, model._fitted, options
+        self.response = ResponseScale(model)
         if options.residuals:
             self.training = model._rows("plot(residuals=True)")
 
@@ -165,22 +192,36 @@ class _Source:
     def _is_number(self, key: str) -> bool:
         return self.fitted.variable(key).levels is None
 
+    def _has_few_values(self, terms: list[Term], key: str) -> bool:
+        """A derivative is of the curve between the values, so it keeps that."""
+        supports = (self.model._support(term) for term in terms[:_MOST_CURVES])
+        return not self.options.derivative and all(key in each.few_values for each in supports)
+
     def _over(self, terms: list[Term], keys: list[str], notes: Sequence[str] = ()) -> list[View]:
         numbers = [key for key in keys if self._is_number(key)]
-        keys = numbers + [key for key in keys if key not in numbers]
+        few = [key for key in numbers if self._has_few_values(terms, key)]
+        keys = sorted(keys, key=lambda key: (key not in numbers, key in few))
         if self.options.derivative and not numbers:
             return []
-        kind = ("points", "curves", "surface")[len(numbers)]
-        if len(terms) > _MOST_CURVES:
+        kind = "surface" if len(numbers) - len(few) == 2 else "curves" if numbers else "points"
+        level_count = len(terms) * (len(terms) > _MOST_CURVES)
+        if level_count:
             notes = [*notes, f"the first {_MOST_CURVES} of {len(terms):,} levels"]
             terms = terms[:_MOST_CURVES]
         shares_panel = len(keys) == 1 and (kind == "curves" or len(terms) <= MOST_NAMED_CURVES)
         groups = [terms] if shares_panel else [[term] for term in terms]
         along = numbers if self.options.derivative else [""]
-        return [self._view(kind, group, keys, key, notes) for group in groups for key in along]
+        found = (self._view(kind, own, keys, few, key, notes) for own in groups for key in along)
+        return [replace(view, level_count=level_count) for view in found]
 
     def _view(
-        self, kind: str, terms: list[Term], keys: list[str], along: str, notes: Sequence[str]
+        self,
+        kind: str,
+        terms: list[Term],
+        keys: list[str],
+        few: list[str],
+        along: str,
+        notes: Sequence[str],
     ) -> View:
         fitted, options, first = self.fitted, self.options, terms[0]
         block, notes = fitted.design.blocks[first.block], list(notes)
@@ -191,49 +232,75 @@ class _Source:
             title += ": " + " × ".join(variable.expression.name for variable in variables)
             notes[:0] = ["strongest pair"] * (len(keys) == 2) + ["other inputs at typical values"]
         count = len(terms)
-        if kind == "curves" and len(keys) == 2:
+        if kind == "curves" and len(keys) == 2 and keys[1] not in few:
             count = int(np.count_nonzero(self.model._support(first).counts[keys[1]]))
             notes += [f"the {_MOST_CURVES} largest of {count:,} groups"] * (count > _MOST_CURVES)
-        quantity = "Partial effect"
+        quantity = "Departure" if is_departure(fitted, first) else "Partial effect"
         if options.type == "response":
             quantity = fitted.response if fitted.event is None else f"P({fitted.event})"
             notes += ["offset at zero"] * bool(fitted.offset_keys)
+            notes += [f"{name} held" for name in self.response.held_relatives(first)]
         if along:
             variable = fitted.variable(along)
             quantity = ("Slope", "Second derivative")[options.derivative - 1]
-            quantity += " (per day)" * (variable.kind != "numeric")
+            quantity += f" (per day{'²' * (options.derivative - 1)})" * (variable.kind != "numeric")
             title += f", along {variable.expression.name}" * (kind == "surface")
         if by and first.level is None:
             notes.append(f"for {by} = 1" + ", without residuals" * options.residuals)
         if options.simultaneous and kind != "surface" and count <= MOST_NAMED_CURVES:
             notes.append(f"simultaneous {100 - 100 * options.alpha:g}% band")
-        layers = [self._layer(term, keys, along) for term in terms]
+        layers = [self._layer(term, kind, keys, few, along) for term in terms]
+        if kind == "curves" and (origin := self._origin(first, keys[0])):
+            layers = [_measured_from(origin, keys[0], layer) for layer in layers]
+            shown = input_value(variables[0], origin, np.ptp(layers[0].columns[keys[0]]))
+            notes.append(f"zero at {shown}")
         is_random, by = bool(block.group_keys), by * (len(terms) > 1)
-        return View(kind, title, keys, variables, layers, quantity, is_random, by, notes)
+        view = View(kind, title, keys, variables, layers, quantity, is_random, by, notes)
+        return replace(view, as_points=keys[0] in few)
 
-    def _layer(self, term: Term, keys: list[str], along: str) -> Layer:
+    def _origin(self, term: Term, key: str) -> float:
+        """Where a straight line is drawn as zero: at 0, unless that is far off, as for years.
+
+        The band would then show only the error of the slope times that distance.
+        """
+        block = self.fitted.design.blocks[term.block]
+        numbers = [each for each in block.keys if self._is_number(each)]
+        if term.is_smooth or numbers != [key] or self.options.derivative:
+            return 0.0
+        low, high = self.model._support(term).quantiles[key][[0, -1]]
+        is_far = self.options.type == "link" and max(low, -high) > high - low > 0
+        return float(low) if is_far else 0.0
+
+    def _layer(self, term: Term, kind: str, keys: list[str], few: list[str], along: str) -> Layer:
         fitted, options, support = self.fitted, self.options, self.model._support(term)
-        columns = self._grid(term, keys, support)
+        columns = self._grid(term, kind, keys, few)
         curve = Curve.on_grid(fitted, term, columns)
         name = fitted.variable(along).expression.name if along else None
         table = curve.table(options.alpha, options.derivative, name, options.simultaneous, support)
         if options.type == "response":
-            table[_FIGURES] = self._on_response_scale(curve)
-        near = _near(support, keys, columns)
+            table[_FIGURES] = self.response.figures(curve, options.alpha)
+        near = _near(support, keys, columns, kind == "curves" and keys[0] not in few)
         residuals = self._residuals(term, keys) if options.residuals else None
         return Layer(term, level_name(fitted, term), support, columns, table, near, residuals)
 
-    def _grid(self, term: Term, keys: list[str], support: Support) -> Columns:
-        every = plain_keys(self.fitted, term)
-        if len(keys) != 2 or self._is_number(keys[0]) == self._is_number(keys[1]):
+    def _grid(self, term: Term, kind: str, keys: list[str], few: list[str]) -> Columns:
+        support, every = self.model._support(term), plain_keys(self.fitted, term)
+        if not few and (len(keys) != 2 or kind != "curves"):
             if keys == every:
                 return default_grid(self.fitted, term, support)
             return grid_over(support, every, keys, 100 if len(keys) == 1 else 50)
-        counts = support.counts[keys[1]].copy()
-        counts[np.argsort(-counts, kind="stable")[_MOST_CURVES:]] = 0
-        largest = replace(support, counts=support.counts | {keys[1]: counts})
-        points = 200 if np.count_nonzero(counts) <= MOST_NAMED_CURVES else 50
-        return grid_over(largest, every, keys[::-1], points)
+        axes = {key: support.few_values[key] for key in few}
+        if keys[-1] not in few:
+            counts = support.counts[keys[1]]
+            largest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CURVES])
+            axes[keys[1]] = largest[counts[largest] > 0]
+        if keys[0] not in few:
+            axes[keys[0]] = support.grid(
+                keys[0], 50 if len(axes[keys[1]]) > MOST_NAMED_CURVES else 200
+            )
+        mesh = np.meshgrid(*(axes[key] for key in keys[::-1]), indexing="ij")
+        varied = {key: axis.ravel() for key, axis in zip(keys[::-1], mesh, strict=True)}
+        return {key: np.full(mesh[0].size, support.typical(key)) for key in every} | varied
 
     def _values(self, term: Term, columns: Columns) -> np.ndarray:
         return Curve.on_grid(self.fitted, term, columns).predictor().values()
@@ -267,36 +334,20 @@ class _Source:
 
         return list(max(combinations([k for k in keys if k in candidates], 2), key=interaction))
 
-    def _with_parametric(self, curve: Curve) -> Predictor:
-        """The term plus the parametric ones, whose other inputs are at typical values."""
-        fitted, count = self.fitted, len(curve.frame)
-        columns = curve.predictor().frame.columns
-        parametric = [t for t in fitted.design.terms if not t.is_smooth and t is not curve.term]
-        for term in filter(lambda term: term.block, parametric):
-            support = self.model._support(term)
-            typical = {k: np.full(count, support.typical(k)) for k in plain_keys(fitted, term)}
-            columns = Curve.on_grid(fitted, term, typical | columns).predictor().frame.columns
-        frame = Frame(columns, pd.RangeIndex(count), None)
-        return Predictor(fitted, [*parametric, curve.term], frame)
-
-    def _on_response_scale(self, curve: Curve) -> np.ndarray:
-        family = self.fitted.family
-        eta, errors = self._with_parametric(curve).values_and_errors()
-        half = critical_value(self.fitted, self.options.alpha) * errors
-        with np.errstate(all="ignore"):
-            ends = np.sort([nearest_mean(self.fitted, eta + side) for side in (-half, half)], 0)
-            errors = errors * np.abs(family.link.slope(valid_link(self.fitted, eta), HOST))
-        return np.column_stack([inverse_link(self.fitted, eta), errors, *ends])
-
     @cached_property
     def _sample(self) -> tuple[np.ndarray, np.ndarray]:
         """Some rows, and their residuals on the scale of the plot."""
         rows = self.training.shuffled[:_RESIDUAL_ROWS]
         eta = self.model._eta[rows]
         residuals = self.training.y[rows] - inverse_link(self.fitted, eta)
-        if self.options.type == "link":
-            with np.errstate(all="ignore"):
-                residuals = residuals / self.fitted.family.link.slope(eta, HOST)
+        slope = self.fitted.family.link.slope
+        with np.errstate(all="ignore"):
+            if self.options.type == "link":
+                residuals = residuals / slope(eta, HOST)
+            elif self.fitted.offset_keys:  # the curve is a rate, so these must be too
+                residuals *= slope(eta - self.training.columns[OFFSET][rows], HOST) / slope(
+                    eta, HOST
+                )
         return rows[np.isfinite(residuals)], residuals[np.isfinite(residuals)]
 
     def _residuals(self, term: Term, keys: list[str]) -> tuple[Columns, np.ndarray] | None:
@@ -314,5 +365,5 @@ class _Source:
         }
         if self.options.type == "link":
             return columns, self._values(term, columns) + residuals
-        eta = self._with_parametric(Curve.on_grid(self.fitted, term, columns)).values()
+        eta = self.response.predictor(Curve.on_grid(self.fitted, term, columns)).values()
         return columns, inverse_link(self.fitted, eta) + residuals
