@@ -161,6 +161,11 @@ class Network(Effect):
         return self.scale_parameters
 
     @property
+    def complexity(self) -> float:
+        """What that many parameters would gain by chance."""
+        return self.scale_parameters / 2
+
+    @property
     def uncertain_parameters(self) -> float:
         """Any scales that were chosen, and λ, which moves with them."""
         return self.scale_parameters + (self.scale_parameters > 0)

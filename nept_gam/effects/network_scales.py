@@ -152,6 +152,11 @@ def choose_scales(
             return None
         clear = -point.value >= _CLEAR_SIGNAL
         point, curvature = _descend(objective, point, _WORTH_A_REFIT if resume else 0.0)
+        if not resume:
+            # A finite network's likelihood is bumpy, and can hold a descent at too large a scale.
+            smaller = objective.at(np.maximum(point.logs - _SCAN_STEP / 1.5, _LEAST_LOG))
+            if smaller.value < point.value:
+                point, curvature = _descend(objective, smaller, 0.0, curvature)
         if not resume and (wider := objective.widened(point)) is not point:
             point, curvature = _descend(objective, wider, _WORTH_A_REFIT, curvature)
     count = len(point.logs)
