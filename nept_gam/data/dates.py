@@ -56,10 +56,11 @@ def to_times(seconds: np.ndarray, kind: str, zone: str | None) -> pd.Index:
 def require_calendar(name: str, seconds: np.ndarray, zone: str | None) -> None:
     first, last = calendar_range(zone)
     if len(outside := seconds[(seconds < first - _DAY) | (seconds > last + _DAY)]):
+        year = 1970 + max(outside, key=abs) / (365.2425 * _DAY)
         raise DataError(
-            f"{name!r} has a date near the year {1970 + max(outside, key=abs) / (365.2425 * _DAY):.0f}, but "
-            "only the years 1 to 9999 can be shown. Check the unit that it was read in or, if it "
-            "is a code for a missing date, make it NaT."
+            f"{name!r} has a date near the year {year:.0f}, but only the years 1 to 9999 can be "
+            "shown. Check the unit that it was read in or, if it is a code for a missing date, "
+            "make it NaT."
         )
 
 
