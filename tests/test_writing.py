@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import nept_gam
-from nept_gam.output.report import write_report
 from nept_gam.writing import replacing
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and pipes")
@@ -98,4 +97,4 @@ def test_a_report_names_rows_only_when_asked(data, tmp_path):
     shift = model.check().influence["shift"]["patient 7"]
     text = model.report(path).read_text("utf-8")
     assert "patient" not in text and f"1 row moves the fit by {shift:.1f} standard" in text
-    assert "patient 7" in write_report(model, path, None, row_labels=True).read_text("utf-8")
+    assert "patient 7" in model.report(path, row_labels=True).read_text("utf-8")

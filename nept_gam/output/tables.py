@@ -103,7 +103,7 @@ def as_latex(table: Table) -> str:
         )
         for r in rows
     ]
-    pages, lines = (np.cumsum(heights) - 1) // _PAGE_LINES, []
+    pages, lines = (np.cumsum(heights) - 1) // _PAGE_LINES, list[str]()
     for page in np.unique(pages):
         title = latex.escaped(one_line(table.title)) + " (continued)" * bool(lines)
         lines += [r"\bigskip"] * bool(lines)
