@@ -19,8 +19,8 @@ from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
+from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
-from nept_gam.output.sentences import input_value
 from nept_gam.output.summary import Summary
 from nept_gam.output.tables import Table, counted, number, p_value, render_html
 from nept_gam.writing import file_path, replacing
