@@ -21,6 +21,7 @@ _WRITTEN_OUT = SAMPLE_ROWS  # effects learn from every row of a table this small
 # Whole weights on 0 and 1 may be counts or sampling weights. They pass as counts while the wrong
 # reading would understate variances by less than this, as weights of 1, 2 and 3 would.
 _MOST_DESIGN_EFFECT = 3.0
+_MOST_PAIRS = 50  # of rows with equal inputs; a survey has more, and counts would have been summed
 
 
 def check_frequencies(freq_weights: object, time: object) -> None:
@@ -104,8 +105,10 @@ def _unpaired_share(columns: Columns, response_keys: Collection[str], mean: floa
     inputs = [column for key, column in columns.items() if key not in others]
     table = pd.DataFrame(np.column_stack([np.zeros(len(y)), *inputs]))
     cells = table.groupby(list(table.columns), sort=False).ngroup().to_numpy()
-    events, rest = (np.bincount(cells, counted(each, columns))[cells] for each in (y, 1 - y))
-    unpaired = 1 - np.minimum(events, rest) / np.where(y > 0, events, rest)
-    return float(
-        np.average(unpaired, weights=counted((columns[WEIGHTS] * (y - mean)) ** 2, columns))
-    )
+    # Where one outcome has more rows, the lightest are left over: their partners had a count of 0.
+    order = np.argsort(-columns[WEIGHTS], kind="stable")
+    copies, sides = counted(np.ones(len(y)), columns)[order], (2 * cells + (y > 0))[order]
+    partners = np.bincount(sides, copies, 2 * cells.max() + 2)[sides ^ 1].clip(max=_MOST_PAIRS)
+    unpaired = np.clip(pd.Series(copies).groupby(sides).cumsum().to_numpy() - partners, 0, copies)
+    squares = ((columns[WEIGHTS] * (y - mean)) ** 2)[order]
+    return float(unpaired @ squares / (copies @ squares))
