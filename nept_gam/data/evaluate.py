@@ -148,6 +148,9 @@ class Evaluator:
                 f"{DESCRIPTIONS[right.kind]}. Give both sides the same type."
             )
         if left.kind != "text":
+            for side, own, other in ((first, left, right), (second, right, left)):
+                if integers.meets_by_rounding(own.exact, other.exact):
+                    raise DataError(integers.ROUNDED.format(side.name))
             a, b = left.numbers, right.numbers
             rounded = np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
             exact = integers.exactly(compare, [left.exact, right.exact], rounded)

@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 
 LONG = 2**53  # from here on, neighbouring whole numbers share a float64
+ROUNDED = (
+    "{!r} holds floats beyond 2^53, where distinct ids can round to the same value. Read the "
+    'column as text, or as integers with dtype="Int64" or dtype_backend="pyarrow".'
+)
 KEEP_WHOLE = ("+", "-", "*", "%", "//", "pmin", "pmax", "negative", "abs")
 
 
@@ -17,6 +21,15 @@ def is_long(values: np.ndarray) -> bool:
 def is_rounded(values: Iterable[Any]) -> bool:
     """Whether any is a float so large that it could have been one of several whole numbers."""
     return any(isinstance(value, float) and abs(value) >= LONG for value in values)
+
+
+def meets_by_rounding(floats: np.ndarray, wholes: np.ndarray) -> bool:
+    """Whether a float equals the whole number beside it only once that has been rounded too."""
+    if floats.dtype.kind != "f" or wholes.dtype.kind == "f" or not is_long(wholes):
+        return False
+    floats, wholes = np.broadcast_arrays(floats, wholes)
+    equal = floats == wholes.astype(np.float64)
+    return floats[equal].tolist() != wholes[equal].tolist()
 
 
 def from_objects(values: np.ndarray) -> np.ndarray:

@@ -24,10 +24,6 @@ from nept_gam.formula import Expression
 _KINDS = {"number": "numeric", "zoned": "datetime"}
 _LARGEST = 1e45
 _TIMES = (*DATES, "timedelta")
-_ROUNDED = (
-    "{!r} holds floats beyond 2^53, where distinct ids can round to the same value. Read the "
-    'column as text, or as integers with dtype="Int64" or dtype_backend="pyarrow".'
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +100,7 @@ class Variable:
         if integers.is_rounded(self.level_values):
             return [value if value in self._positions else float(value) for value in values]
         if integers.is_rounded(values) and integers.is_long(np.array(self.level_values)):
-            raise DataError(_ROUNDED.format(self.expression.name))
+            raise DataError(integers.ROUNDED.format(self.expression.name))
         return values
 
 
@@ -160,7 +156,7 @@ def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np
             refuse_disguised(str(expression.value), levels)
         warn_of_lookalikes(expression.name, levels)
     elif column.kind == "number" and integers.is_rounded(levels):
-        warn(_ROUNDED.format(expression.name))
+        warn(integers.ROUNDED.format(expression.name))
     if not column.has_order:
         levels.sort(key=collation_key if column.kind == "text" else None)
     if expression.operation == "C" and len(expression.arguments) == 2:

@@ -65,6 +65,9 @@ def test_ids_that_arrive_as_floats_are_not_trusted():
     assert not encode(id=ids).any()
     with pytest.raises(DataError, match=r"floats beyond 2\^53"):
         learn_one("C(id)", id=ids)[2](id=ids.astype(float))
+    with pytest.raises(DataError, match=r"'id' holds floats beyond 2\^53"):
+        learn_one(f"I(id == {ids[0]})", id=ids.astype(float))
+    assert learn_one("I(id == 1e18)", id=[1e18, 0.5])[1].tolist() == [1, 0]
 
 
 def test_files_of_three_types_and_a_saved_model(tmp_path):
