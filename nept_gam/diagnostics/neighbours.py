@@ -53,10 +53,8 @@ class Neighbours:
         return scores - scores.mean()
 
     def table(self) -> pd.DataFrame:
-        from statsmodels.tsa.stattools import acf
-
         lags = min(_LAGS, self.rows.count - 1)
-        values = np.nan_to_num(acf(self._scores, nlags=lags, fft=self.rows.count > 1000)[1:])
+        values = _correlations(self._scores, lags)[1:]
         columns = {"correlation": values, "limit": 1.96 / np.sqrt(self.rows.count)}
         return pd.DataFrame(columns, pd.RangeIndex(1, lags + 1, name="lag"))
 
@@ -109,20 +107,20 @@ class Neighbours:
                 # Taking out a fit makes neighbours within the cell oppose each other.
                 follows = np.diff(rows[cell]) == 1
                 induced += np.sum(basis[1:][follows] * basis[:-1][follows])
-        # By rank, since a jump leaves a few large residuals side by side.
-        correlation = _lag_one(np.argsort(np.argsort(left))) + induced / sample.count
-        return correlation > max(_NOTABLE_CORRELATION, 3 / np.sqrt(sample.count))
+        # The median over stretches, since no curve follows a jump, but few stretches hold one.
+        stretches = np.array_split(left, len(left) // (_POWERS * _ROWS_A_COEFFICIENT) + 1)
+        correlation = np.median([s[1:] @ s[:-1] / (s @ s or 1.0) for s in stretches])
+        chance = 3.5 / np.sqrt(sample.count)
+        return bool(correlation + induced / sample.count > max(_NOTABLE_CORRELATION, chance))
 
     def _allowing_for_it(self, finding: Finding, inputs: Inputs | None) -> Finding:
         """A flagged pattern, tested again on what earlier residuals do not explain of each."""
-        from statsmodels.tsa.stattools import acf
-
         assert self.order is not None
         if not finding.flagged:
             return finding
         if inputs is not None and finding.check in _ALONG_INPUTS:
             scores, step = self._scores, -(-self.rows.count // _MOST_ROWS)
-            correlations = acf(scores, nlags=_WHITENED_LAGS)
+            correlations = _correlations(scores, _WHITENED_LAGS)
             coefficients = scipy.linalg.solve_toeplitz(correlations[:-1], correlations[1:])
             whitened = np.convolve(scores, np.r_[1, -coefficients])[: len(scores) : step]
             sample = Sample(self.rows.fitted, self.training, self.rows.eta, self.order[::step])
@@ -130,6 +128,14 @@ class Neighbours:
             finding = replace(finding, p_value=p_value, flagged=p_value < SIGNIFICANCE)
         first = "Deal with the autocorrelation first, as with ar=, since it can look like this."
         return replace(finding, remedy=f"{first} {finding.remedy}")
+
+
+def _correlations(values: np.ndarray, lags: int) -> np.ndarray:
+    """From lag 0."""
+    from statsmodels.tsa.stattools import acovf
+
+    covariances = acovf(values, fft=False, nlag=lags)
+    return covariances / (covariances[0] or 1.0)
 
 
 def _lag_one(values: np.ndarray) -> float:

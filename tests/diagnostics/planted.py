@@ -84,6 +84,7 @@ FIRST_ADVICE = {
     "small k, little noise": "basis size",
     "small k, rare events": "basis size",
     "small k, exposure": "basis size",
+    "jumps, sorted rows": "basis size",
     "small surface": "basis size",
     "bent line": "linearity",
     "bent line, sorted rows": "linearity",
@@ -115,6 +116,8 @@ def faulty(fault, seed, count=600):
         case "small k, sorted rows" | "small k, little noise":
             y = np.sin(25 * d.x) + d.z + noise / (100 if "noise" in fault else 1)
             d, terms = d.sort_values("x"), "s(x, k=5) + z"
+        case "jumps, sorted rows":
+            d, terms, y = d.sort_values("x"), "s(x, k=5) + z", y + 3 * (d.x % 0.4 > 0.2)
         case "small k, rare events":
             d, terms, family = inputs(25 * count, rng), "s(x, k=4)", "binomial"
             y = rng.random(len(d)) < special.expit(1.2 * np.sin(20 * d.x) - 5)
