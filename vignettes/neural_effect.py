@@ -49,8 +49,7 @@ for name, each in {"splines": additive, "splines and a network": model}.items():
 network = "nn(temp, hour, wind)"
 print(pd.Series(model.effects[network].scales).round(2).to_string())
 
-# The network is orthogonal to the terms that share its inputs. So the splines stay the main
-# effects, and the network shows only what they cannot express.
+# Each spline shows the whole model's average change with its input, and the network what remains.
 figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), layout="constrained")
 for axis, column in zip(axes, ["temp", "hour"], strict=False):
     curve = model.partial_effect(f"s({column})")

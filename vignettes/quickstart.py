@@ -18,11 +18,11 @@ data["day"] = data.WorkDay.map({0: "rest", 1: "work"})
 # %% [markdown]
 # Each effect has its own job:
 #
-# - `s(Temperature)` is a smooth curve, which climbs as air conditioning starts. Left to choose
-#   its own `k`, it would follow single heat waves.
+# - `s(Temperature)` is a smooth curve, which falls from cold to mild and climbs as air
+#   conditioning starts. Left to choose its own `k`, it would follow single heat waves.
 # - `wav(date)` follows the calendar, where holidays and heat waves make sudden steps.
-# - `nn(Temperature, hour, day)` takes the daily profile and how heat and work days change it. It is
-#   made orthogonal to the spline, so the spline remains the main effect of temperature.
+# - `nn(Temperature, hour, day)` takes the daily profile and how heat and work days change it. Its
+#   average change with temperature is moved to `s(Temperature)`, which so shows the whole model's.
 
 # %%
 formula = "Demand ~ s(Temperature, k=6) + wav(date) + nn(Temperature, hour, day)"

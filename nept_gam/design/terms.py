@@ -119,9 +119,10 @@ class Design:
         placed = zip(self.raw_starts, self.blocks, strict=False)
         if mixing is None:
             return {at: block for at, block in placed if block.count}
-        used = mixing.used(np.arange(mixing.size))
         every = [*placed, *((at, each.block) for each, at in self._added_starts.items())]
-        return {at: b for at, b in every if b and (at == 0 or used[at : at + b.count].any())}
+        used = np.flatnonzero(mixing.used(np.arange(mixing.size)))
+        reached = {0, *(np.searchsorted([at for at, _ in every], used, "right") - 1).tolist()}
+        return {at: block for at, block in (every[j] for j in sorted(reached)) if block}
 
     @cached_property
     def _added_starts(self) -> dict[Addition, int]:
@@ -137,6 +138,20 @@ class Design:
             for each in self.additions
             if each.block and each.owner == term.block
         ]
+
+    @cached_property
+    def _first_link(self) -> int:
+        return sum(term.count for term in self.terms if not self.is_wide(term))
+
+    def fitted_columns(self, term: Term) -> np.ndarray:
+        """Those fitted for a term: its own and, for a network or its first level, its links."""
+        first = self._first_link
+        links = [
+            each.columns
+            for each, _, _ in self.added_to(term)
+            if not term.level and first <= each.columns[0] < first + self.link_count
+        ]
+        return np.r_[(self.spans[term], *links)]
 
     def dense(self, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The columns of `mixing` on some rows."""

@@ -111,7 +111,8 @@ def concurvity(fitted: Fitted) -> Iterator[Finding]:
         own, rivals = design.spans[term], _rivals(design, term)
         if not any(rival.block for rival in rivals) or posterior.edf[own].sum() < 0.5:
             continue
-        places, beta = np.r_[tuple(design.spans[rival] for rival in rivals)], posterior.beta[own]
+        columns = [design.fitted_columns(rival) for rival in rivals]
+        places, beta = np.concatenate(columns), posterior.beta[own]
         penalised = weighted[np.ix_(places, places)] + np.diag(posterior.penalty[places])
         gram, lengths = _normalised(penalised)
         cross = weighted[places, own] @ beta / lengths
@@ -120,7 +121,7 @@ def concurvity(fitted: Fitted) -> Iterator[Finding]:
         if not (whole := beta @ weighted[own, own] @ beta - level) > 0:
             continue
         share = float(np.clip((parts.sum() - level) / whole, 0, 1))
-        sums = np.add.reduceat(parts, np.cumsum([0, *(rival.count for rival in rivals[:-1])]))
+        sums = np.add.reduceat(parts, np.cumsum([0, *map(len, columns[:-1])]))
         chief = max(zip(rivals, sums, strict=True), key=lambda p: (p[0].block > 0, p[1]))[0]
         yield Finding(
             "concurvity",

@@ -41,7 +41,8 @@ class _Refit:
             and other.block != term.block
             and not block.is_wide
         ]
-        places = np.r_[(np.empty(0, int), *(design.spans[other] for other in near))]
+        links = design.fitted_columns(term)[term.count :]
+        places = np.concatenate([*map(design.fitted_columns, near), links])
         roots = np.sqrt(sample.information[rows])
         self._inputs, self._factor = [columns[key] for key in keys], (roots * factor)[:, None]
         self._others = dense_rows(fitted, design.mixing.keep(places), columns, len(rows))

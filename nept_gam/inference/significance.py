@@ -9,7 +9,6 @@ import scipy.sparse
 from scipy import special
 from scipy.linalg import lapack, solve_triangular
 
-from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.chisquare import weighted_tail
@@ -56,14 +55,7 @@ def times_covariance(posterior: Posterior, rows: scipy.sparse.csr_array) -> np.n
 
 
 def term_edf(fitted: Fitted, term: Term) -> float:
-    """With a network's direct links, which its `by` levels share equally."""
-    design, edf = fitted.design, fitted.posterior.edf
-    links = [
-        edf[each.columns].sum() / block.copies
-        for each, block, _ in design.added_to(term)
-        if isinstance(block.source, DirectLinks)
-    ]
-    return float(edf[design.spans[term]].sum() + sum(links))
+    return float(fitted.posterior.edf[fitted.design.fitted_columns(term)].sum())
 
 
 def parametric_table(fitted: Fitted, estimates: pd.Series, errors: pd.Series) -> pd.DataFrame:

@@ -9,7 +9,7 @@ and its null distribution depends on μ alone, so it is simulated from them (Cra
 2004). That allows exactly for λ = 1/τ having been chosen to suit the noise.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy import special
@@ -43,18 +43,19 @@ class VarianceRatio:
 
     def tail(self, ratio: float) -> float:
         """The chance of a greater statistic. Far out it falls as that of χ² on 1 df does."""
+        edge = max(self._null[round((1 - _TAIL_SHARE) * _DRAWS)], 0.0)
+        inside = np.interp(min(ratio, edge), self._null, np.linspace(1, 0, _DRAWS))
+        return float(inside * special.chdtrc(1, max(ratio, edge)) / special.chdtrc(1, edge))
+
+    @cached_property
+    def _null(self) -> np.ndarray:
         totals = self._draws.sum(axis=1, keepdims=True)
         if self._df is not None:
             # By Wilson and Hilferty's cube, so that the draws change smoothly with df.
             rest = self._df - self._count
-            normal = np.random.default_rng(1).standard_normal((_DRAWS, 1))
-            totals += (
-                rest * np.maximum(1 - 2 / (9 * rest) + normal * (2 / (9 * rest)) ** 0.5, 0.01) ** 3
-            )
-        null = np.sort(self._ratios(self._draws, totals).max(axis=1))
-        edge = max(null[round((1 - _TAIL_SHARE) * _DRAWS)], 0.0)
-        inside = np.interp(min(ratio, edge), null, np.linspace(1, 0, _DRAWS))
-        return float(inside * special.chdtrc(1, max(ratio, edge)) / special.chdtrc(1, edge))
+            normal, variance = np.random.default_rng(1).standard_normal((_DRAWS, 1)), 2 / (9 * rest)
+            totals += rest * np.maximum(1 - variance + normal * variance**0.5, 0.01) ** 3
+        return np.sort(self._ratios(self._draws, totals).max(axis=1))
 
     def _ratios(self, squares: np.ndarray, totals: np.ndarray) -> np.ndarray:
         gains = squares @ self._shrinkage

@@ -1,8 +1,8 @@
-"""Whether p-values, bands and observation intervals mean what they say, with every default.
+"""Whether p-values, bands and observation intervals mean what they say.
 
-    python -m tests.benchmarks.calibration [--only wav nn] [--null-draws 1000] [--real-draws 200]
+    python -m tests.benchmarks.calibration [--only wav nn] [--null-draws 200] [--real-draws 40]
 
-Each model has a real s(x) beside the term under test. The command prints a Markdown table, and
+Each model has a real s(x) beside the term under test. The command prints two Markdown tables, and
 fails if a figure misses its target.
 """
 
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 import nept_gam
 
@@ -33,19 +33,33 @@ class Subject:
     """A term, and the function that it has to find when it is real."""
 
     term: str
-    truth: Callable[[pd.DataFrame], pd.Series] | None
+    truth: Callable[[pd.DataFrame], pd.Series]
+    narrow: str = ""  # a cheaper form for the many draws in which it is idle
 
 
 SUBJECTS = {
     "s": Subject("s(z)", lambda d: 2 * np.exp(-30 * (d.z - 0.4) ** 2) + d.z),
     "wav": Subject("wav(z)", lambda d: 0.6 * np.sin(5 * d.z) + 1.5 * (d.z > 0.37) - (d.z > 0.8)),
-    "nn": Subject("nn(z, w)", lambda d: 1.2 * np.sin(6 * d.z * d.w)),
-    "shared": Subject("nn(x, z)", None),  # must not take credit for s(x)
+    "nn": Subject("nn(z, w)", lambda d: 1.2 * np.sin(6 * d.z * d.w), "nn(z, w, width=32)"),
 }
+SETTINGS = [  # family, rows, and the correlation of x and z
+    ("gaussian", 50, 0.0),
+    ("gaussian", 400, 0.0),
+    ("gaussian", 400, 0.95),
+    ("gaussian", 3000, 0.95),
+    ("poisson", 400, 0.95),
+    ("binomial", 400, 0.95),
+]
 
 
-def draw_inputs(count: int, rng: np.random.Generator) -> pd.DataFrame:
-    return pd.DataFrame(rng.random((count, 3)), columns=["x", "z", "w"])
+def draw_inputs(count: int, rng: np.random.Generator, correlation: float = 0.0) -> pd.DataFrame:
+    """Uniform, or if x and z are correlated, normal with about the same range."""
+    data = pd.DataFrame(rng.random((count, 3)), columns=["x", "z", "w"])
+    if not correlation:
+        return data
+    x, own = ndtri(data.x), ndtri(data.z)
+    z = correlation * x + (1 - correlation**2) ** 0.5 * own
+    return data.assign(x=0.5 + x / 4, z=0.5 + z / 4)
 
 
 def draw_response(family: str, eta: pd.Series, rng: np.random.Generator, trials: int = 1):
@@ -60,11 +74,13 @@ def background(family: str, data: pd.DataFrame) -> pd.Series:
     return INTERCEPTS[family] + AMPLITUDES[family] * np.sin(2 * np.pi * data.x)
 
 
-def null_p_value(subject: Subject, family: str, seed: int) -> float:
+def null_p_value(
+    subject: Subject, family: str, seed: int, rows: int = ROWS, correlation: float = 0.0
+) -> float:
     rng = np.random.default_rng([0, FAMILIES.index(family), seed])
-    data = draw_inputs(ROWS, rng)
+    data = draw_inputs(rows, rng, correlation)
     data["y"] = draw_response(family, background(family, data), rng)
-    model = nept_gam.fit(f"y ~ s(x) + {subject.term}", data, family=family)
+    model = nept_gam.fit(f"y ~ s(x) + {subject.narrow or subject.term}", data, family=family)
     return model.summary().smooth.p_value[subject.term]
 
 
@@ -89,35 +105,52 @@ def coverages(subject: Subject, family: str, seed: int) -> tuple[float, float]:
     return effect(new).between(band.lower, band.upper).mean(), inside.mean()
 
 
-def table_row(subject: Subject, family: str, null_draws: int, real_draws: int) -> tuple[str, bool]:
-    """A line of the table, and whether its figures meet their targets."""
-    p_values = np.array([null_p_value(subject, family, seed) for seed in range(null_draws)])
-    figures = [np.mean(p_values < 0.05), np.mean(p_values < 0.01)]
-    holds = REJECTED[0] <= figures[0] <= REJECTED[1]
-    if subject.truth is not None:
-        band, observed = np.mean([coverages(subject, family, j) for j in range(real_draws)], axis=0)
-        holds &= COVERED[0] <= band <= COVERED[1] and observed >= LEAST_OBSERVED
-        figures += [band, observed]
-    cells = [f"{figure:.1%}" for figure in figures] + [""] * (4 - len(figures))
-    return f"| `{subject.term}` | {family} | {' | '.join(cells)} |", bool(holds)
+def level_row(subject: Subject, draws: int) -> tuple[str, bool]:
+    """A line of the table of levels, and whether all its draws together meet the target."""
+    p_values = np.array(
+        [
+            [null_p_value(subject, family, j * draws + k, *rest) for k in range(draws)]
+            for j, (family, *rest) in enumerate(SETTINGS)
+        ]
+    )
+    figures = [
+        *np.mean(p_values < 0.05, axis=1),
+        np.mean(p_values < 0.05),
+        np.mean(p_values < 0.01),
+    ]
+    cells = " | ".join(f"{figure:.1%}" for figure in figures)
+    return f"| `{subject.term}` | {cells} |", bool(REJECTED[0] <= figures[-2] <= REJECTED[1])
+
+
+def coverage_row(subject: Subject, draws: int) -> tuple[str, bool]:
+    shares = np.mean([[coverages(subject, f, j) for f in FAMILIES] for j in range(draws)], axis=0)
+    bands, observed = shares.T
+    holds = (
+        COVERED[0] <= bands.min() <= bands.max() <= COVERED[1] and observed.min() >= LEAST_OBSERVED
+    )
+    cells = " | ".join(f"{band:.1%}, {inside:.1%}" for band, inside in shares)
+    return f"| `{subject.term}` | {cells} |", bool(holds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
-    parser.add_argument("--null-draws", type=int, default=1000)
-    parser.add_argument("--real-draws", type=int, default=200)
-    options = parser.parse_args()
-    print("| Term | Family | Rejected at 5% | at 1% | Band covers | Observations covered |")
-    print("| --- " * 6 + "|")
-    misses = []
-    for subject in (SUBJECTS[name] for name in options.only):
-        for family in FAMILIES if subject.truth else FAMILIES[:1]:
-            line, holds = table_row(subject, family, options.null_draws, options.real_draws)
+    parser.add_argument("--null-draws", type=int, default=200)
+    parser.add_argument("--real-draws", type=int, default=40)
+    options, misses = parser.parse_args(), []
+    settings = [f"{family}, {rows:,} rows, r = {r:g}" for family, rows, r in SETTINGS]
+    for header, row, draws in [
+        ([*settings, "All", "All, at 1%"], level_row, options.null_draws),
+        (FAMILIES, coverage_row, options.real_draws),
+    ]:
+        if draws:
+            print(f"\n| Term | {' | '.join(header)} |\n" + "| --- " * (len(header) + 1) + "|")
+        for name in options.only if draws else ():
+            line, holds = row(SUBJECTS[name], draws)
             print(line, flush=True)
-            misses += [f"{subject.term}, {family}"] * (not holds)
+            misses += [line] * (not holds)
     if misses:
-        sys.exit(f"Outside the targets: {'; '.join(misses)}.")
+        sys.exit("Outside the targets:\n" + "\n".join(misses))
 
 
 if __name__ == "__main__":

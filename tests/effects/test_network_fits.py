@@ -77,13 +77,15 @@ def test_a_spline_stays_the_main_effect_whatever_the_seed():
     mu = np.sin(4 * data.temp) + data.temp * np.cos(2 * np.pi * data.hour)
     data["y"] = mu + 0.3 * generator.standard_normal(500)
 
-    def curve(network):
-        return nept_gam.fit(f"y ~ s(temp) {network}", data).partial_effect("s(temp)").estimate
-
-    curves = np.array([curve(f"+ nn(temp, hour, seed={seed})") for seed in range(5)])
+    models = (nept_gam.fit(f"y ~ s(temp) + nn(temp, hour, seed={seed})", data) for seed in range(5))
+    curves = np.array([model.partial_effect("s(temp)").estimate for model in models])
     size = curves.std()
     assert np.sqrt(np.mean(np.ptp(curves, axis=0) ** 2)) < 0.03 * size
-    assert np.std(curves[0] - curve("")) < 0.15 * size
+    grid = np.linspace(data.temp.min(), data.temp.max(), curves.shape[1])
+    assert (
+        np.std(curves[0] - np.sin(4 * grid) - grid * np.cos(2 * np.pi * data.hour).mean())
+        < 0.15 * size
+    )
 
 
 def test_a_network_that_does_not_help_costs_little():
