@@ -11,6 +11,7 @@ import pandas as pd
 import scipy.linalg
 
 from nept_gam.design.matrix import ModelMatrix, Summands
+from nept_gam.design.repeats import COPIES
 from nept_gam.design.terms import Design, Term
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.errors import warn
@@ -91,7 +92,9 @@ def _unweighted_gram(fitted: Fitted, training: Training, with_wide: bool) -> np.
     if with_wide:
         blocks = {at: replace(block, is_wide=False) for at, block in blocks.items()}
     matrix = ModelMatrix(blocks, design.mixing, training.columns, count, fitted.backend(count))
-    return matrix.sums(lambda chunk: Summands(), gram=True).gram.border[:, :size]
+    return matrix.sums(
+        lambda chunk: Summands(weights=chunk.columns.get(COPIES)), gram=True
+    ).gram.border[:, :size]
 
 
 def _normalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
