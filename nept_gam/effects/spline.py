@@ -282,8 +282,6 @@ class PSpline(Spline):
         space = DifferenceSpace(size, self.space.degree, self.space.differences)
         return self._build(axis, space, column.distinct, k, self.automatic)
 
-    _warp = Warp.if_uneven
-
     def even_grid(self, count: int) -> np.ndarray:
         return self.axis.inverse(np.linspace(0, 1, count))
 

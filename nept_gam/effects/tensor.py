@@ -17,7 +17,8 @@ from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
-from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline, PSpline
+from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline
+from nept_gam.effects.warp import Warp
 from nept_gam.errors import FormulaError
 
 _MARGIN_K = 5
@@ -185,6 +186,6 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         effect = effect_class.learn([each], **options)
         if k is None and isinstance(effect, CubicSpline):
             # With so few knots, even a near outlier would stretch a quarter of the curve.
-            effect = effect.rebuilt(each, PSpline._warp(each.distinct), _MARGIN_K)
+            effect = effect.rebuilt(each, Warp.if_uneven(each.distinct), _MARGIN_K)
         learned.append(effect)
     return [learned.pop(0) if each.margin is None else each.margin for each in inputs]
