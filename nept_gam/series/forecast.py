@@ -86,10 +86,10 @@ def forecast_table(
         rows = placed[some]
         horizons = past.clock.count_steps(past.timeline.times[ends[some]], times[some])
         carried, share[rows] = _carry(process, past.timeline, ends[some], horizons)
-        share[rows] *= fitted.correlation.widening.take(horizons - 1, mode="clip")
         # A row of no weight has no bound on its error, so it takes the scale of the last one.
         scales = np.where(prior[rows] > 0, prior[rows], past.columns[WEIGHTS][ends[some]])
-        shift, change = past.effect_on(predictor, rows, carried, scales)
+        shift, change = past.effect_on(predictor, rows, carried, scales, share[rows])
+        share[rows] *= fitted.correlation.widening.take(horizons - 1, mode="clip")
         mean[rows] += shift
         variance[rows] += change
     with np.errstate(all="ignore"):
@@ -178,11 +178,17 @@ class _Past:
         return ends
 
     def effect_on(
-        self, new: Predictor, rows: np.ndarray, carried: scipy.sparse.csr_array, prior: np.ndarray
+        self,
+        new: Predictor,
+        rows: np.ndarray,
+        carried: scipy.sparse.csr_array,
+        prior: np.ndarray,
+        share: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """What the carried residuals add to the mean of those rows, and to its variance.
 
         The residuals hold the error of the fitted mean, so carrying them cancels part of it.
+        `share` is that of each error's variance which they leave.
         """
         used, places = np.unique(carried.indices, return_inverse=True)
         past = {key: column[used] for key, column in self.columns.items()}
@@ -192,10 +198,13 @@ class _Past:
         own = {key: column[rows] for key, column in new.frame.columns.items()}
         behind = carried @ dense_rows(self.fitted, new.mixing, past, len(used))
         ahead = dense_rows(self.fitted, new.mixing, own, len(rows))
-        change = np.einsum(
-            "ij,ij->i", behind @ self.fitted.posterior.covariance, behind - 2 * ahead
-        )
-        return carried @ past[RESIDUAL], change
+        posterior, carry = self.fitted.posterior, carried @ past[RESIDUAL]
+        change = np.einsum("ij,ij->i", behind @ posterior.covariance, behind - 2 * ahead)
+        if posterior.shift is not None and posterior.shift_root is not None:
+            # An input's immediate effect gives way to its lasting one as the past is forgotten.
+            carry -= (behind + (1 - share)[:, None] * (ahead - behind)) @ posterior.shift
+            change -= (1 - share**2) * np.square((ahead - behind) @ posterior.shift_root).sum(1)
+        return carry, change
 
     def _read(self, table: DataTable) -> tuple[Any, dict[str, np.ndarray], np.ndarray, np.ndarray]:
         """The usable rows' labels, coded columns, series and times."""
@@ -215,6 +224,8 @@ class _Past:
         columns = fitted.schema.encode(table, self.clock.keys, allow_unseen=self.clock.keys).columns
         columns |= predictor.frame.columns | {WEIGHTS: prior}
         columns[RESIDUAL] = observed - predictor.values() - predictor.offset
+        if (shift := fitted.posterior.shift) is not None:
+            columns[RESIDUAL] += predictor.values(shift)  # the autoregression is of the mode's
         if not (kept := prior > 0).any():
             raise DataError(
                 f"history has no row with values for all of {', '.join(map(repr, names))}. Pass "
