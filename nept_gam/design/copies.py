@@ -20,7 +20,7 @@ def copied_inputs(design: Design, rows: TrainingRows) -> Iterator[tuple[str, str
         return [key for key, each in variables if each.levels is None and each.width == 1]
 
     # A spline's free line is aliased with that of a copy, which is found without a sample.
-    others = (term for term in design.smooths if not isinstance(design.effect(term), Spline))
+    others = (t for t in design.smooths if t.selects or not isinstance(design.effect(t), Spline))
     if rows.count < _LEAST_ROWS or not any(numbers(design.blocks[t.block].keys) for t in others):
         return
     sample = rows.sample(_MOST_ROWS)
