@@ -121,7 +121,7 @@ def _convergence_remarks(result: Estimate) -> Iterator[str]:
     fit, design = result.fit, result.design
     if fit.runaway is not None:
         terms = [term for term in design.terms if term.block] or design.terms
-        moves = [np.abs(fit.runaway[design.spans[term]]).max(initial=0) for term in terms]
+        moves = [np.abs(fit.runaway[design.fitted_columns(term)]).max(initial=0) for term in terms]
         yield (
             f"There is separation: {terms[int(np.argmax(moves))].label} predicts some responses "
             "perfectly, so its coefficients have no finite estimate. Predictions are finite, but "
