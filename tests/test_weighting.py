@@ -169,7 +169,7 @@ def test_only_the_ratios_of_sampling_weights_matter():
 @pytest.mark.parametrize("values", [2, 10**6])
 def test_whole_sampling_weights_must_be_declared(values):
     data = survey(0).assign(x=lambda d: np.floor(d.x * values), w=lambda d: d.w.round())
-    with pytest.raises(nept_gam.DataError, match="freq_weights=.*sampling_weights=True"):
+    with pytest.raises(nept_gam.DataError, match=r"freq_weights=.*sampling_weights=True"):
         nept_gam.fit("y ~ x", data, family="binomial", weights="w")
     found = nept_gam.fit("y ~ x", data, family=Binomial(sampling_weights=True), weights="w")
     expected = nept_gam.fit("y ~ x", data, family="binomial", weights=data.w / np.pi)
