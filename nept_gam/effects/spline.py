@@ -4,46 +4,31 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Evidence, Input, Table
-from nept_gam.effects.basis_search import (
-    CLEAR_GAIN,
-    SIZES,
-    WORTH_A_REFIT,
-    Trial,
-    attempt,
-    best_of,
-    cells_along,
-    grow,
-    leaves_signal,
-    usable,
-)
+from nept_gam.effects.base import Evidence, Input, Table
+from nept_gam.effects.basis_search import CLEAR_GAIN, SIZES, cells_along, usable
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
-from nept_gam.effects.noise import FEWEST_IN_SERIES, Points, may_wander
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
+from nept_gam.effects.spline_search import Searchable, SplineSearch
 from nept_gam.effects.warp import Warp
 
-DEFAULT_K = 10
+DEFAULT_K = SIZES[0]
 MOST_K = 2000
-_ROWS_A_FUNCTION = 2  # a basis with a function for every row can explain the noise away
-_ROWS_A_WIGGLE = 8  # with fewer rows a function, a fit takes the correlation out of its residuals
-_MOST_GROWN = 4000  # functions, over all the levels of a `by` factor
-_UNEVEN_KNOTS = 8.0  # one interval over the next; a cubic's swing in the longer grows with it
 
 Axis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
 
 
 @dataclass(frozen=True, eq=False)
-class Spline(Effect):
+class Spline(Searchable):
     """A spline space laid over an axis, which maps the input to [0, 1]."""
 
     bs: ClassVar[str]
@@ -111,7 +96,7 @@ class Spline(Effect):
 
     def for_given_lambda(self) -> Self:
         # λ means something else for each k.
-        return replace(self, automatic=False)
+        return replace(self, automatic=False)._with_tamed(self.axis)
 
     @property
     def adapts(self) -> bool:
@@ -130,107 +115,30 @@ class Spline(Effect):
         return columns
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
-        if self.tamed is None:
-            return cells_along(self.axis(columns[0], backend), backend)
-        return cells_along(self.tamed(columns[0], backend), backend)
+        return cells_along((self.tamed or self.axis)(columns[0], backend), backend)
 
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
         if not self.adapts or not (levels := usable(evidence)):
             return self
-        column = inputs[0]
-        if self.automatic and self.space.k > DEFAULT_K and self._is_settled(column, levels):
-            return self
-        best = self._search(column, levels)
-        is_series = _is_series(column, self.axis, levels)
-        if self.automatic and best.effect.space.k > DEFAULT_K and is_series:
-            levels, best = self._beside_wandering_noise(column, levels, best)
-        if best.effect.description == self.description:
-            return self
-        return best.effect if best.merit > attempt(self, levels).merit + WORTH_A_REFIT else self
+        return SplineSearch(self, inputs[0], levels).proposal()
 
-    def _sizes(self, column: Input, levels: Sequence[Points]) -> list[int]:
-        if not self.automatic or self.few_values is not None:
-            return [self.space.k]
-        values = column.distinct
-        count = len(self.axis.phases(values)) + 1 if isinstance(self.axis, Cycle) else len(values)
-        rows = int(sum(points.noise_rows for points in levels)) // _ROWS_A_FUNCTION
-        most = min(count, rows, _MOST_GROWN // len(levels))
-        return sorted({max(min(size, most), DEFAULT_K) for size in SIZES})
-
-    def _is_settled(self, column: Input, levels: Sequence[Points]) -> bool:
-        """Whether it leaves no signal, and neither neighbouring size is better."""
-        own, sizes, k = attempt(self, levels), self._sizes(column, levels), self.space.k
-        near = [size for size in sizes if size < k][-1:] + [size for size in sizes if size > k][:1]
-        others = (attempt(self._resized(column, self.axis, size), levels) for size in near)
-        has_room = sizes[-1] > k and leaves_signal(own, k, levels)
-        return not has_room and all(other.merit < own.merit + WORTH_A_REFIT for other in others)
-
-    def _search(self, column: Input, levels: Sequence[Points]) -> Trial[Self]:
-        """From the smallest size, since what an earlier round followed may be explained by now."""
-        sizes, distinct = self._sizes(column, levels), column.distinct
-        if isinstance(self.axis, Cycle):
-            return grow(partial(self._resized, column, self.axis), sizes, levels)
-        axes = [Warp.linear(distinct), *filter(None, [self.tamed])]
-        # Rounding can merge the knots on an axis.
-        builds = [partial(self._resized, column, axis) for axis in axes]
-        builds = [build for build in builds if build(sizes[0]).space.k >= sizes[0]] or builds[-1:]
-        best = best_of([grow(build, sizes, levels) for build in builds])
-        if best.effect.space.k == sizes[0]:
-            return best
-        if (swings := best.swings(levels)) or best.effect._has_uneven_knots(distinct):
-            evened = grow(partial(self._evened, column), sizes, levels)
-            # With a knot at most values, the fit may pass through close pairs that a cell hides.
-            k = best.effect.space.k
-            head_start = k * (k / len(distinct)) ** 2 / 2
-            return evened if swings or evened.merit + head_start > best.merit else best
-        return best
-
-    def _beside_wandering_noise(
-        self, column: Input, levels: Sequence[Points], best: Trial[Self]
-    ) -> tuple[Sequence[Points], Trial[Self]]:
-        """The search again with autoregressive noise, if that explains the points better."""
-        long = [points for points in levels if len(points.y) >= FEWEST_IN_SERIES]
-        # A steep curve looks like wandering in the points, and a jump in the residuals.
-        if not any(may_wander(points.y) for points in long):
-            return levels, best
-        k = min(best.effect.space.k, max(len(points.y) for points in long) // _ROWS_A_WIGGLE)
-        fine = attempt(self._resized(column, best.effect.axis, max(k, DEFAULT_K)), long)
-        if not any(map(may_wander, fine.residuals)):
-            return levels, best
-        white, rivals = [points.as_series(None) for points in long], []
-        to_beat = attempt(best.effect, white).merit
-        # A small basis leaves signal in the residuals, and a large one takes noise out of them.
-        for size in [size for size in SIZES[::2] if size < best.effect.space.k]:
-            effect = self._resized(column, best.effect.axis, size)
-            series = list(map(Points.as_series, long, attempt(effect, long).residuals))
-            rivals.append((series, self._search(column, series)))
-            to_beat = max(to_beat, attempt(effect, white).merit)
-        series, other = max(rivals, key=lambda rival: rival[1].merit)
-        return (series, other) if other.merit > to_beat + CLEAR_GAIN * len(long) else (levels, best)
-
-    def _resized(self, column: Input, axis: Axis, k: int) -> Self:
+    def resized(self, column: Input, axis: Axis, k: int) -> Self:
+        """As `rebuilt`, for a search: it keeps the axis to try, and is this object if unchanged."""
         is_same = k == self.space.k and (axis is self.axis or _are_plain(axis, self.axis))
         return self if is_same else replace(self.rebuilt(column, axis, k), tamed=self.tamed)
-
-    def _evened(self, column: Input, k: int) -> Self:
-        """On an axis that spaces the knots evenly, so that no clump's detail swings into a gap."""
-        return self._resized(column, Warp.evening(quantiles(column.distinct, k)), k)
-
-    def _has_uneven_knots(self, distinct: np.ndarray) -> bool:
-        steps = np.diff(np.unique(self.axis(quantiles(distinct, self.space.k))))
-        return bool(np.abs(np.diff(np.log(steps))).max(initial=0) > math.log(_UNEVEN_KNOTS))
 
     def unwarped(self, inputs: Sequence[Input]) -> Self:
         if not self.adapts or not self._is_warped:
             return self
-        plain = self._resized(inputs[0], Warp.linear(inputs[0].distinct), self.space.k)
+        plain = self.resized(inputs[0], Warp.linear(inputs[0].distinct), self.space.k)
         return plain if plain.space.k >= self.space.k else self
 
-    def _with_tamed(self, distinct: np.ndarray) -> Self:
+    def _with_tamed(self, axis: Axis) -> Self:
+        return replace(self, tamed=axis if isinstance(axis, Warp) and not axis.is_linear else None)
+
+    def _ready_to_adapt(self, distinct: np.ndarray) -> Self:
         """A given k keeps the plain input, as in mgcv, unless the input is extreme."""
-        tamed = Warp.taming(distinct) if self.automatic else self.axis
-        is_other = isinstance(tamed, Warp) and not tamed.is_linear
-        return replace(self, tamed=tamed) if is_other else self
+        return self._with_tamed(Warp.taming(distinct) if self.automatic else self.axis)
 
 
 class CubicSpline(Spline):
@@ -242,7 +150,7 @@ class CubicSpline(Spline):
     def learn(cls, inputs: Sequence[Input], *, k: object = None) -> Self:
         distinct = only_input(inputs).distinct
         spline = cls._on(distinct, Warp.if_extreme(distinct), _size(k, 3), k is None)
-        return spline._with_tamed(distinct)
+        return spline._ready_to_adapt(distinct)
 
     @classmethod
     def _on(cls, distinct: np.ndarray, axis: Axis, k: int, automatic: bool) -> Self:
@@ -271,7 +179,7 @@ class PSpline(Spline):
         space = DifferenceSpace(min(size, len(distinct)), order + 1, differences)
         # Even knots do not follow the data, so a nearer outlier is enough to waste most of them.
         axis = Warp.if_uneven(distinct)
-        return cls._build(axis, space, distinct, size, k is None)._with_tamed(distinct)
+        return cls._build(axis, space, distinct, size, k is None)._ready_to_adapt(distinct)
 
     def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
         size = min(k, len(column.distinct))
@@ -314,15 +222,6 @@ class CyclicSpline(Spline):
 
 def _are_plain(*axes: Axis) -> bool:
     return all(isinstance(axis, Warp) and axis.is_linear for axis in axes)
-
-
-def _is_series(column: Input, axis: Axis, levels: Sequence[Points]) -> bool:
-    """Whether the input is dates, or whole numbers that count the rows as an index does."""
-    if isinstance(axis, Cycle) or column.is_time:
-        return not isinstance(axis, Cycle)
-    steps = np.diff(column.distinct)
-    is_index = (steps % 1 == 0).all() and np.median(steps) == 1
-    return bool(is_index) and all(points.noise_rows <= len(steps) + 1 for points in levels)
 
 
 def _size(k: object, least: int) -> int:

@@ -110,7 +110,7 @@ class Residuals:
             factors * np.array([np.ones(count), weight, square, score**2])
         )
         by = np.ones(count) if block.by is None else columns[block.by]
-        levels, by = (by, 1.0) if block.by_levels else (np.zeros(count), by)
+        levels, by = (by, np.ones(count)) if block.by_levels else (np.zeros(count), by)
         weights, evidence = factors * weight * by**2, []
         pulls = factors * by * (score + weight * self._values(position, columns, HOST))
         for term in self._terms(position):

@@ -103,3 +103,9 @@ def test_a_skewed_input_is_warped_only_where_that_helps(options):
     form, basis = straight.diagonal_form(), straight.basis([x])
     free = (basis if form.rotation is None else basis @ form.rotation)[:, form.diagonals[0] == 0]
     np.testing.assert_allclose(free @ np.linalg.lstsq(free, 2 * x + 1)[0], 2 * x + 1, rtol=1e-8)
+
+
+def test_a_given_lambda_keeps_a_mildly_skewed_input_plain():
+    effect = learn("s", np.random.default_rng(6).lognormal(0, 0.9, 300))
+    assert effect.tamed is not None
+    assert not effect.for_given_lambda().adapts
