@@ -205,7 +205,8 @@ def cross_validated(task: Task) -> tuple[float, float, int]:
             for formula in (task.formula, task.linear)
         )
         means = np.array([each.predict(data[held]) for each in (model, linear)])
-        squares += np.sum((means - y[held]) ** 2, axis=1)
+        with np.errstate(over="ignore"):  # a line under a log link can reach any size
+            squares += np.sum((means - y[held]) ** 2, axis=1)
         flags = model.get_prediction(data[held]).summary_frame().extrapolated.to_numpy()
         low, high = y[~held].min(), y[~held].max()
         is_wild = np.maximum(low - means[0], means[0] - high) > high - low
