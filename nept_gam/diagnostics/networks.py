@@ -7,8 +7,8 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.design.terms import Term
-from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
-from nept_gam.diagnostics.patterns import MISSED_SHARE, NOTABLE_SHARE, excess, term_edf
+from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE, Finding
+from nept_gam.diagnostics.patterns import MISSED_SHARE, excess, term_edf
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.effects.network import Network
 from nept_gam.effects.network_layers import Layers

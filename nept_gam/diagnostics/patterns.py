@@ -8,7 +8,6 @@ import scipy.linalg
 from scipy import special
 
 from nept_gam.design.terms import Term
-from nept_gam.diagnostics.finding import NOTABLE_SHARE as NOTABLE_SHARE
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.effects.base import Effect
