@@ -184,7 +184,8 @@ def _ratio_test(fitted: Fitted, term: Term) -> Test:
         return rank, statistic, weighted_tail(kept[usable], statistic, df)
     df = None if df is None else df + float(kept.sum())
     squares = gains / np.where(usable, kept, 1)
-    return rank, statistic, VarianceRatio(spectrum, df).test(squares, (df or 0) + statistic)[1]
+    total, tuned = (df or 0) + statistic, fitted.design.effect(term).chosen_parameters
+    return rank, statistic, VarianceRatio(spectrum, df).test(squares, total, tuned)[1]
 
 
 def _variance_test(fitted: Fitted, term: Term) -> Test:
