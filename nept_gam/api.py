@@ -27,6 +27,7 @@ from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.posterior import summarise
 from nept_gam.inference.statistics import fit_statistics
 from nept_gam.results import Model
+from nept_gam.series.lasting import with_lasting_effects
 from nept_gam.series.request import SeriesRequest
 from nept_gam.series.residuals import fitted_series
 from nept_gam.sources import read_parts
@@ -132,6 +133,8 @@ def fit(
         result = stages[0].result
         with timer.stage("covariance"):
             posteriors = backend.within_memory(lambda: [summarise(s.result) for s in stages])
+            if errors is not None:
+                posteriors[0] = with_lasting_effects(posteriors[0], result, errors)
         fitted = Fitted(
             formula=formula,
             response=_response_name(parsed),
