@@ -8,6 +8,7 @@ rests on the rest of its variation. This is the idea of double selection, and of
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from scipy.special import chdtrc
 
 from nept_gam.effects.wavelet_curve import Curve
 from nept_gam.effects.wavelet_noise import Noise
@@ -17,6 +18,7 @@ NODES = np.linspace(0, 1, 1025)
 SHAPE_LEVELS = 9  # enough for a yearly cycle in fifty years
 
 _LEAST_OWN_SHARE = 0.003  # of a column's variance; a month's indicator in daily data has a tenth
+_SCREEN_LEVEL = 0.01  # laxer than the test that follows, which costs a hundred times as much
 _LEAST_NEW_SHARE = 1e-4  # of a shape's variance, that earlier shapes must leave for it to be added
 
 
@@ -25,7 +27,7 @@ def smooth_parts(covariates: Iterable[Curve], levels: int, count: int) -> tuple[
     shapes: list[np.ndarray] = []
     for curve in covariates:
         # A function of x alone, such as a step at a change of policy, would have no variation left.
-        if _own_share(curve) < _LEAST_OWN_SHARE:
+        if _own_share(curve) < _LEAST_OWN_SHARE or not _may_vary(curve):
             continue
         noise, own_levels = Noise(curve), min(levels, len(curve.u).bit_length())
         if has_signal(noise, curve.y, own_levels, count):
@@ -44,6 +46,17 @@ def beyond_shapes(curve: Curve, shapes: Sequence[np.ndarray]) -> np.ndarray:
     columns = np.transpose([np.ones(len(curve.u)), *(np.interp(curve.u, NODES, s) for s in shapes)])
     roots = np.sqrt(curve.weights)
     return curve.y - columns @ np.linalg.lstsq(columns * roots[:, None], curve.y * roots)[0]
+
+
+def _may_vary(curve: Curve) -> bool:
+    """A quick screen: whether the means of 4, 32 or 256 stretches differ by more than chance."""
+    size, variance = len(curve.y), curve.squares(curve.y) / curve.noise_rows
+    for count in {min(most, size) for most in (4, 32, 256)}:
+        starts = np.arange(count) * size // count
+        sums, weights = np.add.reduceat([curve.weights * curve.y, curve.weights], starts, axis=1)
+        if chdtrc(count - 1, sums**2 @ (1 / weights) / variance) < _SCREEN_LEVEL:
+            return True
+    return False
 
 
 def _own_share(curve: Curve) -> float:
