@@ -13,6 +13,7 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Evidence, Input, Table
 from nept_gam.effects.options import only_input, whole_number
 from nept_gam.effects.warp import Warp
+from nept_gam.effects.wavelet_axis import wavelet_axis
 from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
 from nept_gam.effects.wavelet_confounding import NODES, SHAPE_LEVELS, beyond_shapes, smooth_parts
 from nept_gam.effects.wavelet_curve import Curve, cell_of
@@ -27,7 +28,6 @@ _SEARCHED_LEVELS = 12
 _PLAIN_LEVELS = 5  # before `refine`, and in a tensor product
 _MOST_PLAIN_LEVELS = 8
 _CELLS = 1 << _MOST_LEVELS
-_EVEN_SPREAD = 6.0  # interquartile ranges; a normal input spans 4 to 7
 _CLEAR_STEP = 4.0  # standard errors
 _MOST_IN_ALL = 3000  # over the levels of a `by` factor; a model's memory grows with its square
 _FAINT = 0.5  # a prior variance, over its measurement's; such a function mostly widens the band
@@ -63,7 +63,7 @@ class Wavelet(Effect):
         else:
             levels = whole_number("levels", levels, 1, _MOST_LEVELS)
             count = 1 << min(_MOST_PLAIN_LEVELS, levels)
-        warp = Warp.if_extreme(distinct, _EVEN_SPREAD)
+        warp = wavelet_axis(inputs[0])
         name, kept = wavelet or _CANDIDATES[0], np.arange(count)
         variances = interval_wavelets(name).frequencies(kept) ** -2.0  # as for a curve with jumps
         return cls(warp, name, kept, variances, wavelet is not None, levels)

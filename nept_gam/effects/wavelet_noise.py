@@ -48,7 +48,7 @@ class Noise:
         curve = self.curve
         estimate = curve.squares(residuals) / max(curve.noise_rows - edf, 1.0)
         # The ratio of the two estimates has a standard deviation of 1 / √rows.
-        bound = self._step_scale * (1 + 2 / np.sqrt(curve.noise_rows))
+        bound = self._step_scale * (1 + 1 / np.sqrt(curve.noise_rows))
         return max(min(estimate, bound), curve.least_scale)
 
     def excess(self, residuals: np.ndarray, scale: float, least_reach: int = 1) -> np.ndarray:

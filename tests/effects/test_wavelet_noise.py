@@ -88,12 +88,13 @@ def test_a_window_of_high_risk_is_found_in_rare_events():
     assert fitted[abs(x - 0.6) > 0.05].max() < 0.06
 
 
-def test_the_curve_does_not_swing_between_clumps_whose_values_differ():
-    for seed in range(3):
+@pytest.mark.parametrize("span", [900, 10**6])
+def test_the_curve_does_not_swing_between_clumps_whose_values_differ(span):
+    for seed in range(2):
         rng = np.random.default_rng(seed)
-        values = np.unique(rng.integers(0, 900, (15, 1)) + np.arange(3))
+        values = np.unique(rng.integers(0, span, (15, 1)) + np.arange(3))
         which = rng.integers(0, len(values), 2500)
-        means = values / 300 + rng.normal(size=len(values))
+        means = 3 * values / span + rng.normal(size=len(values))
         model = fit(values[which], means[which] + rng.normal(0, 0.4, 2500))
         curve = model.predict({"x": np.linspace(values[0], values[-1], 5000)})
         assert np.ptp(curve) < 1.5 * np.ptp(means)
