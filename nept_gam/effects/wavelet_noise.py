@@ -18,6 +18,7 @@ _FAR_OUTLYING = 3.3  # normal noise passes it once in a thousand points
 _LONGEST_RUN = 6  # of outliers; a longer one is a feature, however heavy the tails
 _CONTRAST_DF = 0.5  # neighbouring contrasts share points, and so carry half of a square's evidence
 _SHORTEST_STRETCH = 12  # points; a peak would pass for the noise of a shorter one
+_DOUBT_OF_A_LULL = 4.0  # in log odds; too low a variance draws needles, and too high costs little
 _NEIGHBOURS = 12  # on each side, with whose weights that of a point is compared
 _POWERS = np.linspace(0, 1, 5)[:, None]  # of a row's weight; 1 if weights say nothing of the noise
 _POWER_ODDS = np.array([5.0, 0, 0, 0, 0])  # in logs: weights are precisions until shown not to be
@@ -84,6 +85,8 @@ class Noise:
 
         With d degrees of freedom, a mean square r times the longer window's has a log likelihood
         ratio of d (r - 1 - log r) / 2. The prior odds grow with the window's share of the curve.
+        A rise is believed sooner where the noise is high, since long windows blur its edges. So
+        the variance of a noisy stretch errs on the high side.
         """
         size, share = len(residuals), self._by_contrast
         level = np.ones(size)
@@ -96,9 +99,13 @@ class Noise:
             # One jump or outlier must not pass for a noisy stretch.
             capped = np.minimum(squares, _FAR_OUTLYING**2 * level)
             ratio = np.maximum(_running_sum(df * capped, reach) / total, 1) / level
-            log_odds = total * (ratio - 1 - np.log(ratio)) / 2 + np.log(reach / size) / 2 - 1
+            prior = np.log(reach / size) / 2 - 1
+            prior = np.where(ratio > 1, prior / level, prior - _DOUBT_OF_A_LULL)
+            log_odds = total * (ratio - 1 - np.log(ratio)) / 2 + prior
             level *= 1 + expit(log_odds) * (ratio - 1)
-        return level
+        # Even the shortest window gives only half of the noise at the edge of a stretch.
+        padded = np.pad(level, _SHORTEST_STRETCH, "edge")
+        return np.maximum(level, np.maximum(padded[:size], padded[-size:]))
 
     @cached_property
     def _windows(self) -> list[tuple[int, np.ndarray]]:

@@ -28,7 +28,10 @@ def test_a_noisy_stretch_is_measured_and_a_jump_is_not_taken_for_one():
     deviations = np.where((x > 0.6) & (x < 0.7), 2.0, 0.3)
     y = 3 * stepped(x) + deviations * np.random.default_rng(0).normal(size=3000)
     variances = measured_variances(x, y)
-    assert variances[(x > 0.61) & (x < 0.69)].mean() == pytest.approx(4, rel=0.25)
+    # It errs on the high side, and holds up to the very edges.
+    inside = variances[deviations > 1] / 4
+    assert 0.9 < np.median(inside) < 1.5
+    assert inside.min() > 0.6
     # No point is held to be quieter than the average, which the model itself takes it to be.
     assert variances[abs(x - 0.37) < 0.01].max() < 1.3 * np.mean(deviations**2)
 
