@@ -60,6 +60,7 @@ class Evidence:
     counts: np.ndarray | None = None  # the rows in each cell; None if no rows were merged
     squares: np.ndarray | None = None  # each cell's share of `spare_squares`
     level: int | None = None  # of a `by` factor
+    disputed: np.ndarray | None = None  # the part of a cell's target that other terms could draw
 
 
 class Effect(ABC):

@@ -22,6 +22,7 @@ from nept_gam.fitting.sampler import Sample
 _NO_WEIGHT = 1e-16  # beside a term's heaviest cell or row, such a one is lost in rounding
 _VALUES = " values of block {}"  # no expression's key begins with a space
 _STRETCHES = 5
+_MOST_DISPUTED = 64  # columns; a larger term has already been seen to have signal
 _ROUNDING = 1e-13  # of a mean of equal values
 
 
@@ -228,8 +229,26 @@ class Residuals:
                 item = self._evidence(term, means, target, weights, rows, share)
                 inside = np.maximum(squares - pulls / weights * pulls, 0) * (counts > 1)
                 spare = item.spare_squares + float(inside.sum())
-                evidence.append(replace(item, counts=counts, squares=inside, spare_squares=spare))
+                item = replace(item, counts=counts, squares=inside, spare_squares=spare)
+                evidence.append(replace(item, disputed=values * self._disputed_share(term)))
         return evidence
+
+    def _disputed_share(self, term: Term) -> float:
+        """1 less the term's z-score with the other terms free to move, over that with them held.
+
+        Terms on related inputs can draw large curves that cancel, and neither is then a signal.
+        """
+        point, span = self.fit.point, self.design.spans[term]
+        beta, factor = self.fit.beta[span], getattr(point.factor, "narrow", point.factor)
+        if self.design.is_wide(term) or term.count > _MOST_DISPUTED or not beta.any():
+            return 0.0
+        columns = np.arange(span.start, span.stop)
+        gram = point.criterion.working.gram.among(columns, columns)
+        held = float(beta @ (gram @ beta + point.diagonal[span] * beta))
+        covariance = factor.inverse[span, span]
+        sizes = np.sqrt(np.diag(covariance))
+        free = beta / sizes @ np.linalg.lstsq(covariance / np.outer(sizes, sizes), beta / sizes)[0]
+        return 1 - float(np.sqrt(np.clip(free / held, 0, 1))) if held > 0 else 0.0
 
     def _named(self, term: Term, inputs: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         """The term's inputs by key, at its own level or at one unit of its `by`."""
