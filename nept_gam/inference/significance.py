@@ -116,19 +116,25 @@ def _test(fitted: Fitted, term: Term) -> Test:
         return _wide_test(fitted, term)
     if not np.diag(posterior.gram)[span].any():
         return 0.0, 0.0, 1.0
+    if posterior.shift is not None and posterior.shift[span].any():
+        return _wald_test(fitted, span, posterior.narrow_covariance[span, span])
     if term.selects and not fitted.select:  # a level's departure from a common term
         levels = [other for other in fitted.design.smooths if other.block == term.block]
         return score_test(fitted, {term: np.ones(term.count, bool)}, residual_df(fitted), levels)
     if not (posterior.penalty[span] > 0).all():
-        covariance = posterior.scale * posterior.inverse[span, span]
-        z = principal_shapes(posterior.narrow_gram[span, span], covariance, posterior.beta[span])[1]
-        return fractional_wald(fitted, z, posterior.reference_edf[span].sum())
+        return _wald_test(fitted, span, posterior.scale * posterior.inverse[span, span])
     return (_variance_test if _is_mgcvs(fitted, term) else _ratio_test)(fitted, term)
 
 
 def _is_mgcvs(fitted: Fitted, term: Term) -> bool:
     """Random groups are shrunk about alike, so λ hardly matters. `select` keeps mgcv's test."""
     return bool(term.selects or fitted.design.effect(term).group_inputs)
+
+
+def _wald_test(fitted: Fitted, span: slice, covariance: np.ndarray) -> Test:
+    posterior = fitted.posterior
+    z = principal_shapes(posterior.narrow_gram[span, span], covariance, posterior.beta[span])[1]
+    return fractional_wald(fitted, z, posterior.reference_edf[span].sum())
 
 
 def principal_shapes(
