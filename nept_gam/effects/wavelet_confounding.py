@@ -40,12 +40,13 @@ def smooth_parts(covariates: Iterable[Curve], levels: int, count: int) -> tuple[
 
 
 def beyond_shapes(curve: Curve, shapes: Sequence[np.ndarray]) -> np.ndarray:
-    """The curve's y less its least-squares fit on a constant and the shapes."""
+    """The curve's undisputed y, less its least-squares fit on a constant and the shapes."""
+    y = curve.undisputed
     if not shapes:
-        return curve.y
+        return y
     columns = np.transpose([np.ones(len(curve.u)), *(np.interp(curve.u, NODES, s) for s in shapes)])
     roots = np.sqrt(curve.weights)
-    return curve.y - columns @ np.linalg.lstsq(columns * roots[:, None], curve.y * roots)[0]
+    return y - columns @ np.linalg.lstsq(columns * roots[:, None], y * roots)[0]
 
 
 def _may_vary(curve: Curve) -> bool:

@@ -17,6 +17,7 @@ class Curve:
 
     u: np.ndarray  # ascending
     y: np.ndarray
+    undisputed: np.ndarray  # y, less what other terms could draw in the effect's place
     weights: np.ndarray
     counts: np.ndarray  # the rows merged in each point
     values: np.ndarray  # the distinct inputs among them, roughly
@@ -39,9 +40,12 @@ class Curve:
         y = (evidence.target - evidence.target[0]) / height
         y -= weights @ y
         least = _SMALLEST_SCALE * float(weights @ y**2) / evidence.noise_rows
+        disputed = evidence.disputed
+        undisputed = y if disputed is None else y - (disputed - weights @ disputed) / height
         return cls(
             u=u,
             y=y,
+            undisputed=undisputed,
             weights=weights,
             counts=evidence.counts,
             values=np.clip(values[cell_of(u, len(values))], 1, evidence.counts),

@@ -45,3 +45,16 @@ def test_columns_that_are_unrelated_or_are_functions_of_the_input_add_nothing():
     data = days(0, 0.5).assign(other=other, policy=DAYS > 500, month=(DAYS // 30 % 12).astype(str))
     model = nept_gam.fit("y ~ other + policy + C(month) + g + wav(t)", data)
     assert np.diag(model.effects["wav(t)"].penalties[0]).min() > 0
+
+
+def test_a_curve_that_another_term_cancels_is_not_taken_for_signal():
+    """Noise adapts a wavelet in under 1% of draws, beside a related term as well as alone."""
+    adapted = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x, y, apart = rng.normal(size=(3, 300))
+        model = nept_gam.fit(
+            "y ~ s(x, k=10, sp=0) + wav(z)", {"x": x, "z": x + 0.2 * apart, "y": y}
+        )
+        adapted += model.effects["wav(z)"].chosen_parameters > 0
+    assert adapted <= 1
