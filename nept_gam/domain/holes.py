@@ -10,7 +10,7 @@ _ROWS_A_WINDOW = 10  # an empty window of 3 × 3 cells that should hold as many 
 _ROWS_A_STRAY = 5  # the rows that the holes should hold, for each new row that they would mark
 _STRAY_SHARE = 0.005  # of new rows from the same source, which all the holes together may mark
 _MOST_PAIRS = 12
-_DEEPEST = 3
+DEEPEST = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Holes:
             np.interp(columns[key], edges, np.arange(len(edges)) + 0.5)
             for key, edges in zip(self.keys, self.edges, strict=True)
         ]
-        return ndimage.map_coordinates(self.depths / _DEEPEST, places, order=1, mode="nearest")
+        return ndimage.map_coordinates(self.depths / DEEPEST, places, order=1, mode="nearest")
 
 
 def find_holes(keys: Sequence[str], sample: np.ndarray) -> tuple[Holes, ...]:
@@ -63,7 +63,7 @@ def find_holes(keys: Sequence[str], sample: np.ndarray) -> tuple[Holes, ...]:
         Holes(
             (keys[first[j]], keys[second[j]]),
             (edges[first[j]], edges[second[j]]),
-            is_hole[j] * sum(_windows(counts[j], 1 + reach) == 0 for reach in range(_DEEPEST)),
+            is_hole[j] * sum(_windows(counts[j], 1 + reach) == 0 for reach in range(DEEPEST)),
         )
         for j in chosen
     )

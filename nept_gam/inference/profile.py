@@ -19,6 +19,7 @@ _LEAST_STRAIGHTNESS = 8.0  # a line's standard deviation over its wiggle's; a pa
 _SPANS_A_STRAIGHTNESS = 0.25
 # Under a log link a trend is followed exactly to 20 times the mean, and to 150 times at most.
 FREE_SHARE_OF_REACH, _MOST_LOG_RISE = 0.6, 5.0
+_HARMLESS_SHARE = 0.1  # of the responses' spread, by which any slope may move the prediction
 _CLEAR_ERRORS = 3.0
 _ENDLESS = 1e12
 _GOLDEN = (5**0.5 - 1) / 2
@@ -90,13 +91,16 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
     if fitted.family.link.name == "log" and trend:
         reach = min(reach, span * _MOST_LOG_RISE / (trend**0.5 * _by_size(fitted, extent)))
 
+    holds = not extent.axis.periodic and np.abs(onward).max() <= 1e-6 * np.abs(at).max()
     thirds = float(x[_POINTS // 3]), float(x[-1 - _POINTS // 3])
     if most := (fitted.domain.spread / _by_size(fitted, extent)) ** 2:
         known = span * lines.known_spans(thirds, span, most)
         persistence, trend_persistence = min(persistence, known), min(trend_persistence, known)
+        if not holds and (steepest := np.abs(after - before).max() / (2 * step)):
+            # A weak term may be balancing the bends of a related one, and can do no harm.
+            persistence = max(persistence, _HARMLESS_SHARE * most**0.5 / steepest)
         wiggle, trend = min(wiggle, most), min(trend, 12 * most)  # a line may cross a wild corner
 
-    holds = not extent.axis.periodic and np.abs(onward).max() <= 1e-6 * np.abs(at).max()
     doubt = _estimation_variance(fitted, extent)
     return Profile(
         span=span,
@@ -115,7 +119,9 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
 def _steps_of_persistence(rises: np.ndarray, bends: np.ndarray) -> float:
     """mean(f'²) / (max |f'| · rms f''): 0.7 radians of a sine, and endless for a line."""
     curvature = np.abs(rises).max() * np.sqrt(np.mean(bends**2))
-    return float(min(np.mean(rises**2) / curvature, _ENDLESS) if curvature else _ENDLESS)
+    if not curvature:  # a line, or else level steps, whose slope says nothing
+        return _ENDLESS * bool(rises.any())
+    return float(min(np.mean(rises**2) / curvature, _ENDLESS))
 
 
 class _Lines:

@@ -124,11 +124,11 @@ def _level_off(
 def _bridge(
     move: Move, own: np.ndarray, left: np.ndarray, right: np.ndarray, profile: Profile
 ) -> np.ndarray:
-    """Follow the curve from both edges, and weigh the two by nearness. A line comes out whole."""
+    """Follow the curve from both edges, and join the two points by a straight line."""
     x = move.first[own]
     move.first[own] = first = left + followed(x - left, profile.persistence)
     move.second[own] = second = right - followed(right - x, profile.persistence)
-    move.shares[own] = shares = (x - left) / (right - left)
+    move.shares[own] = shares = ((x - first) / np.maximum(second - first, 1e-300)).clip(0, 1)
     lost = profile.wiggle_variance(x - first), profile.wiggle_variance(second - x)
     return (1 - shares) * lost[0] + shares * lost[1]
 

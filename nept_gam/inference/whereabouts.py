@@ -9,6 +9,7 @@ import numpy as np
 from nept_gam.design.terms import Term
 from nept_gam.domain import Extent
 from nept_gam.domain.extents import Outside
+from nept_gam.domain.holes import DEEPEST
 from nept_gam.effects.base import Effect
 from nept_gam.inference.fitted import Fitted
 
@@ -160,7 +161,7 @@ class Whereabouts:
             if (depths := holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]).any():
                 text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
                 rows = step * np.flatnonzero(depths)
-                yield Cause(rows, depths.max() > 1, text + ", at least" * (step > 1))
+                yield Cause(rows, depths.max() == DEEPEST, text + ", at least" * (step > 1))
 
     def _off_relations(self, strays: Mapping[int, np.ndarray]) -> Iterator[Cause]:
         relations = self.fitted.domain.relations

@@ -8,6 +8,8 @@ import pytest
 
 import nept_gam
 from nept_gam import families
+from nept_gam.backends import HOST, choose_backend
+from nept_gam.inference.fitted import Fitted
 from nept_gam.sources.coded import Streamed
 
 pytestmark = pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
@@ -110,6 +112,13 @@ def test_a_straight_line_stays_straight(term):
     np.testing.assert_allclose(model.predict({"x": x}), 1 + 3 * x, atol=0.15)
 
 
+def test_level_steps_are_not_taken_for_a_line():
+    model, _ = curve_model('wav(x, wavelet="haar", levels=2)', lambda x: 1.0 * (x > 0.5), gap=True)
+    table = model.get_prediction({"x": [0.4, 0.5, 0.6]}).summary_frame()
+    np.testing.assert_allclose(table["mean"], [0.25, 0.5, 0.75], atol=0.05)
+    assert (table.mean_se > 0.1).all()
+
+
 def test_a_linear_term_keeps_its_slope_beside_anything():
     model, new = awkward_model("s(x, by=z) + u"), anywhere().assign(u=50.0)
     rise = model.predict(new.assign(u=1050.0)) - model.predict(new)
@@ -196,7 +205,7 @@ def test_means_bounds_and_draws_are_possible_under_every_link(family):
     assert max(table.obs_ci_upper.max(), model.simulate(new, 20).to_numpy().max()) < 200
     np.testing.assert_allclose(link, model.params @ [np.ones(49), new["x"]], atol=1e-9)
     inside = table["mean"][24:29].to_numpy()
-    np.testing.assert_allclose(family.link(inside, nept_gam.backends.HOST), link[24:29])
+    np.testing.assert_allclose(family.link(inside, HOST), link[24:29])
     average = model.partial_dependence("x", grid=new)
     np.testing.assert_allclose(average.estimate, table["mean"])
 
@@ -231,6 +240,30 @@ def test_the_scale_part_is_tame_too():
     model = nept_gam.fit("y ~ x", data, scale_formula="~ s(z)")
     assert model.scale_model.predict({"z": [-5, 5]}).between(0.1, 5).all()
     assert model.get_prediction({"x": [0.5], "z": 5}).summary_frame().extrapolated.all()
+
+
+@pytest.mark.usefixtures("any_gpu")
+@pytest.mark.parametrize("terms", MODELS[:3])
+def test_a_gpu_predicts_the_same(terms, monkeypatch):
+    model, new = awkward_model(terms), anywhere()
+    expected = model.get_prediction(new).summary_frame()
+    monkeypatch.setattr(Fitted, "backend", lambda _, count: choose_backend("cuda", count))
+    pd.testing.assert_frame_equal(model.get_prediction(new).summary_frame(), expected, atol=1e-4)
+
+
+@pytest.mark.usefixtures("wide_from_30_columns")
+def test_wide_terms_are_tamed_as_dense_ones_are():
+    rng = np.random.default_rng(10)
+    formula = 'y ~ nn(x, z, width=60, layers=1, scale=1, sp=1) + s(x, h, bs="fs", k=4, sp=1)'
+    data, new = (
+        rows.assign(h=rng.choice(list("klmnopqrst"), len(rows)))
+        for rows in (awkward_rows(), anywhere())
+    )
+    dense, wide = (nept_gam.fit(formula, data, solver=solver) for solver in ("direct", "cg"))
+    assert wide._fitted.posterior.wide is not None
+    expected, found = (model.get_prediction(new).summary_frame() for model in (dense, wide))
+    np.testing.assert_allclose(found["mean"], expected["mean"], atol=0.05)
+    np.testing.assert_allclose(found.mean_se, expected.mean_se, rtol=0.15)
 
 
 def test_streamed_rows_and_repeated_rows_give_the_same_domain(tmp_path, monkeypatch):
