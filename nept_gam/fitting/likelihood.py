@@ -92,14 +92,6 @@ class Likelihood:
         totals = sums.gram.border[0] if plain else sums.vectors[:, 1]
         return working, totals / self.observation_count
 
-    def prior_gram(self) -> Gram:
-        """X' diag(prior weights) X."""
-
-        def summands(chunk: Chunk) -> Summands:
-            return Summands(weights=counted(self.observed(chunk)[2], chunk.columns))
-
-        return self.matrix.sums(summands, gram=True).gram
-
     def working(
         self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
     ) -> WorkingModel:

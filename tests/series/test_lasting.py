@@ -1,0 +1,64 @@
+"""The mean of a series that follows an input slowly."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.signal import lfilter
+
+import nept_gam
+
+LAG, MEMORY = 0.7, 0.9
+SLOPE = (1 - LAG) / (1 - LAG * MEMORY)  # of the mean given the present x; the immediate is 1 - LAG
+
+
+def series(seed, count=1500, lag=LAG):
+    rng = np.random.default_rng(seed)
+    x = lfilter([(1 - MEMORY**2) ** 0.5], [1, -MEMORY], rng.normal(size=count))
+    noise = lfilter([0.15], [1, -0.9], rng.normal(size=count))
+    y = lfilter([1 - lag], [1, -lag], x) + noise
+    return pd.DataFrame({"t": np.arange(count), "x": x, "y": y, "idle": rng.random(count)})
+
+
+def fit(data, formula="y ~ x", ar=1):
+    return nept_gam.fit(formula, data, time="t", ar=ar)
+
+
+def test_the_slope_is_the_lasting_one_and_its_interval_covers():
+    models = [fit(series(seed), "y ~ x + s(idle, k=5)") for seed in range(30)]
+    errors = np.array([(m.params["x"] - SLOPE) / m.bse["x"] for m in models])
+    assert np.mean([m.params["x"] for m in models]) == pytest.approx(SLOPE, abs=0.03)
+    assert np.mean(np.abs(errors) < 1.96) > 0.85 and errors.std() > 0.6
+    assert np.mean([m.summary().smooth.p_value.iloc[0] < 0.05 for m in models]) <= 0.15
+
+
+def test_a_correct_model_keeps_its_generalised_least_squares():
+    for seed in range(15):
+        model = fit(data := series(seed, 400, lag=0))
+        given = fit(data, ar={1: model.ar.estimate[1]})
+        assert_allclose([model.params, model.bse], [given.params, given.bse], 1e-6)
+
+
+def test_forecasts_pass_from_the_immediate_effect_to_the_lasting_one(tmp_path):
+    data = series(0, 2000)
+    past, new = data[:1500], data[1500:]
+    model = fit(past)
+    given = fit(past, ar={1: model.ar.estimate[1]})
+    assert given.params["x"] < 0.4 and model.llf == pytest.approx(given.llf)
+    assert_allclose(model.residuals("whitened"), given.residuals("whitened"), atol=1e-8)
+    ours, theirs = (each.forecast(new)["mean"] for each in (model, given))
+    assert ours.iloc[0] == pytest.approx(theirs.iloc[0], abs=0.03)
+    assert_allclose(ours[-100:], model.predict(new[-100:]), atol=1e-3)
+    assert np.mean((ours - new.y) ** 2) < 0.7 * np.mean((theirs - new.y) ** 2)
+    model.save(tmp_path / "model.gam")
+    loaded = nept_gam.load(tmp_path / "model.gam")
+    assert_allclose(loaded.forecast(new, history=past[-5:])["mean"], ours, atol=1e-9)
+
+
+def test_a_trend_and_the_levels_of_series_do_not_hide_it():
+    parts = [
+        series(seed, 500).assign(g=str(seed), y=lambda d: d.y + d.t / 200) for seed in range(4)
+    ]
+    data = pd.concat(parts).assign(y=lambda d: d.y + d.g.astype(int), g=lambda d: "s" + d.g)
+    model = nept_gam.fit("y ~ x + g + s(t, k=8)", data, time="t", groups="g", ar=1)
+    assert model.params["x"] == pytest.approx(SLOPE, abs=0.1)
