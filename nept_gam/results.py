@@ -379,7 +379,7 @@ class Model(Estimates):
 
     @cached_property
     @single_blas_thread()
-    def _eta(self) -> np.ndarray:
+    def _eta(self) -> np.ndarray:  # type: ignore[override]
         return prediction.linear_predictor(self._fitted, self._rows("The linear predictor").columns)
 
 

@@ -94,8 +94,9 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
     holds = not extent.axis.periodic and np.abs(onward).max() <= 1e-6 * np.abs(at).max()
     thirds = float(x[_POINTS // 3]), float(x[-1 - _POINTS // 3])
     if most := (fitted.domain.spread / _by_size(fitted, extent)) ** 2:
-        known = span * lines.known_spans(thirds, span, most)
-        persistence, trend_persistence = min(persistence, known), min(trend_persistence, known)
+        if not fitted.design.blocks[extent.block].group_keys:  # whose unknown slopes are shrunk
+            known = span * lines.known_spans(thirds, span, most)
+            persistence, trend_persistence = min(persistence, known), min(trend_persistence, known)
         if not holds and (steepest := np.abs(after - before).max() / (2 * step)):
             # A weak term may be balancing the bends of a related one, and can do no harm.
             persistence = max(persistence, _HARMLESS_SHARE * most**0.5 / steepest)

@@ -6,6 +6,8 @@ draws all follow from it.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -212,7 +214,7 @@ class _Blend(Effect):
             weights, inputs = columns[first], dict(zip(keys, columns[first + 1 :], strict=False))
             total = total + weights[:, None] * self.block.dense(inputs, len(weights), backend)
         if self.means is not None:
-            rest, block = 1 - sum(columns[:: len(keys) + 1]), self.block
+            rest, block = 1 - reduce(add, columns[:: len(keys) + 1]), self.block
             means = rest[:, None] * backend.to_device(self.means)
             if block.by_levels:
                 counts = [copy.raw.stop - copy.raw.start for copy in block.each_copy]

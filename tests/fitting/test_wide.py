@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
 import nept_gam
-from nept_gam.design import terms as design_terms
+from nept_gam.design import assembly
 from nept_gam.diagnostics import concurvity
 from tests.fitting.groups import grouped
 
@@ -31,7 +31,7 @@ def both(terms, family="gaussian", before="y ~", **options):
     data, formula = grouped(1200, 60, family), f"{before} {terms} + s(x, k=8)"
     wide = nept_gam.fit(formula, data, family=family, solver="cg", **options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(design_terms, "choose_wide", lambda *_: [])
+        patch.setattr(assembly, "choose_wide", lambda *_: [])
         dense = nept_gam.fit(formula, data, family=family, **options)
     assert wide._fitted.posterior.wide is not None
     assert wide.converged
