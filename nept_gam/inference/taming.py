@@ -17,7 +17,7 @@ from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.mixing import Mixing
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.effects.network import Network
-from nept_gam.inference.profile import network_of
+from nept_gam.inference.profile import network_of, profile_of
 from nept_gam.inference.stand_ins import Drift, Move, is_followed, move_of, stand_in_block
 from nept_gam.inference.whereabouts import Whereabouts
 
@@ -101,13 +101,21 @@ class Taming:
 
     @cached_property
     def drifts(self) -> dict[object, Drift]:
-        """Deep in a hole, a surface may be off by as much as two responses differ."""
+        """Deep in a hole, a surface may be off by as much as two of its wiggles differ."""
         self.restrained()
-        remoteness = self._remoteness(with_networks=True)
-        if not len(rows := np.flatnonzero(remoteness)):
-            return self._drifts
-        deviations = 2**0.5 * self.fitted.domain.spread * remoteness[rows]
-        return self._drifts | {"holes": Drift.shared(rows, deviations)}
+        fitted, drifts = self.fitted, dict(self._drifts)
+        for position, remoteness in self._remoteness().items():
+            block, rows = fitted.design.blocks[position], np.flatnonzero(remoteness)
+            own = [e for e in fitted.domain.extents if e.block == position and e.rule == TAME]
+            levels = self.columns[block.by or ""][rows] if block.by_levels else 0 * rows
+            deviations = remoteness[rows]
+            for level in np.unique(levels).tolist():
+                wiggle = sum(profile_of(fitted, extent, level).wiggle for extent in own)
+                deviations[levels == level] *= (2 * wiggle) ** 0.5
+            if block.by is not None and not block.by_levels:
+                deviations *= self.columns[block.by][rows]
+            drifts[block] = Drift.shared(rows, deviations, levels)
+        return drifts
 
     def restrained(self, sums: np.ndarray | None = None) -> np.ndarray:
         """The rows whose effects are scaled down. `sums` are the values before that, if known."""
@@ -167,7 +175,8 @@ class Taming:
             removed = np.where(excess * effects > 0, excess / effects, 0).clip(0, 1)
         # A spline surface's basis is too coarse for its errors to tell all that is unknown.
         most = _MOST_EXCESS_IN_HOLE * (high - low)
-        doubt = inside._remoteness(with_networks=False) * (1 - most / np.maximum(abs(excess), most))
+        remoteness = np.max([0 * excess, *inside._remoteness().values()], axis=0)
+        doubt = remoteness * (1 - most / np.maximum(abs(excess), most))
         removed *= np.maximum(self._distrust(variances), doubt)
         self._scales = np.ones(self.count)
         self._scales[rows] -= removed
@@ -175,17 +184,19 @@ class Taming:
         lost = np.minimum(variances, self.fitted.domain.spread**2) * removed * (2 - removed)
         self._drifts["restraint"] = Drift.shared(rows, np.sqrt(lost))
 
-    def _remoteness(self, with_networks: bool) -> np.ndarray:
-        """From 0 to 1, how deep each row lies in a hole between two inputs of one effect."""
-        remoteness, blocks = np.zeros(self.count), self.fitted.design.blocks
-        if not self.count or not self._whereabouts.terms:
-            return remoteness
-        own = (blocks[at] for at in self._whereabouts.positions if at in self._tame_blocks)
-        keys = [set(b.keys) for b in own if with_networks or not isinstance(b.source, Network)]
-        for holes in self.fitted.domain.holes:
-            if any(each.issuperset(holes.keys) for each in keys):
-                remoteness = np.maximum(remoteness, holes.remoteness(self.columns))
-        return remoteness
+    def _remoteness(self) -> dict[int, np.ndarray]:
+        """For each surface, how deep each row lies in a hole between its inputs, from 0 to 1.
+
+        A network is left out, since its own errors grow there as they should.
+        """
+        found: dict[int, np.ndarray] = {}
+        for holes in self.fitted.domain.holes if self.count and self._whereabouts.terms else ():
+            for position in sorted(self._tame_blocks.intersection(self._whereabouts.positions)):
+                block = self.fitted.design.blocks[position]
+                if {*holes.keys} <= {*block.keys} and not isinstance(block.source, Network):
+                    remoteness = holes.remoteness(self.columns)
+                    found[position] = np.maximum(found.get(position, 0), remoteness)
+        return found
 
     def _distrust(self, variances: np.ndarray) -> np.ndarray:
         """1 - trusted variance / variance: what is kept of a change has less than the trusted."""

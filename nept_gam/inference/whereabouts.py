@@ -131,7 +131,7 @@ class Whereabouts:
         name, variable = self._names([axis.key]), self.fitted.variable(axis.key)
         if variable.width > 1:
             name = " and ".join(map(repr, variable.expression.columns))
-        with np.errstate(invalid="ignore"):  # an empty level is infinitely far
+        with np.errstate(all="ignore"):  # an empty level, or a constant, has no span
             depths = np.nan_to_num(
                 outside.depths / np.maximum(extent.span(outside.levels), 0), nan=1
             )

@@ -229,7 +229,7 @@ def test_a_surface_is_tame_in_an_empty_corner_and_its_band_is_wide(term):
     data = rows.assign(y=rng.normal(truth, 0.02))[rows.x + rows.z < 1]
     corner = rows[(rows.x + rows.z > 1.3) & (rows.max(axis=1) < 0.9)]
     table = nept_gam.fit(f"y ~ {term}", data).get_prediction(corner).summary_frame()
-    assert table.extrapolated.all() and table.mean_se.median() > data.y.std()
+    assert table.extrapolated.all() and table.mean_se.median() > 0.5 * data.y.std()
     assert abs(table["mean"] - data.y.median()).max() < 1.2 * np.ptp(data.y)
 
 

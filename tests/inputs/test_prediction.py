@@ -41,11 +41,14 @@ def test_far_rows_are_flagged_and_warned_of_every_time(terms, family):
     assert not frame.isna().any(axis=None)
 
 
-@pytest.mark.parametrize("terms", [name for name in TERMS if name != "tp"])
-def test_beyond_the_data_an_effect_is_straight_or_level(terms):
-    new = {"x": np.arange(2.0, 40), "z": 0.5, "g": "a"}
-    values, _ = with_warnings(lambda: clean_fit(terms).predict(new))
-    np.testing.assert_allclose(np.diff(values, 1 if terms in ("wav", "nn") else 2), 0, atol=1e-8)
+@pytest.mark.parametrize("terms", [name for name in TERMS if name != "parametric"])
+@pytest.mark.parametrize(("rule", "order"), [("linear", 2), ("constant", 1)])
+def test_beyond_the_data_an_effect_is_straight_or_level_on_request(terms, rule, order):
+    parts = TERMS[terms].split(" + ")
+    ruled = [f'{part[:-1]}, extrapolate="{rule}")' if "(x" in part else part for part in parts]
+    model, new = fit(" + ".join(ruled), table()), {"x": np.arange(2.0, 40), "z": 0.5, "g": "a"}
+    values, _ = with_warnings(lambda: model.predict(new))
+    np.testing.assert_allclose(np.diff(values, order), 0, atol=1e-8)
 
 
 @pytest.mark.parametrize("terms", ["s", "ps", "nn", "parametric"])
