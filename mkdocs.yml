@@ -32,6 +32,7 @@ nav:
   - Results:
       - Summaries, plots and reports: output.md
       - Inference: inference.md
+      - Beyond the data: extrapolation.md
       - Diagnostics: diagnostics.md
       - Saving: saving.md
       - scikit-learn: sklearn.md

@@ -245,7 +245,7 @@ class Residuals:
         columns = np.arange(span.start, span.stop)
         gram = point.criterion.working.gram.among(columns, columns)
         held = float(beta @ (gram @ beta + point.diagonal[span] * beta))
-        covariance = factor.inverse[span, span]
+        covariance = np.asarray(factor.inverse)[span, span]
         sizes = np.sqrt(np.diag(covariance))
         free = beta / sizes @ np.linalg.lstsq(covariance / np.outer(sizes, sizes), beta / sizes)[0]
         return 1 - float(np.sqrt(np.clip(free / held, 0, 1))) if held > 0 else 0.0
