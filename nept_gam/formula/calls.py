@@ -269,5 +269,8 @@ class Reader:
             result = float(ELEMENTWISE[name][1](*map(float, values)))
         if not math.isfinite(result):
             raise self.error(node, "This is not a finite number.")
-        whole = result.is_integer() and all(isinstance(value, int) for value in values)
-        return int(result) if whole else result
+        if not all(isinstance(value, int) for value in values):
+            return result
+        if name in ("+", "-", "*"):  # a float would round a long id, such as a negative ref=
+            return int(ELEMENTWISE[name][1](*values, dtype=object))
+        return int(result) if result.is_integer() else result

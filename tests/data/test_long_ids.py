@@ -50,6 +50,12 @@ def test_comparisons_and_whole_arithmetic_are_exact(first, formula):
     assert variable.decode(values).tolist() == [eval(formula, {"id": each}) for each in ids]
 
 
+@pytest.mark.parametrize("first", [2**62 + 1, -(2**62) - 1, -(10**24) - 1])
+def test_a_long_id_as_the_reference(first):
+    variable = learn_one(f"C(id, ref={first})", id=[first + step - 1 for step in STEPS])[0]
+    assert variable.level_values == (first, first - 1, first + 1)
+
+
 def test_ids_that_are_made_in_the_formula():
     ids = [10**6 + step % 2 for step in STEPS]
     variable = learn_one("C(a * 1000000000000 + b)", a=ids, b=STEPS)[0]
