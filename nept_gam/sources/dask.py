@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass, replace
 from functools import cached_property, lru_cache
 from operator import itemgetter
+from os.path import isdir
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +44,10 @@ class DaskParts(Parts):
         self._frame, self._labels = frame, list(frame.columns)
         self.names = tuple(map(str, self._labels))
         self._count: float = math.inf
-        for paths in self._local_paths():
-            for folder in filter(Path.is_dir, paths):
+        # Files that are named one by one may be those that a table's log lists.
+        for pattern in (pattern for patterns in self._patterns() for pattern in patterns):
+            paths = [Path(path) for path in glob.glob(pattern) if path != pattern or isdir(path)]
+            for folder in {path if path.is_dir() else path.parent for path in paths}:
                 refuse_logged_table(folder)
 
     def run(
@@ -91,11 +94,15 @@ class DaskParts(Parts):
                 return f" {error}"
         return ""
 
-    def _local_paths(self) -> Iterator[list[Path]]:
-        """For each `read_parquet` behind the frame, what it reads, if that can be seen here."""
+    def _patterns(self) -> Iterator[list[str]]:
+        """The paths, or patterns of them, that each `read_parquet` behind the frame was given."""
         for step in self._frame.expr.find_operations(ReadParquet):
-            patterns = step.path if isinstance(step.path, list | tuple) else [step.path]
-            if paths := [Path(path) for pattern in patterns for path in glob.glob(str(pattern))]:
+            yield list(map(str, step.path if isinstance(step.path, list | tuple) else [step.path]))
+
+    def _local_paths(self) -> Iterator[list[Path]]:
+        """What each of those reads, if that can be seen here."""
+        for patterns in self._patterns():
+            if paths := [Path(path) for pattern in patterns for path in glob.glob(pattern)]:
                 yield paths
 
     def _select(self, columns: Sequence[str]) -> Any:

@@ -19,7 +19,13 @@ from nept_gam.errors import DataError
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38, 0))
-_OTHER_TYPES = (pa.float64(), pa.bool_(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
+_OTHER_TYPES = (
+    pa.float64(),
+    pa.bool_(),
+    pa.date32(),
+    pa.timestamp("us"),
+    pa.timestamp("us", "UTC"),
+)
 # Tables with a log of which files count: what marks the folder, and how to read it.
 _LOGGED_TABLES = {
     "_delta_log": ("a Delta Lake", "deltalake, as in DeltaTable(path).to_pyarrow_table()"),
@@ -114,15 +120,19 @@ def hive_keys(folders: Iterable[Path], was_text: Callable[[str], bool]) -> dict[
     keys = {}
     for name in dict.fromkeys(name for each in found for name in each):
         written = pa.array([each.get(name) for each in found], pa.string())
-        keys[name] = Key(written, _typed(written), [name in each for each in found], was_text(name))
+        is_named, is_text = [name in each for each in found], was_text(name)
+        keys[name] = Key(written, _typed(written, is_text), is_named, is_text)
     return keys
 
 
-def _typed(texts: Any) -> Any:
+def _typed(texts: Any, was_text: bool) -> Any:
     written = texts.drop_null().unique().to_pylist()
     is_whole = all(re.fullmatch(r"[-+]?\d+", text) for text in written)
     for kind in _WHOLE_TYPES if is_whole else _OTHER_TYPES:
         with suppress(pa.ArrowInvalid):
             values = texts.cast(kind)
-            return values if len(values.drop_null().unique()) == len(written) else texts
+            distinct = values.drop_null().unique()
+            if was_text and kind == pa.float64() and not np.isfinite(distinct).all():
+                return texts  # "nan" was a label, and no missing value
+            return values if len(distinct) == len(written) else texts
     return texts

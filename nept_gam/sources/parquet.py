@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from nept_gam.backends import HOST, CallersDevice
 from nept_gam.data import DataTable
+from nept_gam.data.arrow import simplified
 from nept_gam.data.column import Column
 from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.sources.folders import hive_keys, list_files
@@ -114,6 +115,7 @@ class ParquetParts(Parts):
         key = self._keys[name].copied.type if name in self._keys else None
         types = [file.type_of(name) if name in file.names else key for file in self._files]
         plain = [t.value_type if pa.types.is_dictionary(t) else t for t in types if t is not None]
+        plain = [pa.large_string() if pa.types.is_string_view(t) else t for t in plain]
         with suppress(pa.ArrowException):
             schemas = [pa.schema([(name, kind)]) for kind in {str(t): t for t in plain}.values()]
             common = pa.unify_schemas(schemas, promote_options="permissive").field(name).type
@@ -206,6 +208,7 @@ class ParquetParts(Parts):
 
 def _cast(name: str, array: Any, kind: Any) -> Any:
     try:
+        array = simplified(array) if pa.types.is_string_view(array.type) else array
         return array.cast(kind) if len(array) else pa.nulls(0, kind)
     except pa.ArrowException as error:
         raise DataError(

@@ -1,5 +1,6 @@
 """However the rows are stored, the model is that of the frame that was written."""
 
+from datetime import date, datetime
 from decimal import Decimal
 
 import dask.dataframe as dd
@@ -98,6 +99,8 @@ def hive(folder, name, keys):
         (["7", "12"], [7, 12]),
         (["TRUE", "true"], ["TRUE", "true"]),
         ([str(10**20), str(10**20 + 1)], [Decimal(10**20), Decimal(10**20 + 1)]),
+        (["2020-02-29", "9999-12-31"], [date(2020, 2, 29), date.max]),
+        (["2020-02-29", "2020-03-01T06"], [datetime(2020, 2, 29), datetime(2020, 3, 1, 6)]),
         (["a%2Fb", "c%3Dd"], ["a/b", "c=d"]),
     ],
     ids=str,
@@ -122,6 +125,29 @@ def test_a_key_is_what_the_model_needs_it_to_be(tmp_path):
     assert_allclose(as_numbers.predict(later), as_numbers.params @ [1, 2])
 
 
+@pytest.mark.parametrize("term", ["C(code)", 'C(code, ref="042")'])
+@pytest.mark.parametrize("last", ["100", "nan", "inf"])
+def test_a_key_that_was_text_serves_as_text(tmp_path, term, last):
+    data = pd.DataFrame({"code": np.repeat(["007", "042", last], 20), "y": np.arange(ROWS) + NOISE})
+    data.to_parquet(folder := tmp_path / "sales", partition_cols=["code"])
+    in_memory = nept_gam.fit(f"y ~ {term}", data)
+    assert_allclose(nept_gam.fit(f"y ~ {term}", folder).predict(data), in_memory.predict(data))
+    assert_allclose(in_memory.predict(folder), in_memory.predict(data))
+
+
+def test_text_is_copied_from_files_that_hold_it_in_different_ways(tmp_path):
+    (folder := tmp_path / "new").mkdir()
+    for number, kind in enumerate([pa.string(), pa.string_view(), pa.large_string()]):
+        try:
+            rows = pa.table({"x": [0.5], "shop": pa.array([f"shop {number}"], kind)})
+            pq.write_table(rows, folder / f"{number}.parquet")
+        except pa.ArrowNotImplementedError:
+            pytest.skip("this pyarrow cannot write string views")
+    model = nept_gam.fit("y ~ x", {"x": np.linspace(0, 1, ROWS), "y": NOISE})
+    written = pq.read_table(model.predict_to_parquet(folder, tmp_path / "out", keep="shop"))
+    assert written["shop"].to_pylist() == ["shop 0", "shop 1", "shop 2"]
+
+
 @pytest.mark.parametrize(
     ("log", "library"),
     [
@@ -135,10 +161,10 @@ def test_a_table_with_a_log_is_refused_from_above_and_below(tmp_path, log, libra
     table = tmp_path / "lake" / "sales"
     files = hive(table / "data" if library == "pyiceberg" else table, "year", ["2020"])
     file = files / "year=2020" / "part.parquet"
-    frame = dd.read_parquet(files)
+    frames = [dd.read_parquet(files), dd.read_parquet(f"{files}/*/*.parquet")]
     (table / log).parent.mkdir()
     (table / log).write_text("{}")
-    for source in (tmp_path / "lake", table, files, file.parent, frame):
+    for source in (tmp_path / "lake", table, files, file.parent, *frames):
         with pytest.raises(DataError, match=f"sales is .* library {library}"):
             nept_gam.fit("y ~ 1", source)
     assert nept_gam.fit("y ~ 1", file).nobs == nept_gam.fit("y ~ 1", dd.read_parquet([file])).nobs
