@@ -139,8 +139,7 @@ def _correlations(values: np.ndarray, lags: int) -> np.ndarray:
 
 
 def _lag_one(values: np.ndarray) -> float:
-    values = values - values.mean()
-    return float(values[1:] @ values[:-1] / (values @ values or 1.0))
+    return float(_correlations(values, 1)[1])
 
 
 def _is_sorted_by_response(rows: Sample) -> bool:

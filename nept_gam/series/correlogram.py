@@ -1,7 +1,7 @@
 """Sample autocorrelations of rows in time, with gaps and several series.
 
-They equal statsmodels' `acf(adjusted=True, missing="conservative")`. That counts the pairs in
-quadratic time, and every fit with `ar` would wait for its import.
+They equal statsmodels' `acf(adjusted=True, missing="conservative")`. A fit with `ar` needs them
+too, and would wait a second for that import.
 """
 
 import numpy as np
