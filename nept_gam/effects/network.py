@@ -162,8 +162,8 @@ class Network(Effect):
 
     @property
     def complexity(self) -> float:
-        """What that many parameters would gain by chance."""
-        return self.scale_parameters / 2
+        """The search has already weighed its scales against their prior."""
+        return 0.0
 
     @property
     def uncertain_parameters(self) -> float:

@@ -107,9 +107,8 @@ class Residuals:
         variances = counted(sample.factors * score**2, columns)
         gain = variances.sum() / (variances @ sample.factors) if variances.any() else 1.0
         factors = counted(gain * sample.factors, columns)
-        share = self._informing_share(
-            factors * np.array([np.ones(count), weight, square, score**2])
-        )
+        totals = np.array([np.ones(count), weight, square, score**2]) @ factors
+        share = self._informing_share(totals[:, None])
         by = np.ones(count) if block.by is None else columns[block.by]
         levels, by = (by, np.ones(count)) if block.by_levels else (np.zeros(count), by)
         weights, evidence = factors * weight * by**2, []
