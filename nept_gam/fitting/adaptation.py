@@ -64,6 +64,8 @@ class Adaptation:
             proposed = self._propose(requests, result, source)
             if proposed is requests or (candidate := self._attempt(proposed, source)) is None:
                 break
+            if result.fit.converged and not candidate.fit.converged:
+                break
             gain = _cost(requests, result) - _cost(proposed, candidate)
             if gain > 0:
                 requests, result = proposed, candidate

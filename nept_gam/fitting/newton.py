@@ -1,7 +1,7 @@
 """Newton's method for the smoothing parameters, within bounds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -74,9 +74,14 @@ def better_basin(point: Point) -> Point | None:
 
     A term that Newton's method left flat or smooth may fit far better with a much smaller λ.
     """
+    # The weights' slopes hold near the point alone, so they have no say in so long a move.
+    criterion, value = point.criterion, point.value
+    if criterion.tilt is not None:
+        value -= float(criterion.tilt @ point.step) / 2
+        criterion = replace(criterion, tilt=None)
     for rho in chain(_scanned(point), _restarted(point)):
-        other = point.criterion.at(rho)
-        if other is not None and other.value < point.value - _CLEARLY_LOWER - point.noise:
+        other = criterion.at(rho)
+        if other is not None and other.value < value - _CLEARLY_LOWER - point.noise:
             return other
     return None
 

@@ -118,6 +118,7 @@ class _Loop:
     def run(self) -> Fit:
         distances: list[float] = []
         rounds, done = 0, False
+        settled = None  # the first minimum, in case the way to a lower one leads nowhere
         while not done:
             rounds += 1
             minimum = self._choose_smoothing(rounds)
@@ -126,7 +127,8 @@ class _Loop:
             distance = abs(float(point.right @ point.step)) / point.scale
             done = self._is_done(point, distance, rounds)
             if done and (other := self._better_basin(point)) is not None:
-                self.rho, done = other.rho, False
+                settled = settled or self._result(minimum, distance, rounds, done)
+                self.rho, self.tilt, done = other.rho, None, False
             elif not done and (rounds >= MOST_ROUNDS or not self._advance(point, distance)):
                 break
             self._watch_for_separation(point, rounds)
@@ -134,7 +136,7 @@ class _Loop:
             if len(distances) >= 8 and distance > 0.8 * max(distances[-4:-2]):
                 self._calm_down(rounds)
                 distances = distances[-4:]
-        return self._result(minimum, distance, rounds, done)
+        return settled if settled and not done else self._result(minimum, distance, rounds, done)
 
     def _calm_down(self, rounds: int) -> None:
         """The steps have stopped getting shorter."""
