@@ -25,8 +25,8 @@ FullAxis: TypeAlias = Polynomials | Levels
 
 _SIZES = (10, 32, 128)  # tried in turn, so that the many slow inputs of a large network cost little
 _PROBED_ROWS = 3
-_TAIL = 0.01  # what a series may leave out, in standard errors of the mean of all the rows
-_SAMPLING_ERROR = 0.25  # likewise; a curve's own standard error is three or more of those
+_TAIL = 0.05  # what a series may leave out, in standard errors of the mean of all the rows
+_SAMPLING_ERROR = 0.6  # likewise; a curve's own standard error is three or more of those
 _COUNTS = (64, 160, 400, 1000, 2500, 6000)  # of rows, tried in turn
 _RIDGES = np.geomspace(1e-12, 1e2, 15)  # relative to the largest eigenvalue
 _TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])
@@ -68,9 +68,11 @@ class _Calibration:
         for target in targets.T:
             fitted = self.vectors @ (shrinkage * (target @ self.vectors)[:, None])
             errors += np.mean(((target[:, None] - fitted) / spare) ** 2, axis=0)
-        best = int(errors.argmin())
-        shift = self.vectors @ (self.pull / (self.values + ridges[best]))
-        return 1 / count - (shift - shift.mean()), errors[best] / targets.shape[1]
+        # Near ties are blended, so that rounding cannot choose among them.
+        merits = ((errors.min() + 1e-300) / (errors + 1e-300)) ** 20
+        shift = self.vectors @ (self.pull * ((1 / (self.values[:, None] + ridges)) @ merits))
+        shift /= merits.sum()
+        return 1 / count - (shift - shift.mean()), errors.min() / targets.shape[1]
 
 
 class Averager:

@@ -30,14 +30,16 @@ from nept_gam.design.profile import Axis, Levels, Polynomials
 from nept_gam.design.repeats import counted
 from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.terms import Addition, Design
+from nept_gam.effects.network import Network
 from nept_gam.fitting.averaging import Averager, FullAxis, Function, along
 from nept_gam.fitting.estimation import Estimate
 from nept_gam.formula import Expression
 
 # The most evaluations of a network for one share, which are its nodes times the rows averaged over.
 # A fit spends several times that on its scales, and evaluates each row at least once besides.
-_EVALUATIONS, _EVALUATIONS_A_ROW, _MOST_EVALUATIONS = 16_000, 2, 200_000
-_CHEAP_EVALUATIONS = 6000  # for all the shares: so few are worth making whatever the error
+_EVALUATIONS, _EVALUATIONS_A_ROW, _MOST_EVALUATIONS = 14_000, 1, 200_000
+_FLOAT32_ERROR = 3e-7  # of a network's value, for a readout of unit variance
+_CHEAP_EVALUATIONS = 8000  # for all the shares: so few are worth making whatever the error
 
 
 def with_main_effects(result: Estimate, rows: TrainingRows) -> Estimate:
@@ -94,6 +96,13 @@ class _Giver:
         self.own = np.r_[tuple(design.spans[term] for term in self.terms)]
         links = [each.columns for each in design.additions if each.owner == position]
         self.columns = np.concatenate([self.own, *links])
+        fit = result.fit
+        self.noise = fit.scale / fit.point.criterion.working.total_weight  # of the mean of all rows
+        # An unpenalised column is taken to have a prior far wider than any fit.
+        penalties = np.maximum(fit.point.diagonal[self.columns], 1e-12 * fit.scale / self.noise)
+        self.variances = fit.scale / penalties
+        self.variances[len(self.own) :] = 0  # a link is no function of a shared input
+        self.quick = self._quick_block()
         self.averager = self._averager()
         self.added = list(design.additions)
         self.gained = np.zeros((len(design.parametric_columns), len(self.columns)))
@@ -124,11 +133,8 @@ class _Giver:
 
     def _axes(self, planned: Sequence[Share]) -> dict[str, FullAxis]:
         """By origin: along the variable that all the terms read, or else along its column."""
-        variables, fit = self.rows.variables, self.result.fit
-        whole, penalties = self._function(self.design), fit.point.diagonal[self.columns]
-        # An unpenalised column is taken to have a prior far wider than any fit.
-        variances = fit.scale / np.maximum(penalties, 1e-12 * fit.scale / self.averager.noise)
-        variances[len(self.own) :] = 0  # a link is no function of a shared input
+        variables = self.rows.variables
+        whole = self._function(self.design)
         smooths = [self.design.blocks[each.smooth] for each in planned if each.smooth]
         readers = [self.block, *smooths, *(block for each in planned for block in each.parametric)]
         read = [key for block in readers for key in block.all_keys]
@@ -142,21 +148,35 @@ class _Giver:
             if isinstance(axis, Polynomials) and key in slope_keys(self.block):
                 axis = replace(axis, warp=axis.warp.linear(np.array([axis.low, axis.high])))
             elif isinstance(axis, Polynomials) and not _has_two_values(self.sample[key], axis):
-                axis = self.averager.resolved(whole, axis, variances)
+                axis = self.averager.resolved(whole, axis, self.variances)
             axes[name] = axis
         return axes
 
+    def _quick_block(self) -> Block:
+        """The network in float32, which is several times as fast, unless its rounding would show."""
+        network = self.block.source
+        rounding = _FLOAT32_ERROR * np.sqrt(self.variances.mean() / self.noise)
+        if isinstance(network, Network) and network.evaluation == "float64" and rounding < 1e-3:
+            return replace(self.block, source=replace(network, evaluation="float32"))
+        return self.block
+
+    def _quickened(self, design: Design) -> Design:
+        blocks = tuple(self.quick if block is self.block else block for block in design.blocks)
+        return replace(design, blocks=blocks)
+
     def _function(self, design: Design) -> Function:
         """The network as that design reports it."""
+        design = self._quickened(design)
         mixing = design.selection(self.terms).keep(self.columns)
         return Function(design.placed_blocks(mixing), mixing, self.result.fit.beta[self.columns])
 
     def _averager(self) -> Averager:
-        variables, fit, matrix = self.rows.variables, self.result.fit, self.result.likelihood.matrix
+        variables, matrix = self.rows.variables, self.result.likelihood.matrix
         origins = {origin(variables[key]) for key in self.block.all_keys}
         keys = [
             key for key in variables if key in self.sample and origin(variables[key]) in origins
         ]
+        quick = self._quickened(self.design)
         mixing, means = self.design.mixing.keep(self.columns), 0.0
         if self.block.by is not None:  # otherwise the columns are centred already
             sums = matrix.sums(partial(_ones, matrix.backend))
@@ -164,8 +184,8 @@ class _Giver:
         return Averager(
             sample={key: self.sample[key] for key in keys},
             total=self.rows.count,
-            features=lambda columns, count: self.design.dense(mixing, columns, count) - means,
-            noise=fit.scale / fit.point.criterion.working.total_weight,
+            features=lambda columns, count: quick.dense(mixing, columns, count) - means,
+            noise=self.noise,
             schema=Schema(dict(variables)),
             backend=matrix.backend,
         )

@@ -10,7 +10,7 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -80,8 +80,8 @@ def null_p_value(
     rng = np.random.default_rng([0, FAMILIES.index(family), seed])
     data = draw_inputs(rows, rng, correlation)
     data["y"] = draw_response(family, background(family, data), rng)
-    model = nept_gam.fit(f"y ~ s(x) + {subject.narrow or subject.term}", data, family=family)
-    return model.summary().smooth.p_value[subject.term]
+    model = nept_gam.fit(f"y ~ s(x) + {subject.term}", data, family=family)
+    return model.summary().smooth.p_value.iloc[-1]
 
 
 def coverages(subject: Subject, family: str, seed: int) -> tuple[float, float]:
@@ -107,9 +107,10 @@ def coverages(subject: Subject, family: str, seed: int) -> tuple[float, float]:
 
 def level_row(subject: Subject, draws: int) -> tuple[str, bool]:
     """A line of the table of levels, and whether all its draws together meet the target."""
+    idle = replace(subject, term=subject.narrow or subject.term)
     p_values = np.array(
         [
-            [null_p_value(subject, family, j * draws + k, *rest) for k in range(draws)]
+            [null_p_value(idle, family, j * draws + k, *rest) for k in range(draws)]
             for j, (family, *rest) in enumerate(SETTINGS)
         ]
     )
