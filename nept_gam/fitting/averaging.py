@@ -59,7 +59,7 @@ class _Calibration:
         self.pull = self.vectors.T @ (F @ means)
 
     def weights(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
-        """With the ε that best predicts `targets` on a row left out, and that mean squared error."""
+        """With the ε that best predicts `targets` on a row left out, and its mean squared error."""
         count, targets = len(targets), targets - targets.mean(axis=0)
         ridges = _RIDGES * self.values.max(initial=1e-300)
         shrinkage = self.values[:, None] / (self.values[:, None] + ridges)
@@ -87,7 +87,7 @@ class Averager:
         schema: Schema,
         backend: Backend,
     ) -> None:
-        """`features` have mean zero over all the rows. `noise` is the variance of their mean fit."""
+        """`features` have mean zero over all the rows. `noise` is the variance of the mean fit."""
         self.sample, self.total, self.features, self.noise = sample, total, features, noise
         self.schema, self.backend = schema, backend
         self._calibrations: dict[int, _Calibration] = {}

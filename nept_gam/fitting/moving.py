@@ -153,7 +153,7 @@ class _Giver:
         return axes
 
     def _quick_block(self) -> Block:
-        """The network in float32, which is several times as fast, unless its rounding would show."""
+        """The network in float32, which is much faster, unless its rounding would show."""
         network = self.block.source
         rounding = _FLOAT32_ERROR * np.sqrt(self.variances.mean() / self.noise)
         if isinstance(network, Network) and network.evaluation == "float64" and rounding < 1e-3:

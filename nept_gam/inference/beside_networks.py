@@ -226,7 +226,7 @@ class _Null:
             amounts = each.amounts[:, self.design.spans[term].start - each.columns[0] + chosen]
             features -= self.whiten @ self.rows.block(block) @ (amounts * spreads)
         # A link is about as free as the network's leading shape.
-        links = self.links * own.any(axis=1)[:, None]
+        links = self.links * own.any(axis=1, keepdims=True)
         links *= size / 2 / (np.linalg.norm(links, axis=0) + 1e-100)
         return np.hstack([features, links]), size
 

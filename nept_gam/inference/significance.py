@@ -13,8 +13,8 @@ from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.chisquare import weighted_tail
 from nept_gam.inference.fitted import Fitted
-from nept_gam.inference.score_test import score_test
 from nept_gam.inference.posterior import Posterior
+from nept_gam.inference.score_test import score_test
 from nept_gam.inference.variance_ratio import VarianceRatio
 
 Test: TypeAlias = tuple[float, float, float]

@@ -90,7 +90,9 @@ def covered(case: Case, seed: int, width: int) -> float:
     data = draw(case, seed)
     model = nept_gam.fit(case.formula(width), data, family=case.family)
     if case.terms.startswith("t"):
-        contrast = np.mean(data.assign(t=1.0).eval(case.truth) - data.assign(t=0.0).eval(case.truth))
+        contrast = np.mean(
+            data.assign(t=1.0).eval(case.truth) - data.assign(t=0.0).eval(case.truth)
+        )
         lower, upper = model.conf_int().loc["t"]
         return float(lower < contrast < upper)
     points = data.x.quantile(np.linspace(0.0125, 0.9875, 40)).to_numpy()

@@ -174,6 +174,7 @@ def test_few_rows_stand_for_many_also_from_files(tmp_path):
     assert (np.abs(misses - misses.mean()) < 0.25 * curve.se).all()
     contrast = (model.predict(data.assign(t=1)) - model.predict(data.assign(t=0))).mean()
     assert abs(model.params["t"] - contrast) < 0.25 * model.bse["t"]
+    assert (model.summary().smooth.p_value < 1e-15).all()
 
 
 def test_repeated_rows_count_in_the_average():
