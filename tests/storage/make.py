@@ -4,6 +4,7 @@ Run it when the format gets a new version. The folders of released versions must
 """
 
 import json
+import warnings
 from dataclasses import fields
 from pathlib import Path
 
@@ -28,6 +29,20 @@ CASES = {
     "beta": 'share ~ s(x, unit, bs="fs", k=7)',  # wide
     "student_t": "y ~ wav(x, levels=3) + I(z > 0.5)",
 }
+RELATED = {
+    "main_effects": "y ~ s(x, k=4) + g + nn(x, z, g, width=8, layers=1)",
+    "slopes": 'y ~ s(x, g, bs="re") + nn(x, z, g, width=8, layers=1)',
+    "cycle_and_groups": 'y ~ fourier(x, period=1, k=2) + s(g, bs="re") + nn(x, g, width=8)',
+    "levels": "y ~ g + z + s(z, by=g, k=4) + wav(x, by=g, levels=3)",
+    "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
+}
+
+
+def related() -> pd.DataFrame:
+    """Inputs that go together, so that the fit keeps relations and holes."""
+    data = table(240)
+    z = data.x + 0.2 * data.z
+    return data.assign(z=z, e=1 + z + 1e-3 * np.cos(data.index), y=data.y + 3 * (data.x > 0.6))
 
 
 def table(count: int = 60) -> pd.DataFrame:
@@ -51,7 +66,8 @@ def new_rows() -> pd.DataFrame:
 
 
 def answers(model: nept_gam.Model) -> dict[str, list[float]]:
-    frame = model.get_prediction(new_rows()).summary_frame().astype(float)
+    with warnings.catch_warnings(action="ignore", category=nept_gam.NeptGamWarning):
+        frame = model.get_prediction(new_rows()).summary_frame().astype(float)  # some lie far out
     return frame.to_dict("list") | {"edf": model.edf.tolist(), "deviance": [model.deviance]}
 
 
@@ -66,6 +82,7 @@ def main() -> None:
     models["series"] = nept_gam.fit("y ~ s(x, k=5)", table(), time="day", groups="g", ar=2)
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
+    models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)
