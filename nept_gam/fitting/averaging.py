@@ -28,7 +28,7 @@ _PROBED_ROWS = 3
 _TAIL = 0.05  # what a series may leave out, in standard errors of the mean of all the rows
 _SAMPLING_ERROR = 0.6  # likewise; a curve's own standard error is three or more of those
 _COUNTS = (64, 160, 400, 1000, 2500, 6000)  # of rows, tried in turn
-_RIDGES = np.geomspace(1e-12, 1e2, 15)  # relative to the largest eigenvalue
+_RIDGES = np.geomspace(1e-10, 1e2, 13)  # relative to the largest eigenvalue; less shows rounding
 _TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])
 
 
@@ -56,7 +56,7 @@ class _Calibration:
         kept = values > 1e-14 * values[-1]
         self.values, vectors = values[kept], vectors[:, kept]
         self.vectors = vectors if is_wide else F @ vectors / np.sqrt(self.values)
-        self.pull = self.vectors.T @ (F @ means)
+        self.pull = (F @ means) @ vectors if is_wide else means @ vectors * np.sqrt(self.values)
 
     def weights(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
         """With the ε that best predicts `targets` on a row left out, and its mean squared error."""

@@ -160,13 +160,10 @@ class _Giver:
             return replace(self.block, source=replace(network, evaluation="float32"))
         return self.block
 
-    def _quickened(self, design: Design) -> Design:
-        blocks = tuple(self.quick if block is self.block else block for block in design.blocks)
-        return replace(design, blocks=blocks)
-
     def _function(self, design: Design) -> Function:
         """The network as that design reports it."""
-        design = self._quickened(design)
+        blocks = tuple(self.quick if block is self.block else block for block in design.blocks)
+        design = replace(design, blocks=blocks)
         mixing = design.selection(self.terms).keep(self.columns)
         return Function(design.placed_blocks(mixing), mixing, self.result.fit.beta[self.columns])
 
@@ -176,7 +173,6 @@ class _Giver:
         keys = [
             key for key in variables if key in self.sample and origin(variables[key]) in origins
         ]
-        quick = self._quickened(self.design)
         mixing, means = self.design.mixing.keep(self.columns), 0.0
         if self.block.by is not None:  # otherwise the columns are centred already
             sums = matrix.sums(partial(_ones, matrix.backend))
@@ -184,7 +180,7 @@ class _Giver:
         return Averager(
             sample={key: self.sample[key] for key in keys},
             total=self.rows.count,
-            features=lambda columns, count: quick.dense(mixing, columns, count) - means,
+            features=lambda columns, count: self.design.dense(mixing, columns, count) - means,
             noise=self.noise,
             schema=Schema(dict(variables)),
             backend=matrix.backend,

@@ -16,7 +16,8 @@ from nept_gam.data import Frame
 from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.profile import Harmonics, Polynomials, Profile
-from nept_gam.design.repeats import observations
+from nept_gam.design.repeats import observations, shuffled_observations
+from nept_gam.design.requests import SAMPLE_ROWS
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.inference import significance
@@ -27,7 +28,7 @@ from nept_gam.inference.variance_ratio import VarianceRatio
 from nept_gam.series.fitting import process_grid
 from nept_gam.series.residuals import training_timeline
 
-_FIRST_ROWS = 3000
+_FIRST_ROWS, _MOST_ROWS = 3000, 20_000
 _PLAIN = 1e-15  # a p-value that the summary prints as below this; more rows could add nothing
 _MOST_ENTRIES = 30_000_000  # of the dense columns of a test
 _MOST_CURVE_COLUMNS = 3000
@@ -50,7 +51,10 @@ class MovedFigures:
 def moved_figures(fitted: Fitted, training: Training, eta: np.ndarray) -> MovedFigures:
     """`eta` is the linear predictor of the training rows."""
     design, figures = fitted.design, MovedFigures()
-    sample = _Rows(fitted, training, eta, training.shuffled)
+    # The fit's own sample, which is the same whether the rows were in memory or in parts.
+    fair = training.fair
+    fair = shuffled_observations(training.columns, SAMPLE_ROWS) if fair is None else fair
+    sample = _Rows(fitted, training, eta, fair[:_MOST_ROWS])
     few = sample.at(sample.positions[:_FIRST_ROWS])
     for owner in dict.fromkeys(each.owner for each in design.additions if each.block):
         terms = [term for term in design.terms if term.block == owner]

@@ -177,6 +177,17 @@ def test_few_rows_stand_for_many_also_from_files(tmp_path):
     assert (model.summary().smooth.p_value < 1e-15).all()
 
 
+def test_the_order_and_units_of_the_rows_do_not_matter():
+    data = table(1500)
+    other = data.sample(frac=1, random_state=0).assign(
+        x=lambda d: 1e-9 * d.x, y=lambda d: 1e6 * d.y
+    )
+    formula = "y ~ s(x) + t + nn(x, z, t, w, width=64, scale=0.08)"
+    first, second = (nept_gam.fit(formula, rows).summary() for rows in (data, other))
+    assert_allclose(first.parametric.statistic, second.parametric.statistic, rtol=1e-5)
+    assert_allclose(first.smooth.statistic, second.smooth.statistic, rtol=1e-5)
+
+
 def test_repeated_rows_count_in_the_average():
     data = table(60)
     counted = fit("t", "t, z, w", data, freq_weights="m")
