@@ -19,7 +19,7 @@ from nept_gam.errors import (
 from nept_gam.results import Model, load
 from nept_gam.series.backtest import backtest
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",

@@ -1,5 +1,6 @@
 """Files that earlier versions wrote must go on giving the same answers."""
 
+import hashlib
 import json
 import zipfile
 
@@ -14,6 +15,14 @@ from tests.storage import make
 
 FILES = sorted(make.FOLDER.glob("version_*/*.gam"))
 CURRENT = make.FOLDER / f"version_{classes.VERSION}"
+RELEASED = {1: "714fada6c802c66c39afb4c6d1f30d1ab04252e8f6ffe0cb46465e1d08539cf2"}
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_the_files_of_a_released_version_never_change(version):
+    files = sorted((make.FOLDER / f"version_{version}").glob("*.gam"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files))
+    assert digest.hexdigest() == RELEASED[version]
 
 
 def test_saved_classes_have_the_fields_of_this_version():
