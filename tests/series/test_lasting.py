@@ -7,6 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import nept_gam
+from nept_gam.series.fitting import process_grid
+from nept_gam.series.lasting import _correlated_products
+from nept_gam.series.residuals import training_timeline
 
 LAG, MEMORY = 0.7, 0.9
 SLOPE = (1 - LAG) / (1 - LAG * MEMORY)  # of the mean given the present x; the immediate is 1 - LAG
@@ -62,3 +65,26 @@ def test_a_trend_and_the_levels_of_series_do_not_hide_it():
     data = pd.concat(parts).assign(y=lambda d: d.y + d.g.astype(int), g=lambda d: "s" + d.g)
     model = nept_gam.fit("y ~ x + g + s(t, k=8)", data, time="t", groups="g", ar=1)
     assert model.params["x"] == pytest.approx(SLOPE, abs=0.1)
+
+
+def test_a_short_persistent_series_does_not_move_by_chance():
+    """Held-out stretches are then correlated with the rest, and alone would move one in four."""
+    moved = 0
+    for seed in range(25):
+        rng, t = np.random.default_rng(seed), np.arange(300)
+        x, noise = lfilter([0.2], [1, -0.98], rng.normal(size=(2, 800)))[:, 500:]
+        data = {"t": t, "x": x, "rest": 1.0 * (t // 24 % 7 > 4), "y": np.sin(x) + noise}
+        moved += fit(data, "y ~ s(x) + rest")._fitted.posterior.shift is not None
+    assert moved <= 2
+
+
+def test_correlated_products_are_those_of_dense_algebra():
+    rng = np.random.default_rng(0)
+    data = pd.concat([series(0, 40).assign(g="a"), series(1, 25).assign(g="b")])
+    data = data[rng.random(65) < 0.8]
+    model = nept_gam.fit("y ~ x", data, time="t", groups="g", ar={1: 0.9})
+    process = model._fitted.correlation.process
+    grid = process_grid(training_timeline(model._fitted.series, model._training), process)
+    t, g, columns = data.t.to_numpy(), data.g.to_numpy(), rng.normal(size=(len(data), 3))
+    correlation = 0.9 ** np.abs(t[:, None] - t) * (g[:, None] == g)
+    assert_allclose(_correlated_products(columns, process, grid), columns.T @ correlation @ columns)
