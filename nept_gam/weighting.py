@@ -11,16 +11,16 @@ from nept_gam.data import RowCounts
 from nept_gam.design.repeats import COPIES, counted, observations, shuffled_observations
 from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.source import Changed, Columns, InMemory
-from nept_gam.errors import ArgumentError, DataError
+from nept_gam.errors import ArgumentError, DataError, warn
 from nept_gam.families import Binomial, Family
 from nept_gam.fitting.likelihood import RESPONSE, WEIGHTS
 from nept_gam.inference.totals import row_totals
 
 _WRITTEN_OUT = SAMPLE_ROWS  # effects learn from every row of a table this small, so they get each
 
-# Whole weights on 0 and 1 may be counts or sampling weights. They pass as counts while the wrong
-# reading would understate variances by less than this, as weights of 1, 2 and 3 would.
-_MOST_DESIGN_EFFECT = 3.0
+# Whole weights on 0 and 1 may be counts or sampling weights. The wrong reading would understate
+# variances by the design effect: under 3 for weights of 1 to 3, and 7 for those of 1 to 10.
+_SLIGHT_EFFECT, _MOST_EFFECT = 3.0, 8.0  # they pass as counts silently, and with a warning
 _MOST_PAIRS = 50  # of rows with equal inputs; a survey has more, and counts would have been summed
 
 
@@ -84,16 +84,28 @@ def as_sampled(
     if family.sampling_weights or totals["fractions"]:
         rows = rows.changed(lambda columns: {**columns, WEIGHTS: columns[WEIGHTS] / effect})
         return rows, replace(family, sampling_weights=True)
-    if effect > _MOST_DESIGN_EFFECT and (
-        effect * _unpaired_share(rows.columns, response_keys, mean) > _MOST_DESIGN_EFFECT
-    ):
-        raise DataError(
-            "The weights of this binary response are whole numbers, and could be counts or "
-            f"sampling weights. As counts they make standard errors {effect**0.5:.2g} times "
-            "smaller. If they count rows, give them as freq_weights=. If they are sampling "
-            "weights, use family=nept_gam.families.Binomial(sampling_weights=True)."
-        )
+    if effect > _SLIGHT_EFFECT:
+        _question_counts(rows.columns, response_keys, mean, effect)
     return rows, family
+
+
+def _question_counts(
+    columns: Columns, response_keys: Collection[str], mean: float, effect: float
+) -> None:
+    """Warn of whole weights that may be sampling weights, and refuse those that likely are."""
+    if (doubt := effect * _unpaired_share(columns, response_keys, mean)) <= _SLIGHT_EFFECT:
+        return
+    message = (
+        "The weights of this binary response are whole numbers, and could be counts or "
+        f"sampling weights. As counts they make standard errors {effect**0.5:.2g} times "
+        "smaller. If they count rows, give them as freq_weights=. If they are sampling "
+        "weights, use family=nept_gam.families.Binomial(sampling_weights=True)."
+    )
+    by_outcome = pd.Series(columns[WEIGHTS]).groupby(columns[RESPONSE]).agg(["min", "max"])
+    are_class_weights = by_outcome["min"].equals(by_outcome["max"]) and np.ptp(columns[WEIGHTS])
+    if doubt > _MOST_EFFECT or are_class_weights:
+        raise DataError(message)
+    warn(f"{message} They were taken as counts.")
 
 
 def _unpaired_share(columns: Columns, response_keys: Collection[str], mean: float) -> float:

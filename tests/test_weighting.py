@@ -192,3 +192,24 @@ def test_sampling_weights_need_a_binary_response():
         )
     with pytest.raises(nept_gam.ArgumentError, match="ratios"):
         replace(families.QuasiBinomial(), sampling_weights=True)
+
+
+def test_small_whole_weights_stay_counts_unless_they_follow_the_outcome():
+    data = survey(0)
+    counts = np.random.default_rng(0).integers(1, 9, len(data))
+    with pytest.warns(nept_gam.NeptGamWarning, match="taken as counts"):
+        found = nept_gam.fit("y ~ x", data, family="binomial", weights=counts)
+    repeated = nept_gam.fit("y ~ x", data.loc[data.index.repeat(counts)], family="binomial")
+    assert_allclose([found.params, found.bse], [repeated.params, repeated.bse], 1e-3)
+    with pytest.raises(nept_gam.DataError, match="sampling_weights=True"):
+        nept_gam.fit("y ~ x", data, family="binomial", weights=np.where(data.y, 10, 2))
+
+
+@pytest.mark.parametrize("argument", ["weights", "freq_weights"])
+def test_a_table_of_counts_passes_the_checks_that_its_rows_pass(argument):
+    rng = np.random.default_rng(0)
+    x, g = rng.integers(40, size=60_000) / 40, rng.choice([*"abc"], 60_000)
+    rows = pd.DataFrame({"x": x, "g": g, "y": 1 * (rng.logistic(size=60_000) < np.sin(6 * x))})
+    counts = rows.groupby(["x", "g", "y"]).size().rename("n").reset_index()
+    model = nept_gam.fit("y ~ s(x) + g", counts, family="binomial", **{argument: "n"})
+    assert model.check().problems == []

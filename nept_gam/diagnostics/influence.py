@@ -21,10 +21,13 @@ def influence_table(rows: Sample, training: Training) -> tuple[pd.DataFrame, np.
     """
     fitted, positions = rows.fitted, _suspects(rows)
     sample = Sample(fitted, training, rows.eta, positions)
-    leverage = sample.exact_leverage
+    # A row that counts equal outcomes is judged by one of them.
+    is_counted = sample.is_binary and not getattr(fitted.family, "sampling_weights", False)
+    repeats = np.maximum(sample.prior_weights, 1) if is_counted else 1.0
+    leverage = sample.exact_leverage / repeats
     # A row with a coefficient to itself has no residual, and moves nothing else.
     rest = np.where(leverage < 1 - 1e-6, 1 - leverage, np.inf)
-    shift = np.abs(sample.scores) * np.sqrt(leverage) / rest
+    shift = np.abs(sample.scores) * np.sqrt(leverage / repeats) / rest
     cook = shift**2 / max(fitted.posterior.edf.sum(), 1)
     residual = np.sign(sample.scores) * np.sqrt(sample.deviances / (sample.scale * rest))
     is_outlier = np.abs(residual) > -special.ndtri(SIGNIFICANCE / 2 / fitted.rows.used)

@@ -25,6 +25,7 @@ _ROWS_A_COEFFICIENT = 6  # at least, of a curve as rough as any that a larger ba
 _POWERS = 8
 _ALONG_INPUTS = ("basis size", "linearity")
 _SORTED = 0.9  # steps one way less those the other, as a share: a few rows may be out of place
+_TIED = 0.2  # the least share of neighbours that differ only in the response, in such a table
 _STEADY = 0.95  # the correlation of neighbouring values in a column that follows time
 
 
@@ -143,11 +144,20 @@ def _lag_one(values: np.ndarray) -> float:
 
 
 def _is_sorted_by_response(rows: Sample) -> bool:
-    """A series may rise steadily too, but then so does an input."""
+    """Throughout, or among rows with equal inputs, as in a table of counts.
+
+    A series may rise steadily too, but then so does an input.
+    """
+
+    def is_one_way(steps: np.ndarray) -> bool:
+        return bool(abs(steps.sum()) >= _SORTED * np.count_nonzero(steps))
+
     steps = np.sign(np.diff(rows.y))
-    if abs(steps.sum()) < _SORTED * np.count_nonzero(steps):
-        return False
-    return all(_lag_one(rows.columns[key]) < _STEADY for key in rows.fitted.column_keys.values())
+    inputs = [rows.columns[key] for key in rows.fitted.column_keys.values()]
+    is_tied = np.all([np.ones(len(steps)), *(np.diff(each) == 0 for each in inputs)], axis=0)
+    if np.mean(is_tied & (steps != 0)) > _TIED and is_one_way(steps[is_tied]) and not is_tied.all():
+        return True
+    return is_one_way(steps) and all(_lag_one(each) < _STEADY for each in inputs)
 
 
 def _rough_bases(

@@ -106,7 +106,7 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
                 rest = Sample(fitted, training, eta, shuffled[~np.isin(shuffled, outliers)])
-                scatter = _with_outliers(scatter, influence.influential_rows(pulls), rest)
+                scatter = _with_outliers(scatter, influence.influential_rows(pulls), sample, rest)
             findings += scatter
         findings += concurvity(fitted)
         shown = {"linear_predictor": sample.eta}
@@ -133,10 +133,17 @@ def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
     return Training(replace(training.frame, columns=training.columns | {RESPONSE: eta + errors}))
 
 
-def _with_outliers(scatter: list[Finding], outliers: Finding, rest: Sample) -> list[Finding]:
-    """The outliers go before each fault that the `rest` of the rows do not show."""
+def _with_outliers(
+    scatter: list[Finding], outliers: Finding, sample: Sample, rest: Sample
+) -> list[Finding]:
+    """The outliers go before each fault that the `rest` of the rows do not show.
+
+    One or two that make up most of the deviance go first, since they spoil the fit of the rest too.
+    """
     if not outliers.flagged or not any(each.flagged for each in scatter) or not rest.count:
         return [*scatter, outliers]
+    if sample.count - rest.count <= 2 and rest.deviances.sum() < sample.deviances.sum() / 2:
+        return [outliers, *scatter]
     remaining = {each.check for each in distribution.scatter(rest) if each.flagged}
     symptoms = [each for each in scatter if each.flagged and each.check not in remaining]
     return [*(each for each in scatter if each not in symptoms), outliers, *symptoms]

@@ -209,3 +209,12 @@ def test_plots_draw_the_tables():
     assert check.plot(ax=ax) is ax.figure and ax.get_title("left") == "Calibration"
     with pytest.raises(nept_gam.ArgumentError, match="Axes"):
         check.plot(ax=pd.Series([1]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_gross_outlier_comes_before_the_spread_that_it_distorts(seed):
+    rng = np.random.default_rng(seed)
+    x, z = rng.random(120), rng.normal(size=120)
+    y = np.sin(6 * x) + rng.normal(0, 0.3, 120) + 15 * (np.arange(120) == 5)
+    data = {"x": x, "z": z, "g": rng.choice([*"abcd"], 120), "y": y}
+    assert nept_gam.fit("y ~ s(x) + z + g", data).check().problems[0].name == "influential rows"
