@@ -299,7 +299,7 @@ class Taming:
     ) -> tuple[Block, Columns]:
         position = self._positions.get(block)
         scales = scales if position in self._tame_blocks else None
-        own = moves.get(position or network_of(self.fitted.design, block) or 0, {})
+        own = moves.get(network_of(self.fitted.design, block) or position or 0, {})
         if not own and scales is None:
             return block, {}
         own = own if rows is None else dict(_among(own, rows))

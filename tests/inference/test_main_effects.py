@@ -244,3 +244,11 @@ def test_a_curve_is_tested_with_what_it_took():
     data = table().assign(y=lambda d: 4 * (d.w - 0.5) ** 2 + 0.1 * np.sin(999 * d.z))
     tests = fit("s(w, sp=1e9)", "w, z", data).summary().smooth
     assert tests.edf["s(w)"] < 1.01 and tests.p_value["s(w)"] < 1e-10
+
+
+def test_terms_add_up_where_a_linked_input_leaves_its_range():
+    model = fit("s(x, k=6)", "x, z", table())
+    new = pd.DataFrame({"x": 1.2, "z": [-3, -0.5, 0.5, 1.5, 4]})
+    whole = model.predict(new)
+    assert_allclose(model.predict(new, "terms").sum(axis=1) + model.params.iloc[0], whole, 0, 1e-5)
+    assert_allclose(model.predict(new, "lpmatrix") @ model.params, whole, 0, 1e-5)
