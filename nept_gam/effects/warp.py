@@ -59,17 +59,19 @@ class Warp:
         return cls(float(distinct[0]), float(distinct[-1] - distinct[0]) or 1.0, False, ends, ends)
 
     @classmethod
-    def taming(cls, distinct: np.ndarray, strength: float = 1.0) -> Self:
+    def taming(cls, distinct: np.ndarray, strength: float = 1.0, closing: float = 0.0) -> Self:
         """The map that spreads the values evenly while bending them no more than it must.
 
-        As `strength` falls from 1 to 0, it becomes the linear map.
+        As `strength` falls from 1 to 0, it becomes the linear map. Gaps and tails are shortened
+        with a strength of at least `closing`.
         """
+        closing = max(strength, closing)
         if not strength or len(distinct) < _FEWEST_FOR_QUANTILES:
-            return cls.bent(distinct, 0.0, math.inf, strength)
+            return cls.bent(distinct, 0.0, math.inf, closing)
         centre, spread, need = _best_bend(distinct)
         need *= strength
         spread = spread**need * np.ptp(distinct) ** (1 - need) / need if need else math.inf
-        return cls.bent(distinct, centre, spread, strength)
+        return cls.bent(distinct, centre, spread, closing)
 
     @classmethod
     def bent(cls, distinct: np.ndarray, centre: float, spread: float, strength: float = 1) -> Self:
@@ -93,7 +95,7 @@ class Warp:
     def if_uneven(cls, distinct: np.ndarray) -> Self:
         """As `if_extreme`, but also where many values leave over a third of their range empty."""
         gap = np.diff(distinct).max() / np.ptp(distinct) if len(distinct) >= 20 else 0.0
-        return cls.taming(distinct, max(extremeness(distinct), ramp(gap, 1 / 3, 2 / 3)))
+        return cls.taming(distinct, extremeness(distinct), ramp(gap, 1 / 3, 2 / 3))
 
     @classmethod
     def evening(cls, values: np.ndarray) -> Self:
