@@ -109,7 +109,7 @@ def _check_domain(fitted: Fitted) -> None:
     domain, what = fitted.domain, "where the rows lay"
     for extent in domain.extents:
         axis, keys = extent.axis, fitted.design.blocks[extent.block].all_keys
-        sizes = tuple(len(fitted.variable(key).levels or ()) for key in axis.groups)
+        sizes = tuple(len(fitted.variable(key).levels or (0, 1)) for key in axis.groups)
         _require({axis.key, *axis.groups} <= {None, *keys} and sizes == axis.sizes, what)
         _require(extent.lows.shape == extent.highs.shape == (np.prod(sizes) + 1,), what)
         _require(extent.gaps.shape == extent.in_tail.shape == (extent.gaps.size // 2 * 2,), what)
