@@ -9,6 +9,7 @@ import scipy.sparse
 from scipy import special
 from scipy.linalg import lapack, solve_triangular
 
+from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.chisquare import weighted_tail
@@ -118,7 +119,7 @@ def _test(fitted: Fitted, term: Term) -> Test:
         return 0.0, 0.0, 1.0
     if posterior.shift is not None and posterior.shift[span].any():
         return _wald_test(fitted, span, posterior.narrow_covariance[span, span])
-    if term.selects and not fitted.select:  # a level's departure from a common term
+    if term.selects and is_departure(fitted.design, term, fitted.select):
         levels = [other for other in fitted.design.smooths if other.block == term.block]
         return score_test(fitted, {term: np.ones(term.count, bool)}, residual_df(fitted), levels)
     if not (posterior.penalty[span] > 0).all():

@@ -33,21 +33,6 @@ def together(terms: Iterable[Term]) -> list[list[Term]]:
     return list(groups.values())
 
 
-def is_departure(fitted: Fitted, term: Term) -> bool:
-    """Whether it is one level's departure from a term that the levels have in common."""
-    return term.level is not None and (
-        bool(common_terms(fitted, term)) or (term.selects and not fitted.select)
-    )
-
-
-def common_terms(fitted: Fitted, term: Term) -> list[Term]:
-    """The effects with no `by` on the same inputs as `term`."""
-    blocks = fitted.design.blocks
-    keys = set(blocks[term.block].keys)
-    plain = (each for each in fitted.design.smooths if blocks[each.block].by is None)
-    return [each for each in plain if set(blocks[each.block].keys) == keys]
-
-
 def input_value(variable: Variable, value: float, spread: float) -> str:
     """A coded value in the user's terms, to a precision that suits a range of `spread`."""
     if variable.levels is not None:

@@ -7,12 +7,12 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Frame
+from nept_gam.design.departures import common_terms, is_departure
 from nept_gam.design.terms import Term
 from nept_gam.inference.curves import Curve
 from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.support import plain_keys
-from nept_gam.output.labels import common_terms, is_departure
 
 if TYPE_CHECKING:
     from nept_gam.results import Model
@@ -40,8 +40,8 @@ class ResponseScale:
             support, held = self.model._support(term), self._held(term, curve.term)
             typical = {key: np.full(count, support.typical(key)) for key in held}
             columns = Curve.on_grid(fitted, term, typical | columns).predictor().frame.columns
-        if is_departure(fitted, curve.term):
-            others += common_terms(fitted, curve.term)
+        if is_departure(fitted.design, curve.term, fitted.select):
+            others += common_terms(fitted.design, curve.term)
         return Predictor(fitted, [*others, curve.term], Frame(columns, pd.RangeIndex(count), None))
 
     def held_relatives(self, shown: Term) -> list[str]:

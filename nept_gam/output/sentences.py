@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST
+from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.effects.network import Network
 from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.significance import joint_table
-from nept_gam.output.labels import input_value, is_departure, shared_label
+from nept_gam.output.labels import input_value, shared_label
 from nept_gam.output.panels import input_axis
 from nept_gam.output.tables import counted, number, p_value
 from nept_gam.output.views import Layer, View
@@ -46,7 +47,8 @@ def _subject(fitted: Fitted, term: Term) -> str:
     by = fitted.design.blocks[term.block].by
     if by is not None and term.level is None:
         return f"the effect of each unit of {fitted.variable(by).expression.name}"
-    return "the departure from the common term" if is_departure(fitted, term) else "the effect"
+    departs = is_departure(fitted.design, term, fitted.select)
+    return "the departure from the common term" if departs else "the effect"
 
 
 def _shown(view: View, layer: Layer) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
+from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.fitting.likelihood import OFFSET
@@ -21,7 +22,6 @@ from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
 from nept_gam.output.labels import (
     input_value,
-    is_departure,
     level_name,
     shared_label,
     together,
@@ -235,7 +235,8 @@ class _Source:
         if kind == "curves" and len(keys) == 2 and keys[1] not in few:
             count = int(np.count_nonzero(self.model._support(first).counts[keys[1]]))
             notes += [f"the {_MOST_CURVES} largest of {count:,} groups"] * (count > _MOST_CURVES)
-        quantity = "Departure" if is_departure(fitted, first) else "Partial effect"
+        departs = is_departure(fitted.design, first, fitted.select)
+        quantity = "Departure" if departs else "Partial effect"
         if options.type == "response":
             quantity = fitted.response if fitted.event is None else f"P({fitted.event})"
             notes += ["offset at zero"] * bool(fitted.offset_keys)
