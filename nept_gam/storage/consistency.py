@@ -58,6 +58,8 @@ def check_consistent(saved: Saved) -> None:
         _require(len(variable.level_values) == len(variable.levels or ()), f"the levels of {key!r}")
         plain = str if variable.value_kind == "text" else int | float
         _require(all(isinstance(v, plain) for v in variable.level_values), f"a level of {key!r}")
+        _require(variable.levels != (), f"the levels of {key!r}")
+        _require(variable.column_kinds.keys() == {*variable.expression.columns}, f"{key!r}")
         kinds = {variable.value_kind, *variable.column_kinds.values()}
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
     _require(design.blocks[0].source is None and not design.blocks[0].all_keys, "the constant")
@@ -87,6 +89,7 @@ def check_consistent(saved: Saved) -> None:
     _require(root is None or root.shape[:-1] == posterior.beta.shape, "the covariance")
     if posterior.wide is not None:
         _require(len(posterior.wide.inverse) == design.size, "the covariance")
+        _require(posterior.wide.narrow_gram.shape == posterior.gram.shape, "the covariance")
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     for term in design.terms:
