@@ -21,6 +21,7 @@ WORTH_A_REFIT = 0.5
 _CELLS = 8192  # over 30 for each knot of the largest size
 _FEWEST_ROWS = 12
 _FULL = 0.7  # a basis with this share of its functions in use may be holding the curve back
+_LONG_GAP = 0.1  # of the range
 _BINS = 512
 _SUSPICION = 0.005
 _NOISE_FLOOR = 1e-12  # as a share of the target's variance; below it lies rounding
@@ -37,11 +38,16 @@ class Trial(Generic[Candidate]):
     curves: tuple[np.ndarray, ...]  # coefficients of its rows R, as the fit proper would have them
 
     def swings(self, levels: Sequence[Points]) -> bool:
-        """Whether a curve leaves the points' range, between two of them, by half of that range."""
+        """Whether a curve leaves the line between two points by a quarter of their whole range.
+
+        Long gaps are left out, since predictions bridge them.
+        """
         for points, curve in zip(levels, self.curves, strict=True):
-            rows = self.effect.rows([(points.x[1:] + points.x[:-1]) / 2], HOST)
-            middle = (points.y.min() + points.y.max()) / 2
-            if np.abs(HOST.multiply(rows, curve[:, None]) - middle).max() > np.ptp(points.y):
+            x = points.x
+            rows = self.effect.rows([np.r_[x, (x[1:] + x[:-1]) / 2]], HOST)
+            at, between = np.split(HOST.multiply(rows, curve[:, None])[:, 0], [len(x)])
+            bulges = np.abs(between - (at[1:] + at[:-1]) / 2)[np.diff(x) < _LONG_GAP * np.ptp(x)]
+            if bulges.max(initial=0) > np.ptp(points.y) / 4:
                 return True
         return False
 

@@ -95,7 +95,7 @@ class SplineSearch(Generic[AnySpline]):
         """From the smallest size, since what an earlier round followed may be explained by now."""
         spline, distinct, sizes = self.spline, self.column.distinct, self._sizes()
         if isinstance(spline.axis, Cycle):
-            return grow(partial(spline.resized, self.column, spline.axis), sizes, self.levels)
+            return self._best_on_cycle(sizes)
         axes = [Warp.linear(distinct), *filter(None, [spline.tamed])]
         builds = [partial(spline.resized, self.column, axis) for axis in axes]
         # Rounding can merge the knots on an axis.
@@ -111,6 +111,15 @@ class SplineSearch(Generic[AnySpline]):
         # With a knot at most values, the fit may pass through close pairs that a cell hides.
         head_start = k * (k / len(distinct)) ** 2 / 2
         return evened if swings or evened.merit + head_start > best.merit else best
+
+    def _best_on_cycle(self, sizes: list[int]) -> Trial[AnySpline]:
+        """A cycle cannot be warped, so it grows only as far as it can without swinging."""
+        build = partial(self.spline.resized, self.column, self.spline.axis)
+        best = grow(build, sizes, self.levels)
+        while self._has_grown(best.effect) and best.swings(self.levels):
+            sizes = [size for size in sizes if size < best.effect.space.k]
+            best = grow(build, sizes, self.levels)
+        return best
 
     def _evened(self, k: int) -> AnySpline:
         """On an axis that spaces the knots evenly, so that no clump's detail swings into a gap."""

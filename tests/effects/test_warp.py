@@ -70,3 +70,11 @@ def test_a_fit_does_not_jump_as_a_row_becomes_an_outlier(term):
         means.append(found.predicted_mean[1:])
         errors.append(found.se_mean[1:])
     assert (abs(np.diff(means, axis=0)) / errors[1:]).max() < 1
+
+
+def test_closing_an_outliers_gap_leaves_the_skewed_bulk_straight():
+    bulk = np.sort(np.random.default_rng(0).lognormal(0, 0.6, 500))
+    warp = Warp.if_uneven(np.append(bulk, 2.2 * bulk[-1]))
+    slopes = np.diff(warp(bulk[:480])) / np.diff(bulk[:480])
+    assert not warp.is_linear
+    np.testing.assert_allclose(slopes, slopes[0])

@@ -206,3 +206,23 @@ def test_evidence_holds_the_sums_of_all_the_rows_in_each_cell(monkeypatch, short
         np.testing.assert_allclose(item.weights, sums.w)
         np.testing.assert_allclose(np.diff(item.target), np.diff(sums.wy / sums.w), atol=1e-9)
         np.testing.assert_allclose(item.squares, sums.wyy - sums.wy**2 / sums.w)
+
+
+def test_a_cycle_does_not_swing_between_clumps():
+    rng = np.random.default_rng(5)
+    values = np.unique(rng.uniform(0, 1000, 20).round()[:, None] + [0, 0.5, 2])
+    means = 3 * np.sin(2 * np.pi * values / 1010) + rng.normal(size=len(values))
+    which = rng.integers(len(values), size=3000)
+    data = {"x": values[which], "y": rng.normal(means[which], 0.3)}
+    grid = np.linspace(0, 1010, 2000)
+    between = nept_gam.fit('y ~ s(x, bs="cc", period=1010)', data).predict({"x": grid})
+    assert abs(between - 3 * np.sin(2 * np.pi * grid / 1010)).max() < 4
+
+
+def test_the_gap_before_an_outlier_does_not_spoil_a_p_spline():
+    rng = np.random.default_rng(2)
+    x = rng.lognormal(0, 0.8, (2, 1000))[1].clip(max=8)
+    y = rng.normal(np.sin(2 * x), 0.2)
+    for far in (20, 30, 45):
+        model = nept_gam.fit('y ~ s(x, bs="ps")', {"x": np.r_[far, x[1:]], "y": y})
+        assert error(model, np.sin(2 * x), slice(1, None)) < 0.04
