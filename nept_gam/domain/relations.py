@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nept_gam.domain.runs import first_column
+
 _LEAST_EXPLAINED = 0.25  # below it, rows off the relation are mostly outside the ranges too
 _TIGHT = 0.02  # the share left unexplained, below which the terms can trade large slopes
 _ROUNDING = 1e-6  # in standard deviations: that of a copy held in single precision
@@ -58,7 +60,9 @@ class Relations:
 
     def residuals(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """A row for each relation. An input that is not in `columns` is at its centre."""
-        present = [(j, columns[key]) for j, key in enumerate(self.keys) if key in columns]
+        present = [
+            (j, first_column(columns[key])) for j, key in enumerate(self.keys) if key in columns
+        ]
         count = len(present[0][1])
         residuals = np.empty((len(self.followers), count))
         inputs = np.zeros((len(self.keys), min(count, _CHUNK_ROWS)))

@@ -9,9 +9,17 @@ import numpy as np
 LEVEL_STEP = 4.0  # between levels' places, which leaves room for a cycle's previous and next turn
 
 
+def first_column(column: np.ndarray) -> np.ndarray:
+    """The first column of a polynomial is linear in its input, and stands for it."""
+    return column if column.ndim == 1 else column[:, 0]
+
+
 @dataclass(frozen=True)
 class Axis:
-    """An input within the cells of some factors. A row's place is 4 · level + 1 + its position."""
+    """An input within the cells of some factors. A row's place is 4 · level + 1 + its position.
+
+    A number among the `groups` is a switch, whose two levels are zero and anything else.
+    """
 
     key: str | None  # None where only the cells matter
     groups: tuple[str, ...]
@@ -21,15 +29,14 @@ class Axis:
     periodic: bool
 
     def values(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The first column of a polynomial is linear in its input, and stands for it."""
         if self.key is None:
             return np.zeros(len(columns[self.groups[0]]))
-        column = columns[self.key]
-        return column if column.ndim == 1 else column[:, 0]
+        return first_column(columns[self.key])
 
     def levels(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Each row's cell, or -1 in an unseen group."""
         codes = [columns[key] for key in self.groups]
+        codes = [(each != 0).astype(np.int64) if each.dtype.kind == "f" else each for each in codes]
         if len(codes) == 1:
             return codes[0]
         cells = np.ravel_multi_index(codes, self.sizes, mode="clip")

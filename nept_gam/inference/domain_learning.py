@@ -1,5 +1,6 @@
 """Learning a fitted model's domain: from a sample, and from one pass where that shows a need."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,7 +16,7 @@ from nept_gam.design.source import Columns, InMemory
 from nept_gam.domain import Domain, Extent, Relations
 from nept_gam.domain.extents import LEAST_LONG_SHARE, NO_GAPS, TAME, UNCHANGED, occupied_lengths
 from nept_gam.domain.holes import Holes, find_holes
-from nept_gam.domain.runs import LEVEL_STEP, Axis, Runs
+from nept_gam.domain.runs import LEVEL_STEP, Axis, Runs, first_column
 from nept_gam.effects.base import Effect
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE
@@ -26,6 +27,7 @@ _FIRST_LOOK_ROWS, _SAMPLE_ROWS = 2000, 10_000
 _MOST_LONG_SHARE = 0.1  # of the range: a gap is long from this, or from 1 / edf if that is less
 _MOST_RELATED, _MOST_PAIRED = 300, 30  # inputs; the cost grows with their square
 _MOST_CROSSED = 4  # inputs of an effect whose numbers are followed within its factors' levels
+_ROWS_A_CELL = 10  # of an effect's factors; with fewer, it is meant to fill the empty cells
 _FITTED_MARGIN = 0.1  # of the sum's range, for the rows that the sample lacks
 _VALID_SHARE = 0.1  # of the way from an impossible η to the nearest fitted one, which is barred
 _UNITLESS_LINKS = ("log", "logit", "probit", "cloglog", "cauchit")
@@ -49,7 +51,7 @@ def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fi
 
 @single_blas_thread()
 def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain:
-    wanted = list(_wanted_extents(fitted, calls))
+    wanted = list(_wanted_extents(fitted, calls, rows.columns))
     # Every nth row shows whether anything is unusual; what is kept does not depend on the order.
     step = -(-len(rows.columns[RESPONSE]) // _FIRST_LOOK_ROWS) | 1
     look = {key: column[::step] for key, column in rows.columns.items()}
@@ -74,7 +76,7 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
     return domain
 
 
-def _wanted_extents(fitted: Fitted, calls: Sequence[Call]) -> Iterator[_Wanted]:
+def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> Iterator[_Wanted]:
     design = fitted.design
     edf = np.zeros(len(design.blocks))
     for term, span in design.spans.items():
@@ -85,12 +87,20 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call]) -> Iterator[_Wanted]:
         block, rule = design.blocks[position], rules.get(position, UNCHANGED)
         if isinstance(block.source, RandomEffect) and rule == TAME:
             rule = UNCHANGED  # a random slope is a straight line
-        numbers = [key for key in block.keys if fitted.variable(key).levels is None]
-        factors = tuple(key for key in block.all_keys if fitted.variable(key).levels)
+        switches = _switches(fitted, block, columns)
+        factors = tuple(k for k in block.all_keys if fitted.variable(k).levels or k in switches)
+        numbers = [key for key in block.keys if key not in factors]
         own = tuple(key for key in factors if key == block.by or key in block.group_keys)
         own = own if position in rules else factors
-        if not numbers and position not in rules and len(factors) > 1:
-            yield _Wanted(position, rule, _axis(fitted, block, None, factors), 1.0)
+        if len(factors) > 1 and not block.group_keys:
+            cells = _axis(fitted, block, None, factors)
+            is_dense = math.prod(cells.sizes) * _ROWS_A_CELL <= fitted.rows.used
+            if (
+                (is_dense and len(block.keys) <= _MOST_CROSSED)
+                if position in rules
+                else not numbers
+            ):
+                yield _Wanted(position, UNCHANGED, cells, 1.0)
         for key in numbers:
             resolution = max(edf[position], 1) ** (-1 / len(numbers))
             long_share = float(np.clip(resolution, LEAST_LONG_SHARE, _MOST_LONG_SHARE))
@@ -105,8 +115,21 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call]) -> Iterator[_Wanted]:
                     yield _Wanted(position, UNCHANGED, _axis(fitted, block, key, (factor,)), 1.0)
 
 
+def _switches(fitted: Fitted, block: Block, columns: Columns) -> list[str]:
+    """Numbers that act as factors: a `by` that is at times 0, or a 0 or 1 in an interaction."""
+    if isinstance(block.source, Effect):
+        by = block.by if not block.by_levels and block.by not in block.keys else None
+        return [by] if by and (columns[by] == 0).any() else []
+    variables = {key: fitted.variable(key) for key in block.keys if len(block.keys) > 1}
+    return [
+        key
+        for key, each in variables.items()
+        if each.levels is None and (each.low, each.high) == (0, 1) and not (columns[key] % 1).any()
+    ]
+
+
 def _axis(fitted: Fitted, block: Block, key: str | None, groups: tuple[str, ...]) -> Axis:
-    sizes = tuple(len(fitted.variable(each).levels or ()) for each in groups)
+    sizes = tuple(len(fitted.variable(each).levels or (0, 1)) for each in groups)
     if key is None:
         return Axis(key, groups, sizes, 0.0, 1.0, False)
     variable, period = fitted.variable(key), None
@@ -202,7 +225,7 @@ def _free_inputs(fitted: Fitted, wanted: Sequence[_Wanted]) -> list[str]:
             continue
         variable = fitted.variable(each.axis.key)
         names = variable.expression.columns
-        if variable.width == 1 and variable.low < variable.high and used.isdisjoint(names):
+        if variable.low < variable.high and used.isdisjoint(names):
             keys.append(each.axis.key)
             used.update(names)
     return keys[:_MOST_RELATED]
@@ -213,7 +236,7 @@ def _joint(
 ) -> tuple[Relations | None, tuple[Holes, ...]]:
     if len(keys) < 2:
         return None, ()
-    sample = np.array([columns[key] for key in keys])
+    sample = np.array([first_column(columns[key]) for key in keys])
     ends = np.array([(each.low, each.high) for each in map(fitted.variable, keys)]).T.copy()
     holes = find_holes(keys[-_MOST_PAIRED:], sample[-_MOST_PAIRED:])
     return Relations.find(keys, sample, ends), holes

@@ -69,9 +69,16 @@ def is_followed(fitted: Fitted, extent: Extent, outside: Outside) -> bool:
 
 
 def move_of(
-    fitted: Fitted, extent: Extent, outside: Outside, columns: Mapping[str, np.ndarray]
+    fitted: Fitted,
+    extent: Extent,
+    outside: Outside,
+    columns: Mapping[str, np.ndarray],
+    leverage: np.ndarray,
 ) -> tuple[Move, Drift | None]:
-    """The term's rule, applied to the rows that have left one of its extents."""
+    """The term's rule, applied to the rows that have left one of its extents.
+
+    Each row's slope may be `leverage` times those within the data, which shortens its reach.
+    """
     block, x, count = fitted.design.blocks[extent.block], outside.values, len(outside.rows)
     edges = np.where(np.isfinite(outside.left), outside.left, outside.right)
     move = Move(outside.rows, x.copy(), x.copy(), np.zeros(count))
@@ -86,8 +93,10 @@ def move_of(
             profile = replace(profile, trend_persistence=0.0)
         gap, end = own[outside.in_gap[own]], own[~outside.in_gap[own]]
         if extent.rule == TAME:
-            variances[gap] = _bridge(move, gap, outside.left[gap], outside.right[gap], profile)
-            variances[end] = _level_off(move, end, edges[end], profile, extent)
+            if len(gap):
+                variances[gap] = _bridge(move, gap, outside.left[gap], outside.right[gap], profile)
+            if len(end):
+                variances[end] = _level_off(move, end, edges[end], leverage[end], profile, extent)
             places[own] = (x[own] - edges[own]) / profile.wavelength
         elif not profile.is_straight and not block.group_keys:
             step = profile.span * (_SECANT_STEP if profile.holds else _TANGENT_STEP)
@@ -103,15 +112,33 @@ def move_of(
     return move, Drift(outside.rows, deviations, outside.stretches, places)
 
 
+def moves_to_seen_cell(fitted: Fitted, extent: Extent, outside: Outside) -> dict[str, Move]:
+    """In `0 + a:b` an empty cell would be zero. It takes a seen cell's mean, as in `a:b`."""
+    axis, block = extent.axis, fitted.design.blocks[extent.block]
+    is_seen, count = (extent.lows <= extent.highs)[:-1], len(outside.rows)
+    if fitted.design.has_intercept or axis.key is not None or block.count != len(is_seen):
+        return {}
+    cell = np.unravel_index(np.flatnonzero(is_seen)[-1], axis.sizes)
+    return {
+        key: Move(outside.rows, np.full(count, code), np.full(count, code), np.zeros(count))
+        for key, code in zip(axis.groups, cell, strict=True)
+    }
+
+
 def _level_off(
-    move: Move, own: np.ndarray, edges: np.ndarray, profile: Profile, extent: Extent
+    move: Move,
+    own: np.ndarray,
+    edges: np.ndarray,
+    leverage: np.ndarray,
+    profile: Profile,
+    extent: Extent,
 ) -> np.ndarray:
     """Follow the curve from the edge while its slope lasts, and then its trend while that does.
 
     The trend's slope is that of the outer third. Gives the variance of what is not followed.
     """
     x = move.first[own]
-    distances = followed(x - edges, profile.reach, FREE_SHARE_OF_REACH)
+    distances = followed((x - edges) * leverage, profile.reach, FREE_SHARE_OF_REACH) / leverage
     reached = edges + followed(distances, profile.persistence)
     if profile.holds:
         reached = reached.clip(extent.lows[-1], extent.highs[-1])

@@ -18,7 +18,14 @@ from nept_gam.design.mixing import Mixing
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.effects.network import Network
 from nept_gam.inference.profile import network_of, profile_of
-from nept_gam.inference.stand_ins import Drift, Move, is_followed, move_of, stand_in_block
+from nept_gam.inference.stand_ins import (
+    Drift,
+    Move,
+    is_followed,
+    move_of,
+    moves_to_seen_cell,
+    stand_in_block,
+)
 from nept_gam.inference.whereabouts import Whereabouts
 
 Columns = Mapping[str, np.ndarray]
@@ -26,7 +33,8 @@ _Moves = dict[int, dict[str, Move]]
 
 _TRUSTED_ERROR = 1 / 3  # of the responses' spread: a band of ±2 errors is then most of their own
 _MOST_EXCESS_IN_HOLE = 0.25  # of the range of the fit, however small the standard error
-_FEW_ROWS = 2000  # for which one pass with stand-ins costs less than a second pass
+# For so few rows, one pass with stand-ins costs less than a second pass. A blend's rows are dense.
+_FEW_ROWS, _FEW_BLENDED_ROWS = 2000, 200
 
 
 class Taming:
@@ -47,12 +55,15 @@ class Taming:
             if is_followed(self.fitted, extent, outside):
                 continue
             if extent.rule != UNCHANGED and extent.axis.key is not None:
-                move, drift = move_of(self.fitted, extent, outside, self.columns)
+                leverage = whereabouts.leverage(extent)
+                move, drift = move_of(self.fitted, extent, outside, self.columns, leverage)
                 self._moves.setdefault(extent.block, {})[extent.axis.key] = move
             elif not self.fitted.design.blocks[extent.block].group_keys:
                 empty = extent.lows[outside.levels] > extent.highs[outside.levels]
                 spreads = np.full(empty.sum(), self.fitted.domain.spread)
                 drift = Drift.shared(outside.rows[empty], spreads, outside.levels[empty])
+                if moves := moves_to_seen_cell(self.fitted, extent, outside):
+                    self._moves[extent.block] = moves
             if drift is not None:
                 self._drifts[extent] = drift
 
@@ -61,7 +72,9 @@ class Taming:
     ) -> tuple[np.ndarray, np.ndarray]:
         """X @ beta and, with a `covariance`, the diagonal of X @ covariance @ X'."""
         moved = self._moved_rows
-        if len(moved) and (self.count <= _FEW_ROWS or 2 * len(moved) > self.count):
+        blends = any(move.shares.any() for own in self._moves.values() for move in own.values())
+        few = _FEW_BLENDED_ROWS if blends else _FEW_ROWS
+        if len(moved) and (self.count <= few or 2 * len(moved) > self.count):
             results = self._evaluate(mixing, beta, covariance, None, self._moves)
         else:
             results = self._evaluate(mixing, beta, covariance, None, {})
@@ -107,7 +120,8 @@ class Taming:
         for position, remoteness in self._remoteness().items():
             block, rows = fitted.design.blocks[position], np.flatnonzero(remoteness)
             own = [e for e in fitted.domain.extents if e.block == position and e.rule == TAME]
-            levels = self.columns[block.by or ""][rows] if block.by_levels else 0 * rows
+            axis = own[0].axis
+            levels = axis.levels(self.columns)[rows] if axis.groups else 0 * rows
             deviations = remoteness[rows]
             for level in np.unique(levels).tolist():
                 wiggle = sum(profile_of(fitted, extent, level).wiggle for extent in own)
@@ -160,23 +174,27 @@ class Taming:
         low, high = self.fitted.domain.fitted_range
         if not len(rows := np.flatnonzero((sums < low) | (sums > high))):
             return
-        inside = self._part(self._within_ranges(rows))
-        mixing, beta, covariance = self._posterior
-        totals = inside.evaluate(mixing, beta)[0]
+        columns = self._within_ranges(rows)
+        inside, (mixing, beta, covariance) = self._part(columns), self._posterior
+        is_same = all((columns[key] == self.columns[key][rows]).all() for key in columns)
+        totals = sums[rows] if is_same else inside.evaluate(mixing, beta)[0]
         own, other = (each - each.clip(low, high) for each in (sums[rows], totals))
         excess = np.where(own * other > 0, np.sign(own) * np.minimum(abs(own), abs(other)), 0)
         if not excess.any():
             return
-        effects, variances = inside.evaluate(self._tame_mixing, beta, covariance)
-        variances = np.minimum(variances, inside.evaluate(mixing, beta, covariance)[1])
+        drifts, of_whole = np.zeros(len(rows)), inside.evaluate(mixing, beta, covariance)[1]
         for drift in inside._drifts.values():
-            variances[drift.rows] += drift.deviations**2
-        with np.errstate(all="ignore"):
-            removed = np.where(excess * effects > 0, excess / effects, 0).clip(0, 1)
+            drifts[drift.rows] += drift.deviations**2
         # A spline surface's basis is too coarse for its errors to tell all that is unknown.
         most = _MOST_EXCESS_IN_HOLE * (high - low)
         remoteness = np.max([0 * excess, *inside._remoteness().values()], axis=0)
         doubt = remoteness * (1 - most / np.maximum(abs(excess), most))
+        if not (excess * np.maximum(self._distrust(of_whole + drifts), doubt)).any():
+            return
+        effects, of_effects = inside.evaluate(self._tame_mixing, beta, covariance)
+        variances = np.minimum(of_effects, of_whole) + drifts
+        with np.errstate(all="ignore"):
+            removed = np.where(excess * effects > 0, excess / effects, 0).clip(0, 1)
         removed *= np.maximum(self._distrust(variances), doubt)
         self._scales = np.ones(self.count)
         self._scales[rows] -= removed

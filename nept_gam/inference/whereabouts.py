@@ -8,8 +8,9 @@ import numpy as np
 
 from nept_gam.design.terms import Term
 from nept_gam.domain import Extent
-from nept_gam.domain.extents import Outside
+from nept_gam.domain.extents import TAME, Outside
 from nept_gam.domain.holes import DEEPEST
+from nept_gam.domain.runs import first_column
 from nept_gam.effects.base import Effect
 from nept_gam.inference.fitted import Fitted
 
@@ -52,9 +53,24 @@ class Whereabouts:
                 block, among = self.fitted.design.blocks[extent.block], None
                 if block.by and len(levels) < block.by_levels:
                     among = np.isin(self.columns[block.by], np.array(levels))
+                elif block.by in extent.axis.groups and block.by and not block.by_levels:
+                    among = self.columns[block.by] != 0
                 if rows := extent.outside(self.columns, self._ends_of(extent.axis.key), among):
                     found[extent] = rows
         return found
+
+    def leverage(self, extent: Extent) -> np.ndarray:
+        """For the rows outside an extent, by how much the effect's other inputs steepen it.
+
+        The slope of x · z along x is in proportion to the distance of z from its middle.
+        """
+        rows = self.outside[extent].rows
+        leverage = np.ones(len(rows))
+        for other, outside in self.outside.items():
+            if other is not extent and other.block == extent.block and other.rule == TAME:
+                _, own, theirs = np.intersect1d(rows, outside.rows, True, return_indices=True)
+                leverage[own] *= 1 + 2 * outside.depths[theirs] / other.axis.length
+        return leverage
 
     @cached_property
     def far_strays(self) -> dict[int, np.ndarray]:
@@ -120,7 +136,7 @@ class Whereabouts:
                 rows = np.flatnonzero(marks.reshape(len(marks), -1).any(axis=1))
                 is_far = excess > _FAR * (variable.high - variable.low)
                 span = self._span(key, variable.low, variable.high) if is_far else ""
-                yield Cause(rows, is_far, f"{self._names([key])} is outside {span}")
+                yield Cause(rows, is_far, f"{variable.expression.name!r} is outside {span}")
 
     def _beyond_extent(self, extent: Extent, outside: Outside) -> Iterator[Cause]:
         axis, in_gap = extent.axis, outside.in_gap
@@ -129,8 +145,6 @@ class Whereabouts:
             yield Cause(outside.rows, True, f"{groups} are in a combination that no fitted row has")
             return
         name, variable = self._names([axis.key]), self.fitted.variable(axis.key)
-        if variable.width > 1:
-            name = " and ".join(map(repr, variable.expression.columns))
         with np.errstate(all="ignore"):  # an empty level, or a constant, has no span
             depths = np.nan_to_num(
                 outside.depths / np.maximum(extent.span(outside.levels), 0), nan=1
@@ -152,12 +166,13 @@ class Whereabouts:
         """Unless `thorough`, only some of very many rows are looked at."""
         cells: dict[str, np.ndarray] = {}
         for holes in self.fitted.domain.holes:
-            if not self._keys.issuperset(holes.keys):
+            can_be_far = holes.depths.max() == DEEPEST
+            if not (self._keys.issuperset(holes.keys) and (thorough or can_be_far)):
                 continue
             step = 1 if thorough else -(-len(self.columns[holes.keys[0]]) // _MOST_PROBED_ROWS)
             for key, edges in zip(holes.keys, holes.edges, strict=True):
                 if key not in cells:
-                    cells[key] = np.searchsorted(edges, self.columns[key][::step])
+                    cells[key] = np.searchsorted(edges, first_column(self.columns[key])[::step])
             if (depths := holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]).any():
                 text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
                 rows = step * np.flatnonzero(depths)
@@ -174,7 +189,12 @@ class Whereabouts:
             yield Cause(np.flatnonzero(excess), is_far, text)
 
     def _names(self, keys: Collection[str]) -> str:
-        return " and ".join(repr(self.fitted.variable(key).expression.name) for key in keys)
+        """A polynomial goes by the name of its input."""
+        names: list[str] = []
+        for variable in map(self.fitted.variable, keys):
+            expression = variable.expression
+            names += expression.columns if variable.width > 1 else [expression.name]
+        return " and ".join(map(repr, names))
 
     def _span(self, key: str, low: float, high: float) -> str:
         variable = self.fitted.variable(key)

@@ -158,3 +158,42 @@ def test_one_row_of_a_long_table_divides_a_gap_wherever_it_stands():
     first, second = (nept_gam.fit("y ~ s(x, k=8)", rows) for rows in (data, data[::-1]))
     assert marks(first, new) == marks(second, new) == [True, False, True]
     np.testing.assert_allclose(first.predict(new), second.predict(new), rtol=1e-6)
+
+
+def test_a_near_copy_inside_a_polynomial_is_marked():
+    rng = np.random.default_rng(11)
+    x = rng.random(400)
+    model = nept_gam.fit("y ~ poly(x, 3) + poly(z, 2)", noisy(rng, x=x, z=rng.normal(x, 1e-3)))
+    new = {"x": [0.3, 0.3], "z": [0.3, 0.35]}
+    assert marks(model, new) == [False, True]
+    (note,) = with_warnings(lambda: model.predict(new))[1]
+    assert "'z' departs from its relation with 'x'" in note
+
+
+@pytest.mark.parametrize("terms", ["i * j", "i * b", "0 + a:b", "nn(a, b, x, width=32)"])
+def test_an_empty_cell_is_marked_and_tame_however_it_is_coded(terms, tmp_path):
+    def cells(i, j):
+        return pd.DataFrame(
+            {"i": i, "j": j, "a": np.take(["p", "q"], i), "b": np.take(["u", "v"], j)}
+        )
+
+    rng = np.random.default_rng(12)
+    data = cells([0, 0, 1] * 100, [0, 1, 0] * 100).assign(x=rng.random(300))
+    data["y"] = rng.normal(100 + data.i + data.j)
+    nept_gam.fit(f"y ~ {terms}", data).save(tmp_path / "model")
+    new = cells([0, 0, 1, 1], [0, 1, 0, 1]).assign(x=0.5)
+    table = nept_gam.load(tmp_path / "model").get_prediction(new).summary_frame()
+    assert table.extrapolated.tolist() == [False, False, False, True]
+    assert table.mean_ci_lower[3] < 102 < table.mean_ci_upper[3] < 110
+
+
+def test_a_numeric_by_keeps_its_curve_to_the_rows_where_it_is_not_zero():
+    rng = np.random.default_rng(13)
+    on = np.arange(600) % 2
+    x = rng.random(600) * np.where(on, 1, 10)
+    data = pd.DataFrame({"x": x, "on": on})
+    data["y"] = rng.normal(on * np.sin(5 * x), 0.1)
+    model = nept_gam.fit("y ~ s(x, by=on)", data)
+    new = {"x": [0.5, 9, 9], "on": [1, 1, 0]}
+    assert marks(model, new) == [False, True, False]
+    assert abs(model.predict(new)).max() < 2

@@ -297,3 +297,14 @@ def test_a_saved_model_holds_no_row_of_a_rare_level_and_no_extreme_response(tmp_
     assert held(data.y.to_numpy()) == 0
     assert held(data.x.to_numpy()) <= 5  # the two ends, those of the large level, and a median
     assert held(data.x.to_numpy()[52:][data.x[52:].between(0.05, 0.95)]) == 0
+
+
+def test_a_product_of_two_lines_does_not_explode_under_a_log_link():
+    rng = np.random.default_rng(11)
+    x, z = rng.random((2, 2000))
+    data = {"x": x, "z": z, "y": rng.poisson(np.exp(1 + x * z))}
+    model = nept_gam.fit("y ~ te(x, z, sp=c(1e9, 1e9))", data, family="poisson")
+    far = np.geomspace(1.1, 1e4, 30)
+    link = model.predict({"x": far, "z": far}, type="link")
+    assert link[0] == pytest.approx(1 + 1.1**2, abs=0.2)
+    assert link.max() < 2 + 2 * np.log(150)
