@@ -84,8 +84,6 @@ class Result:
 class Target:
     text: str
     test: Callable[[Result], bool | None]  # None where the run cannot tell
-    ratio: float | None = None  # for the chart
-    peer: str = ""
 
     def met(self, result: Result) -> bool | None:
         return False if result.ours.failure or result.ours.stopped else self.test(result)
@@ -117,7 +115,7 @@ def faster(times: float = 1, than: str = "", text: str = "") -> Target:
         # A peer that did not run might have been the fastest.
         return None if any(peer.failure for peer in result.peers(than).values()) else True
 
-    return Target(text or f"{times:g} × {than}".strip(), test, times, than)
+    return Target(text or f"{times:g} × {than}".strip(), test)
 
 
 def under_seconds(seconds: float) -> Target:

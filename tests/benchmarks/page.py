@@ -74,36 +74,17 @@ def _overview_row(case: Case, result: Result) -> dict[str, str]:
         "Time": time_text(ours),
         "Fastest peer": _peer_text(peer, result.sides[peer], ours.rows) if peer else "",
         "Ratio": ratio_text(result),
-        "Target": targets_text(case, result),
+        "Cold": _duration(ours.cold) * (not case.batch),
+        "Peak GB (added)": _memory(ours),
         "RMSE: ours, peer's": ", ".join(filter(None, map(_number, errors))) * bool(ours.rmse),
         "Of the limit": "" if share is None else f"{_number(100 * share, 2)}%",
     }
 
 
-def _side_rows(case: Case, result: Result) -> list[dict[str, str]]:
-    return [
-        {
-            "Case": f"`{case.name}`",
-            "Side": name,
-            "Rows run": f"{timing.rows:,}" * (timing.rows > 1),
-            "Best": time_text(timing),
-            "Cold": _duration(timing.cold),
-            "Runs": str(len(timing.runs)),
-            "Peak GB (added)": _memory(timing),
-            "RMSE": _number(timing.rmse),
-            "Figures": ", ".join(map(_number, timing.figures)),
-        }
-        for name, timing in result.sides.items()
-    ]
-
-
 def is_loss(case: Case, result: Result) -> bool:
-    """Whether we failed, missed a target, or were slower than another package."""
-    if result.ours.failure or result.ours.stopped:
-        return True
-    packages = {side.package for side in case.sides}
-    slower = len(packages) > 1 and (result.ratio() or 1) < 1
-    return slower or any(target.met(result) is False for target in case.targets)
+    """Whether we failed, or were slower than another package."""
+    is_slower = len({side.package for side in case.sides}) > 1 and (result.ratio() or 1) < 1
+    return bool(result.ours.failure or result.ours.stopped or is_slower)
 
 
 def markdown(groups: dict[str, Measured], machine: Machine) -> str:
@@ -124,10 +105,8 @@ def markdown(groups: dict[str, Measured], machine: Machine) -> str:
     ]
     for group, measured in groups.items():
         parts += [f"## {group.capitalize()}", _table([_overview_row(*pair) for pair in measured])]
-        if rows := [row for c, r in measured if not c.batch for row in _side_rows(c, r)]:
-            parts += ["Each side in its own process:", _table(rows)]
-    losses = [_overview_row(*pair) for pair in everything if is_loss(*pair)]
-    parts += ["## Losses and missed targets", _table(losses) if losses else "None."]
+    losses = [f"`{case.name}`" for case, result in everything if is_loss(case, result)]
+    parts += ["## Losses", f"A peer is faster in {', '.join(losses)}." if losses else "None."]
     return "\n\n".join(parts)
 
 
@@ -137,7 +116,7 @@ def rewrite(template: Path, target: Path, text: str) -> None:
 
 
 def chart(measured: Measured, path: Path) -> None:
-    """A bar for each case that has a ratio to another package, and a tick at its target."""
+    """A bar for each case that has a ratio to another package."""
     shown = [
         (case, result)
         for case, result in measured
@@ -145,12 +124,9 @@ def chart(measured: Measured, path: Path) -> None:
     ]
     figure = Figure(figsize=(11, 1.2 + 0.32 * len(shown)), layout="constrained")
     axes = figure.subplots()
-    for row, (case, result) in enumerate(shown):
+    for row, (_, result) in enumerate(shown):
         ratio, peer = result.ratio(), result.fastest()
         axes.barh(row, ratio - 1, 0.6, left=1, color="#0072B2" if ratio >= 1 else "#D55E00")
-        for target in case.targets:
-            if target.ratio and peer.startswith(target.peer):
-                axes.plot([target.ratio] * 2, [row - 0.4, row + 0.4], color="black")
         place = axes.get_yaxis_transform()
         axes.text(1.01, row, f"{ratio_text(result)} {peer}", va="center", transform=place)
     labels = [f"{case.title} ({result.ours.rows:,} rows)" for case, result in shown]
@@ -165,7 +141,7 @@ def chart(measured: Measured, path: Path) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
     axes.invert_yaxis()
     axes.axvline(1, color="grey", linewidth=0.8)
-    axes.set_xlabel("Fastest peer's time over nept_gam's; ticks mark targets")
+    axes.set_xlabel("Fastest peer's time over nept_gam's")
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     path.parent.mkdir(parents=True, exist_ok=True)

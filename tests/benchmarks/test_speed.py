@@ -24,7 +24,7 @@ def test_case_and_side_names_are_distinct():
     assert all(len({side.name for side in case.sides}) == len(case.sides) for case in cases)
 
 
-def test_a_run_without_peers_writes_a_page(tmp_path, monkeypatch):
+def test_a_run_without_peers_writes_a_page(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("NEPT_GAM_PEERS", str(tmp_path / "python"))
     speed.main(["splines-1m", "--shrink", "0.0005", "--threads", "1", "--store", str(tmp_path)])
@@ -36,7 +36,7 @@ def test_a_run_without_peers_writes_a_page(tmp_path, monkeypatch):
     assert ours["seconds"] == min(ours["runs"])
     text = (folder / "performance.md").read_text()
     assert "Rscript is not installed" in text
-    assert "10 ×: unknown" in text
+    assert "10 ×: unknown" in capsys.readouterr().out
     assert (folder / "images" / "speed.png").exists()
 
 
