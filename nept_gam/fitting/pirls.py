@@ -48,6 +48,7 @@ class Problem:
     fallback: np.ndarray  # coefficients whose linear predictor is valid for the family
     least_deviance: float
     most_lambdas: np.ndarray | float = np.inf
+    leanings: np.ndarray | float = 0.0  # added to each log λ that has no earlier one to start from
     tolerance: float = 1.0  # above 1 for a rough pilot fit
 
 
@@ -89,7 +90,8 @@ class _Loop:
         start = np.log(problem.start[problem.penalty.free])
         self.workspace = Workspace(problem.sketched)
         self.row_count = self.likelihood.observation_count
-        guess = self.neutral
+        leanings = np.broadcast_to(problem.leanings, len(problem.start))[problem.penalty.free]
+        guess = self.neutral + leanings
         if first.gram.is_wide.any() and np.isnan(start).any():
             guess = moment_start(
                 first, problem.penalty, guess, problem.grouped, self.row_count, family.scale_known

@@ -10,6 +10,7 @@ import numpy as np
 from nept_gam.backends import HOST, Backend
 from nept_gam.design import constraints
 from nept_gam.design.constraints import Overlap
+from nept_gam.design.departures import leanings
 from nept_gam.design.gram import Gram
 from nept_gam.design.mixing import Mixing
 from nept_gam.design.source import Columns, Source
@@ -158,6 +159,7 @@ def solve(
         start=np.where(np.isclose(means_then, _mean_entries(diagonals), atol=0), start, np.nan),
         fallback=_fallback(design, family, mean),
         least_deviance=_rounding(first, family, mean),
+        leanings=leanings(design, settings.select),
         tolerance=1e3 if rough else 1.0,
     )
     fit = fit_penalised(problem, family, first)

@@ -116,3 +116,15 @@ def test_a_tensor_moves_by_degrees_as_one_row_becomes_an_outlier():
     means, errors = (np.array([table[name] for table in tables]) for name in ("mean", "mean_se"))
     assert np.abs(np.diff(means, axis=0) / errors[1:]).max() < 3
     assert np.std(means[-1] - truth[1:]) < 0.07
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_common_wavelet_keeps_the_curve_that_smooth_levels_could_each_draw(seed):
+    rng = np.random.default_rng(seed)
+    g, x = rng.choice(list("pqr"), 1500), rng.random(1500)
+    y = np.sin(6 * x) + 3 * (g == "r") * (x - 0.5) + rng.normal(0, 0.3, 1500)
+    model = nept_gam.fit("y ~ g + wav(x) + s(x, by=g)", {"x": x, "g": g, "y": y})
+    grid = np.linspace(0.05, 0.95, 19)
+    curve = model.partial_effect("wav(x)", {"x": grid}).estimate
+    assert np.std(curve - np.sin(6 * grid)) < 0.06
+    assert (model.summary().smooth.p_value < 0.01).tolist() == [True, False, False, True]
