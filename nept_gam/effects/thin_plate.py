@@ -22,7 +22,7 @@ from nept_gam.errors import FormulaError
 _MOST_INPUTS = 5
 _MOST_K = 1000
 _MOST_KNOTS = 2000
-_KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots are only a selection anyway
+_KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots only stand for the points anyway
 _UNLIKE_RANGES = (25, 100)  # one input's range over another's, where scaling starts and is full
 # The eigenbasis of r² log r depends a little on the unit of r, and least where r is mostly over 1.
 _SPAN = 10.0
@@ -57,12 +57,13 @@ class ThinPlate(Effect):
         axes, rescaled = _axes(inputs, taming)
         points = np.column_stack([w(each.sample) for w, each in zip(axes, inputs, strict=True)])
         _, first, counts = np.unique(_point_codes(points.T), return_index=True, return_counts=True)
-        knots, row_count = points[first], inputs[0].row_count
+        knots, masses, row_count = points[first], np.ones(len(first)), inputs[0].row_count
         if len(knots) > _MOST_KNOTS:
             count = min(max(min(_KERNEL_BUDGET // row_count, 1000), 300, 5 * k), _MOST_KNOTS)
-            knots, counts = _spread_selection(knots, count), np.ones(count, dtype=np.intp)
+            knots, counts = _group_centres(knots, count)
+            masses = counts / counts.mean()
         polynomials = _polynomials(knots, np)
-        weights, values, bending = _eigenbasis(knots, polynomials, min(k, len(knots)))
+        weights, values, bending = _eigenbasis(knots, masses, polynomials, min(k, len(knots)))
         block = np.hstack([values, polynomials])
         norms = np.sqrt(counts @ block**2 / counts.sum())
         scales = 1 / np.where(norms > 0, norms, 1)
@@ -188,12 +189,18 @@ def _kernel_blocks(points: Array, lifted: Array, backend: Backend) -> Iterator[t
         yield slice(start, start + step), kernel
 
 
-def _eigenbasis(knots: np.ndarray, polynomials: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
-    """W, EW and the diagonal W'EW, for W normal to polynomials in E's leading eigenspace."""
-    kernel = np.empty((len(knots), len(knots)))
+def _eigenbasis(
+    knots: np.ndarray, masses: np.ndarray, polynomials: np.ndarray, k: int
+) -> tuple[np.ndarray, ...]:
+    """W, EW and the diagonal W'EW, for W normal to polynomials in E's leading eigenspace.
+
+    That is the eigenspace for points that lie at the knots in proportion to their `masses`.
+    """
+    kernel, roots = np.empty((len(knots), len(knots))), np.sqrt(masses)[:, None]
     for part, block in _kernel_blocks(knots, _lift(knots), HOST):
-        kernel[part] = block
+        kernel[part] = block if (masses == 1).all() else block * roots[part] * roots.T
     vectors, images = _leading_eigenvectors(kernel, k)
+    vectors, images = vectors * roots, images / roots
     allowed = np.linalg.qr(vectors.T @ polynomials, mode="complete")[0][:, polynomials.shape[1] :]
     bending, rotation = np.linalg.eigh(allowed.T @ (vectors.T @ images) @ allowed)
     # Knots that nearly coincide leave directions that are only rounding.
@@ -229,15 +236,19 @@ def _point_codes(coordinates: Array, backend: Backend = HOST) -> Array:
     return codes
 
 
-def _spread_selection(points: np.ndarray, count: int) -> np.ndarray:
-    """A point from each of `count` compact groups of equal size, found by repeated splitting."""
-    chosen, groups = [], [(points, count)]
+def _group_centres(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The means and sizes of `count` compact groups, found by repeated splitting.
+
+    Means give nearly the basis of all the points, so a fit does not jump where they take over.
+    """
+    centres, sizes, groups = [], [], [(points, count)]
     while groups:
         group, share = groups.pop()
         if share == 1:
-            chosen.append(group[np.argmin(((group - group.mean(axis=0)) ** 2).sum(axis=1))])
+            centres.append(group.mean(axis=0))
+            sizes.append(len(group))
             continue
         order = np.argsort(group[:, np.argmax(np.ptp(group, axis=0))], kind="stable")
         cut = len(group) * (share // 2) // share
         groups += [(group[order[:cut]], share // 2), (group[order[cut:]], share - share // 2)]
-    return np.array(chosen)
+    return np.array(centres), np.array(sizes)

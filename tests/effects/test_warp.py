@@ -78,3 +78,13 @@ def test_closing_an_outliers_gap_leaves_the_skewed_bulk_straight():
     slopes = np.diff(warp(bulk[:480])) / np.diff(bulk[:480])
     assert not warp.is_linear
     np.testing.assert_allclose(slopes, slopes[0])
+
+
+def test_a_surface_does_not_jump_where_its_knots_stop_being_all_the_points():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame(rng.random((2001, 2)), columns=["x", "z"])
+    data["y"] = rng.normal(np.sin(10 * data.x) * np.cos(10 * data.z), 0.1)
+    fewer, more = (
+        nept_gam.fit("y ~ s(x, z)", rows).get_prediction(data[:200]) for rows in (data[:-1], data)
+    )
+    assert (abs(fewer.predicted_mean - more.predicted_mean) / more.se_mean).max() < 1
