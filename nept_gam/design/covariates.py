@@ -1,4 +1,4 @@
-"""Shows each wavelet the parametric columns along its input, before any response is looked at."""
+"""Readies wavelets, and splines beside them, for each other before any response is looked at."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,28 +11,62 @@ from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import Columns
 from nept_gam.effects.base import Evidence
+from nept_gam.effects.basis_search import SIZES
+from nept_gam.effects.spline import CyclicSpline, Spline
 from nept_gam.effects.wavelet import Wavelet
 
 _FADED = 1e-8  # of the largest `by`; its square is lost in rounding
 _ROWS = 20_000  # enough to show a smooth part
 _MOST_COLUMNS = 32  # each costs a search; a larger factor is a set of groups, not an exposure
+_NEAR_COPY, _FEW_ROWS = 0.85, 1000  # a rank correlation, and enough rows to tell it
+_AMPLE_SIZE, _VALUES_A_FUNCTION = (
+    SIZES[2],
+    4,
+)  # only a start: the search may still shrink or grow it
 
 
 def beside_covariates(
     parametric: Parametric, requests: Sequence[Request], rows: TrainingRows
 ) -> Sequence[Request]:
-    """The requests, with each wavelet able to take up the smooth parts of those columns."""
+    """The requests, with each wavelet able to take up the smooth parts of other columns."""
     if not any(isinstance(request.effect, Wavelet) for request in requests):
         return requests
     sample = rows.sample(_ROWS)
-    if not (columns := list(_columns(parametric, sample))):
-        return requests
-    return [
-        replace(each, effect=each.effect.beside(each.inputs, _evidence(each, columns, sample)))
-        if isinstance(each.effect, Wavelet)
-        else each
-        for each in requests
-    ]
+    fixed, changed = list(_columns(parametric, sample)), []
+    splines = [each for each in requests if isinstance(each.effect, Spline)]
+    splines = [each for each in splines if not isinstance(each.effect, CyclicSpline)]
+    for request in requests:
+        if isinstance(effect := request.effect, Wavelet):
+            # A spline's line is as free as a parametric column.
+            keys = {each.keys[0]: None for each in splines if each.keys != request.keys}
+            columns = [*fixed, *(sample[key] for key in keys)][:_MOST_COLUMNS]
+            if columns:
+                effect = effect.beside(request.inputs, _evidence(request, columns, sample))
+            if request.by is None and any(_departs(each, request) for each in splines):
+                effect = effect.like_a_spline()
+            request = replace(request, effect=effect)
+        elif isinstance(effect, Spline) and _needs_head_start(effect, request, requests, sample):
+            ample = effect.resized(request.inputs[0], effect.axis, _AMPLE_SIZE)
+            request = replace(request, effect=ample)
+        changed.append(request)
+    return changed
+
+
+def _needs_head_start(
+    spline: Spline, own: Request, requests: Sequence[Request], sample: Columns
+) -> bool:
+    """A wavelet of a near-copy takes up what a small spline misses, which then never grows."""
+    if not spline.automatic or len(own.inputs[0].distinct) < _VALUES_A_FUNCTION * _AMPLE_SIZE:
+        return False
+    keys = {each.keys[0] for each in requests if isinstance(each.effect, Wavelet)} - {*own.keys}
+    x = sample[own.keys[0]][:_FEW_ROWS].argsort().argsort()
+    others = (sample[key][:_FEW_ROWS].argsort().argsort() for key in keys)
+    return any(abs(np.corrcoef(x, other)[0, 1]) > _NEAR_COPY for other in others)
+
+
+def _departs(spline: Request, common: Request) -> bool:
+    """Whether it has curves by level, which would take a smooth common curve for themselves."""
+    return spline.keys == common.keys and spline.by is not None and bool(spline.by.levels)
 
 
 def _columns(parametric: Parametric, sample: Columns) -> Iterator[np.ndarray]:

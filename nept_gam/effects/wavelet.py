@@ -126,6 +126,11 @@ class Wavelet(Effect):
 
         return self._for_each(inputs, covariates[0], change) if count else self
 
+    def like_a_spline(self) -> Self:
+        """With a free slope, and until it adapts the prior of a curve with no jumps."""
+        shapes = (*self.shapes, (NODES - 0.5) * 12**0.5)
+        return replace(self, shapes=shapes, variances=self.variances**2, means=None)
+
     def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> "Wavelet":
         values = self._values_in_cells(inputs)
         rows = sum(item.counts.sum() for item in evidence if item.counts is not None)

@@ -118,7 +118,7 @@ def test_a_tensor_moves_by_degrees_as_one_row_becomes_an_outlier():
     assert np.std(means[-1] - truth[1:]) < 0.07
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", range(4))
 def test_a_common_wavelet_keeps_the_curve_that_smooth_levels_could_each_draw(seed):
     rng = np.random.default_rng(seed)
     g, x = rng.choice(list("pqr"), 1500), rng.random(1500)

@@ -58,3 +58,26 @@ def test_a_curve_that_another_term_cancels_is_not_taken_for_signal():
         )
         adapted += model.effects["wav(z)"].chosen_parameters > 0
     assert adapted <= 1
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolating")
+def test_a_spline_is_no_more_confounded_than_a_coefficient():
+    for seed in range(5):
+        data = days(seed, 0.15).assign(season=SEASON)
+        ours, oracle = (
+            nept_gam.fit(f"y ~ s(z) + {term}", data).contrast(
+                data[:1].assign(z=1), data[:1].assign(z=-1)
+            )
+            for term in ("wav(t)", "season")
+        )
+        assert abs(ours.estimate - oracle.estimate).item() < 0.7 * oracle.se.item()
+
+
+def test_an_idle_wavelet_of_a_near_copy_does_not_keep_a_spline_too_small():
+    """Ten functions cannot draw this curve. Started at ten, the wavelet rejects in a third."""
+    rejected = 0
+    for seed in range(25):
+        x, apart, noise = np.random.default_rng(seed).normal(size=(3, 400))
+        data = {"x": x, "z": x + 0.2 * apart, "y": np.sin(2 * x) + 0.3 * noise}
+        rejected += nept_gam.fit("y ~ s(x) + wav(z)", data).summary().smooth.p_value.iloc[1] < 0.05
+    assert rejected <= 3
