@@ -86,15 +86,22 @@ def _has_resized_terms(small: Fitted, large: Fitted) -> bool:
 
 
 def _tests_of_added(model: Model, added: dict[Term, np.ndarray]) -> Iterator[NestedTest]:
-    """The summary's test for a lone effect, a network or a wide term, and one for all the rest."""
+    """The summary's test for a lone effect, a network or a wide term, and one for all the rest.
+
+    The score test is of immediate effects, so lasting ones under `ar` take the summary's too.
+    """
     design, together = model._fitted.design, {}
+    is_lasting = model._fitted.posterior.shift is not None
     for term, columns in added.items():
-        is_apart = term.is_smooth and bool(columns.all())
-        if is_apart and len(added) > 1:
+        is_apart = bool(columns.all()) and term.block > 0 and (term.is_smooth or is_lasting)
+        if is_apart and len(added) > 1 and not is_lasting:
             is_apart = design.is_wide(term) or isinstance(design.effect(term), Network)
-        if is_apart:
+        if is_apart and term.is_smooth:
             row = model.summary().smooth.loc[term.label]
             yield NestedTest(row.ref_df, row.statistic, row.p_value, ADDED)
+        elif is_apart:
+            row = model.summary().parametric_terms.loc[term.label]
+            yield NestedTest(row.df, row.statistic, row.p_value, ADDED)
         else:
             together[term] = columns
     if together:

@@ -8,11 +8,12 @@ import scipy.linalg
 
 from nept_gam.design.terms import Term
 from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE, Finding
-from nept_gam.diagnostics.patterns import MISSED_SHARE, excess, term_edf
+from nept_gam.diagnostics.patterns import MISSED_SHARE, excess
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.effects.network import Network
 from nept_gam.effects.network_layers import Layers
 from nept_gam.inference.prediction import dense_rows
+from nept_gam.inference.significance import term_edf
 
 _MOST_ROWS = 3000
 _FEWEST_ROWS = 20
@@ -97,7 +98,7 @@ def _network(sample: Sample, term: Term, network: Network) -> Iterator[Finding]:
         p_value,
     )
     moved = float(np.mean((refit.smooth(other, refit.target) - smoothed[:, 0]) ** 2))
-    errors = np.sqrt(moved * refit.total_rows / max(term_edf(sample, term), 1))
+    errors = np.sqrt(moved * refit.total_rows / max(term_edf(sample.fitted, term), 1))
     yield Finding(
         "network seed",
         "change with another seed, in standard errors",

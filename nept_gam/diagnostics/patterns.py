@@ -17,6 +17,7 @@ from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.spline import CyclicSpline
 from nept_gam.effects.tensor import Tensor
 from nept_gam.effects.wavelet import Wavelet
+from nept_gam.inference.significance import term_edf
 
 MISSED_SHARE = "share of residual variance missed"
 _FEWEST_IN_CELL = 4
@@ -185,7 +186,7 @@ def stiffness(sample: Sample) -> Iterator[Finding]:
             check, message = "linearity", f"The terms in {each.label!r} leave {size}"
             remedy = f"Give {each.label!r} a curve with s(), or transform it."
         else:
-            used = f"{term_edf(sample, term):.1f} of its {term.count} degrees of freedom"
+            used = f"{term_edf(sample.fitted, term):.1f} of its {term.count} degrees of freedom"
             check, message = "basis size", f"{term.label} leaves {size} It uses {used}."
             remedy = "Double k= (and drop any sp=), or use wav() if the curve has jumps or spikes."
             if isinstance(design.effect(term), Wavelet):
@@ -199,10 +200,6 @@ def _within(scores: np.ndarray, roots: np.ndarray) -> np.ndarray:
     scores = scores - roots * (roots @ scores) / (roots @ roots)
     # A level that is predicted perfectly leaves only rounding.
     return scores * (scores @ scores > 1e-6 * len(scores))
-
-
-def term_edf(sample: Sample, term: Term) -> float:
-    return float(sample.fitted.posterior.edf[sample.fitted.design.spans[term]].sum())
 
 
 def _places(effect: Effect, columns: list[np.ndarray]) -> list[np.ndarray]:

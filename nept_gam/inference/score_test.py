@@ -65,7 +65,8 @@ def _score(
         rows[is_parametric, : len(kept)] = written.toarray()
     rows /= np.sqrt(np.einsum("ij,ij->i", rows @ posterior.inverse, rows))[:, None]
     spread, units = rows @ posterior.inverse, np.where(is_parametric, 1, rows.max(axis=1))[:, None]
-    right = np.column_stack([spread, rows @ posterior.beta[:size]])
+    mode = posterior.beta if posterior.shift is None else posterior.beta - posterior.shift
+    right = np.column_stack([spread, rows @ mode[:size]])
     solved = units * np.linalg.lstsq(spread @ rows.T, right, 1e-15)[0]
     varying = posterior.penalty.copy()
     varying[places] = 0

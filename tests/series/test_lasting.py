@@ -88,3 +88,13 @@ def test_correlated_products_are_those_of_dense_algebra():
     t, g, columns = data.t.to_numpy(), data.g.to_numpy(), rng.normal(size=(len(data), 3))
     correlation = 0.9 ** np.abs(t[:, None] - t) * (g[:, None] == g)
     assert_allclose(_correlated_products(columns, process, grid), columns.T @ correlation @ columns)
+
+
+def test_nested_tests_keep_their_level_and_their_power_after_a_move():
+    p_values = []
+    for seed in range(12):
+        data = series(seed).assign(u=series(seed + 50).x, rest=lambda d: d.t // 24 % 7 > 4)
+        models = fit(data, "y ~ 1"), fit(data), fit(data, "y ~ x + rest + s(u)")
+        p_values.append(nept_gam.compare(*models, nested=True).p_value.to_numpy()[1:])
+    real, idle = np.transpose(p_values)
+    assert real.max() < 1e-6 and np.sum(idle < 0.05) <= 2
