@@ -15,11 +15,11 @@ from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_g
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice, warn
 from nept_gam.families import Family, resolve_family
-from nept_gam.fitting.estimation import Estimate, Settings, wide_solver
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.moving import with_main_effects
 from nept_gam.fitting.progress import Progress
 from nept_gam.fitting.remarks import remarks
+from nept_gam.fitting.solving import Estimate, Settings, wide_solver
 from nept_gam.fitting.work import expected_work
 from nept_gam.formula import Call, Expression, Formula, parse_formula
 from nept_gam.inference.domain_learning import with_domain

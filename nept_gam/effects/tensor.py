@@ -18,11 +18,12 @@ from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
 from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline
-from nept_gam.effects.warp import Warp
+from nept_gam.effects.warp import Warp, skewedness
 from nept_gam.errors import FormulaError
 
 _MARGIN_K = 5
 _MOST_MARGINS_WITH_TAILS = 3  # with more, two functions on each multiply the size too much
+_MOST_ADDED_KNOTS = 3
 _MOST_MARGINS = 8
 _MOST_COEFFICIENTS = 10_000
 _MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
@@ -161,6 +162,13 @@ def _has_tails(margin: Margin, column: Input) -> bool:
     return column.margin is None and not isinstance(margin.effect, RandomEffect | CyclicSpline)
 
 
+def _usual_size(column: Input, margin_count: int) -> int:
+    """Long tails use up knots, so their margin gets more, one at a time, while that stays cheap."""
+    if margin_count > _MOST_MARGINS_WITH_TAILS:
+        return _MARGIN_K
+    return _MARGIN_K + math.ceil(_MOST_ADDED_KNOTS * skewedness(column.distinct))
+
+
 def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: object) -> list[Effect]:
     """The margins that the formula wrote, and for bare columns those that the options describe."""
     bare = [each for each in inputs if each.margin is None]
@@ -168,7 +176,9 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         if value is not None and not bare:
             raise OptionError(f"every margin is an effect, so give {name} inside them.", name)
     classes = [smooth_class(each, 1) for each in one_for_each("bs", bs, len(bare))]
-    sizes = one_for_each("k", _MARGIN_K if k is None else k, len(bare))
+    sizes = one_for_each(
+        "k", [_usual_size(each, len(inputs)) for each in bare] if k is None else k, len(bare)
+    )
     _check_size(math.prod(whole_number("k", size, 1, MOST_K) for size in sizes))
     if period is not None and CyclicSpline not in classes:
         raise OptionError('the option period applies only to margins with bs="cc".', "period")
@@ -186,6 +196,6 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         effect = effect_class.learn([each], **options)
         if k is None and isinstance(effect, CubicSpline):
             # With so few knots, even a near outlier would stretch a quarter of the curve.
-            effect = effect.rebuilt(each, Warp.if_uneven(each.distinct), _MARGIN_K)
+            effect = effect.rebuilt(each, Warp.if_uneven(each.distinct), int(size))
         learned.append(effect)
     return [learned.pop(0) if each.margin is None else each.margin for each in inputs]

@@ -39,6 +39,19 @@ def extremeness(distinct: np.ndarray, ratio: float = EXTREME_RATIO) -> float:
     return ramp(spread_ratio(distinct), ratio, 4 * ratio)
 
 
+def skewedness(distinct: np.ndarray) -> float:
+    """From 0 to 1, by the central 96% of many values, so that no one row changes it.
+
+    It rises as they span 5.5 to 8 interquartile ranges, as lognormal ones of σ = 1 to 1.4 do.
+    """
+    if len(distinct) < len(_QUANTILES):
+        return 0.0
+    low, first, third, high = distinct[
+        (np.array([0.02, 0.25, 0.75, 0.98]) * (len(distinct) - 1)).astype(int)
+    ]
+    return ramp((high - low) / (third - first), 5.5, 8)
+
+
 @dataclass(frozen=True, eq=False)
 class Warp:
     """u = asinh((x - centre) / spread), or the ratio itself, with empty stretches shortened.
@@ -93,9 +106,10 @@ class Warp:
 
     @classmethod
     def if_uneven(cls, distinct: np.ndarray) -> Self:
-        """As `if_extreme`, but also where many values leave over a third of their range empty."""
+        """As `if_extreme`, but also for skewed values, or many that leave a long stretch empty."""
         gap = np.diff(distinct).max() / np.ptp(distinct) if len(distinct) >= 20 else 0.0
-        return cls.taming(distinct, extremeness(distinct), ramp(gap, 1 / 3, 2 / 3))
+        strength = max(extremeness(distinct), skewedness(distinct))
+        return cls.taming(distinct, strength, ramp(gap, 1 / 3, 2 / 3))
 
     @classmethod
     def evening(cls, values: np.ndarray) -> Self:

@@ -32,7 +32,7 @@ from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.terms import Addition, Design
 from nept_gam.effects.network import Network
 from nept_gam.fitting.averaging import Averager, FullAxis, Function, along
-from nept_gam.fitting.estimation import Estimate
+from nept_gam.fitting.solving import Estimate
 from nept_gam.formula import Expression
 
 # The most evaluations of a network for one share, which are its nodes times the rows averaged over.

@@ -9,7 +9,7 @@ from nept_gam.design.copies import copied_inputs
 from nept_gam.design.requests import TrainingRows
 from nept_gam.design.terms import Design
 from nept_gam.families import Quantile
-from nept_gam.fitting.estimation import Estimate
+from nept_gam.fitting.solving import Estimate
 from nept_gam.formula import Expression
 
 _FEWEST_IN_TAIL = 5

@@ -13,7 +13,7 @@ from nept_gam.families import Quantile, Tweedie
 from nept_gam.fitting.arrow import penalty_sandwich
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.curvature import rho_hessian
-from nept_gam.fitting.estimation import Estimate
+from nept_gam.fitting.solving import Estimate
 from nept_gam.fitting.system import AnyFactor
 from nept_gam.fitting.wide import WideFactor
 

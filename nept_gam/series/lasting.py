@@ -17,8 +17,8 @@ from scipy import special
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.terms import Design
 from nept_gam.fitting.direct import Factor
-from nept_gam.fitting.estimation import Estimate
 from nept_gam.fitting.likelihood import WEIGHTS, Likelihood
+from nept_gam.fitting.solving import Estimate
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.inference.chisquare import weighted_tail
 from nept_gam.inference.posterior import Posterior

@@ -4,8 +4,8 @@ import numpy as np
 
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.source import Columns
-from nept_gam.fitting.estimation import Estimate
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.fitting.solving import Estimate
 from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.series.correlogram import Correlogram
 from nept_gam.series.fitting import SerialFit, process_grid

@@ -11,7 +11,7 @@ from nept_gam.backends import Array, Backend
 from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.families import Quantile
-from nept_gam.fitting.estimation import Estimate
+from nept_gam.fitting.solving import Estimate
 
 _BIN = 0.01  # in asinh(bandwidths)
 _HALF_BINS = 3000

@@ -12,8 +12,8 @@ import numpy as np
 from nept_gam.design.requests import TrainingRows
 from nept_gam.design.source import Columns
 from nept_gam.families.deviation import HalfNormal
-from nept_gam.fitting.estimation import Estimate, Settings
 from nept_gam.fitting.likelihood import OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
+from nept_gam.fitting.solving import Estimate, Settings
 from nept_gam.spread.stages import SCALE_OFFSET, Linear, Stage, Terms, for_scale, resume
 
 _FRESH_ROUNDS = 2  # in which the effects adapt; the second has the weights to do it well

@@ -9,8 +9,8 @@ from nept_gam.design.requests import TrainingRows
 from nept_gam.design.source import Columns
 from nept_gam.families import Gaussian, Quantile
 from nept_gam.families.pinball import SPREAD
-from nept_gam.fitting.estimation import Estimate, Settings
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, START, WEIGHTS
+from nept_gam.fitting.solving import Estimate, Settings
 from nept_gam.spread.borrowing import as_rough_as
 from nept_gam.spread.calibration import Scatter, calibrated, left_out, recalibrated
 from nept_gam.spread.stages import SCALE_OFFSET, Linear, Stage, Terms, for_scale, resume

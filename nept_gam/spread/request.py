@@ -11,7 +11,7 @@ from nept_gam.design.requests import TrainingRows, learn_requests, read_ids_as_g
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, FormulaError
 from nept_gam.families import Family, Quantile
-from nept_gam.fitting.estimation import Settings
+from nept_gam.fitting.solving import Settings
 from nept_gam.formula import Formula, parse_formula
 from nept_gam.sources.parts import Parts
 from nept_gam.spread.location_scale import fit_location_scale

@@ -14,9 +14,10 @@ from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import Columns
 from nept_gam.families import Family
-from nept_gam.fitting.estimation import Estimate, Settings, estimate
+from nept_gam.fitting.estimation import estimate
 from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
 from nept_gam.fitting.pirls import fit_penalised
+from nept_gam.fitting.solving import Estimate, Settings
 
 SCALE_OFFSET = " scale offset"
 
