@@ -16,6 +16,7 @@ EXTREME_RATIO = 25  # of range to interquartile range; up to here, splines are t
 _QUANTILES = np.linspace(0.02, 0.98, 49)
 _FEWEST_FOR_QUANTILES = 8
 _GAP_SHARES = (0.13, 0.5)  # of the axis, that a gap keeps: before a lone value, and between many
+_FENCE = 0.75  # beyond the central 90% of the values, as a share of their range
 _LONGEST_TAIL = 0.15  # beyond a fence, as a share of the length between the fences
 
 
@@ -92,6 +93,8 @@ class Warp:
         line, bends = cls.linear(distinct), math.isfinite(spread)
         if not strength or len(distinct) < 3:
             return line
+        if not bends and _is_compact(distinct):
+            return line
         if not bends:  # about the middle, since rounding would blur the bulk beside a far outlier
             centre, spread = distinct[len(distinct) // 2], line.spread
         ratio = (distinct - centre) / spread
@@ -166,6 +169,13 @@ def _best_bend(distinct: np.ndarray) -> tuple[float, float, float]:
     return float(centres[i]), float(spreads[j]), need * helps
 
 
+def _is_compact(values: np.ndarray) -> bool:
+    """A quick sign that `_shorten_gaps` would change nothing: no gap is long, and no tail."""
+    low, high = values[len(values) // 20], values[-1 - len(values) // 20]
+    has_tail = max(low - values[0], values[-1] - high) > _FENCE * (high - low)
+    return not has_tail and np.diff(values).max() <= _GAP_SHARES[0] * (values[-1] - values[0])
+
+
 def _shorten_gaps(values: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
     """Corners of a map to [0, 1] that shortens any long gap, and then tails beyond a fence."""
     gaps = np.diff(values)
@@ -175,7 +185,7 @@ def _shorten_gaps(values: np.ndarray, strength: float) -> tuple[np.ndarray, np.n
     middle = len(values) // 2
     places = np.r_[-np.cumsum(short[:middle][::-1])[::-1], 0, np.cumsum(short[middle:])]
     low, high = places[len(places) // 20], places[-1 - len(places) // 20]
-    fences = np.clip([low - 0.75 * (high - low), high + 0.75 * (high - low)], *places[[0, -1]])
+    fences = np.clip([low - _FENCE * (high - low), high + _FENCE * (high - low)], *places[[0, -1]])
     tails, most = np.abs(places[[0, -1]] - fences), _LONGEST_TAIL * np.ptp(fences)
     corners = np.union1d(places[is_corner], fences[tails > most])
     slopes = np.ones(len(corners) - 1)

@@ -30,6 +30,11 @@ def with_effects(requests: Sequence[Request], effects: Sequence[Effect]) -> Sequ
     return [replace(old, effect=effect) for old, effect in zip(requests, effects, strict=True)]
 
 
+def has_network(requests: Sequence[Request]) -> bool:
+    """Whether some effect is so costly that it limits the rows that it searches on."""
+    return any(request.effect.evidence_rows for request in requests)
+
+
 class Adaptation:
     def __init__(
         self,
@@ -47,7 +52,8 @@ class Adaptation:
         requests = with_effects(requests, [r.effect.unwarped(r.inputs) for r in requests])
         result, whole = self._fit(requests, start), self._rows.source
         if start is not whole:
-            if sum(request.effect.adapts for request in requests) > 1:
+            # Until a network has its scales, its misfit hides the other terms' detail.
+            if has_network(requests) and sum(request.effect.adapts for request in requests) > 1:
                 requests, result = self._improve(requests, result, start, 1)
             # Fits on different rows cannot be compared, so this one step is taken on trust.
             proposed = self._propose(requests, result, whole)

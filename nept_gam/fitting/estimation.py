@@ -12,7 +12,7 @@ from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import InMemory, Source
-from nept_gam.fitting.adaptation import Adaptation, with_effects
+from nept_gam.fitting.adaptation import Adaptation, has_network, with_effects
 from nept_gam.fitting.likelihood import RESPONSE
 from nept_gam.fitting.solving import (
     Estimate,
@@ -25,7 +25,8 @@ from nept_gam.fitting.solving import (
 
 _START_ROWS = 20_000
 _START_ROWS_A_GROUP = 200  # with many groups, fewer cannot estimate them and cost as much
-_LEAST_SAVING = 2  # a sample is worth a fit of its own if the table is this many times as long
+# A sample is worth a fit of its own if the table is this many times as long.
+_LEAST_SAVING, _LEAST_SAVING_OF_ONE_PASS = 2, 12
 _CHECKED_ROWS = 400
 _SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since rows are sampled
 
@@ -72,7 +73,9 @@ def estimate(
 def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) -> Source:
     """The rows of the first fits. A sample only saves time: all the rows have the last word."""
     groups = [len(r.inputs[j].levels or ()) for r in requests for j in r.effect.group_inputs]
-    enough = max(_LEAST_SAVING * _START_ROWS, _START_ROWS_A_GROUP * max(groups, default=0))
+    is_cheap = settings.family.is_linear and not (settings.errors or has_network(requests))
+    saving = _LEAST_SAVING_OF_ONE_PASS if is_cheap else _LEAST_SAVING
+    enough = max(saving * _START_ROWS, _START_ROWS_A_GROUP * max(groups, default=0))
     if rows.source.count <= enough:
         return rows.source
     if settings.errors is None:

@@ -27,7 +27,7 @@ def size(model, label="s(x)"):
 @pytest.fixture
 def short_start(monkeypatch):
     """Let small tables take the path of long ones."""
-    monkeypatch.setattr(estimation, "_START_ROWS", 1000)
+    monkeypatch.setattr(estimation, "_START_ROWS", 400)
 
 
 @pytest.mark.parametrize("family", ["poisson", "quasipoisson", "negative_binomial"])
