@@ -10,7 +10,7 @@ from dataclasses import replace
 from nept_gam.design.requests import Request, TrainingRows
 from nept_gam.design.source import InMemory, Source
 from nept_gam.effects.base import Effect, Evidence
-from nept_gam.errors import FormulaError
+from nept_gam.errors import DataError, FormulaError
 from nept_gam.fitting.evidence import Residuals
 from nept_gam.fitting.sampler import Sample, informative_sample
 from nept_gam.fitting.solving import Estimate, Settings, request_blocks
@@ -80,10 +80,10 @@ class Adaptation:
         return requests, result
 
     def _attempt(self, requests: Sequence[Request], source: Source) -> Estimate | None:
-        """None if the effects have outgrown a limit on the model's size."""
+        """None if the effects have outgrown a limit on the model's size, or what the rows show."""
         try:
             return self._fit(requests, source)
-        except FormulaError:
+        except (FormulaError, DataError):
             return None
 
     def _propose(

@@ -119,12 +119,15 @@ class _Loop:
 
     def run(self) -> Fit:
         distances: list[float] = []
-        rounds, done = 0, False
         settled = None  # the first minimum, in case the way to a lower one leads nowhere
-        while not done:
-            rounds += 1
-            minimum = self._choose_smoothing(rounds)
-            point = minimum.point
+        minimum = self._choose_smoothing(rounds := 1)
+        if minimum is None:
+            raise DataError(
+                "The data cannot determine the model's coefficients: the penalised cross-product "
+                "is singular. Remove terms, give a larger sp=, or use more rows."
+            )
+        while True:
+            point, family = minimum.point, self.family
             # The squared length of the step, in standard errors.
             distance = abs(float(point.right @ point.step)) / point.scale
             done = self._is_done(point, distance, rounds)
@@ -134,10 +137,18 @@ class _Loop:
             elif not done and (rounds >= MOST_ROUNDS or not self._advance(point, distance)):
                 break
             self._watch_for_separation(point, rounds)
+            if done:
+                break
             distances.append(distance)
             if len(distances) >= 8 and distance > 0.8 * max(distances[-4:-2]):
                 self._calm_down(rounds)
                 distances = distances[-4:]
+            if (following := self._choose_smoothing(rounds := rounds + 1)) is None:
+                # Rows have lost all their weight, as under separation, so the last step stands.
+                self.working, self.family = point.criterion.working, family
+                self.runaway = point.step if self.runaway is None else self.runaway
+                break
+            minimum = following
         return settled if settled and not done else self._result(minimum, distance, rounds, done)
 
     def _calm_down(self, rounds: int) -> None:
@@ -176,7 +187,8 @@ class _Loop:
             observed=self.observed,
         )
 
-    def _choose_smoothing(self, rounds: int) -> newton.Minimum:
+    def _choose_smoothing(self, rounds: int) -> newton.Minimum | None:
+        """None if the penalised cross-product is singular at every λ."""
         most = newton.MOST_STEPS if self.runaway is None else 0
         if rounds == 1 and not self.family.is_linear:
             # The first working model is rough, and with a guessed parameter it may mislead.
@@ -188,10 +200,7 @@ class _Loop:
             self._give_up_observed_weights()
             minimum = self._minimise(most)
         if minimum is None:
-            raise DataError(
-                "The data cannot determine the model's coefficients: the penalised cross-product "
-                "is singular. Remove terms, give a larger sp=, or use more rows."
-            )
+            return None
         if self.relaxation < 1:
             rho = self.rho + self.relaxation * (minimum.point.rho - self.rho)
             relaxed = minimum.point.criterion.at(rho) or minimum.point

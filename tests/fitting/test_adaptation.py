@@ -11,7 +11,7 @@ from scipy.special import expit
 import nept_gam
 from nept_gam.effects import registry
 from nept_gam.effects.spline import CubicSpline
-from nept_gam.fitting import estimation
+from nept_gam.fitting import estimation, pirls
 
 pytestmark = pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
 
@@ -226,3 +226,17 @@ def test_the_gap_before_an_outlier_does_not_spoil_a_p_spline():
     for far in (20, 30, 45):
         model = nept_gam.fit('y ~ s(x, bs="ps")', {"x": np.r_[far, x[1:]], "y": y})
         assert error(model, np.sin(2 * x), slice(1, None)) < 0.04
+
+
+def test_a_fit_whose_weights_vanish_on_the_way_ends_as_separation(monkeypatch):
+    """Whether the cross-product turns singular depends on rounding, so here it is made to."""
+    x = np.linspace(0, 1, 200)
+    minimise = pirls._Loop._minimise
+
+    def failing(loop, steps):
+        return None if np.abs(loop.working.centre).max() > 15 else minimise(loop, steps)
+
+    monkeypatch.setattr(pirls._Loop, "_minimise", failing)
+    with pytest.warns(nept_gam.NeptGamWarning, match="separation"):
+        model = nept_gam.fit("y ~ x", {"x": x, "y": x > 0.5}, family="binomial")
+    assert ((model.fittedvalues > 0.5) == (x > 0.5)).all()
