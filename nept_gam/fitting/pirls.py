@@ -25,6 +25,7 @@ from nept_gam.fitting.working import Penalty, WorkingModel
 MOST_ROUNDS = 300
 _MOST_HALVINGS = 40
 _MOST_OBSERVED_STEPS = 20
+_LEAST_RELAXATION = 1 / 16
 _MOST_BASINS = 4
 _ROUNDS_TO_SEPARATE = 12
 _PATIENT_ROUNDS = 20  # enough for a shape parameter to return from its limit
@@ -108,6 +109,7 @@ class _Loop:
             and problem.method != "gcv"
         )
         self.tilt: np.ndarray | None = None
+        self.may_tilt = not family.has_erratic_weights
         self.relaxation = 1.0
         self.move, self.turned = np.zeros(len(self.rho)), False  # of rho, in the last round
         self.leash = Leash(~np.isnan(start)) if family.has_erratic_weights else None
@@ -157,8 +159,11 @@ class _Loop:
             # Rows that cross into negative weights leave the Laplace criterion no minimum.
             self._give_up_observed_weights()
             self.observed_tries = 0
+        elif self.relaxation == _LEAST_RELAXATION and self.tilt is not None:
+            # The weights' slopes send some λ back and forth, so go on without them, as bam does.
+            self.tilt, self.may_tilt, self.relaxation = None, False, 0.5
         elif self.turned or not self.family.discounts_outliers:
-            self.relaxation = max(self.relaxation / 2, 1 / 16)
+            self.relaxation = max(self.relaxation / 2, _LEAST_RELAXATION)
 
     def _result(self, minimum: newton.Minimum, distance: float, rounds: int, done: bool) -> Fit:
         point = minimum.point
@@ -298,7 +303,7 @@ class _Loop:
         ) > max(0.05 * point.scale, 1e3 * abs(point.right @ point.step))
 
     def _needs_tilt(self, point: Point) -> bool:
-        if self.runaway is not None or self.family.has_erratic_weights:
+        if self.runaway is not None or not self.may_tilt:
             return False
         if self.family.discounts_outliers and not (self.observed or self.observed_tries):
             return False  # with the weights of EM, the fit settles as that algorithm does
