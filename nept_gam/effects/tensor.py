@@ -196,6 +196,8 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         effect = effect_class.learn([each], **options)
         if k is None and isinstance(effect, CubicSpline):
             # With so few knots, even a near outlier would stretch a quarter of the curve.
-            effect = effect.rebuilt(each, Warp.if_uneven(each.distinct), int(size))
+            effect = effect.rebuilt(
+                each, Warp.if_uneven(each.distinct), _usual_size(each, len(inputs))
+            )
         learned.append(effect)
     return [learned.pop(0) if each.margin is None else each.margin for each in inputs]
