@@ -21,7 +21,7 @@ from nept_gam.fitting.sampler import Sample
 
 _NO_WEIGHT = 1e-16  # beside a term's heaviest cell or row, such a one is lost in rounding
 _VALUES = " values of block {}"  # no expression's key begins with a space
-_STRETCHES = 5
+_STRETCHES = 5  # an outlier or two leave their median alone
 _MOST_DISPUTED = 64  # columns; a larger term has already been seen to have signal
 _ROUNDING = 1e-13  # of a mean of equal values
 

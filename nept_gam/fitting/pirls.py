@@ -87,12 +87,12 @@ class _Loop:
         self.low, self.high = problem.penalty.bounds(problem.information)
         most = np.log(np.broadcast_to(problem.most_lambdas, len(problem.start)))
         self.high = np.clip(most[problem.penalty.free], self.low, self.high)
-        self.neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
+        neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
         start = np.log(problem.start[problem.penalty.free])
         self.workspace = Workspace(problem.sketched)
         self.row_count = self.likelihood.observation_count
         leanings = np.broadcast_to(problem.leanings, len(problem.start))[problem.penalty.free]
-        guess = self.neutral + leanings
+        guess = neutral + leanings
         if first.gram.is_wide.any() and np.isnan(start).any():
             guess = moment_start(
                 first, problem.penalty, guess, problem.grouped, self.row_count, family.scale_known
@@ -388,7 +388,7 @@ class _Loop:
     def _change_unit(self, shift: float) -> None:
         """The weights have grown by exp(shift) through their unit alone."""
         self.growth *= np.exp(shift)
-        self.rho, self.neutral = self.rho + self.follows * shift, self.neutral + shift
+        self.rho = self.rho + self.follows * shift
         self.low, self.high = self.low + shift, self.high + shift
 
     def _final_step(self, point: Point) -> tuple[np.ndarray, int, bool]:
