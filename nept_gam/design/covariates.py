@@ -19,10 +19,8 @@ _FADED = 1e-8  # of the largest `by`; its square is lost in rounding
 _ROWS = 20_000  # enough to show a smooth part
 _MOST_COLUMNS = 32  # each costs a search; a larger factor is a set of groups, not an exposure
 _NEAR_COPY, _FEW_ROWS = 0.85, 1000  # a rank correlation, and enough rows to tell it
-_AMPLE_SIZE, _VALUES_A_FUNCTION = (
-    SIZES[2],
-    4,
-)  # only a start: the search may still shrink or grow it
+_AMPLE_SIZE = SIZES[2]  # only a start: the search may still shrink or grow it
+_VALUES_A_FUNCTION = 4
 
 
 def beside_covariates(

@@ -204,7 +204,7 @@ class ModelMatrix:
         """
         if self.size < _MANY_COLUMNS:
             return None
-        few = np.flatnonzero((self.mixing.own >= 0) | self.mixing.amounts.any(axis=0))
+        few = self.mixing.nonzero_columns()
         return few if 0 < 4 * len(few) * (self.row_count + self.size) < self.size**2 else None
 
     @cached_property

@@ -1,7 +1,7 @@
 """The map from raw columns to the model's columns, which holds every constraint."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +38,13 @@ class Mixing:
 
     def keep(self, columns: np.ndarray | slice) -> "Mixing":
         return Mixing(self.raw_size, self.own[columns], self.sources, self.amounts[:, columns])
+
+    def zero_except(self, kept: np.ndarray) -> "Mixing":
+        """With all its columns, but zeros in those that are not marked."""
+        return replace(self, own=np.where(kept, self.own, -1), amounts=self.amounts * kept)
+
+    def nonzero_columns(self) -> np.ndarray:
+        return np.flatnonzero((self.own >= 0) | self.amounts.any(axis=0))
 
     def among(self, raw: np.ndarray) -> "Mixing":
         """From those raw columns alone, which ascend and include all that it draws on."""

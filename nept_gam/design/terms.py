@@ -101,6 +101,11 @@ class Design:
         return [term for term in self.listed if term.is_smooth]
 
     @property
+    def effect_blocks(self) -> list[int]:
+        """The position of each effect's block, in the order of the formula."""
+        return sorted({term.block for term in self.smooths})
+
+    @property
     def has_intercept(self) -> bool:
         return self.terms[0].block == 0
 
@@ -155,10 +160,8 @@ class Design:
 
     def dense(self, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
         """The columns of `mixing` on some rows."""
-        placed, columns = self.placed_blocks(mixing), self.with_stand_ins(columns, count)
-        used = np.r_[tuple(slice(at, at + block.count) for at, block in placed.items())]
-        raw = np.hstack([block.dense(columns, count, HOST) for block in placed.values()])
-        return mixing.among(used).reduce(raw.T.astype(np.float64, copy=False)).T
+        columns = self.with_stand_ins(columns, count)
+        return mixed_columns(self.placed_blocks(mixing), mixing, columns, count)
 
     def with_stand_ins(
         self, columns: Mapping[str, np.ndarray], count: int
@@ -233,8 +236,7 @@ class Design:
         kept = np.zeros(self.size, bool)
         for term in chosen:
             kept[self.spans[term]] = True
-        mixing = self.mixing
-        mixing = replace(mixing, own=np.where(kept, mixing.own, -1), amounts=mixing.amounts * kept)
+        mixing = self.mixing.zero_except(kept)
         raw, amounts = self._parametric_rest(chosen, kept)
         for term in (term for term in self.terms if term in chosen):
             for each, block, part in self.added_to(term):
@@ -264,3 +266,12 @@ class Design:
         rest = scipy.sparse.csr_array(whole - scipy.sparse.csr_array(plain, whole.shape))
         rows = np.unique(rest.nonzero()[0])
         return [rows + (not self.has_intercept)], [rest[rows].toarray()]
+
+
+def mixed_columns(
+    placed: Mapping[int, Block], mixing: Mixing, columns: Mapping[str, np.ndarray], count: int
+) -> np.ndarray:
+    """The columns of `mixing`, from the blocks that it draws on, each at its first raw column."""
+    used = np.r_[tuple(slice(at, at + block.count) for at, block in placed.items())]
+    raw = np.hstack([block.dense(columns, count, HOST) for block in placed.values()])
+    return mixing.among(used).reduce(raw.T.astype(np.float64, copy=False)).T

@@ -13,7 +13,7 @@ from nept_gam.effects.base import Effect, Evidence
 from nept_gam.errors import DataError, FormulaError
 from nept_gam.fitting.evidence import Residuals
 from nept_gam.fitting.sampler import Sample, informative_sample
-from nept_gam.fitting.solving import Estimate, Settings, request_blocks
+from nept_gam.fitting.solving import Estimate, Settings
 
 _MOST_ROUNDS = 6  # it takes two or three, unless each term hides the next one's signal
 _USUAL_SAMPLE = 20_000
@@ -89,7 +89,7 @@ class Adaptation:
     def _propose(
         self, requests: Sequence[Request], result: Estimate, source: Source
     ) -> Sequence[Request]:
-        blocks = dict(zip(request_blocks(result.design), requests, strict=True))
+        blocks = dict(zip(result.design.effect_blocks, requests, strict=True))
         with self._settings.progress.stage("adapt"):
             adaptive = {j: request for j, request in blocks.items() if request.effect.adapts}
             evidence = self._evidence(adaptive, result, source)

@@ -18,7 +18,6 @@ from nept_gam.fitting.solving import (
     Estimate,
     Settings,
     chosen_lambdas,
-    request_blocks,
     solve,
     wide_solver,
 )
@@ -99,7 +98,7 @@ def _without_visible_shortcuts(
     spread = float(np.std(sample[RESPONSE])) if fit.family.is_linear else 1.0
     allowed = _SHORTCUT_ERROR * np.maximum(np.sqrt(np.maximum(variances, 0)), 1e-4 * spread)
     raw, changed = design.mixing.lift(fit.beta), list(requests)
-    for j, (position, effect) in enumerate(zip(request_blocks(design), exact, strict=True)):
+    for j, (position, effect) in enumerate(zip(design.effect_blocks, exact, strict=True)):
         block, first = design.blocks[position], design.raw_starts[position]
         if effect is None:
             continue

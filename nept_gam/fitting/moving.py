@@ -57,7 +57,7 @@ def with_main_effects(result: Estimate, rows: TrainingRows) -> Estimate:
 
 def _with_links_reported(design: Design) -> Design:
     """The links' terms give way to additions to their networks."""
-    effects, links, added = sorted({term.block for term in design.smooths}), [], []
+    effects, links, added = design.effect_blocks, [], []
     for term, span in design.spans.items():
         block = design.blocks[term.block]
         if isinstance(block.source, DirectLinks):

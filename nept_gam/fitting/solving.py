@@ -98,7 +98,7 @@ def chosen_lambdas(result: Estimate) -> Lambdas:
     penalty, design = result.fit.point.criterion.penalty, result.design
     names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
     values = zip(
-        penalty.lambdas(result.fit.point.rho), _mean_entries(penalty.diagonals), strict=True
+        penalty.lambdas(result.fit.point.rho), mean_entries(penalty.diagonals), strict=True
     )
     flat = np.zeros(len(names), bool)
     if len(result.fit.point.rho):
@@ -107,13 +107,8 @@ def chosen_lambdas(result: Estimate) -> Lambdas:
     return {name: value for name, value, skip in zip(names, values, flat, strict=True) if not skip}
 
 
-def _mean_entries(diagonals: np.ndarray) -> np.ndarray:
+def mean_entries(diagonals: np.ndarray) -> np.ndarray:
     return diagonals.sum(axis=1) / np.count_nonzero(diagonals, axis=1).clip(1)
-
-
-def request_blocks(design: Design) -> list[int]:
-    """The block of each request."""
-    return sorted({term.block for term in design.smooths})
 
 
 def solve(
@@ -156,7 +151,7 @@ def solve(
             if design.is_wide(term) and not design.effect(term).group_inputs
         ],
         grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
-        start=np.where(np.isclose(means_then, _mean_entries(diagonals), atol=0), start, np.nan),
+        start=np.where(np.isclose(means_then, mean_entries(diagonals), atol=0), start, np.nan),
         fallback=_fallback(design, family, mean),
         least_deviance=_rounding(first, family, mean),
         leanings=leanings(design, settings.select),

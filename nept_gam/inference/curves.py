@@ -136,8 +136,7 @@ class Curve:
 
     def _span(self) -> slice:
         """The coefficients that the term draws on, which may be those of other terms too."""
-        reached = self.fitted.design.selection({self.term})
-        used = np.flatnonzero((reached.own >= 0) | reached.amounts.any(axis=0))
+        used = self.fitted.design.selection({self.term}).nonzero_columns()
         return slice(used[0], used[-1] + 1) if len(used) else slice(0, 0)
 
     def _rows(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:

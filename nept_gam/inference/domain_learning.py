@@ -81,8 +81,7 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> 
     edf = np.zeros(len(design.blocks))
     for term, span in design.spans.items():
         edf[term.block] += fitted.posterior.edf[span].sum() / design.blocks[term.block].copies
-    smooths = sorted({term.block for term in design.smooths})
-    rules = dict(zip(smooths, map(extrapolation_rule, calls), strict=True))
+    rules = dict(zip(design.effect_blocks, map(extrapolation_rule, calls), strict=True))
     for position in sorted({term.block for term in design.terms}):
         block, rule = design.blocks[position], rules.get(position, UNCHANGED)
         if isinstance(block.source, RandomEffect) and rule == TAME:

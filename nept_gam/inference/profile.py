@@ -190,7 +190,7 @@ def network_of(design: Design, block: Block) -> int | None:
     """For a network's direct links, which are part of its effect, the position of its block."""
     if not isinstance(block.source, DirectLinks):
         return None
-    return sorted({term.block for term in design.smooths})[block.source.network]
+    return design.effect_blocks[block.source.network]
 
 
 def _estimation_variance(fitted: Fitted, extent: Extent) -> float:

@@ -82,7 +82,7 @@ def _variance(totals: Totals, count: int, name: str) -> float:
 
 
 def _terms_df(fitted: Fitted) -> float:
-    blocks = sorted({term.block for term in fitted.design.smooths})
+    blocks = fitted.design.effect_blocks
     effects = [fitted.design.blocks[position].effect(None) for position in blocks]
     return corrected_edf(fitted) + sum(effect.chosen_parameters for effect in effects)
 

@@ -15,6 +15,8 @@ from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.mixing import Mixing
+from nept_gam.design.source import Columns
+from nept_gam.design.terms import mixed_columns
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.effects.network import Network
 from nept_gam.inference.profile import network_of, profile_of
@@ -28,7 +30,6 @@ from nept_gam.inference.stand_ins import (
 )
 from nept_gam.inference.whereabouts import Whereabouts
 
-Columns = Mapping[str, np.ndarray]
 _Moves = dict[int, dict[str, Move]]
 
 _TRUSTED_ERROR = 1 / 3  # of the responses' spread: a band of ±2 errors is then most of their own
@@ -90,9 +91,7 @@ class Taming:
         if not self.count:
             return np.empty((0, mixing.size))
         blocks, columns = self._all_stand_ins(mixing)
-        used = np.r_[tuple(slice(at, at + block.count) for at, block in blocks.items())]
-        raw = np.hstack([block.dense(columns, self.count, HOST) for block in blocks.values()])
-        return mixing.among(used).reduce(raw.T.astype(np.float64, copy=False)).T
+        return mixed_columns(blocks, mixing, columns, self.count)
 
     def added(self, block: Block) -> np.ndarray:
         """The raw columns of a block that a term is reported with."""
@@ -247,10 +246,10 @@ class Taming:
     def _tame_mixing(self) -> Mixing:
         """What `_restrain` scales: the columns of those effects."""
         assert self._whole is not None
-        whole, kept = self._whole, np.zeros(self._whole.size, bool)
+        kept = np.zeros(self._whole.size, bool)
         for term, span in self.fitted.design.spans.items():
             kept[span] = term.block in self._tame_blocks
-        return replace(whole, own=np.where(kept, whole.own, -1), amounts=whole.amounts * kept)
+        return self._whole.zero_except(kept)
 
     @cached_property
     def _moved_rows(self) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.design.requests import TrainingRows
-from nept_gam.fitting.solving import Estimate, Lambdas, Settings, chosen_lambdas
+from nept_gam.fitting.solving import Estimate, Lambdas, Settings, chosen_lambdas, mean_entries
 from nept_gam.spread.stages import resume
 
 _CHANCE_GAIN = 3.0  # in log-likelihood, which a term's own basis and λ may gain from noise alone
@@ -46,7 +46,7 @@ def _of_same_penalties(result: Estimate, lambdas: Lambdas) -> np.ndarray:
     diagonals = result.problem.penalty.diagonals
     names = [(term.label, j) for term in result.design.terms for j in range(len(term.sp))]
     values, means = np.reshape([lambdas.get(name, (np.inf, 0)) for name in names], (-1, 2)).T
-    own = diagonals.sum(axis=1) / np.count_nonzero(diagonals, axis=1).clip(1)
+    own = mean_entries(diagonals)
     return np.where(np.isclose(means, own, atol=0) & result.problem.penalty.free, values, np.inf)
 
 
