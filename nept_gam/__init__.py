@@ -4,8 +4,8 @@ from importlib import import_module
 from types import ModuleType
 
 from nept_gam import families
-from nept_gam.api import fit
-from nept_gam.comparison import compare
+from nept_gam.api.fit import fit
+from nept_gam.api.model import Model, load
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.registry import register_effect
 from nept_gam.errors import (
@@ -16,8 +16,8 @@ from nept_gam.errors import (
     NeptGamWarning,
     WriteError,
 )
-from nept_gam.results import Model, load
-from nept_gam.series.backtest import backtest
+from nept_gam.workflows.backtest import backtest
+from nept_gam.workflows.comparison import compare
 
 __version__ = "0.2.0"
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nept_gam.api import fit
+from nept_gam.api.fit import fit
+from nept_gam.api.model import Model
 from nept_gam.data import read_table
 from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families import Binomial
 from nept_gam.formula import Expression
-from nept_gam.results import Model
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

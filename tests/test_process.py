@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import nept_gam
-from nept_gam.fitting import progress
+from nept_gam import progress
 from tests.benchmarks.workloads import SPLINES, splines
 
 FIRST_FIT = """

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import nept_gam
-from nept_gam import families, weighting
+from nept_gam import families
+from nept_gam.api import weighting
 from nept_gam.families import Binomial, Quantile, Tweedie
 from nept_gam.sources import coded
 from tests.families.examples import DEFAULT_LINKS, label

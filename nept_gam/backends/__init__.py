@@ -3,7 +3,7 @@
 from nept_gam.backends.base import Backend
 from nept_gam.backends.choice import (
     HOST,
-    Work,
+    Workload,
     check_device,
     choose_backend,
     choose_device,
@@ -20,7 +20,7 @@ __all__ = [
     "CallersDevice",
     "Piecewise",
     "Rows",
-    "Work",
+    "Workload",
     "check_device",
     "choose_backend",
     "choose_device",

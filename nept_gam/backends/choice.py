@@ -25,7 +25,7 @@ _LEAST_WORKSPACE = 1 << 28
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
     """The size of a fit, apart from its number of rows."""
 
     local_values: int  # a row's, in blocks of local rows
@@ -75,7 +75,7 @@ def check_device(device: str) -> None:
         raise ArgumentError(f'device="cuda" needs a GPU, but {reason}, or use device="cpu".')
 
 
-def choose_device(work: Work, row_count: int) -> str:
+def choose_device(work: Workload, row_count: int) -> str:
     """What "auto" stands for. CuPy is imported only for a fit that would repay it."""
     if work.core_seconds(row_count) / HOST.lanes < _GPU_START_SECONDS or why_no_gpu():
         return "cpu"

@@ -7,7 +7,7 @@ import numpy as np
 
 from nept_gam.data import Variable
 from nept_gam.design.blocks import Block
-from nept_gam.design.mixing import Mixing
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
 from nept_gam.design.terms import Design, Term
@@ -48,7 +48,7 @@ def assemble(
     # Centring an effect within a level takes that level's own constant.
     factors = {b.by: b.by_levels for b in blocks if b.by_levels and getattr(b.source, "centred", 0)}
     blocks += [Block(None, by=key, by_levels=levels) for key, levels in factors.items()]
-    raw = Mixing.identity(sum(block.count for block in blocks))
+    raw = ColumnMap.identity(sum(block.count for block in blocks))
     own = np.argsort(is_wide, kind="stable") + (terms[0].block != 0)
     return Design(tuple(blocks), tuple(terms), raw.keep(own), parametric)
 

@@ -12,6 +12,7 @@ import scipy.sparse
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.base import Effect, Table
+from nept_gam.effects.roles import grouping
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +66,13 @@ class Block:
 
     @property
     def group_keys(self) -> tuple[str, ...]:
-        positions = self.source.group_inputs if isinstance(self.source, Effect) else ()
+        positions = grouping(self.source).group_inputs if isinstance(self.source, Effect) else ()
         return tuple(self.keys[position] for position in positions)
 
     @property
     def group_count(self) -> int:
         """How many equal runs of columns it has, if each row lies within one run; otherwise 0."""
-        width = self.source.group_width if isinstance(self.source, Effect) else 0
+        width = grouping(self.source).group_width if isinstance(self.source, Effect) else 0
         return self.count // width if width and self.rotation is None else 0
 
     @cached_property
@@ -226,7 +227,7 @@ def _slices(sizes: list[int]) -> list[slice]:
 def _effect_rows(effect: Effect, inputs: list[Array], backend: Backend) -> Rows:
     """The effect's rows, with zeros for a group that the fit has not seen."""
     seen = None
-    for position in effect.group_inputs:
+    for position in grouping(effect).group_inputs:
         codes = inputs[position]
         if int(codes.min()) < 0:
             seen = codes >= 0 if seen is None else seen & (codes >= 0)

@@ -12,8 +12,8 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from nept_gam.design.blocks import Block
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect
 from nept_gam.effects.network import Network
@@ -35,7 +35,7 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
     """Make each effect sum to zero over the rows."""
     parts, terms = [], []
     for term, span in design.spans.items():
-        part, block = design.mixing.keep(span), design.blocks[term.block]
+        part, block = design.to_raw.keep(span), design.blocks[term.block]
         # With a numeric `by`, a constant is a slope in that variable, which belongs to the term.
         if term.is_smooth and design.effect(term).centred and (block.by is None or block.by_levels):
             first = design.raw_starts[term.block]
@@ -43,7 +43,7 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
             part, term = _centre_term(part, term, _constant(design, term), means, raw_gram)
         parts.append(part)
         terms.append(term)
-    return replace(design, terms=tuple(terms), mixing=Mixing.side_by_side(parts))
+    return replace(design, terms=tuple(terms), to_raw=ColumnMap.side_by_side(parts))
 
 
 def _constant(design: Design, term: Term) -> int:
@@ -54,8 +54,8 @@ def _constant(design: Design, term: Term) -> int:
 
 
 def _centre_term(
-    part: Mixing, term: Term, constant: int, means: np.ndarray, gram: Gram
-) -> tuple[Mixing, Term]:
+    part: ColumnMap, term: Term, constant: int, means: np.ndarray, gram: Gram
+) -> tuple[ColumnMap, Term]:
     is_null = ~term.diagonals.any(axis=0)
     null = part.own[is_null]
     if not _expresses(gram, null, constant):
@@ -65,8 +65,8 @@ def _centre_term(
     amounts = -np.outer(normal, means) / (normal @ normal)
     amounts[:, is_null] = np.linalg.qr(normal[:, None], mode="complete")[0]
     kept = np.arange(term.count) != np.argmax(is_null)
-    mixing = Mixing(part.raw_size, np.where(is_null, -1, part.own), null, amounts)
-    return mixing.keep(kept), term.keep(kept)
+    to_raw = ColumnMap(part.raw_size, np.where(is_null, -1, part.own), null, amounts)
+    return to_raw.keep(kept), term.keep(kept)
 
 
 def _expresses(gram: Gram, columns: np.ndarray, target: int) -> bool:
@@ -77,10 +77,10 @@ def _expresses(gram: Gram, columns: np.ndarray, target: int) -> bool:
     return bool(explained > (1 - 1e-8) * gram.diagonal[target])
 
 
-def information(mixing: Mixing, raw_gram: Gram) -> np.ndarray:
+def information(to_raw: ColumnMap, raw_gram: Gram) -> np.ndarray:
     """The size of each column's sum of squares before cancellation, which sets its rounding."""
     raw = raw_gram.diagonal
-    return np.where(mixing.own >= 0, raw[mixing.own], 0) + raw[mixing.sources] @ mixing.amounts**2
+    return np.where(to_raw.own >= 0, raw[to_raw.own], 0) + raw[to_raw.sources] @ to_raw.amounts**2
 
 
 def drop_aliased(
@@ -101,7 +101,7 @@ def drop_aliased(
     if not found:
         return design, kept, []
     terms = tuple(term.keep(kept[span]) for term, span in design.spans.items())
-    return replace(design, terms=terms, mixing=design.mixing.keep(kept)), kept, found
+    return replace(design, terms=terms, to_raw=design.to_raw.keep(kept)), kept, found
 
 
 def _overlaps(design: Design, gram: Gram, sizes: np.ndarray, row_count: int) -> list[Overlap]:

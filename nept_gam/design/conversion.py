@@ -22,6 +22,7 @@ from nept_gam.design.terms import Design
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.network_inputs import NumericInput
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import periodic
 
 _ROUGHNESS = 1e-10  # times the order to the fourth: it acts only where there are no rows
 
@@ -47,7 +48,10 @@ def effect_axis(block: Block, variable: Variable, source: Axis, sample: Columns,
     if key in slope_keys(block):
         return slope_axis(variable)
     assert isinstance(block.source, Effect)
-    if key in block.keys and (place := block.keys.index(key)) in block.source.periodic_inputs:
+    if (
+        key in block.keys
+        and (place := block.keys.index(key)) in periodic(block.source).periodic_inputs
+    ):
         margins: Any = getattr(block.source, "margins", None)
         held = vars(margins[place].effect if margins else block.source).values()
         for cycle in (each for each in held if isinstance(each, Cycle)):
@@ -137,7 +141,7 @@ def in_parametric_columns(
         variable = variables[key]
         shape = (count, variable.width) if variable.width > 1 else count
         columns[key] = generator.uniform(variable.low, variable.high, shape)
-    own = design.dense(design.mixing.keep(places), columns, count)
+    own = design.dense(design.to_raw.keep(places), columns, count)
     wanted = block.dense(columns, count, HOST)
     amounts = np.linalg.lstsq(own, wanted)[0]
     misfit = np.linalg.norm(own @ amounts - wanted, axis=0)

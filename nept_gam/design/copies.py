@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nept_gam.design.requests import TrainingRows
 from nept_gam.design.terms import Design
+from nept_gam.design.training import TrainingRows
 from nept_gam.effects.spline import Spline
 
 _LEAST_ROWS, _MOST_ROWS = 10, 2000

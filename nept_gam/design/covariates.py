@@ -8,10 +8,12 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.parametric import Parametric
-from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.requests import Request
 from nept_gam.design.source import Columns
-from nept_gam.effects.base import Evidence
+from nept_gam.design.training import TrainingRows
+from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.basis_search import SIZES
+from nept_gam.effects.roles import adapting
 from nept_gam.effects.spline import CyclicSpline, Spline
 from nept_gam.effects.wavelet import Wavelet
 
@@ -77,16 +79,16 @@ def _columns(parametric: Parametric, sample: Columns) -> Iterator[np.ndarray]:
 
 def _evidence(
     request: Request, columns: Sequence[np.ndarray], sample: Columns
-) -> list[list[Evidence]]:
+) -> list[list[PartialResiduals]]:
     """For each column, an item for each `by` level, in which the column is the target."""
     x = sample[request.keys[0]]
     by = np.ones(len(x)) if request.by is None else sample[request.by.expression.key]
     levels: dict[int | None, np.ndarray] = {None: np.flatnonzero(abs(by) > _FADED * abs(by).max())}
     if request.by is not None and request.by.levels:
         levels, by = {j: np.flatnonzero(by == j) for j in np.unique(by).tolist()}, np.ones(len(x))
-    found = request.effect.cells([x])
+    found = adapting(request.effect).cells([x])
     assert found is not None
-    evidence: list[list[Evidence]] = [[] for _ in columns]
+    evidence: list[list[PartialResiduals]] = [[] for _ in columns]
     for level, own in levels.items():
         if not len(own):
             continue
@@ -98,6 +100,6 @@ def _evidence(
             values = column[own] / by[own]
             means = np.bincount(cells, each * values) / weights
             squares = np.bincount(cells, each * (values - means[cells]) ** 2)
-            item = Evidence(places, means, weights, 1.0, False, squares.sum(), counts.sum())
+            item = PartialResiduals(places, means, weights, 1.0, False, squares.sum(), counts.sum())
             items.append(replace(item, counts=counts, squares=squares, level=level))
     return evidence

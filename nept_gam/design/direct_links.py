@@ -15,9 +15,11 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.main_effects import is_network, origin, shares, slope_keys
 from nept_gam.design.parametric import Parametric
-from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.requests import Request
+from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.network_inputs import NumericInput
+from nept_gam.effects.roles import interacting
 
 _SAMPLE_ROWS = 20_000
 _ROWS_A_LINK = 20  # so that links of no use add at most 5% to the squared error of a prediction
@@ -71,7 +73,7 @@ def with_direct_links(
 
     Where the rows cannot afford all the links, those most correlated with a shared input are kept.
     """
-    if not any(request.effect.orthogonal for request in requests):
+    if not any(interacting(request.effect).orthogonal for request in requests):
         return requests
     blocks = [_block(request) for request in requests]
     blocks += [Block(term, term.keys) for term in parametric.terms]

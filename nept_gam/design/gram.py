@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nept_gam.design.mixing import Mixing
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.nesting import Links, Nesting
 
 Operator = Callable[[np.ndarray], np.ndarray]
@@ -19,7 +19,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 @dataclass(frozen=True, eq=False)
 class Gram:
     is_wide: np.ndarray  # of each column
-    border: np.ndarray  # (narrow columns, all columns)
+    narrow_rows: np.ndarray  # (narrow columns, all columns)
     wide_diagonal: np.ndarray
     wide_times: Operator | None  # among the wide columns; None if `links` are all of that
     links: Links = field(default_factory=Links)
@@ -30,12 +30,12 @@ class Gram:
 
     @property
     def narrow_size(self) -> int:
-        return len(self.border)
+        return len(self.narrow_rows)
 
     @cached_property
     def diagonal(self) -> np.ndarray:
         diagonal, narrow = np.empty(len(self.is_wide)), np.flatnonzero(~self.is_wide)
-        diagonal[narrow] = self.border[np.arange(len(narrow)), narrow]
+        diagonal[narrow] = self.narrow_rows[np.arange(len(narrow)), narrow]
         diagonal[self.is_wide] = self.wide_diagonal
         return diagonal
 
@@ -45,21 +45,21 @@ class Gram:
 
     def among(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The entries of narrow `rows` in `columns`."""
-        return self.border[np.ix_(self._row_of[rows], columns)]
+        return self.narrow_rows[np.ix_(self._row_of[rows], columns)]
 
-    def against(self, narrow: Mixing) -> np.ndarray:
-        """M' gram, for a mixing that draws on narrow columns alone."""
+    def against(self, narrow: ColumnMap) -> np.ndarray:
+        """M' gram, for a map that draws on narrow columns alone."""
         own = np.where(narrow.own < 0, -1, self._row_of[narrow.own])
-        return Mixing(self.narrow_size, own, self._row_of[narrow.sources], narrow.amounts).reduce(
-            self.border
-        )
+        return ColumnMap(
+            self.narrow_size, own, self._row_of[narrow.sources], narrow.amounts
+        ).reduce(self.narrow_rows)
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         if not self.is_wide.any():
-            return self.border @ vectors
+            return self.narrow_rows @ vectors
         matrix = vectors.reshape(len(vectors), -1)
-        product = self.border.T @ matrix[~self.is_wide]
-        product[~self.is_wide] = self.border @ matrix
+        product = self.narrow_rows.T @ matrix[~self.is_wide]
+        product[~self.is_wide] = self.narrow_rows @ matrix
         product[self.is_wide] += self.times_within_wide(matrix[self.is_wide])
         return product.reshape(vectors.shape)
 
@@ -77,35 +77,35 @@ class Gram:
 
     def keep(self, kept: np.ndarray) -> "Gram":
         """Without some of the narrow columns."""
-        border = self.border[np.ix_(kept[~self.is_wide], kept)]
-        return replace(self, is_wide=self.is_wide[kept], border=border)
+        narrow_rows = self.narrow_rows[np.ix_(kept[~self.is_wide], kept)]
+        return replace(self, is_wide=self.is_wide[kept], narrow_rows=narrow_rows)
 
-    def mixed(self, mixing: Mixing) -> "Gram":
-        """M' gram M. The mixing's sources are narrow, and it keeps the wide columns in order."""
-        is_wide = (mixing.own >= 0) & self.is_wide[mixing.own]
+    def mapped(self, to_raw: ColumnMap) -> "Gram":
+        """M' gram M. The map's sources are narrow, and it keeps the wide columns in order."""
+        is_wide = (to_raw.own >= 0) & self.is_wide[to_raw.own]
         if not is_wide.any():
-            return Gram.dense(_times(self.against(mixing), mixing))
-        border = np.ascontiguousarray(mixing.reduce(self.against(mixing.keep(~is_wide)).T).T)
-        amounts = mixing.amounts[:, is_wide]
+            return Gram.dense(_times(self.against(to_raw), to_raw))
+        narrow_rows = np.ascontiguousarray(to_raw.reduce(self.against(to_raw.keep(~is_wide)).T).T)
+        amounts = to_raw.amounts[:, is_wide]
         if not amounts.any():
-            return replace(self, is_wide=is_wide, border=border)
-        sources = mixing.sources[amounts.any(axis=1)]
+            return replace(self, is_wide=is_wide, narrow_rows=narrow_rows)
+        sources = to_raw.sources[amounts.any(axis=1)]
         amounts = amounts[amounts.any(axis=1)]
         # With the sources mixed in, the wide part gains amounts' half + half' amounts.
-        half = self.among(sources, mixing.own[is_wide]) + self.among(sources, sources) @ amounts / 2
+        half = self.among(sources, to_raw.own[is_wide]) + self.among(sources, sources) @ amounts / 2
 
         def times(matrix: np.ndarray) -> np.ndarray:
             gained = amounts.T @ (half @ matrix) + half.T @ (amounts @ matrix)
             return self.times_within_wide(matrix) + gained
 
         diagonal = self.wide_diagonal + 2 * (amounts * half).sum(axis=0)
-        return Gram(is_wide, border, diagonal, times, self.links)
+        return Gram(is_wide, narrow_rows, diagonal, times, self.links)
 
 
-def _times(matrix: np.ndarray, mixing: Mixing) -> np.ndarray:
+def _times(matrix: np.ndarray, to_raw: ColumnMap) -> np.ndarray:
     """matrix @ M, along the rows, since transposing a large matrix costs more than the product."""
-    product = matrix.take(mixing.own, axis=1)
-    product[:, mixing.own < 0] = 0
-    if len(mixing.sources):
-        product += matrix[:, mixing.sources] @ mixing.amounts
+    product = matrix.take(to_raw.own, axis=1)
+    product[:, to_raw.own < 0] = 0
+    if len(to_raw.sources):
+        product += matrix[:, to_raw.sources] @ to_raw.amounts
     return product

@@ -151,7 +151,7 @@ class Layout:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The raw cross-product from the pairs' sums: its narrow rows, and its wide diagonal."""
         size, row_of = len(is_wide), np.cumsum(~is_wide) - 1
-        border, diagonal = np.zeros((size - is_wide.sum(), size)), np.zeros(size)
+        narrow_rows, diagonal = np.zeros((size - is_wide.sum(), size)), np.zeros(size)
         for pair, flat in zip(self.pairs, sums, strict=True):
             a, b = self.parts[pair.a], self.parts[pair.b]
             entries = flat.reshape(a.pattern.size, -1)
@@ -165,8 +165,8 @@ class Layout:
                 reduced = (reduced + reduced.T) / 2
             for first, second, values in ((a, b, reduced), (b, a, reduced.T))[: 1 + (a is not b)]:
                 if not first.is_wide:
-                    border[_corner(row_of[first.columns], second.columns)] = values
-        return border, diagonal[is_wide]
+                    narrow_rows[_corner(row_of[first.columns], second.columns)] = values
+        return narrow_rows, diagonal[is_wide]
 
     def lift_pairs(self, matrix: np.ndarray) -> list[Array | None]:
         """A symmetric matrix M over the raw columns, arranged so that the pairs sum to x' M x."""

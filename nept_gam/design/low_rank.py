@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from nept_gam.design.mixing import Mixing
+from nept_gam.design.column_map import ColumnMap
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,21 +75,21 @@ class LowRank:
         signs = np.repeat([0.5, -0.5], len(core))
         return replace(self, base=self.base * (1 + growth), columns=columns, signs=signs)
 
-    def lifted(self, mixing: Mixing) -> "LowRank":
+    def lifted(self, to_raw: ColumnMap) -> "LowRank":
         """M self M'. No column that R acts on is constrained."""
-        base, owners = np.zeros(mixing.raw_size), mixing.own >= 0
-        base[mixing.own[owners]] = self.base[owners]
-        columns, signs = mixing.lift(self.columns), self.signs
-        if (used := (mixing.amounts * self.base).any(axis=1)).any():
+        base, owners = np.zeros(to_raw.raw_size), to_raw.own >= 0
+        base[to_raw.own[owners]] = self.base[owners]
+        columns, signs = to_raw.lift(self.columns), self.signs
+        if (used := (to_raw.amounts * self.base).any(axis=1)).any():
             # The diagonal's share through the sources is unit half' + half unit'.
-            amounts, unit = mixing.amounts[used], np.zeros((mixing.raw_size, used.sum()))
-            unit[mixing.sources[used], np.arange(used.sum())] = 1
+            amounts, unit = to_raw.amounts[used], np.zeros((to_raw.raw_size, used.sum()))
+            unit[to_raw.sources[used], np.arange(used.sum())] = 1
             half = unit @ ((amounts * self.base) @ amounts.T) / 2
-            half[mixing.own[owners]] += (amounts * self.base).T[owners]
+            half[to_raw.own[owners]] += (amounts * self.base).T[owners]
             sizes = np.sqrt(np.linalg.norm(half, axis=0))
             unit, half = unit * sizes, half / sizes
             columns = np.hstack([columns, unit + half, unit - half])
             signs = np.r_[signs, np.repeat([0.5, -0.5], used.sum())]
-        places = np.array([mixing.own[self.root_places[0]], self.root_places[1]])
+        places = np.array([to_raw.own[self.root_places[0]], self.root_places[1]])
         kept = places[0] >= 0
         return LowRank(base, columns, signs, places[:, kept], self.root_values[kept])

@@ -12,6 +12,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect
 from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.roles import interacting, periodic
 
 MOST_MOVED_COLUMNS = 1024  # each is a dense row of every map that draws the term
 FEWEST_NODES = 5  # of a number in a surface; fewer could not follow a bend
@@ -27,7 +28,7 @@ class Share:
 
 
 def is_network(block: Block) -> bool:
-    return isinstance(block.source, Effect) and block.source.orthogonal
+    return isinstance(block.source, Effect) and interacting(block.source).orthogonal
 
 
 def main_effects(design: Design, term: Term) -> list[Term]:
@@ -119,7 +120,7 @@ def shares(blocks: Sequence[Block], giver: int, variables: Mapping[str, Variable
 def _reluctance(block: Block) -> tuple[bool, ...]:
     """A plain curve is a better home than a cycle, a random group or another network."""
     assert isinstance(block.source, Effect)
-    return is_network(block), bool(block.group_keys), bool(block.source.periodic_inputs)
+    return is_network(block), bool(block.group_keys), bool(periodic(block.source).periodic_inputs)
 
 
 def _can_take(

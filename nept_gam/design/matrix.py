@@ -11,10 +11,10 @@ import numpy as np
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
 from nept_gam.design.low_rank import LowRank
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.nesting import Meetings, Nesting
 
 Symmetric: TypeAlias = np.ndarray | LowRank
@@ -61,7 +61,7 @@ class _Lane:
 class Matrix(Protocol):
     """What a fit needs of a model matrix, wherever its rows are."""
 
-    mixing: Mixing
+    to_raw: ColumnMap
     backend: Backend
     row_count: int
 
@@ -94,7 +94,7 @@ class ModelMatrix:
     def __init__(
         self,
         blocks: Mapping[int, Block],
-        mixing: Mixing,
+        to_raw: ColumnMap,
         columns: Mapping[str, np.ndarray],
         row_count: int,
         backend: Backend,
@@ -103,7 +103,7 @@ class ModelMatrix:
         revisited: bool = False,
         on_rows: Callable[[int, int], None] | None = None,
     ) -> None:
-        self.mixing, self.columns = mixing, columns
+        self.to_raw, self.columns = to_raw, columns
         self.row_count, self.backend = row_count, backend
         self.layout = Layout(blocks, row_count, backend, paired)
         self._blocks, self._on_rows, self._revisited = blocks, on_rows, revisited
@@ -113,7 +113,7 @@ class ModelMatrix:
 
     @property
     def size(self) -> int:
-        return self.mixing.size
+        return self.to_raw.size
 
     def sums(
         self,
@@ -195,7 +195,7 @@ class ModelMatrix:
         least = 16 if count <= 4 and not self._keeps_rows else 1024
         lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes, least)
         by_part = [self._total(same).reshape(-1, count) for same in zip(*lanes, strict=True)]
-        return self.mixing.reduce(self.layout.reduce(by_part, self.mixing.raw_size))
+        return self.to_raw.reduce(self.layout.reduce(by_part, self.to_raw.raw_size))
 
     def _few_columns(self) -> np.ndarray | None:
         """Those that are not zero, if forming them is far less work than lifting a whole matrix.
@@ -204,7 +204,7 @@ class ModelMatrix:
         """
         if self.size < _MANY_COLUMNS:
             return None
-        few = self.mixing.nonzero_columns()
+        few = self.to_raw.nonzero_columns()
         return few if 0 < 4 * len(few) * (self.row_count + self.size) < self.size**2 else None
 
     @cached_property
@@ -213,7 +213,7 @@ class ModelMatrix:
             return None
         return ModelMatrix(
             wide,
-            Mixing.identity(sum(block.count for block in wide.values())),
+            ColumnMap.identity(sum(block.count for block in wide.values())),
             {key: self.columns[key] for block in wide.values() for key in block.all_keys},
             self.row_count,
             self.backend,
@@ -263,16 +263,16 @@ class ModelMatrix:
         layout, lifted, forms, low_rank, count = self.layout, None, None, None, 0
         roots = {}
         if coefficients is not None:
-            lifted = layout.lift(self.mixing.lift(coefficients.reshape(self.size, -1)))
+            lifted = layout.lift(self.to_raw.lift(coefficients.reshape(self.size, -1)))
             count += lifted[0].shape[1]
         if isinstance(matrix, LowRank):
-            matrix = matrix.lifted(self.mixing)
+            matrix = matrix.lifted(self.to_raw)
             forms, count = layout.lift_diagonal(matrix.base), count + len(matrix.signs)
             roots = layout.lift_root(matrix.root)
             if len(matrix.signs):
                 low_rank = layout.lift(matrix.columns), self.backend.to_device(matrix.signs)
         elif matrix is not None:
-            forms = layout.lift_pairs(self.mixing.lift_both(matrix))
+            forms = layout.lift_pairs(self.to_raw.lift_both(matrix))
 
         def visit(rows: slice) -> Chunk:
             positions = rows if self._order is None else self._order[rows]
@@ -325,15 +325,15 @@ class ModelMatrix:
             np.stack([self._total([lane.vectors[k][j] for lane in lanes]) for k in range(count)], 1)
             for j in range(len(self.layout.parts))
         ]
-        return self.mixing.reduce(self.layout.reduce(by_part, self.mixing.raw_size))
+        return self.to_raw.reduce(self.layout.reduce(by_part, self.to_raw.raw_size))
 
     def _gram(self, lanes: list[_Lane], weights: np.ndarray | None) -> Gram:
-        is_wide = np.zeros(self.mixing.raw_size, bool)
+        is_wide = np.zeros(self.to_raw.raw_size, bool)
         for first, block in self._blocks.items():
             is_wide[first : first + block.count] = block.is_wide
         pairs = [self._total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
-        border, diagonal = self.layout.reduce_pairs(pairs, is_wide)
-        gram = Gram(is_wide, border, diagonal, None)
+        narrow_rows, diagonal = self.layout.reduce_pairs(pairs, is_wide)
+        gram = Gram(is_wide, narrow_rows, diagonal, None)
         if (wide := self._wide) is not None and weights is not None:
             gram = gram.with_wide(wide._nesting, partial(wide.gram_times, weights))
-        return gram.mixed(self.mixing)
+        return gram.mapped(self.to_raw)

@@ -9,10 +9,10 @@ import numpy as np
 from nept_gam.backends import Backend
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Sums, Symmetric, wide_blocks
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.nesting import Meetings, Nesting
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class _PartMatrix(ModelMatrix):
         paired: bool,
     ) -> None:
         count = len(next(iter(columns.values())))
-        super().__init__(blocks, Mixing.identity(size), columns, count, backend, paired=paired)
+        super().__init__(blocks, ColumnMap.identity(size), columns, count, backend, paired=paired)
 
     def weights(
         self, summands: Callable[[Chunk], Summands], coefficients: np.ndarray | None
@@ -52,15 +52,15 @@ class PartedMatrix:
     """Parts are summed on the raw columns, and the constraints applied once, to the total."""
 
     def __init__(
-        self, blocks: Mapping[int, Block], mixing: Mixing, source: "Source", backend: Backend
+        self, blocks: Mapping[int, Block], to_raw: ColumnMap, source: "Source", backend: Backend
     ) -> None:
-        self.mixing, self.backend = mixing, backend
+        self.to_raw, self.backend = to_raw, backend
         self.row_count, self.columns = source.count, source.keys
         self._blocks, self._wide_blocks, self._source = blocks, wide_blocks(blocks), source
 
     @property
     def size(self) -> int:
-        return self.mixing.size
+        return self.to_raw.size
 
     def sums(
         self,
@@ -70,21 +70,21 @@ class PartedMatrix:
         gram: bool = False,
     ) -> Sums:
         """As `ModelMatrix.sums`."""
-        mixing, paired = self.mixing, gram or matrix is not None
-        raw = None if coefficients is None else mixing.lift(coefficients)
+        to_raw, paired = self.to_raw, gram or matrix is not None
+        raw = None if coefficients is None else to_raw.lift(coefficients)
         if matrix is not None:
             matrix = (
-                matrix.lifted(mixing) if isinstance(matrix, LowRank) else mixing.lift_both(matrix)
+                matrix.lifted(to_raw) if isinstance(matrix, LowRank) else to_raw.lift_both(matrix)
             )
         total = self._source.fold(
             lambda columns: self._part(columns, paired).sums(summands, raw, matrix, gram), _added
         )
-        sums = Sums(mixing.reduce(total.vectors), total.totals)
+        sums = Sums(to_raw.reduce(total.vectors), total.totals)
         if gram and self._wide_blocks:
             times = partial(self._wide_times, summands, raw)
             total.gram = total.gram.with_wide(self._nesting, times)
         if gram:
-            sums.gram = total.gram.mixed(mixing)
+            sums.gram = total.gram.mapped(to_raw)
         return sums
 
     def _wide_times(
@@ -105,7 +105,7 @@ class PartedMatrix:
         return Nesting.of(blocks, meetings.parents())
 
     def _part(self, columns: "Columns", paired: bool) -> _PartMatrix:
-        return _PartMatrix(self._blocks, self.mixing.raw_size, columns, self.backend, paired)
+        return _PartMatrix(self._blocks, self.to_raw.raw_size, columns, self.backend, paired)
 
     def _wide_part(self, columns: "Columns") -> _PartMatrix:
         size = sum(block.count for block in self._wide_blocks.values())
@@ -114,9 +114,9 @@ class PartedMatrix:
 
 def _added(a: Sums, b: Sums) -> Sums:
     with np.errstate(all="ignore"):
-        border, diagonal = (
-            a.gram.border + b.gram.border,
+        narrow_rows, diagonal = (
+            a.gram.narrow_rows + b.gram.narrow_rows,
             a.gram.wide_diagonal + b.gram.wide_diagonal,
         )
-        gram = Gram(a.gram.is_wide, border, diagonal, None)
+        gram = Gram(a.gram.is_wide, narrow_rows, diagonal, None)
         return Sums(a.vectors + b.vectors, a.totals + b.totals, gram)

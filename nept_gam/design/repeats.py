@@ -9,9 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from nept_gam.backends import Array
+from nept_gam.data.keys import COPIES
 from nept_gam.design import sampling
-
-COPIES = " frequency"  # no expression's key begins with a space
 
 _MOST_DRAWN_FROM = 10_000_000  # a draw visits each observation, so more are thinned first
 

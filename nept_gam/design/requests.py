@@ -1,27 +1,21 @@
 """From the formula's effect calls to learned effects."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
 
 import numpy as np
 
-from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.table import HasKinds
-from nept_gam.design.repeats import observations, shuffled_observations
-from nept_gam.design.sampling import distinct_values
-from nept_gam.design.source import Changed, Columns, InMemory, Source
+from nept_gam.design.training import TrainingRows
 from nept_gam.domain.extents import RULES, TAME
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
 from nept_gam.effects.registry import learn_effect
+from nept_gam.effects.roles import adapting
 from nept_gam.errors import FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 
-SAMPLE_ROWS = 50_000
-_THREADED_ROWS = 100_000
 _TERM_OPTIONS = {"sp", "fx", "extrapolate"}
 
 
@@ -36,62 +30,6 @@ class Request:
     keys: tuple[str, ...]
     by: Variable | None
     sp: tuple[float, ...]  # NaN where λ is to be chosen; one value stands for all
-
-
-class TrainingRows:
-    """The coded training columns, and the bounded views of them that effects learn from."""
-
-    def __init__(
-        self, columns: Mapping[str, np.ndarray], variables: Mapping[str, Variable]
-    ) -> None:
-        self.columns, self.variables = columns, variables
-        self.source: Source = InMemory(columns)
-        self.count = self.source.observation_count
-        self._distinct: dict[str, np.ndarray] = {}
-        self._original = columns
-        self._changes: tuple[Callable[[Columns], Columns], ...] = ()
-
-    @cached_property
-    def shuffled(self) -> np.ndarray:
-        return shuffled_observations(self.columns, SAMPLE_ROWS)
-
-    def sample(self, most: int) -> dict[str, np.ndarray]:
-        return observations(self.columns, self.shuffled[:most])
-
-    def changed(self, change: Callable[[Columns], Columns]) -> "TrainingRows":
-        """The same rows and samples, with the columns that `change` makes of any of them."""
-        other = copy.copy(self)
-        other.shuffled, other._changes = self.shuffled, (*self._changes, change)
-        other.columns = change(self.columns)
-        if isinstance(self.source, InMemory):
-            other.source = InMemory(other.columns)
-        else:
-            other.source = Changed(self.source, change, tuple(other.columns))
-        return other
-
-    def likewise(self, columns: Columns) -> dict[str, np.ndarray]:
-        """Any rows, with the changes that these have had."""
-        if columns is self._original:
-            return dict(self.columns)
-        return dict(reduce(lambda rows, change: change(rows), self._changes, columns))
-
-    def sort(self, keys: Sequence[str]) -> None:
-        """Find these columns' distinct values, side by side."""
-        keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
-        columns = [self.columns[key] for key in keys]
-        each = HOST.map if self.count >= _THREADED_ROWS else map
-        self._distinct.update(zip(keys, each(distinct_values, columns), strict=True))
-
-    def input(self, key: str) -> Input:
-        variable, column = self.variables[key], self.columns[key]
-        return Input(
-            name=variable.expression.name,
-            distinct=np.arange(len(variable.levels)) if variable.levels else self._distinct[key],
-            sample=column if self.count <= SAMPLE_ROWS else lambda: column[self.shuffled],
-            row_count=self.count,
-            levels=variable.levels,
-            is_time=variable.kind in ("datetime", "timedelta"),
-        )
 
 
 def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
@@ -165,7 +103,7 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
                 f"{call.label}: extrapolate= applies to numeric inputs, and it has none.",
                 "extrapolate",
             )
-        effect = effect if np.isnan(sp).all() else effect.for_given_lambda()
+        effect = effect if np.isnan(sp).all() else adapting(effect).for_given_lambda()
         by = None if call.by is None else rows.variables[call.by.key]
         label = call.label if by is None else f"{call.label}:{by.expression.name}"
         labels.append(label)

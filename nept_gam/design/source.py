@@ -9,11 +9,12 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from nept_gam.backends import Backend
+from nept_gam.data.keys import COPIES
 from nept_gam.design.blocks import Block
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import Matrix, ModelMatrix
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.parted_matrix import PartedMatrix
-from nept_gam.design.repeats import COPIES, counted, observation_count
+from nept_gam.design.repeats import counted, observation_count
 
 Columns: TypeAlias = Mapping[str, np.ndarray]
 Total = TypeVar("Total")
@@ -46,14 +47,14 @@ class Source(ABC):
     def matrix(
         self,
         blocks: Mapping[int, Block],
-        mixing: Mixing,
+        to_raw: ColumnMap,
         backend: Backend,
         *,
         revisited: bool = False,
         on_rows: Callable[[int, int], None] | None = None,
     ) -> Matrix:
         """The model matrix on these rows. Rows that come in parts report their own progress."""
-        return PartedMatrix(blocks, mixing, self, backend)
+        return PartedMatrix(blocks, to_raw, self, backend)
 
 
 class InMemory(Source):
@@ -76,14 +77,14 @@ class InMemory(Source):
     def matrix(
         self,
         blocks: Mapping[int, Block],
-        mixing: Mixing,
+        to_raw: ColumnMap,
         backend: Backend,
         *,
         revisited: bool = False,
         on_rows: Callable[[int, int], None] | None = None,
     ) -> ModelMatrix:
         return ModelMatrix(
-            blocks, mixing, self.columns, self.count, backend, revisited=revisited, on_rows=on_rows
+            blocks, to_raw, self.columns, self.count, backend, revisited=revisited, on_rows=on_rows
         )
 
 

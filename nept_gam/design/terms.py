@@ -10,9 +10,10 @@ import scipy.sparse
 
 from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
-from nept_gam.design.mixing import Mixing
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.parametric import Parametric
 from nept_gam.effects.base import Effect
+from nept_gam.effects.roles import interacting
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +66,14 @@ class Design:
 
     blocks: tuple[Block, ...]
     terms: tuple[Term, ...]
-    mixing: Mixing
+    to_raw: ColumnMap
     parametric: Parametric
     additions: tuple[Addition, ...] = ()
     link_count: int = 0  # columns just before the wide terms that only `additions` report
 
     @property
     def size(self) -> int:
-        return self.mixing.size
+        return self.to_raw.size
 
     @cached_property
     def raw_starts(self) -> list[int]:
@@ -119,13 +120,13 @@ class Design:
         first, own = self.raw_starts[term.block], self.blocks[term.block].each_copy[term.level or 0]
         return slice(first + own.raw.start, first + own.raw.stop)
 
-    def placed_blocks(self, mixing: Mixing | None = None) -> dict[int, Block]:
-        """The constant and the blocks that `mixing` draws on (or all), by first raw column."""
+    def placed_blocks(self, to_raw: ColumnMap | None = None) -> dict[int, Block]:
+        """The constant and the blocks that `to_raw` draws on (or all), by first raw column."""
         placed = zip(self.raw_starts, self.blocks, strict=False)
-        if mixing is None:
+        if to_raw is None:
             return {at: block for at, block in placed if block.count}
         every = [*placed, *((at, each.block) for each, at in self._added_starts.items())]
-        used = np.flatnonzero(mixing.used(np.arange(mixing.size)))
+        used = np.flatnonzero(to_raw.used(np.arange(to_raw.size)))
         reached = {0, *(np.searchsorted([at for at, _ in every], used, "right") - 1).tolist()}
         return {at: block for at, block in (every[j] for j in sorted(reached)) if block}
 
@@ -158,10 +159,10 @@ class Design:
         ]
         return np.r_[(self.spans[term], *links)]
 
-    def dense(self, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
-        """The columns of `mixing` on some rows."""
+    def dense(self, to_raw: ColumnMap, columns: Mapping[str, np.ndarray], count: int) -> np.ndarray:
+        """The columns of `to_raw` on some rows."""
         columns = self.with_stand_ins(columns, count)
-        return mixed_columns(self.placed_blocks(mixing), mixing, columns, count)
+        return mapped_columns(self.placed_blocks(to_raw), to_raw, columns, count)
 
     def with_stand_ins(
         self, columns: Mapping[str, np.ndarray], count: int
@@ -185,8 +186,10 @@ class Design:
         if not term.is_smooth:
             return []
         blocks = [block for _, block, _ in self.added_to(term)]
-        if self.effect(term).orthogonal:  # version 1 mixed other terms into a network's columns
-            blocks += self.placed_blocks(self.mixing.keep(self.spans[term])).values()
+        if interacting(
+            self.effect(term)
+        ).orthogonal:  # version 1 mixed other terms into a network's columns
+            blocks += self.placed_blocks(self.to_raw.keep(self.spans[term])).values()
         own = self.blocks[term.block].all_keys
         needed = (k for b in blocks for k in (b.keys if b.by_levels else b.all_keys))
         return [key for key in dict.fromkeys(needed) if key not in own]
@@ -204,7 +207,7 @@ class Design:
     def parametric_columns(self) -> np.ndarray:
         """For each parametric column that was kept, its place among all of them."""
         count = sum(term.count for term in self.terms if not term.is_smooth)
-        return self.mixing.own[:count] - (not self.has_intercept)
+        return self.to_raw.own[:count] - (not self.has_intercept)
 
     @cached_property
     def to_user(self) -> scipy.sparse.csr_array:
@@ -231,20 +234,20 @@ class Design:
         parts = amounts.data, addition.columns[amounts.indices], amounts.indptr
         return scipy.sparse.csr_array(parts, (amounts.shape[0], self.size))
 
-    def selection(self, chosen: Collection[Term]) -> Mixing:
-        """The mixing that gives the sum of the `chosen` terms alone, as they are reported."""
+    def selection(self, chosen: Collection[Term]) -> ColumnMap:
+        """The map that gives the sum of the `chosen` terms alone, as they are reported."""
         kept = np.zeros(self.size, bool)
         for term in chosen:
             kept[self.spans[term]] = True
-        mixing = self.mixing.zero_except(kept)
+        to_raw = self.to_raw.zero_except(kept)
         raw, amounts = self._parametric_rest(chosen, kept)
         for term in (term for term in self.terms if term in chosen):
             for each, block, part in self.added_to(term):
                 first = self._added_starts[each]
-                mixing = replace(mixing, raw_size=max(mixing.raw_size, first + block.count))
+                to_raw = replace(to_raw, raw_size=max(to_raw.raw_size, first + block.count))
                 raw.append(first + np.arange(part.start, part.stop))
                 amounts.append(self._placed(each, part).toarray())
-        return mixing.plus(slice(None), np.concatenate(raw), np.vstack(amounts)) if raw else mixing
+        return to_raw.plus(slice(None), np.concatenate(raw), np.vstack(amounts)) if raw else to_raw
 
     def _parametric_rest(
         self, chosen: Collection[Term], kept: np.ndarray
@@ -268,10 +271,10 @@ class Design:
         return [rows + (not self.has_intercept)], [rest[rows].toarray()]
 
 
-def mixed_columns(
-    placed: Mapping[int, Block], mixing: Mixing, columns: Mapping[str, np.ndarray], count: int
+def mapped_columns(
+    placed: Mapping[int, Block], to_raw: ColumnMap, columns: Mapping[str, np.ndarray], count: int
 ) -> np.ndarray:
-    """The columns of `mixing`, from the blocks that it draws on, each at its first raw column."""
+    """The columns of `to_raw`, from the blocks that it draws on, each at its first raw column."""
     used = np.r_[tuple(slice(at, at + block.count) for at, block in placed.items())]
     raw = np.hstack([block.dense(columns, count, HOST) for block in placed.values()])
-    return mixing.among(used).reduce(raw.T.astype(np.float64, copy=False)).T
+    return to_raw.among(used).reduce(raw.T.astype(np.float64, copy=False)).T

@@ -7,7 +7,7 @@ from nept_gam.errors import FormulaError
 
 MOST_COEFFICIENTS = 1_000_000
 MOST_DENSE_COEFFICIENTS = 12_000
-MOST_BORDER_ENTRIES = 300_000_000
+MOST_NARROW_BY_WIDE = 300_000_000
 
 _LEAST_ELIMINATED = 200
 _LEAST_MATRIX_FREE = 600
@@ -100,8 +100,8 @@ def check_size(narrow: int, wide: int, label: str) -> None:
             f"The model needs {narrow + wide:,} coefficients or more, over the limit of "
             f"{MOST_COEFFICIENTS:,}. The largest term is {label}; make it smaller."
         )
-    if narrow > MOST_DENSE_COEFFICIENTS or narrow * wide > MOST_BORDER_ENTRIES:
-        limit = min(MOST_DENSE_COEFFICIENTS, MOST_BORDER_ENTRIES // max(wide, 1))
+    if narrow > MOST_DENSE_COEFFICIENTS or narrow * wide > MOST_NARROW_BY_WIDE:
+        limit = min(MOST_DENSE_COEFFICIENTS, MOST_NARROW_BY_WIDE // max(wide, 1))
         raise FormulaError(
             f"The model needs a dense matrix for {narrow:,} coefficients, over the limit of "
             f"{limit:,}. The largest such term is {label}. Make it smaller, or write a large "

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
+from nept_gam.data.keys import COPIES, WEIGHTS
 from nept_gam.design.matrix import ModelMatrix, Summands
-from nept_gam.design.repeats import COPIES
 from nept_gam.design.terms import Design, Term
+from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.errors import warn
-from nept_gam.fitting.likelihood import WEIGHTS
-from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.model.fitted import Fitted
 
 _RIDGE = 1e-10  # on columns of unit length; random effects and networks are rank deficient
 _NOTABLE_SHARE = 0.8
@@ -91,10 +91,10 @@ def _unweighted_gram(fitted: Fitted, training: Training, with_wide: bool) -> np.
     blocks, count = design.placed_blocks(), len(training.y)
     if with_wide:
         blocks = {at: replace(block, is_wide=False) for at, block in blocks.items()}
-    matrix = ModelMatrix(blocks, design.mixing, training.columns, count, fitted.backend(count))
+    matrix = ModelMatrix(blocks, design.to_raw, training.columns, count, fitted.backend(count))
     return matrix.sums(
         lambda chunk: Summands(weights=chunk.columns.get(COPIES)), gram=True
-    ).gram.border[:, :size]
+    ).gram.narrow_rows[:, :size]
 
 
 def _normalised(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

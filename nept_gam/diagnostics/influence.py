@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.sample import Sample
-from nept_gam.inference.fitted import Training
 
 _ALL_ROWS = 20_000
 _WORST_FITTED = 2000

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
-from nept_gam.inference.fitted import Fitted
+from nept_gam.model.fitted import Fitted
 from nept_gam.series.correlogram import Correlogram
 from nept_gam.series.timeline import Timeline
 

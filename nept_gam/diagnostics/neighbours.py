@@ -12,10 +12,10 @@ import pandas as pd
 import scipy.linalg
 from scipy import special
 
+from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import Inputs, cell_orders, curve_inputs
 from nept_gam.diagnostics.sample import Sample
-from nept_gam.inference.fitted import Training
 
 _NOTABLE_CORRELATION = 0.1
 _LAGS = 20

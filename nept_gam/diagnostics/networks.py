@@ -46,7 +46,7 @@ class _Refit:
         places = np.concatenate([*map(design.fitted_columns, near), links])
         roots = np.sqrt(sample.information[rows])
         self._inputs, self._factor = [columns[key] for key in keys], (roots * factor)[:, None]
-        self._others = dense_rows(fitted, design.mixing.keep(places), columns, len(rows))
+        self._others = dense_rows(fitted, design.to_raw.keep(places), columns, len(rows))
         self._others *= roots[:, None]
         self._penalty = posterior.penalty[places]
         self._lambda = posterior.penalty[design.spans[term]].max(initial=0)

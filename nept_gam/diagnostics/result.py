@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nept_gam.data.keys import RESPONSE
+from nept_gam.design.training import Training
 from nept_gam.diagnostics import distribution, influence, patterns, spread
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
@@ -17,11 +19,10 @@ from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.errors import ArgumentError
 from nept_gam.families import Quantile
-from nept_gam.fitting.likelihood import RESPONSE
-from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.inference.simulation import residuals
-from nept_gam.series.residuals import training_timeline
+from nept_gam.inference.whitening import training_timeline
+from nept_gam.model.fitted import Fitted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,14 +7,14 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Frame
-from nept_gam.design.repeats import COPIES
+from nept_gam.data.keys import COPIES, OFFSET, WEIGHTS
 from nept_gam.design.terms import Term
+from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import NOTABLE_SHARE
 from nept_gam.families import Binomial, NegativeBinomial, Poisson
-from nept_gam.fitting.likelihood import OFFSET, WEIGHTS
-from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.simulation import residuals
+from nept_gam.model.fitted import Fitted
 
 _RATIO_LINKS = ("log", "logit", "probit", "cloglog")
 _EVEN_VARIANCE = 0.16  # of a count whose quantile residual is half due to it and half drawn

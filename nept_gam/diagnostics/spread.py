@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from nept_gam.design.training import Training
 from nept_gam.diagnostics import patterns
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.sample import Sample
 from nept_gam.families import Quantile
-from nept_gam.inference.fitted import SCALE_PREFIX, Fitted, Training
 from nept_gam.inference.prediction import Predictor
+from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 
 
 def scale_terms(fitted: Fitted, training: Training) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -42,7 +42,7 @@ class Input:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class PartialResiduals:
     """What a fit leaves for one effect to explain: target ≈ constant + f(columns) + noise.
 
     The noise in a row has variance `scale / weights`. A row here is the weighted mean of all the
@@ -97,11 +97,6 @@ class Effect(ABC):
         return Rows.dense(backend.to_device(np.ascontiguousarray(block, dtype=np.float64)))
 
     @property
-    def row_operations(self) -> float:
-        """The operations in the matrix products that `rows` spends on a row, if there are many."""
-        return 0.0
-
-    @property
     def table(self) -> Table:
         """T, with a row for each column of R and a column for each coefficient."""
         return None
@@ -114,76 +109,3 @@ class Effect(ABC):
     def description(self) -> str:
         """The basis in a few words, for the summary."""
         return ""
-
-    @property
-    def group_inputs(self) -> tuple[int, ...]:
-        """Positions of the inputs whose levels are random groups, so that new ones may appear."""
-        return ()
-
-    @property
-    def group_width(self) -> int:
-        """The columns a group, if they come group by group and no row reaches two; otherwise 0."""
-        return 0
-
-    @property
-    def periodic_inputs(self) -> tuple[int, ...]:
-        """Positions of the inputs for which no value is an extrapolation."""
-        return ()
-
-    @property
-    def orthogonal(self) -> bool:
-        """Whether to remove from Φ whatever terms that share its inputs can express."""
-        return False
-
-    def for_given_lambda(self) -> Self:
-        """The effect to use where the formula fixes λ."""
-        return self
-
-    def for_pilot(self) -> Self:
-        """A cheaper effect to adapt with, whose fit and λ are nearly the same, or this object."""
-        return self
-
-    @property
-    def adapts(self) -> bool:
-        """Whether `refine` should be called with the evidence of each fit, until it settles."""
-        return False
-
-    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
-        """Each row's cell and the number of cells, if rows in one may be merged as evidence."""
-        return None
-
-    def folded(self, columns: Sequence[Array], backend: Backend = HOST) -> Sequence[Array]:
-        """Inputs that give the same Φ and can be averaged in a cell, as those of one cycle can."""
-        return columns
-
-    @property
-    def evidence_rows(self) -> int:
-        """The most unmerged rows that `refine` can afford. Up to that many, it gets no cells."""
-        return 0
-
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
-        """A better effect for the evidence (an item a `by` level), or this same object."""
-        return self
-
-    def unwarped(self, inputs: Sequence[Input]) -> Self:
-        """The effect on its inputs as they are, if it has tamed them and could do without."""
-        return self
-
-    @property
-    def chosen_parameters(self) -> float:
-        """Degrees of freedom spent in `refine` that AIC should count."""
-        return 0.0
-
-    @property
-    def complexity(self) -> float:
-        """The log-likelihood that the choices of `refine` must have gained, to be kept."""
-        return self.chosen_parameters
-
-    @property
-    def uncertain_parameters(self) -> float:
-        """How many estimated parameters of the prior the standard errors should allow for."""
-        return 0.0
-
-    def without_shortcut(self) -> Self | None:
-        """The effect evaluated more exactly, or None if R T is already `basis`."""
-        return None

@@ -10,8 +10,9 @@ from scipy.fft import dct
 from scipy.special import chdtrc
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Evidence
+from nept_gam.effects.base import Effect, PartialResiduals
 from nept_gam.effects.noise import Points
+from nept_gam.effects.roles import adapting
 
 Candidate = TypeVar("Candidate", bound=Effect)
 
@@ -53,7 +54,7 @@ class Trial(Generic[Candidate]):
 
     @property
     def merit(self) -> float:
-        return self.likelihood - self.effect.complexity
+        return self.likelihood - adapting(self.effect).complexity
 
 
 def cells_along(place: Array, backend: Backend) -> tuple[Array, int]:
@@ -61,7 +62,7 @@ def cells_along(place: Array, backend: Backend) -> tuple[Array, int]:
     return backend.xp.clip(place * _CELLS, 0, _CELLS - 1).astype(np.int64), _CELLS
 
 
-def usable(evidence: Sequence[Evidence]) -> list[Points]:
+def usable(evidence: Sequence[PartialResiduals]) -> list[Points]:
     """The items with enough rows and variation to say anything about the basis."""
     return [
         Points.of(item)

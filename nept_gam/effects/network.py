@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Evidence, Input, Table
+from nept_gam.effects.base import Effect, Input, PartialResiduals, Table
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
 from nept_gam.effects.network_scales import choose_scales, evidence_cells, search_rows, usual_scale
@@ -147,7 +147,7 @@ class Network(Effect):
     def evidence_rows(self) -> int:
         return search_rows(self.layers)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
         if not self.chooses_scales:
             return self
         resume = self.scale_parameters > 0

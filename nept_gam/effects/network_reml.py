@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from nept_gam.backends import HOST
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.network_inputs import NetworkInput
 from nept_gam.effects.network_layers import CHUNK_ROWS, ScaledLayers
 
@@ -39,7 +39,7 @@ class Sample:
     noise: float | None  # φ, if known
 
     @classmethod
-    def of(cls, evidence: Evidence, inputs: Sequence[NetworkInput]) -> Self | None:
+    def of(cls, evidence: PartialResiduals, inputs: Sequence[NetworkInput]) -> Self | None:
         """None if the evidence leaves nothing to explain."""
         rows = np.flatnonzero(evidence.weights > 0)
         if len(rows) < _FEWEST_ROWS:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nept_gam.backends import Array, Backend
 from nept_gam.backends.threads import single_blas_thread
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 from nept_gam.effects.network_layers import Layers, ScaledLayers
 from nept_gam.effects.network_reml import Sample, Trial
@@ -84,7 +84,7 @@ class Objective:
     """Minus the log posterior of the log scales."""
 
     def __init__(
-        self, layers: Layers, inputs: Sequence[NetworkInput], evidence: Sequence[Evidence]
+        self, layers: Layers, inputs: Sequence[NetworkInput], evidence: Sequence[PartialResiduals]
     ) -> None:
         self.layers = self._widest = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
         self.inputs = inputs
@@ -131,7 +131,7 @@ def choose_scales(
     layers: Layers,
     inputs: Sequence[NetworkInput],
     scales: Sequence[float],
-    evidence: Sequence[Evidence],
+    evidence: Sequence[PartialResiduals],
     resume: bool,
 ) -> tuple[tuple[float, ...], float] | None:
     """Better scales and the effective number of them, or None to keep `scales`.

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
 
 _WINDOW = 25  # degrees of freedom; chance seldom doubles the median variance of three windows
 _OUTLYING = 9.0  # one cell counts with at most this many times the usual variance
@@ -31,7 +31,7 @@ class Points:
     taps: tuple[float, ...] = ()  # of a filter that makes the noise independent
 
     @classmethod
-    def of(cls, item: Evidence) -> Self:
+    def of(cls, item: PartialResiduals) -> Self:
         """With less weight where the noise is well above the usual, as it is around an outlier."""
         order = np.argsort(item.columns[0], kind="stable")
         x, y, weights = item.columns[0][order], item.target[order], item.weights[order]

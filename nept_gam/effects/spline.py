@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Evidence, Input, Table
+from nept_gam.effects.base import Input, PartialResiduals, Table
 from nept_gam.effects.basis_search import CLEAR_GAIN, SIZES, cells_along, usable
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
@@ -117,7 +117,7 @@ class Spline(Searchable):
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
         return cells_along((self.tamed or self.axis)(columns[0], backend), backend)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
         if not self.adapts or not (levels := usable(evidence)):
             return self
         return SplineSearch(self, inputs[0], levels).proposal()

@@ -15,6 +15,7 @@ from nept_gam.effects.margin import Margin, coefficient_count
 from nept_gam.effects.options import OptionError, one_for_each, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.roles import grouping, periodic, tabulating
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
 from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline
@@ -122,7 +123,7 @@ class Tensor(Effect):
         return product.toarray() if is_small else product
 
     def without_shortcut(self) -> Self | None:
-        exact = [margin.effect.without_shortcut() for margin in self.margins]
+        exact = [tabulating(margin.effect).without_shortcut() for margin in self.margins]
         if all(effect is None for effect in exact):
             return None
         margins = (
@@ -133,11 +134,15 @@ class Tensor(Effect):
 
     @property
     def group_inputs(self) -> tuple[int, ...]:
-        return tuple(j for j, margin in enumerate(self.margins) if margin.effect.group_inputs)
+        return tuple(
+            j for j, margin in enumerate(self.margins) if grouping(margin.effect).group_inputs
+        )
 
     @property
     def periodic_inputs(self) -> tuple[int, ...]:
-        return tuple(j for j, margin in enumerate(self.margins) if margin.effect.periodic_inputs)
+        return tuple(
+            j for j, margin in enumerate(self.margins) if periodic(margin.effect).periodic_inputs
+        )
 
     @property
     def description(self) -> str:

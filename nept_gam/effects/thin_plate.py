@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Evidence, Input
+from nept_gam.effects.base import Effect, Input, PartialResiduals
 from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, best_of, cells_along, usable
 from nept_gam.effects.options import shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
@@ -134,7 +134,7 @@ class ThinPlate(Effect):
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
         return cells_along(self.axes[0](columns[0], backend), backend)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> Self:
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
         if not self.adapts or not (levels := usable(evidence)):
             return self
         if (plain := self._on(inputs, [0.0], self._k))._k < self._k:

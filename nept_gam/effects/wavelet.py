@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Evidence, Input, Table
+from nept_gam.effects.base import Effect, Input, PartialResiduals, Table
 from nept_gam.effects.options import only_input, whole_number
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet_axis import wavelet_axis
@@ -112,12 +112,12 @@ class Wavelet(Effect):
         return cell_of(self._position(columns[0], backend), _CELLS), _CELLS
 
     def beside(
-        self, inputs: Sequence[Input], covariates: Sequence[Sequence[Evidence]]
+        self, inputs: Sequence[Input], covariates: Sequence[Sequence[PartialResiduals]]
     ) -> "Wavelet":
         """With the smooth parts of other columns, each given as an item for each `by` level."""
         values, count = self._values_in_cells(inputs), sum(map(len, covariates))
 
-        def change(own: Wavelet, first: Evidence) -> Wavelet:
+        def change(own: Wavelet, first: PartialResiduals) -> Wavelet:
             items = (item for item in chain(*covariates) if item.level == first.level)
             u = self._position(first.columns[0])
             curves = filter(None, (Curve.of(item, u, values) for item in items))
@@ -131,12 +131,12 @@ class Wavelet(Effect):
         shapes = (*self.shapes, (NODES - 0.5) * 12**0.5)
         return replace(self, shapes=shapes, variances=self.variances**2, means=None)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[Evidence]) -> "Wavelet":
+    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> "Wavelet":
         values = self._values_in_cells(inputs)
         rows = sum(item.counts.sum() for item in evidence if item.counts is not None)
         is_sample = 2 * rows < inputs[0].row_count
 
-        def change(own: Wavelet, item: Evidence) -> Wavelet:
+        def change(own: Wavelet, item: PartialResiduals) -> Wavelet:
             curve = Curve.of(item, self._position(item.columns[0]), values)
             return own._refined(Noise(curve), len(evidence), is_sample) if curve else own
 
@@ -146,8 +146,8 @@ class Wavelet(Effect):
     def _for_each(
         self,
         inputs: Sequence[Input],
-        evidence: Sequence[Evidence],
-        change: Callable[["Wavelet", Evidence], "Wavelet"],
+        evidence: Sequence[PartialResiduals],
+        change: Callable[["Wavelet", PartialResiduals], "Wavelet"],
     ) -> "Wavelet":
         """The effect after a change to the one curve, or to each level's."""
         if evidence[0].level is None:
@@ -165,7 +165,7 @@ class Wavelet(Effect):
             optimism=sum(own.optimism for own in after),
         )
 
-    def _thinned(self, evidence: Sequence[Evidence]) -> Self:
+    def _thinned(self, evidence: Sequence[PartialResiduals]) -> Self:
         """Without the faintest functions of all the levels, if there are too many in all."""
         weights = {item.level: item.weights.sum() for item in evidence}
         worths = [own.variances * weights.get(j, 0) for j, own in enumerate(self.by_level)]

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
 
 _ROUNDING = 1e-14
 _SMALLEST_SCALE = 1e-8  # as a share of the curve's own mean square, which keeps an exact fit finite
@@ -28,7 +28,7 @@ class Curve:
     total_weight: float
 
     @classmethod
-    def of(cls, evidence: Evidence, u: np.ndarray, values: np.ndarray) -> Self | None:
+    def of(cls, evidence: PartialResiduals, u: np.ndarray, values: np.ndarray) -> Self | None:
         """None if it is flat. `values` counts the distinct inputs in each of the equal cells."""
         if len(u) < 2 or evidence.noise_rows < 2:
             return None

@@ -57,12 +57,24 @@ class Family(ABC):
     has_likelihood: ClassVar[bool] = True
     has_erratic_weights: ClassVar[bool] = False  # then λ moves warily, ignoring their slopes
     discounts_outliers: ClassVar[bool] = False  # in its cautious weights
+    can_separate: ClassVar[bool] = False  # inputs may part the outcomes, leaving no deviance at all
+    scale_shapes_distribution: ClassVar[bool] = False  # then it is the likelihood's, not Pearson's
     mean_range: ClassVar[tuple[float, float]] = (1e-100, 1e100)
 
     @property
     def is_linear(self) -> bool:
         """Whether one weighted least-squares fit is the answer."""
         return False
+
+    @property
+    def is_location(self) -> bool:
+        """Whether a constant added to the response moves only the intercept."""
+        return False
+
+    @property
+    def quantile_level(self) -> float | None:
+        """Of a family that models one quantile, and so states no distribution."""
+        return None
 
     @property
     def is_canonical(self) -> bool:

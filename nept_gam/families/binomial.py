@@ -40,6 +40,7 @@ class Binomial(Family):
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
     canonical_link = "logit"
     scale_known = True
+    can_separate = True
     mean_range = (1e-100, 1 - 2.0**-53)
 
     def __post_init__(self) -> None:

@@ -28,6 +28,10 @@ class RealFamily(Family):
     links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse", "sqrt")
     mean_range = (-np.inf, np.inf)
 
+    @property
+    def is_location(self) -> bool:
+        return self.link.name == "identity"
+
     def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
         if self.link.name == "identity":
             return

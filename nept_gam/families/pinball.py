@@ -9,11 +9,11 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from nept_gam.backends import Array, Backend
+from nept_gam.data.keys import SPREAD
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Pair, Working
 from nept_gam.families.continuous import RealFamily
 
-SPREAD = " spread"  # the column of each row's relative spread
 _LEAST_TAIL = 1e-6
 
 
@@ -52,6 +52,10 @@ class Quantile(RealFamily):
     @property
     def description(self) -> str:
         return f"{self.name}(tau={self.tau:g})"
+
+    @property
+    def quantile_level(self) -> float:
+        return self.tau
 
     def on(self, columns: Mapping[str, Array]) -> Self:
         return replace(self, spread=columns[SPREAD]) if SPREAD in columns else self

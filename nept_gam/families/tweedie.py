@@ -28,6 +28,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
     size: float = field(default=1.0, kw_only=True, repr=False, compare=False)  # of y
 
     name = "tweedie"
+    scale_shapes_distribution = True
     links = ("log", "identity", "sqrt", "inverse")
     parameters = (
         Parameter("power", (1.001, 2), default=1.5, bounds=(-12.0, 12.0), floor=1.01, ceiling=1.99),

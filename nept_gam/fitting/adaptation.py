@@ -7,13 +7,15 @@ proposes a better basis from it, the whole model is fitted again, and the criter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.requests import Request
 from nept_gam.design.source import InMemory, Source
-from nept_gam.effects.base import Effect, Evidence
+from nept_gam.design.training import TrainingRows
+from nept_gam.effects.base import Effect, PartialResiduals
+from nept_gam.effects.roles import adapting
 from nept_gam.errors import DataError, FormulaError
-from nept_gam.fitting.evidence import Residuals
+from nept_gam.fitting.partial_residuals import Residuals
 from nept_gam.fitting.sampler import Sample, informative_sample
-from nept_gam.fitting.solving import Estimate, Settings
+from nept_gam.fitting.solving import Settings, SolvedDesign
 
 _MOST_ROUNDS = 6  # it takes two or three, unless each term hides the next one's signal
 _USUAL_SAMPLE = 20_000
@@ -32,7 +34,7 @@ def with_effects(requests: Sequence[Request], effects: Sequence[Effect]) -> Sequ
 
 def has_network(requests: Sequence[Request]) -> bool:
     """Whether some effect is so costly that it limits the rows that it searches on."""
-    return any(request.effect.evidence_rows for request in requests)
+    return any(adapting(request.effect).evidence_rows for request in requests)
 
 
 class Adaptation:
@@ -40,20 +42,25 @@ class Adaptation:
         self,
         rows: TrainingRows,
         settings: Settings,
-        fit: Callable[[Sequence[Request], Source], Estimate],
+        fit: Callable[[Sequence[Request], Source], SolvedDesign],
     ) -> None:
         self._rows, self._settings, self._fit = rows, settings, fit
         self._samples: dict[int, Sample] = {}
-        self._answers: dict[int, tuple[Effect, list[Evidence]]] = {}
+        self._answers: dict[int, tuple[Effect, list[PartialResiduals]]] = {}
 
-    def run(self, requests: Sequence[Request], start: Source) -> tuple[Sequence[Request], Estimate]:
+    def run(
+        self, requests: Sequence[Request], start: Source
+    ) -> tuple[Sequence[Request], SolvedDesign]:
         """The adapted effects and their fit on all the rows. The first fits are on `start`."""
         # Terms on related inputs make up for each other, so no one warp gains by being undone.
-        requests = with_effects(requests, [r.effect.unwarped(r.inputs) for r in requests])
+        requests = with_effects(requests, [adapting(r.effect).unwarped(r.inputs) for r in requests])
         result, whole = self._fit(requests, start), self._rows.source
         if start is not whole:
             # Until a network has its scales, its misfit hides the other terms' detail.
-            if has_network(requests) and sum(request.effect.adapts for request in requests) > 1:
+            if (
+                has_network(requests)
+                and sum(adapting(request.effect).adapts for request in requests) > 1
+            ):
                 requests, result = self._improve(requests, result, start, 1)
             # Fits on different rows cannot be compared, so this one step is taken on trust.
             proposed = self._propose(requests, result, whole)
@@ -64,22 +71,22 @@ class Adaptation:
         return self._improve(requests, result, whole, _MOST_ROUNDS)
 
     def _improve(
-        self, requests: Sequence[Request], result: Estimate, source: Source, rounds: int
-    ) -> tuple[Sequence[Request], Estimate]:
+        self, requests: Sequence[Request], result: SolvedDesign, source: Source, rounds: int
+    ) -> tuple[Sequence[Request], SolvedDesign]:
         for _ in range(rounds):
             proposed = self._propose(requests, result, source)
             if proposed is requests or (candidate := self._attempt(proposed, source)) is None:
                 break
-            if result.fit.converged and not candidate.fit.converged:
+            if result.optimum.converged and not candidate.optimum.converged:
                 break
             gain = _cost(requests, result) - _cost(proposed, candidate)
             if gain > 0:
                 requests, result = proposed, candidate
-            if not gain > _VISIBLE_GAIN * result.fit.point.edf:
+            if not gain > _VISIBLE_GAIN * result.optimum.point.edf:
                 break
         return requests, result
 
-    def _attempt(self, requests: Sequence[Request], source: Source) -> Estimate | None:
+    def _attempt(self, requests: Sequence[Request], source: Source) -> SolvedDesign | None:
         """None if the effects have outgrown a limit on the model's size, or what the rows show."""
         try:
             return self._fit(requests, source)
@@ -87,11 +94,13 @@ class Adaptation:
             return None
 
     def _propose(
-        self, requests: Sequence[Request], result: Estimate, source: Source
+        self, requests: Sequence[Request], result: SolvedDesign, source: Source
     ) -> Sequence[Request]:
         blocks = dict(zip(result.design.effect_blocks, requests, strict=True))
         with self._settings.progress.stage("adapt"):
-            adaptive = {j: request for j, request in blocks.items() if request.effect.adapts}
+            adaptive = {
+                j: request for j, request in blocks.items() if adapting(request.effect).adapts
+            }
             evidence = self._evidence(adaptive, result, source)
             effects = [
                 self._refined(j, request, evidence[j]) if evidence.get(j) else request.effect
@@ -99,29 +108,33 @@ class Adaptation:
             ]
         return with_effects(requests, effects)
 
-    def _refined(self, block: int, request: Request, evidence: list[Evidence]) -> Effect:
+    def _refined(self, block: int, request: Request, evidence: list[PartialResiduals]) -> Effect:
         """An effect is not asked again about the evidence that it came from."""
         effect, before = self._answers.get(block, (None, []))
         is_comparable = effect is request.effect and len(before) == len(evidence)
         if not (is_comparable and all(map(_is_unchanged, before, evidence))):
-            self._answers[block] = request.effect.refine(request.inputs, evidence), evidence
+            self._answers[block] = (
+                adapting(request.effect).refine(request.inputs, evidence),
+                evidence,
+            )
         return self._answers[block][0]
 
     def _evidence(
-        self, requests: dict[int, Request], result: Estimate, source: Source
-    ) -> dict[int, list[Evidence]]:
+        self, requests: dict[int, Request], result: SolvedDesign, source: Source
+    ) -> dict[int, list[PartialResiduals]]:
         """By block: cell sums over all of `source`, or a sample for an effect with no cells."""
-        design, fit, errors = result.design, result.fit, self._settings.errors
+        design, fit, errors = result.design, result.optimum, self._settings.errors
         residuals, count = Residuals(design, fit, self._settings.backend), self._rows.source.count
         merged = {
             j: request
             for j, request in requests.items()
-            if count > request.effect.evidence_rows and request.effect.cells(design.blocks[j].probe)
+            if count > adapting(request.effect).evidence_rows
+            and adapting(request.effect).cells(design.blocks[j].probe)
         }
         found = []
         for j in requests.keys() - merged.keys():
             if j not in self._samples:
-                keys, most = design.blocks[j].all_keys, requests[j].effect.evidence_rows
+                keys, most = design.blocks[j].all_keys, adapting(requests[j].effect).evidence_rows
                 self._samples[j] = informative_sample(
                     self._rows, keys, fit.family, most or _USUAL_SAMPLE
                 )
@@ -131,13 +144,13 @@ class Adaptation:
                 source = InMemory(sample.columns)  # the same rows, with the blocks' values at hand
         if merged:
             found.append((residuals.by_cells(source, merged), 1.0))
-        evidence: dict[int, list[Evidence]] = {}
+        evidence: dict[int, list[PartialResiduals]] = {}
         for part, share in found:
             evidence |= errors.allow_for(part, design, fit, share) if errors else part
         return evidence
 
 
-def _is_unchanged(old: Evidence, new: Evidence) -> bool:
+def _is_unchanged(old: PartialResiduals, new: PartialResiduals) -> bool:
     """Whether the target has moved by little beside its noise, and the noise by little itself."""
     if len(old.target) != len(new.target) or old.scale_known != new.scale_known:
         return False
@@ -152,5 +165,5 @@ def _is_unchanged(old: Evidence, new: Evidence) -> bool:
     )
 
 
-def _cost(requests: Sequence[Request], result: Estimate) -> float:
-    return result.criterion + sum(request.effect.complexity for request in requests)
+def _cost(requests: Sequence[Request], result: SolvedDesign) -> float:
+    return result.criterion + sum(adapting(request.effect).complexity for request in requests)

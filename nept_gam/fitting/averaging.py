@@ -15,9 +15,9 @@ from nept_gam.backends import HOST, Backend, Rows
 from nept_gam.data import Schema, read_table
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.main_effects import origin
 from nept_gam.design.matrix import ModelMatrix
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.profile import Levels, Polynomials
 from nept_gam.design.source import Columns
 
@@ -37,7 +37,7 @@ class Function:
     """A function of the rows: some columns of a design, times their coefficients."""
 
     blocks: Mapping[int, Block]
-    mixing: Mixing
+    to_raw: ColumnMap
     beta: np.ndarray
 
 
@@ -132,7 +132,7 @@ class Averager:
             tried = distinct[(np.roll(_TRIED_QUANTILES, turn) * len(distinct)).astype(int)]
             columns |= self._with_functions(axis.keys[0], np.repeat(tried, count))
         matrix = ModelMatrix(
-            function.blocks, function.mixing, columns, points * count, self.backend, paired=False
+            function.blocks, function.to_raw, columns, points * count, self.backend, paired=False
         )
         values = matrix.evaluate(function.beta)[0].reshape(points, count)
         return (values - values.mean(axis=0)).T
@@ -144,10 +144,10 @@ class Averager:
         fixed: dict[str, np.ndarray] = {}
         for axis, grid in zip(axes, grids, strict=True):
             fixed |= self._with_functions(axis.keys[0], grid.ravel())
-        raw = np.zeros((function.mixing.raw_size, grids[0].size))
+        raw = np.zeros((function.to_raw.raw_size, grids[0].size))
         for first, block in function.blocks.items():
             raw[first : first + block.count] = self._means(block, fixed, weights)
-        series = function.mixing.reduce(raw).T.reshape(*grids[0].shape, -1)
+        series = function.to_raw.reduce(raw).T.reshape(*grids[0].shape, -1)
         for place, axis in enumerate(axes):
             series = along(np.linalg.inv(axis.values([axis.nodes()], HOST)), series, place)
         return series

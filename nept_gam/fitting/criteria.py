@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
-from nept_gam.design.mixing import Mixing
-from nept_gam.fitting.conjugate import Solution
-from nept_gam.fitting.direct import Factor
-from nept_gam.fitting.system import AnyFactor, System
-from nept_gam.fitting.wide import WideFactor
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.solvers.conjugate import IterativeSolution
+from nept_gam.solvers.direct import Factor
+from nept_gam.solvers.system import AnyFactor, System
+from nept_gam.solvers.wide import WideFactor
 
 _SLOPE_TOLERANCE = 1e-4
 
@@ -101,7 +101,7 @@ class Point:
         return self.factor.solve(self.right)
 
     @cached_property
-    def solution(self) -> Solution:
+    def solution(self) -> IterativeSolution:
         """The step of a wide model, by conjugate gradients."""
         assert isinstance(self.factor, WideFactor)
         return self.factor.iterate(self.right[:, None])
@@ -187,7 +187,7 @@ class Point:
         penalised = criterion.penalty.penalised
         if not penalised.any():
             return np.zeros((len(penalised),) * 2)
-        padding = Mixing.identity(len(penalised)).keep(penalised)
+        padding = ColumnMap.identity(len(penalised)).keep(penalised)
         inverse = self.random_factor.inverse
         return (
             inverse.lifted(padding) if isinstance(inverse, LowRank) else padding.lift_both(inverse)

@@ -12,14 +12,14 @@ import numpy as np
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.pirls import Fit, Problem
+from nept_gam.fitting.pirls import Optimum, Problem
 
 _STEP, _ESTIMATED_STEP = 0.03, 0.1  # clear of the tolerances of the fit and of an iterative solver
 _VISIBLE_SHARE = 0.02  # fixed weights misstate an interval's width by about half of this share
 _PRIOR_PRECISION = 0.1  # for a parameter that has gone to where the criterion is flat
 
 
-def rho_hessian(problem: Problem, fit: Fit) -> np.ndarray:
+def rho_hessian(problem: Problem, fit: Optimum) -> np.ndarray:
     """With the family's parameters profiled out, unless it has a scale, which does that job."""
     point, family, likelihood = fit.point, fit.family, problem.likelihood
     count, has_slopes = len(point.rho), fit.observed and point.criterion.tilt is not None

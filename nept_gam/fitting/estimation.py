@@ -6,17 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.backends import HOST
+from nept_gam.data.keys import RESPONSE
 from nept_gam.design.assembly import assemble
 from nept_gam.design.covariates import beside_covariates
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.parametric import Parametric
-from nept_gam.design.requests import Request, TrainingRows
+from nept_gam.design.requests import Request
 from nept_gam.design.source import InMemory, Source
+from nept_gam.design.training import TrainingRows
+from nept_gam.effects.roles import adapting, grouping, tabulating
 from nept_gam.fitting.adaptation import Adaptation, has_network, with_effects
-from nept_gam.fitting.likelihood import RESPONSE
 from nept_gam.fitting.solving import (
-    Estimate,
     Settings,
+    SolvedDesign,
     chosen_lambdas,
     solve,
     wide_solver,
@@ -32,27 +34,29 @@ _SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since 
 
 def estimate(
     parametric: Parametric, requests: Sequence[Request], rows: TrainingRows, settings: Settings
-) -> Estimate:
+) -> SolvedDesign:
     """The fit on all the rows, with each effect adapted to them."""
-    last: Estimate | None = None
+    last: SolvedDesign | None = None
 
-    def fit(requests: Sequence[Request], source: Source, rough: bool) -> Estimate:
+    def fit(requests: Sequence[Request], source: Source, rough: bool) -> SolvedDesign:
         nonlocal last
         with settings.progress.stage("start" if rough else "fit"):
             solver = wide_solver(settings.solver, settings.method, settings.errors)
             solver = "auto" if rough and solver == "cg" else solver
             design = assemble(parametric, requests, rows.variables, rows.count, solver)
-            own = settings if last is None else replace(settings, family=last.fit.family)
+            own = settings if last is None else replace(settings, family=last.optimum.family)
             earlier, last = {} if last is None else chosen_lambdas(last), None
             last = solve(design, source, own, rough, earlier)
         return last
 
-    def quick_fit(requests: Sequence[Request], source: Source) -> Estimate:
-        lighter = with_effects(requests, [request.effect.for_pilot() for request in requests])
+    def quick_fit(requests: Sequence[Request], source: Source) -> SolvedDesign:
+        lighter = with_effects(
+            requests, [tabulating(request.effect).for_pilot() for request in requests]
+        )
         return fit(lighter, source, lighter is not requests or source is not rows.source)
 
-    result, is_light = None, any(r.effect.for_pilot() is not r.effect for r in requests)
-    if any(request.effect.adapts for request in requests):
+    result, is_light = None, any(tabulating(r.effect).for_pilot() is not r.effect for r in requests)
+    if any(adapting(request.effect).adapts for request in requests):
         requests = beside_covariates(parametric, requests, rows)
         adaptation = Adaptation(rows, settings, quick_fit)
         requests, result = adaptation.run(requests, _start(requests, rows, settings))
@@ -71,7 +75,9 @@ def estimate(
 
 def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) -> Source:
     """The rows of the first fits. A sample only saves time: all the rows have the last word."""
-    groups = [len(r.inputs[j].levels or ()) for r in requests for j in r.effect.group_inputs]
+    groups = [
+        len(r.inputs[j].levels or ()) for r in requests for j in grouping(r.effect).group_inputs
+    ]
     is_cheap = settings.family.is_linear and not (settings.errors or has_network(requests))
     saving = _LEAST_SAVING_OF_ONE_PASS if is_cheap else _LEAST_SAVING
     enough = max(saving * _START_ROWS, _START_ROWS_A_GROUP * max(groups, default=0))
@@ -84,20 +90,20 @@ def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) 
 
 
 def _without_visible_shortcuts(
-    requests: Sequence[Request], result: Estimate, rows: TrainingRows
+    requests: Sequence[Request], result: SolvedDesign, rows: TrainingRows
 ) -> list[Request] | None:
     """The requests, made more exact where a shortcut's error shows; None if none does."""
-    design, fit = result.design, result.fit
-    exact = [request.effect.without_shortcut() for request in requests]
+    design, fit = result.design, result.optimum
+    exact = [tabulating(request.effect).without_shortcut() for request in requests]
     if all(effect is None for effect in exact):
         return None
     sample = rows.sample(_CHECKED_ROWS)
     count = len(sample[RESPONSE])
-    matrix = ModelMatrix(design.placed_blocks(), design.mixing, sample, count, HOST)
+    matrix = ModelMatrix(design.placed_blocks(), design.to_raw, sample, count, HOST)
     _, variances = matrix.evaluate(fit.beta, fit.scale * fit.point.factor.inverse)
     spread = float(np.std(sample[RESPONSE])) if fit.family.is_linear else 1.0
     allowed = _SHORTCUT_ERROR * np.maximum(np.sqrt(np.maximum(variances, 0)), 1e-4 * spread)
-    raw, changed = design.mixing.lift(fit.beta), list(requests)
+    raw, changed = design.to_raw.lift(fit.beta), list(requests)
     for j, (position, effect) in enumerate(zip(design.effect_blocks, exact, strict=True)):
         block, first = design.blocks[position], design.raw_starts[position]
         if effect is None:

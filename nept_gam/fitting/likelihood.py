@@ -8,18 +8,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from nept_gam.backends import Array
+from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, START, WEIGHTS
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
-from nept_gam.design.repeats import COPIES, counted, observation_count
+from nept_gam.design.repeats import counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
-from nept_gam.fitting.system import AnyFactor
 from nept_gam.fitting.working import WorkingModel
-
-# No expression's key begins with a space.
-RESPONSE, WEIGHTS, OFFSET = " response", " weights", " offset"
-PRIOR_WEIGHTS = " prior weights"  # as given, where WEIGHTS has been divided by a variance
-START = " start"  # a linear predictor to start from, where an earlier fit gives one
+from nept_gam.solvers.system import AnyFactor
 
 _DIFFERENCE = 1e-4
 
@@ -89,7 +85,7 @@ class Likelihood:
         centre = np.zeros(self.matrix.size)
         centre[0] = level
         working = WorkingModel(centre, sums.gram, sums.vectors[:, 0], *sums.totals)
-        totals = sums.gram.border[0] if plain else sums.vectors[:, 1]
+        totals = sums.gram.narrow_rows[0] if plain else sums.vectors[:, 1]
         return working, totals / self.observation_count
 
     def working(

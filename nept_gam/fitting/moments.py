@@ -9,9 +9,9 @@ from nept_gam.backends import HOST
 from nept_gam.design.gram import Gram
 from nept_gam.fitting import newton
 from nept_gam.fitting.criteria import Criterion
-from nept_gam.fitting.system import System
-from nept_gam.fitting.wide import Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.solvers.system import System
+from nept_gam.solvers.wide import Workspace
 
 _LEAST_NOISE_SHARE = 0.05
 # In log λ. A term that is lost in the groups' noise must not start where the criterion is flat.
@@ -53,7 +53,7 @@ def moment_start(
         low, high = point.rho - _MOST_FALL, point.rho + _MOST_RISE
         point = newton.minimise(point, low, high, _MOST_STEPS, _TOLERANCE).point
     step[rest] = point.step
-    score = working.score - step @ gram.border
+    score = working.score - step @ gram.narrow_rows
     total = (working.deviance - step @ (working.score + score)[: len(step)]) / row_count
     variances, explained = np.full(len(rho), np.nan), 0.0
     for j, diagonal in enumerate(diagonals):

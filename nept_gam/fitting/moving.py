@@ -28,11 +28,11 @@ from nept_gam.design.main_effects import (
 from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.design.profile import Axis, Levels, Polynomials
 from nept_gam.design.repeats import counted
-from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.terms import Addition, Design
+from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.effects.network import Network
 from nept_gam.fitting.averaging import Averager, FullAxis, Function, along
-from nept_gam.fitting.solving import Estimate
+from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.formula import Expression
 
 # The most evaluations of a network for one share, which are its nodes times the rows averaged over.
@@ -42,7 +42,7 @@ _FLOAT32_ERROR = 3e-7  # of a network's value, for a readout of unit variance
 _CHEAP_EVALUATIONS = 8000  # for all the shares: so few are worth making whatever the error
 
 
-def with_main_effects(result: Estimate, rows: TrainingRows) -> Estimate:
+def with_main_effects(result: SolvedDesign, rows: TrainingRows) -> SolvedDesign:
     """The same fit, with a design that reports links and main effects where they belong."""
     design = _with_links_reported(result.design)
     reported = {term.block for term in design.terms}
@@ -62,7 +62,7 @@ def _with_links_reported(design: Design) -> Design:
         block = design.blocks[term.block]
         if isinstance(block.source, DirectLinks):
             owner = effects[block.source.network]
-            amounts = design.mixing.keep(span).lift(np.eye(term.count))[design.raw_span(term)]
+            amounts = design.to_raw.keep(span).lift(np.eye(term.count))[design.raw_span(term)]
             block = replace(
                 block, by=design.blocks[owner].by, by_levels=design.blocks[owner].by_levels
             )
@@ -89,14 +89,16 @@ class _Route:
 class _Giver:
     """A network that hands over its parts. A series has an axis an input, and `columns` last."""
 
-    def __init__(self, design: Design, position: int, result: Estimate, rows: TrainingRows) -> None:
+    def __init__(
+        self, design: Design, position: int, result: SolvedDesign, rows: TrainingRows
+    ) -> None:
         self.design, self.position, self.result, self.rows = design, position, result, rows
         self.block, self.sample = design.blocks[position], rows.sample(SAMPLE_ROWS)
         self.terms = [term for term in design.terms if term.block == position]
         self.own = np.r_[tuple(design.spans[term] for term in self.terms)]
         links = [each.columns for each in design.additions if each.owner == position]
         self.columns = np.concatenate([self.own, *links])
-        fit = result.fit
+        fit = result.optimum
         self.noise = fit.scale / fit.point.criterion.working.total_weight  # of the mean of all rows
         # An unpenalised column is taken to have a prior far wider than any fit.
         penalties = np.maximum(fit.point.diagonal[self.columns], 1e-12 * fit.scale / self.noise)
@@ -164,8 +166,10 @@ class _Giver:
         """The network as that design reports it."""
         blocks = tuple(self.quick if block is self.block else block for block in design.blocks)
         design = replace(design, blocks=blocks)
-        mixing = design.selection(self.terms).keep(self.columns)
-        return Function(design.placed_blocks(mixing), mixing, self.result.fit.beta[self.columns])
+        to_raw = design.selection(self.terms).keep(self.columns)
+        return Function(
+            design.placed_blocks(to_raw), to_raw, self.result.optimum.beta[self.columns]
+        )
 
     def _averager(self) -> Averager:
         variables, matrix = self.rows.variables, self.result.likelihood.matrix
@@ -173,14 +177,14 @@ class _Giver:
         keys = [
             key for key in variables if key in self.sample and origin(variables[key]) in origins
         ]
-        mixing, means = self.design.mixing.keep(self.columns), 0.0
+        to_raw, means = self.design.to_raw.keep(self.columns), 0.0
         if self.block.by is not None:  # otherwise the columns are centred already
             sums = matrix.sums(partial(_ones, matrix.backend))
             means = sums.vectors[self.columns, 0] / self.rows.count
         return Averager(
             sample={key: self.sample[key] for key in keys},
             total=self.rows.count,
-            features=lambda columns, count: self.design.dense(mixing, columns, count) - means,
+            features=lambda columns, count: self.design.dense(to_raw, columns, count) - means,
             noise=self.noise,
             schema=Schema(dict(variables)),
             backend=matrix.backend,

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from nept_gam.fitting.criteria import Criterion, Point
-from nept_gam.fitting.wide import WideFactor
+from nept_gam.solvers.wide import WideFactor
 
 MOST_STEPS = 200
 _LONGEST_STEP = 5.0
@@ -116,7 +116,9 @@ def _scan(point: Point, j: int) -> tuple[float, float]:
     own = np.flatnonzero(point.scaled[j])
     if len(own) > _MOST_SCANNED or own[-1] >= criterion.working.gram.narrow_size:
         return 0.0, 0.0
-    gram = factor.schur_gram if isinstance(factor, WideFactor) else criterion.working.gram.border
+    gram = (
+        factor.schur_gram if isinstance(factor, WideFactor) else criterion.working.gram.narrow_rows
+    )
     rows = (factor.narrow if isinstance(factor, WideFactor) else factor).inverse[own]
     penalty = point.scaled[j, own]
     others = criterion.penalty.fixed_diagonal[own] + np.delete(point.scaled[:, own], j, 0).sum(0)

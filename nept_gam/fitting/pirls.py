@@ -12,15 +12,15 @@ import numpy as np
 from nept_gam.errors import DataError
 from nept_gam.families import Binomial, Family
 from nept_gam.fitting import newton
-from nept_gam.fitting.conjugate import solve_by_blocks
 from nept_gam.fitting.criteria import Criterion, Point
-from nept_gam.fitting.leash import Leash
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.moments import moment_start
 from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
-from nept_gam.fitting.system import System
-from nept_gam.fitting.wide import WideFactor, Workspace
+from nept_gam.fitting.step_limits import StepLimits
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.solvers.conjugate import solve_by_blocks
+from nept_gam.solvers.system import System
+from nept_gam.solvers.wide import WideFactor, Workspace
 
 MOST_ROUNDS = 300
 _MOST_HALVINGS = 40
@@ -54,7 +54,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Optimum:
     family: Family
     beta: np.ndarray
     point: Point  # at the chosen λ
@@ -72,7 +72,7 @@ class Fit:
         return self.failure is None
 
 
-def fit_penalised(problem: Problem, family: Family, first: WorkingModel) -> Fit:
+def fit_penalised(problem: Problem, family: Family, first: WorkingModel) -> Optimum:
     return _Loop(problem, family, first).run()
 
 
@@ -112,14 +112,14 @@ class _Loop:
         self.may_tilt = not family.has_erratic_weights
         self.relaxation = 1.0
         self.move, self.turned = np.zeros(len(self.rho)), False  # of rho, in the last round
-        self.leash = Leash(~np.isnan(start)) if family.has_erratic_weights else None
+        self.step_limits = StepLimits(~np.isnan(start)) if family.has_erratic_weights else None
         self.runaway: np.ndarray | None = None
         self.runaway_rounds = 0
         self.parameter_relaxation = Relaxation()
         self.parameter_gain = np.inf if self.has_parameters else 0.0
         self.newton_steps = self.basins = 0
 
-    def run(self) -> Fit:
+    def run(self) -> Optimum:
         distances: list[float] = []
         settled = None  # the first minimum, in case the way to a lower one leads nowhere
         minimum = self._choose_smoothing(rounds := 1)
@@ -165,7 +165,7 @@ class _Loop:
         elif self.turned or not self.family.discounts_outliers:
             self.relaxation = max(self.relaxation / 2, _LEAST_RELAXATION)
 
-    def _result(self, minimum: newton.Minimum, distance: float, rounds: int, done: bool) -> Fit:
+    def _result(self, minimum: newton.Minimum, distance: float, rounds: int, done: bool) -> Optimum:
         point = minimum.point
         step, iterations, solved = self._final_step(point)
         misfit = point.right - self.working.gram.times(step) - point.diagonal * step
@@ -178,7 +178,7 @@ class _Loop:
             failure = f"after {rounds} steps the coefficients were still moving"
         elif not (minimum.converged or is_exact or self.runaway is not None):
             failure = "the search for the smoothing parameters stopped short of a minimum"
-        return Fit(
+        return Optimum(
             self.family,
             self.working.centre + step if done else self.working.centre,
             point,
@@ -210,8 +210,8 @@ class _Loop:
             rho = self.rho + self.relaxation * (minimum.point.rho - self.rho)
             relaxed = minimum.point.criterion.at(rho) or minimum.point
             minimum = newton.Minimum(relaxed, 0, minimum.converged)
-        if self.leash:
-            self.leash.note(minimum.point.rho - self.rho)
+        if self.step_limits:
+            self.step_limits.note(minimum.point.rho - self.rho)
         move = minimum.point.rho - self.rho
         self.turned, self.move, self.rho = move @ self.move < 0, move, minimum.point.rho
         return minimum
@@ -237,8 +237,8 @@ class _Loop:
         tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN
         tolerance = min(tolerance * problem.tolerance**1.2, 0.02)
         low, high = self.low, self.high
-        if self.leash:
-            low, high = self.leash.bounds(point.rho, low, high)
+        if self.step_limits:
+            low, high = self.step_limits.bounds(point.rho, low, high)
         minimum = newton.minimise(point, low, high, most_steps, tolerance)
         self.newton_steps += minimum.steps
         return minimum
@@ -269,7 +269,7 @@ class _Loop:
             # A nearly exact fit has lost its digits to cancellation, and a new pass restores them.
             deviance = max(point.deviance, 0) + self.problem.least_deviance
             return deviance > 1e-7 * self.working.deviance or rounds >= 4
-        if self.leash and self.leash.is_taut:
+        if self.step_limits and self.step_limits.is_taut:
             return False
         awaits_newton = not self.observed and self.observed_tries and self._needs_tilt(point)
         if rounds == 1 or awaits_newton or (self.tilt is None and self._needs_tilt(point)):
@@ -399,6 +399,6 @@ class _Loop:
         if isinstance(factor, WideFactor):
             solved = point.solution.converged and factor.corner.converged
             return point.solution.value[:, 0], point.solution.iterations, solved
-        matrix = self.working.gram.border + np.diag(point.diagonal)
+        matrix = self.working.gram.narrow_rows + np.diag(point.diagonal)
         solution = solve_by_blocks(matrix, point.right, self.problem.blocks, backend)
         return backend.to_host(solution.value)[:, 0], solution.iterations, solution.converged

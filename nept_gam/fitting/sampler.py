@@ -15,12 +15,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from nept_gam.backends import HOST
+from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.design import sampling
 from nept_gam.design.repeats import counted
-from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows
 from nept_gam.design.source import Columns
+from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.families import Family
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 
 # Rarity raises a row's importance only beyond these, so ordinary data are sampled evenly.
 _USUAL_INPUT = 10.0  # a squared z-score, or how many times rarer than the average level

@@ -8,21 +8,23 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from nept_gam.backends import HOST, Backend
+from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.design import constraints
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.departures import leanings
 from nept_gam.design.gram import Gram
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
+from nept_gam.effects.roles import grouping
 from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.families.continuous import RealFamily
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS, Likelihood
-from nept_gam.fitting.pirls import Fit, Problem, fit_penalised
-from nept_gam.fitting.progress import Progress
+from nept_gam.fitting.likelihood import Likelihood
+from nept_gam.fitting.pirls import Optimum, Problem, fit_penalised
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.progress import Progress
 
 Lambdas: TypeAlias = Mapping[tuple[str, int], tuple[float, float]]
 """By term and penalty: its λ, and its mean entry, which tells whether it is still the same."""
@@ -34,12 +36,16 @@ class CorrelatedErrors(Protocol):
     def pilot_rows(self, count: int) -> Columns | None:
         """About that many, in unbroken stretches; None if a pilot may as well take all the rows."""
 
-    def refit(self, design: Design, problem: Problem, plain: Fit) -> Fit:
+    def refit(self, design: Design, problem: Problem, plain: Optimum) -> Optimum:
         """From the fit with independent errors of the same problem, on all rows or the pilot's."""
 
     def allow_for(
-        self, evidence: dict[int, list[Evidence]], design: Design, fit: Fit, share: float
-    ) -> dict[int, list[Evidence]]:
+        self,
+        evidence: dict[int, list[PartialResiduals]],
+        design: Design,
+        fit: Optimum,
+        share: float,
+    ) -> dict[int, list[PartialResiduals]]:
         """Each block's evidence, from that `share` of the rows, with the noise that it has."""
 
 
@@ -55,9 +61,9 @@ class Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class SolvedDesign:
     design: Design
-    fit: Fit
+    optimum: Optimum
     likelihood: Likelihood
     overlaps: list[Overlap]
     problem: Problem
@@ -70,7 +76,7 @@ class Estimate:
         unpenalised columns, the part of the likelihood that only a family's parameters move, and
         the determinant of correlated errors.
         """
-        fit, point = self.fit, self.fit.point
+        fit, point = self.optimum, self.optimum.point
         criterion, family = point.criterion, fit.family
         correlation = getattr(fit, "log_determinant", 0.0) / 2
         if criterion.method == "gcv":
@@ -93,16 +99,16 @@ def wide_solver(solver: str, method: str, errors: CorrelatedErrors | None) -> st
     return None if method == "gcv" or errors else solver
 
 
-def chosen_lambdas(result: Estimate) -> Lambdas:
+def chosen_lambdas(result: SolvedDesign) -> Lambdas:
     """Those that are worth starting another fit from."""
-    penalty, design = result.fit.point.criterion.penalty, result.design
+    penalty, design = result.optimum.point.criterion.penalty, result.design
     names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
     values = zip(
-        penalty.lambdas(result.fit.point.rho), mean_entries(penalty.diagonals), strict=True
+        penalty.lambdas(result.optimum.point.rho), mean_entries(penalty.diagonals), strict=True
     )
     flat = np.zeros(len(names), bool)
-    if len(result.fit.point.rho):
-        flat[penalty.free] = np.diag(result.fit.point.slopes.hessian) < 0.05
+    if len(result.optimum.point.rho):
+        flat[penalty.free] = np.diag(result.optimum.point.slopes.hessian) < 0.05
     # A term that was smoothed flat may not be flat on more rows, or beside better terms.
     return {name: value for name, value, skip in zip(names, values, flat, strict=True) if not skip}
 
@@ -113,23 +119,23 @@ def mean_entries(diagonals: np.ndarray) -> np.ndarray:
 
 def solve(
     design: Design, source: Source, settings: Settings, rough: bool, earlier: Lambdas
-) -> Estimate:
+) -> SolvedDesign:
     """A `rough` fit stops early, and is only a start for another."""
     family, mean = settings.family, source.mean(RESPONSE, WEIGHTS)
     level = 0.0
     if design.has_intercept and _is_location(family):
         level = mean - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
-    raw = Mixing.identity(design.mixing.raw_size)
+    raw = ColumnMap.identity(design.to_raw.raw_size)
     revisited, on_rows = not family.is_linear, settings.progress.add_rows
     blocks = design.placed_blocks()
     matrix = source.matrix(blocks, raw, settings.backend, revisited=revisited, on_rows=on_rows)
     likelihood = Likelihood(matrix)
     first, means = likelihood.start(family, mean, level)
     design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings)
-    matrix.mixing = mixing = design.mixing
+    matrix.to_raw = to_raw = design.to_raw
     centre = np.zeros(design.size)
     centre[0] = level
-    gram, score = first.gram.mixed(mixing), mixing.reduce(first.score)
+    gram, score = first.gram.mapped(to_raw), to_raw.reduce(first.score)
     first = WorkingModel(centre, gram, score, first.deviance, first.total_weight)
     diagonals = design.penalty_diagonals()
     given = np.concatenate([term.sp for term in design.terms])
@@ -148,7 +154,7 @@ def solve(
         sketched=[
             slice(span.start - gram.narrow_size, span.stop - gram.narrow_size)
             for term, span in design.spans.items()
-            if design.is_wide(term) and not design.effect(term).group_inputs
+            if design.is_wide(term) and not grouping(design.effect(term)).group_inputs
         ],
         grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
         start=np.where(np.isclose(means_then, mean_entries(diagonals), atol=0), start, np.nan),
@@ -160,7 +166,7 @@ def solve(
     fit = fit_penalised(problem, family, first)
     if settings.errors:
         fit = settings.errors.refit(design, problem, fit)
-    return Estimate(design, fit, likelihood, overlaps, problem)
+    return SolvedDesign(design, fit, likelihood, overlaps, problem)
 
 
 def _constrain(
@@ -171,8 +177,8 @@ def _constrain(
     settings: Settings,
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
     design = constraints.centre(design, gram, means)
-    sizes, row_count = constraints.information(design.mixing, gram), likelihood.matrix.row_count
-    centred = gram.mixed(design.mixing)
+    sizes, row_count = constraints.information(design.to_raw, gram), likelihood.matrix.row_count
+    centred = gram.mapped(design.to_raw)
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
     if not design.size:
         raise DataError(

@@ -13,20 +13,21 @@ import scipy.sparse
 
 from nept_gam.backends import HOST
 from nept_gam.data import Frame
+from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.profile import Harmonics, Polynomials, Profile
 from nept_gam.design.repeats import observations, shuffled_observations
-from nept_gam.design.requests import SAMPLE_ROWS
 from nept_gam.design.terms import Addition, Design, Term
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.design.training import SAMPLE_ROWS, Training
+from nept_gam.effects.roles import adapting, interacting
 from nept_gam.inference import significance
-from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.significance import Test
 from nept_gam.inference.variance_ratio import VarianceRatio
-from nept_gam.series.fitting import process_grid
-from nept_gam.series.residuals import training_timeline
+from nept_gam.inference.whitening import training_timeline
+from nept_gam.model.fitted import Fitted
+from nept_gam.series.whitening import process_grid
 
 _FIRST_ROWS, _MOST_ROWS = 3000, 20_000
 _PLAIN = 1e-15  # a p-value that the summary prints as below this; more rows could add nothing
@@ -59,7 +60,7 @@ def moved_figures(fitted: Fitted, training: Training, eta: np.ndarray) -> MovedF
     for owner in dict.fromkeys(each.owner for each in design.additions if each.block):
         terms = [term for term in design.terms if term.block == owner]
         figures.variances[terms[0].label] = sample.variance(terms)
-        if design.effect(terms[0]).orthogonal and not _has_taken(design, terms):
+        if interacting(design.effect(terms[0])).orthogonal and not _has_taken(design, terms):
             figures.tests.update(_remainder_tests(sample, terms))
         elif sum(term.count for term in terms) <= _MOST_CURVE_COLUMNS:
             figures.tests.update({term.label: _curve_test(fitted, few, term) for term in terms})
@@ -97,7 +98,9 @@ class _Rows:
 
     def variance(self, terms: list[Term]) -> float:
         design = self.fitted.design
-        if design.effect(terms[0]).orthogonal:  # the other terms are quicker to evaluate
+        if interacting(
+            design.effect(terms[0])
+        ).orthogonal:  # the other terms are quicker to evaluate
             others = [term for term in design.terms if term not in terms]
             values = self.eta - self.columns.get(OFFSET, 0.0)
             values -= Predictor(self.fitted, others, self.frame, were_fitted=True).values()
@@ -109,7 +112,7 @@ class _Rows:
         """Some of the solver's columns, weighted."""
         design = self.fitted.design
         return (
-            design.dense(design.mixing.keep(places), self.columns, self.count) * self.roots[:, None]
+            design.dense(design.to_raw.keep(places), self.columns, self.count) * self.roots[:, None]
         )
 
     def block(self, block: Block) -> np.ndarray:
@@ -216,7 +219,7 @@ class _Null:
         spectrum, scores = spectrum[::-1].clip(1e-300), (vectors.T @ scores)[::-1]
         usable = spectrum > 1e-12 * spectrum[0]
         squares = np.where(usable, scores, 0) ** 2 / spectrum
-        tuned = self.design.effect(term).chosen_parameters
+        tuned = adapting(self.design.effect(term)).chosen_parameters
         return int(usable.sum()), *VarianceRatio(spectrum, None).test(squares, tuned=tuned)
 
     def _features(self, term: Term, own: np.ndarray) -> tuple[np.ndarray, float]:

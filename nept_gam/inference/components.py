@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.significance import check_alpha
+from nept_gam.model.fitted import Fitted
 
 
 def variance_components(fitted: Fitted, alpha: float) -> pd.DataFrame:

@@ -9,10 +9,10 @@ import pandas as pd
 from nept_gam.data import Frame, read_table
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, suggestion
-from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.prediction import Predictor, dense_rows
 from nept_gam.inference.significance import critical_value, residual_df
 from nept_gam.inference.support import Support, plain_keys
+from nept_gam.model.fitted import Fitted
 
 Columns = dict[str, np.ndarray]
 
@@ -140,8 +140,8 @@ class Curve:
         return slice(used[0], used[-1] + 1) if len(used) else slice(0, 0)
 
     def _rows(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        mixing = self.fitted.design.selection({self.term}).keep(self._span())
-        return dense_rows(self.fitted, mixing, columns, len(columns[self.keys[0]]))
+        to_raw = self.fitted.design.selection({self.term}).keep(self._span())
+        return dense_rows(self.fitted, to_raw, columns, len(columns[self.keys[0]]))
 
     def _direction(self, along: str | None) -> str:
         variables = [self.fitted.variable(key) for key in self.keys]

@@ -8,13 +8,14 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Frame, read_table
+from nept_gam.data.keys import OFFSET
 from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, suggestion
-from nept_gam.fitting.likelihood import OFFSET
-from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
 from nept_gam.inference.significance import critical_value, two_sided
 from nept_gam.inference.support import number_grid, quantiles_of
+from nept_gam.model.fitted import Fitted
 
 BACKGROUND_ROWS = 2000
 _POINTS = {1: 50, 2: 15}
@@ -100,7 +101,7 @@ def _average(
     """The mean prediction over the rows, and its standard error by the delta method."""
     frame = Frame(dict(columns), pd.RangeIndex(count), None)
     predictor = Predictor(fitted, list(fitted.design.terms), frame)
-    matrix, slopes = predictor.taming.matrix(predictor.mixing), np.ones(count)
+    matrix, slopes = predictor.taming.matrix(predictor.to_raw), np.ones(count)
     link, backend, valid = fitted.family.link, matrix.backend, fitted.valid_range
 
     def summands(chunk: Chunk) -> Summands:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.design.mixing import Mixing
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.inference.prediction import Predictor
 
 
@@ -16,7 +16,7 @@ def model_matrix(predictor: Predictor) -> np.ndarray:
     mask = np.repeat(chosen[: len(terms)], [len(term.names) for term in terms]).astype(bool)
     through = (design.parametric.to_internal * mask).tocsr()
     used = np.unique(through.nonzero()[0])
-    raw = Mixing.identity(design.mixing.raw_size).keep(used + first)
+    raw = ColumnMap.identity(design.to_raw.raw_size).keep(used + first)
     parametric = predictor.dense(raw)
     smooths = [term for term in predictor.terms if term.is_smooth]
     solver = replace(design, additions=()).selection(smooths)

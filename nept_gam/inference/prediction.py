@@ -11,17 +11,17 @@ from scipy import special
 
 from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Frame, read_table, weight_values
+from nept_gam.data.keys import OFFSET, RESPONSE, for_scale
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.low_rank import LowRank
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.terms import Term
+from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
 from nept_gam.families.binomial import Binomial
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE
-from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.whereabouts import Whereabouts
-from nept_gam.spread.stages import for_scale
+from nept_gam.model.fitted import Fitted
 
 _MOST_CAUSES = 6
 _MOST_SKEW = 0.05  # that of 10 degrees of freedom
@@ -36,7 +36,7 @@ class Predictor:
     ) -> None:
         self.fitted, self.terms, self.frame = fitted, terms, frame
         self.table: DataTable | None = None
-        self.mixing = _mixing(fitted, terms)
+        self.to_raw = _map_of_terms(fitted, terms)
         self.count, self._were_fitted = len(frame), were_fitted
         self._whereabouts = Whereabouts(fitted, () if were_fitted else terms, frame.columns)
 
@@ -69,7 +69,7 @@ class Predictor:
 
     @cached_property
     def taming(self) -> Taming:
-        return Taming(self._whereabouts, self.count, self.mixing if self._is_whole else None)
+        return Taming(self._whereabouts, self.count, self.to_raw if self._is_whole else None)
 
     @cached_property
     def _is_whole(self) -> bool:
@@ -84,7 +84,7 @@ class Predictor:
         beta = self.fitted.posterior.beta if beta is None else beta
         if not self.count:
             return np.empty((0, *beta.shape[1:]))
-        return self.taming.evaluate(self.mixing, beta)[0]
+        return self.taming.evaluate(self.to_raw, beta)[0]
 
     def values_and_errors(self) -> tuple[np.ndarray, np.ndarray]:
         """Without the offset. An unseen group adds the variance between groups.
@@ -94,13 +94,13 @@ class Predictor:
         if not self.count:
             return np.empty(0), np.empty(0)
         fitted, posterior = self.fitted, self.fitted.posterior
-        values, variances = self.taming.evaluate(self.mixing, posterior.beta, posterior.covariance)
+        values, variances = self.taming.evaluate(self.to_raw, posterior.beta, posterior.covariance)
         for drift in self.taming.drifts.values():
             variances[drift.rows] += drift.deviations**2
         for term, rows, stand_in in self.unseen_groups():
-            mixing = fitted.design.mixing.keep(fitted.design.spans[term])
+            to_raw = fitted.design.to_raw.keep(fitted.design.spans[term])
             prior = LowRank.of_diagonal(prior_variances(fitted, term))
-            matrix = fitted.matrix(mixing, stand_in, len(rows), paired=True)
+            matrix = fitted.matrix(to_raw, stand_in, len(rows), paired=True)
             variances[rows] += matrix.evaluate(np.zeros(term.count), prior)[1]
         return values, np.sqrt(np.maximum(variances, 0))
 
@@ -129,10 +129,10 @@ class Predictor:
         values = other.spread(values, fill)
         return values if self.frame.kept is None else values[self.frame.kept]
 
-    def dense(self, mixing: Mixing | None = None) -> np.ndarray:
+    def dense(self, to_raw: ColumnMap | None = None) -> np.ndarray:
         """The rows of the model matrix for the solver's coefficients, or of a part of it."""
-        _check_dense_size(self.count, mixing := mixing or self.mixing)
-        return self.taming.dense(mixing)
+        _check_dense_size(self.count, to_raw := to_raw or self.to_raw)
+        return self.taming.dense(to_raw)
 
     def spread(self, values: np.ndarray, fill: Any = np.nan) -> np.ndarray:
         """Values for the complete rows, put in their places among all the rows."""
@@ -175,27 +175,27 @@ def linear_predictor(fitted: Fitted, columns: Mapping[str, np.ndarray]) -> np.nd
     return predictor.values() + predictor.offset
 
 
-def _mixing(fitted: Fitted, terms: list[Term]) -> Mixing:
+def _map_of_terms(fitted: Fitted, terms: list[Term]) -> ColumnMap:
     design = fitted.design
-    return design.mixing if len(terms) == len(design.terms) else design.selection(set(terms))
+    return design.to_raw if len(terms) == len(design.terms) else design.selection(set(terms))
 
 
 def dense_rows(
-    fitted: Fitted, mixing: Mixing, columns: Mapping[str, np.ndarray], count: int
+    fitted: Fitted, to_raw: ColumnMap, columns: Mapping[str, np.ndarray], count: int
 ) -> np.ndarray:
-    _check_dense_size(count, mixing)
+    _check_dense_size(count, to_raw)
     design = fitted.design
-    placed = design.placed_blocks(mixing).values()
+    placed = design.placed_blocks(to_raw).values()
     blocks = {block for block in placed if all(key in columns for key in block.all_keys)}
     terms = [term for term in design.terms if design.blocks[term.block] in blocks]
-    whole = mixing if mixing is design.mixing and len(terms) == len(design.terms) else None
-    return Taming(Whereabouts(fitted, terms, columns), count, whole).dense(mixing)
+    whole = to_raw if to_raw is design.to_raw and len(terms) == len(design.terms) else None
+    return Taming(Whereabouts(fitted, terms, columns), count, whole).dense(to_raw)
 
 
-def _check_dense_size(count: int, mixing: Mixing) -> None:
-    if count * mixing.raw_size > _MOST_DENSE_ENTRIES:
+def _check_dense_size(count: int, to_raw: ColumnMap) -> None:
+    if count * to_raw.raw_size > _MOST_DENSE_ENTRIES:
         raise ArgumentError(
-            f"A matrix of {count:,} rows and {mixing.raw_size:,} columns is over the limit of "
+            f"A matrix of {count:,} rows and {to_raw.raw_size:,} columns is over the limit of "
             f"{_MOST_DENSE_ENTRIES:,} entries. Pass the rows in parts."
         )
 
@@ -232,7 +232,9 @@ def term_table(predictor: Predictor) -> pd.DataFrame:
     for term in (term for term in predictor.terms if term.block != 0):
         values = np.empty(0)
         if predictor.count:
-            values = predictor.taming.evaluate(_mixing(fitted, [term]), fitted.posterior.beta)[0]
+            values = predictor.taming.evaluate(
+                _map_of_terms(fitted, [term]), fitted.posterior.beta
+            )[0]
         columns[term.label] = predictor.spread(values)
     return pd.DataFrame(columns, predictor.frame.index)
 

@@ -9,7 +9,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
-from nept_gam.inference.fitted import Fitted
+from nept_gam.model.fitted import Fitted
 
 FREE_SHARE = 0.25  # of its persistence, for which a slope is followed exactly
 _POINTS = 96
@@ -158,7 +158,7 @@ class _Lines:
         derived, total = fitted.domain.derived, np.zeros(self._count * len(points))
         for raw, block in self._blocks:
             if block not in derived:
-                coefficients = fitted.design.mixing.lift(fitted.posterior.beta[:, None])[raw]
+                coefficients = fitted.design.to_raw.lift(fitted.posterior.beta[:, None])[raw]
                 derived[block] = np.ascontiguousarray(block.lift(coefficients))
             total += HOST.multiply(block.rows(columns, len(total), HOST), derived[block])[:, 0]
         return total.reshape(self._count, -1)
@@ -169,12 +169,12 @@ class _Lines:
         That is the responses' `variance`, plus the squared rise over a span beyond what its error
         could give, over the variance of that rise. Separation and near-copies leave none.
         """
-        mixing, posterior = self._fitted.design.mixing, self._fitted.posterior
-        raw, columns = np.zeros((mixing.raw_size, self._count)), self._columns(np.array(points))
+        to_raw, posterior = self._fitted.design.to_raw, self._fitted.posterior
+        raw, columns = np.zeros((to_raw.raw_size, self._count)), self._columns(np.array(points))
         for places, block in self._blocks:
             rows = block.dense(columns, 2 * self._count, HOST)
             raw[places] = (rows[1::2] - rows[::2]).T * (span / (points[1] - points[0] or span))
-        rises = mixing.reduce(raw).T
+        rises = to_raw.reduce(raw).T
         error = float(np.mean(np.einsum("ij,ij->i", rises @ posterior.covariance, rises)))
         signal = max(float(np.mean((rises @ posterior.beta) ** 2)) - _CLEAR_ERRORS**2 * error, 0)
         return min((variance + signal) / error, _ENDLESS) if error > 0 else _ENDLESS

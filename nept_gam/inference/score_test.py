@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from nept_gam.design.terms import Term
-from nept_gam.inference.chisquare import weighted_tail
-from nept_gam.inference.fitted import Fitted
+from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.chisquare import weighted_tail
 
 # Penalties, against the information on a term's smoothest bend: about 1, 4 and all of its shapes.
 _STIFFNESSES = (0.3, 1e-2, 1e-5)

@@ -11,12 +11,13 @@ from scipy.linalg import lapack, solve_triangular
 
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
+from nept_gam.effects.roles import adapting, grouping
 from nept_gam.errors import ArgumentError
-from nept_gam.inference.chisquare import weighted_tail
-from nept_gam.inference.fitted import Fitted
-from nept_gam.inference.posterior import Posterior
 from nept_gam.inference.score_test import score_test
 from nept_gam.inference.variance_ratio import VarianceRatio
+from nept_gam.model.fitted import Fitted
+from nept_gam.model.posterior import Posterior
+from nept_gam.numerics.chisquare import weighted_tail
 
 Test: TypeAlias = tuple[float, float, float]
 """Its reference degrees of freedom, its statistic as a chi-squared, and its p-value."""
@@ -129,7 +130,7 @@ def _test(fitted: Fitted, term: Term) -> Test:
 
 def _is_mgcvs(fitted: Fitted, term: Term) -> bool:
     """Random groups are shrunk about alike, so λ hardly matters. `select` keeps mgcv's test."""
-    return bool(term.selects or fitted.design.effect(term).group_inputs)
+    return bool(term.selects or grouping(fitted.design.effect(term)).group_inputs)
 
 
 def _wald_test(fitted: Fitted, span: slice, covariance: np.ndarray) -> Test:
@@ -191,7 +192,7 @@ def _ratio_test(fitted: Fitted, term: Term) -> Test:
         return rank, statistic, weighted_tail(kept[usable], statistic, df)
     df = None if df is None else df + float(kept.sum())
     squares = gains / np.where(usable, kept, 1)
-    total, tuned = (df or 0) + statistic, fitted.design.effect(term).chosen_parameters
+    total, tuned = (df or 0) + statistic, adapting(fitted.design.effect(term)).chosen_parameters
     return rank, statistic, VarianceRatio(spectrum, df).test(squares, total, tuned)[1]
 
 
@@ -202,7 +203,7 @@ def _variance_test(fitted: Fitted, term: Term) -> Test:
     # Under the null hypothesis, the other random effects still vary.
     random = np.zeros(design.size)
     for other in design.smooths:
-        if other is not term and design.effect(other).group_inputs:
+        if other is not term and grouping(design.effect(other)).group_inputs:
             random[design.spans[other]] = posterior.penalty[design.spans[other]]
     rows = posterior.inverse[span]
     null_covariance = (

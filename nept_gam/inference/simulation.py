@@ -8,8 +8,8 @@ from scipy import special
 
 from nept_gam.backends import HOST
 from nept_gam.design.terms import Term
+from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, check_choice
-from nept_gam.inference.fitted import Fitted, Training
 from nept_gam.inference.prediction import (
     Predictor,
     inverse_link,
@@ -17,8 +17,9 @@ from nept_gam.inference.prediction import (
     observation_weights,
     prior_variances,
 )
-from nept_gam.series.draws import correlated_draws
-from nept_gam.series.residuals import whiten
+from nept_gam.inference.serial_draws import correlated_draws
+from nept_gam.inference.whitening import whiten
+from nept_gam.model.fitted import Fitted
 
 _MOST_DRAWS = 500_000_000
 
@@ -73,8 +74,8 @@ def _new_groups(
 ) -> np.ndarray:
     """Draws of the term in these rows, which are shared within each unseen group."""
     fitted, design = predictor.fitted, predictor.fitted.design
-    mixing = design.mixing.keep(design.spans[term])
-    matrix = fitted.matrix(mixing, stand_in, len(rows), paired=False)
+    to_raw = design.to_raw.keep(design.spans[term])
+    matrix = fitted.matrix(to_raw, stand_in, len(rows), paired=False)
     # Only the coefficients of the groups that stand in are reached.
     reached = matrix.gram_times(np.ones(len(rows)), rng.standard_normal((term.count, 1)))[:, 0] != 0
     spreads = np.zeros((term.count, reached.sum()))

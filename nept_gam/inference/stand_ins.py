@@ -18,7 +18,6 @@ from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.effects.base import Effect, Input
-from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.profile import (
     FREE_SHARE,
     FREE_SHARE_OF_REACH,
@@ -26,6 +25,7 @@ from nept_gam.inference.profile import (
     followed,
     profile_of,
 )
+from nept_gam.model.fitted import Fitted
 
 # Shares of the range over which a tangent is taken. An effect that holds has a corner at its ends.
 _TANGENT_STEP, _SECANT_STEP = 1e-4, 0.02
@@ -208,11 +208,11 @@ def stand_in_block(
 
 def _means(design: Design, block: Block) -> np.ndarray:
     """What centring takes from each raw column, where it draws on a constant to do so."""
-    mixing, starts = design.mixing, design.raw_starts
-    owners = np.searchsorted(starts, mixing.sources, side="right") - 1
+    to_raw, starts = design.to_raw, design.raw_starts
+    owners = np.searchsorted(starts, to_raw.sources, side="right") - 1
     is_constant = np.array([design.blocks[owner].source is None for owner in owners], bool)
-    means = np.zeros(mixing.raw_size + 1)  # the last place takes the columns with none of their own
-    means[mixing.own] = -mixing.amounts[is_constant].sum(axis=0)
+    means = np.zeros(to_raw.raw_size + 1)  # the last place takes the columns with none of their own
+    means[to_raw.own] = -to_raw.amounts[is_constant].sum(axis=0)
     first = starts[design.blocks.index(block)]
     return means[first : first + block.count]
 

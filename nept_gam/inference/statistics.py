@@ -7,12 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from nept_gam.backends import HOST
+from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.design.source import Columns, Source
+from nept_gam.design.totals import row_totals
+from nept_gam.effects.roles import adapting
 from nept_gam.families import Family, Quantile
-from nept_gam.fitting.likelihood import OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
-from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.prediction import linear_predictor
-from nept_gam.inference.totals import row_totals
+from nept_gam.model.fitted import Fitted
 
 Totals: TypeAlias = dict[str, float]
 
@@ -84,7 +85,7 @@ def _variance(totals: Totals, count: int, name: str) -> float:
 def _terms_df(fitted: Fitted) -> float:
     blocks = fitted.design.effect_blocks
     effects = [fitted.design.blocks[position].effect(None) for position in blocks]
-    return corrected_edf(fitted) + sum(effect.chosen_parameters for effect in effects)
+    return corrected_edf(fitted) + sum(adapting(effect).chosen_parameters for effect in effects)
 
 
 def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: float) -> Totals:

@@ -7,8 +7,9 @@ import numpy as np
 
 from nept_gam.data import Variable
 from nept_gam.design.terms import Term
+from nept_gam.design.training import Training
 from nept_gam.domain.extents import MANY_ROWS
-from nept_gam.inference.fitted import Fitted, Training
+from nept_gam.model.fitted import Fitted
 
 _QUANTILES = 201
 _MOST_MEANS = 99

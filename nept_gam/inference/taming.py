@@ -13,10 +13,10 @@ import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import ModelMatrix, Symmetric
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.source import Columns
-from nept_gam.design.terms import mixed_columns
+from nept_gam.design.terms import mapped_columns
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.effects.network import Network
 from nept_gam.inference.profile import network_of, profile_of
@@ -39,9 +39,9 @@ _FEW_ROWS, _FEW_BLENDED_ROWS = 2000, 200
 
 
 class Taming:
-    """On the rows of `whereabouts`. The steps that weigh terms together need the `whole` mixing."""
+    """On the rows of `whereabouts`. The steps that weigh terms together need the `whole` map."""
 
-    def __init__(self, whereabouts: Whereabouts, count: int, whole: Mixing | None) -> None:
+    def __init__(self, whereabouts: Whereabouts, count: int, whole: ColumnMap | None) -> None:
         self.fitted, self.count, self._whole = whereabouts.fitted, count, whole
         self.columns = whereabouts.columns
         self._whereabouts = whereabouts
@@ -69,39 +69,39 @@ class Taming:
                 self._drifts[extent] = drift
 
     def evaluate(
-        self, mixing: Mixing, beta: np.ndarray, covariance: Symmetric | None = None
+        self, to_raw: ColumnMap, beta: np.ndarray, covariance: Symmetric | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """X @ beta and, with a `covariance`, the diagonal of X @ covariance @ X'."""
         moved = self._moved_rows
         blends = any(move.shares.any() for own in self._moves.values() for move in own.values())
         few = _FEW_BLENDED_ROWS if blends else _FEW_ROWS
         if len(moved) and (self.count <= few or 2 * len(moved) > self.count):
-            results = self._evaluate(mixing, beta, covariance, None, self._moves)
+            results = self._evaluate(to_raw, beta, covariance, None, self._moves)
         else:
-            results = self._evaluate(mixing, beta, covariance, None, {})
+            results = self._evaluate(to_raw, beta, covariance, None, {})
             if len(moved):
-                self._overwrite(results, moved, mixing, beta, covariance, None)
-        is_fit = mixing is self._whole and beta is self.fitted.posterior.beta
+                self._overwrite(results, moved, to_raw, beta, covariance, None)
+        is_fit = to_raw is self._whole and beta is self.fitted.posterior.beta
         if len(rows := self.restrained(results[0] if is_fit else None)):
-            self._overwrite(results, rows, mixing, beta, covariance, self._scales)
+            self._overwrite(results, rows, to_raw, beta, covariance, self._scales)
         return results
 
-    def dense(self, mixing: Mixing) -> np.ndarray:
+    def dense(self, to_raw: ColumnMap) -> np.ndarray:
         """X itself."""
         if not self.count:
-            return np.empty((0, mixing.size))
-        blocks, columns = self._all_stand_ins(mixing)
-        return mixed_columns(blocks, mixing, columns, self.count)
+            return np.empty((0, to_raw.size))
+        blocks, columns = self._all_stand_ins(to_raw)
+        return mapped_columns(blocks, to_raw, columns, self.count)
 
     def added(self, block: Block) -> np.ndarray:
         """The raw columns of a block that a term is reported with."""
         block, added = self._stand_in(block, "added", self.columns, None, self._moves, None)
         return block.dense({**self.columns, **added}, self.count, HOST)
 
-    def matrix(self, mixing: Mixing) -> ModelMatrix:
-        blocks, columns = self._all_stand_ins(mixing)
+    def matrix(self, to_raw: ColumnMap) -> ModelMatrix:
+        blocks, columns = self._all_stand_ins(to_raw)
         backend = self.fitted.backend(self.count)
-        return ModelMatrix(blocks, mixing, columns, self.count, backend, paired=False)
+        return ModelMatrix(blocks, to_raw, columns, self.count, backend, paired=False)
 
     def inputs(self, position: int, rows: np.ndarray) -> dict[str, np.ndarray]:
         """What stands in for the inputs of a block that is never blended, in ascending `rows`."""
@@ -174,14 +174,14 @@ class Taming:
         if not len(rows := np.flatnonzero((sums < low) | (sums > high))):
             return
         columns = self._within_ranges(rows)
-        inside, (mixing, beta, covariance) = self._part(columns), self._posterior
+        inside, (to_raw, beta, covariance) = self._part(columns), self._posterior
         is_same = all((columns[key] == self.columns[key][rows]).all() for key in columns)
-        totals = sums[rows] if is_same else inside.evaluate(mixing, beta)[0]
+        totals = sums[rows] if is_same else inside.evaluate(to_raw, beta)[0]
         own, other = (each - each.clip(low, high) for each in (sums[rows], totals))
         excess = np.where(own * other > 0, np.sign(own) * np.minimum(abs(own), abs(other)), 0)
         if not excess.any():
             return
-        drifts, of_whole = np.zeros(len(rows)), inside.evaluate(mixing, beta, covariance)[1]
+        drifts, of_whole = np.zeros(len(rows)), inside.evaluate(to_raw, beta, covariance)[1]
         for drift in inside._drifts.values():
             drifts[drift.rows] += drift.deviations**2
         # A spline surface's basis is too coarse for its errors to tell all that is unknown.
@@ -232,7 +232,7 @@ class Taming:
         return Taming(replace(self._whereabouts, columns=columns), count, None)
 
     @property
-    def _posterior(self) -> tuple[Mixing, np.ndarray, Symmetric]:
+    def _posterior(self) -> tuple[ColumnMap, np.ndarray, Symmetric]:
         assert self._whole is not None
         return self._whole, self.fitted.posterior.beta, self.fitted.posterior.covariance
 
@@ -243,7 +243,7 @@ class Taming:
         return {e.block for e in extents if e.rule == TAME and not blocks[e.block].group_keys}
 
     @cached_property
-    def _tame_mixing(self) -> Mixing:
+    def _tame_mixing(self) -> ColumnMap:
         """What `_restrain` scales: the columns of those effects."""
         assert self._whole is not None
         kept = np.zeros(self._whole.size, bool)
@@ -262,41 +262,41 @@ class Taming:
         self,
         results: tuple[np.ndarray, np.ndarray],
         rows: np.ndarray,
-        mixing: Mixing,
+        to_raw: ColumnMap,
         beta: np.ndarray,
         covariance: Symmetric | None,
         scales: np.ndarray | None,
     ) -> None:
-        values, variances = self._evaluate(mixing, beta, covariance, rows, self._moves, scales)
+        values, variances = self._evaluate(to_raw, beta, covariance, rows, self._moves, scales)
         results[0][rows] = values
         if covariance is not None:
             results[1][rows] = variances
 
     def _evaluate(
         self,
-        mixing: Mixing,
+        to_raw: ColumnMap,
         beta: np.ndarray,
         covariance: Symmetric | None,
         rows: np.ndarray | None,
         moves: _Moves,
         scales: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        blocks, columns = self._stand_ins(mixing, rows, moves, scales)
+        blocks, columns = self._stand_ins(to_raw, rows, moves, scales)
         count = self.count if rows is None else len(rows)
         backend, paired = self.fitted.backend(count), covariance is not None
-        matrix = ModelMatrix(blocks, mixing, columns, count, backend, paired=paired)
+        matrix = ModelMatrix(blocks, to_raw, columns, count, backend, paired=paired)
         return matrix.evaluate(beta, covariance)
 
-    def _all_stand_ins(self, mixing: Mixing) -> tuple[dict[int, Block], Columns]:
+    def _all_stand_ins(self, to_raw: ColumnMap) -> tuple[dict[int, Block], Columns]:
         scales = self._scales if len(self.restrained()) else None
-        return self._stand_ins(mixing, None, self._moves, scales)
+        return self._stand_ins(to_raw, None, self._moves, scales)
 
     def _stand_ins(
-        self, mixing: Mixing, rows: np.ndarray | None, moves: _Moves, scales: np.ndarray | None
+        self, to_raw: ColumnMap, rows: np.ndarray | None, moves: _Moves, scales: np.ndarray | None
     ) -> tuple[dict[int, Block], Columns]:
         """The blocks and the columns for some `rows`, or for all."""
         design = self.fitted.design
-        blocks, columns = design.placed_blocks(mixing), self.columns
+        blocks, columns = design.placed_blocks(to_raw), self.columns
         if rows is not None:
             columns, scales = _taken(columns, rows), None if scales is None else scales[rows]
         columns = design.with_stand_ins(columns, self.count if rows is None else len(rows))

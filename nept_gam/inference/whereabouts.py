@@ -12,7 +12,8 @@ from nept_gam.domain.extents import TAME, Outside
 from nept_gam.domain.holes import DEEPEST
 from nept_gam.domain.runs import first_column
 from nept_gam.effects.base import Effect
-from nept_gam.inference.fitted import Fitted
+from nept_gam.effects.roles import periodic
+from nept_gam.model.fitted import Fitted
 
 # Fresh rows from the same source often stray less than these, so they are marked but not warned of.
 _FAR = 0.05  # of the range, beyond it or into a gap
@@ -110,8 +111,10 @@ class Whereabouts:
         """The numbers that some term does not take as a cycle."""
         keys: dict[str, None] = {}
         for block in (self.fitted.design.blocks[position] for position in self.positions):
-            periodic = block.source.periodic_inputs if isinstance(block.source, Effect) else ()
-            keys |= {key: None for j, key in enumerate(block.all_keys) if j not in periodic}
+            cyclic = (
+                periodic(block.source).periodic_inputs if isinstance(block.source, Effect) else ()
+            )
+            keys |= {key: None for j, key in enumerate(block.all_keys) if j not in cyclic}
         return [key for key in keys if self.fitted.variable(key).levels is None]
 
     @cached_property

@@ -1,21 +1,17 @@
 """How much each term moves the linear predictor."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.design.terms import Term
-from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.prediction import Predictor
+from nept_gam.model.fitted import Fitted
 from nept_gam.output.labels import shared_label, together
 
-if TYPE_CHECKING:
-    from nept_gam.results import Model
 
-
-def importance(model: "Model") -> pd.DataFrame:
+def importance(model: Analysis) -> pd.DataFrame:
     fitted = model._fitted
     variances = {
         shared_label(fitted, terms[0]): _variance(model, terms)
@@ -26,7 +22,7 @@ def importance(model: "Model") -> pd.DataFrame:
     return table.sort_values("sd", ascending=False, kind="stable")
 
 
-def _variance(model: "Model", terms: list[Term]) -> float:
+def _variance(model: Analysis, terms: list[Term]) -> float:
     design = model._fitted.design
     if design.added_to(terms[0]):
         return model._moved.variances[terms[0].label]
@@ -59,7 +55,7 @@ def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
     return float(beta @ gram[np.ix_(columns, columns)] @ beta / gram[0, 0] - mean**2)
 
 
-def _variance_from_rows(model: "Model", terms: list[Term]) -> float:
+def _variance_from_rows(model: Analysis, terms: list[Term]) -> float:
     fitted, training = model._fitted, model._rows("importance() of a model with no intercept")
     values = Predictor(fitted, terms, training.frame, were_fitted=True).values()
     prior = np.ascontiguousarray(training.weights)

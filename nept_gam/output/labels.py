@@ -6,7 +6,7 @@ import numpy as np
 
 from nept_gam.data import Variable
 from nept_gam.design.terms import Term
-from nept_gam.inference.fitted import Fitted
+from nept_gam.model.fitted import Fitted
 
 
 def level_name(fitted: Fitted, term: Term) -> str:

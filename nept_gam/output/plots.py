@@ -2,7 +2,7 @@
 
 from itertools import islice
 from math import ceil, sqrt
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,18 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nept_gam.errors import ArgumentError
+from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, style
 from nept_gam.output.tables import counted
 from nept_gam.output.views import Options, views
-
-if TYPE_CHECKING:
-    from nept_gam.results import Model
 
 MOST_PANELS = 200
 _MOST_BARS = 40
 
 
-def plot(model: "Model", terms: Any, options: Options, ax: Any) -> Figure:
+def plot(model: Analysis, terms: Any, options: Options, ax: Any) -> Figure:
     found = list(islice(views(model, terms, options), MOST_PANELS + 1))
     if not found:
         wanted = "with a numeric input" if options.derivative else "but the intercept"

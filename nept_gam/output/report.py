@@ -17,7 +17,7 @@ from nept_gam.data import Variable
 from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError
-from nept_gam.inference.fitted import SCALE_PREFIX, Fitted
+from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
@@ -26,7 +26,7 @@ from nept_gam.output.tables import Table, counted, number, p_value, render_html
 from nept_gam.writing import file_path, replacing
 
 if TYPE_CHECKING:
-    from nept_gam.results import Model
+    from nept_gam.api.model import Model
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "PyWavelets")
 _KINDS = {"numeric": "number", "datetime": "date", "timedelta": "duration", "factor": "factor"}

@@ -1,7 +1,5 @@
 """A term as the mean response, with the parametric terms at typical values."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,17 +7,15 @@ from nept_gam.backends import HOST
 from nept_gam.data import Frame
 from nept_gam.design.departures import common_terms, is_departure
 from nept_gam.design.terms import Term
+from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Curve
 from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.support import plain_keys
 
-if TYPE_CHECKING:
-    from nept_gam.results import Model
-
 
 class ResponseScale:
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Analysis) -> None:
         self.model, self.fitted = model, model._fitted
 
     def figures(self, curve: Curve, alpha: float) -> np.ndarray:

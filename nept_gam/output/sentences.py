@@ -9,8 +9,8 @@ from nept_gam.backends import HOST
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.effects.network import Network
-from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.significance import joint_table
+from nept_gam.model.fitted import Fitted
 from nept_gam.output.labels import input_value, shared_label
 from nept_gam.output.panels import input_axis
 from nept_gam.output.tables import counted, number, p_value

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nept_gam.families import Quantile
 from nept_gam.inference import significance
-from nept_gam.inference.fitted import Fitted
+from nept_gam.inference.analysis import Analysis
+from nept_gam.model.fitted import Fitted
 from nept_gam.output import tables
 from nept_gam.output.labels import shared_label
 from nept_gam.output.tables import Table, counted, number
-
-if TYPE_CHECKING:
-    from nept_gam.results import Model
 
 _MOST_NOTEBOOK_PANELS = 36
 _STOCHASTIC = "Figures marked ≈ are stochastic estimates, as the model is too wide for exact ones."
@@ -33,7 +30,7 @@ class Summary:
         scale: With `scale_formula`, the summary of that part, with the same two tables.
     """
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Analysis) -> None:
         self._model, fitted = model, model._fitted
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
         self.parametric = significance.parametric_table(fitted, model.params, model.bse)
@@ -138,7 +135,7 @@ class Summary:
         return Table("Effects", rows, header, "lrrrrl")
 
 
-def _likelihood_facts(model: "Model", mark: str) -> list[tuple[str, str]]:
+def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
     known, null = model.family.scale_known, model.statistics.null_deviance
     scale = f"{model.scale:g} (fixed)" if known else number(model.scale, 5)
     return [
@@ -149,7 +146,7 @@ def _likelihood_facts(model: "Model", mark: str) -> list[tuple[str, str]]:
     ]
 
 
-def _quantile_facts(model: "Model") -> list[tuple[str, str]]:
+def _quantile_facts(model: Analysis) -> list[tuple[str, str]]:
     family, statistics = model.family, model.statistics
     if not isinstance(family, Quantile) or statistics.pinball is None:
         return []

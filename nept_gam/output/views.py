@@ -4,22 +4,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
+from nept_gam.data.keys import OFFSET
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, check_choice
-from nept_gam.fitting.likelihood import OFFSET
+from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
-from nept_gam.inference.fitted import SCALE_PREFIX
 from nept_gam.inference.prediction import inverse_link
 from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
+from nept_gam.model.fitted import SCALE_PREFIX
 from nept_gam.output.labels import (
     input_value,
     level_name,
@@ -27,9 +28,6 @@ from nept_gam.output.labels import (
     together,
 )
 from nept_gam.output.response_scale import ResponseScale
-
-if TYPE_CHECKING:
-    from nept_gam.results import Model
 
 MOST_NAMED_CURVES = 8
 _MOST_CURVES = 100
@@ -104,7 +102,7 @@ class View:
         return pd.concat(parts, keys=levels, names=[self.by, None]).droplevel(1)
 
 
-def views(model: "Model", labels: Any, options: Options) -> Iterator[View]:
+def views(model: Analysis, labels: Any, options: Options) -> Iterator[View]:
     """A panel or more for each term. By default, effects come first and the scale part last."""
     if model.scale_model is None:
         yield from _views_of_part(model, labels, options)
@@ -120,7 +118,7 @@ def views(model: "Model", labels: Any, options: Options) -> Iterator[View]:
         yield replace(view, title=SCALE_PREFIX + view.title, quantity=quantity, is_scale=True)
 
 
-def _views_of_part(model: "Model", labels: Any, options: Options) -> Iterator[View]:
+def _views_of_part(model: Analysis, labels: Any, options: Options) -> Iterator[View]:
     fitted = model._fitted
     if labels is None:
         terms = sorted(fitted.design.listed, key=lambda term: not term.is_smooth)
@@ -165,7 +163,7 @@ def _measured_from(origin: float, key: str, layer: Layer) -> Layer:
 
 
 class _Source:
-    def __init__(self, model: "Model", options: Options) -> None:
+    def __init__(self, model: Analysis, options: Options) -> None:
         self.model, self.fitted, self.options = model, model._fitted, options
         self.response = ResponseScale(model)
         if options.residuals:

@@ -1,1 +1,1 @@
-"""Rows in time: autoregressive errors, forecasts and backtests."""
+"""Rows in time, and the algebra of an autoregression on them."""

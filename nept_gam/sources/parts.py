@@ -10,8 +10,8 @@ from nept_gam.data import DataTable
 from nept_gam.data.evaluate import without_value_checks
 from nept_gam.data.table import complete_rows
 from nept_gam.errors import DataError
-from nept_gam.fitting.progress import Progress
 from nept_gam.formula import Expression
+from nept_gam.progress import Progress
 
 Item = TypeVar("Item")
 Total = TypeVar("Total")

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.data import Frame, RowCounts, Schema
+from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.design import sampling
-from nept_gam.design.requests import SAMPLE_ROWS, TrainingRows, smoothed_keys
+from nept_gam.design.requests import smoothed_keys
 from nept_gam.design.source import Columns, Source
+from nept_gam.design.training import SAMPLE_ROWS, Training, TrainingRows
 from nept_gam.errors import DataError, held_warnings, warn
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.formula import Call
-from nept_gam.inference.fitted import Training
 from nept_gam.sources.coded import Coder, Streamed, changed_rows, joined
 from nept_gam.sources.parts import Part, Parts
 from nept_gam.sources.survey import extreme_rows, first_rows

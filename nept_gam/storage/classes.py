@@ -1,16 +1,14 @@
 """The only classes that a saved model may hold, under names that never change."""
 
-from collections.abc import Callable
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
 
 from nept_gam import families
 from nept_gam.data import RowCounts, Schema, Variable
 from nept_gam.design import profile
 from nept_gam.design.blocks import Block
+from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
-from nept_gam.design.mixing import Mixing
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
@@ -32,34 +30,13 @@ from nept_gam.effects.wavelet import Wavelet
 from nept_gam.families.deviation import HalfNormal
 from nept_gam.formula import Expression
 from nept_gam.inference.beside_networks import MovedFigures
-from nept_gam.inference.fitted import Fitted
-from nept_gam.inference.posterior import Posterior, WidePosterior
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
+from nept_gam.model.fitted import Fitted
+from nept_gam.model.posterior import Posterior, WidePosterior
+from nept_gam.model.series import Correlation, Series
 from nept_gam.series.process import Autoregression
-from nept_gam.series.state import Correlation, Series
 from nept_gam.series.timeline import Clock
-
-VERSION = 2
-
-
-def _from_version_1(name: str, saved: dict[str, Any]) -> dict[str, Any]:
-    """Each field that version 2 added has a default that behaves as version 1 did."""
-    if name not in CLASSES:
-        return saved
-    saved = {key: value for key, value in saved.items() if (name, key) != ("cycle", "turns")}
-    if name == "fit" and saved["family"].name in ("tweedie", "beta", "student_t"):
-        # Their weights repeated rows.
-        repeats = {"freq_weights_name": saved["weights_name"], "usual_weight": 1.0}
-        saved |= repeats | {"weights_name": None}
-    added = [field for field in fields(CLASSES[name]) if field.name not in saved]
-    defaults = {field.name: field.default for field in added if field.default is not MISSING}
-    made = {f.name: f.default_factory() for f in added if f.default_factory is not MISSING}
-    return defaults | made | saved
-
-
-UPGRADES: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {1: _from_version_1}
-"""For each older version, a function from a class's saved name and fields to the next version's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +82,7 @@ CLASSES: dict[str, type] = {
     "profile_lines": profile.Lines,
     "term": Term,
     "block": Block,
-    "mixing": Mixing,
+    "mixing": ColumnMap,
     "parametric": Parametric,
     "parametric_term": ParametricTerm,
     "cubic_spline": CubicSpline,

@@ -13,6 +13,7 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
+from nept_gam.data.keys import RESIDUAL, WEIGHTS
 from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
@@ -27,15 +28,14 @@ from nept_gam.effects.margin import Margin
 from nept_gam.effects.spline import MOST_K
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
-from nept_gam.fitting.likelihood import WEIGHTS
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
 from nept_gam.formula.syntax import read_right_side, read_syntax
-from nept_gam.inference.fitted import Fitted
 from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
+from nept_gam.model.fitted import Fitted
+from nept_gam.model.series import Series
 from nept_gam.series.process import MOST_LAG
-from nept_gam.series.state import RESIDUAL, Series
 from nept_gam.storage.classes import CLASSES, Saved
 
 _MOST_COLUMNS = 1 << 22
@@ -74,14 +74,14 @@ def check_consistent(saved: Saved) -> None:
         _require(each.amounts.shape == (rows, len(each.columns)), "a moved part")
         _require(each.columns.dtype.kind == "i" and each.columns.min() >= 0, "a moved part")
         _require(each.columns.max() < design.size, "a moved part")
-    mixing, posterior = design.mixing, fitted.posterior
-    _require(mixing.raw_size == design.raw_starts[-1], "the number of columns")
-    _require(mixing.amounts.shape == (len(mixing.sources), mixing.size), "the constraints")
-    places = np.r_[mixing.own, mixing.sources]
+    to_raw, posterior = design.to_raw, fitted.posterior
+    _require(to_raw.raw_size == design.raw_starts[-1], "the number of columns")
+    _require(to_raw.amounts.shape == (len(to_raw.sources), to_raw.size), "the constraints")
+    places = np.r_[to_raw.own, to_raw.sources]
     _require(places.dtype.kind == "i" and places.min() >= -1, "the constraints")
-    _require(places.max() < mixing.raw_size, "the constraints")
+    _require(places.max() < to_raw.raw_size, "the constraints")
     count = sum(term.count for term in design.terms) + design.link_count
-    sizes = {count, design.to_user.shape[1], mixing.size}
+    sizes = {count, design.to_user.shape[1], to_raw.size}
     _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
     _require(posterior.doubt.shape == posterior.beta.shape, "the covariance")
     shift, root = posterior.shift, posterior.shift_root

@@ -12,7 +12,7 @@ from nept_gam.effects.base import Effect
 from nept_gam.effects.registry import registered_effects
 from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families import Link
-from nept_gam.storage.classes import CLASSES, UPGRADES, VERSION
+from nept_gam.storage.classes import CLASSES
 
 _OWN_EFFECT = "effect:"
 _DTYPES = {np.dtype(code).newbyteorder("<").str for code in "?bhiqBHIQefd"}
@@ -88,8 +88,7 @@ def _unsaveable(value: object, where: str) -> str:
 class Decoder:
     """The reverse. Malformed input raises whatever error it meets, for the caller to name."""
 
-    def __init__(self, version: int, take_array: Callable[[int], bytes]) -> None:
-        self._upgrades = [UPGRADES[older] for older in range(version, VERSION)]
+    def __init__(self, take_array: Callable[[int], bytes]) -> None:
         self._take_array = take_array
 
     def decode(self, node: Any) -> Any:
@@ -119,8 +118,6 @@ class Decoder:
 
     def _instance(self, name: str, saved: dict[str, Any]) -> Any:
         cls, values = _class_named(name), {key: self.decode(item) for key, item in saved.items()}
-        for upgrade in self._upgrades:
-            values = upgrade(name, values)
         if differing := set(values) ^ {field.name for field in fields(cls)}:
             cause = f"the saved {name} differs from {cls.__name__} in {sorted(differing)}"
             if name.startswith(_OWN_EFFECT):

@@ -12,9 +12,10 @@ from importlib import metadata
 from typing import IO, Any
 
 from nept_gam.errors import DataError, FormulaError
-from nept_gam.storage.classes import VERSION, Saved
+from nept_gam.storage.classes import Saved
 from nept_gam.storage.consistency import check_consistent
 from nept_gam.storage.encoding import Decoder, Encoder
+from nept_gam.storage.upgrades import VERSION, upgraded
 from nept_gam.writing import file_path, replacing
 
 _FORMAT = "nept_gam model"
@@ -45,8 +46,8 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
         try:
             version, members = _read_members(file, name)
             # Each array can be taken once, so the model is no larger than the file.
-            decoder = Decoder(version, lambda number: members.pop(f"arrays/{number}"))
-            saved = decoder.decode(json.loads(members.pop(_STATE)))
+            decoder = Decoder(lambda number: members.pop(f"arrays/{number}"))
+            saved = decoder.decode(upgraded(json.loads(members.pop(_STATE)), version))
             check_consistent(saved)
         except (DataError, FormulaError):
             raise

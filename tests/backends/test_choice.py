@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import nept_gam
-from nept_gam import api
+from nept_gam.api import fit as api
 from nept_gam.backends import HOST, choice, choose_device
 from tests.benchmarks.workloads import SPLINES, mixed
 

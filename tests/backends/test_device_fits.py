@@ -12,7 +12,7 @@ import nept_gam
 from nept_gam import families
 from nept_gam.backends import choose_backend
 from nept_gam.effects.network import Network
-from nept_gam.inference.fitted import Fitted
+from nept_gam.model.fitted import Fitted
 from tests.benchmarks.workloads import mixed, splines
 from tests.fitting.groups import grouped
 

@@ -9,7 +9,7 @@ import pytest
 import nept_gam
 from nept_gam import families
 from nept_gam.backends import HOST, choose_backend
-from nept_gam.inference.fitted import Fitted
+from nept_gam.model.fitted import Fitted
 from nept_gam.sources.coded import Streamed
 
 pytestmark = pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.basis_search import attempt
 from nept_gam.effects.noise import Points
 from tests.effects.penalised_fits import fit_by_reml
@@ -13,7 +13,7 @@ from tests.effects.spline_inputs import learn, number
 
 
 def by_row(x, y, known=False):
-    return Evidence((x,), y, np.ones(len(x)), 1.0, known, 0.0, len(x))
+    return PartialResiduals((x,), y, np.ones(len(x)), 1.0, known, 0.0, len(x))
 
 
 def by_cell(effect, x, y):
@@ -22,7 +22,7 @@ def by_cell(effect, x, y):
     counts = np.bincount(cells).astype(float)
     x_means, means = np.bincount(cells, x) / counts, np.bincount(cells, y) / counts
     squares = np.bincount(cells, (y - means[cells]) ** 2)
-    merged = Evidence((x_means,), means, counts, 1.0, False, squares.sum(), len(x))
+    merged = PartialResiduals((x_means,), means, counts, 1.0, False, squares.sum(), len(x))
     return replace(merged, counts=counts, squares=squares)
 
 

@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
 
 import nept_gam
-from nept_gam.effects.base import Evidence
+from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.network_layers import ScaledLayers
 from nept_gam.effects.network_reml import Sample, Trial
 from nept_gam.effects.network_scales import Objective
@@ -20,7 +20,8 @@ def evidence_of(columns, signal, noise, seed=0, **changes):
     rows = len(columns[0])
     target = signal + noise * np.random.default_rng(seed + 100).standard_normal(rows)
     return replace(
-        Evidence(tuple(columns), target, np.ones(rows), noise**2, False, 0.0, rows - 1), **changes
+        PartialResiduals(tuple(columns), target, np.ones(rows), noise**2, False, 0.0, rows - 1),
+        **changes,
     )
 
 
@@ -165,7 +166,9 @@ def test_merged_cells_choose_scales_as_good_as_the_rows_do():
         for values in (evidence.target, *columns)
     )
     spare = ((evidence.target - target[cell]) ** 2).sum()
-    merged = Evidence(tuple(means), target, weights, 0.25, False, spare, evidence.noise_rows)
+    merged = PartialResiduals(
+        tuple(means), target, weights, 0.25, False, spare, evidence.noise_rows
+    )
     # A finite network's criterion has several nearly equal optima, so compare its values.
     objective = Objective(effect.layers, effect.sources, [evidence])
     start, by_rows, by_cells = (

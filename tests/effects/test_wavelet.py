@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nept_gam
-from nept_gam.effects.base import Evidence, Input
+from nept_gam.effects.base import Input, PartialResiduals
 from nept_gam.effects.wavelet import Wavelet
 from tests.benchmarks.wavelets import draw, signal
 
@@ -26,7 +26,7 @@ def evidence(x, y, weights=None):
     squares = np.bincount(cell, weights * (y - mean_y[cell]) ** 2)
     scale = 1.0 if known else y.var()
     return [
-        Evidence(
+        PartialResiduals(
             (mean_x,),
             mean_y,
             totals,

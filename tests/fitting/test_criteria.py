@@ -10,9 +10,9 @@ from nept_gam import families
 from nept_gam.backends import HOST
 from nept_gam.design.gram import Gram
 from nept_gam.fitting.criteria import Criterion
-from nept_gam.fitting.system import System
-from nept_gam.fitting.wide import Workspace
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.solvers.system import System
+from nept_gam.solvers.wide import Workspace
 
 ROWS, SIZE, FREE = 60, 12, 2
 RNG = np.random.default_rng(0)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from nept_gam.design.requests import TrainingRows
+from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.design.training import TrainingRows
 from nept_gam.families import Binomial, Gaussian, Poisson
-from nept_gam.fitting.likelihood import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.fitting.sampler import informative_sample
 
 COUNT = 40_000

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 import nept_gam
-from nept_gam.inference.chisquare import weighted_tail
 from nept_gam.inference.variance_ratio import VarianceRatio
+from nept_gam.numerics.chisquare import weighted_tail
 from tests.benchmarks import calibration
 
 

@@ -26,8 +26,8 @@ import numpy as np
 import pandas as pd
 
 import nept_gam
-from nept_gam.storage.classes import VERSION
 from nept_gam.storage.files import write_members
+from nept_gam.storage.upgrades import VERSION
 from tests.inputs.cases import table
 from tests.storage import make
 

@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import nept_gam
-from nept_gam.fitting.progress import Progress
+from nept_gam.progress import Progress
 from tests.inputs.cases import fit, table
 
 TOO_LARGE = [

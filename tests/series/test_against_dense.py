@@ -6,7 +6,7 @@ from scipy import optimize, stats
 
 import nept_gam
 from nept_gam.backends import single_blas_thread
-from nept_gam.series.search import _BARRIER as BARRIER
+from nept_gam.fitting.serial.search import _BARRIER as BARRIER
 from tests.series import dense
 
 AR = {1: 0.6, 2: -0.1, 7: 0.3}

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import nept_gam
-from nept_gam.series.fitting import process_grid
-from nept_gam.series.lasting import _correlated_products
-from nept_gam.series.residuals import training_timeline
+from nept_gam.inference.whitening import training_timeline
+from nept_gam.model.lasting import _correlated_products
+from nept_gam.series.whitening import process_grid
 
 LAG, MEMORY = 0.7, 0.9
 SLOPE = (1 - LAG) / (1 - LAG * MEMORY)  # of the mean given the present x; the immediate is 1 - LAG

@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 import nept_gam
 from nept_gam import DataError, NeptGamWarning
 from nept_gam.design import width
-from nept_gam.fitting.progress import Progress
+from nept_gam.progress import Progress
 from nept_gam.sources import coded, sample
 from tests.sources.tables import assert_same_fit, pieces, table, write
 

@@ -9,10 +9,10 @@ from scipy import optimize, stats
 import nept_gam
 from nept_gam import NeptGamWarning
 from nept_gam.backends import HOST
+from nept_gam.data.keys import SPREAD
 from nept_gam.families import Quantile
 from nept_gam.families.deviation import HalfNormal
-from nept_gam.families.pinball import SPREAD
-from nept_gam.fitting.leash import Leash
+from nept_gam.fitting.step_limits import StepLimits
 from tests.benchmarks.spread import over_qgam, pinball, quantile
 from tests.spread import cases
 
@@ -177,11 +177,11 @@ def test_small_groups_at_an_outer_level_settle():
 
 
 def test_the_leash_settles_a_lambda_that_would_swing_outward():
-    rho, leash = np.zeros(1), Leash(np.array([True]))
+    rho, step_limits = np.zeros(1), StepLimits(np.array([True]))
     for _ in range(12):
         preferred = 4.3 - 3 * (rho - 4.3)
-        moved = preferred.clip(*leash.bounds(rho, np.full(1, -99), np.full(1, 99)))
-        leash.note(moved - rho)
+        moved = preferred.clip(*step_limits.bounds(rho, np.full(1, -99), np.full(1, 99)))
+        step_limits.note(moved - rho)
         rho = moved
     assert rho[0] == pytest.approx(4.3, abs=0.06)
 

@@ -13,7 +13,8 @@ import pandas as pd
 
 import nept_gam
 from nept_gam import families
-from nept_gam.storage.classes import CLASSES, VERSION
+from nept_gam.storage.classes import CLASSES
+from nept_gam.storage.upgrades import VERSION
 
 FOLDER = Path(__file__).parent
 CASES = {

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import nept_gam
 from nept_gam import DataError, FormulaError
-from nept_gam.storage.classes import VERSION
 from nept_gam.storage.files import write_members
+from nept_gam.storage.upgrades import VERSION
 from tests.storage import make
 
 EXAMPLES = make.FOLDER / f"version_{VERSION}"

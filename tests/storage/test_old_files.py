@@ -10,11 +10,11 @@ import pytest
 import nept_gam
 from nept_gam.effects.registry import _BUILT_IN
 from nept_gam.effects.smooth import BASES
-from nept_gam.storage import classes, encoding
+from nept_gam.storage import classes, upgrades
 from tests.storage import make
 
 FILES = sorted(make.FOLDER.glob("version_*/*.gam"))
-CURRENT = make.FOLDER / f"version_{classes.VERSION}"
+CURRENT = make.FOLDER / f"version_{upgrades.VERSION}"
 RELEASED = {1: "714fada6c802c66c39afb4c6d1f30d1ab04252e8f6ffe0cb46465e1d08539cf2"}
 
 
@@ -30,7 +30,7 @@ def test_saved_classes_have_the_fields_of_this_version():
     changed = {name: (then[name], now.get(name)) for name in then if then[name] != now.get(name)}
     assert not changed, (
         f"Saved classes have changed their fields, from and to: {changed}. Users' files would no "
-        "longer load. In nept_gam/storage/classes.py raise VERSION and add a function to UPGRADES, "
+        "longer load. In nept_gam/storage/upgrades.py raise VERSION and add to UPGRADES, "
         "then run `python -m tests.storage.make` and keep the older folders."
     )
 
@@ -40,7 +40,7 @@ def test_old_file_predicts_as_it_did(path):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
     found = make.answers(nept_gam.load(path))
     for name, values in expected.items():
-        np.testing.assert_allclose(found[name], values, rtol=1e-7, atol=1e-10, err_msg=name)
+        np.testing.assert_allclose(found[name], values, rtol=1e-8, atol=1e-10, err_msg=name)
 
 
 def test_every_effect_and_family_can_be_saved_and_has_an_example():
@@ -53,9 +53,10 @@ def test_every_effect_and_family_can_be_saved_and_has_an_example():
 
 
 def test_an_upgrade_is_applied_to_older_files(monkeypatch):
-    def rename(name, fields):
-        return fields | {"response": "renamed"} if name == "fit" else fields
+    def rename(node):
+        renamed = {"response": "renamed"} if node["type"] == "fit" else {}
+        return node | {"fields": node["fields"] | renamed}
 
-    monkeypatch.setattr(encoding, "VERSION", classes.VERSION + 1)
-    monkeypatch.setitem(classes.UPGRADES, classes.VERSION, rename)
+    monkeypatch.setitem(upgrades.UPGRADES, upgrades.VERSION, rename)
+    monkeypatch.setattr(upgrades, "VERSION", upgrades.VERSION + 1)
     assert nept_gam.load(CURRENT / "gaussian.gam").predict(make.new_rows()).name == "renamed"

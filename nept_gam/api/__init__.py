@@ -1,0 +1,1 @@
+"""`fit`, `Model` and `load`."""

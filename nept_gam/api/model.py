@@ -1,0 +1,339 @@
+"""The fitted model."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.backends import single_blas_thread
+from nept_gam.diagnostics import Check, concurvity_table, run_checks
+from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.inference import curves, dependence, prediction, simulation
+from nept_gam.inference.analysis import Analysis
+from nept_gam.inference.forecast import forecast
+from nept_gam.inference.model_matrix import model_matrix
+from nept_gam.inference.parted_prediction import PartedPrediction, write_parquet
+from nept_gam.inference.prediction import Prediction, Predictor
+from nept_gam.inference.support import coarse_ends
+from nept_gam.output.importance import importance
+from nept_gam.output.summary import Summary
+from nept_gam.output.views import Options, views
+from nept_gam.sources import read_parts
+from nept_gam.storage import Saved, read_model, without_caches, write_model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Labels = str | Iterable[str]
+
+
+class Model(Analysis):
+    """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
+
+    def __repr__(self) -> str:
+        return f"<Model {self.formula!r}, {self.family.description}, {self.nobs:,} rows>"
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted mean of each row that was used."""
+        index = self._all_rows("fittedvalues").index
+        mean = prediction.inverse_link(self._fitted, self._eta)
+        return pd.Series(mean, index, name=self._fitted.response, copy=True)
+
+    def residuals(self, type: str = "deviance", *, seed: Any = 0) -> pd.Series:
+        """Of type "deviance", "response", "pearson", "quantile" (randomised with `seed`) or
+        "whitened": Pearson residuals without what `ar` explains, at the same variance.
+        """
+        training = self._all_rows("residuals()")
+        values = simulation.residuals(self._fitted, training, self._eta, type, seed)
+        return pd.Series(values, training.index, name=type)
+
+    @single_blas_thread()
+    def predict(
+        self, new: Any = None, type: str = "response", exclude: Labels = ()
+    ) -> pd.Series | pd.DataFrame:
+        """Predictions for every row of `new`, on its index; NaN where an input is missing.
+
+        "response" and "link" include the offset. "terms" has a column for each term but the
+        intercept. "lpmatrix" is the matrix that multiplies `params`. Terms in `exclude` count as
+        zero, and their columns are not needed. For a Dask frame the result is lazy.
+        """
+        if parts := read_parts(new):
+            return parts.map(partial(self._without_rows.predict, type=type, exclude=exclude))
+        check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
+        predictor = self._predictor(new, exclude, offset=type in ("response", "link"))
+        index = predictor.frame.index
+        if type == "terms":
+            return prediction.term_table(predictor)
+        if type == "lpmatrix":
+            matrix = predictor.spread(model_matrix(predictor))
+            return pd.DataFrame(matrix, index, self._names, copy=False)
+        values = predictor.values() + predictor.offset
+        values = values if type == "link" else prediction.inverse_link(self._fitted, values)
+        return pd.Series(predictor.spread(values), index, name=self._fitted.response, copy=False)
+
+    @single_blas_thread()
+    def get_prediction(
+        self, new: Any = None, type: str = "response", exclude: Labels = (), *, weights: Any = None
+    ) -> Prediction | PartedPrediction:
+        """Predictions with standard errors; `.summary_frame()` adds intervals.
+
+        `weights` (a column, an array or a number) are those of the new observations, such as their
+        numbers of trials. By default they are read from `new` as in the fit, if it has them.
+        """
+        if parts := read_parts(new):
+            each = partial(self._without_rows._prediction, type=type, exclude=exclude)
+            return PartedPrediction.of(parts, each, weights)
+        return self._prediction(new, type, exclude, weights)
+
+    @single_blas_thread()
+    def predict_to_parquet(
+        self,
+        new: str | os.PathLike[str],
+        path: str | os.PathLike[str],
+        type: str = "response",
+        exclude: Labels = (),
+        *,
+        alpha: float | None = None,
+        keep: Labels = (),
+    ) -> Path:
+        """Stream predictions for the Parquet file or folder `new` into the Parquet file `path`.
+
+        It gets the columns of `new` named in `keep`, and then those of `predict` or, if `alpha` is
+        given, those of `get_prediction(...).summary_frame(alpha)`.
+        """
+
+        def predict(table: Any) -> Any:
+            if alpha is None:
+                return self.predict(table, type, exclude)
+            return self._prediction(table, type, exclude, None).summary_frame(alpha)
+
+        return write_parquet(new, path, predict, keep)
+
+    @single_blas_thread()
+    def forecast(
+        self, new: Any, history: Any = None, alpha: float = 0.05, *, weights: Any = None
+    ) -> pd.DataFrame:
+        """The columns of `summary_frame` for later rows, given the latest residuals.
+
+        Those are from the end of the fitted rows or of `history`, rows with the response and the
+        inputs that come before `new`. `weights` are as in `get_prediction`, but a model with `ar`
+        and unequal weights must have them, for `history` too.
+        """
+        return forecast(self._fitted, new, history, alpha, weights)
+
+    @single_blas_thread()
+    def partial_effect(
+        self,
+        label: str,
+        data: Any = None,
+        derivative: int = 0,
+        simultaneous: bool = False,
+        *,
+        along: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """One term on the link scale: its inputs, then estimate, se, lower and upper.
+
+        Without `data` it covers the term's own training range. `derivative` is 0, 1 or 2, taken
+        `along` an input if there are several, and by the day for dates. A `simultaneous` band
+        holds at all the rows at once.
+        """
+        term = self._fitted.term_named(label, "label")
+        if term.block == 0:
+            raise ArgumentError("The intercept has no inputs. Its value is params['Intercept'].")
+        if isinstance(derivative, bool) or derivative not in (0, 1, 2):
+            raise ArgumentError(f"derivative must be 0, 1 or 2, not {derivative!r}.")
+        if along is not None and not derivative:
+            raise ArgumentError("along= applies only with derivative=1 or 2.")
+        if not isinstance(simultaneous, bool | np.bool_):
+            raise ArgumentError(f"simultaneous must be True or False, not {simultaneous!r}.")
+        support = self._support(term)
+        if data is None:
+            grid = curves.default_grid(self._fitted, term, support)
+            curve = curves.Curve.on_grid(self._fitted, term, grid)
+        else:
+            curve = curves.Curve.on_data(self._fitted, term, data)
+        return curve.table(alpha, derivative, along, simultaneous, support)
+
+    @single_blas_thread()
+    def partial_dependence(
+        self,
+        columns: str | Sequence[str],
+        *,
+        grid: Any = None,
+        type: str = "response",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """The whole model's mean prediction as `columns` vary, over up to 2,000 fitted rows.
+
+        `grid` is a table of the values to try; by default they cover the training range.
+        """
+        names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
+        return dependence.partial_dependence(
+            self._fitted, self._rows("partial_dependence()"), names, grid, _is_link(type), alpha
+        )
+
+    @single_blas_thread()
+    def contrast(
+        self, a: Any, b: Any, *, type: str = "link", exclude: Labels = (), alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Each row of `a` minus the same row of `b`: estimate, se, lower, upper and p_value."""
+        sides = self._predictor(a, exclude), self._predictor(b, exclude)
+        return dependence.contrast(*sides, _is_link(type), alpha)
+
+    @single_blas_thread()
+    def simulate(
+        self,
+        new: Any = None,
+        nsim: int = 1,
+        seed: Any = 0,
+        *,
+        exclude: Labels = (),
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """New responses, a column a draw, with the coefficients' uncertainty included."""
+        return simulation.simulate(self._predictor(new, exclude), nsim, seed, weights)
+
+    @single_blas_thread()
+    def check(self) -> Check:
+        """Likely problems and their remedies, with the figures as `.table` and a `.plot()`."""
+        return run_checks(self._fitted, self._rows("check()"), self._eta)
+
+    @single_blas_thread()
+    def concurvity(self, pairwise: bool = False) -> pd.DataFrame:
+        """How much of each term, from 0 to 1, the others could draw: together, or one by one."""
+        if not isinstance(pairwise, bool | np.bool_):
+            raise ArgumentError(f"pairwise must be True or False, not {pairwise!r}.")
+        return concurvity_table(self._fitted, self._rows("concurvity()"), pairwise)
+
+    @single_blas_thread()
+    def summary(self) -> Summary:
+        """The fit's tables. They print as text, and a notebook shows them with the plots."""
+        return Summary(self)
+
+    @single_blas_thread()
+    def plot(
+        self,
+        terms: Labels | None = None,
+        residuals: bool = False,
+        *,
+        type: str = "link",
+        derivative: int = 0,
+        simultaneous: bool = False,
+        uncertainty: bool = False,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> "Figure":
+        """A panel or more for each of `terms`, by default all of them.
+
+        Args:
+            terms: A label or a list of them. `s(x):g` stands for all of its levels, and
+                `scale: s(x)` for a term of `scale_formula`.
+            residuals: Whether to add the partial residuals of up to 5,000 rows.
+            type: "link" shows each term alone. "response" shows the mean, with other effects
+                at zero and other parametric inputs at their median or commonest level.
+            derivative: 1 or 2 for a derivative along each numeric input.
+            simultaneous: Whether a band holds over its whole curve at once.
+            uncertainty: Whether each surface is followed by a map of its standard error.
+            alpha: One minus the coverage of bands and intervals.
+            ax: Axes to draw on, one for each panel.
+        """
+        from nept_gam.output import plots
+
+        options = Options(residuals, type, derivative, simultaneous, uncertainty, alpha)
+        return plots.plot(self, terms, options, ax)
+
+    @single_blas_thread()
+    def plot_data(
+        self,
+        terms: Labels | None = None,
+        *,
+        type: str = "link",
+        derivative: int = 0,
+        simultaneous: bool = False,
+        alpha: float = 0.05,
+    ) -> dict[str, pd.DataFrame]:
+        """The table that each panel of `plot` draws, by its title."""
+        options = Options(False, type, derivative, simultaneous, False, alpha)
+        return {view.title: view.table for view in views(self, terms, options)}
+
+    @single_blas_thread()
+    def importance(self) -> pd.DataFrame:
+        """Each term's `sd` over the fitted rows on the link scale, and its `share` of variance."""
+        return importance(self)
+
+    def plot_importance(self, *, ax: Any = None) -> "Figure":
+        """`importance` as bars."""
+        from nept_gam.output import plots
+
+        return plots.plot_importance(self.importance(), ax)
+
+    @single_blas_thread()
+    def report(
+        self, path: str | Path, *, title: str | None = None, row_labels: bool = False
+    ) -> Path:
+        """Write the summary, plots and diagnostics to one .html or .pdf file.
+
+        Influential rows are counted. With `row_labels` they are also named.
+        """
+        from nept_gam.output.report import write_report
+
+        return write_report(self, path, title, row_labels)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its training rows, for `nept_gam.load`."""
+        write_model(self._saved(), path)
+
+    def _saved(self, responses: Sequence[str] = ()) -> Saved:
+        """Without rows' own values. A scale part is told the `responses`, of which it has none."""
+        responses = responses or self._fitted.response_keys
+        fitted, variables = self._fitted, self._fitted.schema.variables
+        terms = (term for term in fitted.design.terms if term.block)
+        supports = {term.label: replace(self._support(term), marks={}) for term in terms}
+        part = None if self.scale_model is None else self.scale_model._saved(responses)
+        coarse = {key: coarse_ends(variables[key]) for key in responses}
+        fitted = replace(fitted, schema=replace(fitted.schema, variables=variables | coarse))
+        fitted = replace(fitted, scale_part=None)
+        return Saved(fitted, self.statistics, supports, part, moved=self._moved)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("_fitted", "_training", "_supports", "_moved", "statistics", "scale_model")
+        return without_caches({name: value for name, value in vars(self).items() if name in kept})
+
+    def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
+        terms = prediction.included_terms(self._fitted, exclude)
+        data = self._all_rows("A call without new data") if new is None else new
+        return Predictor.of(self._fitted, data, terms, offset)
+
+    def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Prediction:
+        return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+
+    @property
+    def _without_rows(self) -> "Model":
+        return Model(self._fitted, None)
+
+
+@single_blas_thread()
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
+    return _restored(read_model(path))
+
+
+def _restored(saved: Saved) -> Model:
+    part = None if saved.scale_part is None else _restored(saved.scale_part)
+    model = Model(replace(saved.fitted, scale_part=part._fitted if part else None), None)
+    model.scale_model = part
+    model.statistics, model._supports = saved.statistics, saved.supports
+    model._moved = saved.moved
+    return model
+
+
+def _is_link(type: str) -> bool:
+    check_choice("type", type, ("response", "link"))
+    return type == "link"

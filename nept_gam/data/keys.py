@@ -1,0 +1,21 @@
+"""The keys of the coded columns that are no variable's. No expression's key begins with a space."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+RESPONSE, WEIGHTS, OFFSET = " response", " weights", " offset"
+COPIES = " frequency"  # how many observations a row stands for
+PRIOR_WEIGHTS = " prior weights"  # as given, where WEIGHTS has been divided by a variance
+SCALE_OFFSET = " scale offset"
+START = " start"  # a linear predictor to start from, where an earlier fit gives one
+SPREAD = " spread"  # of a row's response, relative to the others', in a quantile model
+RESIDUAL = " residual"
+
+
+def for_scale(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The same rows with the scale formula's offset in the place of the main one's."""
+    kept = {key: column for key, column in columns.items() if key != OFFSET}
+    if SCALE_OFFSET in kept:
+        kept[OFFSET] = kept[SCALE_OFFSET]
+    return kept

@@ -1,0 +1,127 @@
+"""The rows of a fit: those that it passes over and samples, and those that a model keeps."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.backends import HOST
+from nept_gam.data import Frame, Variable
+from nept_gam.data.keys import COPIES, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
+from nept_gam.design.repeats import observations, shuffled_observations
+from nept_gam.design.sampling import distinct_values
+from nept_gam.design.source import Changed, Columns, InMemory, Source
+from nept_gam.effects.base import Input
+
+SAMPLE_ROWS = 50_000
+_THREADED_ROWS = 100_000
+_SHUFFLED_ROWS = 20_000
+
+
+class TrainingRows:
+    """The coded training columns, and the bounded views of them that effects learn from."""
+
+    def __init__(
+        self, columns: Mapping[str, np.ndarray], variables: Mapping[str, Variable]
+    ) -> None:
+        self.columns, self.variables = columns, variables
+        self.source: Source = InMemory(columns)
+        self.count = self.source.observation_count
+        self._distinct: dict[str, np.ndarray] = {}
+        self._original = columns
+        self._changes: tuple[Callable[[Columns], Columns], ...] = ()
+
+    @cached_property
+    def shuffled(self) -> np.ndarray:
+        return shuffled_observations(self.columns, SAMPLE_ROWS)
+
+    def sample(self, most: int) -> dict[str, np.ndarray]:
+        return observations(self.columns, self.shuffled[:most])
+
+    def changed(self, change: Callable[[Columns], Columns]) -> "TrainingRows":
+        """The same rows and samples, with the columns that `change` makes of any of them."""
+        other = copy.copy(self)
+        other.shuffled, other._changes = self.shuffled, (*self._changes, change)
+        other.columns = change(self.columns)
+        if isinstance(self.source, InMemory):
+            other.source = InMemory(other.columns)
+        else:
+            other.source = Changed(self.source, change, tuple(other.columns))
+        return other
+
+    def likewise(self, columns: Columns) -> dict[str, np.ndarray]:
+        """Any rows, with the changes that these have had."""
+        if columns is self._original:
+            return dict(self.columns)
+        return dict(reduce(lambda rows, change: change(rows), self._changes, columns))
+
+    def sort(self, keys: Sequence[str]) -> None:
+        """Find these columns' distinct values, side by side."""
+        keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
+        columns = [self.columns[key] for key in keys]
+        each = HOST.map if self.count >= _THREADED_ROWS else map
+        self._distinct.update(zip(keys, each(distinct_values, columns), strict=True))
+
+    def input(self, key: str) -> Input:
+        variable, column = self.variables[key], self.columns[key]
+        return Input(
+            name=variable.expression.name,
+            distinct=np.arange(len(variable.levels)) if variable.levels else self._distinct[key],
+            sample=column if self.count <= SAMPLE_ROWS else lambda: column[self.shuffled],
+            row_count=self.count,
+            levels=variable.levels,
+            is_time=variable.kind in ("datetime", "timedelta"),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """The rows that were fitted. Their columns include the response, weights and offset.
+
+    Of a large table in parts they are a sample, with rows added for any level or extreme it lacks.
+    """
+
+    frame: Frame
+    fair: np.ndarray | None = None  # in a sample, the positions of its own rows, shuffled
+    run: Frame | None = None  # and the table's first rows, which are neighbours
+    scale_part: "Training | None" = None
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return self.frame.columns
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.columns[RESPONSE]
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.columns.get(WEIGHTS, np.broadcast_to(1.0, len(self.y)))
+
+    def following(self, rows: TrainingRows) -> "Training":
+        """With the changes that a fit made to the columns of its rows."""
+        frame = replace(self.frame, columns=rows.likewise(self.columns))
+        run = self.run and replace(self.run, columns=rows.likewise(self.run.columns))
+        return replace(self, frame=frame, run=run)
+
+    @property
+    def prior_weights(self) -> np.ndarray:
+        """As they were given. In a location-scale model, `weights` are these over the variance."""
+        return self.columns.get(PRIOR_WEIGHTS, self.weights)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return self.frame.index if self.frame.kept is None else self.frame.index[self.frame.kept]
+
+    @cached_property
+    def shuffled(self) -> np.ndarray:
+        """The rows of up to 20,000 observations, of which any prefix is a fair sample."""
+        if self.fair is None:
+            return shuffled_observations(self.columns, _SHUFFLED_ROWS)
+        if COPIES not in self.columns:
+            return self.fair[:_SHUFFLED_ROWS]
+        sample = {key: column[self.fair] for key, column in self.columns.items()}
+        return self.fair[shuffled_observations(sample, _SHUFFLED_ROWS)]

@@ -1,0 +1,1 @@
+"""The fits that lead to a quantile, and the tuning of its loss."""

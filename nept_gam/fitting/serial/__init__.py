@@ -1,0 +1,1 @@
+"""Errors that are an autoregression, behind the interface of any other likelihood."""

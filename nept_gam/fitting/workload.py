@@ -1,0 +1,49 @@
+"""How much work a fit is, for the choice of a device."""
+
+from collections.abc import Sequence
+
+from nept_gam.backends import HOST, Workload
+from nept_gam.design.assembly import assemble
+from nept_gam.design.parametric import Parametric
+from nept_gam.design.requests import Request
+from nept_gam.design.training import TrainingRows
+from nept_gam.design.width import pass_seconds
+from nept_gam.effects.roles import adapting, tabulating
+from nept_gam.families import Family
+
+_PIRLS_PASSES = 8
+_FEW_COEFFICIENTS = 1000  # with no more, it matters little whether some are wide
+
+
+def expected_workload(
+    parametric: Parametric,
+    requests: Sequence[Request],
+    training: TrainingRows,
+    family: Family,
+    solver: str | None,
+) -> Workload:
+    """With no `solver`, no term is wide."""
+    local, dense = len(parametric.terms), 0
+    coefficients = sum(len(term.names) for term in parametric.terms)
+    for request in requests:
+        effect = request.effect
+        rows = effect.rows([source.distinct[:1] for source in request.inputs], HOST)
+        copies = len(request.by.levels) if request.by and request.by.levels else 1
+        coefficients += copies * (rows.size if effect.table is None else effect.table.shape[1])
+        if rows.start is None:
+            dense += rows.size
+        else:
+            local += len(rows.offsets)
+    wide = []
+    if coefficients > _FEW_COEFFICIENTS:
+        design = assemble(parametric, requests, training.variables, training.count, solver)
+        wide = [block for block in design.blocks if block.is_wide]
+    dense -= sum(block.pattern.size for block in wide if block.pattern.start is None)
+    iterating, wide_count = pass_seconds(wide, coefficients), sum(block.count for block in wide)
+    passes = (1 if family.is_linear else _PIRLS_PASSES) + any(
+        adapting(r.effect).adapts for r in requests
+    )
+    operations = sum(tabulating(request.effect).row_operations for request in requests)
+    return Workload(
+        local, dense, operations, passes, coefficients - wide_count, wide_count, iterating
+    )

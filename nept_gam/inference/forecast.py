@@ -1,0 +1,268 @@
+"""Forecasts: the fitted mean, plus what the latest residuals say of the errors to come."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.linalg
+import scipy.sparse
+
+from nept_gam.data import DataTable, read_table
+from nept_gam.data.keys import RESIDUAL, WEIGHTS
+from nept_gam.data.table import complete_rows
+from nept_gam.errors import ArgumentError, DataError, warn
+from nept_gam.inference.prediction import Prediction, Predictor, dense_rows, observation_weights
+from nept_gam.inference.significance import critical_value
+from nept_gam.model.fitted import Fitted
+from nept_gam.series.process import Autoregression
+from nept_gam.series.timeline import Clock, Timeline
+
+_BATCH_ENTRIES = 1 << 22
+
+
+def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any) -> pd.DataFrame:
+    if fitted.series is None:
+        raise ArgumentError(
+            "forecast() needs a model fitted with time=, and with ar= to carry residuals forward. "
+            "For this model use get_prediction(new).summary_frame()."
+        )
+    if fitted.correlation is None and history is not None:
+        raise ArgumentError(
+            "history= has no effect on a model without ar=. Leave it out, or refit with ar=."
+        )
+    predictor = Predictor.of(fitted, new, list(fitted.design.terms))
+    past_weights = None
+    # Weights that only switch rows off are the same for all that remain, and so are known.
+    if fitted.correlation and not np.allclose(
+        fitted.correlation.recent[WEIGHTS], fitted.usual_weight, 1e-9, 0
+    ):
+        name = fitted.weights_name or (weights if isinstance(weights, str) else "")
+        if weights is None:
+            _require_weights(name, read_table(new), "new")
+        if history is not None:
+            history = read_table(history)
+            _require_weights(name, history, "history")
+            past_weights = name
+    return forecast_table(predictor, history, past_weights, None, alpha, weights)
+
+
+def _require_weights(name: str, table: DataTable, role: str) -> None:
+    """A usual weight would do for an interval, but here it would move the forecast itself."""
+    if not name or name not in table.names:
+        remedy = f"Add the column {name!r}" if name else "Add them as a column, named in weights="
+        raise DataError(
+            f"The model has weights, which scale the residuals that it carries forward, but {role} "
+            f"has none. {remedy}."
+        )
+
+
+def forecast_table(
+    predictor: Predictor,
+    history: Any,
+    past_weights: Any,
+    origins: np.ndarray | None,
+    alpha: float,
+    weights: Any,
+) -> pd.DataFrame:
+    """`origins` gives each row the last time known to it; by default all the past is known."""
+    fitted, table = predictor.fitted, predictor.table
+    frame = Prediction.of(predictor, weights, False).summary_frame(alpha)
+    if fitted.series is None or fitted.correlation is None:
+        return frame
+    assert table is not None
+    past = _Past(fitted, fitted.series.clock, history, past_weights)
+    own = np.flatnonzero(predictor.spread(np.ones(predictor.count, bool), False))
+    placed, series, times = past.places.read(table, predictor.frame.kept)
+    ends = past.last_rows(series, times, None if origins is None else origins[own[placed]])
+    mean, variance, share = (np.full(len(own), np.nan) for _ in range(3))
+    mean[placed], share[placed] = frame["mean"].to_numpy()[own[placed]], 1.0
+    variance[placed] = frame["mean_se"].to_numpy()[own[placed]] ** 2
+    prior, process = observation_weights(predictor, weights), fitted.correlation.process
+    known = np.flatnonzero(ends >= 0)
+    batches = 1 + len(known) * max(process.order, fitted.design.to_raw.raw_size) // _BATCH_ENTRIES
+    for some in np.array_split(known, batches) if len(known) else ():
+        rows = placed[some]
+        horizons = past.clock.count_steps(past.timeline.times[ends[some]], times[some])
+        carried, share[rows] = _carry(process, past.timeline, ends[some], horizons)
+        # A row of no weight has no bound on its error, so it takes the scale of the last one.
+        scales = np.where(prior[rows] > 0, prior[rows], past.columns[WEIGHTS][ends[some]])
+        shift, change = past.effect_on(predictor, rows, carried, scales, share[rows])
+        share[rows] *= fitted.correlation.widening.take(horizons - 1, mode="clip")
+        mean[rows] += shift
+        variance[rows] += change
+    with np.errstate(all="ignore"):
+        noise = fitted.posterior.scale * share / prior
+    reach, variance = critical_value(fitted, alpha), variance.clip(0)
+    columns = {"mean": mean, "mean_se": np.sqrt(variance)}
+    for name, spread in {"mean": variance, "obs": variance + noise}.items():
+        half = reach * np.sqrt(spread)
+        columns |= {f"{name}_ci_lower": mean - half, f"{name}_ci_upper": mean + half}
+    return frame.assign(**{name: predictor.spread(values) for name, values in columns.items()})
+
+
+class Places:
+    """Reads the series and the time of new rows. Each new series gets the next number."""
+
+    def __init__(self, fitted: Fitted, clock: Clock) -> None:
+        self._schema, self._clock = fitted.schema, clock
+        known = () if clock.groups is None else clock.groups.level_values
+        self.numbers = {value: number for number, value in enumerate(known)}
+
+    def read(
+        self, table: DataTable, among: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the rows marked in `among`, the positions of those that have both, and the two."""
+        table = table if among is None else table.take(np.flatnonzero(among))
+        keys, groups, numbers = self._clock.keys, self._clock.groups, self.numbers
+        frame = self._schema.encode(table, keys, allow_unseen=keys)
+        series, times = self._clock.read(frame.columns)
+        if groups is not None and (series < 0).any():
+            (name,) = groups.expression.columns
+            codes, values = table.column(name).take(name, frame.kept).distinct()
+            series = np.array([numbers.setdefault(value, len(numbers)) for value in values])[codes]
+        rows = np.arange(len(table)) if frame.kept is None else np.flatnonzero(frame.kept)
+        return rows, series, times
+
+
+@dataclass
+class _Past:
+    """The rows of `history`, after those of the model's own last rows that come before them."""
+
+    fitted: Fitted
+    clock: Clock
+    history: Any
+    weights: np.ndarray | str | None  # of `history`; by default the fit's own column
+
+    def __post_init__(self) -> None:
+        assert self.fitted.correlation is not None
+        self.places = Places(self.fitted, self.clock)
+        columns = self.fitted.correlation.recent
+        series, times = self.clock.read(columns)
+        labels: list[object] = []
+        if self.history is not None:
+            index, added, more_series, more_times = self._read(read_table(self.history))
+            first = np.full(len(self.places.numbers) + 1, np.inf)
+            np.minimum.at(first, more_series, more_times)
+            kept = times < first[series] - self.clock.step / 2
+            columns = {key: np.concatenate([added[key], columns[key][kept]]) for key in columns}
+            series, times = np.r_[more_series, series[kept]], np.r_[more_times, times[kept]]
+            labels = index
+        self.timeline = Timeline.of(self.clock, series, times, labels.__getitem__)
+        self.columns = {key: column[self.timeline.order] for key, column in columns.items()}
+
+    def last_rows(
+        self, series: np.ndarray, times: np.ndarray, origins: np.ndarray | None
+    ) -> np.ndarray:
+        """For each new row, the latest row that is known to it, or -1."""
+        line = self.timeline
+        limits = line.times.max() if origins is None else origins
+        # Complex numbers sort by their real part, then by their imaginary part.
+        ends = (line.series + 1j * line.times).searchsorted(series + 1j * limits, "right") - 1
+        ends[line.series[ends] != series] = -1
+        if (early := (ends >= 0) & (times < line.times[ends] + self.clock.step / 2)).any():
+            row, source = int(early.argmax()), "history" if self.history is not None else "the fit"
+            raise DataError(
+                f"A forecast must lie after the rows of {source}, but "
+                f"{self.clock.time.expression.name!r} is {self.clock.show(times[row])} in new, and "
+                f"they run to {self.clock.show(line.times[ends[row]])}. Pass a history= that ends "
+                "sooner, or use predict() for the mean alone."
+            )
+        if origins is None and (ends < 0).any() and self.clock.groups is not None:
+            label = list(self.places.numbers)[series[ends.argmin()]]
+            warn(
+                f"{self.clock.groups.expression.name!r} is {label!r} in new, a series with no "
+                "earlier rows, so its forecast is the mean alone. Pass such rows as history=."
+            )
+        return ends
+
+    def effect_on(
+        self,
+        new: Predictor,
+        rows: np.ndarray,
+        carried: scipy.sparse.csr_array,
+        prior: np.ndarray,
+        share: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What the carried residuals add to the mean of those rows, and to its variance.
+
+        The residuals hold the error of the fitted mean, so carrying them cancels part of it.
+        `share` is that of each error's variance which they leave.
+        """
+        used, places = np.unique(carried.indices, return_inverse=True)
+        past = {key: column[used] for key, column in self.columns.items()}
+        ratios = past[WEIGHTS][places] / np.repeat(prior, np.diff(carried.indptr))
+        parts = carried.data * np.sqrt(ratios), places, carried.indptr
+        carried = scipy.sparse.csr_array(parts, (len(rows), len(used)))
+        own = {key: column[rows] for key, column in new.frame.columns.items()}
+        behind = carried @ dense_rows(self.fitted, new.to_raw, past, len(used))
+        ahead = dense_rows(self.fitted, new.to_raw, own, len(rows))
+        posterior, carry = self.fitted.posterior, carried @ past[RESIDUAL]
+        change = np.einsum("ij,ij->i", behind @ posterior.covariance, behind - 2 * ahead)
+        if posterior.shift is not None and posterior.shift_root is not None:
+            # An input's immediate effect gives way to its lasting one as the past is forgotten.
+            carry -= (behind + (1 - share)[:, None] * (ahead - behind)) @ posterior.shift
+            change -= (1 - share**2) * np.square((ahead - behind) @ posterior.shift_root).sum(1)
+        return carry, change
+
+    def _read(self, table: DataTable) -> tuple[Any, dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        """The usable rows' labels, coded columns, series and times."""
+        fitted, terms = self.fitted, list(self.fitted.design.terms)
+        keys = [key for block in fitted.design.blocks for key in block.all_keys]
+        keys += [*fitted.response_keys, *fitted.offset_keys, *self.clock.keys]
+        names = {name: None for key in keys for name in fitted.variable(key).expression.columns}
+        weights = self.weights
+        if (complete := complete_rows(map(table.column, names))) is not None:
+            table = table.take(np.flatnonzero(complete))
+            weights = weights[complete] if isinstance(weights, np.ndarray) else weights
+        predictor = Predictor.of(fitted, table, terms, warns=False)
+        observed = fitted.schema.encode(table, fitted.response_keys).columns[
+            fitted.response_keys[0]
+        ]
+        prior = observation_weights(predictor, weights)
+        columns = fitted.schema.encode(table, self.clock.keys, allow_unseen=self.clock.keys).columns
+        columns |= predictor.frame.columns | {WEIGHTS: prior}
+        columns[RESIDUAL] = observed - predictor.values() - predictor.offset
+        if (shift := fitted.posterior.shift) is not None:
+            columns[RESIDUAL] += predictor.values(shift)  # the autoregression is of the mode's
+        if not (kept := prior > 0).any():
+            raise DataError(
+                f"history has no row with values for all of {', '.join(map(repr, names))}. Pass "
+                "the rows observed before the forecast, or leave history out."
+            )
+        _, series, times = self.places.read(table, None)
+        return (
+            table.index[kept],
+            {k: v[kept] for k, v in columns.items()},
+            series[kept],
+            times[kept],
+        )
+
+
+def _carry(
+    process: Autoregression, past: Timeline, ends: np.ndarray, horizons: np.ndarray
+) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """The best prediction of the error at each horizon from the last rows up to its end.
+
+    Gives its weights on the past rows, and the share of the error's variance that it leaves.
+    """
+    steps = np.cumsum(past.intervals)
+    lasts, which = np.unique(ends, return_inverse=True)
+    windows = (lasts[:, None] - np.arange(process.order)).clip(-1)
+    inside = (windows >= 0) & (past.series[windows] == past.series[lasts, None])
+    ages = np.where(inside, steps[lasts, None] - steps[windows], -1)
+    patterns = pd.factorize(np.array([age.tobytes() for age in ages], object))[0][which]
+    weights, share = np.zeros((len(ends), process.order)), np.empty(len(ends))
+    for rows in pd.Series(patterns).groupby(patterns).indices.values():
+        age = ages[which[rows[0]], inside[which[rows[0]]]]
+        distinct, each = np.unique(horizons[rows], return_inverse=True)
+        with_new = process.correlations(age[:, None] + distinct)
+        among = scipy.linalg.cho_factor(process.correlations(np.abs(age[:, None] - age)))
+        solved = scipy.linalg.cho_solve(among, with_new)
+        weights[rows, : len(age)], share[rows] = (
+            solved.T[each],
+            1 - (solved * with_new).sum(0)[each],
+        )
+    used = inside[which]
+    parts = weights[used], windows[which][used], np.append(0, np.cumsum(used.sum(axis=1)))
+    return scipy.sparse.csr_array(parts, (len(ends), len(steps))), share

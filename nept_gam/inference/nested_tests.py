@@ -1,0 +1,151 @@
+"""Tests of a model against a larger one that contains it.
+
+Each fit chooses its own λ, so shared terms take up or give back part of what the other terms
+explain. A plain difference of deviances mixes that in, so it is used only where it must be.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nept_gam.design.terms import Term
+from nept_gam.effects.network import Network
+from nept_gam.inference.analysis import Analysis
+from nept_gam.inference.prediction import dense_rows
+from nept_gam.inference.score_test import score_test
+from nept_gam.inference.significance import chi_squared_tail, joint_table, residual_df, smooth_table
+from nept_gam.model.fitted import Fitted
+
+ADDED, DEVIANCE = "added terms", "deviance"
+
+
+class NestedTest(NamedTuple):
+    test_df: float
+    statistic: float  # F if it needs an estimated scale, and otherwise chi-squared
+    p_value: float
+    test: str
+
+
+def nested_test(small: Analysis, large: Analysis, largest: Analysis) -> NestedTest:
+    """If several tests are needed, the clearest, with Bonferroni's allowance for their number."""
+    added = _added_columns(small._fitted, large._fitted) if _can_test_terms(small, large) else None
+    tests = list(_tests_of_added(large, added)) if added else []
+    if not tests or _has_resized_terms(small._fitted, large._fitted):
+        tests.append(_deviance_test(small, large, largest))
+    best = min(tests, key=lambda test: test.p_value)
+    return best._replace(p_value=min(len(tests) * best.p_value, 1.0))
+
+
+def reference_df(model: Analysis) -> float:
+    """Allowing both for smoothing bias and for whatever was chosen from the data."""
+    posterior = model._fitted.posterior
+    return model.statistics.aic_df + posterior.reference_df - float(posterior.edf.sum())
+
+
+def _can_test_terms(small: Analysis, large: Analysis) -> bool:
+    """Without a penalty the deviance is the better test, and with separation the only one."""
+    errors = [(m._fitted.scale_formula, m.ar.index.tolist()) for m in (small, large)]
+    is_separated = any(note.startswith("There is separation") for note in large._fitted.notes)
+    is_penalised = bool(large._fitted.posterior.penalty.any())
+    return errors[0] == errors[1] and is_penalised and not is_separated
+
+
+def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | None:
+    """The columns of each term that `small` lacks; None unless the rest make up that model."""
+    before = {term.label: term for term in small.design.terms}
+    after = {term.label for term in large.design.terms}
+    added = {t: np.ones(t.count, bool) for t in large.design.terms if t.label not in before}
+    for gone in (term for label, term in before.items() if label not in after):
+        keys = small.design.blocks[gone.block].all_keys
+        curves = [t for t in added if not gone.is_smooth and _bends_line(large, t, keys)]
+        if not curves:
+            return None
+        added[curves[0]] = curves[0].diagonals.sum(axis=0) > 0
+    return {term: columns for term, columns in added.items() if columns.any()}
+
+
+def _bends_line(fitted: Fitted, term: Term, keys: tuple[str, ...]) -> bool:
+    """Whether the unpenalised part of `term` is just a straight line in that one variable."""
+    design, free = fitted.design, term.diagonals.sum(axis=0) == 0
+    if len(keys) != 1 or design.blocks[term.block].all_keys != keys or free.sum() != 1:
+        return False
+    if (variable := fitted.variable(keys[0])).levels is not None:
+        return False
+    grid, to_raw = (
+        np.linspace(variable.low, variable.high, 9),
+        design.to_raw.keep(design.spans[term]),
+    )
+    steps = np.diff(dense_rows(fitted, to_raw.keep(free), {keys[0]: grid}, len(grid))[:, 0])
+    return bool(np.ptp(steps) < 1e-3 * np.abs(steps).max())
+
+
+def _has_resized_terms(small: Fitted, large: Fitted) -> bool:
+    counts = {term.label: term.count for term in small.design.terms}
+    return any(term.count > counts.get(term.label, np.inf) for term in large.design.terms)
+
+
+def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[NestedTest]:
+    """The summary's test for a lone effect, a network or a wide term, and one for all the rest.
+
+    The score test is of immediate effects, so lasting ones under `ar` take the summary's too.
+    """
+    design, together = model._fitted.design, {}
+    is_lasting = model._fitted.posterior.shift is not None
+    for term, columns in added.items():
+        is_apart = bool(columns.all()) and term.block > 0 and (term.is_smooth or is_lasting)
+        if is_apart and len(added) > 1 and not is_lasting:
+            is_apart = design.is_wide(term) or isinstance(design.effect(term), Network)
+        if is_apart and term.is_smooth:
+            row = smooth_table(model._fitted, model._moved.tests).loc[term.label]
+            yield NestedTest(row.ref_df, row.statistic, row.p_value, ADDED)
+        elif is_apart:
+            row = joint_table(model._fitted).loc[term.label]
+            yield NestedTest(row.df, row.statistic, row.p_value, ADDED)
+        else:
+            together[term] = columns
+    if together:
+        scale_df = residual_df(model._fitted)
+        df, statistic, p_value = score_test(model._fitted, together, scale_df)
+        yield NestedTest(df, statistic / (df if scale_df and df else 1), p_value, ADDED)
+
+
+def _deviance_test(small: Analysis, large: Analysis, largest: Analysis) -> NestedTest:
+    """Analysis of deviance, less what the terms that both models have gain by other λ."""
+    df, scale_df = reference_df(large) - reference_df(small), residual_df(largest._fitted)
+    if _has_own_deviance(small) or _has_own_deviance(large):
+        gain, scale_df = 2 * (large.llf - small.llf), None
+    else:
+        gain = (small.deviance - large.deviance) / largest.scale
+    before, after = _sizes(small._fitted), _sizes(large._fitted)
+    for key in before.keys() & after.keys():
+        edf, reference = after[key] - before[key]
+        # Near its chosen λ, each degree of freedom that a term takes lowers the deviance by two.
+        gain, df = gain - 2 * edf, df - reference
+    # What was smoothed away was still tried.
+    gain, df = max(gain, 0.0), max(df, 1.0)
+    statistic = gain if scale_df is None else gain / df
+    return NestedTest(df, statistic, chi_squared_tail(gain, df, scale_df), DEVIANCE)
+
+
+def _sizes(fitted: Fitted) -> dict[tuple[str, int, str], np.ndarray]:
+    """The traces of F and of 2F - FF for each effect, by its label and its basis."""
+    design, posterior, sizes = fitted.design, fitted.posterior, {}
+    for term in design.smooths:
+        edf = posterior.edf[span := design.spans[term]].sum()
+        if posterior.wide is not None and design.is_wide(term):
+            reference = edf * (2 - posterior.wide.spectrum_ratios[term.label])
+        else:
+            reference = posterior.reference_edf[span].sum()
+        if np.isnan(term.sp).all():
+            key = term.label, term.count, design.effect(term).description
+            sizes[key] = np.array([edf, reference])
+    return sizes
+
+
+def _has_own_deviance(model: Analysis) -> bool:
+    """Whether the likelihood has more to it than the deviance and a scale, so that deviances of
+    two models cannot be subtracted.
+    """
+    extras = model.scale_model, model._fitted.correlation
+    return len(model.family.free_parameters) > 0 or any(each is not None for each in extras)

@@ -1,0 +1,125 @@
+"""What a fit leaves behind: its state, which holds no rows, and the rows themselves."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nept_gam.backends import Backend, choose_backend, why_no_gpu
+from nept_gam.data import RowCounts, Schema, Variable
+from nept_gam.design.column_map import ColumnMap
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.terms import Design, Term
+from nept_gam.domain import Domain
+from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.families import Family
+from nept_gam.model.posterior import Posterior
+from nept_gam.model.series import Correlation, Series
+
+SCALE_PREFIX = "scale: "  # before the label of a term of the scale part
+
+
+class _DeferredDomain:
+    """A field that may be given as a function, which is called when the domain is first needed.
+
+    So a fit that never predicts new rows does not pay for it. Copies and pickles hold the result.
+    """
+
+    def __get__(self, fitted: "Fitted | None", _: type) -> Domain:
+        if fitted is None:
+            return Domain()  # the field's default
+        if callable(value := fitted.__dict__["domain"]):
+            value = fitted.__dict__["domain"] = value()
+        return value
+
+    def __set__(self, fitted: "Fitted", value: Domain | Callable[[], Domain]) -> None:
+        fitted.__dict__["domain"] = value
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """Everything needed to predict, with intervals."""
+
+    formula: str
+    response: str
+    response_keys: tuple[str, ...]
+    event: str | None  # the label that a binary response counts as 1
+    family: Family
+    method: str
+    select: bool
+    schema: Schema
+    offset_keys: tuple[str, ...]
+    column_keys: dict[str, str]  # for each data column of a predictor, the variable that holds it
+    weights_name: str | None  # the column, or "" if an array was given
+    usual_weight: float
+    design: Design
+    posterior: Posterior
+    rows: RowCounts
+    converged: bool
+    fit_info: dict[str, Any]
+    notes: tuple[str, ...]  # the warnings that the fit gave
+    series: Series | None = None
+    scale_formula: str | None = None
+    scale_part: "Fitted | None" = None  # of a location-scale model: the fit of the log sd
+    freq_weights_name: str | None = None  # as `weights_name`; `rows` then counts every repeat
+    valid_range: tuple[float, float] | None = None  # of η, where the link can give a wrong mean
+    domain: Domain = _DeferredDomain()  # type: ignore[assignment]
+
+    @property
+    def correlation(self) -> Correlation | None:
+        return None if self.series is None else self.series.correlation
+
+    def variable(self, key: str) -> Variable:
+        return self.schema.variables[key]
+
+    def terms_named(self, labels: str | Iterable[str], argument: str) -> list[Term]:
+        """The terms with these labels. `s(x):g` stands for all of its levels."""
+        if not isinstance(labels, Iterable):
+            raise ArgumentError(
+                f"{argument} takes a term's label or a list of them, not {labels!r}."
+            )
+        found: list[Term] = []
+        for label in [labels] if isinstance(labels, str) else labels:
+            terms = self._by_label.get(label) if isinstance(label, str) else None
+            if not terms and not (terms := self._by_label.get(str(label).replace(" ", ""))):
+                known = [term.label for term in self.design.terms]
+                raise ArgumentError(
+                    f"{argument}: the model has no term {label!r}. {suggestion(label, known)}"
+                )
+            found += [term for term in terms if term not in found]
+        return found
+
+    def term_named(self, label: str, argument: str) -> Term:
+        terms = self.terms_named([label], argument)
+        if len(terms) > 1:
+            raise ArgumentError(
+                f"{argument}: {label!r} has a curve for each level. Name one, such as "
+                f"{terms[0].label!r}."
+            )
+        return terms[0]
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[Term]]:
+        table: dict[str, list[Term]] = {}
+        for term in self.design.terms:
+            labels, by = [term.label], self.design.blocks[term.block].by
+            if term.level is not None and by is not None:
+                level = (self.variable(by).levels or ())[term.level]
+                labels.append(term.label.removesuffix(f"[{level}]"))
+            for label in {*labels, *(label.replace(" ", "") for label in labels)}:
+                table.setdefault(label, []).append(term)
+        return table | {term.label: [term] for term in self.design.terms}
+
+    def backend(self, row_count: int) -> Backend:
+        """The fit's GPU serves large predictions, where this machine has one."""
+        on_gpu = self.fit_info["device"] == "cuda" and row_count > 100_000 and not why_no_gpu()
+        return choose_backend("cuda" if on_gpu else "cpu", row_count)
+
+    def matrix(
+        self, to_raw: ColumnMap, columns: Mapping[str, np.ndarray], count: int, paired: bool
+    ) -> ModelMatrix:
+        blocks = self.design.placed_blocks(to_raw)
+        columns = self.design.with_stand_ins(columns, count)
+        return ModelMatrix(blocks, to_raw, columns, count, self.backend(count), paired=paired)

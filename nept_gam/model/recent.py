@@ -1,0 +1,47 @@
+"""What forecasts need of a fit: the last residuals of each series, and how errors grow."""
+
+import numpy as np
+
+from nept_gam.data.keys import OFFSET, RESIDUAL, RESPONSE, WEIGHTS
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.source import Columns
+from nept_gam.fitting.serial.errors import SerialOptimum
+from nept_gam.fitting.solving import SolvedDesign
+from nept_gam.model.series import Correlation, Series
+from nept_gam.series.correlogram import Correlogram
+from nept_gam.series.timeline import Timeline
+from nept_gam.series.whitening import whitened
+from nept_gam.series.widening import widening
+
+_SAMPLED_ROWS = 100_000  # enough to tell how forecast errors grow
+
+
+def fitted_series(timeline: Timeline, result: SolvedDesign, columns: Columns) -> Series:
+    fit, design, clock = result.optimum, result.design, timeline.clock
+    skipped = int(timeline.intervals.sum()) - len(timeline.times) + len(timeline.starts)
+    if not isinstance(fit, SerialOptimum):
+        return Series(clock, skipped, None)
+    process, count = fit.process, len(timeline.starts)
+    last = _with_residuals(result, columns, timeline.latest(process.order))
+    keys = [*clock.keys, *(key for block in design.blocks for key in block.all_keys)]
+    recent = {key: last[key] for key in (*keys, WEIGHTS, RESIDUAL)}
+    length = max(_SAMPLED_ROWS // count, 20 * process.order)
+    every = max(min(length * count, len(timeline.times)) // _SAMPLED_ROWS, 1)
+    sample = _with_residuals(result, columns, timeline.latest(length, every))
+    timeline = Timeline.of(clock, *clock.read(sample), int)
+    innovations = whitened(process, timeline, sample[RESIDUAL] * np.sqrt(sample[WEIGHTS]))
+    factors = widening(process, Correlogram(timeline, process.order), innovations)
+    correlation = Correlation(process, fit.standard_errors, fit.log_determinant, factors, recent)
+    return Series(clock, skipped, correlation)
+
+
+def _with_residuals(
+    result: SolvedDesign, columns: Columns, rows: np.ndarray
+) -> dict[str, np.ndarray]:
+    design, backend = result.design, result.likelihood.backend
+    own = {key: column[rows] for key, column in columns.items()}
+    matrix = ModelMatrix(
+        design.placed_blocks(), design.to_raw, own, len(rows), backend, paired=False
+    )
+    residuals = own[RESPONSE] - own.get(OFFSET, 0.0) - matrix.evaluate(result.optimum.beta)[0]
+    return {WEIGHTS: np.ones(len(rows)), **own, RESIDUAL: residuals}

@@ -1,0 +1,1 @@
+"""Factorisations of the penalised cross-product, direct or by conjugate gradients."""

@@ -1,1 +1,0 @@
-"""Models of more than the mean: a spread that changes, and quantiles."""

@@ -1,0 +1,97 @@
+"""From each older format to the next, on the JSON itself, before any class is looked up.
+
+An upgrade names what its two formats held, and never a class of today. So classes may move and
+change without touching the upgrades that are already here.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+VERSION = 3
+
+Node: TypeAlias = dict[str, Any]
+"""An object as it is saved: {"type": its name, "fields": {field: JSON}}."""
+
+
+def upgraded(tree: Any, version: int) -> Any:
+    """The tree of a file in format `version`, as `VERSION` would have written it."""
+    for older in range(version, VERSION):
+        tree = _each_object(tree, UPGRADES[older])
+    return tree
+
+
+def _each_object(tree: Any, upgrade: Callable[[Node], Node]) -> Any:
+    """With `upgrade` applied to every object, the innermost first."""
+    if isinstance(tree, list):
+        return [_each_object(item, upgrade) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if tree["type"] == "list":
+        return tree | {"items": _each_object(tree["items"], upgrade)}
+    if (part := "items" if tree["type"] == "dict" else "fields") not in tree:
+        return tree
+    tree = tree | {part: {key: _each_object(item, upgrade) for key, item in tree[part].items()}}
+    return upgrade(tree) if part == "fields" else tree
+
+
+def _object(name: str, **fields: Any) -> Node:
+    return {"type": name, "fields": fields}
+
+
+_EMPTY_DICT = {"type": "dict", "items": {}}
+
+# Each of these values behaves as version 1 did.
+_ADDED_IN_2: dict[str, dict[str, Any]] = {
+    "model": {"moved": _object("moved_figures", tests=_EMPTY_DICT, variances=_EMPTY_DICT)},
+    "fit": {
+        "freq_weights_name": None,
+        "valid_range": None,
+        "domain": _object(
+            "domain",
+            extents=[],
+            relations=None,
+            holes=[],
+            spread=0.0,
+            fitted_range=None,
+            usual_means=None,
+        ),
+    },
+    "posterior": {"shift": None, "shift_root": None},
+    "support": {"marks": _EMPTY_DICT, "few_values": _EMPTY_DICT},
+    "design": {"additions": [], "link_count": 0},
+    "parametric_term": {"removed": []},
+    "cubic_spline": {"tamed": None},
+    "p_spline": {"tamed": None},
+    "cyclic_spline": {"tamed": None},
+    "margin": {"tails": []},
+    "wavelet": {"optimism": 0.0, "shapes": [], "by_level": [], "means": None},
+    "binomial": {"sampling_weights": False},
+    "quasibinomial": {"sampling_weights": False},
+    "negative_binomial": {"size": 1.0},
+    "tweedie": {"size": 1.0},
+    "beta": {"usual_weight": 1.0},
+    "quantile": {"shift_variance": 0.0},
+}
+
+
+def _from_version_1(node: Node) -> Node:
+    name = node["type"]
+    fields = _ADDED_IN_2.get(name, {}) | node["fields"]
+    if name == "cycle":
+        del fields["turns"]
+    if name == "fit" and fields["family"]["type"] in ("tweedie", "beta", "student_t"):
+        # Their weights repeated rows.
+        repeats = {"freq_weights_name": fields["weights_name"], "usual_weight": 1.0}
+        fields |= repeats | {"weights_name": None}
+    return {"type": name, "fields": fields}
+
+
+def _from_version_2(node: Node) -> Node:
+    name, fields = node["type"], dict(node["fields"])
+    if name == "design":
+        fields["to_raw"] = fields.pop("mixing")
+    return {"type": name, "fields": fields}
+
+
+UPGRADES: dict[int, Callable[[Node], Node]] = {1: _from_version_1, 2: _from_version_2}
+"""For each older version, a function from one of its objects to the next version's."""

@@ -1,0 +1,1 @@
+"""Procedures that call `fit` and use the models that it returns."""

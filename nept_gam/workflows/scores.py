@@ -1,0 +1,93 @@
+"""What a backtest returns: its forecasts, and their scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHOWN_HORIZONS = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Backtest:
+    """Scores are `count`, `rmse`, `mae`, `bias`, `pinball`, `coverage` and `width` of the
+    intervals, and `naive_rmse` and `naive_mae` of the seasonal naive forecast. For a model of one
+    quantile, `pinball` is at its level and `coverage` is the share of rows under it.
+    """
+
+    forecasts: pd.DataFrame  # a row for each origin and row forecast, on the data's index
+    alpha: float
+    season: int
+    level: float | None  # of a model of one quantile
+    response: str
+
+    @cached_property
+    def overall(self) -> pd.Series:
+        return self._scores(np.zeros(len(self.forecasts))).iloc[0].rename(None)
+
+    @cached_property
+    def by_horizon(self) -> pd.DataFrame:
+        return self._scores(pd.Index(self.forecasts["horizon"]))
+
+    @cached_property
+    def by_period(self) -> pd.DataFrame:
+        """A row for each fit, under the first time that it forecasts."""
+        return self._scores(pd.Index(self.forecasts["period"]))
+
+    @property
+    def _claim(self) -> str:
+        if self.level is None:
+            return f"{100 * (1 - self.alpha):g}% intervals"
+        return f"the {self.level:g} quantile"
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """Four panels. Given an Axes, or up to four, it draws that many of them there."""
+        from nept_gam.workflows.backtest_plots import draw
+
+        return draw(self, ax)
+
+    def __repr__(self) -> str:
+        horizons = self.by_horizon
+        shown = np.unique(np.geomspace(1, len(horizons), _SHOWN_HORIZONS).round().astype(int)) - 1
+        tables = [
+            self.overall.to_frame("all").T,
+            horizons if len(horizons) <= _SHOWN_HORIZONS else horizons.iloc[shown],
+            self.by_period,
+        ]
+        texts = [t.astype({"count": int}).to_string(float_format="{:.4g}".format) for t in tables]
+        head = (
+            f"Backtest of {self.response} from {self.forecasts['origin'].nunique():,} origins, "
+            f"with {self._claim}. The naive season is {self.season}."
+        )
+        return "\n\n".join([head, *texts])
+
+    def _scores(self, keys: Any) -> pd.DataFrame:
+        table = self.forecasts.reset_index(drop=True)
+        observed, low, high = table["observed"], table["obs_ci_lower"], table["obs_ci_upper"]
+        error = table["mean"] - observed
+        naive = (table["naive"] - observed).where(error.notna())
+        quantiles = {self.alpha / 2: low, 0.5: table["mean"], 1 - self.alpha / 2: high}
+        covered = observed.between(low, high).astype(float).where((error + low).notna())
+        if self.level is not None:
+            quantiles = {self.level: table["mean"]}
+            covered = (error >= 0).astype(float).where(error.notna())
+        losses = [(observed - q) * (level - (observed < q)) for level, q in quantiles.items()]
+        rows = {
+            "rmse": error**2,
+            "mae": error.abs(),
+            "bias": error,
+            "pinball": sum(losses) / len(losses),
+            "coverage": covered,
+            "width": (high - low).where(error.notna()),
+            "naive_rmse": naive**2,
+            "naive_mae": naive.abs(),
+        }
+        scores = pd.DataFrame(rows).groupby(keys).mean()
+        scores[["rmse", "naive_rmse"]] **= 0.5
+        scores.insert(0, "count", error.groupby(keys).count())
+        return scores
