@@ -80,6 +80,11 @@ class Matrix(Protocol):
     ) -> Sums: ...
 
 
+def lifted(matrix: Symmetric, to_raw: ColumnMap) -> Symmetric:
+    """M matrix M'."""
+    return matrix.lifted(to_raw) if isinstance(matrix, LowRank) else to_raw.lift_both(matrix)
+
+
 def wide_blocks(blocks: Mapping[int, Block]) -> dict[int, Block]:
     """The wide blocks, keyed as if alone; none if their cross-product is diagonal."""
     wide = [block for block in blocks.values() if block.is_wide]

@@ -11,8 +11,15 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
-from nept_gam.design.low_rank import LowRank
-from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Sums, Symmetric, wide_blocks
+from nept_gam.design.matrix import (
+    Chunk,
+    ModelMatrix,
+    Summands,
+    Sums,
+    Symmetric,
+    lifted,
+    wide_blocks,
+)
 from nept_gam.design.nesting import Meetings, Nesting
 
 if TYPE_CHECKING:
@@ -72,10 +79,7 @@ class PartedMatrix:
         """As `ModelMatrix.sums`."""
         to_raw, paired = self.to_raw, gram or matrix is not None
         raw = None if coefficients is None else to_raw.lift(coefficients)
-        if matrix is not None:
-            matrix = (
-                matrix.lifted(to_raw) if isinstance(matrix, LowRank) else to_raw.lift_both(matrix)
-            )
+        matrix = None if matrix is None else lifted(matrix, to_raw)
         total = self._source.fold(
             lambda columns: self._part(columns, paired).sums(summands, raw, matrix, gram), _added
         )

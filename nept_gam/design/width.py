@@ -41,7 +41,7 @@ def choose_wide(
     meeting = narrow - count + count / copies
     direct = _NEWTON_STEPS * _OPERATION * narrow * meeting * (meeting + 6 * wide)
     iterative = _iterative_seconds([blocks[j] for j in matrix_free], size, row_count)
-    if direct < max(2.0, _EXACTNESS * iterative) and _fits(8 * narrow * (8 * narrow + 8 * wide)):
+    if direct < max(2.0, _EXACTNESS * iterative) and 64 * narrow * size <= _DIRECT_BYTES:
         return eliminated
     return matrix_free
 
@@ -83,14 +83,6 @@ def _iterative_seconds(wide: Sequence[Block], size: int, row_count: int) -> floa
         for block in wide
     )
     return _PASSES * right_sides * (row_count * a_row + size * _VECTOR_ENTRY)
-
-
-def _fits(needed: int) -> bool:
-    if needed > _DIRECT_BYTES or needed < _DIRECT_BYTES // 8:
-        return needed <= _DIRECT_BYTES
-    import psutil
-
-    return bool(needed < psutil.virtual_memory().available / 2)
 
 
 def check_size(narrow: int, wide: int, label: str) -> None:

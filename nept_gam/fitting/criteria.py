@@ -11,13 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.low_rank import LowRank
-from nept_gam.design.matrix import Symmetric
+from nept_gam.design.matrix import Symmetric, lifted
 from nept_gam.fitting.working import Penalty, WorkingModel
-from nept_gam.solvers.conjugate import IterativeSolution
-from nept_gam.solvers.direct import Factor
-from nept_gam.solvers.system import AnyFactor, System
-from nept_gam.solvers.wide import WideFactor
+from nept_gam.solvers.factorisation import Factorisation, Leading, Solved
+from nept_gam.solvers.system import System
 
 _SLOPE_TOLERANCE = 1e-4
 
@@ -85,8 +82,8 @@ class Point:
     rho: np.ndarray
     scaled: np.ndarray  # E_j, a row each
     diagonal: np.ndarray  # S
-    factor: AnyFactor
-    random_factor: AnyFactor  # of the coefficients that the criterion integrates out
+    factor: Factorisation
+    random_factor: Factorisation  # of the coefficients that the criterion integrates out
 
     @cached_property
     def right(self) -> np.ndarray:
@@ -94,17 +91,17 @@ class Point:
         return working.score - self.diagonal * working.centre
 
     @cached_property
+    def solved(self) -> Solved:
+        return self.factor.solved(self.right)
+
+    @property
     def step(self) -> np.ndarray:
         """From the working model's centre to the penalised minimum."""
-        if self.factor.is_stochastic:
-            return self.solution.value[:, 0]
-        return self.factor.solve(self.right)
+        return self.solved.value
 
     @cached_property
-    def solution(self) -> IterativeSolution:
-        """The step of a wide model, by conjugate gradients."""
-        assert isinstance(self.factor, WideFactor)
-        return self.factor.iterate(self.right[:, None])
+    def leading(self) -> Leading:
+        return self.factor.leading(self.criterion.working.gram.narrow_rows)
 
     @cached_property
     def beta(self) -> np.ndarray:
@@ -188,10 +185,7 @@ class Point:
         if not penalised.any():
             return np.zeros((len(penalised),) * 2)
         padding = ColumnMap.identity(len(penalised)).keep(penalised)
-        inverse = self.random_factor.inverse
-        return (
-            inverse.lifted(padding) if isinstance(inverse, LowRank) else padding.lift_both(inverse)
-        )
+        return lifted(self.random_factor.inverse, padding)
 
     @property
     def log_determinant_ratio(self) -> float:
@@ -229,7 +223,7 @@ class Point:
         return rows * float(np.log(self._floored_deviance) / 2 - np.log1p(-self.edf / rows))
 
     def _prediction_slopes(self) -> Slopes:
-        scaled, inverse, moves = self.scaled, self._dense_factor.inverse, self.beta_slopes
+        scaled, inverse, moves = self.scaled, self.leading.inverse, self.beta_slopes
         first = scaled @ (np.diag(self._sandwich) - self.factor.inverse_diagonal)
         second = 2 * scaled @ (inverse * (inverse - self._sandwich)) @ scaled.T
         edf = Slopes(first, np.diag(first) + second)
@@ -255,9 +249,4 @@ class Point:
 
     @cached_property
     def _sandwich(self) -> np.ndarray:
-        return self._dense_factor.sandwich(self.diagonal)
-
-    @property
-    def _dense_factor(self) -> Factor:
-        assert isinstance(self.factor, Factor), "no term is made wide under GCV"
-        return self.factor
+        return self.factor.sandwich(self.diagonal)

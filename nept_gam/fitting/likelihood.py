@@ -15,7 +15,7 @@ from nept_gam.design.repeats import counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
 from nept_gam.fitting.working import WorkingModel
-from nept_gam.solvers.system import AnyFactor
+from nept_gam.solvers.factorisation import Factorisation
 
 _DIFFERENCE = 1e-4
 
@@ -28,7 +28,7 @@ class WeightSlopes:
     direct: np.ndarray  # ∂ trace(K X'WX) / ∂ parameters, at fixed β
     scores: np.ndarray  # ∂ score / ∂ parameters
 
-    def of_determinant(self, factor: AnyFactor) -> np.ndarray:
+    def of_determinant(self, factor: Factorisation) -> np.ndarray:
         """The slope of half the log determinant in the parameters, as β moves with them."""
         return (self.direct + factor.solve(self.tilt, 1e-4) @ self.scores) / 2
 

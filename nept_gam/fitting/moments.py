@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.backends import HOST
 from nept_gam.design.gram import Gram
 from nept_gam.fitting import newton
 from nept_gam.fitting.criteria import Criterion
 from nept_gam.fitting.working import Penalty, WorkingModel
-from nept_gam.solvers.system import System
-from nept_gam.solvers.wide import Workspace
+from nept_gam.solvers.system import Solver
 
 _LEAST_NOISE_SHARE = 0.05
 # In log λ. A term that is lost in the groups' noise must not start where the criterion is flat.
@@ -45,7 +43,7 @@ def moment_start(
     on_rest = penalty.diagonals[:, rest]
     alone = Penalty(on_rest, np.where(on_rest.any(axis=1), penalty.fixed, 0))
     is_other = alone.free[penalty.free]
-    system = System(others.gram, HOST, Workspace(()))
+    system = Solver().system(others.gram)
     criterion = Criterion("reml", others, alone, system, row_count, row_count, 1e-200)
     if (point := criterion.at(rho[is_other])) is None:
         return rho

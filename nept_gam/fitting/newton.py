@@ -7,7 +7,6 @@ from itertools import chain
 import numpy as np
 
 from nept_gam.fitting.criteria import Criterion, Point
-from nept_gam.solvers.wide import WideFactor
 
 MOST_STEPS = 200
 _LONGEST_STEP = 5.0
@@ -112,14 +111,10 @@ def _scan(point: Point, j: int) -> tuple[float, float]:
     along their vectors. If λ_j is multiplied by t, |H| is multiplied by Π (f + t (1 - f)) and the
     penalised deviance changes by Σ c² (t - 1) / (f + t (1 - f)).
     """
-    criterion, factor = point.criterion, point.factor
-    own = np.flatnonzero(point.scaled[j])
-    if len(own) > _MOST_SCANNED or own[-1] >= criterion.working.gram.narrow_size:
+    criterion, own = point.criterion, np.flatnonzero(point.scaled[j])
+    if len(own) > _MOST_SCANNED or own[-1] >= len(point.leading.gram):
         return 0.0, 0.0
-    gram = (
-        factor.schur_gram if isinstance(factor, WideFactor) else criterion.working.gram.narrow_rows
-    )
-    rows = (factor.narrow if isinstance(factor, WideFactor) else factor).inverse[own]
+    gram, rows = point.leading.gram, point.leading.inverse[own]
     penalty = point.scaled[j, own]
     others = criterion.penalty.fixed_diagonal[own] + np.delete(point.scaled[:, own], j, 0).sum(0)
     roots = np.sqrt(penalty)

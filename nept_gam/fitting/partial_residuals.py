@@ -239,13 +239,13 @@ class Residuals:
         Terms on related inputs can draw large curves that cancel, and neither is then a signal.
         """
         point, span = self.fit.point, self.design.spans[term]
-        beta, factor = self.fit.beta[span], getattr(point.factor, "narrow", point.factor)
-        if self.design.is_wide(term) or term.count > _MOST_DISPUTED or not beta.any():
+        beta, inverse = self.fit.beta[span], point.leading.inverse
+        if span.stop > len(inverse) or term.count > _MOST_DISPUTED or not beta.any():
             return 0.0
         columns = np.arange(span.start, span.stop)
         gram = point.criterion.working.gram.among(columns, columns)
         held = float(beta @ (gram @ beta + point.diagonal[span] * beta))
-        covariance = np.asarray(factor.inverse)[span, span]
+        covariance = inverse[span, span]
         sizes = np.sqrt(np.diag(covariance))
         free = beta / sizes @ np.linalg.lstsq(covariance / np.outer(sizes, sizes), beta / sizes)[0]
         return 1 - float(np.sqrt(np.clip(free / held, 0, 1))) if held > 0 else 0.0

@@ -18,9 +18,7 @@ from nept_gam.fitting.moments import moment_start
 from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
 from nept_gam.fitting.step_limits import StepLimits
 from nept_gam.fitting.working import Penalty, WorkingModel
-from nept_gam.solvers.conjugate import solve_by_blocks
-from nept_gam.solvers.system import System
-from nept_gam.solvers.wide import WideFactor, Workspace
+from nept_gam.solvers.system import Solver
 
 MOST_ROUNDS = 300
 _MOST_HALVINGS = 40
@@ -40,10 +38,8 @@ class Problem:
     likelihood: Likelihood
     penalty: Penalty
     method: str
-    solver: str
-    blocks: Sequence[slice]  # the coefficients of each term
+    solver: Solver
     information: np.ndarray  # the cross-product's diagonal, before any cancellation
-    sketched: Sequence[slice]  # the wide terms without groups, among the wide coefficients
     grouped: Sequence[slice]  # the coefficients of each term with groups
     start: np.ndarray  # each λ from an earlier fit, or NaN
     fallback: np.ndarray  # coefficients whose linear predictor is valid for the family
@@ -89,11 +85,11 @@ class _Loop:
         self.high = np.clip(most[problem.penalty.free], self.low, self.high)
         neutral = np.clip(problem.penalty.start(first.gram.diagonal), self.low, self.high)
         start = np.log(problem.start[problem.penalty.free])
-        self.workspace = Workspace(problem.sketched)
+        self.system = problem.solver.system(first.gram)
         self.row_count = self.likelihood.observation_count
         leanings = np.broadcast_to(problem.leanings, len(problem.start))[problem.penalty.free]
         guess = neutral + leanings
-        if first.gram.is_wide.any() and np.isnan(start).any():
+        if problem.solver.is_costly and np.isnan(start).any():
             guess = moment_start(
                 first, problem.penalty, guess, problem.grouped, self.row_count, family.scale_known
             )
@@ -167,7 +163,9 @@ class _Loop:
 
     def _result(self, minimum: newton.Minimum, distance: float, rounds: int, done: bool) -> Optimum:
         point = minimum.point
-        step, iterations, solved = self._final_step(point)
+        step, iterations, solved = point.criterion.system.last_solve(
+            point.diagonal, point.right, point.solved
+        )
         misfit = point.right - self.working.gram.times(step) - point.diagonal * step
         # With no noise, rounding decides where the search stops, and any such λ fits as well.
         is_exact = point.penalised_deviance < 1e-10 * self.growth * self.first.deviance
@@ -222,7 +220,7 @@ class _Loop:
             problem.method,
             self.working,
             problem.penalty,
-            System(self.working.gram, self.likelihood.backend, self.workspace),
+            self.system.with_gram(self.working.gram),
             self.row_count,
             self.scale_rows,
             problem.least_deviance * self.growth,
@@ -390,15 +388,3 @@ class _Loop:
         self.growth *= np.exp(shift)
         self.rho = self.rho + self.follows * shift
         self.low, self.high = self.low + shift, self.high + shift
-
-    def _final_step(self, point: Point) -> tuple[np.ndarray, int, bool]:
-        """The last solve, its iterations, and whether it met its tolerance."""
-        factor, backend = point.factor, self.likelihood.backend
-        if self.problem.solver != "cg" and not factor.is_stochastic:
-            return point.step, 1, True
-        if isinstance(factor, WideFactor):
-            solved = point.solution.converged and factor.corner.converged
-            return point.solution.value[:, 0], point.solution.iterations, solved
-        matrix = self.working.gram.narrow_rows + np.diag(point.diagonal)
-        solution = solve_by_blocks(matrix, point.right, self.problem.blocks, backend)
-        return backend.to_host(solution.value)[:, 0], solution.iterations, solution.converged

@@ -17,7 +17,6 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
 from nept_gam.effects.base import PartialResiduals
-from nept_gam.effects.roles import grouping
 from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.families.continuous import RealFamily
@@ -25,6 +24,7 @@ from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import Optimum, Problem, fit_penalised
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.progress import Progress
+from nept_gam.solvers.system import Solver
 
 Lambdas: TypeAlias = Mapping[tuple[str, int], tuple[float, float]]
 """By term and penalty: its λ, and its mean entry, which tells whether it is still the same."""
@@ -148,14 +148,8 @@ def solve(
         # A penalty that has lost all its columns has no λ to choose.
         penalty=Penalty(diagonals, np.where(diagonals.any(axis=1), given, 0)),
         method=settings.method,
-        solver="direct" if rough else settings.solver,
-        blocks=[span for term, span in design.spans.items() if term.count],
+        solver=Solver.of([design], settings.backend, settings.solver == "cg" and not rough),
         information=sizes,
-        sketched=[
-            slice(span.start - gram.narrow_size, span.stop - gram.narrow_size)
-            for term, span in design.spans.items()
-            if design.is_wide(term) and not grouping(design.effect(term)).group_inputs
-        ],
         grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
         start=np.where(np.isclose(means_then, mean_entries(diagonals), atol=0), start, np.nan),
         fallback=_fallback(design, family, mean),

@@ -25,7 +25,7 @@ from nept_gam.model.posterior import Posterior
 from nept_gam.numerics.chisquare import weighted_tail
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid
-from nept_gam.solvers.direct import Factor
+from nept_gam.solvers.direct import Cholesky
 
 _STRETCHES = 10
 _STIFFENINGS = (1.0, 30.0, 1000.0)  # of the penalty for independent errors, which is too weak here
@@ -56,7 +56,7 @@ def with_lasting_effects(
         held = backend.to_device(gram[among] + np.diag(1e-10 * whole.gram.diagonal[free]))
         shifts = np.zeros((len(penalties), len(free)))
         for shift, penalty in zip(shifts, penalties, strict=True):
-            if (factor := Factor.of(held, penalty, backend)) is not None:
+            if (factor := Cholesky.of(held, penalty, backend)) is not None:
                 shift[free] = factor.solve(score[free])
         return shifts
 

@@ -15,7 +15,7 @@ from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.curvature import rho_hessian
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.solvers.arrow import penalty_sandwich
-from nept_gam.solvers.system import AnyFactor
+from nept_gam.solvers.factorisation import Factorisation
 from nept_gam.solvers.wide import WideFactor
 
 _RHO_DIFFERENCE = 0.005
@@ -168,8 +168,8 @@ def summarise(result: SolvedDesign) -> Posterior:
         information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
     posterior = Posterior(
         beta=fit.beta,
-        inverse=(factor.narrow if isinstance(factor, WideFactor) else factor).inverse,
-        gram=factor.schur_gram if isinstance(factor, WideFactor) else gram.narrow_rows,
+        inverse=factor.leading(gram.narrow_rows).inverse,
+        gram=factor.leading(gram.narrow_rows).gram,
         wide=_wide_posterior(result, factor),
         penalty=point.diagonal,
         doubt=np.empty(0),
@@ -189,7 +189,7 @@ def summarise(result: SolvedDesign) -> Posterior:
     return replace(posterior, doubt=_doubt(result.design, posterior))
 
 
-def _shift_root(result: SolvedDesign, family: Quantile, factor: AnyFactor) -> np.ndarray:
+def _shift_root(result: SolvedDesign, family: Quantile, factor: Factorisation) -> np.ndarray:
     """How far the coefficients move with one standard error of the loss's shift."""
     likelihood = result.likelihood
 
@@ -252,7 +252,7 @@ def _second_order_traces(point: Point, factor: WideFactor) -> tuple[float, np.nd
     return len(factor.penalty) - float(here[-1, -1]), spread
 
 
-def _wide_posterior(result: SolvedDesign, factor: AnyFactor) -> WidePosterior | None:
+def _wide_posterior(result: SolvedDesign, factor: Factorisation) -> WidePosterior | None:
     if not isinstance(factor, WideFactor):
         return None
     design, gram = result.design, factor.corner.gram

@@ -15,7 +15,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 from nept_gam.backends import HOST, Array
-from nept_gam.solvers.direct import Factor
+from nept_gam.solvers.direct import Cholesky
 
 _LEAST_SIZE = 300  # below it, the whole matrix takes about a millisecond
 _LEAST_GROUP = 64  # smaller groups are joined, since each costs a few calls
@@ -61,16 +61,16 @@ class Arrow:
         return self.matrix[np.ix_(self.shared, self.shared)]
 
 
-class ArrowFactor(Factor):
+class ArrowFactor(Cholesky):
     """A Cholesky factorisation of H that takes the groups first and the shared last."""
 
     def __init__(
         self,
         arrow: Arrow,
         penalty: np.ndarray,
-        factors: list[Factor],
+        factors: list[Cholesky],
         halves: list[np.ndarray],
-        last: Factor,
+        last: Cholesky,
     ) -> None:
         """`factors` are of D's blocks, `halves` their lower factors' solves with B, `last` is L."""
         self._arrow, self._penalty, self._backend = arrow, penalty, HOST
@@ -81,12 +81,12 @@ class ArrowFactor(Factor):
         """None if H is not positive definite."""
         factors, halves = [], []
         for own, (block, rows) in zip(arrow.groups, arrow.parts, strict=True):
-            if (factor := Factor.of(block, penalty[own], HOST)) is None:
+            if (factor := Cholesky.of(block, penalty[own], HOST)) is None:
                 return None
             factors.append(factor)
             halves.append(_below(factor, rows))
         stacked = np.vstack(halves)
-        last = Factor.of(arrow.corner - stacked.T @ stacked, penalty[arrow.shared], HOST)
+        last = Cholesky.of(arrow.corner - stacked.T @ stacked, penalty[arrow.shared], HOST)
         return None if last is None else cls(arrow, penalty, factors, halves, last)
 
     @cached_property
@@ -165,7 +165,7 @@ def penalty_sandwich(inverse: np.ndarray, gram: np.ndarray, penalty: np.ndarray)
     return (inverse * penalty) @ inverse
 
 
-def _below(factor: Factor, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+def _below(factor: Cholesky, right: np.ndarray, transposed: bool = False) -> np.ndarray:
     """The solution of a system in the lower factor, or in its transpose."""
     if not right.size:
         return right

@@ -3,20 +3,20 @@
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 
 from nept_gam.backends import Array, Backend
+from nept_gam.solvers.factorisation import Factorisation, Leading
 
 
-class Factor:
-    """H = gram + diag(penalty), with A = H⁻¹. Arguments and results are on the host."""
-
-    is_stochastic = False
+class Cholesky(Factorisation):
+    """H = L L'."""
 
     def __init__(self, lower: Array, backend: Backend) -> None:
         self._lower, self._backend = lower, backend
 
     @classmethod
-    def of(cls, gram: Array, penalty: np.ndarray, backend: Backend) -> "Factor | None":
+    def of(cls, gram: Array, penalty: np.ndarray, backend: Backend) -> "Cholesky | None":
         """None if H is not positive definite."""
         matrix = gram.copy()
         matrix.reshape(-1)[:: len(penalty) + 1] += backend.to_device(penalty)
@@ -48,12 +48,16 @@ class Factor:
         return self._backend.to_host(self._inverse.diagonal())
 
     def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
-        """trace(A E_j A E_k) for the diagonal matrices in the rows of `diagonals`."""
         squared = self._inverse * self._inverse
         return self._backend.to_host(self._backend.to_device(diagonals) @ squared) @ diagonals.T
 
+    def root(self) -> np.ndarray:
+        return scipy.linalg.lapack.dtrtri(np.tril(self.lower), lower=True)[0].T
+
+    def leading(self, narrow_rows: np.ndarray) -> Leading:
+        return Leading(narrow_rows, self.inverse)
+
     def sandwich(self, diagonal: np.ndarray) -> np.ndarray:
-        """A diag(diagonal) A."""
         half = self._inverse * self._backend.to_device(np.sqrt(diagonal))
         return self._backend.to_host(half @ half.T)
 

@@ -1,33 +1,75 @@
 """The penalised system of one cross-product, factorised at any λ by whichever solver suits."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Self
 
 import numpy as np
 
-from nept_gam.backends import Array, Backend
+from nept_gam.backends import HOST, Array, Backend
 from nept_gam.design.gram import Gram
+from nept_gam.design.terms import Design
+from nept_gam.effects.roles import grouping
 from nept_gam.solvers.arrow import Arrow, ArrowFactor
-from nept_gam.solvers.direct import Factor
+from nept_gam.solvers.conjugate import solve_by_blocks
+from nept_gam.solvers.direct import Cholesky
+from nept_gam.solvers.factorisation import Factorisation, Solved
 from nept_gam.solvers.wide import WideFactor, Workspace
 
-AnyFactor: TypeAlias = Factor | WideFactor
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """How the systems of one model are solved."""
+
+    backend: Backend = HOST
+    sketched: Sequence[slice] = ()  # the wide terms without groups, among the wide columns
+    iterated: Sequence[slice] = ()  # if any, the last solve is by CG, preconditioned by these
+    is_costly: bool = False  # whether a good first λ is worth some work
+
+    @classmethod
+    def of(cls, designs: Sequence[Design], backend: Backend, iterates: bool) -> Self:
+        """For the designs' columns side by side, the wide ones last."""
+        narrow, sketched, firsts = [], [], [0, 0]
+        for design in designs:
+            for term in design.terms:
+                is_wide = design.is_wide(term)
+                span = slice(firsts[is_wide], firsts[is_wide] + term.count)
+                firsts[is_wide] = span.stop
+                if not is_wide and term.count:
+                    narrow.append(span)
+                elif is_wide and not grouping(design.effect(term)).group_inputs:
+                    sketched.append(span)
+        return cls(backend, sketched, narrow if iterates and not firsts[1] else (), firsts[1] > 0)
+
+    def system(self, gram: Gram) -> "System":
+        return System(gram, self, Workspace(self.sketched))
 
 
 class System:
-    def __init__(self, gram: Gram, backend: Backend, workspace: Workspace) -> None:
-        self.gram, self.backend, self.workspace = gram, backend, workspace
+    def __init__(self, gram: Gram, solver: Solver, workspace: Workspace) -> None:
+        self.gram, self.backend, self.workspace = gram, solver.backend, workspace
+        self._solver = solver
 
-    def factor(self, penalty: np.ndarray) -> AnyFactor | None:
+    def factor(self, penalty: np.ndarray) -> Factorisation | None:
         """None if gram + diag(penalty) is not positive definite."""
         if self.gram.is_wide.any():
             return WideFactor.of(self.gram, penalty, self.backend, self.workspace)
         if self._arrow is not None:
             return ArrowFactor.of_arrow(self._arrow, penalty)
-        return Factor.of(self._on_device, penalty, self.backend)
+        return Cholesky.of(self._on_device, penalty, self.backend)
 
     def with_gram(self, gram: Gram) -> "System":
-        return System(gram, self.backend, self.workspace)
+        """It starts from what this system's solves have learned."""
+        return System(gram, self._solver, self.workspace)
+
+    def last_solve(self, penalty: np.ndarray, right: np.ndarray, found: Solved) -> Solved:
+        """What a factorisation `found`, unless conjugate gradients were asked for in its place."""
+        if not self._solver.iterated:
+            return found
+        matrix = self.gram.narrow_rows + np.diag(penalty)
+        own = solve_by_blocks(matrix, right, self._solver.iterated, self.backend)
+        return Solved(self.backend.to_host(own.value)[:, 0], own.iterations, own.converged)
 
     @cached_property
     def _arrow(self) -> Arrow | None:

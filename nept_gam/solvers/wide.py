@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from nept_gam.backends import HOST, Backend
 from nept_gam.backends.threads import threads_for
 from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.solvers.conjugate import IterativeSolution, conjugate_gradients
-from nept_gam.solvers.direct import Factor
+from nept_gam.solvers.direct import Cholesky
+from nept_gam.solvers.factorisation import SOLVE_TOLERANCE, Factorisation, Leading, Solved
 from nept_gam.solvers.preconditioner import Preconditioner, Sketch, precondition
 
 PROBES = 32
@@ -27,7 +27,6 @@ _MOST_DRAWS = 256  # enough for that even where the preconditioner knows nothing
 _MOST_DRAWN_ENTRIES = 16_000_000  # the model keeps twice as many numbers: 256 MB
 _PROBE_TOLERANCE = 5e-3
 _ELIMINATION_TOLERANCE = 3e-5  # Z's error is the square of this
-_SOLVE_TOLERANCE = 1e-9
 _MOST_SOLVED_ENTRIES = 4_000_000
 
 
@@ -115,9 +114,17 @@ class Corner:
         """Random signs z, and M⁻¹ z. Only what the preconditioner misses is left to chance."""
         return self._probed(0)
 
+    def _signs(self, seed: int) -> np.ndarray:
+        return 2.0 * np.random.default_rng(seed).integers(2, size=(len(self.penalty), PROBES)) - 1
+
+    def draws(self) -> np.ndarray:
+        """With covariance W, a column for each probe."""
+        if self.is_exact:
+            return self.preconditioner.half(self._signs(0))
+        return self._draws(*self._probes)[0]
+
     def _probed(self, seed: int) -> tuple[np.ndarray, IterativeSolution]:
-        size = len(self.penalty)
-        signs = 2.0 * np.random.default_rng(seed).integers(2, size=(size, PROBES)) - 1
+        size, signs = len(self.penalty), self._signs(seed)
         # Crossed terms can trade a constant, which only the penalty resists. That direction is a
         # small part of z, so where the penalty is weak a loose solve would miss a large variance.
         weakest = float(np.quantile(self.penalty / self.preconditioner.pivots, 0.1))
@@ -174,11 +181,11 @@ class Corner:
         return max(round(min((scatter / _VARIANCE_ERROR) ** 2, most) / PROBES), 1)
 
 
-class WideFactor:
-    """The counterpart of `Factor` for a model with wide terms, whose columns come last."""
+class WideFactor(Factorisation):
+    """The counterpart of `Cholesky` for a model with wide terms, whose columns come last."""
 
     def __init__(
-        self, corner: Corner, penalty: np.ndarray, schur: np.ndarray, narrow: Factor
+        self, corner: Corner, penalty: np.ndarray, schur: np.ndarray, narrow: Cholesky
     ) -> None:
         self.corner, self.penalty, self.narrow = corner, penalty, narrow
         self.schur_gram = schur  # the narrow columns' information once the wide ones are unknown
@@ -201,20 +208,37 @@ class WideFactor:
         if (corner := workspace.corner_for(gram, penalty[split:])) is None:
             return None
         schur = gram.narrow_rows[:, :split] - corner.eliminated[1]
-        narrow = Factor.of(backend.to_device(schur), penalty[:split], backend)
+        narrow = Cholesky.of(backend.to_device(schur), penalty[:split], backend)
         return None if narrow is None else cls(corner, penalty, schur, narrow)
 
     @property
     def log_determinant(self) -> float:
         return self.narrow.log_determinant + self.corner.log_determinant
 
-    def solve(self, right: np.ndarray, tolerance: float = _SOLVE_TOLERANCE) -> np.ndarray:
+    def solve(self, right: np.ndarray, tolerance: float = SOLVE_TOLERANCE) -> np.ndarray:
         columns = np.ascontiguousarray(right.reshape(len(right), -1))
         if not self.is_stochastic:
             return self._nearly_solve(columns).reshape(right.shape)
         return self.iterate(columns, tolerance).value.reshape(right.shape)
 
-    def iterate(self, right: np.ndarray, tolerance: float = _SOLVE_TOLERANCE) -> IterativeSolution:
+    def solved(self, right: np.ndarray) -> Solved:
+        if not self.is_stochastic:
+            return super().solved(right)
+        found = self.iterate(right[:, None])
+        return Solved(
+            found.value[:, 0], found.iterations, found.converged and self.corner.converged
+        )
+
+    def leading(self, narrow_rows: np.ndarray) -> Leading:
+        return Leading(self.schur_gram, self.narrow.inverse)
+
+    def root(self) -> np.ndarray:
+        """L Z^½ for the narrow columns, beside draws with covariance W."""
+        narrow, draws = self.narrow.root(), self.corner.draws()
+        wide = np.hstack([_product(self._eliminated, -narrow), draws / np.sqrt(PROBES)])
+        return np.vstack([np.pad(narrow, ((0, 0), (0, PROBES))), wide])
+
+    def iterate(self, right: np.ndarray, tolerance: float = SOLVE_TOLERANCE) -> IterativeSolution:
         return conjugate_gradients(self.times, self._nearly_solve, right, tolerance)
 
     def times(self, matrix: np.ndarray) -> np.ndarray:
@@ -263,7 +287,6 @@ class WideFactor:
 
     @cached_property
     def inverse(self) -> LowRank:
-        """Accurate in sums over many rows or coefficients, which is all that a fit needs."""
         return self._inverse(thorough=False)
 
     def thorough_inverse(self) -> LowRank:
@@ -271,7 +294,7 @@ class WideFactor:
         return self._inverse(thorough=True) if self.is_stochastic else self.inverse
 
     def _inverse(self, thorough: bool) -> LowRank:
-        root = scipy.linalg.solve_triangular(self.narrow.lower, np.eye(self._split), lower=True).T
+        root = self.narrow.root()
         parts, signs = self.corner.inverse_parts(thorough)
         widths = [self._split, *(part.shape[1] for part in parts)]
         columns = np.zeros((len(self.penalty), sum(widths)))
@@ -316,7 +339,7 @@ class WideFactor:
         return float(np.sum((own - made_up.value) * pull))
 
     @cached_property
-    def _bare(self) -> Factor:
+    def _bare(self) -> Cholesky:
         """Of K, which exceeds its Schur complement and so is positive definite too."""
         matrix = self.corner.gram.narrow_rows[:, : self._split]
-        return Factor.of(matrix, self.penalty[: self._split], HOST) or self.narrow
+        return Cholesky.of(matrix, self.penalty[: self._split], HOST) or self.narrow

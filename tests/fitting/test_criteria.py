@@ -7,12 +7,10 @@ from scipy import stats
 
 import nept_gam
 from nept_gam import families
-from nept_gam.backends import HOST
 from nept_gam.design.gram import Gram
 from nept_gam.fitting.criteria import Criterion
 from nept_gam.fitting.working import Penalty, WorkingModel
-from nept_gam.solvers.system import System
-from nept_gam.solvers.wide import Workspace
+from nept_gam.solvers.system import Solver
 
 ROWS, SIZE, FREE = 60, 12, 2
 RNG = np.random.default_rng(0)
@@ -34,9 +32,7 @@ def criterion(method, scale_known, tilt=None):
     working = WorkingModel(centre, gram, X.T @ residuals, residuals @ residuals, ROWS)
     penalty = Penalty(DIAGONALS, np.array([np.nan, np.nan, np.nan, 3.0]))
     rows = None if scale_known else ROWS - FREE * (method == "reml")
-    return Criterion(
-        method, working, penalty, System(gram, HOST, Workspace([])), ROWS, rows, 0, tilt
-    )
+    return Criterion(method, working, penalty, Solver().system(gram), ROWS, rows, 0, tilt)
 
 
 @pytest.mark.parametrize("tilt", [None, np.cos(np.arange(SIZE))])

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from nept_gam.data.keys import OFFSET, RESIDUAL, RESPONSE, WEIGHTS
 from nept_gam.design.blocks import Block
@@ -22,7 +21,6 @@ from nept_gam.fitting.working import WorkingModel
 from nept_gam.series.edges import Bands, Edges
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid
-from nept_gam.solvers.direct import Factor
 
 _PROBE_ENTRIES = 1 << 20
 _FEWEST_PROBES = 4
@@ -120,11 +118,10 @@ class WhitenedRows:
 def _posterior_root(point: Point) -> np.ndarray:
     """U with UU' = H⁻¹, over the coefficients that the criterion integrates out."""
     criterion, factor = point.criterion, point.random_factor
-    assert isinstance(factor, Factor), "no term is made wide under ar="
     random = criterion.penalty.penalised | (criterion.method != "ml")
     root = np.zeros((len(random), random.sum()))
     if random.any():
-        root[random] = scipy.linalg.lapack.dtrtri(np.tril(factor.lower), lower=True)[0].T
+        root[random] = factor.root()
     return root
 
 
