@@ -16,10 +16,9 @@ from nept_gam.errors import (
     NeptGamWarning,
     WriteError,
 )
+from nept_gam.version import __version__ as __version__
 from nept_gam.workflows.backtest import backtest
 from nept_gam.workflows.comparison import compare
-
-__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",

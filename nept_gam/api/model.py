@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import single_blas_thread
-from nept_gam.diagnostics import Check, concurvity_table, run_checks
+from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.inference import curves, dependence, prediction, simulation
 from nept_gam.inference.analysis import Analysis
@@ -20,6 +20,7 @@ from nept_gam.inference.model_matrix import model_matrix
 from nept_gam.inference.parted_prediction import PartedPrediction, write_parquet
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.support import coarse_ends
+from nept_gam.output.check import Check
 from nept_gam.output.importance import importance
 from nept_gam.output.summary import Summary
 from nept_gam.output.views import Options, views
@@ -203,7 +204,7 @@ class Model(Analysis):
     @single_blas_thread()
     def check(self) -> Check:
         """Likely problems and their remedies, with the figures as `.table` and a `.plot()`."""
-        return run_checks(self._fitted, self._rows("check()"), self._eta)
+        return Check.of(self)
 
     @single_blas_thread()
     def concurvity(self, pairwise: bool = False) -> pd.DataFrame:

@@ -1,8 +1,6 @@
-"""`check()`: every check, and the object that shows them."""
+"""Every check of a model, in the order of advice, and the tables that they give."""
 
-import textwrap
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -24,17 +22,14 @@ from nept_gam.inference.simulation import residuals
 from nept_gam.inference.whitening import training_timeline
 from nept_gam.model.fitted import Fitted
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _COLUMNS = ["check", "term", "value", "p_value", "flagged", "measure"]
 _CALIBRATION_BINS = 10
 _FEWEST_SPARE_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Check:
-    """What `Model.check` found, and the tables that its plots draw."""
+class Diagnosis:
+    """What the checks found, and the tables that their plots draw."""
 
     table: pd.DataFrame  # a row a check
     problems: list[Problem]
@@ -61,33 +56,8 @@ class Check:
         }
         return pd.DataFrame(columns | {"observed": observed[ranks - 1]})
 
-    def plot(self, ax: Any = None) -> "Figure":
-        """Four panels. Given an Axes, or up to four, it draws that many of them there."""
-        from nept_gam.diagnostics.plots import draw
 
-        return draw(self, ax)
-
-    def __repr__(self) -> str:
-        count = len(self.problems)
-        lines = [f"{count or 'No'} likely problem{'s' * (count != 1)} found.", ""]
-        for problem in self.problems:
-            for text in (f"* {problem.name}: {problem.message}", f"  {problem.remedy}"):
-                lines.append(textwrap.fill(text, 96, subsequent_indent="  "))
-            lines.append("")
-        rows = [("", "check", "term", "value", "p", "measure")]
-        for row in self.table.itertuples():
-            p = "" if np.isnan(row.p_value) else f"{row.p_value:.3f}".replace("0.000", "<.001")
-            rows.append(
-                ("*" * row.flagged, row.check, row.term, f"{row.value:.3f}", p, row.measure)
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for cells in rows:
-            padded = (f"{c:{a}{w}}" for c, a, w in zip(cells, "<<<>><", widths, strict=True))
-            lines.append("  ".join(padded).rstrip())
-        return "\n".join(lines)
-
-
-def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
+def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Diagnosis:
     shuffled, original = training.shuffled, Sample(fitted, training, eta, slice(None))
     if fitted.correlation is not None:
         training = _whitened(fitted, training, eta)
@@ -115,7 +85,7 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Check:
             shown["quantile_residual"] = sample.quantile_residuals
         else:
             shown["residual"] = sample.y - sample.eta
-    return Check(
+    return Diagnosis(
         table=pd.DataFrame([vars(each) for each in findings])[_COLUMNS].astype({"flagged": bool}),
         problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
         residuals=pd.DataFrame(shown, training.index[shuffled]),

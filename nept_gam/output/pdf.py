@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from fpdf import FPDF
 
+from nept_gam.output.document import Report
 from nept_gam.output.fonts import USUAL, drawable, font_path
 from nept_gam.output.pictures import Picture
-from nept_gam.output.report import Report
 from nept_gam.output.tables import Table
 
 _INK, _BLUE, _GREY = (27, 31, 35), (0, 86, 138), (100, 100, 100)

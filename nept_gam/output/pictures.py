@@ -2,18 +2,17 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from nept_gam.backends import single_blas_thread
+from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, sentences, style
 from nept_gam.output.views import Options, views
-
-if TYPE_CHECKING:
-    from nept_gam.output.summary import Summary
 
 _DOTS_PER_INCH = 200
 
@@ -38,15 +37,20 @@ class Picture:
 
 
 @single_blas_thread()
-def effect_pictures(summary: "Summary", most: int) -> tuple[list[Picture], str]:
-    """A picture for each of the first `most` panels, and a sentence if there are more."""
+def effect_pictures(
+    model: Analysis, tests: Sequence[pd.DataFrame], most: int
+) -> tuple[list[Picture], str]:
+    """A picture for each of the first `most` panels, and a sentence if there are more.
+
+    `tests` holds the summary's table of effects, and then that of any scale part.
+    """
     pictures, options = [], Options()
-    found = list(islice(views(summary._model, None, options), most + 1))
+    found = list(islice(views(model, None, options), most + 1))
     for view in found[:most]:
         figure = Figure(style.PANEL_INCHES, layout="constrained")
         panels.draw(figure.add_subplot(), view, options)
-        part = summary.scale if view.is_scale and summary.scale else summary
-        caption = sentences.describe(view, part._model._fitted, part.smooth)
+        part = int(view.is_scale)
+        caption = sentences.describe(view, model._parts[part]._fitted, tests[part])
         pictures.append(Picture.of(figure, view.title, caption))
     left_out = f"These are the first {most} panels. plot(terms=...) draws the others."
     return pictures, left_out * (len(found) > most)

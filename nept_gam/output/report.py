@@ -2,52 +2,38 @@
 
 import hashlib
 import platform
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-import nept_gam
 from nept_gam.data import Variable
 from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError
+from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
+from nept_gam.output.check import Check
+from nept_gam.output.document import Report, Section
+from nept_gam.output.importance import importance
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.summary import Summary
 from nept_gam.output.tables import Table, counted, number, p_value, render_html
+from nept_gam.version import __version__
 from nept_gam.writing import file_path, replacing
-
-if TYPE_CHECKING:
-    from nept_gam.api.model import Model
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "PyWavelets")
 _KINDS = {"numeric": "number", "datetime": "date", "timedelta": "duration", "factor": "factor"}
 _LEVELS_NAMED = 6
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    paragraphs: Sequence[str] = ()
-    tables: Sequence[Table] = ()
-    pictures: Sequence[Picture] = ()
-
-
-@dataclass(frozen=True)
-class Report:
-    title: str
-    sections: Sequence[Section]
-
-
-def write_report(model: "Model", path: Any, title: str | None, row_labels: bool = False) -> Path:
+def write_report(model: Analysis, path: Any, title: str | None, row_labels: bool = False) -> Path:
     path = file_path(path)
     if path.suffix.lower() not in (".html", ".htm", ".pdf"):
         raise ArgumentError(f"A report's name must end in .html or .pdf; got {path.name!r}.")
@@ -69,7 +55,7 @@ def write_report(model: "Model", path: Any, title: str | None, row_labels: bool 
     return path
 
 
-def _sections(model: "Model", row_labels: bool) -> list[Section]:
+def _sections(model: Analysis, row_labels: bool) -> list[Section]:
     summary, fitted = Summary(model), model._fitted
     facts = [table for table in (*summary._facts, summary._notes) if table.rows]
     sections = [
@@ -105,11 +91,11 @@ def _values(variable: Variable) -> str:
     return " to ".join(input_value(variable, end, ends[1] - ends[0]) for end in ends)
 
 
-def _effects(model: "Model", summary: Summary) -> Section:
-    pictures, left_out = effect_pictures(summary, plots.MOST_PANELS)
+def _effects(model: Analysis, summary: Summary) -> Section:
+    pictures, left_out = effect_pictures(model, summary._effect_tests, plots.MOST_PANELS)
     if not pictures:
         return Section("Effects")
-    if len(table := model.importance() if _has_importance(model) else []) > 1:
+    if len(table := importance(model) if _has_importance(model) else []) > 1:
         figure = Figure(plots.importance_inches(table), layout="constrained")
         pictures.insert(0, Picture.of(plots.plot_importance(table, figure.gca()), "Importance"))
     reading = (
@@ -122,14 +108,14 @@ def _effects(model: "Model", summary: Summary) -> Section:
     return Section("Effects", [f"{reading} {left_out}".strip()], pictures=pictures)
 
 
-def _has_importance(model: "Model") -> bool:
+def _has_importance(model: Analysis) -> bool:
     return model._fitted.design.has_intercept or model._training is not None
 
 
-def _diagnostics(model: "Model", row_labels: bool) -> Section:
+def _diagnostics(model: Analysis, row_labels: bool) -> Section:
     if model._training is None:
         return Section("Diagnostics", ["These need the training rows, which a saved model lacks."])
-    check = model.check()
+    check = Check.of(model)
     found = (
         counted(len(check.problems), "likely problem") if check.problems else "no likely problem"
     )
@@ -166,10 +152,10 @@ def _unlabelled(problem: Problem, influence: pd.DataFrame) -> Problem:
     return replace(problem, message=f"{moves} the fit by {amount} standard errors.")
 
 
-def _reproduction(model: "Model") -> Section:
+def _reproduction(model: Analysis) -> Section:
     fitted, info = model._fitted, model.fit_info
     family = model.family
-    versions = [f"nept_gam {nept_gam.__version__}", f"Python {platform.python_version()}"]
+    versions = [f"nept_gam {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
     rows = [
         ("formula", fitted.formula),

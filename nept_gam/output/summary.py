@@ -37,6 +37,7 @@ class Summary:
         self.parametric_terms = significance.joint_table(fitted)
         self.smooth = significance.smooth_table(fitted, model._moved.tests)
         self.scale = None if model.scale_model is None else Summary(model.scale_model)
+        self._effect_tests = [part.smooth for part in (self, self.scale) if part]
         self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
         self._terms += [_relevance(fitted), _autoregression(fitted)]
@@ -64,7 +65,7 @@ class Summary:
     def _repr_html_(self) -> str:
         from nept_gam.output.pictures import effect_pictures
 
-        pictures, left_out = effect_pictures(self, _MOST_NOTEBOOK_PANELS)
+        pictures, left_out = effect_pictures(self._model, self._effect_tests, _MOST_NOTEBOOK_PANELS)
         return self._html(pictures, left_out)
 
     def _html(self, pictures: Sequence[object], left_out: str = "") -> str:

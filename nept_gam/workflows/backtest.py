@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,23 @@ from nept_gam.inference.forecast import forecast_table
 from nept_gam.inference.prediction import Predictor
 from nept_gam.model.fitted import Fitted
 from nept_gam.series.timeline import DAY, MONTH, SLACK, Clock, Timeline
-from nept_gam.workflows.scores import Backtest
+from nept_gam.workflows.scores import ScoredForecasts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TESTED_SHARE = 0.25
 _MOST_FORECASTS = 20_000_000
+
+
+class Backtest(ScoredForecasts):
+    """What `nept_gam.backtest` returns."""
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """Four panels. Given an Axes, or up to four, it draws that many of them there."""
+        from nept_gam.workflows.backtest_plots import draw
+
+        return draw(self, ax)
 
 
 @single_blas_thread()

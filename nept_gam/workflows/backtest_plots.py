@@ -1,6 +1,6 @@
 """The pictures of a backtest."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from nept_gam.output import style
-
-if TYPE_CHECKING:
-    from nept_gam.workflows.scores import Backtest
+from nept_gam.workflows.scores import ScoredForecasts
 
 _BLUE, _ORANGE = style.COLOURS[:2]
 _SHOWN_STEPS = 250
 
 
-def draw(result: "Backtest", ax: Any) -> Figure:
+def draw(result: ScoredForecasts, ax: Any) -> Figure:
     return style.draw_four([_latest, _errors, _coverage, _periods], result, ax)
 
 
@@ -33,7 +31,7 @@ def _time_axis(ax: Axes, times: Any) -> Any:
     return times / pd.Timedelta(days=1) if isinstance(times, pd.TimedeltaIndex) else times
 
 
-def _latest(result: "Backtest", ax: Axes) -> None:
+def _latest(result: ScoredForecasts, ax: Axes) -> None:
     table, note = result.forecasts, result._claim
     if "series" in table:
         table = table[table["series"] == table["series"].iloc[-1]]
@@ -56,7 +54,7 @@ def _beside_naive(ax: Axes, x: Any, scores: pd.DataFrame, **line: Any) -> None:
     style.set_legend(ax, handles, ["model", "naive"], "")
 
 
-def _errors(result: "Backtest", ax: Axes) -> None:
+def _errors(result: ScoredForecasts, ax: Axes) -> None:
     scores = result.by_horizon
     _beside_naive(ax, scores.index, scores, marker="o" * (len(scores) < 30), ms=4)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -64,7 +62,7 @@ def _errors(result: "Backtest", ax: Axes) -> None:
     style.name_panel(ax, "Error by horizon", note, "steps ahead", "RMSE")
 
 
-def _coverage(result: "Backtest", ax: Axes) -> None:
+def _coverage(result: ScoredForecasts, ax: Axes) -> None:
     scores, nominal = result.by_horizon, result.level or 1 - result.alpha
     reach = 1.96 * np.sqrt(nominal * (1 - nominal) / scores["count"].median())
     ax.axhspan(
@@ -81,7 +79,7 @@ def _coverage(result: "Backtest", ax: Axes) -> None:
     style.name_panel(ax, "Coverage by horizon", note, "steps ahead", share)
 
 
-def _periods(result: "Backtest", ax: Axes) -> None:
+def _periods(result: ScoredForecasts, ax: Axes) -> None:
     scores = result.by_period
     edges = _time_axis(ax, [*scores.index, result.forecasts["time"].max()])
     _beside_naive(ax, edges, pd.concat([scores, scores.tail(1)]), drawstyle="steps-post")

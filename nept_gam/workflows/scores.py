@@ -1,20 +1,17 @@
-"""What a backtest returns: its forecasts, and their scores."""
+"""The forecasts of a backtest, and their scores."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHOWN_HORIZONS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Backtest:
+class ScoredForecasts:
     """Scores are `count`, `rmse`, `mae`, `bias`, `pinball`, `coverage` and `width` of the
     intervals, and `naive_rmse` and `naive_mae` of the seasonal naive forecast. For a model of one
     quantile, `pinball` is at its level and `coverage` is the share of rows under it.
@@ -44,12 +41,6 @@ class Backtest:
         if self.level is None:
             return f"{100 * (1 - self.alpha):g}% intervals"
         return f"the {self.level:g} quantile"
-
-    def plot(self, ax: Any = None) -> "Figure":
-        """Four panels. Given an Axes, or up to four, it draws that many of them there."""
-        from nept_gam.workflows.backtest_plots import draw
-
-        return draw(self, ax)
 
     def __repr__(self) -> str:
         horizons = self.by_horizon

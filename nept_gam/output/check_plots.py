@@ -1,16 +1,14 @@
 """The pictures of a check."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from nept_gam.diagnostics import Diagnosis
 from nept_gam.output import style
-
-if TYPE_CHECKING:
-    from nept_gam.diagnostics.result import Check
 
 _BLUE, _ORANGE = style.COLOURS[:2]
 _GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8}
@@ -18,7 +16,7 @@ _BAND: dict[str, Any] = {"color": style.GREY, "alpha": 0.2, "linewidth": 0}
 _MOST_POINTS = 5000
 
 
-def draw(check: "Check", ax: Any) -> Figure:
+def draw(check: Diagnosis, ax: Any) -> Figure:
     panels = [_qq, _residuals, _histogram, _autocorrelation]
     if check.tau is not None:
         panels = [_shares_below, _plain_residuals, _plain_histogram, _autocorrelation]
@@ -27,7 +25,7 @@ def draw(check: "Check", ax: Any) -> Figure:
     return style.draw_four(panels, check, ax)
 
 
-def _qq(check: "Check", ax: Axes) -> None:
+def _qq(check: Diagnosis, ax: Axes) -> None:
     table = check.qq
     ax.fill_between(table.expected, table.lower, table.upper, **_BAND)
     ax.plot(table.expected, table.expected, **_GUIDE)
@@ -35,7 +33,7 @@ def _qq(check: "Check", ax: Axes) -> None:
     style.name_panel(ax, "QQ plot", "pointwise 95% band", "normal quantile", "quantile residual")
 
 
-def _scatter(check: "Check", ax: Axes) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+def _scatter(check: Diagnosis, ax: Axes) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
     """Draw the residuals. Gives the predictions, the residuals, and the rows of each bin."""
     x, y = check.residuals.to_numpy().T
     shown = min(len(x), _MOST_POINTS)
@@ -44,7 +42,7 @@ def _scatter(check: "Check", ax: Axes) -> tuple[np.ndarray, np.ndarray, list[np.
     return x, y, np.array_split(np.argsort(x), np.clip(len(x) // 60, 1, 15))
 
 
-def _residuals(check: "Check", ax: Axes) -> None:
+def _residuals(check: Diagnosis, ax: Axes) -> None:
     x, y, parts = _scatter(check, ax)
     quartiles = np.array([np.quantile(y[part], [0.25, 0.5, 0.75]) for part in parts])
     for expected, line in zip((-0.6745, 0, 0.6745), quartiles.T, strict=True):
@@ -56,7 +54,7 @@ def _residuals(check: "Check", ax: Axes) -> None:
     )
 
 
-def _histogram(check: "Check", ax: Axes) -> None:
+def _histogram(check: Diagnosis, ax: Axes) -> None:
     values = check.residuals.quantile_residual
     reach = max(3.5, values.abs().max())
     bins = int(np.clip(np.sqrt(len(values)), 9, 60))
@@ -68,7 +66,7 @@ def _histogram(check: "Check", ax: Axes) -> None:
     )
 
 
-def _autocorrelation(check: "Check", ax: Axes) -> None:
+def _autocorrelation(check: Diagnosis, ax: Axes) -> None:
     table = check.autocorrelation
     edges = np.arange(len(table) + 1) + 0.5
     ax.stairs(table.limit, edges, baseline=-table.limit, fill=True, **_BAND)
@@ -81,7 +79,7 @@ def _autocorrelation(check: "Check", ax: Axes) -> None:
     style.name_panel(ax, title, "95% band if independent", "lag", "correlation")
 
 
-def _calibration(check: "Check", ax: Axes) -> None:
+def _calibration(check: Diagnosis, ax: Axes) -> None:
     table = check.calibration
     assert table is not None
     ends = [min(table.lower.min(), table.predicted.min()), table.upper.max()]
@@ -93,7 +91,7 @@ def _calibration(check: "Check", ax: Axes) -> None:
     )
 
 
-def _shares_below(check: "Check", ax: Axes) -> None:
+def _shares_below(check: Diagnosis, ax: Axes) -> None:
     table = check.calibration
     assert table is not None and check.tau is not None
     ax.axhline(check.tau, **_GUIDE)
@@ -102,7 +100,7 @@ def _shares_below(check: "Check", ax: Axes) -> None:
     style.name_panel(ax, "Calibration", "95% intervals", "fitted quantile", "share at or below")
 
 
-def _plain_residuals(check: "Check", ax: Axes) -> None:
+def _plain_residuals(check: Diagnosis, ax: Axes) -> None:
     assert check.tau is not None
     x, y, parts = _scatter(check, ax)
     ax.axhline(0, linestyle="--", **_GUIDE)
@@ -112,7 +110,7 @@ def _plain_residuals(check: "Check", ax: Axes) -> None:
     style.name_panel(ax, "Residuals against predictions", note, "fitted quantile", "residual")
 
 
-def _plain_histogram(check: "Check", ax: Axes) -> None:
+def _plain_histogram(check: Diagnosis, ax: Axes) -> None:
     values = check.residuals.residual
     bins = int(np.clip(np.sqrt(len(values)), 9, 60))
     low, high = np.quantile(values, [0.001, 0.999])
