@@ -111,11 +111,11 @@ class Family(ABC):
         check = ResponseCheck(name, self.name, weights, row_label)
         values = columns[0] if levels is None else boolean_values(columns[0], levels)
         y = check.without_unused(values, 0.5)
-        self._check(y, check)
+        self.check_response(y, check)
         return Response(y, weights)
 
     @abstractmethod
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None: ...
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None: ...
 
     @abstractmethod
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
@@ -151,10 +151,10 @@ class Family(ABC):
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
         """Each row's log-likelihood."""
         deviance = self.deviance(y, eta, w, backend)
-        return self._saturated(y, w, scale, backend) - deviance / (2 * scale)
+        return self.saturated_loglik(y, w, scale, backend) - deviance / (2 * scale)
 
     @abstractmethod
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         """Each row's log-likelihood where its deviance is zero."""
 
     @property
@@ -195,7 +195,7 @@ class Family(ABC):
         scale less `log_weight_unit`.
         """
         misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
-        value = total(self._saturated(y, w, scale, backend), backend, copies) - misfit
+        value = total(self.saturated_loglik(y, w, scale, backend), backend, copies) - misfit
         if self.scale_known:
             return value, np.empty(0), np.empty((0, 0))
         first, second = self._saturated_slopes(w, scale, backend, copies)
@@ -204,7 +204,7 @@ class Family(ABC):
     def _saturated_slopes(
         self, w: Array, scale: float, backend: Backend, copies: Array
     ) -> tuple[float, float]:
-        """Two derivatives of the sum of `_saturated` with respect to log scale."""
+        """Two derivatives of the sum of `saturated_loglik` with respect to log scale."""
         return -total(w > 0, backend, copies) / 2, 0.0
 
     @abstractmethod
@@ -218,7 +218,7 @@ class Family(ABC):
         """One draw of the response for each mean."""
 
     @abstractmethod
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray: ...
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray: ...
 
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
@@ -229,7 +229,7 @@ class Family(ABC):
         low, high, used = np.full(eta.shape, np.nan), np.full(eta.shape, np.nan), w[known]
         with np.errstate(all="ignore"):
             low[known], high[known] = mixture_interval(
-                lambda p, mu: self._quantile(p, mu, used, scale),
+                lambda p, mu: self.quantile(p, mu, used, scale),
                 self.nearest_mean,
                 eta[known],
                 eta_se[known],
@@ -244,7 +244,7 @@ class Family(ABC):
             eta = np.maximum(eta, 1e-100)
         return np.clip(self.link.inverse(eta, HOST), low, high)
 
-    def _mean(self, eta: Array, backend: Backend) -> Array:
+    def mean(self, eta: Array, backend: Backend) -> Array:
         """The mean at `eta`, or NaN where that is invalid."""
         mu = self.link.inverse(eta, backend)
         if self.link.name != "log" and (self.link.needs_positive_eta or self.mean_range[0] > 0):
@@ -256,35 +256,35 @@ class DispersionFamily(Family):
     """A family whose score is w (y − μ) μ′ / V(μ)."""
 
     @abstractmethod
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array: ...
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array: ...
 
     @abstractmethod
-    def _log_variance_slopes(self, mu: Array) -> tuple[Array | float, Array | float]:
+    def log_variance_slopes(self, mu: Array) -> tuple[Array | float, Array | float]:
         """The first two derivatives of log V(μ)."""
 
     def variance_slope(self, mu: Array, backend: Backend) -> Array:
-        return self.variance(mu, backend) * self._log_variance_slopes(mu)[0]
+        return self.variance(mu, backend) * self.log_variance_slopes(mu)[0]
 
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        return w * self._unit_deviance(y, self._mean(eta, backend), backend)
+        return w * self.unit_deviance(y, self.mean(eta, backend), backend)
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
-        mu = self._mean(eta, backend)
+        mu = self.mean(eta, backend)
         slope = mu if self.link.name == "log" else self.link.slope(eta, backend)
         gain = w * slope / self.variance(mu, backend)
         score, weight = gain * (y - mu), gain * slope
         if observed and not self.is_canonical:
             bend = self.link.bend(eta, backend)[0]
-            weight -= score * (bend - slope * self._log_variance_slopes(mu)[0])
-        return w * self._unit_deviance(y, mu, backend), score, weight
+            weight -= score * (bend - slope * self.log_variance_slopes(mu)[0])
+        return w * self.unit_deviance(y, mu, backend), score, weight
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        mu, slope = self._mean(eta, backend), self.link.slope(eta, backend)
+        mu, slope = self.mean(eta, backend), self.link.slope(eta, backend)
         bend, bend_slope = self.link.bend(eta, backend)
         gain = w * slope / self.variance(mu, backend)
         if self.is_canonical:
             return gain * slope * bend
-        first, second = self._log_variance_slopes(mu)
+        first, second = self.log_variance_slopes(mu)
         growth = bend - slope * first  # d log(gain) / dη
         growth_slope = bend_slope - slope * (bend * first + slope * second)
         return gain * (slope * (bend + 2 * growth) - (y - mu) * (growth**2 + growth_slope))

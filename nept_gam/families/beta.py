@@ -42,11 +42,11 @@ class Beta(ShapedFamily):
         usual = 1.0 if w is None else float(w.mean())
         return ShapedFamily.started(replace(self, usual_weight=usual), y, w)
 
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         remedy = "Divide percentages by 100; for exact zeros or ones use family='quasibinomial'."
         check.require((y > 0) & (y < 1), y, "values strictly between 0 and 1", remedy)
 
-    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+    def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         mean = np.average(y, weights=w)
         variance = max(np.average((y - mean) ** 2, weights=w), 1e-300)
         usual = float(np.clip(mean * (1 - mean) / variance - 1, 0.5, 1e6))
@@ -81,7 +81,7 @@ class Beta(ShapedFamily):
         constant = gammaln(precision) - gammaln(a) - gammaln(b)
         return constant + (a - 1) * xp.log(y) + (b - 1) * xp.log1p(-y)
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         precision = self._precisions(w, backend)
         logit = peak_logit(y, precision, backend)
         a, b = (precision * backend.special.expit(side) for side in (logit, -logit))
@@ -93,7 +93,7 @@ class Beta(ShapedFamily):
         return (w > 0) * self._log_density(y, a, b, precision, backend)
 
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        gap = self._saturated(y, w, 1.0, backend) - self.loglik(y, eta, w, 1.0, backend)
+        gap = self.saturated_loglik(y, w, 1.0, backend) - self.loglik(y, eta, w, 1.0, backend)
         return 2 * backend.xp.maximum(gap, 0.0)
 
     def _surprise(self, y: Array, a: Array, b: Array, backend: Backend) -> Array:
@@ -117,7 +117,7 @@ class Beta(ShapedFamily):
         surprise = self._surprise(y, a, b, backend)
         return slope * (slope * expected - surprise * (bend * bend + bend_slope))
 
-    def _natural_derivatives(
+    def parameter_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         xp, digamma, own = backend.xp, backend.special.digamma, self._precisions(w, backend)
@@ -143,7 +143,7 @@ class Beta(ShapedFamily):
         draws = rng.beta(precision * mu, precision * (1 - mu))
         return np.clip(draws, np.finfo(float).tiny, self.mean_range[1])
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def exact(mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
             mean = np.clip(mean, *self.mean_range)
             return special.betaincinv(precision * mean, precision * (1 - mean), p)

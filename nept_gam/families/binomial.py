@@ -98,7 +98,7 @@ class Binomial(Family):
         y = hits / np.where(trials > 0, trials, 1.0)
         return Response(y, trials if check.weights is None else trials * check.weights)
 
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         remedy = "Code the outcome as 0 and 1, or give counts as cbind(successes, failures)."
         check.require((y >= 0) & (y <= 1), y, "values from 0 to 1", remedy)
         if not self.has_likelihood:
@@ -176,7 +176,7 @@ class Binomial(Family):
         miss_bend = miss * ((bend + miss) * (bend + 2 * miss) + bend_slope)
         return w * ((1 - y) * miss_bend - y * hit_bend)
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         if not _has_fractions(y, backend):
             return backend.xp.zeros_like(y)
         # A binomial is two Poisson counts, given their sum.
@@ -197,7 +197,7 @@ class Binomial(Family):
         trials = self._trials(w, scale)
         return rng.binomial(trials.astype(np.int64), np.clip(mu, 0, 1)) / trials
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def moments(mean: np.ndarray, n: np.ndarray) -> Pair:
             return n * mean, n * mean * (1 - mean)
 
@@ -216,7 +216,7 @@ class QuasiBinomial(Binomial):
     scale_known = False
     has_likelihood = False
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return half_log_precision(w, scale, backend)
 
     def _trials(self, w: np.ndarray, scale: float) -> np.ndarray:

@@ -32,7 +32,7 @@ class RealFamily(Family):
     def is_location(self) -> bool:
         return self.link.name == "identity"
 
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         if self.link.name == "identity":
             return
         mean = np.sum(y if check.weights is None else y * check.weights)
@@ -63,13 +63,13 @@ class Gaussian(RealFamily, DispersionFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.ones_like(mu)
 
-    def _log_variance_slopes(self, mu: Array) -> tuple[float, float]:
+    def log_variance_slopes(self, mu: Array) -> tuple[float, float]:
         return 0.0, 0.0
 
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         return (y - mu) ** 2
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return half_log_precision(w, scale, backend, LOG_2PI)
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
@@ -81,7 +81,7 @@ class Gaussian(RealFamily, DispersionFamily):
     ) -> np.ndarray:
         return rng.normal(mu, np.sqrt(scale / w))
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu + special.ndtri(p) * np.sqrt(scale / w)
 
     def predictive_interval(
@@ -95,7 +95,7 @@ class Gaussian(RealFamily, DispersionFamily):
 
 
 class _PositiveFamily(DispersionFamily):
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         remedy = "For positive values with exact zeros use family='tweedie'."
         check.require(y > 0, y, "values above 0", remedy)
 
@@ -114,14 +114,14 @@ class Gamma(_PositiveFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * mu
 
-    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
         return 2 / mu, -2 / (mu * mu)
 
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         ratio = y / mu
         return 2 * (ratio - 1 - backend.xp.log(ratio))
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         shape = shared_weight(w, backend) / scale
         shift = LOG_2PI + 2 * (backend.xp.log(y) + stirling_error(shape, backend))
         return half_log_precision(w, scale, backend, shift)
@@ -143,7 +143,7 @@ class Gamma(_PositiveFamily):
     ) -> np.ndarray:
         return rng.gamma(w / scale, mu * scale / w)
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu * on_distinct(lambda shape: special.gammaincinv(shape, p) / shape, w / scale)
 
 
@@ -158,13 +158,13 @@ class InverseGaussian(_PositiveFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * mu * mu
 
-    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
         return 3 / mu, -3 / (mu * mu)
 
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         return (y / mu - 1) ** 2 / y
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return half_log_precision(w, scale, backend, LOG_2PI + 3 * backend.xp.log(y))
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
@@ -180,7 +180,7 @@ class InverseGaussian(_PositiveFamily):
     ) -> np.ndarray:
         return rng.wald(mu, w / scale)
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
             return invert_positive(
                 lambda y: self.cdf(y, mean, weight, 1.0)[1], p, mean, np.sqrt(mean**3 / weight)

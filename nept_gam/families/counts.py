@@ -40,7 +40,7 @@ class _CountFamily(DispersionFamily):
 
     links = ("log", "identity", "sqrt")
 
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
         if self.has_likelihood:
             remedy = (
@@ -74,7 +74,7 @@ class _CountFamily(DispersionFamily):
         # NumPy refuses huge rates, at which the Poisson noise is negligible anyway.
         return unit * np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def cdf(count: np.ndarray, mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
             return _count_cdf(count, mean, self._unit_and_size(mean, dispersion)[1])
 
@@ -100,10 +100,10 @@ class Poisson(_CountFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu
 
-    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
         return 1 / mu, -1 / (mu * mu)
 
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         return self._deviance_from_residual(y, mu, y - mu, backend)
 
     def _deviance_from_residual(
@@ -129,7 +129,7 @@ class Poisson(_CountFamily):
         mu *= w
         return deviance, residual, mu
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return w * poisson_peak(y, backend)
 
 
@@ -141,7 +141,7 @@ class QuasiPoisson(Poisson):
     scale_known = False
     has_likelihood = False
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return half_log_precision(w, scale, backend)
 
     def _dispersion(self, w: np.ndarray, scale: float) -> np.ndarray:
@@ -166,7 +166,7 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     def weight_parts(self, vector: np.ndarray) -> np.ndarray:
         return np.array([np.zeros(len(vector)), -np.log1p(self.size * np.exp(-vector))])
 
-    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+    def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         mean = np.average(y, weights=w)
         excess = np.average((y - mean) ** 2, weights=w) - mean
         return {"theta": float(np.clip(mean**2 / excess, 0.1, 100)) if excess > 0 else 100.0}
@@ -174,29 +174,29 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * (1 + mu / self._values[0])
 
-    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
         plain, shifted = 1 / mu, 1 / (mu + self._values[0])
         return plain + shifted, -(plain * plain + shifted * shifted)
 
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         xp, theta, residual = backend.xp, self._values[0], y - mu
         shifted = y + theta
         odds = xp.log1p(xp.maximum(theta * residual / (mu * shifted), _ABOVE_MINUS_ONE))
         return 2 * (y * odds - theta * log_ratio(shifted, mu + theta, residual, backend))
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         theta = self._values[0]
         errors = stirling_error(y + theta, backend) - float(stirling_error(theta, HOST))
         return w * (errors - backend.xp.log1p(y / theta) / 2 + poisson_peak(y, backend))
 
-    def _natural_derivatives(
+    def parameter_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         w = w * copies
-        theta, mu = self._values[0], self._mean(eta, backend)
+        theta, mu = self._values[0], self.mean(eta, backend)
         residual = y - mu
         relative = residual / (mu + theta)
-        value = -total(w * self._unit_deviance(y, mu, backend), backend) / 2
+        value = -total(w * self.unit_deviance(y, mu, backend), backend) / 2
         log_shift = log_ratio(y + theta, mu + theta, residual, backend)
         first = total(w * (log_shift - relative), backend)
         second = total(w * relative**2 / (y + theta), backend)
@@ -208,7 +208,7 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
             for order in (1, 2)
         )
         gap = y / (2 * theta * shifted)
-        value += total(self._saturated(y, w, scale, backend), backend)
+        value += total(self.saturated_loglik(y, w, scale, backend), backend)
         first += total(w * (slope + gap), backend)
         second += total(w * (bend - gap * (1 / theta + 1 / shifted)), backend)
         return value, np.array([first]), np.array([[second]])

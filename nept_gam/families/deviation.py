@@ -18,7 +18,7 @@ class HalfNormal(Family):
     links = ("log",)
     scale_known = True
 
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y > 0, y, "values above 0", "Take their absolute values.")
 
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
@@ -41,7 +41,7 @@ class HalfNormal(Family):
     def variance_slope(self, mu: Array, backend: Backend) -> Array:
         return 2 * (1 - 2 / np.pi) * mu
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return -w * (backend.xp.log(y) + (np.log(np.pi / 2) + 1) / 2)
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
@@ -53,5 +53,5 @@ class HalfNormal(Family):
     ) -> np.ndarray:
         return np.abs(rng.normal(0, mu))
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu * np.sqrt(2) * special.erfinv(p)

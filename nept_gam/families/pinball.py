@@ -91,7 +91,7 @@ class Quantile(RealFamily):
         gain = self.learning_rate * w / (4 * self.bandwidth**2 * self.spread**3)
         return gain * tanh * (1 - tanh * tanh)
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         return backend.xp.zeros_like(y)
 
     def predictive_interval(
@@ -106,4 +106,4 @@ class Quantile(RealFamily):
             "with scale_formula=."
         )
 
-    variance = variance_slope = cdf = sample = _quantile = _no_distribution
+    variance = variance_slope = cdf = sample = quantile = _no_distribution

@@ -93,17 +93,17 @@ class ShapedFamily(Family):
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
         if not self.estimated:
             return self
-        guesses = self._guesses(y, np.ones_like(y) if w is None else w)
+        guesses = self.guesses(y, np.ones_like(y) if w is None else w)
         return self.with_parameters(np.array([p.to_free(guesses[p.name]) for p in self._free]))
 
-    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+    def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
         return {p.name: p.default for p in self.parameters}
 
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
         copies = (w > 0) * (1.0 if copies is None else copies)
-        value, gradient, hessian = self._natural_derivatives(y, eta, w, scale, backend, copies)
+        value, gradient, hessian = self.parameter_derivatives(y, eta, w, scale, backend, copies)
         slopes = [p.slopes(now) for p, now in zip(self.parameters, self._values, strict=True)]
         kept = [p.name in self.estimated for p in self.parameters]
         if not self.scale_known:
@@ -113,7 +113,7 @@ class ShapedFamily(Family):
         return value, (gradient * first)[kept], hessian[np.ix_(kept, kept)]
 
     @abstractmethod
-    def _natural_derivatives(
+    def parameter_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         """As `likelihood_derivatives`, but for all of `parameters`, each on its own scale."""

@@ -46,8 +46,8 @@ class StudentT(ShapedFamily, RealFamily):
         spread = 1.5 * np.median(gaps) or np.mean(gaps) or roots[0] * (np.abs(used[0]) or 1.0)
         return ShapedFamily.started(replace(self, spread=float(spread)), y, w)
 
-    def _guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
-        return super()._guesses(y, w) | {"sigma": self.spread}
+    def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+        return super().guesses(y, w) | {"sigma": self.spread}
 
     def weight_parts(self, vector: np.ndarray) -> np.ndarray:
         parts = super().weight_parts(vector)
@@ -70,7 +70,7 @@ class StudentT(ShapedFamily, RealFamily):
         """The residual in units of sigma √(df / w), and one over that unit."""
         df, sigma = self._values
         gain = backend.xp.sqrt(w) / (sigma * math.sqrt(df))
-        return (y - self._mean(eta, backend)) * gain, gain
+        return (y - self.mean(eta, backend)) * gain, gain
 
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         z, _ = self._standardized(y, eta, w, backend)
@@ -104,12 +104,12 @@ class StudentT(ShapedFamily, RealFamily):
         inner = 3 * bend * (1 - z * z) + 2 * pull * z * (3 - z * z)
         return (self._values[0] + 1) * pull * (pull * inner - z * (bend * bend + bend_slope))
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         df, sigma = self._values
         constant = float(special.betaln(df / 2, 0.5)) + math.log(sigma * math.sqrt(df))
         return (w > 0) * (backend.xp.log(shared_weight(w, backend)) / 2 - constant)
 
-    def _natural_derivatives(
+    def parameter_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         df, sigma = self._values
@@ -127,7 +127,7 @@ class StudentT(ShapedFamily, RealFamily):
         by_sigma = (heft * shares - n) / sigma
         by_sigma_sigma = -by_sigma / sigma - 2 * heft * bends / sigma**2
         return (
-            total(self._saturated(y, w, scale, backend), backend, copies) - heft * logs / 2,
+            total(self.saturated_loglik(y, w, scale, backend), backend, copies) - heft * logs / 2,
             np.array([by_df, by_sigma]),
             np.array([[by_df_df, by_df_sigma], [by_df_sigma, by_sigma_sigma]]),
         )
@@ -143,7 +143,7 @@ class StudentT(ShapedFamily, RealFamily):
         df, sigma = self._values
         return mu + sigma / np.sqrt(w) * rng.standard_t(df, np.shape(mu))
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         df, sigma = self._values
         return mu + sigma / np.sqrt(w) * special.stdtrit(df, p)
 
@@ -152,7 +152,7 @@ class StudentT(ShapedFamily, RealFamily):
     ) -> Pair:
         # Heavy tails make the general method too narrow, so the two half-widths are added in
         # quadrature, as in Banerjee's interval for the Behrens–Fisher problem.
-        noise = self._quantile(alpha / 2, np.zeros(1), np.where(w > 0, w, np.nan), scale)
+        noise = self.quantile(alpha / 2, np.zeros(1), np.where(w > 0, w, np.nan), scale)
         reach, mu = special.ndtri(alpha / 2) * eta_se, self.nearest_mean(eta)
         low, high = np.sort([self.nearest_mean(eta + side) for side in (reach, -reach)], axis=0)
         return mu - np.hypot(mu - low, noise), mu + np.hypot(high - mu, noise)

@@ -42,7 +42,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
         powers = np.array([self.parameters[0].from_free(free) for free in vector])
         return np.array([(2 - powers) * math.log(self.size), vector])
 
-    def _check(self, y: np.ndarray, check: ResponseCheck) -> None:
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
 
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
@@ -51,11 +51,11 @@ class Tweedie(ShapedFamily, DispersionFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu ** self._values[0]
 
-    def _log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
         first = self._values[0] / mu
         return first, -first / mu
 
-    def _unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         xp, one, two = backend.xp, 1 - self._values[0], 2 - self._values[0]
         ratio = y / mu
         log_ratio = xp.log(ratio + (y == 0))
@@ -64,7 +64,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
         )
         return 2 * mu**two * rows
 
-    def _saturated(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
+    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
         xp, power, positive = backend.xp, self._values[0], (y > 0) & (w > 0)
         rows, log_y = xp.zeros_like(y), xp.log(y[positive])
         if len(log_y):
@@ -72,11 +72,11 @@ class Tweedie(ShapedFamily, DispersionFamily):
             rows[positive] = lattice.log_series(power, scale, backend) - log_y
         return rows
 
-    def _natural_derivatives(
+    def parameter_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         power, positive = self._values[0], (y > 0) & (w > 0)
-        y, mu = y / self.size, self._mean(eta, backend) / self.size
+        y, mu = y / self.size, self.mean(eta, backend) / self.size
         scale, log_y = scale / self.size ** (2 - power), backend.xp.log(y + (y == 0))
         misfit, slope, bend = self._misfit(y, log_y, mu, w * copies, backend) / scale
         gradient, hessian = np.array([-slope, misfit]), np.array([[-bend, slope], [slope, -misfit]])
@@ -103,7 +103,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
         )
         slope = sum(term * first for term, first, _ in terms)
         bend = sum(term * (first * first + second) for term, first, second in terms)
-        misfit = w * self._unit_deviance(y, mu, backend) / 2
+        misfit = w * self.unit_deviance(y, mu, backend) / 2
         return np.array([total(rows, backend) for rows in (misfit, slope, bend)])
 
     def _compound(self, mu: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
@@ -139,7 +139,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
         terms = np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
         return rng.gamma(terms * shape, size)
 
-    def _quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
             rate = self._compound(mean, scale / weight)[0]
             values, solved = np.where(rate < 1e12, 0.0, mean), (np.exp(-rate) < p) & (rate < 1e12)

@@ -65,7 +65,7 @@ def test_half_normal_is_scipys():
     law = stats.halfnorm(scale=1.5)
     assert_allclose(family.loglik(y, np.log(1.5), ones, 1.0, HOST), law.logpdf(y))
     assert_allclose(family.cdf(y, 1.5, ones, 1.0)[0], law.cdf(y))
-    assert_allclose(family._quantile(0.3, 1.5, ones, 1.0), law.ppf(0.3))
+    assert_allclose(family.quantile(0.3, 1.5, ones, 1.0), law.ppf(0.3))
     assert_allclose(family.variance(1.5, HOST), law.var())
 
 
