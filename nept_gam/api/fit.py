@@ -30,9 +30,9 @@ from nept_gam.inference.statistics import fit_statistics
 from nept_gam.model.domain_learning import with_domain
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.lasting import with_lasting_effects
-from nept_gam.model.posterior import summarise
 from nept_gam.model.recent import fitted_series
 from nept_gam.model.scale_part import with_scale_part
+from nept_gam.model.summarising import summarise
 from nept_gam.progress import Progress
 from nept_gam.sources import read_parts
 from nept_gam.sources.coded import Coder

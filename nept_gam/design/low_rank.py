@@ -34,10 +34,8 @@ class LowRank:
     def __len__(self) -> int:
         return len(self.base)
 
-    def __getitem__(self, spans: tuple[slice, slice]) -> "LowRank":
-        """A block on the diagonal."""
-        assert spans[0] == spans[1]
-        span = spans[0]
+    def block(self, span: slice) -> "LowRank":
+        """On the diagonal."""
         root = self.root[span].tocoo()
         places = np.array(root.coords)
         return LowRank(self.base[span], self.columns[span], self.signs, places, root.data)
@@ -52,6 +50,17 @@ class LowRank:
         sparse = rows * self.base + rows @ self.root @ self.root.T
         return sparse + (rows @ self.columns * self.signs) @ self.columns.T
 
+    def between(self, rows: np.ndarray | scipy.sparse.csr_array) -> np.ndarray:
+        """rows @ self @ rows'."""
+        rooted, low = rows @ self.root, rows @ self.columns
+        sparse = (rows * self.base) @ rows.T + rooted @ rooted.T
+        return sparse + (low * self.signs) @ low.T
+
+    def quadratic(self, rows: np.ndarray | scipy.sparse.csr_array) -> np.ndarray:
+        """The diagonal of rows @ self @ rows'."""
+        sparse = rows**2 @ self.base + ((rows @ self.root) ** 2).sum(axis=1)
+        return sparse + (rows @ self.columns) ** 2 @ self.signs
+
     def diagonal(self) -> np.ndarray:
         sparse = self.base + self.root.power(2).sum(axis=1)
         return sparse + np.einsum("ij,ij,j->i", self.columns, self.columns, self.signs)
@@ -59,6 +68,11 @@ class LowRank:
     def toarray(self) -> np.ndarray:
         sparse = np.diag(self.base) + (self.root @ self.root.T).toarray()
         return sparse + (self.columns * self.signs) @ self.columns.T
+
+    def with_root(self, root: np.ndarray) -> "LowRank":
+        """self + root root'."""
+        signs = np.r_[self.signs, np.ones(root.shape[1])]
+        return replace(self, columns=np.hstack([self.columns, root]), signs=signs)
 
     def with_sandwich(self, diagonal: np.ndarray) -> "LowRank":
         """A + A diag(diagonal) A, for a `diagonal` that is zero wherever R acts."""

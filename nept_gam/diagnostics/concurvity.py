@@ -12,7 +12,7 @@ import scipy.linalg
 
 from nept_gam.data.keys import COPIES, WEIGHTS
 from nept_gam.design.matrix import ModelMatrix, Summands
-from nept_gam.design.terms import Design, Term
+from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.errors import warn
@@ -25,14 +25,14 @@ _MEASURES = ["worst", "observed", "estimate"]
 
 
 def concurvity_table(fitted: Fitted, training: Training, pairwise: bool) -> pd.DataFrame:
-    design = fitted.design
-    wide = [term.label for term in design.smooths if design.is_wide(term)]
-    if left_out := wide if design.size > _MOST_COEFFICIENTS else []:
+    design, held = fitted.design, len(fitted.posterior.unscaled.gram)
+    size = design.size if design.size <= _MOST_COEFFICIENTS else held
+    if left_out := [term.label for term in design.smooths if design.spans[term].stop > size]:
         warn(
             f"concurvity() leaves out {', '.join(left_out)}: with over {_MOST_COEFFICIENTS:,} "
             "coefficients, a model's wide terms have too many columns to compare."
         )
-    gram = _unweighted_gram(fitted, training, with_wide=not left_out)
+    gram = _unweighted_gram(fitted, training, size)
     spans = {"parametric": slice(0, len(design.parametric_columns))}
     spans |= {
         term.label: design.spans[term] for term in design.smooths if term.label not in left_out
@@ -83,13 +83,13 @@ class _Space:
         return np.clip([worst, observed, estimate], 0, 1).round(10).tolist()
 
 
-def _unweighted_gram(fitted: Fitted, training: Training, with_wide: bool) -> np.ndarray:
-    design, posterior = fitted.design, fitted.posterior
-    size = design.size if with_wide else len(posterior.gram)
-    if fitted.family.is_linear and WEIGHTS not in training.columns and size == len(posterior.gram):
-        return posterior.narrow_gram
+def _unweighted_gram(fitted: Fitted, training: Training, size: int) -> np.ndarray:
+    """X'X among the first `size` columns: all of them, or those that the covariance holds."""
+    design, known = fitted.design, fitted.posterior.unscaled.cross_product
+    if fitted.family.is_linear and WEIGHTS not in training.columns and size == len(known):
+        return known
     blocks, count = design.placed_blocks(), len(training.y)
-    if with_wide:
+    if size > len(known):
         blocks = {at: replace(block, is_wide=False) for at, block in blocks.items()}
     matrix = ModelMatrix(blocks, design.to_raw, training.columns, count, fitted.backend(count))
     return matrix.sums(
@@ -109,9 +109,9 @@ def concurvity(fitted: Fitted) -> Iterator[Finding]:
     Without their penalties, terms with many columns would explain any curve by chance.
     """
     design, posterior = fitted.design, fitted.posterior
-    weighted = posterior.narrow_gram
+    weighted = posterior.unscaled.cross_product
     for term in design.smooths:
-        own, rivals = design.spans[term], _rivals(design, term)
+        own, rivals = design.spans[term], _rivals(fitted, term)
         if not any(rival.block for rival in rivals) or posterior.edf[own].sum() < 0.5:
             continue
         columns = [design.fitted_columns(rival) for rival in rivals]
@@ -138,15 +138,16 @@ def concurvity(fitted: Fitted) -> Iterator[Finding]:
         )
 
 
-def _rivals(design: Design, term: Term) -> list[Term]:
+def _rivals(fitted: Fitted, term: Term) -> list[Term]:
     """Terms on other inputs. Those on the same ones, and random groups, are meant to overlap."""
-    block = design.blocks[term.block]
+    design, holds = fitted.design, fitted.posterior.unscaled.holds
+    if (block := design.blocks[term.block]).group_keys or not holds(design.spans[term]):
+        return []
     return [
         other
         for other in design.terms
         if other.count
-        and not (block.is_wide or design.is_wide(other))
-        and not block.group_keys
+        and holds(design.spans[other])
         and not design.blocks[other.block].group_keys
         and not set(design.blocks[other.block].all_keys) & set(block.all_keys)
     ]

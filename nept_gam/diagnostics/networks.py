@@ -40,7 +40,7 @@ class _Refit:
             and not (block := design.blocks[other.block]).group_keys
             and (other.block == 0 or set(block.all_keys) & set(design.blocks[term.block].all_keys))
             and other.block != term.block
-            and not block.is_wide
+            and posterior.unscaled.holds(design.spans[other])
         ]
         links = design.fitted_columns(term)[term.count :]
         places = np.concatenate([*map(design.fitted_columns, near), links])

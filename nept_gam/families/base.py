@@ -77,6 +77,11 @@ class Family(ABC):
         return None
 
     @property
+    def score_error(self) -> Array | float | None:
+        """A standard error that all rows' scores share, for unit weight, from a tuned loss."""
+        return None
+
+    @property
     def is_canonical(self) -> bool:
         """Whether the observed weights equal the expected ones."""
         return self.link.name == self.canonical_link

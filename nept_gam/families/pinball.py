@@ -57,6 +57,10 @@ class Quantile(RealFamily):
     def quantile_level(self) -> float:
         return self.tau
 
+    @property
+    def score_error(self) -> Array | float:
+        return self.learning_rate * self.density * math.sqrt(self.shift_variance) / self.spread
+
     def on(self, columns: Mapping[str, Array]) -> Self:
         return replace(self, spread=columns[SPREAD]) if SPREAD in columns else self
 

@@ -129,7 +129,7 @@ def _curve_test(fitted: Fitted, rows: _Rows, term: Term) -> Test:
     added = [rows.block(block)[:, part] for _, block, part in design.added_to(term)]
     X = np.hstack([rows.own(design.spans[term]), *added])
     to_term = design.to_term(term)
-    covariance = to_term @ significance.times_covariance(posterior, to_term).T
+    covariance = posterior.covariance.of(to_term)
     gram = X.T @ X * (fitted.rows.used / rows.count)
     variances, z = significance.principal_shapes(gram, covariance, to_term @ posterior.beta)
     shares = np.minimum(variances / posterior.scale, 1)
@@ -137,8 +137,8 @@ def _curve_test(fitted: Fitted, rows: _Rows, term: Term) -> Test:
 
 
 def _remainder_tests(sample: _Rows, terms: list[Term]) -> dict[str, Test]:
-    design = sample.fitted.design
-    others = [t for t in design.terms if t not in terms and not design.is_wide(t)]
+    spans, unscaled = sample.fitted.design.spans, sample.fitted.posterior.unscaled
+    others = [t for t, span in spans.items() if t not in terms and unscaled.holds(span)]
     width = sum(term.count for term in others) + terms[0].count + 1
     tests: dict[str, Test] = {}
     most = min(sample.count, max(_MOST_ENTRIES // width, _FIRST_ROWS))
@@ -170,8 +170,8 @@ def _independent(sample: _Rows, count: int) -> tuple[_Rows, scipy.sparse.csr_arr
 class _Null:
     """The model without a network, but with rich unpenalised bases for all that it handed over.
 
-    So what a stiff curve misses is not taken for something that remains. The other terms keep their
-    priors, and wide ones their fitted values.
+    So what a stiff curve misses is not taken for something that remains. The `others` keep their
+    priors, and the terms that are too large for that their fitted values.
     """
 
     def __init__(

@@ -100,16 +100,18 @@ class Curve:
         """The inputs, then estimate, se, lower and upper."""
         fitted, predictor = self.fitted, self.predictor()
         reach, span = critical_value(fitted, alpha), self._span()
+        covariance = fitted.posterior.covariance
         if derivative:
             assert support is not None
             rows = self._derivative_rows(derivative, self._direction(along), support)
             estimate = rows @ fitted.posterior.beta[span]
-            variances = np.einsum("ij,ij->i", rows @ fitted.posterior.covariance[span, span], rows)
+            variances = covariance.variances(rows, span)
             errors = np.sqrt(np.maximum(variances, 0))
         else:
             estimate, errors = predictor.values_and_errors()
-        block = fitted.design.blocks[self.term.block]
-        if simultaneous and len(errors) and block.is_wide and block.group_keys:
+        has_groups = bool(fitted.design.blocks[self.term.block].group_keys)
+        is_held = covariance.holds(fitted.design.spans[self.term])
+        if simultaneous and len(errors) and has_groups and not is_held:
             # Šidák's bound, which is close since groups are nearly independent.
             reach = critical_value(fitted, float(-np.expm1(np.log1p(-alpha) / len(errors))))
         elif simultaneous and len(errors):
@@ -204,11 +206,11 @@ def _data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
 
 def _largest_deviation(fitted: Fitted, rows: np.ndarray, span: slice, alpha: float) -> float:
     """The 1 - alpha quantile of the largest standardised error over the rows."""
-    posterior, rng = fitted.posterior, np.random.default_rng(0)
-    errors = np.sqrt(np.einsum("ij,ij->i", rows @ posterior.covariance[span, span], rows).clip(0))
+    covariance, rng = fitted.posterior.covariance, np.random.default_rng(0)
+    errors = np.sqrt(covariance.variances(rows, span).clip(0))
     rows = rows[errors > 0] / errors[errors > 0, None]
     count = int(np.clip(_MOST_DRAWN_ENTRIES // rows.shape[1], 1000, _DRAWS))
-    draws = np.array_split(posterior.deviations(span, count, rng), 10, axis=1)
+    draws = np.array_split(covariance.draws(span, count, rng), 10, axis=1)
     largest = np.concatenate([np.abs(rows @ some).max(axis=0, initial=0) for some in draws])
     if (df := residual_df(fitted)) is not None:
         largest /= np.sqrt(rng.chisquare(df, count) / df)

@@ -115,7 +115,7 @@ def _average(
 
     sums = matrix.sums(summands, fitted.posterior.beta)
     gradient = sums.vectors[:, 0] / count
-    variance = (gradient @ fitted.posterior.covariance) @ gradient
+    variance = fitted.posterior.covariance.variances(gradient[None, :])[0]
     for drift in predictor.taming.drifts.values():
         shares = np.bincount(drift.stretches, drift.deviations * slopes[drift.rows] / count)
         variance += shares @ shares
@@ -146,7 +146,7 @@ def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> p
         sides.append((side.spread(values), side.spread(rows)))
         drifts.append(_drifts_by_row(side, slopes))
     estimate, rows = (first - second for first, second in zip(*sides, strict=True))
-    variances = np.einsum("ij,ij->i", rows @ fitted.posterior.covariance, rows)
+    variances = fitted.posterior.covariance.variances(rows)
     for name in drifts[0] | drifts[1]:
         (size, stretch, place), other = (each.get(name, np.zeros(3)) for each in drifts)
         correlations = (stretch == other[1]) * np.exp(-((place - other[2]) ** 2))

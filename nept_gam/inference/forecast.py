@@ -198,7 +198,7 @@ class _Past:
         behind = carried @ dense_rows(self.fitted, new.to_raw, past, len(used))
         ahead = dense_rows(self.fitted, new.to_raw, own, len(rows))
         posterior, carry = self.fitted.posterior, carried @ past[RESIDUAL]
-        change = np.einsum("ij,ij->i", behind @ posterior.covariance, behind - 2 * ahead)
+        change = np.einsum("ij,ij->i", posterior.covariance.times(behind), behind - 2 * ahead)
         if posterior.shift is not None and posterior.shift_root is not None:
             # An input's immediate effect gives way to its lasting one as the past is forgotten.
             carry -= (behind + (1 - share)[:, None] * (ahead - behind)) @ posterior.shift

@@ -86,7 +86,7 @@ def _has_resized_terms(small: Fitted, large: Fitted) -> bool:
 
 
 def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[NestedTest]:
-    """The summary's test for a lone effect, a network or a wide term, and one for all the rest.
+    """The summary's test for a lone effect, a network or a huge term, and one for all the rest.
 
     The score test is of immediate effects, so lasting ones under `ar` take the summary's too.
     """
@@ -95,7 +95,8 @@ def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[
     for term, columns in added.items():
         is_apart = bool(columns.all()) and term.block > 0 and (term.is_smooth or is_lasting)
         if is_apart and len(added) > 1 and not is_lasting:
-            is_apart = design.is_wide(term) or isinstance(design.effect(term), Network)
+            is_held = model._fitted.posterior.unscaled.holds(design.spans[term])
+            is_apart = not is_held or isinstance(design.effect(term), Network)
         if is_apart and term.is_smooth:
             row = smooth_table(model._fitted, model._moved.tests).loc[term.label]
             yield NestedTest(row.ref_df, row.statistic, row.p_value, ADDED)
@@ -132,14 +133,9 @@ def _sizes(fitted: Fitted) -> dict[tuple[str, int, str], np.ndarray]:
     """The traces of F and of 2F - FF for each effect, by its label and its basis."""
     design, posterior, sizes = fitted.design, fitted.posterior, {}
     for term in design.smooths:
-        edf = posterior.edf[span := design.spans[term]].sum()
-        if posterior.wide is not None and design.is_wide(term):
-            reference = edf * (2 - posterior.wide.spectrum_ratios[term.label])
-        else:
-            reference = posterior.reference_edf[span].sum()
         if np.isnan(term.sp).all():
             key = term.label, term.count, design.effect(term).description
-            sizes[key] = np.array([edf, reference])
+            sizes[key] = np.array(posterior.traces(term.label, design.spans[term]))
     return sizes
 
 

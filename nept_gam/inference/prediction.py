@@ -13,7 +13,6 @@ from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Frame, read_table, weight_values
 from nept_gam.data.keys import OFFSET, RESPONSE, for_scale
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.low_rank import LowRank
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
@@ -94,12 +93,13 @@ class Predictor:
         if not self.count:
             return np.empty(0), np.empty(0)
         fitted, posterior = self.fitted, self.fitted.posterior
-        values, variances = self.taming.evaluate(self.to_raw, posterior.beta, posterior.covariance)
+        operand = posterior.covariance.operand
+        values, variances = self.taming.evaluate(self.to_raw, posterior.beta, operand)
         for drift in self.taming.drifts.values():
             variances[drift.rows] += drift.deviations**2
         for term, rows, stand_in in self.unseen_groups():
             to_raw = fitted.design.to_raw.keep(fitted.design.spans[term])
-            prior = LowRank.of_diagonal(prior_variances(fitted, term))
+            prior = posterior.covariance.prior(fitted.design.spans[term])
             matrix = fitted.matrix(to_raw, stand_in, len(rows), paired=True)
             variances[rows] += matrix.evaluate(np.zeros(term.count), prior)[1]
         return values, np.sqrt(np.maximum(variances, 0))
@@ -198,11 +198,6 @@ def _check_dense_size(count: int, to_raw: ColumnMap) -> None:
             f"A matrix of {count:,} rows and {to_raw.raw_size:,} columns is over the limit of "
             f"{_MOST_DENSE_ENTRIES:,} entries. Pass the rows in parts."
         )
-
-
-def prior_variances(fitted: Fitted, term: Term) -> np.ndarray:
-    penalty = fitted.posterior.penalty[fitted.design.spans[term]]
-    return fitted.posterior.scale / np.where(penalty > 0, penalty, np.inf)
 
 
 def included_terms(fitted: Fitted, exclude: str | Iterable[str]) -> list[Term]:

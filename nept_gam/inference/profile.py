@@ -175,7 +175,7 @@ class _Lines:
             rows = block.dense(columns, 2 * self._count, HOST)
             raw[places] = (rows[1::2] - rows[::2]).T * (span / (points[1] - points[0] or span))
         rises = to_raw.reduce(raw).T
-        error = float(np.mean(np.einsum("ij,ij->i", rises @ posterior.covariance, rises)))
+        error = float(np.mean(posterior.covariance.variances(rises)))
         signal = max(float(np.mean((rises @ posterior.beta) ** 2)) - _CLEAR_ERRORS**2 * error, 0)
         return min((variance + signal) / error, _ENDLESS) if error > 0 else _ENDLESS
 
@@ -196,7 +196,8 @@ def network_of(design: Design, block: Block) -> int | None:
 def _estimation_variance(fitted: Fitted, extent: Extent) -> float:
     """That of a level's mean, so that even a flat curve is not known to stay so."""
     posterior, design = fitted.posterior, fitted.design
-    information = posterior.narrow_gram[0, 0] if design.has_intercept else fitted.rows.used
+    products = posterior.unscaled.cross_product
+    information = products[0, 0] if design.has_intercept else fitted.rows.used
     copies = design.blocks[extent.block].copies
     return posterior.scale * copies / max(information, 1e-300) / _by_size(fitted, extent) ** 2
 

@@ -23,11 +23,11 @@ def score_test(
     scale_df: float | None,
     idle: Collection[Term] = (),
 ) -> tuple[float, float, float]:
-    """The df, χ² and p-value of the hypothesis that the marked columns of narrow terms are zero.
+    """The df, χ² and p-value of the hypothesis that the marked columns are zero.
 
     With u their score and N its covariance, u' (N + S)⁻¹ u is a weighted sum of χ²₁ variables for
     any fixed penalty S. Simes's rule combines the p-values. Under the hypothesis the `idle` terms
-    are zero too, and all others vary as their penalties say.
+    are zero too, and all others vary as their penalties say. The covariance must hold the columns.
     """
     score, covariance = _score(fitted, tested, idle)
     shape, first = np.zeros(len(score)), 0
@@ -58,22 +58,22 @@ def _score(
     """
     design, posterior = fitted.design, fitted.posterior
     places = np.concatenate([design.spans[t].start + np.flatnonzero(c) for t, c in tested.items()])
-    size, kept = len(posterior.inverse), design.parametric_columns
+    inverse, gram = posterior.unscaled.inverse, posterior.unscaled.gram
+    size, kept = len(inverse), design.parametric_columns
     rows = 1.0 * (places[:, None] == np.arange(size))
     if (is_parametric := places < len(kept)).any():  # as written, with numbers that are not centred
         written = design.parametric.to_user[kept[places[is_parametric]]][:, kept]
         rows[is_parametric, : len(kept)] = written.toarray()
-    rows /= np.sqrt(np.einsum("ij,ij->i", rows @ posterior.inverse, rows))[:, None]
-    spread, units = rows @ posterior.inverse, np.where(is_parametric, 1, rows.max(axis=1))[:, None]
-    mode = posterior.beta if posterior.shift is None else posterior.beta - posterior.shift
-    right = np.column_stack([spread, rows @ mode[:size]])
+    rows /= np.sqrt(np.einsum("ij,ij->i", rows @ inverse, rows))[:, None]
+    spread, units = rows @ inverse, np.where(is_parametric, 1, rows.max(axis=1))[:, None]
+    right = np.column_stack([spread, rows @ posterior.mode[:size]])
     solved = units * np.linalg.lstsq(spread @ rows.T, right, 1e-15)[0]
     varying = posterior.penalty.copy()
     varying[places] = 0
     for term in idle:
         varying[design.spans[term]] = 0
     pulls = solved[:, :-1]
-    covariance = (pulls @ posterior.gram + pulls * varying[:size]) @ pulls.T
+    covariance = (pulls @ gram + pulls * varying[:size]) @ pulls.T
     return solved[:, -1] / np.sqrt(posterior.scale), covariance
 
 

@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from scipy import special
 from scipy.linalg import lapack, solve_triangular
 
@@ -16,7 +15,6 @@ from nept_gam.errors import ArgumentError
 from nept_gam.inference.score_test import score_test
 from nept_gam.inference.variance_ratio import VarianceRatio
 from nept_gam.model.fitted import Fitted
-from nept_gam.model.posterior import Posterior
 from nept_gam.numerics.chisquare import weighted_tail
 
 Test: TypeAlias = tuple[float, float, float]
@@ -47,15 +45,6 @@ def two_sided(fitted: Fitted, statistic: np.ndarray) -> np.ndarray:
     return 2 * (special.ndtr(-abs(statistic)) if df is None else special.stdtr(df, -abs(statistic)))
 
 
-def times_covariance(posterior: Posterior, rows: scipy.sparse.csr_array) -> np.ndarray:
-    """rows @ the covariance, of which only the columns that `rows` reach are sure to be filled."""
-    narrow = len(posterior.inverse)
-    if rows[:, narrow:].nnz:
-        return rows.toarray() @ posterior.covariance
-    product = rows[:, :narrow] @ posterior.narrow_covariance
-    return np.pad(product, [(0, 0), (0, rows.shape[1] - narrow)])
-
-
 def term_edf(fitted: Fitted, term: Term) -> float:
     return float(fitted.posterior.edf[fitted.design.fitted_columns(term)].sum())
 
@@ -76,8 +65,7 @@ def joint_table(fitted: Fitted) -> pd.DataFrame:
         if term.is_smooth or not term.block or not term.count:
             continue
         own = to_user[design.spans[term]]
-        covariance = own @ times_covariance(posterior, own).T
-        statistic, df = _standardised_square(own @ posterior.beta, covariance)
+        statistic, df = _standardised_square(own @ posterior.beta, posterior.covariance.of(own))
         shown = statistic if scale_df is None else statistic / df
         rows[term.label] = df, shown, chi_squared_tail(statistic, df, scale_df)
     return pd.DataFrame(list(rows.values()), list(rows), ["df", "statistic", "p_value"], float)
@@ -114,17 +102,17 @@ def smooth_table(fitted: Fitted, known: Mapping[str, Test] | None = None) -> pd.
 
 def _test(fitted: Fitted, term: Term) -> Test:
     posterior, span = fitted.posterior, fitted.design.spans[term]
-    if fitted.design.is_wide(term):
-        return _wide_test(fitted, term)
-    if not np.diag(posterior.gram)[span].any():
+    if not posterior.unscaled.holds(span):
+        return _two_moment_test(fitted, term)
+    if not np.diag(posterior.unscaled.gram)[span].any():
         return 0.0, 0.0, 1.0
     if posterior.shift is not None and posterior.shift[span].any():
-        return _wald_test(fitted, span, posterior.narrow_covariance[span, span])
+        return _wald_test(fitted, term, posterior.covariance.block(span))
     if term.selects and is_departure(fitted.design, term, fitted.select):
         levels = [other for other in fitted.design.smooths if other.block == term.block]
         return score_test(fitted, {term: np.ones(term.count, bool)}, residual_df(fitted), levels)
     if not (posterior.penalty[span] > 0).all():
-        return _wald_test(fitted, span, posterior.scale * posterior.inverse[span, span])
+        return _wald_test(fitted, term, posterior.scale * posterior.unscaled.inverse[span, span])
     return (_variance_test if _is_mgcvs(fitted, term) else _ratio_test)(fitted, term)
 
 
@@ -133,10 +121,11 @@ def _is_mgcvs(fitted: Fitted, term: Term) -> bool:
     return bool(term.selects or grouping(fitted.design.effect(term)).group_inputs)
 
 
-def _wald_test(fitted: Fitted, span: slice, covariance: np.ndarray) -> Test:
-    posterior = fitted.posterior
-    z = principal_shapes(posterior.narrow_gram[span, span], covariance, posterior.beta[span])[1]
-    return fractional_wald(fitted, z, posterior.reference_edf[span].sum())
+def _wald_test(fitted: Fitted, term: Term, covariance: np.ndarray) -> Test:
+    posterior, span = fitted.posterior, fitted.design.spans[term]
+    gram = posterior.unscaled.cross_product[span, span]
+    z = principal_shapes(gram, covariance, posterior.beta[span])[1]
+    return fractional_wald(fitted, z, posterior.traces(term.label, span)[1])
 
 
 def principal_shapes(
@@ -177,12 +166,12 @@ def _ratio_test(fitted: Fitted, term: Term) -> Test:
     that takes the other terms as random, which allows for their smoothing bias.
     """
     posterior, span = fitted.posterior, fitted.design.spans[term]
-    roots = np.sqrt(posterior.penalty[span])
+    roots, rows = np.sqrt(posterior.penalty[span]), posterior.unscaled.inverse[span]
     # A X'WX gives small factors without the cancellation of that difference.
-    smoother = roots[:, None] * (posterior.inverse[span] @ posterior.gram[:, span]) / roots
+    smoother = roots[:, None] * (rows @ posterior.unscaled.gram[:, span]) / roots
     kept, vectors = np.linalg.eigh((smoother + smoother.T) / 2)
     kept, vectors = kept[::-1].clip(0, 1), vectors[:, ::-1] * roots[:, None]
-    lost = np.einsum("ij,ij->j", vectors, posterior.inverse[span, span] @ vectors).clip(1e-300)
+    lost = np.einsum("ij,ij->j", vectors, rows[:, span] @ vectors).clip(1e-300)
     spectrum, usable = kept / lost, kept > 1e-12 * kept[0]
     if not usable.any():
         return 0.0, 0.0, 1.0
@@ -205,10 +194,8 @@ def _variance_test(fitted: Fitted, term: Term) -> Test:
     for other in design.smooths:
         if other is not term and grouping(design.effect(other)).group_inputs:
             random[design.spans[other]] = posterior.penalty[design.spans[other]]
-    rows = posterior.inverse[span]
-    null_covariance = (
-        rows @ posterior.gram @ rows.T + (rows * random[: len(posterior.gram)]) @ rows.T
-    )
+    rows, gram = posterior.unscaled.inverse[span], posterior.unscaled.gram
+    null_covariance = rows @ gram @ rows.T + (rows * random[: len(gram)]) @ rows.T
     sizes = np.sqrt(np.diag(rows[:, span]))
     values, vectors = np.linalg.eigh(rows[:, span] / np.outer(sizes, sizes))
     usable = values > 1e-15 * values[-1]
@@ -219,13 +206,12 @@ def _variance_test(fitted: Fitted, term: Term) -> Test:
     return max(len(weights), 1), statistic, weighted_tail(weights, statistic, residual_df(fitted))
 
 
-def _wide_test(fitted: Fitted, term: Term) -> Test:
+def _two_moment_test(fitted: Fitted, term: Term) -> Test:
     """The same test, against the scaled chi-squared with its null distribution's two moments."""
-    posterior = fitted.posterior
-    assert posterior.wide is not None
-    statistic = max(posterior.wide.gains[term.label], 0) / posterior.scale
-    mean = max(float(posterior.edf[fitted.design.spans[term]].sum()), 1e-300)
-    ratio = posterior.wide.spectrum_ratios[term.label]
+    posterior, span = fitted.posterior, fitted.design.spans[term]
+    statistic = max(posterior.unscaled.gain(term.label, span, posterior.mode), 0) / posterior.scale
+    mean = max(float(posterior.edf[span].sum()), 1e-300)
+    ratio = posterior.unscaled.spectrum_ratio(term.label, span)
     p_value = chi_squared_tail(statistic / ratio, mean / ratio, residual_df(fitted))
     if not _is_mgcvs(fitted, term) and np.isnan(term.sp).any():
         spectrum = _power_spectrum(term.count, mean, ratio)

@@ -15,7 +15,6 @@ from nept_gam.inference.prediction import (
     inverse_link,
     nearest_mean,
     observation_weights,
-    prior_variances,
 )
 from nept_gam.inference.serial_draws import correlated_draws
 from nept_gam.inference.whitening import whiten
@@ -53,7 +52,8 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
 
 def _linear_draws(predictor: Predictor, nsim: int, rng: np.random.Generator) -> np.ndarray:
     posterior = predictor.fitted.posterior
-    eta = predictor.values(posterior.beta[:, None] + posterior.deviations(slice(None), nsim, rng))
+    draws = posterior.covariance.draws(slice(None), nsim, rng)
+    eta = predictor.values(posterior.beta[:, None] + draws)
     eta += np.reshape(predictor.offset, (-1, 1))
     for term, rows, stand_in in predictor.unseen_groups():
         eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
@@ -79,7 +79,8 @@ def _new_groups(
     # Only the coefficients of the groups that stand in are reached.
     reached = matrix.gram_times(np.ones(len(rows)), rng.standard_normal((term.count, 1)))[:, 0] != 0
     spreads = np.zeros((term.count, reached.sum()))
-    spreads[reached] = np.diag(np.sqrt(prior_variances(fitted, term))[reached])
+    prior = fitted.posterior.covariance.prior(fitted.design.spans[term]).diagonal()
+    spreads[reached] = np.diag(np.sqrt(prior)[reached])
     block, groups = matrix.evaluate(spreads)[0], _group_numbers(predictor, term)[rows]
     draws = np.empty((len(rows), nsim))
     for own in pd.Series(groups).groupby(groups).indices.values():

@@ -234,7 +234,7 @@ class Taming:
     @property
     def _posterior(self) -> tuple[ColumnMap, np.ndarray, Symmetric]:
         assert self._whole is not None
-        return self._whole, self.fitted.posterior.beta, self.fitted.posterior.covariance
+        return self._whole, self.fitted.posterior.beta, self.fitted.posterior.covariance.operand
 
     @cached_property
     def _tame_blocks(self) -> set[int]:

@@ -116,7 +116,7 @@ def _surprise(
     shapes = matrix.evaluate(root)[0] * np.sqrt(errors.columns.get(WEIGHTS, np.ones(1)))[:, None]
     pulls = gram @ root
     covariance = _correlated_products(shapes, fit.process, errors.grid)
-    covariance -= pulls.T @ posterior.inverse @ pulls
+    covariance -= posterior.unscaled.of(pulls.T)
     weights = np.linalg.eigvalsh(covariance).clip(1e-12)
     return -float(special.ndtri(weighted_tail(weights, gain / posterior.scale, None)))
 

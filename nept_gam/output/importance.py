@@ -34,14 +34,8 @@ def _variance(model: Analysis, terms: list[Term]) -> float:
 def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
     """The intercept's row of the Gram matrix holds the total weight and each column's sum."""
     design, posterior = fitted.design, fitted.posterior
-    gram = posterior.narrow_gram
-    if posterior.wide is not None and design.is_wide(terms[0]):
-        # The levels of a `by` share no rows, so their moments add.
-        sums = np.sum([posterior.wide.moments[term.label] for term in terms], axis=0) / gram[0, 0]
-        return float(sums[1] - sums[0] ** 2)
     if terms[0].is_smooth:
-        columns = np.r_[tuple(design.spans[term] for term in terms)]
-        beta = posterior.beta[columns]
+        beta, levels = posterior.beta, {term.label: design.spans[term] for term in terms}
     else:
         parametric = design.parametric.terms
         own = np.repeat(
@@ -49,10 +43,11 @@ def _variance_from_gram(fitted: Fitted, terms: list[Term]) -> float:
             [len(term.names) for term in parametric],
         )
         reported = (design.to_user @ posterior.beta)[: len(own)] * own
-        beta = (design.parametric.to_internal @ reported)[design.parametric_columns][1:]
-        columns = np.arange(1, len(beta) + 1)
-    mean = gram[0, columns] @ beta / gram[0, 0]
-    return float(beta @ gram[np.ix_(columns, columns)] @ beta / gram[0, 0] - mean**2)
+        beta = (design.parametric.to_internal @ reported)[design.parametric_columns]
+        levels = {terms[0].label: slice(1, len(beta))}
+    total, squares = posterior.unscaled.moments(levels, beta)
+    weight = posterior.unscaled.cross_product[0, 0]
+    return float(squares / weight - (total / weight) ** 2)
 
 
 def _variance_from_rows(model: Analysis, terms: list[Term]) -> float:

@@ -1,8 +1,8 @@
 """The penalised system of one cross-product, factorised at any λ by whichever solver suits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -13,8 +13,10 @@ from nept_gam.design.terms import Design
 from nept_gam.effects.roles import grouping
 from nept_gam.solvers.arrow import Arrow, ArrowFactor
 from nept_gam.solvers.conjugate import solve_by_blocks
+from nept_gam.solvers.covariance import Covariance, DenseCovariance
 from nept_gam.solvers.direct import Cholesky
 from nept_gam.solvers.factorisation import Factorisation, Solved
+from nept_gam.solvers.low_rank_covariance import LowRankCovariance
 from nept_gam.solvers.wide import WideFactor, Workspace
 
 
@@ -58,6 +60,27 @@ class System:
         if self._arrow is not None:
             return ArrowFactor.of_arrow(self._arrow, penalty)
         return Cholesky.of(self._on_device, penalty, self.backend)
+
+    def covariance(
+        self,
+        factor: Factorisation,
+        penalty: np.ndarray,
+        scaled: np.ndarray,
+        beta: np.ndarray,
+        spans: Mapping[str, slice],
+    ) -> Covariance:
+        """The inverse of this system's `factor` at `penalty`, in a form that needs no rows.
+
+        The rows of `scaled` are the penalties whose λ was chosen, each times its λ. `spans` gives
+        each term's coefficients among `beta`, by its label.
+        """
+        if isinstance(factor, WideFactor):
+            at = partial(
+                WideFactor.unprobed, self.gram, backend=self.backend, workspace=self.workspace
+            )
+            return LowRankCovariance.of_factor(factor, scaled, beta, spans, at)
+        gram, inverse = factor.leading(self.gram.narrow_rows)
+        return DenseCovariance(inverse=inverse, gram=gram, penalty=penalty)
 
     def with_gram(self, gram: Gram) -> "System":
         """It starts from what this system's solves have learned."""

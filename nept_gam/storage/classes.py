@@ -33,10 +33,12 @@ from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
 from nept_gam.model.fitted import Fitted
-from nept_gam.model.posterior import Posterior, WidePosterior
+from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock
+from nept_gam.solvers.covariance import DenseCovariance
+from nept_gam.solvers.low_rank_covariance import LowRankCovariance, TermFigures
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,9 @@ CLASSES: dict[str, type] = {
     "fit": Fitted,
     "row_counts": RowCounts,
     "posterior": Posterior,
-    "wide_posterior": WidePosterior,
+    "dense_covariance": DenseCovariance,
+    "low_rank_covariance": LowRankCovariance,
+    "term_figures": TermFigures,
     "low_rank": LowRank,
     "statistics": Statistics,
     "support": Support,

@@ -36,6 +36,8 @@ from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.series import Series
 from nept_gam.series.process import MOST_LAG
+from nept_gam.solvers.covariance import Covariance
+from nept_gam.solvers.low_rank_covariance import LowRankCovariance
 from nept_gam.storage.classes import CLASSES, Saved
 
 _MOST_COLUMNS = 1 << 22
@@ -87,16 +89,15 @@ def check_consistent(saved: Saved) -> None:
     shift, root = posterior.shift, posterior.shift_root
     _require(shift is None or shift.shape == posterior.beta.shape, "the lasting effects")
     _require(root is None or root.shape[:-1] == posterior.beta.shape, "the covariance")
-    if posterior.wide is not None:
-        _require(len(posterior.wide.inverse) == design.size, "the covariance")
-        _require(posterior.wide.narrow_gram.shape == posterior.gram.shape, "the covariance")
+    _require(posterior.penalty.shape == posterior.beta.shape, "the covariance")
     _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
-    for term in design.terms:
+    for term, span in design.spans.items():
         block, what = design.blocks[term.block], f"the kind of {term.label!r}"
         _require(term.is_smooth == isinstance(block.source, Effect), what)
         _require(term.level in (range(block.by_levels) or [None]), what)
-        _require(not block.is_wide or (posterior.wide and term.label in posterior.wide.gains), what)
+        _require(block.is_wide != posterior.unscaled.holds(span), what)
+        _require(not block.is_wide or posterior.traces(term.label, span), what)
         if term.block:
             _check_support(saved.supports[term.label], fitted, term)
     _require(0 < posterior.scale < np.inf, "the scale")
@@ -200,6 +201,12 @@ def _check_part(part: Any) -> None:
             _require(columns.shape == (len(base), len(part.signs)), "the covariance")
             _require(places.shape == (2, len(part.root_values)), "the covariance")
             _require(((places >= 0) & (places < len(base))).all(), "the covariance")
+        case Covariance(inverse=inverse, gram=gram, penalty=penalty):
+            shapes = {inverse.shape, gram.shape, part.cross_product.shape}
+            _require(shapes == {(len(gram),) * 2}, "the covariance")
+            _require(part.scale == 1 and part.doubt is part.extra_root is None, "the covariance")
+            whole = part.whole if isinstance(part, LowRankCovariance) else inverse
+            _require(len(whole) == len(penalty), "the covariance")
         case Fourier(k=k):
             _require(0 < k <= MOST_K, "the number of harmonics")
         case Wavelet(kept=kept):

@@ -90,7 +90,34 @@ def _from_version_2(node: Node) -> Node:
     name, fields = node["type"], dict(node["fields"])
     if name == "design":
         fields["to_raw"] = fields.pop("mixing")
+    if name == "posterior":
+        held = {key: fields.pop(key) for key in ("inverse", "gram", "penalty")}
+        fields["unscaled"] = _covariance(held, fields.pop("wide"))
     return {"type": name, "fields": fields}
+
+
+def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
+    """Version 2 kept the dense matrices in the posterior, beside an optional wide part."""
+    shared = held | {"scale": 1.0, "doubt": None, "extra_root": None}
+    if wide is None:
+        return _object("dense_covariance", **shared)
+    old = wide["fields"]
+    moments, gains, ratios = (old[key]["items"] for key in ("moments", "gains", "spectrum_ratios"))
+    figures = {
+        label: _object(
+            "term_figures", moments=moments[label], gain=gain, spectrum_ratio=ratios[label]
+        )
+        for label, gain in gains.items()
+    }
+    return _object(
+        "low_rank_covariance",
+        **shared,
+        whole=old["inverse"],
+        narrow_gram=old["narrow_gram"],
+        reference_trace=old["reference_df"],
+        spread=old["rho_spread"],
+        figures={"type": "dict", "items": figures},
+    )
 
 
 UPGRADES: dict[int, Callable[[Node], Node]] = {1: _from_version_1, 2: _from_version_2}

@@ -121,7 +121,7 @@ WIDE_TERMS = [
 def test_wide_terms(terms, family):
     data = grouped(400, 40, family).rename(columns={"x": "x1", "z": "x2", "u": "x3"})
     model = compare(f"y ~ s(x1, k=5) + {terms}", data, family=family, solver="cg")
-    assert model._fitted.posterior.wide is not None
+    assert not model._fitted.posterior.unscaled.holds(slice(None))
 
 
 def test_scale_formula():

@@ -260,7 +260,7 @@ def test_wide_terms_are_tamed_as_dense_ones_are():
         for rows in (awkward_rows(), anywhere())
     )
     dense, wide = (nept_gam.fit(formula, data, solver=solver) for solver in ("direct", "cg"))
-    assert wide._fitted.posterior.wide is not None
+    assert not wide._fitted.posterior.unscaled.holds(slice(None))
     expected, found = (model.get_prediction(new).summary_frame() for model in (dense, wide))
     np.testing.assert_allclose(found["mean"], expected["mean"], atol=0.05)
     np.testing.assert_allclose(found.mean_se, expected.mean_se, rtol=0.15)

@@ -33,7 +33,7 @@ def both(terms, family="gaussian", before="y ~", **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assembly, "choose_wide", lambda *_: [])
         dense = nept_gam.fit(formula, data, family=family, **options)
-    assert wide._fitted.posterior.wide is not None
+    assert not wide._fitted.posterior.unscaled.holds(slice(None))
     assert wide.converged
     return data, dense, wide
 
@@ -165,8 +165,8 @@ def test_every_method_agrees(terms, within, tmp_path):
 @pytest.mark.parametrize("terms", [f"{A} + {SLOPE}", "nn(z, u, width=60, layers=1)"])
 def test_draws_have_the_posterior_covariance(terms):
     posterior = both(terms)[2]._fitted.posterior
-    draws = posterior.deviations(slice(None), 20_000, np.random.default_rng(0))
-    covariance = posterior.covariance.toarray()
+    draws = posterior.covariance.draws(slice(None), 20_000, np.random.default_rng(0))
+    covariance = posterior.covariance.block(slice(None))
     sizes = np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
     assert_allclose(np.cov(draws) / sizes, covariance / sizes, atol=0.05)
 
@@ -220,4 +220,4 @@ def test_a_wide_terms_test_is_uniform_without_an_effect():
 def test_auto_iterates_only_where_that_is_far_cheaper(levels, rows, solver, coefficients_held):
     model = nept_gam.fit(f"y ~ {CROSSED}", grouped(rows, levels))
     assert model.fit_info["solver"] == solver
-    assert len(model._fitted.posterior.gram) == coefficients_held
+    assert len(model._fitted.posterior.unscaled.gram) == coefficients_held

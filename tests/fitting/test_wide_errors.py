@@ -29,4 +29,4 @@ def test_new_pairs_of_thinly_linked_groups_get_their_standard_errors():
 
 
 def test_groups_of_many_rows_take_no_more_probes():
-    assert crossed(14_000, 1.0)[2]._fitted.posterior.wide.inverse.columns.shape[1] == 1 + 2 * 32
+    assert crossed(14_000, 1.0)[2]._fitted.posterior.unscaled.whole.columns.shape[1] == 1 + 2 * 32

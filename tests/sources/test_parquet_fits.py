@@ -56,7 +56,7 @@ def test_wide_terms(tmp_path, monkeypatch, inner):
     family = "gaussian" if inner == "visit" else "poisson"
     monkeypatch.setattr(coded, "GATHERED_VALUES", 1)
     model, expected = both(tmp_path, formula, data, family=family, solver="cg")
-    assert model._fitted.posterior.wide is not None
+    assert not model._fitted.posterior.unscaled.holds(slice(None))
     assert_same_fit(model, expected, data, 1e-4)
 
 

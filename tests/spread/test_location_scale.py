@@ -141,7 +141,7 @@ def test_many_small_groups_leave_the_scale_unbiased():
     rows["g"] = np.arange(2400) % 1200
     rows["y"] += rng.standard_normal(1200)[rows.g]
     model = fit(rows, 'y ~ s(x, k=8) + s(z, k=5) + s(g, bs="re")', "~ s(x, k=5)")
-    assert model._fitted.posterior.wide is not None
+    assert not model._fitted.posterior.unscaled.holds(slice(None))
     assert np.abs(np.mean(model.scale_model.predict(rows, "link") - np.log(rows.sd))) < 0.06
 
 

@@ -163,7 +163,7 @@ def test_a_wide_random_effect_keeps_the_share_of_new_rows():
     rows = cases.simulated(12_000, "normal").assign(g=groups)
     rows["y"] += rng.standard_normal(1200)[groups]
     model = nept_gam.fit(f'{FORMULA} + s(g, bs="re")', rows[:6000], family=Quantile(0.75))
-    assert model._fitted.posterior.wide is not None
+    assert not model._fitted.posterior.unscaled.holds(slice(None))
     assert np.mean((rows.y <= model.predict(rows))[6000:]) == pytest.approx(0.75, abs=0.03)
 
 

@@ -1,0 +1,99 @@
+"""From a solved design to its posterior, which needs no rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.repeats import counted
+from nept_gam.design.terms import Design
+from nept_gam.effects.roles import adapting
+from nept_gam.fitting.curvature import rho_hessian
+from nept_gam.fitting.solving import SolvedDesign
+from nept_gam.model.posterior import Posterior
+from nept_gam.solvers.factorisation import Factorisation
+
+_MOST_DOUBT = 2.0  # in prior variances; it keeps D finite for a term that is smoothed away
+
+
+def summarise(result: SolvedDesign) -> Posterior:
+    fit, likelihood = result.optimum, result.likelihood
+    point, criterion = fit.point, fit.point.criterion
+    system, factor = criterion.system, point.factor
+    if not fit.family.is_canonical:
+        expected = system.with_gram(likelihood.working(fit.family, fit.beta, False).gram)
+        if other := expected.factor(point.diagonal):
+            system, factor = expected, other
+    edf = 1 - point.diagonal * factor.inverse_diagonal
+    # Single estimates may stray outside [0, 1], and clipping them would bias their sum.
+    edf = edf if factor.is_stochastic else edf.clip(0, 1)
+    deviance, scale = _deviance_and_scale(result, float(edf.sum()))
+    hessian = information = np.empty((0, 0))
+    if len(point.rho):
+        hessian, moves = rho_hessian(result.problem, fit), point.beta_slopes
+        information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
+    spans = {term.label: span for term, span in result.design.spans.items()}
+    posterior = Posterior(
+        beta=fit.beta,
+        unscaled=system.covariance(factor, point.diagonal, point.scaled, fit.beta, spans),
+        doubt=np.empty(0),
+        edf=edf,
+        scale=float(scale),
+        deviance=float(deviance),
+        lambdas=criterion.penalty.lambdas(point.rho),
+        chosen=criterion.penalty.free,
+        rho_hessian=hessian,
+        rho_information=information,
+        criterion_scale=fit.scale,
+        scale_rows=criterion.scale_rows,
+        log_determinant_ratio=point.log_determinant_ratio,
+        shift_root=_shift_root(result, factor),
+    )
+    return replace(posterior, doubt=_doubt(result.design, posterior))
+
+
+def _shift_root(result: SolvedDesign, factor: Factorisation) -> np.ndarray | None:
+    """A X' e: how far the coefficients move when each row's score is off by its error e."""
+    family, likelihood = result.optimum.family, result.likelihood
+    if family.score_error is None:
+        return None
+
+    def summands(chunk: Chunk) -> Summands:
+        pull = likelihood.observed(chunk)[2] * family.on(chunk.columns).score_error
+        return Summands([counted(pull, chunk.columns)])
+
+    return factor.solve(likelihood.matrix.sums(summands).vectors)
+
+
+def _doubt(design: Design, posterior: Posterior) -> np.ndarray:
+    """Each parameter of an effect's prior that the data chose adds a degree of freedom of variance.
+
+    A change in the prior moves β by A S β times a small factor, so that variance has the shape of
+    A S A. Against the cross-product, the trace of A S A is Σ f (1 - f) over the shrinkage factors.
+    """
+    doubt = np.zeros(design.size)
+    for block in {term.block for term in design.smooths}:
+        terms = [term for term in design.smooths if term.block == block]
+        if count := adapting(design.effect(terms[0])).uncertain_parameters:
+            own = np.r_[tuple(design.spans[term] for term in terms)]
+            traces = [posterior.traces(term.label, design.spans[term]) for term in terms]
+            undecided = sum(reference - edf for edf, reference in traces)
+            doubt[own] = posterior.penalty[own] * count / max(undecided, count / _MOST_DOUBT)
+    return doubt
+
+
+def _deviance_and_scale(result: SolvedDesign, edf: float) -> tuple[float, float]:
+    fit, likelihood = result.optimum, result.likelihood
+    family, criterion = fit.family, fit.point.criterion
+    deviance, spare_rows = max(fit.point.deviance, 0.0), max(criterion.row_count - edf, 1e-3)
+    if family.is_linear:
+        if fit.rounds > 1:  # nearly exact, so only the residuals themselves are accurate
+            deviance = likelihood.deviance(family, fit.beta)
+        return deviance, (deviance + criterion.floor) / spare_rows
+    if family.scale_known:
+        is_reliable = fit.converged and fit.runaway is None
+        return deviance if is_reliable else likelihood.deviance(family, fit.beta), 1.0
+    deviance, pearson, skew = likelihood.misfit(family, fit.beta)
+    if family.scale_shapes_distribution and criterion.method != "gcv":
+        return deviance, fit.scale  # it shapes the distribution, so it is the likelihood's own
+    return deviance, (pearson + criterion.floor) / spare_rows / (1 + max(skew, -0.9))

@@ -1,0 +1,146 @@
+"""The covariance of a model with wide terms: a sparse part plus a few outer products."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from nept_gam.design.low_rank import LowRank
+from nept_gam.solvers.covariance import EVERY, Covariance, LinearMap, row_batches
+from nept_gam.solvers.wide import WideFactor
+
+_RHO_DIFFERENCE = 0.005  # in log λ; the one-sided difference is then good to about that share
+
+
+@dataclass(frozen=True)
+class TermFigures:
+    """What `Covariance` tells of a term, worked out while the rows were at hand."""
+
+    moments: tuple[float, float]
+    gain: float
+    spectrum_ratio: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LowRankCovariance(Covariance):
+    """The narrow coefficients are held in full."""
+
+    whole: LowRank  # A. Its first h columns are the only ones that reach the held coefficients
+    narrow_gram: np.ndarray
+    reference_trace: float
+    spread: np.ndarray
+    figures: dict[str, TermFigures]  # of each wide term
+
+    @classmethod
+    def of_factor(
+        cls,
+        factor: WideFactor,
+        scaled: np.ndarray,
+        beta: np.ndarray,
+        spans: Mapping[str, slice],
+        factor_at: Callable[[np.ndarray], WideFactor | None],
+    ) -> Self:
+        """The arguments are those of `System.covariance`, and `factor_at` takes another penalty.
+
+        As all λ grow together, trace(E_j A E_k A) moves by twice the spread.
+        """
+        gram, split = factor.corner.gram, len(factor.schur_gram)
+        diagonals, growth = np.vstack([scaled, factor.penalty]), np.exp(_RHO_DIFFERENCE)
+        here, heavier = factor.squared_traces(diagonals), factor_at(growth * factor.penalty)
+        there = here if heavier is None else heavier.squared_traces(growth * diagonals)
+        wide = {label: span for label, span in spans.items() if span.stop > split}
+        return cls(
+            inverse=factor.narrow.inverse,
+            gram=factor.schur_gram,
+            penalty=factor.penalty,
+            whole=factor.thorough_inverse(),
+            narrow_gram=gram.narrow_rows[:, :split].copy(),
+            reference_trace=len(beta) - float(here[-1, -1]),
+            spread=(there - here)[:-1, :-1] / (2 * _RHO_DIFFERENCE),
+            figures={label: _figures(factor, span, beta) for label, span in wide.items()},
+        )
+
+    @cached_property
+    def operand(self) -> LowRank:
+        whole = self.whole if self.doubt is None else self.whole.with_sandwich(self.doubt)
+        matrix = self.scale * whole
+        return matrix if self.extra_root is None else matrix.with_root(self.extra_root)
+
+    def block(self, span: slice) -> np.ndarray:
+        return self.operand.block(span).toarray()
+
+    def of(self, rows: LinearMap) -> np.ndarray:
+        return self.operand.between(rows)
+
+    def variances(self, rows: LinearMap, span: slice = EVERY) -> np.ndarray:
+        block = self.operand if span == EVERY else self.operand.block(span)
+        batches = row_batches(rows, len(block.signs))
+        return np.concatenate([block.quadratic(some) for some in batches])
+
+    def draws(self, span: slice, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The probes' correction to A has no square root, and is left out."""
+        if self.holds(span):
+            return super().draws(span, count, rng)
+        whole, split = self.whole, len(self.inverse)
+        # diag(base) - C C' is the square of √base (I - U diag(1 / (1 + √(1 - |u|²))) U').
+        roots = np.sqrt(whole.base[split:, None])
+        removed = whole.columns[split:, whole.signs == -1] / np.where(roots > 0, roots, 1)
+        shares = np.einsum("ij,ij->j", removed, removed)
+        noise = rng.standard_normal((len(roots), count))
+        noise -= (removed / (1 + np.sqrt(np.maximum(1 - shares, 0)))) @ (removed.T @ noise)
+        draws = whole.columns[:, :split] @ rng.standard_normal((split, count))
+        draws[split:] += roots * noise
+        if whole.root.nnz:
+            draws += whole.root @ rng.standard_normal((whole.root.shape[1], count))
+        if self.doubt is not None:
+            draws += ((rng.standard_normal(draws.T.shape) * np.sqrt(self.doubt)) @ whole).T
+        draws = np.sqrt(self.scale) * draws[span]
+        if (root := self.extra_root) is not None:
+            draws += root[span] @ rng.standard_normal((root.shape[1], count))
+        return draws
+
+    @property
+    def cross_product(self) -> np.ndarray:
+        return self.narrow_gram
+
+    @property
+    def reference_df(self) -> float:
+        return self.reference_trace
+
+    def rho_spread(self, scaled: np.ndarray) -> np.ndarray:
+        return self.spread
+
+    def reference_edf(self, label: str, span: slice, edf: float) -> float:
+        if self.holds(span):
+            return super().reference_edf(label, span, edf)
+        return edf * (2 - self.figures[label].spectrum_ratio)
+
+    def spectrum_ratio(self, label: str, span: slice) -> float:
+        if self.holds(span):
+            return super().spectrum_ratio(label, span)
+        return self.figures[label].spectrum_ratio
+
+    def gain(self, label: str, span: slice, beta: np.ndarray) -> float:
+        return super().gain(label, span, beta) if self.holds(span) else self.figures[label].gain
+
+    def moments(self, levels: Mapping[str, slice], beta: np.ndarray) -> tuple[float, float]:
+        if all(map(self.holds, levels.values())):
+            return super().moments(levels, beta)
+        # The levels of a `by` share no rows, so their moments add.
+        total, squares = np.sum([self.figures[label].moments for label in levels], axis=0)
+        return float(total), float(squares)
+
+    def _held_rows(self) -> np.ndarray:
+        root = self.whole.columns[:, : len(self.inverse)]
+        return root[: len(self.inverse)] @ root.T
+
+
+def _figures(factor: WideFactor, span: slice, beta: np.ndarray) -> TermFigures:
+    own = np.zeros((len(beta), 1))
+    own[span, 0] = beta[span]
+    image = factor.corner.gram.times(own)
+    gain = factor.gain_from(span, own, image + factor.penalty[:, None] * own)
+    moments = float(image[0, 0]), float(np.sum(own * image))
+    return TermFigures(moments, gain, factor.spectrum_ratio(span))
