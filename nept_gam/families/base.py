@@ -59,6 +59,11 @@ class Family(ABC):
     discounts_outliers: ClassVar[bool] = False  # in its cautious weights
     can_separate: ClassVar[bool] = False  # inputs may part the outcomes, leaving no deviance at all
     scale_shapes_distribution: ClassVar[bool] = False  # then it is the likelihood's, not Pearson's
+    # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
+    # their diagonal, (K, n), if the predictors share no information.
+    predictor_count: ClassVar[int] = 1
+    couples_predictors: ClassVar[bool] = False
+    is_restricted: ClassVar[bool] = False  # whether it has a `restriction`
     mean_range: ClassVar[tuple[float, float]] = (1e-100, 1e100)
 
     @property
@@ -133,6 +138,19 @@ class Family(ABC):
     @abstractmethod
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """Each row's deviance D, score −½ ∂D/∂η, and weight ½ ∂²D/∂η² or its expectation."""
+
+    def restriction(
+        self, y: Array, eta: Array, w: Array, variances: Array, backend: Backend
+    ) -> Array:
+        """What REML adds to each row's ∂D/∂η, where one predictor is another's variance.
+
+        `variances` are those of η, in the shape of the weights.
+        """
+        raise NotImplementedError
+
+    def standardised(self, y: Array, eta: Array, w: Array, backend: Backend) -> tuple[Array, Array]:
+        """The residual z that `ar` correlates, and −∂z/∂η. z² must be part of the deviance."""
+        raise NotImplementedError
 
     def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
         """As `working`, with positive weights that lead toward the optimum from far away."""

@@ -60,6 +60,10 @@ class Gaussian(RealFamily, DispersionFamily):
     def is_linear(self) -> bool:
         return self.is_canonical
 
+    def standardised(self, y: Array, eta: Array, w: Array, backend: Backend) -> tuple[Array, Array]:
+        roots = backend.xp.sqrt(w)
+        return roots * (y - eta), roots
+
     def variance(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.ones_like(mu)
 

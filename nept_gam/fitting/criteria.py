@@ -4,7 +4,7 @@ With H = gram + S, A = H⁻¹ and E_j = λ_j P_j, the coefficients move by ∂β
 else follows from that and from ∂A/∂rho_j = -A E_j A. No step here depends on the number of rows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,11 +12,14 @@ import numpy as np
 
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import Symmetric, lifted
+from nept_gam.fitting.smoothing_steps import smoothing_steps
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.numerics import search
+from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.solvers.factorisation import Factorisation, Leading, Solved
 from nept_gam.solvers.system import System
 
-_SLOPE_TOLERANCE = 1e-4
+_SLOPE_TOLERANCE = 1e-4  # of iterative solves that only steer the search
 
 
 class Slopes(NamedTuple):
@@ -52,6 +55,24 @@ class Criterion:
     scale_rows: float | None  # the scale is penalised deviance over this; None if it is 1
     least_deviance: float  # rounding in the response: a fit closer than this is exact
     tilt: np.ndarray | None = None
+    restriction: np.ndarray | None = None  # r, where the family adds r'β to the deviance
+
+    @cached_property
+    def score(self) -> np.ndarray:
+        score = self.working.score
+        return score if self.restriction is None else score - self.restriction / 2
+
+    def of(self, working: WorkingModel) -> "Criterion":
+        """The same criterion, on another working model."""
+        return replace(self, working=working, system=self.system.with_gram(working.gram))
+
+    def near(self, rho: np.ndarray, high: np.ndarray) -> "Point | None":
+        """The point at `rho`, or at the least heavier smoothing for which there is one."""
+        for raised in (0, 2, 5, 10, 20) if len(rho) else (0,):
+            point = self.at(np.minimum(rho + raised, high))
+            if point is not None and np.isfinite(point.value):
+                return point
+        return None
 
     def at(self, rho: np.ndarray) -> "Point | None":
         """None where the penalised cross-product is not positive definite."""
@@ -75,7 +96,7 @@ class Criterion:
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class Point(search.Point):
     """The criterion, and the fit, at one rho."""
 
     criterion: Criterion
@@ -87,8 +108,7 @@ class Point:
 
     @cached_property
     def right(self) -> np.ndarray:
-        working = self.criterion.working
-        return working.score - self.diagonal * working.centre
+        return self.criterion.score - self.diagonal * self.criterion.working.centre
 
     @cached_property
     def solved(self) -> Solved:
@@ -114,8 +134,18 @@ class Point:
     @cached_property
     def deviance(self) -> float:
         # At the minimum, gram @ step = score - S β.
-        working = self.criterion.working
-        return working.deviance - float(self.step @ (working.score + self.diagonal * self.beta))
+        fall = self.step @ (self.criterion.score + self.diagonal * self.beta)
+        return self.criterion.working.deviance - float(fall)
+
+    @cached_property
+    def distance(self) -> float:
+        """The squared length of the step, in standard errors."""
+        return abs(float(self.right @ self.step)) / self.scale
+
+    def cost_of(self, beta: np.ndarray) -> float:
+        """What is added to the deviance of these coefficients."""
+        restriction = self.criterion.restriction
+        return float(beta @ (self.diagonal * beta + (0 if restriction is None else restriction)))
 
     @property
     def penalised_deviance(self) -> float:
@@ -145,19 +175,42 @@ class Point:
     @cached_property
     def value(self) -> float:
         criterion = self.criterion
-        value = self._prediction_error() if criterion.method == "gcv" else self._evidence()
+        if criterion.method == "gcv":
+            value = self._prediction_error()
+        else:
+            ratio = self.log_determinant_ratio
+            value = float(marginal_cost(self.penalised_deviance, ratio, criterion.scale_rows))
+        value += criterion.working.log_determinant / 2
         return value if criterion.tilt is None else value + float(criterion.tilt @ self.step) / 2
+
+    @property
+    def position(self) -> np.ndarray:  # type: ignore[override]
+        return self.rho
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.slopes.gradient
+
+    @property
+    def hessian(self) -> np.ndarray:
+        return self.slopes.hessian
+
+    def moved(self, position: np.ndarray) -> "Point | None":
+        return self.criterion.at(position)
+
+    def steps(self, hessian: np.ndarray, search: search.Search) -> list[np.ndarray]:
+        return smoothing_steps(self, search, self.factor.is_stochastic)
 
     def rise_to(self, other: "Point") -> float:
         """The change in `value`. Estimated slopes agree better with each other than with values."""
         if not self.factor.is_stochastic:
             return other.value - self.value
-        return float((self.slopes.gradient + other.slopes.gradient) @ (other.rho - self.rho)) / 2
+        return float((self.gradient + other.gradient) @ (other.rho - self.rho)) / 2
 
     @cached_property
     def slopes(self) -> Slopes:
         criterion = self.criterion
-        slopes = self._prediction_slopes() if criterion.method == "gcv" else self._evidence_slopes()
+        slopes = self._prediction_slopes() if criterion.method == "gcv" else self._marginal_slopes()
         if criterion.tilt is None:
             return slopes
         return _total(slopes, self._linear_slopes(criterion.tilt / 2))
@@ -195,12 +248,7 @@ class Point:
             return 0.0
         return self.random_factor.log_determinant - float(np.log(self.diagonal[penalised]).sum())
 
-    def _evidence(self) -> float:
-        rows, deviance = self.criterion.scale_rows, self.penalised_deviance
-        misfit = deviance if rows is None else rows * float(np.log(deviance))
-        return (misfit + self.log_determinant_ratio) / 2
-
-    def _evidence_slopes(self) -> Slopes:
+    def _marginal_slopes(self) -> Slopes:
         criterion, penalised = self.criterion, self.criterion.penalty.penalised
         pulls = self.scaled * self.beta
         first = pulls @ self.beta

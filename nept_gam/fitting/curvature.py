@@ -5,14 +5,12 @@ far off for a random effect whose groups tell little each, such as pairs of bina
 gradient is differenced along those λ, and along the family's parameters, which trade off with them.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.pirls import Optimum, Problem
+from nept_gam.fitting.problem import Optimum, Problem
 
 _STEP, _ESTIMATED_STEP = 0.03, 0.1  # clear of the tolerances of the fit and of an iterative solver
 _VISIBLE_SHARE = 0.02  # fixed weights misstate an interval's width by about half of this share
@@ -24,21 +22,20 @@ def rho_hessian(problem: Problem, fit: Optimum) -> np.ndarray:
     point, family, likelihood = fit.point, fit.family, problem.likelihood
     count, has_slopes = len(point.rho), fit.observed and point.criterion.tilt is not None
     if not (has_slopes and fit.converged and (chosen := _of_small_groups(problem, point))):
-        return point.slopes.hessian
-    here, scores = point.slopes.gradient, np.empty((len(fit.beta), 0))
+        return point.hessian
+    here, scores = point.gradient, np.empty((len(fit.beta), 0))
     if _has_shape(family):
         here, scores = _gradient(likelihood, family, point)
     step = _ESTIMATED_STEP if point.factor.is_stochastic else _STEP
     moves = np.hstack([point.beta_slopes, point.factor.solve(scores) if scores.size else scores])
-    hessian, criterion = np.pad(point.slopes.hessian, (0, len(here) - count)), point.criterion
+    hessian, criterion = np.pad(point.hessian, (0, len(here) - count)), point.criterion
     for j in [*chosen, *range(count, len(here))]:
         change, other = step * np.eye(len(here))[j], family
         if j >= count:
             other = family.with_parameters(family.free_parameters + change[count:])
         working = likelihood.working(other, criterion.working.centre + step * moves[:, j], True)
-        moved = replace(criterion, working=working, system=criterion.system.with_gram(working.gram))
-        if (there := moved.at(point.rho + change[:count])) is None:
-            return point.slopes.hessian
+        if (there := criterion.of(working).at(point.rho + change[:count])) is None:
+            return point.hessian
         hessian[j] = hessian[:, j] = (_gradient(likelihood, other, there)[0] - here) / step
     values, vectors = np.linalg.eigh(hessian[count:, count:])
     cross = hessian[:count, count:] @ vectors / np.sqrt(values.clip(0) + _PRIOR_PRECISION)

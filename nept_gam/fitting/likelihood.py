@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,10 +15,15 @@ from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
 from nept_gam.design.repeats import counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
+from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.working import WorkingModel
+from nept_gam.numerics.search import Minimum
 from nept_gam.solvers.factorisation import Factorisation
 
-_DIFFERENCE = 1e-4
+_DIFFERENCE = 1e-4  # central differences then keep about eight digits
+
+Smoother: TypeAlias = Callable[[Criterion, np.ndarray], Minimum[Point] | None]
+"""The search for λ on a criterion, from these logarithms. None if it is singular at every λ."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,7 @@ class WeightSlopes:
     tilt: np.ndarray  # ∂ trace(K X'WX) / ∂β
     direct: np.ndarray  # ∂ trace(K X'WX) / ∂ parameters, at fixed β
     scores: np.ndarray  # ∂ score / ∂ parameters
+    restriction: np.ndarray | None = None  # X' times the family's
 
     def of_determinant(self, factor: Factorisation) -> np.ndarray:
         """The slope of half the log determinant in the parameters, as β moves with them."""
@@ -39,8 +46,16 @@ class Likelihood:
     Each sum is over the observations, so a row counts as often as it occurs.
     """
 
+    searched = "the smoothing parameters"
+
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
+
+    def minimise(
+        self, criterion: Criterion, rho: np.ndarray, smoothed: Smoother
+    ) -> Minimum[Point] | None:
+        """The best λ, and with them any parameters on which the working model itself depends."""
+        return smoothed(criterion, rho)
 
     @cached_property
     def observation_count(self) -> int:

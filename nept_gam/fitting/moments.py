@@ -1,39 +1,54 @@
-"""First values of λ beside random effects, which save a wide model many costly steps."""
+"""Where the search for λ starts, and its bounds."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nept_gam.design.gram import Gram
-from nept_gam.fitting import newton
 from nept_gam.fitting.criteria import Criterion
+from nept_gam.fitting.problem import Problem
+from nept_gam.fitting.smoothing_steps import LONGEST_STEP
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.numerics.search import Search
 from nept_gam.solvers.system import Solver
 
-_LEAST_NOISE_SHARE = 0.05
+_LEAST_NOISE_SHARE = 0.05  # of the variance; moments can credit the groups with more than all of it
 # In log λ. A term that is lost in the groups' noise must not start where the criterion is flat.
 _MOST_RISE, _MOST_FALL = 4.0, 15.0
-_MOST_STEPS, _TOLERANCE = 20, 1e-4
+_MOST_STEPS, _TOLERANCE = 20, 1e-4  # for a start, these need not be tight
 
 
-def moment_start(
-    working: WorkingModel,
-    penalty: Penalty,
-    rho: np.ndarray,
-    grouped: Sequence[slice],
-    row_count: int,
-    scale_known: bool,
+def first_rho(
+    problem: Problem, first: WorkingModel, scale_known: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The logarithms of the free λ to start from, and their lowest and highest values."""
+    penalty = problem.penalty
+
+    def of_free(values: np.ndarray | float) -> np.ndarray:
+        return np.broadcast_to(values, len(penalty.free))[penalty.free]
+
+    low, high = penalty.bounds(problem.information)
+    high = np.clip(np.log(of_free(problem.most_lambdas)), low, high)
+    known = np.log(of_free(problem.start))
+    guess = np.clip(penalty.start(first.gram.diagonal), low, high) + of_free(problem.leanings)
+    if problem.solver.is_costly and np.isnan(known).any():
+        guess = _by_moments(problem, first, guess, scale_known)
+    return np.clip(np.where(np.isnan(known), guess, known), low, high), low, high
+
+
+def _by_moments(
+    problem: Problem, working: WorkingModel, rho: np.ndarray, scale_known: bool
 ) -> np.ndarray:
-    """`rho`, improved by a fit of the other terms in which the `grouped` ones count as noise.
+    """`rho`, improved by a fit of the other terms in which those with groups count as noise.
 
     After that fit, a grouped column with information d and prior variance σ²/p has a
     score whose square, over d, is expected to exceed the residual variance by σ² d / p.
     """
+    penalty, row_count = problem.penalty, problem.likelihood.observation_count
     gram, diagonals = working.gram, penalty.free_diagonals
     in_group = np.zeros(len(working.score), bool)
-    in_group[np.r_[(np.empty(0, int), *grouped)]] = True
-    rest, step = np.flatnonzero(~in_group & ~gram.is_wide), np.zeros(gram.narrow_size)
+    in_group[np.r_[(np.empty(0, int), *problem.grouped)]] = True
+    rest, step = np.flatnonzero(~in_group[: gram.narrow_size]), np.zeros(gram.narrow_size)
     others = replace(
         working,
         centre=np.zeros(len(rest)),
@@ -49,7 +64,7 @@ def moment_start(
         return rho
     if is_searched := 2 * len(rest) < in_group.sum():
         low, high = point.rho - _MOST_FALL, point.rho + _MOST_RISE
-        point = newton.minimise(point, low, high, _MOST_STEPS, _TOLERANCE).point
+        point = Search(_TOLERANCE, _MOST_STEPS, LONGEST_STEP, low, high).run(point).point
     step[rest] = point.step
     score = working.score - step @ gram.narrow_rows
     total = (working.deviance - step @ (working.score + score)[: len(step)]) / row_count

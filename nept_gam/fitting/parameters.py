@@ -1,16 +1,18 @@
 """Newton steps for the scale and a family's extra parameters, at fixed coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nept_gam.families import Family
+from nept_gam.families.base import Derivatives
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.newton import descent_step
+from nept_gam.numerics.search import Point, Search, halvings
 
-_MOST_STEPS = 30
-_DIFFERENCE = 1e-3
-_LONGEST_STEP = 2.0
+_MOST_STEPS, _LONGEST_STEP = 30, 2.0  # together they cross any parameter's whole range
+_SMALLEST_GAIN = 1e-6  # in log-likelihood
+_DIFFERENCE = 1e-3  # wide enough for a second difference
 _TRUSTED_STEP = 0.2  # a Newton step this short needs no check
 _SHARES = (1 / 16, 2.0)  # other quantities move too, so the ratio of two moves is rough
 
@@ -95,28 +97,42 @@ def update_parameters(
         hessian[:count, :count] += np.diag(bend)
         return value, gradient, hessian - curvature
 
-    value, gradient, hessian = objective(theta)
-    gain = 0.0
-    for _ in range(_MOST_STEPS):
-        moving = ~(((theta <= low) & (gradient > 0)) | ((theta >= high) & (gradient < 0)))
-        if not moving.any() or not np.isfinite(hessian).all():
-            break
-        step = np.zeros(len(theta))
-        step[moving] = descent_step(
-            gradient[moving], hessian[np.ix_(moving, moving)], _LONGEST_STEP
-        )
-        step = np.clip(theta + step, low, high) - theta
-        gain += abs(float(gradient @ step)) / 2
-        if abs(float(gradient @ step)) < (1e-6 if step @ hessian @ step >= 0 else 1e-9):
-            theta = theta + step * (np.abs(step).max() < _TRUSTED_STEP)
-            break
-        while np.abs(step).max() >= _TRUSTED_STEP:
-            trial = objective(theta + step)
-            if trial[0] <= value:
-                break
-            step /= 2
-        theta = theta + step
-        if np.abs(step).max() < _TRUSTED_STEP:
-            break
-        value, gradient, hessian = trial
-    return Update(*unpack(theta), gain)
+    search, start_point = (
+        Search(_SMALLEST_GAIN, _MOST_STEPS, _LONGEST_STEP, low, high),
+        _Trial(objective, theta),
+    )
+    found = search.run(start_point).point
+    step = search.newton_step(found, found.hessian)
+    gain = start_point.value - found.value + abs(float(found.gradient @ step)) / 2
+    return Update(*unpack(found.position + step * (np.abs(step).max() < _TRUSTED_STEP)), gain)
+
+
+class _Trial(Point):
+    """Each takes a pass over the rows, so the search leaves its last, short step unchecked."""
+
+    def __init__(
+        self, objective: Callable[[np.ndarray], Derivatives], position: np.ndarray
+    ) -> None:
+        self._objective, self.position, self._found = objective, position, objective(position)
+
+    @property
+    def value(self) -> float:
+        return self._found[0]
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self._found[1]
+
+    @property
+    def hessian(self) -> np.ndarray:
+        return self._found[2]
+
+    def moved(self, position: np.ndarray) -> "_Trial":
+        return _Trial(self._objective, position)
+
+    def steps(self, hessian: np.ndarray, search: Search) -> list[np.ndarray]:
+        step = search.newton_step(self, hessian)
+        # Where the curvature is negative, a flat place is a plateau and not a minimum.
+        least = search.tolerance * (1 if step @ hessian @ step >= 0 else 1e-3)
+        is_done = np.abs(step).max() < _TRUSTED_STEP or abs(self.gradient @ step) < least
+        return [] if is_done else halvings(step)

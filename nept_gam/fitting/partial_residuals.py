@@ -17,7 +17,7 @@ from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Input, PartialResiduals
 from nept_gam.effects.roles import adapting
-from nept_gam.fitting.pirls import Optimum
+from nept_gam.fitting.problem import Optimum
 from nept_gam.fitting.sampler import Sample
 
 _NO_WEIGHT = 1e-16  # beside a term's heaviest cell or row, such a one is lost in rounding

@@ -19,9 +19,9 @@ from nept_gam.design.terms import Design
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.errors import DataError
 from nept_gam.families import Family
-from nept_gam.families.continuous import RealFamily
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.pirls import Optimum, Problem, fit_penalised
+from nept_gam.fitting.pirls import fit_penalised
+from nept_gam.fitting.problem import Optimum, Problem
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.progress import Progress
 from nept_gam.solvers.system import Solver
@@ -108,7 +108,7 @@ def chosen_lambdas(result: SolvedDesign) -> Lambdas:
     )
     flat = np.zeros(len(names), bool)
     if len(result.optimum.point.rho):
-        flat[penalty.free] = np.diag(result.optimum.point.slopes.hessian) < 0.05
+        flat[penalty.free] = np.diag(result.optimum.point.hessian) < 0.05
     # A term that was smoothed flat may not be flat on more rows, or beside better terms.
     return {name: value for name, value, skip in zip(names, values, flat, strict=True) if not skip}
 
@@ -150,12 +150,14 @@ def solve(
         method=settings.method,
         solver=Solver.of([design], settings.backend, settings.solver == "cg" and not rough),
         information=sizes,
-        grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
+        grouped=[
+            np.r_[span] for t, span in design.spans.items() if design.blocks[t.block].group_keys
+        ],
         start=np.where(np.isclose(means_then, mean_entries(diagonals), atol=0), start, np.nan),
         fallback=_fallback(design, family, mean),
         least_deviance=_rounding(first, family, mean),
         leanings=leanings(design, settings.select),
-        tolerance=1e3 if rough else 1.0,
+        is_rough=rough,
     )
     fit = fit_penalised(problem, family, first)
     if settings.errors:
@@ -195,7 +197,7 @@ def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:
 
 def _is_location(family: Family) -> bool:
     """Whether a constant added to the response moves only the intercept."""
-    return isinstance(family, RealFamily) and family.link.name == "identity"
+    return family.is_location
 
 
 def _rounding(first: WorkingModel, family: Family, mean: float) -> float:

@@ -90,7 +90,7 @@ def resume(
             start=last.problem.penalty.lambdas(fit.point.rho) * growth,
             fallback=fit.beta,
             least_deviance=last.problem.least_deviance * growth,
-            tolerance=1e3 if rough else 1.0,
+            is_rough=rough,
         )
         fit = fit_penalised(problem, family, first)
     return replace(last, optimum=fit, likelihood=likelihood, problem=problem)

@@ -18,6 +18,8 @@ class WorkingModel:
     score: np.ndarray
     deviance: float
     total_weight: float
+    log_determinant: float = 0.0  # of the correlation between rows
+    amplification: float = 1.0  # how much that may have enlarged the sums, and their rounding
 
     def moved(self, centre: np.ndarray) -> "WorkingModel":
         """The same quadratic, about another centre."""

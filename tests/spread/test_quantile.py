@@ -12,7 +12,7 @@ from nept_gam.backends import HOST
 from nept_gam.data.keys import SPREAD
 from nept_gam.families import Quantile
 from nept_gam.families.deviation import HalfNormal
-from nept_gam.fitting.step_limits import StepLimits
+from nept_gam.fitting.damping import StepLimits
 from tests.benchmarks.spread import over_qgam, pinball, quantile
 from tests.spread import cases
 

@@ -11,7 +11,7 @@ from nept_gam.design.terms import Design
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.errors import DataError, FormulaError
 from nept_gam.fitting.criteria import Point
-from nept_gam.fitting.pirls import Optimum, Problem
+from nept_gam.fitting.problem import Optimum, Problem
 from nept_gam.fitting.serial.likelihood import WhitenedRows
 from nept_gam.fitting.serial.noise import CorrelatedNoise
 from nept_gam.fitting.serial.search import Search, Trial

@@ -15,7 +15,7 @@ from nept_gam.design.terms import Design
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.pirls import Optimum
+from nept_gam.fitting.problem import Optimum
 from nept_gam.fitting.serial.products import lagged_products
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.series.edges import Bands, Edges

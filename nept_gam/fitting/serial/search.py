@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nept_gam.errors import DataError
-from nept_gam.fitting.pirls import Optimum, Problem, fit_penalised
+from nept_gam.fitting.pirls import fit_penalised
+from nept_gam.fitting.problem import Optimum, Problem
 from nept_gam.fitting.serial.likelihood import WhitenedLikelihood, WhitenedRows
 from nept_gam.series.process import Autoregression
 
