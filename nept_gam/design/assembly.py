@@ -46,7 +46,7 @@ def assemble(
     largest = max(terms, key=lambda term: (not blocks[term.block].is_wide, term.count))
     check_size(int(size - is_wide.sum()), int(is_wide.sum()), largest.label)
     # Centring an effect within a level takes that level's own constant.
-    factors = {b.by: b.by_levels for b in blocks if b.by_levels and getattr(b.source, "centred", 0)}
+    factors = {b.by: b.by_levels for b in blocks if b.by_levels and b.effect(None).centred}
     blocks += [Block(None, by=key, by_levels=levels) for key, levels in factors.items()]
     raw = ColumnMap.identity(sum(block.count for block in blocks))
     own = np.argsort(is_wide, kind="stable") + (terms[0].block != 0)

@@ -12,7 +12,7 @@ import scipy.sparse
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.base import Effect, Table
-from nept_gam.effects.roles import grouping
+from nept_gam.effects.roles import adapting, grouping
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Block:
     @cached_property
     def level_blocks(self) -> tuple["Block", ...]:
         """A block without `by` for each level, if the levels have effects of their own."""
-        if not self.by_levels or not (own := getattr(self.source, "by_level", ())):
+        if not self.by_levels or not (own := adapting(self.source).by_level):
             return ()
         effects: tuple[Any, ...] = (*own, *[self.source] * (self.by_levels - len(own)))
         return tuple(Block(e, self.keys, self.probe, e.diagonal_form().rotation) for e in effects)
@@ -66,13 +66,12 @@ class Block:
 
     @property
     def group_keys(self) -> tuple[str, ...]:
-        positions = grouping(self.source).group_inputs if isinstance(self.source, Effect) else ()
-        return tuple(self.keys[position] for position in positions)
+        return tuple(self.keys[position] for position in grouping(self.source).group_inputs)
 
     @property
     def group_count(self) -> int:
         """How many equal runs of columns it has, if each row lies within one run; otherwise 0."""
-        width = grouping(self.source).group_width if isinstance(self.source, Effect) else 0
+        width = grouping(self.source).group_width
         return self.count // width if width and self.rotation is None else 0
 
     @cached_property
@@ -182,8 +181,8 @@ class Block:
 
     def pooled_means(self, raw_means: np.ndarray, level: int | None) -> np.ndarray:
         """The means of a level's functions over the rows of all levels, from the raw columns'."""
-        if self.level_blocks:
-            return self.effect(level).means  # type: ignore[attr-defined]
+        if self.level_blocks and (means := adapting(self.effect(level)).pooled_means) is not None:
+            return means
         return raw_means.reshape(self.copies, -1).sum(axis=0)
 
     def lift(self, coefficients: np.ndarray) -> np.ndarray:

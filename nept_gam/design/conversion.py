@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -19,9 +18,8 @@ from nept_gam.design.repeats import counted
 from nept_gam.design.sampling import unique, with_ends
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import Input
 from nept_gam.effects.network_inputs import NumericInput
-from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import periodic
 
 _ROUGHNESS = 1e-10  # times the order to the fourth: it acts only where there are no rows
@@ -47,15 +45,8 @@ def effect_axis(block: Block, variable: Variable, source: Axis, sample: Columns,
     key = variable.expression.key
     if key in slope_keys(block):
         return slope_axis(variable)
-    assert isinstance(block.source, Effect)
-    if (
-        key in block.keys
-        and (place := block.keys.index(key)) in periodic(block.source).periodic_inputs
-    ):
-        margins: Any = getattr(block.source, "margins", None)
-        held = vars(margins[place].effect if margins else block.source).values()
-        for cycle in (each for each in held if isinstance(each, Cycle)):
-            return Harmonics((key,), size | 1, cycle)
+    if key in block.keys and (cycle := periodic(block.source).cycle_along(block.keys.index(key))):
+        return Harmonics((key,), size | 1, cycle)
     return source if source.keys == (key,) else full_axis(variable, sample, size)
 
 

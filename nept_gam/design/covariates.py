@@ -41,7 +41,7 @@ def beside_covariates(
             keys = {each.keys[0]: None for each in splines if each.keys != request.keys}
             columns = [*fixed, *(sample[key] for key in keys)][:_MOST_COLUMNS]
             if columns:
-                effect = effect.beside(request.inputs, _evidence(request, columns, sample))
+                effect = effect.beside(request.inputs, _as_residuals(request, columns, sample))
             if request.by is None and any(_departs(each, request) for each in splines):
                 effect = effect.like_a_spline()
             request = replace(request, effect=effect)
@@ -77,7 +77,7 @@ def _columns(parametric: Parametric, sample: Columns) -> Iterator[np.ndarray]:
             yield from Block(term, term.keys).dense(sample, len(sample[term.keys[0]]), HOST).T
 
 
-def _evidence(
+def _as_residuals(
     request: Request, columns: Sequence[np.ndarray], sample: Columns
 ) -> list[list[PartialResiduals]]:
     """For each column, an item for each `by` level, in which the column is the target."""
@@ -88,7 +88,7 @@ def _evidence(
         levels, by = {j: np.flatnonzero(by == j) for j in np.unique(by).tolist()}, np.ones(len(x))
     found = adapting(request.effect).cells([x])
     assert found is not None
-    evidence: list[list[PartialResiduals]] = [[] for _ in columns]
+    residuals: list[list[PartialResiduals]] = [[] for _ in columns]
     for level, own in levels.items():
         if not len(own):
             continue
@@ -96,10 +96,10 @@ def _evidence(
         each = by[own] ** 2
         counts, weights = np.bincount(cells), np.bincount(cells, each)
         places = (np.bincount(cells, each * x[own]) / weights,)
-        for items, column in zip(evidence, columns, strict=True):
+        for items, column in zip(residuals, columns, strict=True):
             values = column[own] / by[own]
             means = np.bincount(cells, each * values) / weights
             squares = np.bincount(cells, each * (values - means[cells]) ** 2)
             item = PartialResiduals(places, means, weights, 1.0, False, squares.sum(), counts.sum())
             items.append(replace(item, counts=counts, squares=squares, level=level))
-    return evidence
+    return residuals

@@ -6,7 +6,6 @@ be credited with the part of a confounder's effect that was shrunk away.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from nept_gam.design.main_effects import is_network, origin, shares, slope_keys
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
 from nept_gam.design.training import TrainingRows
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import DerivedColumns, Effect
 from nept_gam.effects.network_inputs import NumericInput
 from nept_gam.effects.roles import interacting
 
@@ -27,7 +26,7 @@ _ROWS_A_LEVEL = 3  # with fewer, a level's estimate is infinite, or little but n
 
 
 @dataclass(frozen=True, eq=False)
-class DirectLinks(Effect):
+class DirectLinks(DerivedColumns):
     """1, then a column for each link: a number as the network reads it, or a level's indicator."""
 
     takes_factors = True
@@ -35,14 +34,6 @@ class DirectLinks(Effect):
     numbers: tuple[NumericInput | None, ...]  # for each input; None if it is read by its values
     values: tuple[np.ndarray, ...]  # for each input, those that have an indicator
     network: int  # the position of the network among the formula's effects
-
-    @classmethod
-    def learn(cls, inputs: Sequence[Input]) -> Self:
-        raise NotImplementedError("links are made for a network, not from a formula")
-
-    @property
-    def penalties(self) -> Sequence[np.ndarray]:
-        return []
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         parts = [backend.xp.ones((len(columns[0]), 1))]

@@ -11,8 +11,7 @@ from nept_gam.data import Variable
 from nept_gam.design.blocks import Block
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect
-from nept_gam.effects.random_effect import RandomEffect
-from nept_gam.effects.roles import interacting, periodic
+from nept_gam.effects.roles import grouping, interacting, periodic
 
 MOST_MOVED_COLUMNS = 1024  # each is a dense row of every map that draws the term
 FEWEST_NODES = 5  # of a number in a surface; fewer could not follow a bend
@@ -28,7 +27,7 @@ class Share:
 
 
 def is_network(block: Block) -> bool:
-    return isinstance(block.source, Effect) and interacting(block.source).orthogonal
+    return interacting(block.source).orthogonal
 
 
 def main_effects(design: Design, term: Term) -> list[Term]:
@@ -57,8 +56,7 @@ def origin(variable: Variable) -> str:
 
 def slope_keys(block: Block) -> tuple[str, ...]:
     """The numbers to which an effect is proportional: a numeric `by`, or those of random slopes."""
-    slopes = set(block.keys) - set(block.group_keys)
-    own = tuple(sorted(slopes)) if isinstance(block.source, RandomEffect) else ()
+    own = tuple(sorted(block.keys[j] for j in grouping(block.source).slope_inputs))
     return own if block.by is None or block.by_levels else (*own, block.by)
 
 
@@ -119,7 +117,6 @@ def shares(blocks: Sequence[Block], giver: int, variables: Mapping[str, Variable
 
 def _reluctance(block: Block) -> tuple[bool, ...]:
     """A plain curve is a better home than a cycle, a random group or another network."""
-    assert isinstance(block.source, Effect)
     return is_network(block), bool(block.group_keys), bool(periodic(block.source).periodic_inputs)
 
 

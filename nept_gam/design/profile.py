@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
-from typing import Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import DerivedColumns
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import Grouping
 from nept_gam.effects.warp import Warp
 
 
@@ -97,22 +98,14 @@ Axis: TypeAlias = Polynomials | Harmonics | Levels | Lines
 
 
 @dataclass(frozen=True, eq=False)
-class Profile(Effect):
+class Profile(DerivedColumns, Grouping):
     """Every product of one function from each axis, the last axis fastest."""
 
     axes: tuple[Axis, ...]
 
-    @classmethod
-    def learn(cls, inputs: Sequence[Input]) -> Self:
-        raise NotImplementedError("a profile is made from a fit, not from a formula")
-
     @property
     def keys(self) -> tuple[str, ...]:
         return tuple(key for axis in self.axes for key in axis.keys)
-
-    @property
-    def penalties(self) -> Sequence[np.ndarray]:
-        return []
 
     @property
     def group_inputs(self) -> tuple[int, ...]:

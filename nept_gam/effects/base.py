@@ -67,12 +67,13 @@ class Effect(ABC):
     """A term's basis and penalties. It learns its state in `learn` and never changes after.
 
     Implement `learn`, `penalties`, and either `basis` (a dense block) or `rows` and `table`.
-    Centring, `by=`, `sp=` and tensor products are added from outside.
+    Centring, `by=`, `sp=` and tensor products are added from outside. What else an effect may do,
+    such as adapting to the data, is in `nept_gam.effects.roles`.
     """
 
-    centred: ClassVar[bool] = True
+    centred: ClassVar[bool] = True  # made to sum to zero over the rows, beside an intercept
     takes_factors: ClassVar[bool] = False
-    takes_margins: ClassVar[bool] = False
+    takes_margins: ClassVar[bool] = False  # other effects as inputs, as te() does
 
     @classmethod
     @abstractmethod
@@ -109,3 +110,15 @@ class Effect(ABC):
     def description(self) -> str:
         """The basis in a few words, for the summary."""
         return ""
+
+
+class DerivedColumns(Effect):
+    """Unpenalised columns that are made from other terms or from a fit. No formula names them."""
+
+    @classmethod
+    def learn(cls, inputs: Sequence[Input]) -> Effect:
+        raise NotImplementedError(f"{cls.__name__} is not learned from a formula.")
+
+    @property
+    def penalties(self) -> Sequence[np.ndarray]:
+        return ()

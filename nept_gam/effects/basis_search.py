@@ -1,4 +1,4 @@
-"""Choosing a one-input spline's size and axis from the evidence of a fit."""
+"""Choosing a one-input spline's size and axis from its partial residuals."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from scipy.fft import dct
 from scipy.special import chdtrc
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, PartialResiduals
+from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.noise import Points
-from nept_gam.effects.roles import adapting
+from nept_gam.effects.roles import Adapting
 
-Candidate = TypeVar("Candidate", bound=Effect)
+Candidate = TypeVar("Candidate", bound=Adapting)
 
 SIZES = (10, 15, 22, 33, 50, 75, 110, 170, 250)
 CLEAR_GAIN = 3.0  # in restricted log likelihood; noise gives a larger basis as much once in 200
@@ -54,7 +54,7 @@ class Trial(Generic[Candidate]):
 
     @property
     def merit(self) -> float:
-        return self.likelihood - adapting(self.effect).complexity
+        return self.likelihood - self.effect.complexity
 
 
 def cells_along(place: Array, backend: Backend) -> tuple[Array, int]:
@@ -62,11 +62,11 @@ def cells_along(place: Array, backend: Backend) -> tuple[Array, int]:
     return backend.xp.clip(place * _CELLS, 0, _CELLS - 1).astype(np.int64), _CELLS
 
 
-def usable(evidence: Sequence[PartialResiduals]) -> list[Points]:
+def usable(residuals: Sequence[PartialResiduals]) -> list[Points]:
     """The items with enough rows and variation to say anything about the basis."""
     return [
         Points.of(item)
-        for item in evidence
+        for item in residuals
         if item.noise_rows >= _FEWEST_ROWS and len(item.target) > 2 and np.ptp(item.target) > 0
     ]
 

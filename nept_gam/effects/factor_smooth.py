@@ -9,9 +9,10 @@ import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, Table
+from nept_gam.effects.base import Input, Table
 from nept_gam.effects.options import whole_number
 from nept_gam.effects.random_effect import check_group_size
+from nept_gam.effects.roles import Grouping
 from nept_gam.effects.scaling import probes, row_norms
 from nept_gam.effects.spline import DEFAULT_K, CubicSpline
 from nept_gam.errors import FormulaError
@@ -20,7 +21,7 @@ _MOST_K = 100
 
 
 @dataclass(frozen=True, eq=False)
-class FactorSmooth(Effect):
+class FactorSmooth(Grouping):
     """One cubic spline a level, with shared penalties on wiggliness, intercept and slope."""
 
     centred = False

@@ -7,15 +7,16 @@ from typing import Self
 import numpy as np
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import Input
 from nept_gam.effects.options import only_input, shrinkage_note, whole_number
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import Periodic
 
 _MOST_HARMONICS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Fourier(Effect):
+class Fourier(Periodic):
     """cos and sin of 2πj·phase for j = 1 … k. Curvature gives harmonic j the penalty j⁴."""
 
     cycle: Cycle
@@ -49,6 +50,9 @@ class Fourier(Effect):
     @property
     def periodic_inputs(self) -> tuple[int, ...]:
         return (0,)
+
+    def cycle_along(self, position: int) -> Cycle:
+        return self.cycle
 
     @property
     def description(self) -> str:

@@ -11,9 +11,8 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, Table
 from nept_gam.effects.bsplines import quantiles
 from nept_gam.effects.penalties import DiagonalForm, diagonalise
+from nept_gam.effects.roles import interpolating
 from nept_gam.effects.scaling import probes
-from nept_gam.effects.spline import PSpline
-from nept_gam.effects.thin_plate import ThinPlate
 
 _WORST_INTERPOLATION = 1e10
 _FAR_OUT = 3  # Tukey's fence, in interquartile ranges beyond a quartile
@@ -62,9 +61,9 @@ class Margin:
 
     def _interpolating(self) -> Self:
         """Make coefficients the function's values (Wood, 2006), as cubic splines' already are."""
-        if not isinstance(self.effect, PSpline | ThinPlate) or self.size < 2:
+        if self.size < 2 or (grid := interpolating(self.effect).even_grid(self.size)) is None:
             return self
-        values = self.basis(self.effect.even_grid(self.size))
+        values = self.basis(grid)
         if np.linalg.cond(values) > _WORST_INTERPOLATION:
             return self
         inverse = np.linalg.inv(values)

@@ -8,12 +8,13 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, PartialResiduals, Table
+from nept_gam.effects.base import Input, PartialResiduals, Table
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput, learn_input
 from nept_gam.effects.network_layers import ACTIVATIONS, Layers, ScaledLayers
-from nept_gam.effects.network_scales import choose_scales, evidence_cells, search_rows, usual_scale
+from nept_gam.effects.network_scales import choose_scales, grid_cells, search_rows, usual_scale
 from nept_gam.effects.network_table import Tabulation, tabulate
 from nept_gam.effects.options import flag, one_for_each, positive_number, whole_number
+from nept_gam.effects.roles import Adapting, Interacting, Tabulating
 from nept_gam.errors import FormulaError, check_choice
 
 MOST_INPUTS = 1_000
@@ -31,7 +32,7 @@ _FINEST_TABLE_ERROR = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Network(Effect):
+class Network(Adapting, Interacting, Tabulating):
     """Φ = z^L / √width and P = I, where z⁰ holds the standardised inputs times their scales."""
 
     takes_factors: ClassVar[bool] = True
@@ -112,6 +113,10 @@ class Network(Effect):
     def orthogonal(self) -> bool:
         return self.is_orthogonal
 
+    @property
+    def sees_holes(self) -> bool:
+        return True
+
     def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         return self._exact.block(self._exact.encode(columns))
 
@@ -141,17 +146,17 @@ class Network(Effect):
         return self.chooses_scales
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
-        return evidence_cells(self.sources, columns, backend)
+        return grid_cells(self.sources, columns, backend)
 
     @property
     def evidence_rows(self) -> int:
         return search_rows(self.layers)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
+    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
         if not self.chooses_scales:
             return self
         resume = self.scale_parameters > 0
-        choice = choose_scales(self.layers, self.sources, self.input_scales, evidence, resume)
+        choice = choose_scales(self.layers, self.sources, self.input_scales, residuals, resume)
         if choice is None:
             return self
         return replace(self, input_scales=choice[0], scale_parameters=choice[1])

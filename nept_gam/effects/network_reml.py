@@ -1,4 +1,4 @@
-"""REML of the network alone on a fit's evidence, as a function of the input scales.
+"""REML of the network alone on its partial residuals, as a function of the input scales.
 
 With F the weighted Φ and y the weighted target, both free of the constant and the shared columns,
 
@@ -28,7 +28,7 @@ _ROUNDING = 1e-13  # of a sum of squares, as a share of the whole
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Evidence in units that make the mean weight 1 and the whole sum of squares 1."""
+    """Partial residuals in units that make the mean weight 1 and the whole sum of squares 1."""
 
     encoded: list[np.ndarray]
     roots: np.ndarray  # of the weights
@@ -39,28 +39,28 @@ class Sample:
     noise: float | None  # φ, if known
 
     @classmethod
-    def of(cls, evidence: PartialResiduals, inputs: Sequence[NetworkInput]) -> Self | None:
-        """None if the evidence leaves nothing to explain."""
-        rows = np.flatnonzero(evidence.weights > 0)
+    def of(cls, item: PartialResiduals, inputs: Sequence[NetworkInput]) -> Self | None:
+        """None if the residuals leave nothing to explain."""
+        rows = np.flatnonzero(item.weights > 0)
         if len(rows) < _FEWEST_ROWS:
             return None
-        unit = float(evidence.weights[rows].mean())
-        roots = np.sqrt(evidence.weights[rows] / unit)
-        removed = _span(roots, None if evidence.shared is None else evidence.shared[rows])
-        centred = roots * (evidence.target[rows] - np.median(evidence.target[rows]))
+        unit = float(item.weights[rows].mean())
+        roots = np.sqrt(item.weights[rows] / unit)
+        removed = _span(roots, None if item.shared is None else item.shared[rows])
+        centred = roots * (item.target[rows] - np.median(item.target[rows]))
         target = centred - removed @ (removed.T @ centred)
         free_rows, squares = len(rows) - removed.shape[1], float(target @ target)
         if free_rows < _FEWEST_ROWS or squares <= _ROUNDING**2 * (centred @ centred):
             return None
-        spare = evidence.spare_squares / unit
-        noise_rows = max(evidence.noise_rows, 1.0)
-        is_merged = evidence.noise_rows > len(evidence.target)
+        spare = item.spare_squares / unit
+        noise_rows = max(item.noise_rows, 1.0)
+        is_merged = item.noise_rows > len(item.target)
         if not is_merged or spare <= _ROUNDING * squares:
             # More noise rows than free rows would reward interpolation without bound.
             noise_rows = min(noise_rows, free_rows)
         total = squares + spare
-        noise = evidence.scale / unit / total if evidence.scale_known else None
-        encoded = [s.encode(c[rows]) for s, c in zip(inputs, evidence.columns, strict=True)]
+        noise = item.scale / unit / total if item.scale_known else None
+        encoded = [s.encode(c[rows]) for s, c in zip(inputs, item.columns, strict=True)]
         return cls(encoded, roots, removed, target / total**0.5, spare / total, noise_rows, noise)
 
 

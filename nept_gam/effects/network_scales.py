@@ -47,7 +47,7 @@ def search_rows(layers: Layers) -> int:
     return min(max(_SEARCH_WORK // row_work, _FEWEST_ROWS), _MOST_ROWS)
 
 
-def evidence_cells(
+def grid_cells(
     inputs: Sequence[NetworkInput], columns: Sequence[Array], backend: Backend
 ) -> tuple[Array, int] | None:
     """A grid finer than the network can resolve, if there is one of few enough cells."""
@@ -84,12 +84,12 @@ class Objective:
     """Minus the log posterior of the log scales."""
 
     def __init__(
-        self, layers: Layers, inputs: Sequence[NetworkInput], evidence: Sequence[PartialResiduals]
+        self, layers: Layers, inputs: Sequence[NetworkInput], residuals: Sequence[PartialResiduals]
     ) -> None:
         self.layers = self._widest = layers.narrowed(_SEARCH_WIDTH).astype(np.float32)
         self.inputs = inputs
         self.free = np.array([source.varies for source in inputs])
-        samples = (Sample.of(item, inputs) for item in evidence)
+        samples = (Sample.of(item, inputs) for item in residuals)
         self.samples = [sample for sample in samples if sample is not None]
         steps = np.array([source.step for source in inputs])[self.free]
         self.most_logs = np.log(_UNRELATED / np.maximum(steps, _UNRELATED / _MOST_SCALE))
@@ -131,7 +131,7 @@ def choose_scales(
     layers: Layers,
     inputs: Sequence[NetworkInput],
     scales: Sequence[float],
-    evidence: Sequence[PartialResiduals],
+    residuals: Sequence[PartialResiduals],
     resume: bool,
 ) -> tuple[tuple[float, ...], float] | None:
     """Better scales and the effective number of them, or None to keep `scales`.
@@ -140,7 +140,7 @@ def choose_scales(
     the signal is clear.
     """
     with single_blas_thread():
-        objective = Objective(layers, inputs, evidence)
+        objective = Objective(layers, inputs, residuals)
         if not objective.samples or not objective.free.any():
             return None
         objective.narrow()

@@ -8,14 +8,15 @@ from typing import Self
 import numpy as np
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import Input
+from nept_gam.effects.roles import Grouping
 from nept_gam.errors import FormulaError
 
 MOST_GROUP_COEFFICIENTS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class RandomEffect(Effect):
+class RandomEffect(Grouping):
     """A coefficient for each combination of the factors, times the product of the numbers."""
 
     centred = False
@@ -62,8 +63,12 @@ class RandomEffect(Effect):
         return 1
 
     @property
+    def slope_inputs(self) -> tuple[int, ...]:
+        return tuple(i for i, count in enumerate(self.level_counts) if count is None)
+
+    @property
     def description(self) -> str:
-        slopes = "slopes in " if None in self.level_counts else ""
+        slopes = "slopes in " if self.slope_inputs else ""
         return f"re, {slopes}{self._size:,} groups"
 
 

@@ -1,32 +1,37 @@
 """What an effect may do besides giving Φ and P.
 
-Each role is a few members with defaults. An effect takes one up by defining any of them, and may
-subclass the role to have their types checked. Callers ask through `adapting(effect)` and the like.
+Each role is a few members with defaults. An effect takes one up by subclassing it, or merely by
+defining any of its members. Callers ask through `adapting(effect)` and the like, which also answer
+for whatever else a block may hold: a parametric term, or None.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self, TypeVar, cast
+
+import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.effects.base import Effect, Input, PartialResiduals
+from nept_gam.effects.period import Cycle
 
 Role = TypeVar("Role")
 
 
 class Adapting(Effect):
-    """Proposes a better basis from the residuals of each fit."""
+    """Proposes a better basis from the partial residuals of each fit."""
 
     @property
     def adapts(self) -> bool:
-        """Whether `refine` should be called with the evidence of each fit, until it settles."""
+        """Whether `refine` should be called after each fit, until the effect settles."""
         return False
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
-        """A better effect for the evidence (an item a `by` level), or this same object."""
+    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
+        """A better effect for the residuals (an item a `by` level), or this same object."""
         return self
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
-        """Each row's cell and the number of cells, if rows in one may be merged as evidence."""
+        """Each row's cell and the number of cells, if the residuals in one may be merged."""
         return None
 
     def folded(self, columns: Sequence[Array], backend: Backend = HOST) -> Sequence[Array]:
@@ -61,6 +66,16 @@ class Adapting(Effect):
         """How many estimated parameters of the prior the standard errors should allow for."""
         return 0.0
 
+    @property
+    def by_level(self) -> Sequence[Effect]:
+        """An effect for each level of a `by` factor, if the levels have adapted apart."""
+        return ()
+
+    @property
+    def pooled_means(self) -> np.ndarray | None:
+        """In one of `by_level`, the means of its columns over the rows of all the levels."""
+        return None
+
 
 class Grouping(Effect):
     """Has coefficients for each of some random groups."""
@@ -75,6 +90,11 @@ class Grouping(Effect):
         """The columns a group, if they come group by group and no row reaches two; otherwise 0."""
         return 0
 
+    @property
+    def slope_inputs(self) -> tuple[int, ...]:
+        """Positions of the numbers to which Φ is proportional, as it is for random slopes."""
+        return ()
+
 
 class Periodic(Effect):
     """Repeats along some of its inputs."""
@@ -84,13 +104,22 @@ class Periodic(Effect):
         """Positions of the inputs for which no value is an extrapolation."""
         return ()
 
+    def cycle_along(self, position: int) -> Cycle | None:
+        """That input's cycle, or None if it has none that is known."""
+        return None
+
 
 class Interacting(Effect):
-    """Leaves main effects to the terms that share its inputs."""
+    """Draws interactions among many inputs, as a network does."""
 
     @property
     def orthogonal(self) -> bool:
         """Whether to remove from Φ whatever terms that share its inputs can express."""
+        return False
+
+    @property
+    def sees_holes(self) -> bool:
+        """Whether its own standard errors grow enough in a hole between two inputs."""
         return False
 
 
@@ -111,6 +140,14 @@ class Tabulating(Effect):
         return None
 
 
+class Interpolating(Effect):
+    """As a tensor's margin, has its values on a grid for coefficients (Wood, 2006)."""
+
+    def even_grid(self, count: int) -> np.ndarray | None:
+        """`count` values spread evenly along its input, or None to keep its own coefficients."""
+        return None
+
+
 class _InRole:
     """An object's own members, and the role's defaults for those that it lacks."""
 
@@ -118,9 +155,12 @@ class _InRole:
         self._effect, self._role = effect, role
 
     def __getattr__(self, name: str) -> Any:
-        if hasattr(type(self._effect), name) or hasattr(self._effect, name):
-            return getattr(self._effect, name)
-        return vars(self._role)[name].__get__(self._effect)
+        effect = self._effect
+        # The class is asked first, so that an AttributeError inside a property is not swallowed.
+        if hasattr(type(effect), name) or hasattr(effect, name):
+            return getattr(effect, name)
+        default = vars(self._role)[name]
+        return partial(default, effect) if callable(default) else default.fget(effect)
 
 
 def _view(role: Callable[..., Role]) -> Callable[[object], Role]:
@@ -131,12 +171,12 @@ def _view(role: Callable[..., Role]) -> Callable[[object], Role]:
 
 
 adapting, grouping, periodic = _view(Adapting), _view(Grouping), _view(Periodic)
-interacting, tabulating = _view(Interacting), _view(Tabulating)
+interacting, tabulating, interpolating = _view(Interacting), _view(Tabulating), _view(Interpolating)
 
 
 def member(effect: Effect, name: str) -> Any:
     """The effect's attribute, or else the default of the role that has one of that name."""
-    for role in (Adapting, Grouping, Periodic, Interacting, Tabulating):
+    for role in (Adapting, Grouping, Periodic, Interacting, Tabulating, Interpolating):
         if name in vars(role):
             return getattr(_InRole(effect, role), name)
     return getattr(effect, name)

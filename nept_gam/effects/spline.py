@@ -16,6 +16,7 @@ from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import Interpolating, Periodic
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.spline_search import Searchable, SplineSearch
 from nept_gam.effects.warp import Warp
@@ -108,17 +109,11 @@ class Spline(Searchable):
         growth = math.log(self.space.k / DEFAULT_K) if self.automatic else 0.0
         return CLEAR_GAIN * self._is_warped + (CLEAR_GAIN + growth) * (growth > 0)
 
-    def folded(self, columns: Sequence[Array], backend: Backend = HOST) -> Sequence[Array]:
-        axis = self.axis
-        if isinstance(axis, Cycle):
-            return [axis.origin + axis.period * axis(columns[0], backend)]
-        return columns
-
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
         return cells_along((self.tamed or self.axis)(columns[0], backend), backend)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
-        if not self.adapts or not (levels := usable(evidence)):
+    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
+        if not self.adapts or not (levels := usable(residuals)):
             return self
         return SplineSearch(self, inputs[0], levels).proposal()
 
@@ -161,7 +156,7 @@ class CubicSpline(Spline):
         return self._on(column.distinct, axis, k, self.automatic)
 
 
-class PSpline(Spline):
+class PSpline(Spline, Interpolating):
     """B-splines of degree m[0] + 1 on even knots, with differences of order m[1] penalised."""
 
     bs = "ps"
@@ -194,10 +189,11 @@ class PSpline(Spline):
         return self.axis.inverse(np.linspace(0, 1, count))
 
 
-class CyclicSpline(Spline):
+class CyclicSpline(Spline, Periodic):
     """The cubic spline whose ends meet. Its k knots give k - 1 coefficients."""
 
     bs = "cc"
+    axis: Cycle
 
     @classmethod
     def learn(cls, inputs: Sequence[Input], *, k: object = None, period: object = None) -> Self:
@@ -218,6 +214,12 @@ class CyclicSpline(Spline):
     @property
     def periodic_inputs(self) -> tuple[int, ...]:
         return (0,)
+
+    def cycle_along(self, position: int) -> Cycle:
+        return self.axis
+
+    def folded(self, columns: Sequence[Array], backend: Backend = HOST) -> Sequence[Array]:
+        return [self.axis.origin + self.axis.period * self.axis(columns[0], backend)]
 
 
 def _are_plain(*axes: Axis) -> bool:

@@ -1,4 +1,4 @@
-"""Which size and axis a one-input spline should have, given the evidence of a fit."""
+"""Which size and axis a one-input spline should have, given its partial residuals."""
 
 import math
 from abc import abstractmethod
@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import Input
 from nept_gam.effects.basis_search import (
     CLEAR_GAIN,
     SIZES,
@@ -23,6 +23,7 @@ from nept_gam.effects.basis_search import (
 from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.noise import FEWEST_IN_SERIES, Points, may_wander
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import Adapting
 from nept_gam.effects.warp import Warp
 
 AnySpline = TypeVar("AnySpline", bound="Searchable")
@@ -33,7 +34,7 @@ _MOST_GROWN = 4000  # functions, over all the levels of a `by` factor
 _UNEVEN_KNOTS = 8.0  # one interval over the next; a cubic's swing in the longer grows with it
 
 
-class Searchable(Effect):
+class Searchable(Adapting):
     """What the search needs of a spline."""
 
     axis: Warp | Cycle

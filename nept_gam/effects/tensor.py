@@ -14,8 +14,9 @@ from nept_gam.effects.base import Effect, Input, Table
 from nept_gam.effects.margin import Margin, coefficient_count
 from nept_gam.effects.options import OptionError, one_for_each, whole_number
 from nept_gam.effects.penalties import DiagonalForm
+from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import RandomEffect
-from nept_gam.effects.roles import grouping, periodic, tabulating
+from nept_gam.effects.roles import Grouping, Periodic, Tabulating, grouping, periodic, tabulating
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
 from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline
@@ -31,7 +32,7 @@ _MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor(Effect):
+class Tensor(Grouping, Periodic, Tabulating):
     """Row-wise Kronecker products of the margins, each with a penalty I ⊗ … P_j … ⊗ I."""
 
     takes_factors = True
@@ -144,6 +145,9 @@ class Tensor(Effect):
             j for j, margin in enumerate(self.margins) if periodic(margin.effect).periodic_inputs
         )
 
+    def cycle_along(self, position: int) -> Cycle | None:
+        return periodic(self.margins[position].effect).cycle_along(0)
+
     @property
     def description(self) -> str:
         return " × ".join(m.effect.description or f"k={m.own_size}" for m in self.margins)
@@ -164,7 +168,9 @@ def _check_size(size: int) -> None:
 
 
 def _has_tails(margin: Margin, column: Input) -> bool:
-    return column.margin is None and not isinstance(margin.effect, RandomEffect | CyclicSpline)
+    """Whether it is the default curve of a plain column, with ends to lie beyond."""
+    has_no_ends = grouping(margin.effect).group_inputs or periodic(margin.effect).periodic_inputs
+    return column.margin is None and not has_no_ends
 
 
 def _usual_size(column: Input, margin_count: int) -> int:

@@ -11,10 +11,11 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, PartialResiduals
+from nept_gam.effects.base import Input, PartialResiduals
 from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, best_of, cells_along, usable
 from nept_gam.effects.options import shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
+from nept_gam.effects.roles import Adapting, Interpolating
 from nept_gam.effects.scaling import penalty_factor, row_norms
 from nept_gam.effects.warp import Warp, extremeness, ramp
 from nept_gam.errors import FormulaError
@@ -29,7 +30,7 @@ _SPAN = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class ThinPlate(Effect):
+class ThinPlate(Adapting, Interpolating):
     """Φ = [η(‖u - knots‖) W, polynomials of u], where u is the input on its axes."""
 
     axes: tuple[Warp, ...]
@@ -134,8 +135,8 @@ class ThinPlate(Effect):
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
         return cells_along(self.axes[0](columns[0], backend), backend)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> Self:
-        if not self.adapts or not (levels := usable(evidence)):
+    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
+        if not self.adapts or not (levels := usable(residuals)):
             return self
         if (plain := self._on(inputs, [0.0], self._k))._k < self._k:
             return self

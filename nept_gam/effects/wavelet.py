@@ -10,8 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, PartialResiduals, Table
+from nept_gam.effects.base import Input, PartialResiduals, Table
 from nept_gam.effects.options import only_input, whole_number
+from nept_gam.effects.roles import Adapting
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet_axis import wavelet_axis
 from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
@@ -36,7 +37,7 @@ _WORTH_A_NEW_SEARCH = 3.0  # the same; so large a change may call for another wa
 
 
 @dataclass(frozen=True, eq=False)
-class Wavelet(Effect):
+class Wavelet(Adapting):
     """Some of the functions of `wavelet_basis` on the training range, and constant beyond it."""
 
     warp: Warp
@@ -108,6 +109,10 @@ class Wavelet(Effect):
     def complexity(self) -> float:
         return self.optimism
 
+    @property
+    def pooled_means(self) -> np.ndarray | None:
+        return self.means
+
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
         return cell_of(self._position(columns[0], backend), _CELLS), _CELLS
 
@@ -131,28 +136,28 @@ class Wavelet(Effect):
         shapes = (*self.shapes, (NODES - 0.5) * 12**0.5)
         return replace(self, shapes=shapes, variances=self.variances**2, means=None)
 
-    def refine(self, inputs: Sequence[Input], evidence: Sequence[PartialResiduals]) -> "Wavelet":
+    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> "Wavelet":
         values = self._values_in_cells(inputs)
-        rows = sum(item.counts.sum() for item in evidence if item.counts is not None)
+        rows = sum(item.counts.sum() for item in residuals if item.counts is not None)
         is_sample = 2 * rows < inputs[0].row_count
 
         def change(own: Wavelet, item: PartialResiduals) -> Wavelet:
             curve = Curve.of(item, self._position(item.columns[0]), values)
-            return own._refined(Noise(curve), len(evidence), is_sample) if curve else own
+            return own._refined(Noise(curve), len(residuals), is_sample) if curve else own
 
-        refined = self._for_each(inputs, evidence, change)
-        return refined._thinned(evidence) if refined is not self and refined.by_level else refined
+        refined = self._for_each(inputs, residuals, change)
+        return refined._thinned(residuals) if refined is not self and refined.by_level else refined
 
     def _for_each(
         self,
         inputs: Sequence[Input],
-        evidence: Sequence[PartialResiduals],
+        residuals: Sequence[PartialResiduals],
         change: Callable[["Wavelet", PartialResiduals], "Wavelet"],
     ) -> "Wavelet":
         """The effect after a change to the one curve, or to each level's."""
-        if evidence[0].level is None:
-            return change(self, evidence[0])
-        x, items = inputs[0].sample, {item.level or 0: item for item in evidence}
+        if residuals[0].level is None:
+            return change(self, residuals[0])
+        x, items = inputs[0].sample, {item.level or 0: item for item in residuals}
         plain = replace(self, by_level=(), searched_parameters=0.0, optimism=0.0)._with_means(x)
         before = [*self.by_level, *[plain] * (max(items) + 1 - len(self.by_level))]
         after = [change(own, items[j]) if j in items else own for j, own in enumerate(before)]
@@ -165,9 +170,9 @@ class Wavelet(Effect):
             optimism=sum(own.optimism for own in after),
         )
 
-    def _thinned(self, evidence: Sequence[PartialResiduals]) -> Self:
+    def _thinned(self, residuals: Sequence[PartialResiduals]) -> Self:
         """Without the faintest functions of all the levels, if there are too many in all."""
-        weights = {item.level: item.weights.sum() for item in evidence}
+        weights = {item.level: item.weights.sum() for item in residuals}
         worths = [own.variances * weights.get(j, 0) for j, own in enumerate(self.by_level)]
         for own, worth in zip(self.by_level, worths, strict=True):
             is_plain = not own.optimism  # its variances are in no units

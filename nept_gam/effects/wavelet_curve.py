@@ -1,4 +1,4 @@
-"""A fit's evidence as one noisy curve, with a point for each cell that holds rows."""
+"""Partial residuals as one noisy curve, with a point for each cell that holds rows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -28,31 +28,31 @@ class Curve:
     total_weight: float
 
     @classmethod
-    def of(cls, evidence: PartialResiduals, u: np.ndarray, values: np.ndarray) -> Self | None:
+    def of(cls, item: PartialResiduals, u: np.ndarray, values: np.ndarray) -> Self | None:
         """None if it is flat. `values` counts the distinct inputs in each of the equal cells."""
-        if len(u) < 2 or evidence.noise_rows < 2:
+        if len(u) < 2 or item.noise_rows < 2:
             return None
-        assert evidence.counts is not None and evidence.squares is not None
-        total, height = float(evidence.weights.sum()), float(np.ptp(evidence.target))
-        if height <= _ROUNDING * np.abs(evidence.target).max():
+        assert item.counts is not None and item.squares is not None
+        total, height = float(item.weights.sum()), float(np.ptp(item.target))
+        if height <= _ROUNDING * np.abs(item.target).max():
             return None
-        weights, unit = evidence.weights / total, total * height**2
-        y = (evidence.target - evidence.target[0]) / height
+        weights, unit = item.weights / total, total * height**2
+        y = (item.target - item.target[0]) / height
         y -= weights @ y
-        least = _SMALLEST_SCALE * float(weights @ y**2) / evidence.noise_rows
-        disputed = evidence.disputed
+        least = _SMALLEST_SCALE * float(weights @ y**2) / item.noise_rows
+        disputed = item.disputed
         undisputed = y if disputed is None else y - (disputed - weights @ disputed) / height
         return cls(
             u=u,
             y=y,
             undisputed=undisputed,
             weights=weights,
-            counts=evidence.counts,
-            values=np.clip(values[cell_of(u, len(values))], 1, evidence.counts),
-            inside=evidence.squares / unit,
-            spare_squares=evidence.spare_squares / unit,
-            noise_rows=evidence.noise_rows,
-            least_scale=max(least, evidence.scale / unit * evidence.scale_known),
+            counts=item.counts,
+            values=np.clip(values[cell_of(u, len(values))], 1, item.counts),
+            inside=item.squares / unit,
+            spare_squares=item.spare_squares / unit,
+            noise_rows=item.noise_rows,
+            least_scale=max(least, item.scale / unit * item.scale_known),
             total_weight=total,
         )
 

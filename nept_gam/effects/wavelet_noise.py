@@ -16,7 +16,7 @@ from nept_gam.effects.wavelet_curve import Curve
 _OUTLYING = 2.5  # standard deviations, at which a point is as likely an outlier as not
 _FAR_OUTLYING = 3.3  # normal noise passes it once in a thousand points
 _LONGEST_RUN = 6  # of outliers; a longer one is a feature, however heavy the tails
-_CONTRAST_DF = 0.5  # neighbouring contrasts share points, and so carry half of a square's evidence
+_CONTRAST_DF = 0.5  # neighbouring contrasts share points, and so count as half of a square each
 _SHORTEST_STRETCH = 12  # points; a peak would pass for the noise of a shorter one
 _DOUBT_OF_A_LULL = 4.0  # in log odds; too low a variance draws needles, and too high costs little
 _NEIGHBOURS = 12  # on each side, with whose weights that of a point is compared

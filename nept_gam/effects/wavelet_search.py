@@ -61,9 +61,10 @@ def resumed_search(noise: Noise, name: str, levels: int, ratios: np.ndarray) -> 
 
 
 class Search:
-    """The search in one wavelet. `merit` is its log evidence, and `selection` the edf it spent.
+    """The search in one wavelet.
 
-    `optimism` is the log evidence that the Gaussian priors claim beyond the sparse prior's.
+    `merit` is its log marginal likelihood, and `selection` the edf that it spent. `optimism` is
+    the log likelihood that the Gaussian priors claim beyond the sparse prior's.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class Search:
 
     @property
     def ratios(self) -> np.ndarray:
-        """Prior variances over the noise's scale, in the evidence's units; zero where dropped."""
+        """Prior variances over the noise's scale, in the residuals' units; zero where dropped."""
         return self.variances / (self.scale * self.curve.total_weight)
 
     @property

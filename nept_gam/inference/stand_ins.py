@@ -17,7 +17,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
-from nept_gam.effects.base import Effect, Input
+from nept_gam.effects.base import DerivedColumns
 from nept_gam.inference.profile import (
     FREE_SHARE,
     FREE_SHARE_OF_REACH,
@@ -218,7 +218,7 @@ def _means(design: Design, block: Block) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class _Blend(Effect):
+class _Blend(DerivedColumns):
     """Σ weight · the block's raw columns. Its inputs are a weight and the block's own, in turn.
 
     What the weights lack of 1 goes to the `means` of the row's own level.
@@ -226,14 +226,6 @@ class _Blend(Effect):
 
     block: Block
     means: np.ndarray | None
-
-    @classmethod
-    def learn(cls, inputs: Sequence[Input]) -> Self:
-        raise NotImplementedError("A blend is made from a fitted block.")
-
-    @property
-    def penalties(self) -> Sequence[np.ndarray]:
-        return ()
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         keys, total = self.block.all_keys, 0.0

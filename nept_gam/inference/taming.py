@@ -18,7 +18,7 @@ from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.source import Columns
 from nept_gam.design.terms import mapped_columns
 from nept_gam.domain.extents import TAME, UNCHANGED
-from nept_gam.effects.network import Network
+from nept_gam.effects.roles import interacting
 from nept_gam.inference.profile import network_of, profile_of
 from nept_gam.inference.stand_ins import (
     Drift,
@@ -202,15 +202,12 @@ class Taming:
         self._drifts["restraint"] = Drift.shared(rows, np.sqrt(lost))
 
     def _remoteness(self) -> dict[int, np.ndarray]:
-        """For each surface, how deep each row lies in a hole between its inputs, from 0 to 1.
-
-        A network is left out, since its own errors grow there as they should.
-        """
+        """For each surface, how deep each row lies in a hole between its inputs, from 0 to 1."""
         found: dict[int, np.ndarray] = {}
         for holes in self.fitted.domain.holes if self.count and self._whereabouts.terms else ():
             for position in sorted(self._tame_blocks.intersection(self._whereabouts.positions)):
                 block = self.fitted.design.blocks[position]
-                if {*holes.keys} <= {*block.keys} and not isinstance(block.source, Network):
+                if {*holes.keys} <= {*block.keys} and not interacting(block.source).sees_holes:
                     remoteness = holes.remoteness(self.columns)
                     found[position] = np.maximum(found.get(position, 0), remoteness)
         return found

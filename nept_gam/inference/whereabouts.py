@@ -11,7 +11,6 @@ from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.domain.holes import DEEPEST
 from nept_gam.domain.runs import first_column
-from nept_gam.effects.base import Effect
 from nept_gam.effects.roles import periodic
 from nept_gam.model.fitted import Fitted
 
@@ -111,9 +110,7 @@ class Whereabouts:
         """The numbers that some term does not take as a cycle."""
         keys: dict[str, None] = {}
         for block in (self.fitted.design.blocks[position] for position in self.positions):
-            cyclic = (
-                periodic(block.source).periodic_inputs if isinstance(block.source, Effect) else ()
-            )
+            cyclic = periodic(block.source).periodic_inputs
             keys |= {key: None for j, key in enumerate(block.all_keys) if j not in cyclic}
         return [key for key in keys if self.fitted.variable(key).levels is None]
 

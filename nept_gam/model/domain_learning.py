@@ -19,8 +19,7 @@ from nept_gam.domain.extents import LEAST_LONG_SHARE, NO_GAPS, TAME, UNCHANGED, 
 from nept_gam.domain.holes import Holes, find_holes
 from nept_gam.domain.runs import LEVEL_STEP, Axis, Runs, first_column
 from nept_gam.effects.base import Effect
-from nept_gam.effects.random_effect import RandomEffect
-from nept_gam.effects.roles import periodic
+from nept_gam.effects.roles import grouping, periodic
 from nept_gam.formula import Call
 from nept_gam.model.fitted import Fitted
 
@@ -85,7 +84,7 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> 
     rules = dict(zip(design.effect_blocks, map(extrapolation_rule, calls), strict=True))
     for position in sorted({term.block for term in design.terms}):
         block, rule = design.blocks[position], rules.get(position, UNCHANGED)
-        if isinstance(block.source, RandomEffect) and rule == TAME:
+        if grouping(block.source).slope_inputs and rule == TAME:
             rule = UNCHANGED  # a random slope is a straight line
         switches = _switches(fitted, block, columns)
         factors = tuple(k for k in block.all_keys if fitted.variable(k).levels or k in switches)
@@ -132,21 +131,11 @@ def _axis(fitted: Fitted, block: Block, key: str | None, groups: tuple[str, ...]
     sizes = tuple(len(fitted.variable(each).levels or (0, 1)) for each in groups)
     if key is None:
         return Axis(key, groups, sizes, 0.0, 1.0, False)
-    variable, period = fitted.variable(key), None
-    position = block.keys.index(key)
-    if isinstance(block.source, Effect) and position in periodic(block.source).periodic_inputs:
-        period = _period(block.source, position)
-    length = period or variable.high - variable.low or 1.0
-    return Axis(key, groups, sizes, variable.low, length, period is not None)
-
-
-def _period(effect: Effect, position: int) -> float:
-    """Infinite for a user's effect that does not say."""
-    if margins := getattr(effect, "margins", None):
-        return _period(margins[position].effect, 0)
-    cycle = getattr(effect, "cycle", None) or getattr(effect, "axis", effect)
-    period = getattr(cycle, "period", None)
-    return float(period) if isinstance(period, int | float) else np.inf
+    variable, effect, position = fitted.variable(key), periodic(block.source), block.keys.index(key)
+    if position not in effect.periodic_inputs:
+        return Axis(key, groups, sizes, variable.low, variable.high - variable.low or 1.0, False)
+    cycle = effect.cycle_along(position)
+    return Axis(key, groups, sizes, variable.low, cycle.period if cycle else np.inf, True)
 
 
 def _sampled_runs(

@@ -16,7 +16,7 @@ from nept_gam.effects.network_scales import Objective
 from tests.effects.test_network import learn, uniform
 
 
-def evidence_of(columns, signal, noise, seed=0, **changes):
+def residuals_of(columns, signal, noise, seed=0, **changes):
     rows = len(columns[0])
     target = signal + noise * np.random.default_rng(seed + 100).standard_normal(rows)
     return replace(
@@ -29,7 +29,7 @@ def awkward_problem(rows, act, known):
     """Weights, a factor, merged rows and shared columns of deficient rank."""
     x, z, weights = uniform(rows, 3)
     columns = [x, np.arange(rows) % 3, z]
-    evidence = evidence_of(
+    partial = residuals_of(
         columns,
         np.sin(5 * x * z) + x * columns[1],
         0.2,
@@ -40,22 +40,22 @@ def awkward_problem(rows, act, known):
         shared=np.column_stack([x, x**2, 2 * x + 1, 0 * x]),
     )
     effect = learn(columns, act=act, layers=2, width=60)
-    sample = Sample.of(evidence, effect.sources)
-    return effect, evidence, lambda s: Trial(ScaledLayers(effect.layers, effect.sources, s), sample)
+    sample = Sample.of(partial, effect.sources)
+    return effect, partial, lambda s: Trial(ScaledLayers(effect.layers, effect.sources, s), sample)
 
 
 @pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize("rows", [40, 150])
 def test_criterion_is_the_restricted_likelihood(rows, known):
-    effect, evidence, trial = awkward_problem(rows, "cos", known)
-    roots = np.sqrt(evidence.weights)
-    contrasts = null_space(np.column_stack([np.ones(rows), evidence.shared]).T * roots).T * roots
-    block, target = contrasts @ effect.basis(evidence.columns), contrasts @ evidence.target
+    effect, partial, trial = awkward_problem(rows, "cos", known)
+    roots = np.sqrt(partial.weights)
+    contrasts = null_space(np.column_stack([np.ones(rows), partial.shared]).T * roots).T * roots
+    block, target = contrasts @ effect.basis(partial.columns), contrasts @ partial.target
 
     def criterion(log_penalty):
         covariance = np.eye(len(target)) + block @ block.T / np.exp(log_penalty)
-        squares = target @ np.linalg.solve(covariance, target) + evidence.spare_squares
-        misfit = squares / evidence.scale if known else evidence.noise_rows * np.log(squares)
+        squares = target @ np.linalg.solve(covariance, target) + partial.spare_squares
+        misfit = squares / partial.scale if known else partial.noise_rows * np.log(squares)
         return (np.linalg.slogdet(covariance)[1] + misfit) / 2
 
     expected = minimize_scalar(criterion, bounds=(-12, 5)).fun - criterion(50)
@@ -89,7 +89,7 @@ def test_a_nearly_exact_fit_converges_and_ignores_the_order_of_the_rows(seed):
 def test_irrelevant_inputs_get_small_scales():
     columns = [*uniform(800, 4), np.arange(800) % 3, np.arange(800) // 7 % 4]
     signal = np.sin(6 * columns[0] * columns[1]) + columns[0] * columns[4]
-    effect = learn(columns, width=128).refine([], [evidence_of(columns, signal, 0.2)])
+    effect = learn(columns, width=128).refine([], [residuals_of(columns, signal, 0.2)])
     scales = np.array(effect.input_scales)
     assert scales[[2, 3, 5]].max() < scales[[0, 1, 4]].min() / 3
     assert 2 < effect.chosen_parameters <= 6
@@ -98,9 +98,9 @@ def test_irrelevant_inputs_get_small_scales():
 def test_fine_detail_is_found_from_a_start_that_sees_none():
     columns = uniform(400, 1)
     signal = np.sin(40 * np.pi * columns[0])
-    evidence = evidence_of(columns, signal, 0.3)
-    block = learn(columns, width=128).refine([], [evidence]).basis(columns)
-    fitted = block @ np.linalg.solve(block.T @ block + 1e-3 * np.eye(128), evidence.target @ block)
+    partial = residuals_of(columns, signal, 0.3)
+    block = learn(columns, width=128).refine([], [partial]).basis(columns)
+    fitted = block @ np.linalg.solve(block.T @ block + 1e-3 * np.eye(128), partial.target @ block)
     assert np.std(fitted - signal) < 0.2
 
 
@@ -110,70 +110,68 @@ def test_noise_seldom_moves_the_scales(count):
     for seed in range(60):
         columns = uniform(100, count, seed)
         effect = learn(columns, width=48)
-        moved += effect.refine([], [evidence_of(columns, 0, 1, seed)]) is not effect
+        moved += effect.refine([], [residuals_of(columns, 0, 1, seed)]) is not effect
     assert moved <= 2
 
 
 def test_what_shared_terms_explain_is_no_signal():
     columns = uniform(300, 2)
     signal = np.sin(6 * columns[0])
-    effect, evidence = learn(columns, width=64), evidence_of(columns, signal, 0.1)
-    assert effect.refine([], [evidence]) is not effect
-    assert effect.refine([], [replace(evidence, shared=signal[:, None])]) is effect
+    effect, partial = learn(columns, width=64), residuals_of(columns, signal, 0.1)
+    assert effect.refine([], [partial]) is not effect
+    assert effect.refine([], [replace(partial, shared=signal[:, None])]) is effect
 
 
 @pytest.mark.parametrize("rows", [1, 3, 50])
 def test_a_constant_target_leaves_the_scales_alone(rows):
     columns = uniform(rows, 2)
     effect = learn(columns, width=16)
-    assert effect.refine([], [evidence_of(columns, 1e9 + 0.1, 0)]) is effect
+    assert effect.refine([], [residuals_of(columns, 1e9 + 0.1, 0)]) is effect
 
 
 @pytest.mark.parametrize(("shift", "unit", "weight"), [(1e9, 1, 1), (0, 1e-12, 1), (0, 1e12, 1e3)])
 def test_units_of_the_target_and_weights_do_not_matter(shift, unit, weight):
     columns = uniform(200, 2)
     effect = learn(columns, width=64)
-    evidence = evidence_of(columns, np.sin(9 * columns[0]) * columns[1], 0.1)
-    moved = replace(evidence, target=evidence.target * unit + shift, weights=np.full(200, weight))
-    expected = effect.refine([], [evidence]).input_scales
+    partial = residuals_of(columns, np.sin(9 * columns[0]) * columns[1], 0.1)
+    moved = replace(partial, target=partial.target * unit + shift, weights=np.full(200, weight))
+    expected = effect.refine([], [partial]).input_scales
     assert expected[0] > 2 * expected[1]
     np.testing.assert_allclose(effect.refine([], [moved]).input_scales, expected, rtol=1e-3)
 
 
-def test_a_second_search_on_the_same_evidence_changes_nothing():
+def test_a_second_search_on_the_same_residuals_changes_nothing():
     columns = uniform(300, 2)
-    evidence = [evidence_of(columns, np.sin(9 * columns[0]) * columns[1], 0.1)]
-    effect = learn(columns, width=64).refine([], evidence)
+    partial = [residuals_of(columns, np.sin(9 * columns[0]) * columns[1], 0.1)]
+    effect = learn(columns, width=64).refine([], partial)
     assert effect.chosen_parameters > 0
-    assert effect.refine([], evidence) is effect
+    assert effect.refine([], partial) is effect
 
 
 def test_every_by_level_has_a_say():
     columns = uniform(300, 3)
-    evidence = [evidence_of(columns, np.sin(7 * columns[j]), 0.2, j) for j in (0, 1)]
-    first, second, third = learn(columns, width=128).refine([], evidence).input_scales
+    partial = [residuals_of(columns, np.sin(7 * columns[j]), 0.2, j) for j in (0, 1)]
+    first, second, third = learn(columns, width=128).refine([], partial).input_scales
     assert third < min(first, second) / 4
 
 
 def test_merged_cells_choose_scales_as_good_as_the_rows_do():
     columns = uniform(12_000, 2)
     effect = learn(columns, width=96)
-    evidence = evidence_of(columns, np.sin(12 * columns[0]) * columns[1], 0.5)
+    partial = residuals_of(columns, np.sin(12 * columns[0]) * columns[1], 0.5)
     cell, count = effect.cells(columns)
     weights = np.bincount(cell, minlength=count).astype(float)
     target, *means = (
         np.bincount(cell, values, count) / np.maximum(weights, 1)
-        for values in (evidence.target, *columns)
+        for values in (partial.target, *columns)
     )
-    spare = ((evidence.target - target[cell]) ** 2).sum()
-    merged = PartialResiduals(
-        tuple(means), target, weights, 0.25, False, spare, evidence.noise_rows
-    )
+    spare = ((partial.target - target[cell]) ** 2).sum()
+    merged = PartialResiduals(tuple(means), target, weights, 0.25, False, spare, partial.noise_rows)
     # A finite network's criterion has several nearly equal optima, so compare its values.
-    objective = Objective(effect.layers, effect.sources, [evidence])
+    objective = Objective(effect.layers, effect.sources, [partial])
     start, by_rows, by_cells = (
         objective.at(np.log(choice.input_scales)).value
-        for choice in (effect, effect.refine([], [evidence]), effect.refine([], [merged]))
+        for choice in (effect, effect.refine([], [partial]), effect.refine([], [merged]))
     )
     assert by_cells < by_rows + 1 < start - 50
     assert learn(uniform(50, 3), width=4).cells(uniform(50, 3)) is None
@@ -181,6 +179,6 @@ def test_merged_cells_choose_scales_as_good_as_the_rows_do():
 
 def test_a_very_wide_network_is_searched_on_its_first_units():
     columns = uniform(120, 2)
-    evidence = evidence_of(columns, np.sin(8 * columns[0]), 0.1)
-    first, second = learn(columns, layers=2, width=1500).refine([], [evidence]).input_scales
+    partial = residuals_of(columns, np.sin(8 * columns[0]), 0.1)
+    first, second = learn(columns, layers=2, width=1500).refine([], [partial]).input_scales
     assert second < first / 4

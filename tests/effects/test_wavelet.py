@@ -16,7 +16,7 @@ def inputs(x):
     return [Input("x", np.unique(x), x, len(x))]
 
 
-def evidence(x, y, weights=None):
+def residuals_of(x, y, weights=None):
     """Given weights are those of a family with a scale of 1."""
     known = weights is not None
     weights = weights if known else np.ones(len(x))
@@ -41,7 +41,7 @@ def evidence(x, y, weights=None):
 
 
 def refined(x, y, **options):
-    return Wavelet.learn(inputs(x), **options).refine(inputs(x), evidence(x, y))
+    return Wavelet.learn(inputs(x), **options).refine(inputs(x), residuals_of(x, y))
 
 
 def stepped(x):
@@ -174,7 +174,7 @@ def test_a_constant_leaves_nothing_to_refine(flat):
     x, y = sample(50)
     x, y = (np.ones(50), y) if flat == "x" else (x, np.ones(50))
     effect = Wavelet.learn(inputs(x))
-    assert effect.refine(inputs(x), evidence(x, y)) is effect
+    assert effect.refine(inputs(x), residuals_of(x, y)) is effect
     assert np.isfinite(effect.basis([x])).all()
 
 
@@ -200,8 +200,8 @@ def test_a_second_refinement_acts_only_on_better_residuals():
     x, y = sample(1000, noise=1.0)
     effect = refined(x, y)
     assert effect.chosen_parameters > 1
-    assert effect.refine(inputs(x), evidence(x, y)) is effect
-    sharper = effect.refine(inputs(x), evidence(*sample(1000, noise=0.05)))
+    assert effect.refine(inputs(x), residuals_of(x, y)) is effect
+    sharper = effect.refine(inputs(x), residuals_of(*sample(1000, noise=0.05)))
     assert len(sharper.kept) > len(effect.kept)
 
 
@@ -229,7 +229,7 @@ def test_noise_is_almost_never_refined(kind):
             "rare events": (((rng.random(500) < chance) - chance) / variance, variance),
         }[kind]
         effect = Wavelet.learn(inputs(x))
-        changed += effect.refine(inputs(x), evidence(x, y, weights)) is not effect
+        changed += effect.refine(inputs(x), residuals_of(x, y, weights)) is not effect
     assert changed <= 2
 
 

@@ -9,14 +9,14 @@ from nept_gam.effects.wavelet_basis import interval_wavelets
 from nept_gam.effects.wavelet_clusters import Clusters
 from nept_gam.effects.wavelet_curve import Curve
 from nept_gam.effects.wavelet_noise import Noise
-from tests.effects.test_wavelet import evidence, fit, rmse, stepped
+from tests.effects.test_wavelet import fit, residuals_of, rmse, stepped
 
 pytestmark = pytest.mark.filterwarnings("ignore:Extrapolating")
 
 
 def measured_variances(x, y, weights=None):
     """Of each row, for rows that are evenly spaced and so have a cell each."""
-    (item,) = evidence(x, y, weights)
+    (item,) = residuals_of(x, y, weights)
     curve = Curve.of(item, x, np.ones(8192))
     noise = Noise(curve)
     scale = noise.scale(curve.y, 1.0)
