@@ -46,9 +46,8 @@ def reference_df(model: Analysis) -> float:
 def _can_test_terms(small: Analysis, large: Analysis) -> bool:
     """Without a penalty the deviance is the better test, and with separation the only one."""
     errors = [(m._fitted.scale_formula, m.ar.index.tolist()) for m in (small, large)]
-    is_separated = any(note.startswith("There is separation") for note in large._fitted.notes)
-    is_penalised = bool(large._fitted.posterior.penalty.any())
-    return errors[0] == errors[1] and is_penalised and not is_separated
+    posterior = large._fitted.posterior
+    return errors[0] == errors[1] and bool(posterior.penalty.any()) and not posterior.is_separated
 
 
 def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | None:

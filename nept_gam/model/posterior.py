@@ -28,6 +28,7 @@ class Posterior:
     criterion_scale: float
     scale_rows: float | None  # the information on that scale, in rows
     log_determinant_ratio: float
+    is_separated: bool = False  # whether some coefficients have no finite estimate
     shift: np.ndarray | None = None  # under ar=, what `beta` has gained from lasting effects
     shift_root: np.ndarray | None = None  # R: that shift, or a quantile's, has covariance R R'
 

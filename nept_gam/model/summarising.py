@@ -47,6 +47,7 @@ def summarise(result: SolvedDesign) -> Posterior:
         criterion_scale=fit.scale,
         scale_rows=criterion.scale_rows,
         log_determinant_ratio=point.log_determinant_ratio,
+        is_separated=fit.runaway is not None,
         shift_root=_shift_root(result, factor),
     )
     return replace(posterior, doubt=_doubt(result.design, posterior))

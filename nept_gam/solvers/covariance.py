@@ -96,6 +96,10 @@ class Covariance(ABC):
     def rho_spread(self, scaled: np.ndarray) -> np.ndarray:
         """trace(E_j A E_k (A - A S A)). The rows of `scaled` are the chosen penalties E, with λ."""
 
+    def describes(self, label: str, span: slice) -> bool:
+        """Whether the methods below know that term."""
+        return self.holds(span)
+
     def reference_edf(self, label: str, span: slice, edf: float) -> float:
         """A term's share of the trace of 2F - FF. `edf` is its share of that of F."""
         return float(self._reference_diagonal[span].sum())
@@ -145,7 +149,7 @@ class DenseCovariance(Covariance):
         if (doubt := self.doubt) is not None:
             spread = matrix[:, doubt > 0] * np.sqrt(doubt[doubt > 0])
             matrix = matrix + spread @ spread.T
-        matrix, root = self.scale * matrix, self.extra_root
+        matrix, root = matrix if self.scale == 1 else self.scale * matrix, self.extra_root
         return matrix if root is None else matrix + root @ root.T
 
     def block(self, span: slice) -> np.ndarray:

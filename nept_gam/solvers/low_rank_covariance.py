@@ -112,6 +112,9 @@ class LowRankCovariance(Covariance):
     def rho_spread(self, scaled: np.ndarray) -> np.ndarray:
         return self.spread
 
+    def describes(self, label: str, span: slice) -> bool:
+        return self.holds(span) or label in self.figures
+
     def reference_edf(self, label: str, span: slice, edf: float) -> float:
         if self.holds(span):
             return super().reference_edf(label, span, edf)

@@ -18,7 +18,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import ParametricTerm
-from nept_gam.design.terms import Term
+from nept_gam.design.terms import Design, Term
 from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
@@ -34,27 +34,45 @@ from nept_gam.formula.expression import ELEMENTWISE
 from nept_gam.formula.syntax import read_right_side, read_syntax
 from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Series
 from nept_gam.series.process import MOST_LAG
 from nept_gam.solvers.covariance import Covariance
-from nept_gam.solvers.low_rank_covariance import LowRankCovariance
 from nept_gam.storage.classes import CLASSES, Saved
 
-_MOST_COLUMNS = 1 << 22
+_MOST_COLUMNS = 1 << 22  # above any model's, and small enough to allocate while checking
 _SIZE_FIELDS = {"by_levels", "level_count", "level_counts", "size", "sizes", "own_size", "width"}
 _FIT_INFO = {"solver", "stochastic", "device", "iterations", "residual", "seconds"}
 _NUMBERS = {bool: (bool,), int: (int,), float: (int, float)}
 
 
 def check_consistent(saved: Saved) -> None:
+    """Each object alone, the innermost first, and then each against those that it refers to."""
     _require(isinstance(saved, Saved), "it holds no model")
     for part in _parts(saved):
-        _check_part(part)
-    fitted, design = saved.fitted, saved.fitted.design
+        if type(part) in CLASSES.values():
+            _check_types(part)
+            _check_alone(part)
+    fitted = saved.fitted
     (read_syntax if fitted.response_keys else read_right_side)(fitted.formula)
     if saved.scale_part is not None:
         _require(fitted.family.is_linear and saved.scale_part.scale_part is None, "the scale part")
         check_consistent(saved.scale_part)
+    _require(fitted.fit_info.keys() >= _FIT_INFO, "the record of the fit")
+    _check_variables(fitted)
+    _check_blocks(fitted)
+    _check_columns(fitted.design)
+    _check_posterior(fitted.posterior, fitted.design)
+    for term in fitted.design.terms:
+        _check_term(term, fitted)
+        if term.block:
+            _check_support(saved.supports[term.label], fitted, term)
+    if fitted.series is not None:
+        _check_series(fitted.series, fitted)
+    _check_domain(fitted)
+
+
+def _check_variables(fitted: Fitted) -> None:
     for key, variable in fitted.schema.variables.items():
         _require(key == variable.expression.key, f"the variable {key!r} has another's name")
         _require(len(variable.level_values) == len(variable.levels or ()), f"the levels of {key!r}")
@@ -64,6 +82,12 @@ def check_consistent(saved: Saved) -> None:
         _require(variable.column_kinds.keys() == {*variable.expression.columns}, f"{key!r}")
         kinds = {variable.value_kind, *variable.column_kinds.values()}
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
+    for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
+        _require(key in fitted.schema.variables, f"the variable {key!r}")
+
+
+def _check_blocks(fitted: Fitted) -> None:
+    design = fitted.design
     _require(design.blocks[0].source is None and not design.blocks[0].all_keys, "the constant")
     sourced = {j for j, block in enumerate(design.blocks) if block.source is not None}
     sourced -= {j for j in sourced if isinstance(design.blocks[j].source, DirectLinks)}
@@ -71,42 +95,45 @@ def check_consistent(saved: Saved) -> None:
     with np.errstate(all="ignore"):
         for block in (*design.blocks, *(each.block for each in design.additions if each.block)):
             _check_block(block, fitted)
+
+
+def _check_columns(design: Design) -> None:
+    """The maps from the coefficients to the blocks' columns."""
     for each in design.additions:
         rows = each.block.count if each.block else len(design.parametric_columns)
         _require(each.amounts.shape == (rows, len(each.columns)), "a moved part")
-        _require(each.columns.dtype.kind == "i" and each.columns.min() >= 0, "a moved part")
-        _require(each.columns.max() < design.size, "a moved part")
-    to_raw, posterior = design.to_raw, fitted.posterior
+        _require(_are_positions(each.columns, 0, design.size), "a moved part")
+    to_raw = design.to_raw
     _require(to_raw.raw_size == design.raw_starts[-1], "the number of columns")
     _require(to_raw.amounts.shape == (len(to_raw.sources), to_raw.size), "the constraints")
     places = np.r_[to_raw.own, to_raw.sources]
-    _require(places.dtype.kind == "i" and places.min() >= -1, "the constraints")
-    _require(places.max() < to_raw.raw_size, "the constraints")
+    _require(_are_positions(places, -1, to_raw.raw_size), "the constraints")
     count = sum(term.count for term in design.terms) + design.link_count
-    sizes = {count, design.to_user.shape[1], to_raw.size}
-    _require(sizes == {len(posterior.beta), len(posterior.edf)}, "the number of coefficients")
-    _require(posterior.doubt.shape == posterior.beta.shape, "the covariance")
-    shift, root = posterior.shift, posterior.shift_root
-    _require(shift is None or shift.shape == posterior.beta.shape, "the lasting effects")
-    _require(root is None or root.shape[:-1] == posterior.beta.shape, "the covariance")
-    _require(posterior.penalty.shape == posterior.beta.shape, "the covariance")
-    _require(posterior.beta.ndim == 1 and np.isfinite(posterior.beta).all(), "the coefficients")
+    _require(count == design.to_user.shape[1] == design.size, "the number of coefficients")
+
+
+def _check_posterior(posterior: Posterior, design: Design) -> None:
+    shape, shift, root = (design.size,), posterior.shift, posterior.shift_root
+    _require(posterior.beta.shape == posterior.edf.shape == shape, "the number of coefficients")
+    _require(np.isfinite(posterior.beta).all(), "the coefficients")
+    _require(posterior.doubt.shape == posterior.penalty.shape == shape, "the covariance")
+    _require(root is None or root.shape[:-1] == shape, "the covariance")
+    _require(shift is None or shift.shape == shape, "the lasting effects")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
-    for term, span in design.spans.items():
-        block, what = design.blocks[term.block], f"the kind of {term.label!r}"
-        _require(term.is_smooth == isinstance(block.source, Effect), what)
-        _require(term.level in (range(block.by_levels) or [None]), what)
-        _require(block.is_wide != posterior.unscaled.holds(span), what)
-        _require(not block.is_wide or posterior.traces(term.label, span), what)
-        if term.block:
-            _check_support(saved.supports[term.label], fitted, term)
     _require(0 < posterior.scale < np.inf, "the scale")
-    _require(fitted.fit_info.keys() >= _FIT_INFO, "the record of the fit")
-    for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
-        _require(key in fitted.schema.variables, f"the variable {key!r}")
-    if fitted.series is not None:
-        _check_series(fitted.series, fitted)
-    _check_domain(fitted)
+
+
+def _check_term(term: Term, fitted: Fitted) -> None:
+    block, span = fitted.design.blocks[term.block], fitted.design.spans[term]
+    unscaled, what = fitted.posterior.unscaled, f"the kind of {term.label!r}"
+    _require(term.is_smooth == isinstance(block.source, Effect), what)
+    _require(term.level in (range(block.by_levels) or [None]), what)
+    _require(block.is_wide != unscaled.holds(span), what)
+    _require(unscaled.describes(term.label, span), what)
+
+
+def _are_positions(values: np.ndarray, least: int, count: int) -> bool:
+    return bool(values.dtype.kind == "i" and least <= values.min() <= values.max() < count)
 
 
 def _check_domain(fitted: Fitted) -> None:
@@ -148,8 +175,7 @@ def _check_series(series: Series, fitted: Fitted) -> None:
             len(column) == len(recent[RESIDUAL]) and np.isfinite(column).all(), "the last rows"
         )
         if key in keys and (levels := fitted.variable(key).levels):
-            fits = column.dtype.kind == "i" and 0 <= column.min() <= column.max() < len(levels)
-            _require(fits, "the last rows")
+            _require(_are_positions(column, 0, len(levels)), "the last rows")
 
 
 def _check_support(support: Support, fitted: Fitted, term: Term) -> None:
@@ -178,10 +204,9 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _check_part(part: Any) -> None:
+def _check_types(part: Any) -> None:
+    """Its fields against their annotations, and its sizes against what could be allocated."""
     cls: type = type(part)
-    if cls not in CLASSES.values():
-        return
     for name, hint in _hints(cls).items():
         value, where = getattr(part, name), f"{cls.__name__}.{name}"
         _require(name == "link" or _matches(value, hint), f"the type of {where}")
@@ -189,6 +214,9 @@ def _check_part(part: Any) -> None:
             sizes = [size or 0 for size in (value if isinstance(value, tuple) else [value])]
             total = np.prod([float(max(size, 1)) for size in sizes])
             _require(min(sizes, default=0) >= 0 and total <= _MOST_COLUMNS, f"the size of {where}")
+
+
+def _check_alone(part: Any) -> None:
     match part:
         case Expression(operation=name) if name not in ("column", "constant"):
             if name.isidentifier() and name not in FUNCTION_NAMES and name not in ELEMENTWISE:
@@ -201,12 +229,11 @@ def _check_part(part: Any) -> None:
             _require(columns.shape == (len(base), len(part.signs)), "the covariance")
             _require(places.shape == (2, len(part.root_values)), "the covariance")
             _require(((places >= 0) & (places < len(base))).all(), "the covariance")
-        case Covariance(inverse=inverse, gram=gram, penalty=penalty):
-            shapes = {inverse.shape, gram.shape, part.cross_product.shape}
+        case Covariance(gram=gram):
+            shapes = {part.inverse.shape, gram.shape, part.cross_product.shape}
             _require(shapes == {(len(gram),) * 2}, "the covariance")
             _require(part.scale == 1 and part.doubt is part.extra_root is None, "the covariance")
-            whole = part.whole if isinstance(part, LowRankCovariance) else inverse
-            _require(len(whole) == len(penalty), "the covariance")
+            _require(len(part.operand) == len(part.penalty), "the covariance")
         case Fourier(k=k):
             _require(0 < k <= MOST_K, "the number of harmonics")
         case Wavelet(kept=kept):

@@ -90,6 +90,10 @@ def _from_version_2(node: Node) -> Node:
     name, fields = node["type"], dict(node["fields"])
     if name == "design":
         fields["to_raw"] = fields.pop("mixing")
+    if name == "fit":
+        is_separated = any(note.startswith("There is separation") for note in fields["notes"])
+        own = fields["posterior"]["fields"] | {"is_separated": is_separated}
+        fields["posterior"] = _object("posterior", **own)
     if name == "posterior":
         held = {key: fields.pop(key) for key in ("inverse", "gram", "penalty")}
         fields["unscaled"] = _covariance(held, fields.pop("wide"))
@@ -101,6 +105,8 @@ def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
     shared = held | {"scale": 1.0, "doubt": None, "extra_root": None}
     if wide is None:
         return _object("dense_covariance", **shared)
+    if wide["type"] != "wide_posterior":
+        raise ValueError(f"{wide['type']!r} is no wide posterior")
     old = wide["fields"]
     moments, gains, ratios = (old[key]["items"] for key in ("moments", "gains", "spectrum_ratios"))
     figures = {
