@@ -28,6 +28,7 @@ nav:
       - Changing spread and quantiles: spread.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
+      - Writing a family: writing-a-family.md
       - Coming from mgcv or pyGAM: from-mgcv.md
   - Results:
       - Summaries, plots and reports: output.md

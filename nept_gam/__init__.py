@@ -16,6 +16,7 @@ from nept_gam.errors import (
     NeptGamWarning,
     WriteError,
 )
+from nept_gam.families.registry import register_family
 from nept_gam.version import __version__ as __version__
 from nept_gam.workflows.backtest import backtest
 from nept_gam.workflows.comparison import compare
@@ -36,6 +37,7 @@ __all__ = [
     "fit",
     "load",
     "register_effect",
+    "register_family",
 ]
 
 

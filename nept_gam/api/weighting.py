@@ -14,7 +14,7 @@ from nept_gam.design.source import Changed, Columns, InMemory
 from nept_gam.design.totals import row_totals
 from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.errors import ArgumentError, DataError, warn
-from nept_gam.families import Binomial, Family
+from nept_gam.families import Family
 
 _WRITTEN_OUT = SAMPLE_ROWS  # effects learn from every row of a table this small, so they get each
 
@@ -57,7 +57,7 @@ def as_sampled(
     They are divided by the design effect of the weighted mean m, Σ w² (y − m)² / Σ w m (1 − m).
     The score's variance then equals the information, as in a true likelihood.
     """
-    if not (isinstance(family, Binomial) and family.has_likelihood and WEIGHTS in rows.columns):
+    if (sampled := family.with_sampling_weights()) is None or WEIGHTS not in rows.columns:
         return rows, family
     mean = rows.source.mean(RESPONSE, WEIGHTS)
 
@@ -72,7 +72,7 @@ def as_sampled(
 
     totals = row_totals(rows.source, summands)
     if len(response_keys) > 1 or totals["proportions"]:
-        if family.sampling_weights:
+        if family.has_sampling_weights:
             raise ArgumentError(
                 "sampling_weights=True needs a response of 0 and 1, or of two labels. For "
                 'proportions or cbind() with sampling weights use family="quasibinomial".'
@@ -81,9 +81,9 @@ def as_sampled(
     if not totals["information"] > 0:
         return rows, family
     effect = totals["squares"] / totals["information"]
-    if family.sampling_weights or totals["fractions"]:
+    if family.has_sampling_weights or totals["fractions"]:
         rows = rows.changed(lambda columns: {**columns, WEIGHTS: columns[WEIGHTS] / effect})
-        return rows, replace(family, sampling_weights=True)
+        return rows, sampled
     if effect > _SLIGHT_EFFECT:
         _question_counts(rows.columns, response_keys, mean, effect)
     return rows, family

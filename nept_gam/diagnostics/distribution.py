@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
+from nept_gam.backends import HOST
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import ranks
-from nept_gam.diagnostics.sample import Sample
-from nept_gam.families import Binomial, NegativeBinomial, Poisson, Quantile, Tweedie
+from nept_gam.diagnostics.rows import CheckedRows
 
 _NOTABLE_DISPERSION = 1.2
 _NOTABLE_ZEROS = 0.02  # of the rows
@@ -22,9 +22,9 @@ _OWN_COEFFICIENT = 0.99  # a row with more leverage has no residual to speak of
 _WEIGHTS = "(weights)"
 
 
-def scatter(sample: Sample) -> list[Finding]:
+def scatter(sample: CheckedRows) -> list[Finding]:
     """Every check here, with a likely cause before its symptoms."""
-    if sample.is_binary or sample.is_follow_up or isinstance(sample.family, Quantile):
+    if sample.is_binary or sample.is_follow_up or sample.family.quantile_level:
         return []
     counts = [*overdispersion(sample), *excess_zeros(sample)]
     if len(counts) == 2 and all(each.flagged for each in counts) and _zeros_explain_more(sample):
@@ -32,14 +32,13 @@ def scatter(sample: Sample) -> list[Finding]:
     return [*counts, uneven_variance(sample), *shape(sample)]
 
 
-def overdispersion(sample: Sample) -> Iterator[Finding]:
+def overdispersion(sample: CheckedRows) -> Iterator[Finding]:
     """The mean squared Pearson residual, with each row weighted by the precision of its square.
 
     That square has variance 2 + 1 / v for a count of variance v, so rare events count for little.
     """
     family, mean, weights = sample.family, sample.mean, sample.weights
-    is_binomial = isinstance(family, Binomial)
-    if not family.scale_known or not (sample.is_count or is_binomial):
+    if not family.scale_known or not sample.is_discrete:
         return
     trust = 1 / (2 + 1 / sample.count_variances)
     precision = trust * weights**2 / sample.count_variances
@@ -47,18 +46,13 @@ def overdispersion(sample: Sample) -> Iterator[Finding]:
         (sample.y - mean) ** 2 @ precision / (trust @ (1 - sample.leverage.clip(0, 0.999)))
     )
     variance = float(trust.mean())
-    if sample.has_distribution:
+    if sample.has_distribution and (family.defines("sample") or family.defines("quantile")):
         rows = np.arange(_SIMULATED_ROWS) % sample.count
         draws = family.sample(mean[rows], weights[rows], 1.0, np.random.default_rng(0))
         errors = (draws - mean[rows]) ** 2 * precision[rows] - trust[rows]
         variance = max(float(np.mean(errors**2)), variance)
     df = 2 * sample.count * sample.spare_share * trust.mean() ** 2 / variance
     p_value = float(special.chdtrc(df, df * value))
-    remedy = 'Use family="negative_binomial" or "quasipoisson", or add what is missing.'
-    if is_binomial:
-        remedy = 'Use family="quasibinomial", or add a random effect.'
-    elif isinstance(family, NegativeBinomial):
-        remedy = 'Leave theta to be estimated, or use family="quasipoisson" or "tweedie".'
     yield Finding(
         "overdispersion",
         "variance over the family's",
@@ -66,37 +60,38 @@ def overdispersion(sample: Sample) -> Iterator[Finding]:
         p_value < SIGNIFICANCE and value > _NOTABLE_DISPERSION,
         f"The response varies {value:.3g} times as much as the {family.name} family allows, so "
         "intervals are too narrow and curves too rough.",
-        remedy,
+        family.remedies.get("overdispersion", "Add what is missing, or try another family."),
         p_value=p_value,
     )
 
 
-def excess_zeros(sample: Sample) -> Iterator[Finding]:
+def excess_zeros(sample: CheckedRows) -> Iterator[Finding]:
     family = sample.family
-    has_zeros = sample.is_count or isinstance(family, Binomial | Tweedie)
-    if not has_zeros or not sample.has_distribution:
+    if not family.has_zeros or not sample.has_distribution:
         return
     chances = family.cdf(np.zeros(sample.count), sample.mean, sample.weights, sample.scale)[1]
     seen, expected = float(np.mean(sample.y == 0)), float(chances.mean())
     error = np.sqrt(chances @ (1 - chances) + 1) / sample.count
     p_value = float(special.ndtr((expected - seen) / error))
+    remedy = (
+        "Fit two models: a binomial one for whether the response is zero, and one for the rest."
+    )
     yield Finding(
         "excess zeros",
         "share of zeros less the expected",
         seen - expected,
         p_value < SIGNIFICANCE and seen - expected > _NOTABLE_ZEROS,
         f"{seen:.1%} of the responses are zero, where the model expects {expected:.1%}.",
-        "Fit two models: a binomial one for whether the response is zero, and one for the rest."
-        + ' Or try family="negative_binomial".' * (family.name == "poisson"),
+        family.remedies.get("excess zeros", remedy),
         p_value=p_value,
     )
 
 
-def _zeros_explain_more(sample: Sample) -> bool:
+def _zeros_explain_more(sample: CheckedRows) -> bool:
     """Whether Poisson counts are likelier with added zeros than as negative binomial ones."""
     from scipy import stats
 
-    if not isinstance(sample.family, Poisson):
+    if not np.array_equal(sample.family.variance(sample.mean, HOST), sample.mean):
         return False
     counts, mean = np.rint(sample.y * sample.weights), sample.mean * sample.weights
 
@@ -111,7 +106,7 @@ def _zeros_explain_more(sample: Sample) -> bool:
     return max(map(with_zeros, shares)) > max(map(spread_out, sizes))
 
 
-def uneven_variance(sample: Sample) -> Finding:
+def uneven_variance(sample: CheckedRows) -> Finding:
     """Whether the residuals' size differs across, or follows, the prediction or a column."""
     fitted, informative = sample.fitted, sample.leverage < _OWN_COEFFICIENT
     if sample.has_distribution:
@@ -139,7 +134,7 @@ def uneven_variance(sample: Sample) -> Finding:
     name = max(tests, key=lambda n: (tests[n][1] < SIGNIFICANCE, tests[n][0], n == ""))
     ratio, p_value = tests[name]
     remedy = "Give weights= of 1 / variance"
-    if sample.family.is_linear and fitted.correlation is None:
+    if sample.family.is_linear:
         remedy = f"{'Add it to' if fitted.scale_part else 'Model it with'} scale_formula="
     if name == _WEIGHTS:
         remedy = "Weights must be proportional to 1 / variance. Change them"
@@ -183,7 +178,7 @@ def _trend(scores: np.ndarray, places: np.ndarray) -> float:
     return float(het_breuschpagan(np.sqrt(scores), np.column_stack([places**0, places]))[3])
 
 
-def shape(sample: Sample) -> Iterator[Finding]:
+def shape(sample: CheckedRows) -> Iterator[Finding]:
     """How far the quantile residuals are from normal, by Kolmogorov's distance.
 
     His test sees a wrong spread, and Anderson and Darling's is the keener for skew and tails.
@@ -206,9 +201,6 @@ def shape(sample: Sample) -> Iterator[Finding]:
         p_value < SIGNIFICANCE and distance > _NOTABLE_DISTANCE,
         f"The residuals do not have the shape of the {sample.family.name} family, so intervals "
         "for new observations will be off.",
-        'See the QQ plot. Heavy tails suit family="student_t"; skew suits "gamma", "tweedie" or '
-        "a transformed response."
-        if sample.family.name == "gaussian"
-        else "See the QQ plot, and try another family.",
+        sample.family.remedies.get("distribution", "See the QQ plot, and try another family."),
         p_value=p_value,
     )

@@ -6,7 +6,7 @@ from scipy import special
 
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
-from nept_gam.diagnostics.sample import Sample
+from nept_gam.diagnostics.rows import CheckedRows
 
 _ALL_ROWS = 20_000
 _WORST_FITTED = 2000
@@ -14,15 +14,15 @@ _EXTREME = 20
 _KEPT = 20
 
 
-def influence_table(rows: Sample, training: Training) -> tuple[pd.DataFrame, np.ndarray]:
+def influence_table(rows: CheckedRows, training: Training) -> tuple[pd.DataFrame, np.ndarray]:
     """The most influential rows, and the positions of those that are flagged.
 
     `shift` is how far each pulls its own prediction, in standard errors.
     """
     fitted, positions = rows.fitted, _suspects(rows)
-    sample = Sample(fitted, training, rows.eta, positions)
+    sample = CheckedRows(fitted, training, rows.eta, positions)
     # A row that counts equal outcomes is judged by one of them.
-    is_counted = sample.is_binary and not getattr(fitted.family, "sampling_weights", False)
+    is_counted = sample.is_binary and not fitted.family.has_sampling_weights
     repeats = np.maximum(sample.prior_weights, 1) if is_counted else 1.0
     leverage = sample.exact_leverage / repeats
     # A row with a coefficient to itself has no residual, and moves nothing else.
@@ -38,7 +38,7 @@ def influence_table(rows: Sample, training: Training) -> tuple[pd.DataFrame, np.
     return table.iloc[top], positions[flagged]
 
 
-def _suspects(rows: Sample) -> np.ndarray:
+def _suspects(rows: CheckedRows) -> np.ndarray:
     """Of many rows, those that are fitted worst, weigh most or have an extreme input."""
     if rows.count <= _ALL_ROWS:
         return np.arange(rows.count)

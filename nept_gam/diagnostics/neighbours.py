@@ -15,7 +15,7 @@ from scipy import special
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import Inputs, cell_orders, curve_inputs
-from nept_gam.diagnostics.sample import Sample
+from nept_gam.diagnostics.rows import CheckedRows
 
 _NOTABLE_CORRELATION = 0.1
 _LAGS = 20
@@ -34,12 +34,12 @@ class Neighbours:
     """All the `rows` of `training`, and the `order` of the column `along`, or their own."""
 
     training: Training
-    rows: Sample
+    rows: CheckedRows
     order: np.ndarray | None  # None if their own order is that of the response
     along: str = ""
 
     @classmethod
-    def likeliest(cls, training: Training, rows: Sample) -> Self:
+    def likeliest(cls, training: Training, rows: CheckedRows) -> Self:
         """In the order, of the rows or of a date, in which neighbours are most alike."""
         orders = {} if _is_sorted_by_response(rows) else {"": np.arange(rows.count)}
         for key, variable in rows.fitted.schema.variables.items():
@@ -98,7 +98,9 @@ class Neighbours:
     def _outlasts(self, suspects: list[Inputs]) -> bool:
         """Whether neighbours stay alike once very rough curves in these inputs are taken out."""
         assert self.order is not None
-        sample = Sample(self.rows.fitted, self.training, self.rows.eta, self.order[:_MOST_ROWS])
+        sample = CheckedRows(
+            self.rows.fitted, self.training, self.rows.eta, self.order[:_MOST_ROWS]
+        )
         left, induced = sample.scores.copy(), 0.0
         for each in suspects:
             rows, columns, _ = each.on(sample)
@@ -124,7 +126,7 @@ class Neighbours:
             correlations = _correlations(scores, _WHITENED_LAGS)
             coefficients = scipy.linalg.solve_toeplitz(correlations[:-1], correlations[1:])
             whitened = np.convolve(scores, np.r_[1, -coefficients])[: len(scores) : step]
-            sample = Sample(self.rows.fitted, self.training, self.rows.eta, self.order[::step])
+            sample = CheckedRows(self.rows.fitted, self.training, self.rows.eta, self.order[::step])
             p_value = inputs.pattern(sample, whitened)[1]
             finding = replace(finding, p_value=p_value, flagged=p_value < SIGNIFICANCE)
         first = "Deal with the autocorrelation first, as with ar=, since it can look like this."
@@ -143,7 +145,7 @@ def _lag_one(values: np.ndarray) -> float:
     return float(_correlations(values, 1)[1])
 
 
-def _is_sorted_by_response(rows: Sample) -> bool:
+def _is_sorted_by_response(rows: CheckedRows) -> bool:
     """Throughout, or among rows with equal inputs, as in a table of counts.
 
     A series may rise steadily too, but then so does an input.

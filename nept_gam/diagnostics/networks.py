@@ -9,7 +9,7 @@ import scipy.linalg
 from nept_gam.design.terms import Term
 from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import MISSED_SHARE, excess
-from nept_gam.diagnostics.sample import Sample
+from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.effects.network import Network
 from nept_gam.effects.network_layers import Layers
 from nept_gam.inference.prediction import dense_rows
@@ -24,7 +24,7 @@ _OTHER_SEED = 2**63  # beyond those that a formula may give
 class _Refit:
     """A network's part of the penalised fit, on some rows that stand for all of them."""
 
-    def __init__(self, sample: Sample, term: Term) -> None:
+    def __init__(self, sample: CheckedRows, term: Term) -> None:
         fitted, design, posterior = sample.fitted, sample.fitted.design, sample.fitted.posterior
         rows, factor = sample.rows_of(term)
         self.total_rows = len(rows) * fitted.rows.used / sample.count
@@ -71,14 +71,14 @@ class _Refit:
         return X @ scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), X.T @ targets)
 
 
-def networks(sample: Sample) -> Iterator[Finding]:
+def networks(sample: CheckedRows) -> Iterator[Finding]:
     for term in sample.fitted.design.smooths:
         network = sample.fitted.design.effect(term)
         if isinstance(network, Network) and len(sample.rows_of(term)[0]) >= _FEWEST_ROWS:
             yield from _network(sample, term, network)
 
 
-def _network(sample: Sample, term: Term, network: Network) -> Iterator[Finding]:
+def _network(sample: CheckedRows, term: Term, network: Network) -> Iterator[Finding]:
     refit, width = _Refit(sample, term), network.layers.width
     other = rival = refit.features(_redrawn(network, width))
     if width < _LEAST_RIVAL_WIDTH:

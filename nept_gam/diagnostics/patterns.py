@@ -8,8 +8,8 @@ import scipy.linalg
 from scipy import special
 
 from nept_gam.design.terms import Term
-from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
-from nept_gam.diagnostics.sample import Sample
+from nept_gam.diagnostics.finding import Finding
+from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.effects.base import Effect
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.network import Network
@@ -92,7 +92,7 @@ def ranks(values: np.ndarray) -> np.ndarray:
     return (counts.cumsum() - counts / 2)[places] / len(values)
 
 
-def level_means(sample: Sample) -> Iterator[Finding]:
+def level_means(sample: CheckedRows) -> Iterator[Finding]:
     """Curves by level are centred, so the levels' own means need a term of their own."""
     design = sample.fitted.design
     present = {design.blocks[term.block].all_keys for term in design.terms}
@@ -117,7 +117,7 @@ def level_means(sample: Sample) -> Iterator[Finding]:
             "level means",
             MISSED_SHARE,
             share,
-            p_value < SIGNIFICANCE and share > sample.notable_share,
+            sample.is_notable(share, p_value),
             f"The levels of {name!r} differ in their means, by {share:.0%} of the residual "
             f"variance. A curve such as {label} is centred, and cannot follow that.",
             f"Add {name!r} to the formula as a term of its own.",
@@ -134,7 +134,7 @@ class Inputs:
     keys: Sequence[str]
     term: Term | None = None
 
-    def on(self, sample: Sample) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    def on(self, sample: CheckedRows) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         """The rows that they act on, their values there, and each row's weight in a test."""
         rows, factor = sample.rows_of(self.term) if self.term else (np.arange(sample.count), 1.0)
         columns = [sample.columns[key][rows] for key in self.keys]
@@ -142,7 +142,7 @@ class Inputs:
             columns = _places(sample.fitted.design.effect(self.term), columns)
         return rows, columns, sample.emphasis[rows] * factor
 
-    def pattern(self, sample: Sample, scores: np.ndarray) -> tuple[float, float]:
+    def pattern(self, sample: CheckedRows, scores: np.ndarray) -> tuple[float, float]:
         rows, columns, emphasis = self.on(sample)
         scores = scores[rows]
         if self.term and self.term.level is not None:
@@ -154,7 +154,7 @@ class Inputs:
         return share, min(2 * p_value, 1.0)
 
 
-def curve_inputs(sample: Sample) -> list[Inputs]:
+def curve_inputs(sample: CheckedRows) -> list[Inputs]:
     """Everything along which the model might be too stiff."""
     fitted, design = sample.fitted, sample.fitted.design
 
@@ -172,7 +172,7 @@ def curve_inputs(sample: Sample) -> list[Inputs]:
     return found
 
 
-def stiffness(sample: Sample) -> Iterator[Finding]:
+def stiffness(sample: CheckedRows) -> Iterator[Finding]:
     """Whether a basis is too small, or a parametric term should be a curve. Networks are apart."""
     design, tested = sample.fitted.design, curve_inputs(sample)
     tested = [
@@ -191,7 +191,7 @@ def stiffness(sample: Sample) -> Iterator[Finding]:
             remedy = "Double k= (and drop any sp=), or use wav() if the curve has jumps or spikes."
             if isinstance(design.effect(term), Wavelet):
                 remedy = "Raise levels=, or leave it to be chosen."
-        flagged = p_value < SIGNIFICANCE / len(tested) and share > sample.notable_share
+        flagged = sample.is_notable(share, p_value * len(tested))
         yield Finding(check, MISSED_SHARE, share, flagged, message, remedy, each.label, p_value)
 
 
@@ -211,19 +211,19 @@ def _places(effect: Effect, columns: list[np.ndarray]) -> list[np.ndarray]:
     return [effect.axis(columns[0])] if isinstance(effect, CyclicSpline) else columns
 
 
-def along_prediction(sample: Sample) -> tuple[float, float]:
-    return cell_pattern([sample.population_eta], sample.scores, sample.emphasis)
-
-
-def calibration(sample: Sample) -> Iterator[Finding]:
-    if sample.is_binary:
-        share, p_value = along_prediction(sample)
-        yield Finding(
-            "calibration",
-            MISSED_SHARE,
-            share,
-            p_value < SIGNIFICANCE and share > sample.notable_share,
-            "Rows with like predictions have the event more or less often than predicted.",
-            "Make linear terms smooth, add an interaction, or try another link.",
-            p_value=p_value,
+def calibration(sample: CheckedRows) -> Iterator[Finding]:
+    """Whether events, or rows under a quantile, are as common as predicted all along the range."""
+    if tau := sample.family.quantile_level:
+        message = (
+            f"The share of rows under the fitted quantile, {np.mean(sample.y <= sample.eta):.1%} "
+            f"in all, departs from {tau:.1%} where the prediction is high or low."
         )
+        remedy = "Make linear terms smooth, add an interaction, or transform the response."
+    elif sample.is_binary:
+        message = "Rows with like predictions have the event more or less often than predicted."
+        remedy = "Make linear terms smooth, add an interaction, or try another link."
+    else:
+        return
+    share, p_value = cell_pattern([sample.population_eta], sample.scores, sample.emphasis)
+    flagged = sample.is_notable(share, p_value)
+    yield Finding("calibration", MISSED_SHARE, share, flagged, message, remedy, p_value=p_value)

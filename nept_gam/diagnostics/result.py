@@ -1,6 +1,7 @@
 """Every check of a model, in the order of advice, and the tables that they give."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,19 +9,18 @@ from scipy import special
 
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.training import Training
-from nept_gam.diagnostics import distribution, influence, patterns, spread
+from nept_gam.diagnostics import distribution, influence, patterns
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
 from nept_gam.diagnostics.lags import Lags
 from nept_gam.diagnostics.neighbours import Neighbours
 from nept_gam.diagnostics.networks import networks
-from nept_gam.diagnostics.sample import Sample
+from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.errors import ArgumentError
-from nept_gam.families import Quantile
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.inference.simulation import residuals
 from nept_gam.inference.whitening import training_timeline
-from nept_gam.model.fitted import Fitted
+from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 
 _COLUMNS = ["check", "term", "value", "p_value", "flagged", "measure"]
 _CALIBRATION_BINS = 10
@@ -33,7 +33,7 @@ class Diagnosis:
 
     table: pd.DataFrame  # a row a check
     problems: list[Problem]
-    residuals: pd.DataFrame  # linear_predictor and quantile_residual, of up to 20,000 rows
+    residuals: pd.DataFrame  # linear_predictor and a residual, of up to 20,000 rows
     autocorrelation: pd.DataFrame  # by lag: correlation, and the limit of chance
     calibration: pd.DataFrame | None  # binary or quantile: predicted, observed, lower, upper
     influence: pd.DataFrame
@@ -43,10 +43,10 @@ class Diagnosis:
 
     @property
     def qq(self) -> pd.DataFrame:
-        """The sorted quantile residuals against normal ones, with a pointwise 95% band."""
+        """The sorted residuals against normal ones, with a pointwise 95% band."""
         if self.tau is not None:
             raise ArgumentError("A quantile model has no QQ plot. See check().calibration.")
-        observed = np.sort(self.residuals["quantile_residual"].to_numpy())
+        observed = np.sort(self.residuals.iloc[:, 1].to_numpy())
         count = len(observed)
         tail = np.geomspace(1, (count + 1) / 2, 300).round().astype(int)
         ranks = np.arange(1, count + 1) if count <= 1000 else np.union1d(tail, count + 1 - tail)
@@ -58,35 +58,29 @@ class Diagnosis:
 
 
 def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Diagnosis:
-    shuffled, original = training.shuffled, Sample(fitted, training, eta, slice(None))
-    if fitted.correlation is not None:
-        training = _whitened(fitted, training, eta)
-    sample = Sample(fitted, training, eta, shuffled)
-    rows = Sample(fitted, training, eta, slice(None))
-    tau = fitted.family.tau if isinstance(fitted.family, Quantile) else None
+    shuffled, original = training.shuffled, CheckedRows(fitted, training, eta, slice(None))
+    checked = training if fitted.correlation is None else _whitened(fitted, training, eta)
+    sample = CheckedRows(fitted, checked, eta, shuffled)
+    rows = CheckedRows(fitted, checked, eta, slice(None))
+    tau = fitted.family.quantile_level
     with np.errstate(all="ignore"):
-        serial, lagged, suggested, neighbours = _autocorrelation(rows, original, training)
-        pulls, outliers = influence.influence_table(rows, training)
+        serial, lagged, suggested, neighbours = _autocorrelation(rows, original, checked)
+        pulls, outliers = influence.influence_table(rows, checked)
         findings = [_convergence(fitted)]
         if _has_noise(rows):
-            stiff = [*patterns.stiffness(sample), *networks(sample)]
-            stiff += [*patterns.calibration(sample), *spread.share_below(sample)]
+            stiff = [*patterns.stiffness(sample), *networks(sample), *patterns.calibration(sample)]
             findings += [*patterns.level_means(sample), *neighbours.cause_first(serial, stiff)]
-            findings += spread.scale_terms(fitted, training)
+            findings += _scale_terms(fitted, training)
             scatter = distribution.scatter(sample)
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
-                rest = Sample(fitted, training, eta, shuffled[~np.isin(shuffled, outliers)])
+                rest = CheckedRows(fitted, checked, eta, shuffled[~np.isin(shuffled, outliers)])
                 scatter = _with_outliers(scatter, influence.influential_rows(pulls), sample, rest)
             findings += scatter
         findings += concurvity(fitted)
-        shown = {"linear_predictor": sample.eta}
-        if tau is None:
-            shown["quantile_residual"] = sample.quantile_residuals
-        else:
-            shown["residual"] = sample.y - sample.eta
+        shown = {"linear_predictor": sample.eta} | _shown_residuals(sample)
     return Diagnosis(
-        table=pd.DataFrame([vars(each) for each in findings])[_COLUMNS].astype({"flagged": bool}),
+        table=pd.DataFrame(map(asdict, findings))[_COLUMNS].astype({"flagged": bool}),
         problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
         residuals=pd.DataFrame(shown, training.index[shuffled]),
         autocorrelation=lagged,
@@ -98,14 +92,34 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Diagnosis
     )
 
 
+def _shown_residuals(sample: CheckedRows) -> dict[str, np.ndarray]:
+    """The nearest to standard normal that the family allows, under the name of their kind."""
+    if sample.family.quantile_level:
+        return {"residual": sample.y - sample.eta}
+    if sample.family.defines("cdf"):
+        return {"quantile_residual": sample.quantile_residuals}
+    sizes = np.sqrt(sample.deviances / sample.scale)
+    return {"deviance_residual": np.sign(sample.scores) * sizes}
+
+
 def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
     """The rows with whitened errors in the place of their own, so that every check applies."""
     errors = residuals(fitted, training, eta, "whitened", 0) / np.sqrt(training.weights)
     return Training(replace(training.frame, columns=training.columns | {RESPONSE: eta + errors}))
 
 
+def _scale_terms(fitted: Fitted, training: Training) -> Iterator[Finding]:
+    """Whether the effects of any scale part are flexible enough."""
+    if (part := fitted.scale_part) is None or (rows := training.scale_part) is None:
+        return
+    sample = CheckedRows(part, rows, linear_predictor(part, rows.columns), training.shuffled)
+    for finding in (*patterns.stiffness(sample), *networks(sample)):
+        message = f"In scale_formula, {finding.message}"
+        yield replace(finding, term=SCALE_PREFIX + finding.term, message=message)
+
+
 def _with_outliers(
-    scatter: list[Finding], outliers: Finding, sample: Sample, rest: Sample
+    scatter: list[Finding], outliers: Finding, sample: CheckedRows, rest: CheckedRows
 ) -> list[Finding]:
     """The outliers go before each fault that the `rest` of the rows do not show.
 
@@ -121,7 +135,7 @@ def _with_outliers(
 
 
 def _autocorrelation(
-    rows: Sample, original: Sample, training: Training
+    rows: CheckedRows, original: CheckedRows, training: Training
 ) -> tuple[Finding, pd.DataFrame, list[int], Neighbours]:
     """The finding, the correlations by lag, the lags to give to `ar`, and the rows in order."""
     if rows.fitted.series is not None:
@@ -132,12 +146,12 @@ def _autocorrelation(
     if training.run is not None:
         training = Training(training.run)
         eta = linear_predictor(rows.fitted, training.columns)
-        rows = Sample(rows.fitted, training, eta, slice(None))
+        rows = CheckedRows(rows.fitted, training, eta, slice(None))
     neighbours = Neighbours.likeliest(training, rows)
     return neighbours.finding(), neighbours.table(), [], neighbours
 
 
-def _has_noise(rows: Sample) -> bool:
+def _has_noise(rows: CheckedRows) -> bool:
     """Whether the residuals are more than the rounding of an exact fit."""
     spread = rows.y.std()
     is_exact = not spread or np.abs(rows.y - rows.mean).max() < 1e-6 * spread
@@ -154,7 +168,7 @@ def _convergence(fitted: Fitted) -> Finding:
     return Finding("convergence", "1 if converged", 1.0 - failed, failed, f"{message}.", remedy)
 
 
-def _calibration_table(sample: Sample) -> pd.DataFrame:
+def _calibration_table(sample: CheckedRows) -> pd.DataFrame:
     """Event rates in bins of the prediction, with Wilson's 95% intervals."""
     count = int(np.clip(sample.count // 20, 2, _CALIBRATION_BINS))
     edges = np.quantile(sample.mean, np.arange(1, count) / count)

@@ -1,16 +1,16 @@
-"""What every family provides, and the algebra that exponential dispersion families share."""
+"""What every family provides, with a default for all but three methods."""
 
 import math
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
-from nept_gam.errors import ArgumentError, DataError, check_choice
+from nept_gam.errors import ArgumentError, DataError, check_choice, warn
+from nept_gam.families.differences import STEP, gradient_and_hessian, slopes
 from nept_gam.families.links import LINKS, Link
 from nept_gam.families.quantiles import mixture_interval
 from nept_gam.families.response import Response, ResponseCheck, boolean_values, is_boolean, listed
@@ -43,6 +43,9 @@ class _LinkField:
 class Family(ABC):
     """A distribution for the response, with a link from its mean to the linear predictor.
 
+    A subclass defines `check_response`, `deviance` and `working`. The rest has defaults, and
+    `DispersionFamily` and `DensityFamily` derive the last two from simpler functions.
+
     Methods that take a `backend` work on a chunk of device arrays: the response `y`, the linear
     predictor `eta` and the prior weights `w`. The others take host arrays.
     """
@@ -50,21 +53,64 @@ class Family(ABC):
     _: KW_ONLY
     link: _LinkField = _LinkField()
 
-    name: ClassVar[str]
-    links: ClassVar[tuple[str, ...]]  # those allowed; the first is the default
+    links: ClassVar[tuple[str, ...]] = ("log",)  # those allowed; the first is the default
     canonical_link: ClassVar[str | None] = None
+    mean_range: ClassVar[tuple[float, float]] = (1e-100, 1e100)  # a cube stays finite and above 0
     scale_known: ClassVar[bool] = False
-    has_likelihood: ClassVar[bool] = True
+    scale_shapes_distribution: ClassVar[bool] = False  # then it is the likelihood's, not Pearson's
     has_erratic_weights: ClassVar[bool] = False  # then λ moves warily, ignoring their slopes
     discounts_outliers: ClassVar[bool] = False  # in its cautious weights
     can_separate: ClassVar[bool] = False  # inputs may part the outcomes, leaving no deviance at all
-    scale_shapes_distribution: ClassVar[bool] = False  # then it is the likelihood's, not Pearson's
+    is_normal: ClassVar[bool] = False  # y − μ is normal, with variance scale / w
+    is_count: ClassVar[bool] = False  # y counts events, with no upper limit
+    has_trials: ClassVar[bool] = False  # y is the share of successes in w trials
+    remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information.
     predictor_count: ClassVar[int] = 1
     couples_predictors: ClassVar[bool] = False
     is_restricted: ClassVar[bool] = False  # whether it has a `restriction`
-    mean_range: ClassVar[tuple[float, float]] = (1e-100, 1e100)
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def description(self) -> str:
+        return self.name
+
+    @property
+    def tuning(self) -> dict[str, float]:
+        """What a fit has chosen besides the parameters, as a summary names it."""
+        return {}
+
+    def matches(self, other: "Family") -> bool:
+        """Whether the two differ at most in their estimates."""
+        counts = len(self.free_parameters), len(other.free_parameters)
+        is_alike = (self.name, self.link, counts[0]) == (other.name, other.link, counts[1])
+        return is_alike and (counts[0] > 0 or self.description == other.description)
+
+    def defines(self, method: str) -> bool:
+        """Whether this family has its own version of an optional method, such as "cdf"."""
+        return getattr(type(self), method) is not getattr(Family, method)
+
+    @property
+    def has_likelihood(self) -> bool:
+        return self.defines("saturated_loglik") or self.defines("loglik")
+
+    @property
+    def has_zeros(self) -> bool:
+        """Whether a response of exactly zero has a chance above zero."""
+        return self.is_count or self.has_trials
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        """Whether each row is one outcome of a survey, though its weight could count trials."""
+        return False
+
+    def with_sampling_weights(self) -> Self | None:
+        """That form of this family, where the two meanings of a weight give different fits."""
+        return None
 
     @property
     def is_linear(self) -> bool:
@@ -77,6 +123,11 @@ class Family(ABC):
         return False
 
     @property
+    def is_canonical(self) -> bool:
+        """Whether the observed weights equal the expected ones."""
+        return self.link.name == self.canonical_link
+
+    @property
     def quantile_level(self) -> float | None:
         """Of a family that models one quantile, and so states no distribution."""
         return None
@@ -87,13 +138,11 @@ class Family(ABC):
         return None
 
     @property
-    def is_canonical(self) -> bool:
-        """Whether the observed weights equal the expected ones."""
-        return self.link.name == self.canonical_link
+    def best_constant(self) -> float | None:
+        """What the model with no terms adds to the offset, if the fit has found that already."""
+        return None
 
-    @property
-    def description(self) -> str:
-        return self.name
+    # The response.
 
     def on(self, columns: Mapping[str, Array]) -> Self:
         """This family for some rows, of which it may need more than y, η and the weights."""
@@ -125,11 +174,30 @@ class Family(ABC):
         return Response(y, weights)
 
     @abstractmethod
-    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None: ...
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
+        """Refuse impossible values, with `check.require`."""
 
-    @abstractmethod
+    # The mean.
+
+    def mean(self, eta: Array, backend: Backend) -> Array:
+        """The mean at `eta`, or NaN where that is invalid."""
+        mu = self.link.inverse(eta, backend)
+        if self.link.name != "log" and (self.link.needs_positive_eta or self.mean_range[0] > 0):
+            return backend.xp.where(eta > 0, mu, np.nan)
+        return mu
+
+    def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
+        """The mean at `eta`, moved to the edge of the family's range if it lies beyond."""
+        low, high = self.mean_range
+        if self.link.needs_positive_eta or (self.link.name == "inverse" and low > 0):
+            eta = np.maximum(eta, 1e-100)
+        return np.clip(self.link.inverse(eta, HOST), low, high)
+
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         """A valid linear predictor to start from, given the weighted `mean` of all of y."""
+        return self.link(0.75 * y + (0.25 * mean or 0.1), backend)
+
+    # The fit of the coefficients.
 
     @abstractmethod
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
@@ -156,29 +224,53 @@ class Family(ABC):
         """As `working`, with positive weights that lead toward the optimum from far away."""
         return self.working(y, eta, w, backend, False)
 
-    @abstractmethod
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        """The derivative of the observed weight with respect to η."""
+        """The derivative of the observed weight with respect to η; by default, a difference."""
+        expected = self.working(y, eta, backend.xp.ones_like(w), backend, False)[2]
+        step = self._difference_step(eta, expected, backend)
+        up, down = (self.working(y, eta + move, w, backend, True)[2] for move in (step, -step))
+        return (up - down) / (2 * step)
 
-    @abstractmethod
+    def _difference_step(self, eta: Array, information: Array, backend: Backend) -> Array:
+        """A small share of the noise in η, or of its distance from the edge of the mean's range."""
+        xp, (low, high) = backend.xp, self.mean_range
+        mu, slope = self.mean(eta, backend), abs(self.link.slope(eta, backend))
+        reach = xp.minimum(information**-0.5, xp.minimum(mu - low, high - mu) / slope)
+        return xp.fmax(STEP * reach, 1e-10 * abs(eta))  # rounding would swallow a shorter one
+
     def variance(self, mu: Array, backend: Backend) -> Array:
         """V(μ), where var(y) = scale · V(μ) / w."""
+        self._refuse("variance", "Pearson residuals and no estimate of a scale")
 
     def weighted_variance(self, mu: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The variance of an observation of weight w, over the scale."""
         return self.variance(mu, HOST) / w
 
-    @abstractmethod
-    def variance_slope(self, mu: Array, backend: Backend) -> Array: ...
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[Array, Array]:
+        """The first two derivatives of log V(μ); by default, differences."""
+        xp = backend.xp
+        room = xp.maximum(xp.minimum(abs(mu), self.mean_range[1] - mu), 1e-100)
+        return slopes(lambda move: xp.log(self.variance(mu + move, backend)), STEP * room)[1:]
+
+    def variance_slope(self, mu: Array, backend: Backend) -> Array:
+        return self.variance(mu, backend) * self.log_variance_slopes(mu, backend)[0]
+
+    # The likelihood, and the parameters that it estimates.
 
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
         """Each row's log-likelihood."""
         deviance = self.deviance(y, eta, w, backend)
         return self.saturated_loglik(y, w, scale, backend) - deviance / (2 * scale)
 
-    @abstractmethod
     def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        """Each row's log-likelihood where its deviance is zero."""
+        """Each row's log-likelihood where its deviance is zero.
+
+        The default serves a family with no likelihood: it is the part that depends on the scale in
+        the extended quasi-likelihood (Nelder and Pregibon, 1987).
+        """
+        if self.scale_known:
+            return backend.xp.zeros_like(y)
+        return half_log_precision(w, scale, backend)
 
     @property
     def free_parameters(self) -> np.ndarray:
@@ -215,33 +307,34 @@ class Family(ABC):
         """The sum of `loglik` over `copies` of each row, with its gradient and Hessian at fixed η.
 
         They are with respect to the free parameters and then, unless it is known, the log
-        scale less `log_weight_unit`.
+        scale less `log_weight_unit`. By default they are differences.
         """
-        misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
-        value = total(self.saturated_loglik(y, w, scale, backend), backend, copies) - misfit
-        if self.scale_known:
-            return value, np.empty(0), np.empty((0, 0))
-        first, second = self._saturated_slopes(w, scale, backend, copies)
-        return value, np.array([first + misfit]), np.array([[second - misfit]])
+        free = self.free_parameters
+        size = len(free) + (not self.scale_known)
 
-    def _saturated_slopes(
-        self, w: Array, scale: float, backend: Backend, copies: Array
-    ) -> tuple[float, float]:
-        """Two derivatives of the sum of `saturated_loglik` with respect to log scale."""
-        return -total(w > 0, backend, copies) / 2, 0.0
+        def moved(move: np.ndarray) -> float:
+            family = self.with_parameters(free + move[: len(free)])
+            growth = move[len(free) :] + family.log_weight_unit - self.log_weight_unit
+            rows = family.loglik(y, eta, w, scale * math.exp(growth.sum()), backend)
+            return total(rows, backend, copies)
 
-    @abstractmethod
+        return moved(np.zeros(size)), *gradient_and_hessian(moved, size)
+
+    # The distribution of an observation, which no fit needs.
+
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         """P(Y < y) and P(Y ≤ y)."""
+        self._refuse("cdf", "quantile residuals")
 
-    @abstractmethod
+    def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        """The least y with P(Y ≤ y) ≥ `p`, which is a number unless the default `sample` asks."""
+        self._refuse("quantile", "draws and no intervals for new observations")
+
     def sample(
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
     ) -> np.ndarray:
-        """One draw of the response for each mean."""
-
-    @abstractmethod
-    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray: ...
+        """One draw of the response for each mean; by default, its quantile at a uniform level."""
+        return self.quantile(rng.uniform(2.0**-53, 1, np.shape(mu)), mu, w, scale)
 
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
@@ -250,6 +343,12 @@ class Family(ABC):
         eta, eta_se, w = np.broadcast_arrays(eta, eta_se, w)
         known = np.isfinite(eta) & np.isfinite(eta_se) & (w > 0)
         low, high, used = np.full(eta.shape, np.nan), np.full(eta.shape, np.nan), w[known]
+        if not self.defines("quantile"):
+            warn(
+                f"The {self.name} family has no quantile() method, so the intervals for new "
+                "observations are NaN. Those for the mean are not affected."
+            )
+            return low, high
         with np.errstate(all="ignore"):
             low[known], high[known] = mixture_interval(
                 lambda p, mu: self.quantile(p, mu, used, scale),
@@ -260,57 +359,12 @@ class Family(ABC):
             )
         return low, high
 
-    def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
-        """The mean at `eta`, moved to the edge of the family's range if it lies beyond."""
-        low, high = self.mean_range
-        if self.link.needs_positive_eta or (self.link.name == "inverse" and low > 0):
-            eta = np.maximum(eta, 1e-100)
-        return np.clip(self.link.inverse(eta, HOST), low, high)
-
-    def mean(self, eta: Array, backend: Backend) -> Array:
-        """The mean at `eta`, or NaN where that is invalid."""
-        mu = self.link.inverse(eta, backend)
-        if self.link.name != "log" and (self.link.needs_positive_eta or self.mean_range[0] > 0):
-            return backend.xp.where(eta > 0, mu, np.nan)
-        return mu
-
-
-class DispersionFamily(Family):
-    """A family whose score is w (y − μ) μ′ / V(μ)."""
-
-    @abstractmethod
-    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array: ...
-
-    @abstractmethod
-    def log_variance_slopes(self, mu: Array) -> tuple[Array | float, Array | float]:
-        """The first two derivatives of log V(μ)."""
-
-    def variance_slope(self, mu: Array, backend: Backend) -> Array:
-        return self.variance(mu, backend) * self.log_variance_slopes(mu)[0]
-
-    def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        return w * self.unit_deviance(y, self.mean(eta, backend), backend)
-
-    def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
-        mu = self.mean(eta, backend)
-        slope = mu if self.link.name == "log" else self.link.slope(eta, backend)
-        gain = w * slope / self.variance(mu, backend)
-        score, weight = gain * (y - mu), gain * slope
-        if observed and not self.is_canonical:
-            bend = self.link.bend(eta, backend)[0]
-            weight -= score * (bend - slope * self.log_variance_slopes(mu)[0])
-        return w * self.unit_deviance(y, mu, backend), score, weight
-
-    def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        mu, slope = self.mean(eta, backend), self.link.slope(eta, backend)
-        bend, bend_slope = self.link.bend(eta, backend)
-        gain = w * slope / self.variance(mu, backend)
-        if self.is_canonical:
-            return gain * slope * bend
-        first, second = self.log_variance_slopes(mu)
-        growth = bend - slope * first  # d log(gain) / dη
-        growth_slope = bend_slope - slope * (bend * first + slope * second)
-        return gain * (slope * (bend + 2 * growth) - (y - mu) * (growth**2 + growth_slope))
+    def _refuse(self, method: str, results: str) -> NoReturn:
+        """Say that `results` need an optional method that this family lacks."""
+        raise ArgumentError(
+            f"The {self.name} family has no {method}() method, so it gives no {results}. "
+            f"Define it in {type(self).__name__}."
+        )
 
 
 def total(rows: Array, backend: Backend, copies: Array = None) -> float:
@@ -328,14 +382,3 @@ def half_log_precision(w: Array, scale: float, backend: Backend, shift: Array = 
     """½ (log(w / scale) − shift), and zero for rows of weight zero."""
     xp = backend.xp
     return xp.where(w > 0, (xp.log(xp.where(w > 0, w, 1.0) / scale) - shift) / 2, 0.0)
-
-
-def checked_parameter(name: str, value: object, low: float, high: float = math.inf) -> float:
-    """`value` as a float, if it lies strictly between `low` and `high`."""
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or not low < (number := float(value)) < high:  # type: ignore[arg-type]
-        allowed = f"above {low:g}" if high == math.inf else f"strictly between {low:g} and {high:g}"
-        raise ArgumentError(
-            f"{name} must be a number {allowed}, or None to estimate it; got {value!r}."
-        )
-    return number

@@ -31,7 +31,7 @@ class Beta(ShapedFamily):
     links = ("logit", "probit", "cloglog", "cauchit")
     scale_known = True
     mean_range = (1e-100, 1 - 2.0**-53)
-    parameters = (Parameter("precision", (0, math.inf), default=1.0, bounds=(-7.0, 18.0)),)
+    parameters = (Parameter("precision", bounds=(-7.0, 18.0)),)
 
     @property
     def parameter_bounds(self) -> Pair:

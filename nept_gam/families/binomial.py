@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.errors import ArgumentError, DataError
-from nept_gam.families.base import Family, Pair, Working, half_log_precision
+from nept_gam.families.base import Family, Pair, Working
+from nept_gam.families.dispersion import QuasiFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import count_quantile
 from nept_gam.families.response import Response, ResponseCheck, boolean_values, is_boolean, listed
@@ -41,7 +43,9 @@ class Binomial(Family):
     canonical_link = "logit"
     scale_known = True
     can_separate = True
+    has_trials = True
     mean_range = (1e-100, 1 - 2.0**-53)
+    remedies: ClassVar = {"overdispersion": 'Use family="quasibinomial", or add a random effect.'}
 
     def __post_init__(self) -> None:
         if not isinstance(self.sampling_weights, bool):
@@ -58,6 +62,13 @@ class Binomial(Family):
     @property
     def description(self) -> str:
         return f"{self.name}(sampling_weights=True)" if self.sampling_weights else self.name
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.sampling_weights
+
+    def with_sampling_weights(self) -> Self | None:
+        return replace(self, sampling_weights=True) if self.has_likelihood else None
 
     def prepare(
         self,
@@ -209,15 +220,10 @@ class Binomial(Family):
 
 
 @dataclass(frozen=True)
-class QuasiBinomial(Binomial):
+class QuasiBinomial(QuasiFamily, Binomial):
     """Proportions with variance scale · μ (1 − μ) / weight."""
 
     name = "quasibinomial"
-    scale_known = False
-    has_likelihood = False
-
-    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        return half_log_precision(w, scale, backend)
 
     def _trials(self, w: np.ndarray, scale: float) -> np.ndarray:
         return np.clip(np.rint(w / scale), 1.0, 1e15)

@@ -8,14 +8,8 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.errors import DataError
-from nept_gam.families.base import (
-    DispersionFamily,
-    Family,
-    Pair,
-    half_log_precision,
-    shared_weight,
-    total,
-)
+from nept_gam.families.base import Family, Pair, half_log_precision, shared_weight, total
+from nept_gam.families.dispersion import DispersionFamily, ScaledFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated, invert_positive, on_distinct
 from nept_gam.families.response import ResponseCheck
@@ -23,7 +17,7 @@ from nept_gam.families.special import LOG_2PI, stirling_error
 
 
 class RealFamily(Family):
-    """A response that can be any real number."""
+    """A response that can be any real number. List it first among a family's bases."""
 
     links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse", "sqrt")
     mean_range = (-np.inf, np.inf)
@@ -50,11 +44,16 @@ class RealFamily(Family):
 
 
 @dataclass(frozen=True)
-class Gaussian(RealFamily, DispersionFamily):
+class Gaussian(RealFamily, ScaledFamily, DispersionFamily):
     """Normal errors with variance scale / weight."""
 
     name = "gaussian"
     canonical_link = "identity"
+    is_normal = True
+    remedies: ClassVar = {
+        "distribution": 'See the QQ plot. Heavy tails suit family="student_t"; skew suits "gamma", '
+        '"tweedie" or a transformed response.'
+    }
 
     @property
     def is_linear(self) -> bool:
@@ -67,7 +66,7 @@ class Gaussian(RealFamily, DispersionFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.ones_like(mu)
 
-    def log_variance_slopes(self, mu: Array) -> tuple[float, float]:
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[float, float]:
         return 0.0, 0.0
 
     def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
@@ -98,7 +97,7 @@ class Gaussian(RealFamily, DispersionFamily):
         return eta - reach, eta + reach
 
 
-class _PositiveFamily(DispersionFamily):
+class _PositiveFamily(ScaledFamily, DispersionFamily):
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         remedy = "For positive values with exact zeros use family='tweedie'."
         check.require(y > 0, y, "values above 0", remedy)
@@ -118,7 +117,7 @@ class Gamma(_PositiveFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * mu
 
-    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[Array, Array]:
         return 2 / mu, -2 / (mu * mu)
 
     def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
@@ -162,7 +161,7 @@ class InverseGaussian(_PositiveFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * mu * mu
 
-    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[Array, Array]:
         return 3 / mu, -3 / (mu * mu)
 
     def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:

@@ -2,20 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
-from nept_gam.families.base import (
-    Derivatives,
-    DispersionFamily,
-    Pair,
-    Working,
-    half_log_precision,
-    total,
-)
+from nept_gam.families.base import Derivatives, Pair, Working, total
+from nept_gam.families.dispersion import DispersionFamily, QuasiFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import count_quantile
 from nept_gam.families.response import ResponseCheck
@@ -39,6 +33,7 @@ class _CountFamily(DispersionFamily):
     """Counts, distributed as a unit times a negative binomial."""
 
     links = ("log", "identity", "sqrt")
+    is_count = True
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
@@ -96,11 +91,17 @@ class Poisson(_CountFamily):
     name = "poisson"
     canonical_link = "log"
     scale_known = True
+    remedies: ClassVar = {
+        "overdispersion": 'Use family="negative_binomial" or "quasipoisson", or add what is '
+        "missing.",
+        "excess zeros": "Fit two models: a binomial one for whether the response is zero, and one "
+        'for the rest. Or try family="negative_binomial".',
+    }
 
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu
 
-    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[Array, Array]:
         return 1 / mu, -1 / (mu * mu)
 
     def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
@@ -134,15 +135,10 @@ class Poisson(_CountFamily):
 
 
 @dataclass(frozen=True)
-class QuasiPoisson(Poisson):
+class QuasiPoisson(QuasiFamily, Poisson):
     """Values of zero or more with variance scale · μ / weight."""
 
     name = "quasipoisson"
-    scale_known = False
-    has_likelihood = False
-
-    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        return half_log_precision(w, scale, backend)
 
     def _dispersion(self, w: np.ndarray, scale: float) -> np.ndarray:
         return scale / w
@@ -157,7 +153,10 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
 
     name = "negative_binomial"
     scale_known = True
-    parameters = (Parameter("theta", (0, math.inf), default=1.0, bounds=(-12.0, 30.0)),)
+    parameters = (Parameter("theta", bounds=(-12.0, 30.0)),)
+    remedies: ClassVar = {
+        "overdispersion": 'Leave theta to be estimated, or use family="quasipoisson" or "tweedie".'
+    }
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
         size = float(np.average(y, weights=w)) or 1.0
@@ -174,7 +173,7 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * (1 + mu / self._values[0])
 
-    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[Array, Array]:
         plain, shifted = 1 / mu, 1 / (mu + self._values[0])
         return plain + shifted, -(plain * plain + shifted * shifted)
 

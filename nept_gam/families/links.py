@@ -12,6 +12,7 @@ from nept_gam.backends import Array, Backend
 class Link(ABC):
     name: ClassVar[str]
     needs_positive_eta: ClassVar[bool] = False
+    is_unitless: ClassVar[bool] = False  # every η is valid, and a step of 1 is always moderate
 
     def __repr__(self) -> str:
         return repr(self.name)
@@ -61,6 +62,7 @@ class Identity(Link):
 
 class Log(Link):
     name = "log"
+    is_unitless = True
 
     def __call__(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.log(mu)
@@ -114,6 +116,8 @@ class InverseSquared(_Power):
 
 class _Symmetric(Link):
     """The quantile function of a distribution that is symmetric about zero."""
+
+    is_unitless = True
 
     def log_tails(self, eta: Array, backend: Backend) -> tuple[Array, Array]:
         return self._log_mean(eta, backend), self._log_mean(-eta, backend)
@@ -193,6 +197,7 @@ class Cauchit(_Symmetric):
 
 class Cloglog(Link):
     name = "cloglog"
+    is_unitless = True
 
     def __call__(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.log(-backend.xp.log1p(-mu))

@@ -14,7 +14,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Pair, Working
 from nept_gam.families.continuous import RealFamily
 
-_LEAST_TAIL = 1e-6
+_LEAST_TAIL = 1e-6  # a rarer quantile has hardly a row beyond it, even among millions
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,6 @@ class Quantile(RealFamily):
     name = "quantile"
     links = ("identity",)
     scale_known = True
-    has_likelihood = False
     has_erratic_weights = True
 
     def __post_init__(self) -> None:
@@ -61,12 +60,16 @@ class Quantile(RealFamily):
     def score_error(self) -> Array | float:
         return self.learning_rate * self.density * math.sqrt(self.shift_variance) / self.spread
 
+    @property
+    def best_constant(self) -> float:
+        return self.baseline
+
+    @property
+    def tuning(self) -> dict[str, float]:
+        return {"Learning rate": self.learning_rate, "Bandwidth": self.bandwidth}
+
     def on(self, columns: Mapping[str, Array]) -> Self:
         return replace(self, spread=columns[SPREAD]) if SPREAD in columns else self
-
-    def pinball(self, residuals: np.ndarray) -> np.ndarray:
-        """The loss itself, unsmoothed."""
-        return residuals * (self.tau - (residuals < 0))
 
     def _place(self, y: Array, eta: Array) -> Array:
         """The residual's distance from the corner, in bandwidths."""
@@ -95,19 +98,19 @@ class Quantile(RealFamily):
         gain = self.learning_rate * w / (4 * self.bandwidth**2 * self.spread**3)
         return gain * tanh * (1 - tanh * tanh)
 
-    def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        return backend.xp.zeros_like(y)
-
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
     ) -> Pair:
         return np.full(len(eta), np.nan), np.full(len(eta), np.nan)
 
-    def _no_distribution(self, *_: Any, **__: Any) -> NoReturn:
+    def _refuse(self, method: str, results: str) -> NoReturn:
         raise ArgumentError(
             "A quantile model states no distribution for the response, so it has no draws and no "
             'Pearson or quantile residuals. Use residuals("response"), or fit a Gaussian model '
             "with scale_formula=."
         )
 
-    variance = variance_slope = cdf = sample = quantile = _no_distribution
+
+def pinball_loss(residuals: Any, tau: float) -> Any:
+    """The loss itself, unsmoothed: τ r for a residual r above zero, and (τ − 1) r for one below."""
+    return residuals * (tau - (residuals < 0))

@@ -27,6 +27,7 @@ class ResponseCheck:
     row_label: Callable[[int], object]
 
     def require(self, good: np.ndarray, values: np.ndarray, allowed: str, remedy: str) -> None:
+        """Raise a DataError that shows the first of `values` that is not `good`."""
         if found := self._first_fault(good, values):
             raise DataError(
                 f"The {self.family} family needs {allowed} in the response {self.name!r}, "
@@ -34,6 +35,7 @@ class ResponseCheck:
             )
 
     def expect_whole(self, counts: np.ndarray, values: np.ndarray, remedy: str) -> None:
+        """Warn, showing the first of `values` whose entry of `counts` is not whole."""
         if found := self._first_fault(np.abs(counts - np.rint(counts)) < 1e-3, values):
             warn(
                 f"The {self.family} family expects whole counts from the response {self.name!r}, "

@@ -1,15 +1,16 @@
 """Families with parameters beyond the mean and scale, each either given or estimated."""
 
 import math
-from abc import abstractmethod
-from dataclasses import dataclass, field, replace
+import numbers
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
-from nept_gam.families.base import Derivatives, Family, Pair, checked_parameter
+from nept_gam.errors import ArgumentError
+from nept_gam.families.base import Derivatives, Family, Pair
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,28 @@ class Parameter:
     """
 
     name: str
-    valid: tuple[float, float]
-    default: float
-    bounds: tuple[float, float]  # on the unconstrained scale
+    default: float = 1.0  # where an estimate starts, unless the family has `guesses`
     floor: float = 0.0
     ceiling: float | None = None
+    bounds: tuple[float, float] = (-30.0, 30.0)  # of an estimate, on the unconstrained scale
+    valid: tuple[float, float] | None = None  # for a given value, if not floor and ceiling
+
+    def checked(self, value: object) -> float:
+        low, high = self.valid or (self.floor, math.inf if self.ceiling is None else self.ceiling)
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if is_number and low < (number := float(value)) < high:  # type: ignore[arg-type]
+            return number
+        allowed = f"above {low:g}" if high == math.inf else f"strictly between {low:g} and {high:g}"
+        raise ArgumentError(
+            f"{self.name} must be a number {allowed}, or None to estimate it; got {value!r}."
+        )
 
     def to_free(self, value: float) -> float:
+        if not self.floor < value < (math.inf if self.ceiling is None else self.ceiling):
+            raise ArgumentError(
+                f"The estimate of {self.name} starts at {value:g}, outside its range. Give the "
+                "Parameter a default= inside it, or mend the family's guesses()."
+            )
         above = math.log(value - self.floor)
         return above if self.ceiling is None else above - math.log(self.ceiling - value)
 
@@ -50,14 +66,19 @@ class ShapedFamily(Family):
 
     estimated: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
 
-    parameters: ClassVar[tuple[Parameter, ...]]
+    parameters: ClassVar[tuple[Parameter, ...]] = ()
 
     def __post_init__(self) -> None:
         estimated = []
+        if absent := {p.name for p in self.parameters} - {each.name for each in fields(self)}:
+            raise ArgumentError(
+                f"{type(self).__name__} must be a @dataclass(frozen=True) with a field for each of "
+                f"its parameters, as in `{min(absent)}: float | None = None`."
+            )
         for parameter in self.parameters:
             name, value = parameter.name, getattr(self, parameter.name)
             if value is not None:
-                object.__setattr__(self, name, checked_parameter(name, value, *parameter.valid))
+                object.__setattr__(self, name, parameter.checked(value))
             if value is None or name in self.estimated:
                 estimated.append(name)
         object.__setattr__(self, "estimated", tuple(estimated))
@@ -70,7 +91,11 @@ class ShapedFamily(Family):
 
     @property
     def _values(self) -> list[float]:
-        return [getattr(self, p.name) or p.default for p in self.parameters]
+        return [self._value(p) for p in self.parameters]
+
+    def _value(self, parameter: Parameter) -> float:
+        value = getattr(self, parameter.name)
+        return parameter.default if value is None else value
 
     @property
     def _free(self) -> list[Parameter]:
@@ -78,7 +103,7 @@ class ShapedFamily(Family):
 
     @property
     def free_parameters(self) -> np.ndarray:
-        return np.array([p.to_free(getattr(self, p.name) or p.default) for p in self._free])
+        return np.array([p.to_free(self._value(p)) for p in self._free])
 
     @property
     def parameter_bounds(self) -> Pair:
@@ -97,13 +122,16 @@ class ShapedFamily(Family):
         return self.with_parameters(np.array([p.to_free(guesses[p.name]) for p in self._free]))
 
     def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
+        """A starting value for each parameter, by name, from the response and the weights."""
         return {p.name: p.default for p in self.parameters}
 
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
         copies = (w > 0) * (1.0 if copies is None else copies)
-        value, gradient, hessian = self.parameter_derivatives(y, eta, w, scale, backend, copies)
+        if (exact := self.parameter_derivatives(y, eta, w, scale, backend, copies)) is None:
+            return super().likelihood_derivatives(y, eta, w, scale, backend, copies)
+        value, gradient, hessian = exact
         slopes = [p.slopes(now) for p, now in zip(self.parameters, self._values, strict=True)]
         kept = [p.name in self.estimated for p in self.parameters]
         if not self.scale_known:
@@ -112,8 +140,11 @@ class ShapedFamily(Family):
         hessian = hessian * np.outer(first, first) + np.diag(gradient * second)
         return value, (gradient * first)[kept], hessian[np.ix_(kept, kept)]
 
-    @abstractmethod
     def parameter_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
-    ) -> Derivatives:
-        """As `likelihood_derivatives`, but for all of `parameters`, each on its own scale."""
+    ) -> Derivatives | None:
+        """As `likelihood_derivatives`, but for all of `parameters`, each on its own scale.
+
+        None leaves them to differences.
+        """
+        return None

@@ -29,8 +29,8 @@ class StudentT(ShapedFamily, RealFamily):
     scale_known = True
     discounts_outliers = True
     parameters = (
-        Parameter("df", (2, math.inf), default=8.0, bounds=(-12.0, 12.0), floor=3.0),
-        Parameter("sigma", (0, math.inf), default=1.0, bounds=(-23.0, 12.0)),
+        Parameter("df", default=8.0, floor=3.0, bounds=(-12.0, 12.0), valid=(2, math.inf)),
+        Parameter("sigma", bounds=(-23.0, 12.0)),
     )
 
     @property
@@ -40,10 +40,10 @@ class StudentT(ShapedFamily, RealFamily):
         return low + shift, high + shift
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        every = slice(None, None, len(y) // 50_000 + 1)
-        used, roots = y[every], np.ones(1) if w is None else np.sqrt(w[every])
-        gaps = roots * np.abs(used - np.median(used))
-        spread = 1.5 * np.median(gaps) or np.mean(gaps) or roots[0] * (np.abs(used[0]) or 1.0)
+        roots = np.ones(1) if w is None else np.sqrt(w)
+        gaps = roots * np.abs(y - np.median(y))
+        # A normal's sd is 1.5 times its median gap. Where most values are equal, that gap is zero.
+        spread = 1.5 * np.median(gaps) or np.mean(gaps) or roots[0] * (np.abs(y[0]) or 1.0)
         return ShapedFamily.started(replace(self, spread=float(spread)), y, w)
 
     def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:

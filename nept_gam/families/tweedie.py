@@ -8,13 +8,14 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
-from nept_gam.families.base import Derivatives, DispersionFamily, Pair, total
+from nept_gam.families.base import Derivatives, Pair, total
+from nept_gam.families.dispersion import DispersionFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated, invert_positive
 from nept_gam.families.response import ResponseCheck
 from nept_gam.families.shaped import Parameter, ShapedFamily
 from nept_gam.families.special import poisson_peak
-from nept_gam.families.tweedie_series import Lattice, Series
+from nept_gam.families.tweedie_series import Lattice, SeriesTerms
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Tweedie(ShapedFamily, DispersionFamily):
 
     name = "tweedie"
     scale_shapes_distribution = True
+    has_zeros = True
     links = ("log", "identity", "sqrt", "inverse")
     parameters = (
-        Parameter("power", (1.001, 2), default=1.5, bounds=(-12.0, 12.0), floor=1.01, ceiling=1.99),
+        Parameter("power", 1.5, floor=1.01, ceiling=1.99, bounds=(-12.0, 12.0), valid=(1.001, 2)),
     )
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
@@ -45,13 +47,10 @@ class Tweedie(ShapedFamily, DispersionFamily):
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
 
-    def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
-        return self.link(0.75 * y + (0.25 * mean or 0.1), backend)
-
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu ** self._values[0]
 
-    def log_variance_slopes(self, mu: Array) -> tuple[Array, Array]:
+    def log_variance_slopes(self, mu: Array, backend: Backend) -> tuple[Array, Array]:
         first = self._values[0] / mu
         return first, -first / mu
 
@@ -84,7 +83,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
             return float(-misfit), gradient, hessian
         copies, lattice = copies[positive], Lattice.over(log_y, w[positive], power, backend)
         nodes, masses = lattice.gather([copies, copies * log_y, copies * log_y**2], backend)
-        series = Series.at(nodes, power, scale)
+        series = SeriesTerms.at(nodes, power, scale)
         first, second = series.derivatives(masses)
         value = masses[0] @ (series.value - math.log(self.size)) - masses[1].sum() - misfit
         return float(value), gradient + first, hessian + second

@@ -65,13 +65,13 @@ class Lattice:
         starts = np.flatnonzero(backend.to_host(backend.xp.bincount(self.start)))
         used = np.unique(starts[:, None] + np.arange(_STENCIL))
         values = np.zeros(self.size)
-        values[used] = Series.at(self.origin + self.step * used, power, scale).value
+        values[used] = SeriesTerms.at(self.origin + self.step * used, power, scale).value
         table = backend.to_device(values)
         return sum(weight * table[self.start + node] for node, weight in enumerate(self.weights))
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class SeriesTerms:
     """The terms of the series, with one row for each place."""
 
     power: float
@@ -82,7 +82,7 @@ class Series:
     value: np.ndarray  # G
 
     @classmethod
-    def at(cls, places: np.ndarray, power: float, scale: float) -> "Series":
+    def at(cls, places: np.ndarray, power: float, scale: float) -> "SeriesTerms":
         shape = (2 - power) / (power - 1)
         full_log_m = places - math.log(scale * (2 - power))
         log_m = np.minimum(full_log_m, _LOG_NORMAL_LIMIT)[:, None]

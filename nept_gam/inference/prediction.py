@@ -16,7 +16,6 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
-from nept_gam.families.binomial import Binomial
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.whereabouts import Whereabouts
@@ -242,8 +241,7 @@ def observation_weights(predictor: Predictor, weights: Any) -> np.ndarray:
         if weights is None:
             return training.prior_weights
         table = read_table(pd.DataFrame(index=training.frame.index))
-    counts_trials = isinstance(fitted.family, Binomial)
-    values = np.full(len(table), 1.0 if counts_trials else fitted.usual_weight)
+    values = np.full(len(table), 1.0 if fitted.family.has_trials else fitted.usual_weight)
     if weights is None and fitted.weights_name and fitted.weights_name in table.names:
         weights = fitted.weights_name
     parts = [fitted.variable(key).expression for key in fitted.response_keys]

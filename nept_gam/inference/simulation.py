@@ -20,7 +20,7 @@ from nept_gam.inference.serial_draws import correlated_draws
 from nept_gam.inference.whitening import whiten
 from nept_gam.model.fitted import Fitted
 
-_MOST_DRAWS = 500_000_000
+_MOST_DRAWS = 500_000_000  # 4 GB
 
 
 def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.DataFrame:
@@ -36,12 +36,13 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
     eta, prior = _linear_draws(predictor, nsim, rng), observation_weights(predictor, weights)
     known, part = prior > 0, predictor.scale_part()
     if fitted.correlation is not None or part is not None:
-        if part is None:
-            noise = correlated_draws(predictor, nsim, rng)
+        sd = np.sqrt(posterior.scale / np.where(known, prior, np.nan))[:, None]
+        if part is not None:
+            sd = sd * np.exp(predictor.aligned(part, _linear_draws(part, nsim, rng)))
+        if fitted.correlation is None:
+            eta += sd * rng.standard_normal(eta.shape)
         else:
-            noise = np.exp(predictor.aligned(part, _linear_draws(part, nsim, rng)))
-            noise *= rng.standard_normal(noise.shape)
-        eta += np.sqrt(posterior.scale / np.where(known, prior, np.nan))[:, None] * noise
+            eta += sd * correlated_draws(predictor, nsim, rng)
         return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
     with np.errstate(all="ignore"):
         mu = nearest_mean(fitted, eta[known].ravel())
@@ -123,7 +124,7 @@ def residuals(
             return (y - mu) * np.maximum(family.weighted_variance(mu, weights), 1e-300) ** -0.5
         if kind == "deviance":
             return np.sign(y - mu) * np.sqrt(family.deviance(y, eta, weights, HOST).clip(0))
-        if family.name == "gaussian":
+        if family.is_normal:  # exact, also where the chance rounds to 1
             return (y - mu) * np.sqrt(weights / fitted.posterior.scale)
         below, at_or_below = family.cdf(
             y, family.nearest_mean(eta), weights, fitted.posterior.scale

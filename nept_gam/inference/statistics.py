@@ -1,8 +1,8 @@
 """Statistics of the whole fit, which take a visit to the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -11,14 +11,22 @@ from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.totals import row_totals
 from nept_gam.effects.roles import adapting
-from nept_gam.families import Family, Quantile
+from nept_gam.families import Family
+from nept_gam.families.pinball import pinball_loss
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.marginal import marginal_cost
+from nept_gam.numerics.search import Point, Search
 
 Totals: TypeAlias = dict[str, float]
 
 _ETA = " eta"
 _RHO_PRIOR_PRECISION = 0.1  # keeps a λ that has gone to infinity from counting without limit
+
+# The search for the null model.
+_TOLERANCE = 5e-11  # as a share of its deviance, which is then right to ten digits
+_MOST_STEPS = 100  # a far start on a log scale comes back by only 1 a step
+_LONGEST_STEP = 5.0  # on such a scale, where a Newton step from below overshoots exponentially
 
 
 @dataclass(frozen=True)
@@ -40,10 +48,10 @@ class Statistics:
 def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None) -> Statistics:
     """`eta` is the linear predictor, where the rows are in memory and it is known."""
     family, count, edf = fitted.family, fitted.rows.used, float(fitted.posterior.edf.sum())
-    if isinstance(family, Quantile):
-        return _quantile_statistics(fitted, _totals(fitted, source, eta, family.baseline))
     start = _null_start(family, source)
     totals = _totals(fitted, source, eta, start)
+    if family.quantile_level:
+        return _quantile_statistics(fitted, totals)
 
     variance = partial(_variance, totals, count)
     r_squared = 0.0
@@ -118,9 +126,11 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
             rows["llf"] = family.loglik(y, eta, weights, _likelihood_scale(fitted), HOST)
         if fitted.method != "gcv":
             rows["loglik"] = family.loglik(y, eta, weights, scale, HOST)
-        if isinstance(family, Quantile):
-            rows["pinball"] = weights * family.pinball(y - eta)
-            rows["flat"] = weights * family.pinball(y - chunk[OFFSET] - start)
+        if fitted.correlation is not None:
+            rows["unwhitened"] = family.deviance(y, eta, weights, HOST)
+        if tau := family.quantile_level:
+            rows["pinball"] = weights * pinball_loss(y - eta, tau)
+            rows["flat"] = weights * pinball_loss(y - chunk[OFFSET] - start, tau)
             rows |= {"weight": weights, "covered": weights * (y <= eta)}
         if not has_constant:
             rows["bare"] = family.deviance(y, chunk[OFFSET], weights, HOST)
@@ -128,23 +138,29 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
 
     totals = row_totals(source, summands, with_eta)
     if is_saturated:
-        totals["residual squared"] = deviance = fitted.posterior.deviance
+        totals["residual squared"] = totals["unwhitened"] = deviance = fitted.posterior.deviance
         for name, own in {"llf": _likelihood_scale(fitted), "loglik": scale}.items():
             totals[name] = totals.get(name, np.nan) - deviance / (2 * own)
     return totals
 
 
 def _gain_from_correlation(fitted: Fitted, totals: Totals, scale: float) -> float:
-    """The log-likelihood, less that of independent errors with the same scale."""
+    """The log-likelihood, less that of independent errors with the same variances:
+
+        ½ ((e'e − e'R⁻¹e) / φ − log|R|),
+
+    for residuals e, each times the root of its weight, whose correlation matrix is R.
+    """
     if fitted.correlation is None:
         return 0.0
-    saved = totals["residual squared"] - fitted.posterior.deviance
+    saved = totals["unwhitened"] - fitted.posterior.deviance
     return (saved / scale - fitted.correlation.log_determinant) / 2
 
 
 def _likelihood_scale(fitted: Fitted) -> float:
+    """The scale at which `llf` is taken: the likeliest one, where that is known."""
     posterior = fitted.posterior
-    if fitted.family.name == "gaussian":
+    if fitted.family.is_normal:
         return posterior.deviance / fitted.rows.used or posterior.scale
     return posterior.scale if fitted.method == "gcv" else posterior.criterion_scale
 
@@ -164,30 +180,33 @@ def corrected_edf(fitted: Fitted) -> float:
 
 
 def _criterion(fitted: Fitted, totals: Totals) -> float:
+    """UBRE or GCV, or minus the log marginal likelihood with all its constants."""
     posterior, count, edf = fitted.posterior, fitted.rows.used, float(fitted.posterior.edf.sum())
     if fitted.method == "gcv":
         if fitted.family.scale_known:
             return (posterior.deviance + 2 * edf) / count - 1
         return count * posterior.deviance / max(count - edf, 1e-3) ** 2
-    value = sum(_complexity(part) for part in (fitted, fitted.scale_part) if part is not None)
-    value -= 2 * _gain_from_correlation(fitted, totals, posterior.criterion_scale)
-    return float(value / 2 - totals["loglik"])
+    parts = [part for part in (fitted, fitted.scale_part) if part is not None]
+    loglik = totals["loglik"] + _gain_from_correlation(fitted, totals, posterior.criterion_scale)
+    roughness = sum(part.posterior.roughness / part.posterior.criterion_scale for part in parts)
+    return float(marginal_cost(roughness - 2 * loglik, sum(map(_log_ratio, parts))))
 
 
-def _complexity(fitted: Fitted) -> float:
-    """Twice what the coefficients add to the criterion."""
-    posterior, scale = fitted.posterior, fitted.posterior.criterion_scale
-    value = posterior.roughness / scale + posterior.log_determinant_ratio
-    if fitted.method == "reml":
-        value -= (posterior.penalty == 0).sum() * np.log(2 * np.pi * scale)
-        # The determinant is of the parametric columns as written, not as scaled inside.
-        scales = fitted.design.parametric.to_user.diagonal()[fitted.design.parametric_columns]
-        value -= 2 * np.log(scales).sum()
-    return float(value)
+def _log_ratio(fitted: Fitted) -> float:
+    """log|X'WX + S| − log|S|, with the constants of the unpenalised columns' flat prior."""
+    posterior, design = fitted.posterior, fitted.design
+    if fitted.method != "reml":
+        return posterior.log_determinant_ratio
+    flat = (posterior.penalty == 0).sum() * np.log(2 * np.pi * posterior.criterion_scale)
+    # The determinant is of the parametric columns as written, not as scaled inside.
+    scales = design.parametric.to_user.diagonal()[design.parametric_columns]
+    return float(posterior.log_determinant_ratio - flat - 2 * np.log(scales).sum())
 
 
 def _null_start(family: Family, source: Source) -> float:
     """The constant to add to the offset. With no offset it is the best one, in most families."""
+    if family.best_constant is not None:
+        return family.best_constant
     mean = np.full(1, source.mean(RESPONSE, WEIGHTS))
     with np.errstate(all="ignore"):
         if not np.isfinite(eta := family.link(mean, HOST)[0]):
@@ -200,17 +219,34 @@ def _null_working(family: Family, constant: float, chunk: Columns) -> dict[str, 
     return dict(zip(("null", "score", "information"), rows, strict=True))
 
 
+@dataclass
+class _NullModel(Point):
+    """Half the deviance of a constant added to the offset, with Fisher's Hessian."""
+
+    family: Family
+    source: Source
+    position: np.ndarray
+    totals: Totals
+
+    @property
+    def value(self) -> float:
+        return self.totals["null"] / 2
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return np.array([-self.totals["score"]])
+
+    @property
+    def hessian(self) -> np.ndarray:
+        return np.array([[self.totals["information"]]])
+
+    def moved(self, position: np.ndarray) -> Self:
+        totals = row_totals(self.source, partial(_null_working, self.family, position[0]))
+        return replace(self, position=position, totals=totals)
+
+
 def _least_deviance(family: Family, source: Source, constant: float, totals: Totals) -> float:
-    """Over constants added to the offset, by damped Fisher scoring from the `totals` at one."""
-    best, step, pull = np.inf, 0.0, 0.0
-    for _ in range(100):
-        if totals["null"] <= best:
-            constant, best = constant + step, totals["null"]
-            step = totals["score"] / (totals["information"] or np.inf)
-            pull = abs(totals["score"])
-        else:
-            step /= 2
-        if not abs(step) * pull > 1e-10 * best:
-            break
-        totals = row_totals(source, partial(_null_working, family, constant + step))
-    return best
+    """Over constants added to the offset, starting from the `totals` at one."""
+    start = _NullModel(family, source, np.array([constant]), totals)
+    longest = _LONGEST_STEP if family.link.is_unitless else 1e100
+    return 2 * Search(_TOLERANCE * start.value, _MOST_STEPS, longest).run(start).point.value

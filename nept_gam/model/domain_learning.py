@@ -30,7 +30,6 @@ _MOST_CROSSED = 4  # inputs of an effect whose numbers are followed within its f
 _ROWS_A_CELL = 10  # of an effect's factors; with fewer, it is meant to fill the empty cells
 _FITTED_MARGIN = 0.1  # of the sum's range, for the rows that the sample lacks
 _VALID_SHARE = 0.1  # of the way from an impossible η to the nearest fitted one, which is barred
-_UNITLESS_LINKS = ("log", "logit", "probit", "cloglog", "cauchit")
 
 
 @dataclass(frozen=True)
@@ -251,7 +250,7 @@ def _with_sizes(domain: Domain, fitted: Fitted, rows: TrainingRows, is_small: bo
         residuals = (columns[RESPONSE][fair] - link.inverse(eta, HOST)) / link.slope(eta, HOST)
         noise = float(np.mean(np.nan_to_num(residuals) ** 2))
     variance = float(sums[fair].var())
-    if link.name in _UNITLESS_LINKS:  # rare events and separation would make both enormous
+    if link.is_unitless:  # rare events and separation would make both enormous
         variance, noise = min(variance, 4.0), min(noise, 1.0)
     margin = _FITTED_MARGIN * float(np.ptp(sums)) + 1e-9 * float(np.abs(sums).max())
     fitted_range = float(sums.min()) - margin, float(sums.max()) + margin
@@ -277,7 +276,7 @@ def _valid_range(fitted: Fitted, rows: TrainingRows) -> tuple[float, float] | No
     """Values of η that give a possible mean, short of those that give the family's very edge."""
     link, (least, most) = fitted.family.link, fitted.family.mean_range
     edges = []
-    if link.name not in _UNITLESS_LINKS and (link.name != "identity" or least > 0):
+    if not link.is_unitless and (link.name != "identity" or least > 0):
         edges.append(0.0)
     if most <= 1 and link.name in ("identity", "log"):
         edges.append(float(link(np.float64(1), HOST)))

@@ -25,12 +25,16 @@ def draw(check: Diagnosis, ax: Any) -> Figure:
     return style.draw_four(panels, check, ax)
 
 
+def _kind(check: Diagnosis) -> str:
+    return check.residuals.columns[1].replace("_", " ")
+
+
 def _qq(check: Diagnosis, ax: Axes) -> None:
     table = check.qq
     ax.fill_between(table.expected, table.lower, table.upper, **_BAND)
     ax.plot(table.expected, table.expected, **_GUIDE)
     ax.plot(table.expected, table.observed, ".", color=_BLUE, markersize=3)
-    style.name_panel(ax, "QQ plot", "pointwise 95% band", "normal quantile", "quantile residual")
+    style.name_panel(ax, "QQ plot", "pointwise 95% band", "normal quantile", _kind(check))
 
 
 def _scatter(check: Diagnosis, ax: Axes) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
@@ -49,21 +53,17 @@ def _residuals(check: Diagnosis, ax: Axes) -> None:
         ax.axhline(expected, linestyle="--", **_GUIDE)
         ax.plot([np.median(x[part]) for part in parts], line, color=_ORANGE, linewidth=1.3)
     note = "quartiles: observed (solid) and expected (dashed)"
-    style.name_panel(
-        ax, "Residuals against predictions", note, "linear predictor", "quantile residual"
-    )
+    style.name_panel(ax, "Residuals against predictions", note, "linear predictor", _kind(check))
 
 
 def _histogram(check: Diagnosis, ax: Axes) -> None:
-    values = check.residuals.quantile_residual
+    values = check.residuals.iloc[:, 1]
     reach = max(3.5, values.abs().max())
     bins = int(np.clip(np.sqrt(len(values)), 9, 60))
     ax.hist(values, bins, range=(-reach, reach), density=True, color=_BLUE, alpha=0.6)
     grid = np.linspace(-reach, reach, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=_ORANGE, linewidth=1.3)
-    style.name_panel(
-        ax, "Distribution", "against the standard normal", "quantile residual", "density"
-    )
+    style.name_panel(ax, "Distribution", "against the standard normal", _kind(check), "density")
 
 
 def _autocorrelation(check: Diagnosis, ax: Axes) -> None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.families import Quantile
 from nept_gam.inference import significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
@@ -94,6 +93,7 @@ class Summary:
         rows = [
             ("Method", f"{method}{' with selection' * fitted.select}, criterion {mark}{shown}"),
             *(_quantile_facts(model) or _likelihood_facts(model, mark)),
+            *((name, number(value)) for name, value in fitted.family.tuning.items()),
             ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),
             ("Solver", solver),
             ("Converged", "yes" if fitted.converged else "NO"),
@@ -148,15 +148,12 @@ def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
 
 
 def _quantile_facts(model: Analysis) -> list[tuple[str, str]]:
-    family, statistics = model.family, model.statistics
-    if not isinstance(family, Quantile) or statistics.pinball is None:
+    if (statistics := model.statistics).pinball is None:
         return []
     saved = f"{statistics.r_squared:.2%} less than with a constant"
     return [
         ("Pinball loss", f"{number(statistics.pinball, 5)}, {saved}"),
         ("Rows at or below", f"{statistics.share_below:.2%}"),
-        ("Learning rate", number(family.learning_rate)),
-        ("Bandwidth", number(family.bandwidth)),
     ]
 
 
@@ -195,6 +192,11 @@ def _autoregression(fitted: Fitted) -> Table:
     ]
     innovation = number(fitted.posterior.scale / fitted.correlation.process.variance, 5)
     note = f"The scale is the errors' whole variance. That of an innovation is {innovation}."
+    if fitted.scale_part is not None:
+        note = (
+            "These are of the errors over their standard deviations, of whose variance an "
+            f"innovation has a share of {innovation}."
+        )
     if fitted.posterior.shift is not None:
         note += (
             " The response follows some inputs slowly, so the terms show their lasting effects, and"

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from nept_gam import families
 from nept_gam.data import RowCounts, Schema, Variable
 from nept_gam.design import profile
 from nept_gam.design.blocks import Block
@@ -28,6 +27,7 @@ from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.families.deviation import HalfNormal
+from nept_gam.families.registry import BUILT_IN as BUILT_IN_FAMILIES
 from nept_gam.formula import Expression
 from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.statistics import Statistics
@@ -108,17 +108,6 @@ CLASSES: dict[str, type] = {
     "network_layers": Layers,
     "network_number": NumericInput,
     "network_factor": FactorInput,
-    "gaussian": families.Gaussian,
-    "binomial": families.Binomial,
-    "quasibinomial": families.QuasiBinomial,
-    "poisson": families.Poisson,
-    "quasipoisson": families.QuasiPoisson,
-    "negative_binomial": families.NegativeBinomial,
-    "gamma": families.Gamma,
-    "inverse_gaussian": families.InverseGaussian,
-    "tweedie": families.Tweedie,
-    "beta": families.Beta,
-    "student_t": families.StudentT,
-    "quantile": families.Quantile,
+    **BUILT_IN_FAMILIES,
     "half_normal": HalfNormal,
 }

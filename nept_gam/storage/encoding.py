@@ -1,7 +1,7 @@
 """Between fitted state and JSON. Anything but a plain value is an object with a "type"."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -11,10 +11,15 @@ import scipy.sparse
 from nept_gam.effects.base import Effect
 from nept_gam.effects.registry import registered_effects
 from nept_gam.errors import ArgumentError, DataError
-from nept_gam.families import Link
+from nept_gam.families import Family, Link
+from nept_gam.families.registry import registered_families
 from nept_gam.storage.classes import CLASSES
 
-_OWN_EFFECT = "effect:"
+# A user's own class is saved as "kind:name", and is looked up only among those registered.
+_REGISTRIES: dict[str, Callable[[], Mapping[str, type]]] = {
+    "effect": registered_effects,
+    "family": registered_families,
+}
 _DTYPES = {np.dtype(code).newbyteorder("<").str for code in "?bhiqBHIQefd"}
 
 
@@ -23,8 +28,11 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[np.ndarray] = []
-        self._names: dict[type, str]
-        self._names = {cls: _OWN_EFFECT + name for name, cls in registered_effects().items()}
+        self._names = {
+            cls: f"{kind}:{name}"
+            for kind, registered in _REGISTRIES.items()
+            for name, cls in registered().items()
+        }
         self._names |= {cls: name for name, cls in CLASSES.items()}
 
     def encode(self, value: Any, where: str = "The model") -> Any:
@@ -65,7 +73,7 @@ class Encoder:
 
 
 def _has_loose_state(value: Any) -> bool:
-    """Whether a user's effect has an attribute that is neither a field nor a cache."""
+    """Whether a user's class has an attribute that is neither a field nor a cache."""
     names = getattr(value, "__dict__", {}).keys() - {field.name for field in fields(value)}
     loose = [name for name in names if not hasattr(type(value), name)]
     return bool(loose) and type(value) not in CLASSES.values()
@@ -73,10 +81,11 @@ def _has_loose_state(value: Any) -> bool:
 
 def _unsaveable(value: object, where: str) -> str:
     name = type(value).__name__
-    if isinstance(value, Effect):
+    if isinstance(value, Effect | Family):
+        own = "effect" if isinstance(value, Effect) else "family"
         return (
-            f"The effect {name} cannot be saved: it must be a dataclass that holds all its state "
-            "in fields, and be registered with register_effect(). Or keep the model with pickle."
+            f"The {own} {name} cannot be saved: it must be a dataclass that holds all its state "
+            f"in fields, and be registered with register_{own}(). Or keep the model with pickle."
         )
     kind = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {name}"
     return (
@@ -120,8 +129,8 @@ class Decoder:
         cls, values = _class_named(name), {key: self.decode(item) for key, item in saved.items()}
         if differing := set(values) ^ {field.name for field in fields(cls)}:
             cause = f"the saved {name} differs from {cls.__name__} in {sorted(differing)}"
-            if name.startswith(_OWN_EFFECT):
-                raise DataError(f"The effect has changed since it was saved: {cause}. Fit again.")
+            if (kind := name.partition(":")[0]) in _REGISTRIES:
+                raise DataError(f"The {kind} has changed since it was saved: {cause}. Fit again.")
             raise ValueError(cause)
         derived = {field.name: values.pop(field.name) for field in fields(cls) if not field.init}
         instance = cls(**values)
@@ -133,11 +142,12 @@ class Decoder:
 def _class_named(name: str) -> type:
     if name in CLASSES:
         return CLASSES[name]
-    if not name.startswith(_OWN_EFFECT):
+    kind, colon, own = name.partition(":")
+    if not colon or kind not in _REGISTRIES:
         raise ValueError(f"{name!r} is no part of a model")
-    if (own := name.removeprefix(_OWN_EFFECT)) not in registered_effects():
+    if own not in (registered := _REGISTRIES[kind]()):
         raise DataError(
-            f"The saved model uses the effect {own!r}, which is not registered. Call "
-            f"nept_gam.register_effect({own!r}, ...) with its class before loading."
+            f"The saved model uses the {kind} {own!r}, which is not registered. Call "
+            f"nept_gam.register_{kind}({own!r}, ...) with its class before loading."
         )
-    return registered_effects()[own]
+    return registered[own]

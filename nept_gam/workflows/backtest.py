@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from inspect import signature
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,7 @@ def backtest(
     )
     if (request := SeriesRequest.of(time, groups, options.get("ar"))) is None:
         raise ArgumentError("backtest() needs time=, the column that puts the rows in order.")
-    rows = _Rows.of(formula, read_table(data), request, options.get("missing", "drop"))
+    rows = _OrderedRows.of(formula, read_table(data), request, options.get("missing", "drop"))
     weights = options.pop("weights", None)
     if weights is not None and not isinstance(weights, str):
         weights = weight_values(rows.table, weights)
@@ -97,12 +97,12 @@ def backtest(
                 f"{error} This fit of the backtest saw only the rows up to "
                 f"{rows.clock.show(rows.times_at(period)[0])}; a later start= gives it more."
             ) from None
-    level = getattr(model.family, "tau", None)
+    level = model.family.quantile_level
     return Backtest(pd.concat(tables), alpha, season, level, model._fitted.response)
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _OrderedRows:
     """The rows with a response, a time and a series, in order, on steps that all series share."""
 
     table: DataTable
@@ -111,7 +111,7 @@ class _Rows:
     steps: np.ndarray
 
     @classmethod
-    def of(cls, formula: str, table: DataTable, request: SeriesRequest, missing: str) -> "_Rows":
+    def of(cls, formula: str, table: DataTable, request: SeriesRequest, missing: str) -> Self:
         response = parse_formula(formula, table.names, effect_names(), request.columns).response
         schema, frame = learn_schema(table, request.expressions, response=response, missing=missing)
         line = request.timeline(schema, frame)
@@ -150,7 +150,7 @@ class _Rows:
 
 
 def _forecasts(
-    fitted: Fitted, rows: _Rows, plan: pd.DataFrame, weights: Any, season: int, alpha: float
+    fitted: Fitted, rows: _OrderedRows, plan: pd.DataFrame, weights: Any, season: int, alpha: float
 ) -> pd.DataFrame:
     clock, line = rows.clock, rows.timeline
     row, origin = plan.row.to_numpy(), plan.origin.to_numpy()
@@ -172,7 +172,7 @@ def _forecasts(
     return pd.DataFrame(columns | {name: table[name].to_numpy() for name in table}, table.index)
 
 
-def _observed(fitted: Fitted, rows: _Rows, weights: Any) -> np.ndarray:
+def _observed(fitted: Fitted, rows: _OrderedRows, weights: Any) -> np.ndarray:
     """The response as the model sees it; NaN where it is missing or has no weight."""
     frame = fitted.schema.encode(rows.table, fitted.response_keys)
     first, *others = (frame.columns[key] for key in fitted.response_keys)
@@ -187,7 +187,7 @@ def _observed(fitted: Fitted, rows: _Rows, weights: Any) -> np.ndarray:
 
 
 def _naive(
-    rows: _Rows, observed: np.ndarray, row: np.ndarray, horizons: np.ndarray, season: int
+    rows: _OrderedRows, observed: np.ndarray, row: np.ndarray, horizons: np.ndarray, season: int
 ) -> np.ndarray:
     """The latest value, known at the origin, from the same place in the season."""
     seen, series = np.flatnonzero(np.isfinite(observed)), rows.timeline.series
@@ -198,7 +198,7 @@ def _naive(
     return found.sort_values("place").value.to_numpy()
 
 
-def _first_step(rows: _Rows, start: Any) -> int:
+def _first_step(rows: _OrderedRows, start: Any) -> int:
     clock, times = rows.clock, rows.timeline.times
     if start is None:
         return max(int(np.quantile(rows.steps, 1 - _TESTED_SHARE, method="higher")), 1)

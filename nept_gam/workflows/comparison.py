@@ -7,7 +7,6 @@ import pandas as pd
 
 from nept_gam.api.model import Model
 from nept_gam.errors import ArgumentError
-from nept_gam.families import Quantile
 from nept_gam.inference.nested_tests import NestedTest, nested_test, reference_df
 
 
@@ -51,18 +50,13 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
 
 
 def _check_nested(small: Model, large: Model) -> None:
-    if any(isinstance(model.family, Quantile) for model in (small, large)):
+    if any(model.family.quantile_level for model in (small, large)):
         raise ArgumentError(
             "nested=True needs a likelihood, and a quantile model has none. Use the tests in the "
             "larger model's summary(), or compare the pinball loss on new rows."
         )
-    families = [
-        (model.family.name, model.family.link.name, len(model.family.free_parameters))
-        + (() if len(model.family.free_parameters) else (model.family.description,))
-        for model in (small, large)
-    ]
     weights = small._fitted.usual_weight, large._fitted.usual_weight
-    if families[0] != families[1] or not np.isclose(*weights, 1e-9, 0):
+    if not small.family.matches(large.family) or not np.isclose(*weights, 1e-9, 0):
         raise ArgumentError(
             f"nested=True needs one family, link and set of weights, but {small.formula!r} and "
             f"{large.formula!r} differ in them. Leave it out, and compare the AIC."
@@ -89,7 +83,7 @@ def _check_comparable(a: Model, b: Model) -> None:
             "likelihoods cannot be compared. Fit both to the same response and rows."
         )
     if not np.isclose(a._fitted.usual_weight, b._fitted.usual_weight, 1e-9, 0) and not all(
-        model.family.name == "gaussian" for model in (a, b)
+        model.family.is_normal for model in (a, b)
     ):
         raise ArgumentError(
             f"{a.formula!r} and {b.formula!r} have different weights, so their likelihoods cannot "

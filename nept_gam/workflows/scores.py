@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.families.pinball import pinball_loss
+
 _SHOWN_HORIZONS = 8
 
 
@@ -67,7 +69,7 @@ class ScoredForecasts:
         if self.level is not None:
             quantiles = {self.level: table["mean"]}
             covered = (error >= 0).astype(float).where(error.notna())
-        losses = [(observed - q) * (level - (observed < q)) for level, q in quantiles.items()]
+        losses = [pinball_loss(observed - q, level) for level, q in quantiles.items()]
         rows = {
             "rmse": error**2,
             "mae": error.abs(),

@@ -7,7 +7,7 @@ from statsmodels.genmod import families as sm
 from statsmodels.genmod.generalized_linear_model import GLM
 
 import nept_gam
-from nept_gam.families.resolve import resolve_family
+from nept_gam.families.registry import resolve_family
 
 
 class Renamed(sm.Binomial):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zipfile
+from inspect import isabstract
 
 import numpy as np
 import pytest
@@ -75,7 +76,7 @@ def test_a_released_file_answers_as_it_did_also_when_saved_again(path, tmp_path)
 
 def test_every_effect_and_family_can_be_saved_and_has_an_example():
     exported = [getattr(nept_gam.families, name) for name in nept_gam.families.__all__]
-    families = [each for each in exported if isinstance(getattr(each, "links", None), tuple)]
+    families = [each for each in exported if hasattr(each, "links") and not isabstract(each)]
     assert len(families) >= 11
     assert {*families, *_BUILT_IN.values(), *BASES.values()} <= set(classes.CLASSES.values())
     texts = [zipfile.Path(path, "model.json").read_text() for path in CURRENT.glob("*.gam")]

@@ -1,4 +1,4 @@
-"""A fair sample of the fitted rows, with the residuals that the checks work on."""
+"""Some or all of the fitted rows, with the residuals that the checks work on."""
 
 from functools import cached_property
 
@@ -10,8 +10,7 @@ from nept_gam.data import Frame
 from nept_gam.data.keys import COPIES, OFFSET, WEIGHTS
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
-from nept_gam.diagnostics.finding import NOTABLE_SHARE
-from nept_gam.families import Binomial, NegativeBinomial, Poisson
+from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.simulation import residuals
 from nept_gam.model.fitted import Fitted
@@ -20,7 +19,7 @@ _RATIO_LINKS = ("log", "logit", "probit", "cloglog")
 _EVEN_VARIANCE = 0.16  # of a count whose quantile residual is half due to it and half drawn
 
 
-class Sample:
+class CheckedRows:
     """The rows of `training` at `positions`. `eta` is the linear predictor of all its rows."""
 
     def __init__(
@@ -42,11 +41,13 @@ class Sample:
 
     @property
     def is_binary(self) -> bool:
-        return isinstance(self.family, Binomial) and self._is_whole
+        return self.family.has_trials and self._is_whole
 
     @property
-    def is_count(self) -> bool:
-        return isinstance(self.family, Poisson | NegativeBinomial)
+    def is_discrete(self) -> bool:
+        """Whether the family counts events or successes, and says how much they vary."""
+        family = self.family
+        return (family.is_count or family.has_trials) and family.defines("variance")
 
     @cached_property
     def _is_rate(self) -> bool:
@@ -62,21 +63,25 @@ class Sample:
         """
         events = self.y * self.prior_weights if self._is_rate else self.y
         has_exposure = self._is_rate or np.ptp(self.columns.get(OFFSET, 0.0)) > 0
-        return bool(self.is_count and has_exposure and np.isin(events.round(6), (0, 1)).all())
+        return bool(
+            self.family.is_count and has_exposure and np.isin(events.round(6), (0, 1)).all()
+        )
 
     @property
     def has_distribution(self) -> bool:
         """Whether the family states each row's distribution. A quasi-family, for one, does not."""
-        if not self.family.has_likelihood or self.is_follow_up:
+        if not (self.family.has_likelihood and self.family.defines("cdf")) or self.is_follow_up:
             return False
-        if isinstance(self.family, Binomial):
+        if self.family.has_trials:
             return self._is_whole or self._is_rate
-        return self._is_whole or not self.is_count
+        return self._is_whole or not self.family.is_count
 
     @cached_property
     def weights(self) -> np.ndarray:
         """Those that divide a row's variance. Weights on whole outcomes only repeat a row."""
-        counted = self.is_binary or (self.is_count and self._is_whole and self.family.scale_known)
+        counted = self.is_binary or (
+            self.family.is_count and self._is_whole and self.family.scale_known
+        )
         return np.ones(self.count) if counted else self.prior_weights
 
     @cached_property
@@ -114,7 +119,7 @@ class Sample:
         """With the variance restored that fitting took from each: they are over √(1 - leverage)."""
         rows = Training(self._frame(self.columns | {WEIGHTS: self.weights}))
         taken = self.leverage
-        if self.is_count or isinstance(self.family, Binomial):
+        if self.is_discrete:
             taken = taken * self.count_variances / (self.count_variances + _EVEN_VARIANCE)
         return residuals(self.fitted, rows, self.eta, "quantile", 0) / np.sqrt(
             1 - taken.clip(0, 0.99)
@@ -137,8 +142,12 @@ class Sample:
             return np.full(self.count, 1 - self.spare_share)
         return self.exact_leverage
 
+    def is_notable(self, share: float, p_value: float) -> bool:
+        """Whether a pattern with this share of the residual variance is real, and matters."""
+        return p_value < SIGNIFICANCE and share > self._notable_share
+
     @cached_property
-    def notable_share(self) -> float:
+    def _notable_share(self) -> float:
         """The share of the residual variance from which a missed pattern matters.
 
         Rare events are nearly all noise, so there it is the share that an error of 20% makes up.

@@ -1,0 +1,73 @@
+"""Families that are given by a variance and a deviance, and the derivatives in their scale."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from nept_gam.backends import Array, Backend
+from nept_gam.families.base import Derivatives, Family, Working, total
+
+
+class DispersionFamily(Family):
+    """A family whose score is w (y − μ) μ′ / V(μ), as in a generalized linear model.
+
+    A subclass defines `variance` and `unit_deviance`, and for a likelihood `saturated_loglik`.
+    """
+
+    @abstractmethod
+    def variance(self, mu: Array, backend: Backend) -> Array:
+        """V(μ), where var(y) = scale · V(μ) / w."""
+
+    @abstractmethod
+    def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        """d(y, μ) = 2 ∫ (y − t) / V(t) dt, from μ to y."""
+
+    def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        return w * self.unit_deviance(y, self.mean(eta, backend), backend)
+
+    def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        mu = self.mean(eta, backend)
+        slope = mu if self.link.name == "log" else self.link.slope(eta, backend)
+        gain = w * slope / self.variance(mu, backend)
+        score, weight = gain * (y - mu), gain * slope
+        if observed and not self.is_canonical:
+            bend = self.link.bend(eta, backend)[0]
+            weight -= score * (bend - slope * self.log_variance_slopes(mu, backend)[0])
+        return w * self.unit_deviance(y, mu, backend), score, weight
+
+    def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        mu, slope = self.mean(eta, backend), self.link.slope(eta, backend)
+        bend, bend_slope = self.link.bend(eta, backend)
+        gain = w * slope / self.variance(mu, backend)
+        if self.is_canonical:
+            return gain * slope * bend
+        first, second = self.log_variance_slopes(mu, backend)
+        growth = bend - slope * first  # d log(gain) / dη
+        growth_slope = bend_slope - slope * (bend * first + slope * second)
+        return gain * (slope * (bend + 2 * growth) - (y - mu) * (growth**2 + growth_slope))
+
+
+class ScaledFamily(Family):
+    """Has exact derivatives in its only parameter φ, since loglik = saturated − deviance / 2φ."""
+
+    def likelihood_derivatives(
+        self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
+    ) -> Derivatives:
+        misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
+        value = total(self.saturated_loglik(y, w, scale, backend), backend, copies) - misfit
+        first, second = self._saturated_slopes(w, scale, backend, copies)
+        return value, np.array([first + misfit]), np.array([[second - misfit]])
+
+    def _saturated_slopes(
+        self, w: Array, scale: float, backend: Backend, copies: Array
+    ) -> tuple[float, float]:
+        """Two derivatives in log φ of the sum of `saturated_loglik`; here, those of −½ log φ."""
+        return -total(w > 0, backend, copies) / 2, 0.0
+
+
+class QuasiFamily(ScaledFamily):
+    """Before another family among the bases, it frees the scale and drops the likelihood."""
+
+    scale_known = False
+    has_likelihood = False
+    saturated_loglik = Family.saturated_loglik

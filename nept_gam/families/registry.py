@@ -1,0 +1,110 @@
+"""The families that have a name, and what a user may pass as `family=`."""
+
+import inspect
+import sys
+
+from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.families.base import Family
+from nept_gam.families.beta import Beta
+from nept_gam.families.binomial import Binomial, QuasiBinomial
+from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian
+from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
+from nept_gam.families.links import LINKS
+from nept_gam.families.pinball import Quantile
+from nept_gam.families.student import StudentT
+from nept_gam.families.tweedie import Tweedie
+
+# Saved files hold these names, so they never change.
+BUILT_IN: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "gamma": Gamma,
+    "inverse_gaussian": InverseGaussian,
+    "negative_binomial": NegativeBinomial,
+    "tweedie": Tweedie,
+    "beta": Beta,
+    "student_t": StudentT,
+    "quasipoisson": QuasiPoisson,
+    "quasibinomial": QuasiBinomial,
+    "quantile": Quantile,
+}
+_registered: dict[str, type[Family]] = {}
+
+# Other packages' names, which are too unlike ours for a spelling suggestion to find.
+_KNOWN_AS = {
+    "normal": "gaussian",
+    "bernoulli": "binomial",
+    "logistic": "binomial",
+    "nb": "negative_binomial",
+    "negbin": "negative_binomial",
+    "tw": "tweedie",
+    "scat": "student_t",
+    "t": "student_t",
+}
+
+
+def register_family(name: str, family_class: type[Family]) -> None:
+    """Let `family=name` mean `family_class()`, and let models of that class be saved and loaded."""
+    if not isinstance(name, str) or not name.isidentifier():
+        raise ArgumentError(f"A family's name must be a plain word such as 'zipf', not {name!r}.")
+    if name in BUILT_IN:
+        raise ArgumentError(f"{name!r} is a built-in family. Choose another name.")
+    if not isinstance(family_class, type) or not issubclass(family_class, Family):
+        raise ArgumentError(
+            f"The family {name!r} needs a subclass of nept_gam.families.Family, "
+            f"not {family_class!r}."
+        )
+    if missing := sorted(family_class.__abstractmethods__):
+        raise ArgumentError(f"{family_class.__name__} must define {' and '.join(missing)}.")
+    links = family_class.links
+    if not isinstance(links, tuple) or not links or not set(links) <= set(LINKS):
+        raise ArgumentError(
+            f"{family_class.__name__}.links must be a tuple of one or more of "
+            f"{', '.join(map(repr, LINKS))}, not {links!r}."
+        )
+    _registered[name] = family_class
+
+
+def registered_families() -> dict[str, type[Family]]:
+    """The user's own families, by name."""
+    return dict(_registered)
+
+
+def resolve_family(family: object) -> Family:
+    """The family meant by a name, by one of our family objects or by one of statsmodels'."""
+    if isinstance(family, Family):
+        return family
+    if isinstance(family, str):
+        return _named(family)
+    if isinstance(family, type):
+        raise ArgumentError(
+            f"family= needs an object, not the class {family.__name__}. Write {family.__name__}()."
+        )
+    # Whoever has one of statsmodels' families has imported them already.
+    if (theirs := sys.modules.get("statsmodels.genmod.families")) and isinstance(
+        family, theirs.Family
+    ):
+        from nept_gam.families.from_statsmodels import from_statsmodels
+
+        return from_statsmodels(family)
+    raise ArgumentError(
+        "family= must be a name such as 'poisson', an object from nept_gam.families or one of "
+        f"statsmodels' families, not {type(family).__name__}."
+    )
+
+
+def _named(name: str) -> Family:
+    known = {key: cls for key, cls in BUILT_IN.items() if cls is not Quantile} | _registered
+    if name not in known:
+        hint = suggestion(_KNOWN_AS.get(name.casefold(), name), known)
+        if name.casefold() in ("quantile", "median"):
+            hint = "For a quantile write family=nept_gam.families.Quantile(0.5), with its level."
+        raise ArgumentError(f"Unknown family {name!r}. {hint}")
+    fields = inspect.signature(known[name]).parameters.values()
+    if needed := [f"{each.name}=..." for each in fields if each.default is each.empty]:
+        raise ArgumentError(
+            f"The family {name!r} needs values. "
+            f"Write family={known[name].__name__}({', '.join(needed)})."
+        )
+    return known[name]()
