@@ -1,7 +1,4 @@
-"""How far one term's curve could be drawn by the others.
-
-Of the diagnostics, only this module reads the posterior's cross-product.
-"""
+"""How far one term's curve could be drawn by the others."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,10 +14,11 @@ from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.errors import warn
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.spectra import inverse_root
 
 _RIDGE = 1e-10  # on columns of unit length; random effects and networks are rank deficient
-_NOTABLE_SHARE = 0.8
-_MOST_COEFFICIENTS = 3000
+_NOTABLE_SHARE = 0.8  # where a curve's variance is inflated five times
+_MOST_COEFFICIENTS = 3000  # their full cross-product takes seconds to invert
 _MEASURES = ["worst", "observed", "estimate"]
 
 
@@ -66,12 +64,8 @@ class _Space:
     """The span of a term's columns X, as X = Q `root` with orthonormal Q = X `whitening`."""
 
     def __init__(self, gram: np.ndarray, span: slice, beta: np.ndarray) -> None:
-        lengths = _normalised(gram[span, span])[1]
-        values, vectors = np.linalg.eigh(gram[span, span] / np.outer(lengths, lengths))
-        kept = values > _RIDGE * values[-1]
-        sizes, vectors = np.sqrt(values[kept]), vectors[:, kept]
-        self.span, self.whitening = span, vectors / sizes / lengths[:, None]
-        self.root = (vectors * sizes).T * lengths
+        self.span, self.whitening = span, inverse_root(gram[span, span], relative=_RIDGE)
+        self.root = self.whitening.T @ gram[span, span]
         self._curve = self.root @ beta[span]
 
     def measures(self, shared: np.ndarray) -> list[float]:

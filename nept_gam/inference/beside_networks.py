@@ -21,26 +21,26 @@ from nept_gam.design.repeats import observations, shuffled_observations
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.design.training import SAMPLE_ROWS, Training
 from nept_gam.effects.roles import adapting, interacting
-from nept_gam.inference import significance
+from nept_gam.inference.effect_tests import fractional_wald, principal_shapes
 from nept_gam.inference.prediction import Predictor
-from nept_gam.inference.significance import Test
-from nept_gam.inference.variance_ratio import VarianceRatio
+from nept_gam.inference.score_test import NO_EVIDENCE, Test
+from nept_gam.inference.significance import residual_df
+from nept_gam.inference.variance_ratio import VarianceRatio, is_resolved
 from nept_gam.inference.whitening import training_timeline
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.spectra import principal_axes
 from nept_gam.series.whitening import process_grid
 
-_FIRST_ROWS, _MOST_ROWS = 3000, 20_000
+_FIRST_ROWS, _MOST_ROWS = 3000, 20_000  # a test's cost is bounded, and most are plain on few rows
 _PLAIN = 1e-15  # a p-value that the summary prints as below this; more rows could add nothing
 _MOST_ENTRIES = 30_000_000  # of the dense columns of a test
-_MOST_CURVE_COLUMNS = 3000
+_MOST_CURVE_COLUMNS = 3000  # a curve's test is cubic in them; beyond, the term's own test stands
 _MOST_FEATURES = 256  # of a network's units; its leading shapes are nearly those of all of them
 _JITTER = 1e-11  # of each column's own size: the rich bases repeat the terms' own
 _NOTHING_LEFT = 1e-6  # of a network's size; as much is lost to float32
-_RICH_SIZE = 64
-_ROWS_A_COLUMN = 5
-_LEAST_VARIANCE = (
-    0.5  # of a row, relative to the mean: rare events leave stretches of tiny residuals
-)
+_RICH_SIZE = 64  # functions along one number: more than a spline's usual curve needs
+_ROWS_A_COLUMN = 5  # of the rich bases, so that most of the rows are left to the test
+_LEAST_VARIANCE = 0.5  # of a row, relative to the mean; rare events leave runs of tiny residuals
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def moved_figures(fitted: Fitted, training: Training, eta: np.ndarray) -> MovedF
     # The fit's own sample, which is the same whether the rows were in memory or in parts.
     fair = training.fair
     fair = shuffled_observations(training.columns, SAMPLE_ROWS) if fair is None else fair
-    sample = _Rows(fitted, training, eta, fair[:_MOST_ROWS])
+    sample = _WorkingRows(fitted, training, eta, fair[:_MOST_ROWS])
     few = sample.at(sample.positions[:_FIRST_ROWS])
     for owner in dict.fromkeys(each.owner for each in design.additions if each.block):
         terms = [term for term in design.terms if term.block == owner]
@@ -76,7 +76,7 @@ def _has_taken(design: Design, terms: list[Term]) -> bool:
     )
 
 
-class _Rows:
+class _WorkingRows:
     """Some fitted rows, with their working weights and residuals."""
 
     def __init__(
@@ -93,14 +93,13 @@ class _Rows:
         self.roots = np.sqrt(self.weights)
         self.residuals = np.nan_to_num(score) / self.roots
 
-    def at(self, positions: np.ndarray) -> "_Rows":
-        return _Rows(self.fitted, self.training, self.all_eta, positions)
+    def at(self, positions: np.ndarray) -> "_WorkingRows":
+        return _WorkingRows(self.fitted, self.training, self.all_eta, positions)
 
     def variance(self, terms: list[Term]) -> float:
         design = self.fitted.design
-        if interacting(
-            design.effect(terms[0])
-        ).orthogonal:  # the other terms are quicker to evaluate
+        if interacting(design.effect(terms[0])).orthogonal:
+            # The other terms are quicker to evaluate than a network.
             others = [term for term in design.terms if term not in terms]
             values = self.eta - self.columns.get(OFFSET, 0.0)
             values -= Predictor(self.fitted, others, self.frame, were_fitted=True).values()
@@ -119,7 +118,7 @@ class _Rows:
         return block.dense(self.columns, self.count, HOST) * self.roots[:, None]
 
 
-def _curve_test(fitted: Fitted, rows: _Rows, term: Term) -> Test:
+def _curve_test(fitted: Fitted, rows: _WorkingRows, term: Term) -> Test:
     """Wald's test of the whole reported curve.
 
     Its rank is Σ 2v - v², over the curve's variances v along its principal shapes, in units of the
@@ -131,12 +130,12 @@ def _curve_test(fitted: Fitted, rows: _Rows, term: Term) -> Test:
     to_term = design.to_term(term)
     covariance = posterior.covariance.of(to_term)
     gram = X.T @ X * (fitted.rows.used / rows.count)
-    variances, z = significance.principal_shapes(gram, covariance, to_term @ posterior.beta)
+    variances, z = principal_shapes(gram, covariance, to_term @ posterior.beta)
     shares = np.minimum(variances / posterior.scale, 1)
-    return significance.fractional_wald(fitted, z, float(shares @ (2 - shares)))
+    return fractional_wald(z, float(shares @ (2 - shares)), residual_df(fitted))
 
 
-def _remainder_tests(sample: _Rows, terms: list[Term]) -> dict[str, Test]:
+def _remainder_tests(sample: _WorkingRows, terms: list[Term]) -> dict[str, Test]:
     spans, unscaled = sample.fitted.design.spans, sample.fitted.posterior.unscaled
     others = [t for t, span in spans.items() if t not in terms and unscaled.holds(span)]
     width = sum(term.count for term in others) + terms[0].count + 1
@@ -146,12 +145,12 @@ def _remainder_tests(sample: _Rows, terms: list[Term]) -> dict[str, Test]:
         if open_ := [t for t in terms if t.label not in tests or tests[t.label][2] >= _PLAIN]:
             rows, whiten = _independent(sample, count)
             if whiten.shape[0] > _ROWS_A_COLUMN:
-                null = _Null(rows, whiten, terms, others)
+                null = _NullModel(rows, whiten, terms, others)
                 tests |= {term.label: null.test(term) for term in open_}
     return tests
 
 
-def _independent(sample: _Rows, count: int) -> tuple[_Rows, scipy.sparse.csr_array]:
+def _independent(sample: _WorkingRows, count: int) -> tuple[_WorkingRows, scipy.sparse.csr_array]:
     """Some rows, and the matrix that takes them to up to `count` with independent errors."""
     fitted, training = sample.fitted, sample.training
     if fitted.series is None or fitted.correlation is None:
@@ -167,7 +166,7 @@ def _independent(sample: _Rows, count: int) -> tuple[_Rows, scipy.sparse.csr_arr
     return sample.at(np.arange(len(timeline.times))[timeline.order][used]), whiten
 
 
-class _Null:
+class _NullModel:
     """The model without a network, but with rich unpenalised bases for all that it handed over.
 
     So what a stiff curve misses is not taken for something that remains. The `others` keep their
@@ -175,7 +174,11 @@ class _Null:
     """
 
     def __init__(
-        self, rows: _Rows, whiten: scipy.sparse.csr_array, terms: list[Term], others: list[Term]
+        self,
+        rows: _WorkingRows,
+        whiten: scipy.sparse.csr_array,
+        terms: list[Term],
+        others: list[Term],
     ) -> None:
         posterior, design = rows.fitted.posterior, rows.fitted.design
         self.rows, self.whiten, self.design = rows, whiten, design
@@ -209,16 +212,16 @@ class _Null:
         left = self._left(features)
         scale = residuals[:count] @ residuals[:count] / self.spare.sum()
         if not scale > 0 or not np.linalg.norm(left) > _NOTHING_LEFT * size:
-            return 0.0, 0.0, 1.0
+            return NO_EVIDENCE
         variances = np.full(len(left), scale)
         local = self.top @ (self.top.T @ (residuals[:count] ** 2 / self.spare))
         variances[:count] = np.maximum(local, _LEAST_VARIANCE * scale)
         scores = left.T @ residuals
         left *= np.sqrt(variances)[:, None]
-        spectrum, vectors = np.linalg.eigh(left.T @ left)
-        spectrum, scores = spectrum[::-1].clip(1e-300), (vectors.T @ scores)[::-1]
-        usable = spectrum > 1e-12 * spectrum[0]
-        squares = np.where(usable, scores, 0) ** 2 / spectrum
+        spectrum, vectors = principal_axes(left.T @ left)
+        spectrum = spectrum.clip(1e-300)
+        usable = is_resolved(spectrum)
+        squares = np.where(usable, scores @ vectors, 0) ** 2 / spectrum
         tuned = adapting(self.design.effect(term)).chosen_parameters
         return int(usable.sum()), *VarianceRatio(spectrum, None).test(squares, tuned=tuned)
 

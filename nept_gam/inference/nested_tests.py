@@ -14,8 +14,9 @@ from nept_gam.effects.network import Network
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.prediction import dense_rows
 from nept_gam.inference.score_test import score_test
-from nept_gam.inference.significance import chi_squared_tail, joint_table, residual_df, smooth_table
+from nept_gam.inference.significance import joint_table, residual_df, smooth_table
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.chisquare import chi_squared_tail
 
 ADDED, DEVIANCE = "added terms", "deviance"
 

@@ -5,12 +5,19 @@ rejects too often. This one tries three degrees of smoothness that are fixed bef
 """
 
 from collections.abc import Collection, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
 from nept_gam.design.terms import Term
 from nept_gam.model.fitted import Fitted
-from nept_gam.numerics.chisquare import weighted_tail
+from nept_gam.numerics.chisquare import quadratic_form, weighted_tail
+from nept_gam.numerics.spectra import inverse_root
+
+Test: TypeAlias = tuple[float, float, float]
+"""Its reference degrees of freedom, its statistic as a chi-squared, and its p-value."""
+
+NO_EVIDENCE: Test = 0.0, 0.0, 1.0
 
 # Penalties, against the information on a term's smoothest bend: about 1, 4 and all of its shapes.
 _STIFFNESSES = (0.3, 1e-2, 1e-5)
@@ -22,7 +29,7 @@ def score_test(
     tested: Mapping[Term, np.ndarray],
     scale_df: float | None,
     idle: Collection[Term] = (),
-) -> tuple[float, float, float]:
+) -> Test:
     """The df, χ² and p-value of the hypothesis that the marked columns are zero.
 
     With u their score and N its covariance, u' (N + S)⁻¹ u is a weighted sum of χ²₁ variables for
@@ -39,14 +46,12 @@ def score_test(
             shape[own] = roughness * np.linalg.eigvalsh(relative)[-1]
         first += int(columns.sum())
     if not (informed := np.diag(covariance) > 0).any():
-        return 0.0, 0.0, 1.0
+        return NO_EVIDENCE
     score, covariance, shape = score[informed], covariance[informed][:, informed], shape[informed]
-    tests = sorted(
-        _at_penalty(score, covariance, stiffness * shape, scale_df)
-        for stiffness in (_STIFFNESSES if shape.any() else (0.0,))
-    )
-    p_value = min(test[0] * len(tests) / (j + 1) for j, test in enumerate(tests))
-    return *tests[0][1:], p_value
+    stiffnesses = _STIFFNESSES if shape.any() else (0.0,)
+    tests = [_at_penalty(score, covariance, each * shape, scale_df) for each in stiffnesses]
+    tests.sort(key=lambda test: (test[2], test))
+    return *tests[0][:2], min(test[2] * len(tests) / (j + 1) for j, test in enumerate(tests))
 
 
 def _score(
@@ -79,15 +84,9 @@ def _score(
 
 def _at_penalty(
     score: np.ndarray, covariance: np.ndarray, penalty: np.ndarray, scale_df: float | None
-) -> tuple[float, float, float]:
-    """The p-value, then the df and value of the plain χ² that has the same two moments."""
-    sizes = np.sqrt(np.diag(covariance) + penalty)
-    scaled = covariance / np.outer(sizes, sizes)
-    values, vectors = np.linalg.eigh(scaled + np.diag(penalty / sizes**2))
-    whiten = vectors[:, values > _DEPENDENT] / np.sqrt(values[values > _DEPENDENT])
-    weights = np.linalg.eigvalsh(whiten.T @ scaled @ whiten).clip(0)
-    statistic, unit = (
-        float(np.sum((score / sizes @ whiten) ** 2)),
-        weights @ weights / weights.sum(),
-    )
-    return weighted_tail(weights, statistic, scale_df), weights.sum() / unit, statistic / unit
+) -> Test:
+    """Its df and statistic are those of the plain χ² that has the same two moments."""
+    root = inverse_root(covariance + np.diag(penalty), absolute=_DEPENDENT)
+    statistic, weights = quadratic_form(score, root, covariance)
+    unit = weights @ weights / weights.sum()
+    return weights.sum() / unit, statistic / unit, weighted_tail(weights, statistic, scale_df)

@@ -14,10 +14,17 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy import special
 
+from nept_gam.numerics.marginal import marginal_cost
+
 _LADDER = np.geomspace(1e-2, 1e8, 41)  # τ times the largest μ; rounding shows beyond it
 _DRAWS = 10_000  # a p-value of 0.05 is then within 0.002 or so
 _TAIL_SHARE = 0.02  # below it, too few draws are left and the tail's known shape takes over
 _BIN_GROWTH = 1.2  # eigenvalues whose ranks are this close count as equal
+
+
+def is_resolved(spectrum: np.ndarray) -> np.ndarray:
+    """Which of the descending eigenvalues are more than rounding."""
+    return spectrum > 1e-12 * spectrum[0]
 
 
 class VarianceRatio:
@@ -30,7 +37,8 @@ class VarianceRatio:
         self._count, self._df = count, None if df is None else max(df, count + 1.0)
         means = np.add.reduceat(spectrum[:count], self._starts) / self._sizes
         products = np.outer(means / means[0], _LADDER)
-        self._shrinkage, self._costs = products / (1 + products), self._sizes @ np.log1p(products)
+        self._shrinkage = products / (1 + products)
+        self._log_ratios = self._sizes @ np.log1p(products)
 
     def test(self, squares: np.ndarray, total: float = 0, tuned: float = 0) -> tuple[float, float]:
         """What the best τ gains, and the p-value. `total` is the sum of all `df` squares.
@@ -49,6 +57,7 @@ class VarianceRatio:
 
     @cached_property
     def _null(self) -> np.ndarray:
+        """Draws of the statistic under the null hypothesis, ascending."""
         totals = self._draws.sum(axis=1, keepdims=True)
         if self._df is not None:
             # By Wilson and Hilferty's cube, so that the draws change smoothly with df.
@@ -58,10 +67,13 @@ class VarianceRatio:
         return np.sort(self._ratios(self._draws, totals).max(axis=1))
 
     def _ratios(self, squares: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        gains = squares @ self._shrinkage
-        if self._df is not None:
-            gains = -self._df * np.log(np.maximum(1 - gains / totals, 1e-300))
-        return gains - self._costs
+        """Twice the gain in log marginal likelihood, (rows of `squares`, steps of the ladder)."""
+        gains, df = squares @ self._shrinkage, self._df
+        if df is None:
+            return -2 * marginal_cost(-gains, self._log_ratios)
+        # In units of the null hypothesis's scale, its own penalised deviance is df.
+        left = df * np.maximum(1 - gains / totals, 1e-300)
+        return 2 * (marginal_cost(df, 0, df) - marginal_cost(left, self._log_ratios, df))
 
 
 @lru_cache(maxsize=8)

@@ -1,10 +1,29 @@
-"""Tail probabilities of weighted sums of chi-squared variables."""
+"""Tail probabilities of χ² variables, and of weighted sums of them."""
 
 import numpy as np
+from scipy import special
 
-_STEP = 0.04
-_NODES = _STEP * np.arange(1000)
-_BEND = 0.5
+_STEP = 0.04  # of the trapezoid rule, along the hyperbola's parameter
+_NODES = _STEP * np.arange(1000)  # they reach e⁴⁰ widths, since a tail with few weights is slow
+_BEND = 0.5  # how far the path leans to the right, where exp(-s x) damps the integrand
+
+
+def chi_squared_tail(statistic: float, df: float, scale_df: float | None) -> float:
+    """Where the scale in the statistic is an estimate, the tail is that of F."""
+    if scale_df is None:
+        return float(special.chdtrc(df, statistic))
+    return float(special.fdtrc(df, scale_df, statistic / df))
+
+
+def quadratic_form(
+    values: np.ndarray, root: np.ndarray, covariance: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Q = ‖root' values‖², and the ascending weights for which Q is Σ weights_i χ²₁.
+
+    That holds where `values` are normal about zero with this `covariance`.
+    """
+    weights = np.linalg.eigvalsh(root.T @ covariance @ root)
+    return float(np.sum((values @ root) ** 2)), weights.clip(0)
 
 
 def weighted_tail(weights: np.ndarray, x: float, scale_df: float | None = None) -> float:
@@ -23,6 +42,7 @@ def weighted_tail(weights: np.ndarray, x: float, scale_df: float | None = None) 
     def slope(s: float) -> float:
         return float(halves @ (2 * weights / (1 - 2 * weights * s))) - x - 1 / s
 
+    # By bisection, since every summary comes here and scipy.optimize is slow to import.
     low, high = 0.0, 0.5
     for _ in range(50):
         saddle = (low + high) / 2
