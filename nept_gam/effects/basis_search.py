@@ -13,6 +13,7 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.noise import Points
 from nept_gam.effects.roles import Adapting
+from nept_gam.numerics.ridge import best_ridge, spectral_terms
 
 Candidate = TypeVar("Candidate", bound=Adapting)
 
@@ -29,7 +30,7 @@ _NOISE_FLOOR = 1e-12  # as a share of the target's variance; below it lies round
 
 
 @dataclass(frozen=True, eq=False)
-class Trial(Generic[Candidate]):
+class SplineFit(Generic[Candidate]):
     """An effect fitted to the points of each `by` level, with its own λ chosen by REML."""
 
     effect: Candidate
@@ -71,7 +72,7 @@ def usable(residuals: Sequence[PartialResiduals]) -> list[Points]:
     ]
 
 
-def attempt(effect: Candidate, levels: Sequence[Points]) -> Trial[Candidate]:
+def attempt(effect: Candidate, levels: Sequence[Points]) -> SplineFit[Candidate]:
     form = effect.diagonal_form()
     penalty = form.diagonals[0]
     table = np.eye(len(penalty)) if form.rotation is None else form.rotation
@@ -80,16 +81,16 @@ def attempt(effect: Candidate, levels: Sequence[Points]) -> Trial[Candidate]:
     free, whitened = table[:, penalty == 0], table[:, penalty > 0] / np.sqrt(penalty[penalty > 0])
     fits = [_fit(effect.rows([points.x], HOST), free, whitened, points) for points in levels]
     likelihoods, usages, residuals, curves = zip(*fits, strict=True)
-    return Trial(effect, sum(likelihoods), max(usages), residuals, curves)
+    return SplineFit(effect, sum(likelihoods), max(usages), residuals, curves)
 
 
-def best_of(trials: Sequence[Trial[Candidate]]) -> Trial[Candidate]:
+def best_of(trials: Sequence[SplineFit[Candidate]]) -> SplineFit[Candidate]:
     return max(trials, key=lambda trial: trial.merit)
 
 
 def grow(
     build: Callable[[int], Candidate], sizes: Sequence[int], levels: Sequence[Points]
-) -> Trial[Candidate]:
+) -> SplineFit[Candidate]:
     """The best of the effects of these ascending `sizes`, which are tried while there is hope."""
     trials, improving = [attempt(build(sizes[0]), levels)], False
     for k, size in pairwise(sizes):
@@ -132,26 +133,23 @@ def _fit(
     signal = projected @ directions
 
     positive = strengths[strengths > 0] if strengths.any() else np.ones(1)
-    smoothing = np.exp(np.arange(np.log(positive[0]) + 10, np.log(positive[-1]) - 36, -0.25))
-    shrinkage = smoothing[:, None] / (smoothing[:, None] + strengths)
-    squares = points.spare_squares + weights @ outside**2 + shrinkage @ signal**2
+    grid = np.exp(np.arange(np.log(positive[0]) + 10, np.log(positive[-1]) - 36, -0.25))
+    terms = spectral_terms(strengths, signal, points.spare_squares + weights @ outside**2)
     count = points.noise_rows - free.shape[1]
+    rounding = _NOISE_FLOOR * (weights @ target**2) / count + 1e-300
     # A known scale is only a floor: overdispersion is no reason for a larger basis.
-    floor = max(points.least_scale, _NOISE_FLOOR * (weights @ target**2) / count)
-    scales = np.maximum(squares / count, floor)
-    likelihoods = (np.log(shrinkage).sum(axis=1) - count * np.log(scales) - squares / scales) / 2
-    best = np.argmax(likelihoods)
-    lost = inverse_root @ (directions @ (shrinkage[best] * signal))
+    penalty, cost, scale = best_ridge(terms, grid, count, max(points.least_scale, rounding))
+    shrinkage = penalty / (penalty + strengths)
+    lost = inverse_root @ (directions @ (shrinkage * signal))
     residuals = outside + HOST.multiply(rows, lost[:, None])[:, 0]
 
     # The fit proper knows no floor under an estimated scale, and may choose a smaller λ.
-    least = _NOISE_FLOOR * (weights @ target**2) + 1e-300
-    loosest = np.argmax(np.log(shrinkage).sum(axis=1) - count * np.log(squares + least))
-    gains = singular / (smoothing[max(best, loosest)] + singular**2)
+    loosest = min(penalty, best_ridge(terms, grid, count, rounding).penalty)
+    gains = singular / (loosest + singular**2)
     wiggle = whitened @ (right[: len(gains)].T @ (gains * signal[: len(gains)]))
     curve = wiggle + free @ np.linalg.lstsq(root @ free, projected - root @ wiggle)[0]
-    usage = float(1 - shrinkage[best].sum() / max(len(signal), 1))
-    return float(likelihoods[best]), usage, residuals * np.sqrt(weights / scales[best]), curve
+    usage = float(1 - shrinkage.sum() / max(len(signal), 1))
+    return -cost, usage, residuals * np.sqrt(weights / scale), curve
 
 
 def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -168,7 +166,7 @@ def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (vectors * lengths).T, vectors / lengths
 
 
-def leaves_signal(trial: Trial, k: int, levels: Sequence[Points]) -> bool:
+def leaves_signal(trial: SplineFit, k: int, levels: Sequence[Points]) -> bool:
     """Whether the residuals, in the order of x, have excess power at frequencies beyond k's reach.
 
     This is Neyman's smooth test on a few bands of cosines, for all the levels and for each alone.

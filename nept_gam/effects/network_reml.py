@@ -8,26 +8,29 @@ where the last term is ½ m log rss if φ is unknown. λ is profiled out, so tha
 ∂V/∂F = F (F'F + λI)⁻¹ − (y − Fθ) θ' / φ. With fewer rows than columns, FF' stands in for F'F.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import orth
 
 from nept_gam.backends import HOST
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.network_inputs import NetworkInput
 from nept_gam.effects.network_layers import CHUNK_ROWS, ScaledLayers
+from nept_gam.numerics.marginal import marginal_cost
+from nept_gam.numerics.ridge import best_ridge, tridiagonal_terms
 
-_FEWEST_ROWS = 4
-_LEAST_PENALTY, _MOST_PENALTY = 1e-12, 1e3  # times the trace of F'F
+_FEWEST_ROWS = 4  # free ones; fewer cannot tell signal from noise
+_PENALTIES = np.geomspace(1e-12, 1e3, 24)  # times the trace of F'F: from rounding to no effect
+_ZOOMS = 4  # leave λ within 0.2% of its best, as the gradient takes it to be
 _FLOAT32_CONDITION = 1e7  # beyond it, a float32 inverse would let rounding steer the search
 _ROUNDING = 1e-13  # of a sum of squares, as a share of the whole
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ReadoutData:
     """Partial residuals in units that make the mean weight 1 and the whole sum of squares 1."""
 
     encoded: list[np.ndarray]
@@ -64,12 +67,12 @@ class Sample:
         return cls(encoded, roots, removed, target / total**0.5, spare / total, noise_rows, noise)
 
 
-class Trial:
-    """One set of scales on one sample. `value` is V less that of no effect at all."""
+class ReadoutFit:
+    """One set of scales on one set of residuals. `value` is V less that of no effect at all."""
 
-    def __init__(self, network: ScaledLayers, sample: Sample) -> None:
-        self.network, self.sample = network, sample
-        count, width = len(sample.target), network.layers.width
+    def __init__(self, network: ScaledLayers, data: ReadoutData) -> None:
+        self.network, self.data = network, data
+        count, width = len(data.target), network.layers.width
         pairs = -(-count // (2 * CHUNK_ROWS))
         edges = np.arange(2 * pairs + 1) * count // (2 * pairs)
         self.chunks = list(map(slice, edges[:-1], edges[1:]))
@@ -80,12 +83,12 @@ class Trial:
         halves = [slice(count // 2), slice(count // 2, count)]
         grams = HOST.map(lambda rows: self._project(rows, overlap), halves)
         self.gram = self.block @ self.block.T if self.dual else np.asarray(sum(grams))
-        self.right = sample.target if self.dual else sample.target @ self.block
+        self.right = data.target if self.dual else data.target @ self.block
         self._choose_penalty()
 
     def gradient(self) -> np.ndarray:
-        """∂V/∂log(scale) for each input."""
-        sample = self.sample
+        """∂V/∂log(scale) for each input, by backpropagating ∂V/∂F."""
+        data = self.data
         factor = HOST.cholesky(self.gram + self.penalty * np.eye(len(self.gram)))
         is_precise = np.trace(self.gram) > _FLOAT32_CONDITION * self.penalty
         dtype = np.float64 if is_precise else self.network.first.dtype
@@ -93,71 +96,45 @@ class Trial:
         block = self.block.astype(dtype, copy=False)
         solution = HOST.cholesky_solve(factor, self.right)
         theta = solution @ self.block if self.dual else solution
-        residual = self.precision * (sample.target - self.block @ theta)
+        residual = self.precision * (data.target - self.block @ theta)
 
         def backward(rows: slice) -> np.ndarray:
             slope = inverse[rows] @ block if self.dual else block[rows] @ inverse
             slope -= residual[rows, None] * theta
-            slope *= sample.roots[rows, None]
-            encoded = [column[rows] for column in sample.encoded]
+            slope *= data.roots[rows, None]
+            encoded = [column[rows] for column in data.encoded]
             return self.network.backpropagate(encoded, self.traces[rows.start], slope)
 
         return np.sum(HOST.map(backward, self.chunks), axis=0)
 
     def _forward(self, rows: slice) -> np.ndarray:
-        sample, trace = self.sample, self.traces.setdefault(rows.start, [])
-        features = self.network.features([column[rows] for column in sample.encoded], HOST, trace)
-        np.multiply(features, sample.roots[rows, None], out=self.block[rows])
-        return sample.removed[rows].T @ self.block[rows]
+        data, trace = self.data, self.traces.setdefault(rows.start, [])
+        features = self.network.features([column[rows] for column in data.encoded], HOST, trace)
+        np.multiply(features, data.roots[rows, None], out=self.block[rows])
+        return data.removed[rows].T @ self.block[rows]
 
     def _project(self, rows: slice, overlap: np.ndarray | int) -> np.ndarray | int:
         block = self.block[rows]
-        block -= self.sample.removed[rows] @ overlap
+        block -= self.data.removed[rows] @ overlap
         return 0 if self.dual else block.T @ block
 
     def _choose_penalty(self) -> None:
-        sample, solve = self.sample, _shifted_solver(self.gram, self.right)
+        """Set λ as `penalty`, and at it `value`, `edf` and 1 / φ as `precision`."""
+        data, shifted = self.data, tridiagonal_terms(self.gram, self.right)
+        rows, unit = (data.noise_rows, 1.0) if data.noise is None else (None, data.noise)
 
-        def criterion(log_penalty: float) -> tuple[float, float]:
-            penalty = float(np.exp(log_penalty))
-            log_determinant, quadratic = solve(penalty)
-            rss = sample.spare + penalty * quadratic if self.dual else 1 - quadratic
-            rss = max(rss, 0) + _ROUNDING
-            if sample.noise is not None:
-                return (log_determinant + (rss - 1) / sample.noise) / 2, 1 / sample.noise
-            return (log_determinant + sample.noise_rows * np.log(rss)) / 2, sample.noise_rows / rss
+        def terms(penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            quadratic, log_ratios = shifted(penalties)
+            rss = data.spare + penalties * quadratic if self.dual else 1 - quadratic
+            return (np.maximum(rss, 0) + _ROUNDING) / unit, log_ratios
 
-        size = max(np.trace(self.gram), len(sample.target))
-        grid = np.linspace(np.log(_LEAST_PENALTY * size), np.log(_MOST_PENALTY * size), 24)
-        for _ in range(5):
-            best = int(np.argmin([criterion(point)[0] for point in grid]))
-            log_penalty = grid[best]
-            grid = np.linspace(grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)], 11)
-        self.penalty = float(np.exp(log_penalty))
-        self.value, self.precision = criterion(log_penalty)
-        self.edf = (solve(0.99 * self.penalty)[0] - solve(self.penalty)[0]) / 0.01
-
-
-def _shifted_solver(
-    matrix: np.ndarray, vector: np.ndarray
-) -> Callable[[float], tuple[float, float]]:
-    """λ ↦ (log|I + M / λ|, v'(M + λI)⁻¹v), in linear time after one reduction.
-
-    Householder reduction of M bordered by v turns v into a multiple of the first unit vector, and
-    costs a quarter of an eigendecomposition.
-    """
-    size = len(vector)
-    bordered = np.zeros((size + 1, size + 1), order="F")
-    bordered[1:, 0], bordered[1:, 1:] = vector, matrix.T
-    _, diagonal, beside, *_ = lapack.dsytrd(bordered, lower=1, lwork=32 * (size + 1), overwrite_a=1)
-    # Reversed, so that the last pivot is the one for v. A leading 0 row keeps size 1 regular.
-    diagonal, lengths = np.append(0, diagonal[:0:-1]), np.append(0, beside[:0:-1])
-
-    def solve(penalty: float) -> tuple[float, float]:
-        pivots = lapack.dpttrf(diagonal + penalty, lengths)[0]
-        return float(np.log(pivots / penalty).sum()), float(beside[0] ** 2 / pivots[-1])
-
-    return solve
+        size = max(np.trace(self.gram), len(data.target))
+        self.penalty, cost, scale = best_ridge(terms, size * _PENALTIES, rows, zooms=_ZOOMS)
+        self.value = cost - marginal_cost(1 / unit, 0.0, rows)
+        self.precision = 1 / (scale * unit)
+        # The edf is minus the slope of log|I + F'F / λ| in log λ.
+        looser, own = shifted(self.penalty * np.array([0.99, 1]))[1]
+        self.edf = (looser - own) / 0.01
 
 
 def _span(roots: np.ndarray, shared: np.ndarray | None) -> np.ndarray:
@@ -166,5 +143,4 @@ def _span(roots: np.ndarray, shared: np.ndarray | None) -> np.ndarray:
     if shared is not None:
         columns = np.hstack([columns, shared * columns])
     norms = np.linalg.norm(columns, axis=0)
-    vectors, values, _ = np.linalg.svd(columns[:, norms > 0] / norms[norms > 0], False)
-    return vectors[:, values > 1e-9 * values[0]]
+    return orth(columns[:, norms > 0] / norms[norms > 0], rcond=1e-9)

@@ -68,7 +68,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Grid:
+class PolynomialGrid:
     """Equal cells. Each has the products of Chebyshev polynomials of total degree ≤ `degree`."""
 
     groups: int
@@ -127,7 +127,7 @@ class Grid:
 @dataclass(frozen=True, eq=False)
 class Tabulation:
     box: Box
-    grid: Grid
+    grid: PolynomialGrid
     table: np.ndarray
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
@@ -157,7 +157,7 @@ def tabulate(network: ScaledLayers, error: float) -> Tabulation | None:
     readout = np.random.default_rng(0).normal(0, _SKETCH_COLUMNS**-0.5, (width, _SKETCH_COLUMNS))
     sketch, sketched = series @ readout, exact @ readout
 
-    def passes(allowed: float, grid: Grid) -> bool:
+    def passes(allowed: float, grid: PolynomialGrid) -> bool:
         found = HOST.multiply(grid.rows(*points, HOST), grid.table(sketch))
         return _size(found - sketched) <= allowed
 
@@ -172,17 +172,17 @@ def tabulate(network: ScaledLayers, error: float) -> Tabulation | None:
 
 def _ladders(
     groups: int, terms: Sequence[int], most_columns: int, network_width: int
-) -> Iterator[list[Grid]]:
+) -> Iterator[list[PolynomialGrid]]:
     """For each degree, ever finer grids, with cells in proportion to each axis's detail."""
     if not terms:
         if groups <= most_columns:
-            yield [Grid(groups, (), 0)]
+            yield [PolynomialGrid(groups, (), 0)]
         return
     detail = np.maximum(np.array(terms) - 4, 1)
     counts = np.unique(np.rint(1.08 ** np.arange(90)))
     layouts = [tuple(np.ceil(n * detail / detail.max()).astype(int).tolist()) for n in counts]
     for degree in _DEGREES:
-        grids = [Grid(groups, cells, degree) for cells in layouts]
+        grids = [PolynomialGrid(groups, cells, degree) for cells in layouts]
         if grids[0].size <= most_columns and 2 * grids[0].width <= network_width:
             yield [grid for grid in grids if grid.size <= most_columns]
 
@@ -258,7 +258,7 @@ def _chebyshev_rows(t: Array, degree: int, backend: Backend) -> Array:
 
 
 def _fill_products(polynomials: Sequence[Array], degree: int, out: Array, backend: Backend) -> None:
-    """The products of one row from each axis, in the order of `Grid.powers`."""
+    """The products of one row from each axis, in the order of `PolynomialGrid.powers`."""
     *leading, last = polynomials
     start = 0
     for head in itertools.product(range(degree + 1), repeat=len(leading)):

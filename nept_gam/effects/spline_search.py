@@ -14,7 +14,7 @@ from nept_gam.effects.basis_search import (
     CLEAR_GAIN,
     SIZES,
     WORTH_A_REFIT,
-    Trial,
+    SplineFit,
     attempt,
     best_of,
     grow,
@@ -80,7 +80,7 @@ class SplineSearch(Generic[AnySpline]):
         most = min(count, rows, _MOST_GROWN // len(self.levels))
         return sorted({max(min(size, most), SIZES[0]) for size in SIZES})
 
-    def _attempt(self, like: AnySpline, k: int) -> Trial[AnySpline]:
+    def _attempt(self, like: AnySpline, k: int) -> SplineFit[AnySpline]:
         return attempt(self.spline.resized(self.column, like.axis, k), self.levels)
 
     def _is_settled(self) -> bool:
@@ -92,7 +92,7 @@ class SplineSearch(Generic[AnySpline]):
         others = (self._attempt(self.spline, size) for size in near)
         return all(other.merit < own.merit + WORTH_A_REFIT for other in others)
 
-    def _best(self) -> Trial[AnySpline]:
+    def _best(self) -> SplineFit[AnySpline]:
         """From the smallest size, since what an earlier round followed may be explained by now."""
         spline, distinct, sizes = self.spline, self.column.distinct, self._sizes()
         if isinstance(spline.axis, Cycle):
@@ -113,7 +113,7 @@ class SplineSearch(Generic[AnySpline]):
         head_start = k * (k / len(distinct)) ** 2 / 2
         return evened if swings or evened.merit + head_start > best.merit else best
 
-    def _best_on_cycle(self, sizes: list[int]) -> Trial[AnySpline]:
+    def _best_on_cycle(self, sizes: list[int]) -> SplineFit[AnySpline]:
         """A cycle cannot be warped, so it grows only as far as it can without swinging."""
         build = partial(self.spline.resized, self.column, self.spline.axis)
         best = grow(build, sizes, self.levels)
@@ -135,7 +135,9 @@ class SplineSearch(Generic[AnySpline]):
         is_index &= all(points.noise_rows <= len(steps) + 1 for points in self.levels)
         return self.column.is_time or is_index
 
-    def _beside_wandering_noise(self, best: Trial[AnySpline]) -> tuple[Self, Trial[AnySpline]]:
+    def _beside_wandering_noise(
+        self, best: SplineFit[AnySpline]
+    ) -> tuple[Self, SplineFit[AnySpline]]:
         """The search again with autoregressive noise, if that explains the points better."""
         long = replace(self, levels=[p for p in self.levels if len(p.y) >= FEWEST_IN_SERIES])
         # A steep curve looks like wandering in the points, and a jump in the residuals.

@@ -17,10 +17,10 @@ from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet_axis import wavelet_axis
 from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
 from nept_gam.effects.wavelet_confounding import NODES, SHAPE_LEVELS, beyond_shapes, smooth_parts
-from nept_gam.effects.wavelet_curve import Curve, cell_of
+from nept_gam.effects.wavelet_curve import NoisyCurve, cell_of
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT
-from nept_gam.effects.wavelet_search import Search, best_search, has_signal, resumed_search
+from nept_gam.effects.wavelet_search import WaveletSearch, best_search, has_signal, resumed_search
 from nept_gam.errors import FormulaError, check_choice
 
 _CANDIDATES = ("sym4", "haar", "sym8")
@@ -125,7 +125,7 @@ class Wavelet(Adapting):
         def change(own: Wavelet, first: PartialResiduals) -> Wavelet:
             items = (item for item in chain(*covariates) if item.level == first.level)
             u = self._position(first.columns[0])
-            curves = filter(None, (Curve.of(item, u, values) for item in items))
+            curves = filter(None, (NoisyCurve.of(item, u, values) for item in items))
             shapes = smooth_parts(curves, self._shape_levels, count)
             return replace(own, shapes=shapes, means=None) if shapes else own
 
@@ -142,7 +142,7 @@ class Wavelet(Adapting):
         is_sample = 2 * rows < inputs[0].row_count
 
         def change(own: Wavelet, item: PartialResiduals) -> Wavelet:
-            curve = Curve.of(item, self._position(item.columns[0]), values)
+            curve = NoisyCurve.of(item, self._position(item.columns[0]), values)
             return own._refined(Noise(curve), len(residuals), is_sample) if curve else own
 
         refined = self._for_each(inputs, residuals, change)
@@ -207,7 +207,7 @@ class Wavelet(Adapting):
         found = self._with(best_search(noise, names, levels))
         return replace(found, searched_parameters=0.0) if is_sample else found
 
-    def _with(self, search: Search) -> Self:
+    def _with(self, search: WaveletSearch) -> Self:
         ratios = search.ratios
         ratios[0] = ratios[1:].max()
         kept = np.flatnonzero(ratios)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy.special import chdtrc
 
-from nept_gam.effects.wavelet_curve import Curve
+from nept_gam.effects.wavelet_curve import NoisyCurve
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_search import best_search, has_signal
 
@@ -22,7 +22,9 @@ _SCREEN_LEVEL = 0.01  # laxer than the test that follows, which costs a hundred 
 _LEAST_NEW_SHARE = 1e-4  # of a shape's variance, that earlier shapes must leave for it to be added
 
 
-def smooth_parts(covariates: Iterable[Curve], levels: int, count: int) -> tuple[np.ndarray, ...]:
+def smooth_parts(
+    covariates: Iterable[NoisyCurve], levels: int, count: int
+) -> tuple[np.ndarray, ...]:
     """Orthonormal shapes, as values at `NODES`, that span those of `count` columns in all."""
     shapes: list[np.ndarray] = []
     for curve in covariates:
@@ -39,7 +41,7 @@ def smooth_parts(covariates: Iterable[Curve], levels: int, count: int) -> tuple[
     return tuple(shapes)
 
 
-def beyond_shapes(curve: Curve, shapes: Sequence[np.ndarray]) -> np.ndarray:
+def beyond_shapes(curve: NoisyCurve, shapes: Sequence[np.ndarray]) -> np.ndarray:
     """The curve's undisputed y, less its least-squares fit on a constant and the shapes."""
     y = curve.undisputed
     if not shapes:
@@ -49,7 +51,7 @@ def beyond_shapes(curve: Curve, shapes: Sequence[np.ndarray]) -> np.ndarray:
     return y - columns @ np.linalg.lstsq(columns * roots[:, None], y * roots)[0]
 
 
-def _may_vary(curve: Curve) -> bool:
+def _may_vary(curve: NoisyCurve) -> bool:
     """A quick screen: whether the means of 4, 32 or 256 stretches differ by more than chance."""
     size, variance = len(curve.y), curve.squares(curve.y) / curve.noise_rows
     for count in {min(most, size) for most in (4, 32, 256)}:
@@ -60,7 +62,7 @@ def _may_vary(curve: Curve) -> bool:
     return False
 
 
-def _own_share(curve: Curve) -> float:
+def _own_share(curve: NoisyCurve) -> float:
     """The share of the variance that differs from row to row. A few steps add next to nothing."""
     # Values with many rows each may all differ, and their rows show the variation by themselves.
     between = np.pi / 2 * np.sqrt(curve.step_squares).mean() ** 2 * np.sum(1 / curve.counts**2)

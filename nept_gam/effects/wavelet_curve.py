@@ -12,7 +12,7 @@ _SMALLEST_SCALE = 1e-8  # as a share of the curve's own mean square, which keeps
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class NoisyCurve:
     """y ≈ f(u) + noise of variance scale / weights. y has mean 0 and range 1; weights sum to 1."""
 
     u: np.ndarray  # ascending

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, softmax
 
-from nept_gam.effects.wavelet_curve import Curve
+from nept_gam.effects.wavelet_curve import NoisyCurve
 
 _OUTLYING = 2.5  # standard deviations, at which a point is as likely an outlier as not
 _FAR_OUTLYING = 3.3  # normal noise passes it once in a thousand points
@@ -25,7 +25,7 @@ _POWER_ODDS = np.array([5.0, 0, 0, 0, 0])  # in logs: weights are precisions unt
 
 
 class Noise:
-    def __init__(self, curve: Curve) -> None:
+    def __init__(self, curve: NoisyCurve) -> None:
         self.curve = curve
         u, weights = curve.u, curve.weights
         squares = curve.step_squares.sum() + curve.spare_squares

@@ -16,6 +16,7 @@ from scipy.special import logit, logsumexp
 
 from nept_gam.effects.wavelet_basis import IntervalWavelets
 from nept_gam.effects.wavelet_clusters import Clusters
+from nept_gam.numerics.marginal import marginal_cost
 
 ALWAYS_KEPT = 16
 
@@ -146,7 +147,7 @@ def gaussian_log_ratio(
 ) -> np.ndarray:
     """The measurement's log likelihood for a coefficient from N(0, variance), less that for 0."""
     growth = 1 + variance * precision
-    return 0.5 * (score**2 * variance / growth - np.log(growth))
+    return -marginal_cost(-(score**2) * variance / growth, np.log(growth))
 
 
 def _spectrum(frequencies: np.ndarray, corner: ArrayLike, slope: ArrayLike) -> np.ndarray:

@@ -14,6 +14,7 @@ from nept_gam.backends import HOST
 from nept_gam.effects.wavelet_basis import Sparse, interval_wavelets
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_log_ratio
+from nept_gam.numerics.marginal import marginal_cost
 
 _MOST_FUNCTIONS = 500
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
@@ -41,9 +42,9 @@ def has_signal(noise: Noise, y: np.ndarray, levels: int, curve_count: int) -> bo
     return bool(log_odds > np.log(_ODDS_OF_SIGNAL * curve_count))
 
 
-def best_search(noise: Noise, names: Sequence[str], levels: int) -> "Search":
+def best_search(noise: Noise, names: Sequence[str], levels: int) -> "WaveletSearch":
     """A finished search in the wavelet that suits the curve best."""
-    rivals = [Search(noise, name, levels) for name in names]
+    rivals = [WaveletSearch(noise, name, levels) for name in names]
     for margin in _HOPELESS:
         for search in rivals:
             search.advance()
@@ -52,15 +53,15 @@ def best_search(noise: Noise, names: Sequence[str], levels: int) -> "Search":
     return rivals[0]
 
 
-def resumed_search(noise: Noise, name: str, levels: int, ratios: np.ndarray) -> "Search":
+def resumed_search(noise: Noise, name: str, levels: int, ratios: np.ndarray) -> "WaveletSearch":
     """A finished search that starts from the `ratios` of an earlier one."""
-    search = Search(noise, name, levels, ratios)
+    search = WaveletSearch(noise, name, levels, ratios)
     for _ in _HOPELESS:
         search.advance()
     return search
 
 
-class Search:
+class WaveletSearch:
     """The search in one wavelet.
 
     `merit` is its log marginal likelihood, and `selection` the edf that it spent. `optimism` is
@@ -153,7 +154,8 @@ class Search:
         precision[kept] = np.maximum(1 / posterior - 1 / variances, 1e-9 * precision[kept])
         squares = curve.squares(self.residuals) / scale + coefficients**2 @ (1 / variances)
         log_determinant = np.log(variances * np.diag(factor) ** 2).sum()
-        return score, precision, -(squares + log_determinant + curve.noise_rows * np.log(scale)) / 2
+        cost = marginal_cost(squares, log_determinant + curve.noise_rows * np.log(scale))
+        return score, precision, -cost
 
 
 def _most_worthy(worth: np.ndarray, least: float) -> np.ndarray:

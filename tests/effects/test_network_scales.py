@@ -11,7 +11,7 @@ from scipy.optimize import minimize_scalar
 import nept_gam
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.network_layers import ScaledLayers
-from nept_gam.effects.network_reml import Sample, Trial
+from nept_gam.effects.network_reml import ReadoutData, ReadoutFit
 from nept_gam.effects.network_scales import Objective
 from tests.effects.test_network import learn, uniform
 
@@ -40,8 +40,12 @@ def awkward_problem(rows, act, known):
         shared=np.column_stack([x, x**2, 2 * x + 1, 0 * x]),
     )
     effect = learn(columns, act=act, layers=2, width=60)
-    sample = Sample.of(partial, effect.sources)
-    return effect, partial, lambda s: Trial(ScaledLayers(effect.layers, effect.sources, s), sample)
+    sample = ReadoutData.of(partial, effect.sources)
+    return (
+        effect,
+        partial,
+        lambda s: ReadoutFit(ScaledLayers(effect.layers, effect.sources, s), sample),
+    )
 
 
 @pytest.mark.parametrize("known", [False, True])

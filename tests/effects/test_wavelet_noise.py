@@ -7,7 +7,7 @@ from scipy.special import expit
 import nept_gam
 from nept_gam.effects.wavelet_basis import interval_wavelets
 from nept_gam.effects.wavelet_clusters import Clusters
-from nept_gam.effects.wavelet_curve import Curve
+from nept_gam.effects.wavelet_curve import NoisyCurve
 from nept_gam.effects.wavelet_noise import Noise
 from tests.effects.test_wavelet import fit, residuals_of, rmse, stepped
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Extrapolating")
 def measured_variances(x, y, weights=None):
     """Of each row, for rows that are evenly spaced and so have a cell each."""
     (item,) = residuals_of(x, y, weights)
-    curve = Curve.of(item, x, np.ones(8192))
+    curve = NoisyCurve.of(item, x, np.ones(8192))
     noise = Noise(curve)
     scale = noise.scale(curve.y, 1.0)
     return scale * noise.excess(curve.y, scale) / curve.weights * np.ptp(y) ** 2
