@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from itertools import product
 from types import FrameType
 
+import numpy as np
+
 _OWN_FRAMES = ("nept_gam.", "contextlib")  # the latter wraps decorated functions
 _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
@@ -93,3 +95,8 @@ def check_choice(
     choices = list(choices)
     if not isinstance(value, str) or value not in choices:
         raise error(f"Unknown {what} {value!r}. {suggestion(value, choices)}")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentError(f"{name} must be True or False, not {value!r}.")

@@ -26,8 +26,8 @@ except ImportError as error:
 
 __all__ = ["EXPECTED_FAILED_CHECKS", "GAMClassifier", "GAMRegressor"]
 
-_FEWEST_VALUES_FOR_A_CURVE = 10
-_FEWEST_ROWS_FOR_A_CURVE = 40
+_FEWEST_VALUES_FOR_A_CURVE = 10  # the size of a usual basis
+_FEWEST_ROWS_FOR_A_CURVE = 40  # four for each of its coefficients
 
 EXPECTED_FAILED_CHECKS = {
     "check_sample_weight_equivalence_on_dense_data": (

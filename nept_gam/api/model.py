@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from nept_gam.backends import single_blas_thread
 from nept_gam.diagnostics import concurvity_table
-from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference import curves, dependence, prediction, simulation
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.forecast import forecast
@@ -148,12 +147,9 @@ class Model(Analysis):
         term = self._fitted.term_named(label, "label")
         if term.block == 0:
             raise ArgumentError("The intercept has no inputs. Its value is params['Intercept'].")
-        if isinstance(derivative, bool) or derivative not in (0, 1, 2):
-            raise ArgumentError(f"derivative must be 0, 1 or 2, not {derivative!r}.")
+        Options(derivative=derivative, simultaneous=simultaneous)  # checks them as for a plot
         if along is not None and not derivative:
             raise ArgumentError("along= applies only with derivative=1 or 2.")
-        if not isinstance(simultaneous, bool | np.bool_):
-            raise ArgumentError(f"simultaneous must be True or False, not {simultaneous!r}.")
         support = self._support(term)
         if data is None:
             grid = curves.default_grid(self._fitted, term, support)
@@ -209,8 +205,7 @@ class Model(Analysis):
     @single_blas_thread()
     def concurvity(self, pairwise: bool = False) -> pd.DataFrame:
         """How much of each term, from 0 to 1, the others could draw: together, or one by one."""
-        if not isinstance(pairwise, bool | np.bool_):
-            raise ArgumentError(f"pairwise must be True or False, not {pairwise!r}.")
+        check_flag("pairwise", pairwise)
         return concurvity_table(self._fitted, self._rows("concurvity()"), pairwise)
 
     @single_blas_thread()

@@ -10,14 +10,14 @@ from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import ranks
 from nept_gam.diagnostics.rows import CheckedRows
 
-_NOTABLE_DISPERSION = 1.2
+_NOTABLE_DISPERSION = 1.2  # standard errors are then 10% too small
 _NOTABLE_ZEROS = 0.02  # of the rows
-_NOTABLE_SPREAD = 1.5
-_NOTABLE_DISTANCE = 0.04
-_SIMULATED_ROWS = 100_000
-_BINS = 5
-_MOST_LEVELS = 30
-_FEWEST_IN_BIN = 10
+_NOTABLE_SPREAD = 1.5  # a 95% interval then covers about 90% where the spread is largest
+_NOTABLE_DISTANCE = 0.04  # about that of a t with 5 degrees of freedom
+_SIMULATED_ROWS = 100_000  # for a fourth moment, to within a few percent
+_BINS = 5  # enough to show a funnel or a bulge
+_MOST_LEVELS = 30  # with more, the extremes of their spreads are mostly chance
+_FEWEST_IN_BIN = 10  # a spread from fewer rows is mostly noise
 _OWN_COEFFICIENT = 0.99  # a row with more leverage has no residual to speak of
 _WEIGHTS = "(weights)"
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 # A departure is flagged only if it is both this unlikely and large enough to matter.
 SIGNIFICANCE = 1e-3
 NOTABLE_SHARE = 0.01  # of the residual variance
+NOTABLE_CORRELATION = 0.1  # at lag 1 it makes standard errors 10% too small
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.rows import CheckedRows
 
-_ALL_ROWS = 20_000
-_WORST_FITTED = 2000
-_EXTREME = 20
-_KEPT = 20
+_ALL_ROWS = 20_000  # leverage costs the square of the coefficients for each row
+_WORST_FITTED = 2000  # more than a few outliers are the distribution's fault
+_EXTREME = 20  # rows at each end of a column, where leverage is highest
+_KEPT = 20  # rows of the table, if fewer are flagged: a screenful
 
 
 def influence_table(rows: CheckedRows, training: Training) -> tuple[pd.DataFrame, np.ndarray]:

@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
+from nept_gam.diagnostics.finding import NOTABLE_CORRELATION, SIGNIFICANCE, Finding
 from nept_gam.model.fitted import Fitted
 from nept_gam.series.correlogram import Correlogram
 from nept_gam.series.timeline import Timeline
 
-_NOTABLE_CORRELATION = 0.1
 _NOTABLE_GAIN = 0.01  # as a share of the innovations' variance
-_MOST_ADDED = 10
+_MOST_ADDED = 10  # room for a few short lags and two seasons
 
 
 class Lags:
@@ -65,7 +64,7 @@ class Lags:
             "autocorrelation",
             f"correlation of residuals at lag {lag}",
             float(value),
-            bool(p_value < SIGNIFICANCE and abs(value) > _NOTABLE_CORRELATION),
+            bool(p_value < SIGNIFICANCE and abs(value) > NOTABLE_CORRELATION),
             f"{'Whitened r' if self._own else 'R'}esiduals have correlation {value:.2f} at lag "
             f"{lag}, in steps of {clock.description}, so intervals and p-values may mislead.",
             remedy,

@@ -13,16 +13,15 @@ import scipy.linalg
 from scipy import special
 
 from nept_gam.design.training import Training
-from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
+from nept_gam.diagnostics.finding import NOTABLE_CORRELATION, SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import Inputs, cell_orders, curve_inputs
 from nept_gam.diagnostics.rows import CheckedRows
 
-_NOTABLE_CORRELATION = 0.1
-_LAGS = 20
+_LAGS = 20  # in the plot
 _WHITENED_LAGS = 4  # enough for the persistence of most errors
-_MOST_ROWS = 20_000
+_MOST_ROWS = 20_000  # as many as the other checks sample
 _ROWS_A_COEFFICIENT = 6  # at least, of a curve as rough as any that a larger basis would draw
-_POWERS = 8
+_POWERS = 8  # in each cell; higher ones are ill-conditioned
 _ALONG_INPUTS = ("basis size", "linearity")
 _SORTED = 0.9  # steps one way less those the other, as a share: a few rows may be out of place
 _TIED = 0.2  # the least share of neighbours that differ only in the response, in such a table
@@ -72,7 +71,7 @@ class Neighbours:
             "autocorrelation",
             "correlation of neighbouring residuals",
             value,
-            p_value < SIGNIFICANCE and size > _NOTABLE_CORRELATION,
+            p_value < SIGNIFICANCE and size > NOTABLE_CORRELATION,
             f"Neighbouring residuals, in the order of {along}, have correlation {value:.2f}, so "
             "intervals and p-values cannot be trusted.",
             'Add the missing trend, season or lagged response, or s(group, bs="re") for rows that '
@@ -114,7 +113,7 @@ class Neighbours:
         stretches = np.array_split(left, len(left) // (_POWERS * _ROWS_A_COEFFICIENT) + 1)
         correlation = np.median([s[1:] @ s[:-1] / (s @ s or 1.0) for s in stretches])
         chance = 3.5 / np.sqrt(sample.count)
-        return bool(correlation + induced / sample.count > max(_NOTABLE_CORRELATION, chance))
+        return bool(correlation + induced / sample.count > max(NOTABLE_CORRELATION, chance))
 
     def _allowing_for_it(self, finding: Finding, inputs: Inputs | None) -> Finding:
         """A flagged pattern, tested again on what earlier residuals do not explain of each."""

@@ -15,9 +15,9 @@ from nept_gam.effects.network_layers import Layers
 from nept_gam.inference.prediction import dense_rows
 from nept_gam.inference.significance import term_edf
 
-_MOST_ROWS = 3000
-_FEWEST_ROWS = 20
-_LEAST_RIVAL_WIDTH = 256
+_MOST_ROWS = 3000  # each refit is dense, and costs up to the cube of this
+_FEWEST_ROWS = 20  # four for each direction tested, and five directions
+_LEAST_RIVAL_WIDTH = 256  # wide enough to draw what a narrow network misses
 _OTHER_SEED = 2**63  # beyond those that a formula may give
 
 

@@ -20,7 +20,7 @@ from nept_gam.effects.wavelet import Wavelet
 from nept_gam.inference.significance import term_edf
 
 MISSED_SHARE = "share of residual variance missed"
-_FEWEST_IN_CELL = 4
+_FEWEST_IN_CELL = 4  # the mean of fewer scores is far from normal
 
 
 def excess(squares: Sequence[np.ndarray], count: int) -> tuple[float, float]:

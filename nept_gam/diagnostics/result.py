@@ -23,8 +23,8 @@ from nept_gam.inference.whitening import training_timeline
 from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 
 _COLUMNS = ["check", "term", "value", "p_value", "flagged", "measure"]
-_CALIBRATION_BINS = 10
-_FEWEST_SPARE_ROWS = 5
+_CALIBRATION_BINS = 10  # deciles, as is customary
+_FEWEST_SPARE_ROWS = 5  # with fewer, the residuals say nothing of the noise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -160,11 +160,10 @@ def _has_noise(rows: CheckedRows) -> bool:
 
 
 def _convergence(fitted: Fitted) -> Finding:
-    separation = [note for note in fitted.notes if note.startswith("There is separation")]
-    failure = [note for note in fitted.notes if note.startswith("The fit did not converge")]
-    note = [*separation, *failure, "The fit did not converge. Try a simpler model."][0]
-    message, _, remedy = note.rpartition(". ")
-    failed = bool(separation) or not fitted.converged
+    """In the words of the fit's own warnings, whose last sentence is a remedy."""
+    notes = " ".join(fitted.notes) or "The fit did not converge. Try a simpler model."
+    message, _, remedy = notes.rpartition(". ")
+    failed = fitted.posterior.is_separated or not fitted.converged
     return Finding("convergence", "1 if converged", 1.0 - failed, failed, f"{message}.", remedy)
 
 

@@ -3,16 +3,14 @@
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from nept_gam.backends import HOST
-from nept_gam.data import Frame
-from nept_gam.data.keys import COPIES, OFFSET, WEIGHTS
+from nept_gam.data.keys import COPIES, OFFSET
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE
 from nept_gam.inference.prediction import Predictor
-from nept_gam.inference.simulation import residuals
+from nept_gam.inference.simulation import quantile_residuals
 from nept_gam.model.fitted import Fitted
 
 _RATIO_LINKS = ("log", "logit", "probit", "cloglog")
@@ -117,13 +115,11 @@ class CheckedRows:
     @cached_property
     def quantile_residuals(self) -> np.ndarray:
         """With the variance restored that fitting took from each: they are over √(1 - leverage)."""
-        rows = Training(self._frame(self.columns | {WEIGHTS: self.weights}))
         taken = self.leverage
         if self.is_discrete:
             taken = taken * self.count_variances / (self.count_variances + _EVEN_VARIANCE)
-        return residuals(self.fitted, rows, self.eta, "quantile", 0) / np.sqrt(
-            1 - taken.clip(0, 0.99)
-        )
+        plain = quantile_residuals(self.fitted, self.y, self.eta, self.weights, 0)
+        return plain / np.sqrt(1 - taken.clip(0, 0.99))
 
     @cached_property
     def count_variances(self) -> np.ndarray:
@@ -169,7 +165,7 @@ class CheckedRows:
         return self.eta - self.predictor(grouped).values() if grouped else self.eta
 
     def predictor(self, terms: list[Term]) -> Predictor:
-        return Predictor(self.fitted, terms, self._frame(self.columns), were_fitted=True)
+        return Predictor.on_columns(self.fitted, terms, self.columns, were_fitted=True)
 
     def rows_of(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
         """The rows that a term acts on, and what its `by` multiplies it by in each."""
@@ -178,6 +174,3 @@ class CheckedRows:
         factor = factor if term.level is None else 1.0 * (factor == term.level)
         rows = np.flatnonzero(factor)
         return rows, factor[rows]
-
-    def _frame(self, columns: dict[str, np.ndarray]) -> Frame:
-        return Frame(columns, pd.RangeIndex(self.count), None)

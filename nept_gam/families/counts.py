@@ -16,7 +16,7 @@ from nept_gam.families.response import ResponseCheck
 from nept_gam.families.shaped import Parameter, ShapedFamily
 from nept_gam.families.special import log_ratio, poisson_peak, stirling_error
 
-_ABOVE_MINUS_ONE = -1 + 2.0**-53
+_ABOVE_MINUS_ONE = -1 + 2.0**-53  # the least argument at which log1p is finite
 _POISSON_SIZE = 1e8  # a negative binomial whose size is this many times its mean is Poisson
 
 
@@ -27,6 +27,11 @@ def _count_cdf(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarra
     mixed = (size < _POISSON_SIZE * mu) & (count >= 0)
     below[mixed] = special.betainc(size[mixed], count[mixed] + 1, 1 / (1 + mu[mixed] / size[mixed]))
     return below
+
+
+def poisson_draws(rate: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """NumPy refuses huge rates, at which the noise is negligible anyway."""
+    return np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
 
 
 class _CountFamily(DispersionFamily):
@@ -66,8 +71,7 @@ class _CountFamily(DispersionFamily):
         mu = np.maximum(mu, self.mean_range[0])
         unit, size = self._unit_and_size(mu, self._dispersion(w, scale))
         rate = mu / unit * rng.gamma(size, 1 / size, np.broadcast(mu, w).shape)
-        # NumPy refuses huge rates, at which the Poisson noise is negligible anyway.
-        return unit * np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
+        return unit * poisson_draws(rate, rng)
 
     def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def cdf(count: np.ndarray, mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:

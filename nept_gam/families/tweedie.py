@@ -9,6 +9,7 @@ from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.families.base import Derivatives, Pair, total
+from nept_gam.families.counts import poisson_draws
 from nept_gam.families.dispersion import DispersionFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated, invert_positive
@@ -135,8 +136,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
     ) -> np.ndarray:
         rate, shape, size = self._compound(mu, scale / w)
-        terms = np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)
-        return rng.gamma(terms * shape, size)
+        return rng.gamma(poisson_draws(rate, rng) * shape, size)
 
     def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.families.special import LOG_2PI, stirling_error
 
-_STENCIL = 6
+_STENCIL = 6  # nodes a row: a quintic, so halving the step cuts the error 64-fold
 _TERMS_BELOW, _TERMS = 30, 72  # enough for 7 standard deviations of j on either side
 _LOG_NORMAL_LIMIT = 18.0  # past this log m, G is ½ log m plus a constant
 

@@ -7,19 +7,24 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST
-from nept_gam.data import Frame, read_table
+from nept_gam.data import read_table
 from nept_gam.data.keys import OFFSET
 from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, suggestion
-from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
+from nept_gam.inference.prediction import (
+    Predictor,
+    inverse_link,
+    mean_band,
+    mean_slope,
+)
 from nept_gam.inference.significance import critical_value, two_sided
 from nept_gam.inference.support import number_grid, quantiles_of
 from nept_gam.model.fitted import Fitted
 
-BACKGROUND_ROWS = 2000
-_POINTS = {1: 50, 2: 15}
-_MOST_POINTS = 20_000
+_BACKGROUND_ROWS = 2000  # their mean is off by about 2% of the predictions' spread
+_POINTS = {1: 50, 2: 15}  # along each column, by the number of columns; otherwise 7
+_MOST_POINTS = 20_000  # each is a prediction of all the background rows
 
 
 def partial_dependence(
@@ -39,7 +44,7 @@ def partial_dependence(
     if not names or len(set(names)) < len(names):
         raise ArgumentError("partial_dependence needs one or more different column names.")
     points = _grid(fitted, training, names, grid)
-    rows = training.shuffled[:BACKGROUND_ROWS]
+    rows = training.shuffled[:_BACKGROUND_ROWS]
     background = {key: column[rows] for key, column in training.columns.items()}
     used = [key for block in fitted.design.blocks for key in block.all_keys] + [*fitted.offset_keys]
     changed = [
@@ -52,7 +57,7 @@ def partial_dependence(
         columns = background | fitted.schema.encode(read_table(data | fixed), changed).columns
         if fitted.offset_keys:
             columns[OFFSET] = np.sum([columns[key] for key in fitted.offset_keys], axis=0)
-        results[j] = _average(fitted, columns, len(rows), on_link_scale)
+        results[j] = _average(fitted, columns, on_link_scale)
     table = _interval(results[:, 0], results[:, 1], reach)
     if not (on_link_scale or fitted.family.is_linear):
         table["lower"], table["upper"] = _mean_interval(fitted, results[:, 0], results[:, 1], reach)
@@ -64,12 +69,11 @@ def _mean_interval(
     fitted: Fitted, mean: np.ndarray, errors: np.ndarray, reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Symmetric on the link scale, so that it stays among the family's possible means."""
-    family = fitted.family
     with np.errstate(all="ignore"):
-        eta = family.link(mean, HOST)
-        half = reach * errors / family.link.slope(eta, HOST)
-        half = np.where(np.isfinite(half), half, 0)  # the mean has rounded to a bound
-        return nearest_mean(fitted, eta - half), nearest_mean(fitted, eta + half)
+        eta = fitted.family.link(mean, HOST)
+        half = reach * errors / fitted.family.link.slope(eta, HOST)
+    # Where it is not finite, the mean has rounded to a bound.
+    return mean_band(fitted, eta, np.where(np.isfinite(half), half, 0))
 
 
 def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -> pd.DataFrame:
@@ -96,11 +100,11 @@ def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -
 
 
 def _average(
-    fitted: Fitted, columns: Mapping[str, np.ndarray], count: int, on_link_scale: bool
+    fitted: Fitted, columns: Mapping[str, np.ndarray], on_link_scale: bool
 ) -> tuple[float, float]:
     """The mean prediction over the rows, and its standard error by the delta method."""
-    frame = Frame(dict(columns), pd.RangeIndex(count), None)
-    predictor = Predictor(fitted, list(fitted.design.terms), frame)
+    predictor = Predictor.on_columns(fitted, fitted.design.terms, columns)
+    count = predictor.count
     matrix, slopes = predictor.taming.matrix(predictor.to_raw), np.ones(count)
     link, backend, valid = fitted.family.link, matrix.backend, fitted.valid_range
 
@@ -140,7 +144,7 @@ def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> p
         values = rows @ fitted.posterior.beta + side.offset
         slopes = np.ones(len(rows))
         if not on_link_scale:
-            slopes *= fitted.family.link.slope(valid_link(fitted, values), HOST)
+            slopes *= mean_slope(fitted, values)
             rows *= slopes[:, None]
             values = inverse_link(fitted, values)
         sides.append((side.spread(values), side.spread(rows)))

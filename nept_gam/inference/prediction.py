@@ -11,7 +11,7 @@ from scipy import special
 
 from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Frame, read_table, weight_values
-from nept_gam.data.keys import OFFSET, RESPONSE, for_scale
+from nept_gam.data.keys import OFFSET, for_scale
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
@@ -21,9 +21,9 @@ from nept_gam.inference.taming import Taming
 from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.model.fitted import Fitted
 
-_MOST_CAUSES = 6
+_MOST_CAUSES = 6  # named in one warning
 _MOST_SKEW = 0.05  # that of 10 degrees of freedom
-_MOST_DENSE_ENTRIES = 1 << 29
+_MOST_DENSE_ENTRIES = 1 << 29  # 4 GB
 
 
 class Predictor:
@@ -60,6 +60,20 @@ class Predictor:
         if warns:
             predictor.warn_if_far()
         return predictor
+
+    @classmethod
+    def on_columns(
+        cls,
+        fitted: Fitted,
+        terms: Iterable[Term],
+        columns: Mapping[str, np.ndarray],
+        were_fitted: bool = False,
+    ) -> "Predictor":
+        """On rows that are coded already, and complete."""
+        count = len(next(iter(columns.values())))
+        return cls(
+            fitted, list(terms), Frame(dict(columns), pd.RangeIndex(count), None), were_fitted
+        )
 
     @property
     def offset(self) -> np.ndarray | float:
@@ -169,8 +183,7 @@ class Predictor:
 
 def linear_predictor(fitted: Fitted, columns: Mapping[str, np.ndarray]) -> np.ndarray:
     """With the offset, on some of the fitted rows."""
-    frame = Frame(dict(columns), pd.RangeIndex(len(columns[RESPONSE])), None)
-    predictor = Predictor(fitted, list(fitted.design.terms), frame, were_fitted=True)
+    predictor = Predictor.on_columns(fitted, fitted.design.terms, columns, were_fitted=True)
     return predictor.values() + predictor.offset
 
 
@@ -221,14 +234,23 @@ def nearest_mean(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
         return fitted.family.nearest_mean(valid_link(fitted, eta))
 
 
+def mean_slope(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
+    """dμ/dη, by which the delta method carries an error from η to the mean."""
+    with np.errstate(all="ignore"):
+        return fitted.family.link.slope(valid_link(fitted, eta), HOST)
+
+
+def mean_band(fitted: Fitted, eta: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and upper mean at η ± `half`, which stay among the family's possible means."""
+    eta = valid_link(fitted, eta)
+    return _ordered(nearest_mean(fitted, eta - half), nearest_mean(fitted, eta + half))
+
+
 def term_table(predictor: Predictor) -> pd.DataFrame:
     fitted, columns = predictor.fitted, {}
     for term in (term for term in predictor.terms if term.block != 0):
-        values = np.empty(0)
-        if predictor.count:
-            values = predictor.taming.evaluate(
-                _map_of_terms(fitted, [term]), fitted.posterior.beta
-            )[0]
+        to_raw, beta = _map_of_terms(fitted, [term]), fitted.posterior.beta
+        values = predictor.taming.evaluate(to_raw, beta)[0] if predictor.count else np.empty(0)
         columns[term.label] = predictor.spread(values)
     return pd.DataFrame(columns, predictor.frame.index)
 
@@ -282,11 +304,9 @@ class Prediction:
     @property
     def se_mean(self) -> pd.Series:
         """On the response scale, by the delta method."""
+        slope = 1.0 if self._on_link_scale else mean_slope(self._predictor.fitted, self._eta)
         with np.errstate(all="ignore"):
-            fitted = self._predictor.fitted
-            eta = valid_link(fitted, self._eta)
-            slope = 1.0 if self._on_link_scale else np.abs(fitted.family.link.slope(eta, HOST))
-            return self._series(slope * self._eta_se, "mean_se")
+            return self._series(np.abs(slope) * self._eta_se, "mean_se")
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The mean, intervals for it and for a new observation, and a flag for extrapolation."""
@@ -311,8 +331,7 @@ class Prediction:
             if self._on_link_scale:
                 low, high = _ordered(family.link(low, HOST), family.link(high, HOST))
             elif not family.is_linear:
-                eta, half = valid_link(fitted, self._eta), reach * self._eta_se
-                lower, upper = _ordered(*(nearest_mean(fitted, eta + h) for h in (-half, half)))
+                lower, upper = mean_band(fitted, self._eta, reach * self._eta_se)
         bounds = {"mean_ci_lower": lower, "mean_ci_upper": upper}
         bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
         columns = {"mean": self.predicted_mean.to_numpy(), "mean_se": self.se_mean.to_numpy()}

@@ -111,23 +111,30 @@ def _group_numbers(predictor: Predictor, term: Term) -> np.ndarray:
 def residuals(
     fitted: Fitted, training: Training, eta: np.ndarray, kind: str, seed: Any
 ) -> np.ndarray:
+    """One for each fitted row. `eta` is their linear predictor."""
     check_choice("residual type", kind, ("deviance", "response", "pearson", "quantile", "whitened"))
-    if kind == "whitened":
-        return whiten(fitted, training, residuals(fitted, training, eta, "pearson", seed))
     family, y = fitted.family.on(training.columns), training.y
     weights = np.ascontiguousarray(training.weights)
+    if kind == "quantile":
+        return quantile_residuals(fitted, y, eta, weights, seed)
     mu = inverse_link(fitted, eta)
+    if kind == "response":
+        return y - mu
     with np.errstate(all="ignore"):
-        if kind == "response":
-            return y - mu
-        if kind == "pearson":
-            return (y - mu) * np.maximum(family.weighted_variance(mu, weights), 1e-300) ** -0.5
         if kind == "deviance":
             return np.sign(y - mu) * np.sqrt(family.deviance(y, eta, weights, HOST).clip(0))
+        pearson = (y - mu) * np.maximum(family.weighted_variance(mu, weights), 1e-300) ** -0.5
+    return whiten(fitted, training, pearson) if kind == "whitened" else pearson
+
+
+def quantile_residuals(
+    fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, seed: Any
+) -> np.ndarray:
+    """Φ⁻¹(u), with u uniform between P(Y < y) and P(Y ≤ y) (Dunn and Smyth, 1996)."""
+    family, scale = fitted.family, fitted.posterior.scale
+    with np.errstate(all="ignore"):
         if family.is_normal:  # exact, also where the chance rounds to 1
-            return (y - mu) * np.sqrt(weights / fitted.posterior.scale)
-        below, at_or_below = family.cdf(
-            y, family.nearest_mean(eta), weights, fitted.posterior.scale
-        )
+            return (y - inverse_link(fitted, eta)) * np.sqrt(weights / scale)
+        below, at_or_below = family.cdf(y, family.nearest_mean(eta), weights, scale)
     uniform = below + (at_or_below - below) * _generator(seed).random(len(y))
     return special.ndtri(uniform.clip(1e-16, 1 - 1e-16))

@@ -240,6 +240,10 @@ class _NullModel(Point):
     def hessian(self) -> np.ndarray:
         return np.array([[self.totals["information"]]])
 
+    @property
+    def noise(self) -> float:
+        return _TOLERANCE * self.value
+
     def moved(self, position: np.ndarray) -> Self:
         totals = row_totals(self.source, partial(_null_working, self.family, position[0]))
         return replace(self, position=position, totals=totals)
@@ -249,4 +253,4 @@ def _least_deviance(family: Family, source: Source, constant: float, totals: Tot
     """Over constants added to the offset, starting from the `totals` at one."""
     start = _NullModel(family, source, np.array([constant]), totals)
     longest = _LONGEST_STEP if family.link.is_unitless else 1e100
-    return 2 * Search(_TOLERANCE * start.value, _MOST_STEPS, longest).run(start).point.value
+    return 2 * Search(0.0, _MOST_STEPS, longest).run(start).point.value

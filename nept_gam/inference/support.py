@@ -11,13 +11,14 @@ from nept_gam.design.training import Training
 from nept_gam.domain.extents import MANY_ROWS
 from nept_gam.model.fitted import Fitted
 
-_QUANTILES = 201
-_MOST_MEANS = 99
+_QUANTILES = 201  # marks in a rug; odd, so that one is the median
+_MOST_MEANS = 99  # about a percentile each
 _ROWS_A_QUANTILE = 5  # each is a mean of as many values, so that it is no one row's
 _STEPS_OF_FEW = 16  # parts of the whole range, to which the ends of a few rows are rounded
 _MOST_FEW = 8  # as many as a plot names curves
-_CELLS = 32
-MOST_PAIRED_INPUTS = 40
+_CELLS = 32  # along each number; three of them are a tenth of its range
+MOST_PAIRED_INPUTS = 40  # the pairs grow as its square
+_PAIRED_ROWS = 200_000  # some 200 a cell; with many pairs, more would be slow
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +139,8 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
         few_values={key: few for key, x in ordered.items() if len(few := _few_values(x))},
     )
     if 2 <= len(keys) <= MOST_PAIRED_INPUTS:
-        step = max(1, len(columns[keys[0]]) // 200_000) | 1 if len(keys) > 2 else 1
+        # A stride, since shuffling this many rows would cost more than the rest of the work.
+        step = max(1, len(columns[keys[0]]) // _PAIRED_ROWS) | 1 if len(keys) > 2 else 1
         cells = {key: support.cell(key, column[::step]) for key, column in columns.items()}
         for a, b in combinations(keys, 2):
             occupied = np.zeros((sizes[a] or _CELLS, sizes[b] or _CELLS), bool)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -13,7 +14,7 @@ from nept_gam.output import style
 _BLUE, _ORANGE = style.COLOURS[:2]
 _GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8}
 _BAND: dict[str, Any] = {"color": style.GREY, "alpha": 0.2, "linewidth": 0}
-_MOST_POINTS = 5000
+_MOST_POINTS = 5000  # more only darken the cloud
 
 
 def draw(check: Diagnosis, ax: Any) -> Figure:
@@ -56,11 +57,14 @@ def _residuals(check: Diagnosis, ax: Axes) -> None:
     style.name_panel(ax, "Residuals against predictions", note, "linear predictor", _kind(check))
 
 
+def _bin_count(values: pd.Series) -> int:
+    return int(np.clip(np.sqrt(len(values)), 9, 60))
+
+
 def _histogram(check: Diagnosis, ax: Axes) -> None:
     values = check.residuals.iloc[:, 1]
     reach = max(3.5, values.abs().max())
-    bins = int(np.clip(np.sqrt(len(values)), 9, 60))
-    ax.hist(values, bins, range=(-reach, reach), density=True, color=_BLUE, alpha=0.6)
+    ax.hist(values, _bin_count(values), range=(-reach, reach), density=True, color=_BLUE, alpha=0.6)
     grid = np.linspace(-reach, reach, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=_ORANGE, linewidth=1.3)
     style.name_panel(ax, "Distribution", "against the standard normal", _kind(check), "density")
@@ -84,20 +88,19 @@ def _calibration(check: Diagnosis, ax: Axes) -> None:
     assert table is not None
     ends = [min(table.lower.min(), table.predicted.min()), table.upper.max()]
     ax.plot(ends, ends, **_GUIDE)
-    ax.vlines(table.predicted, table.lower, table.upper, color=_BLUE, linewidth=1.2)
-    ax.plot(table.predicted, table.observed, "o", color=_BLUE, markersize=4)
-    style.name_panel(
-        ax, "Calibration", "95% intervals", "predicted probability", "observed share of events"
-    )
+    _shares(ax, table, "predicted probability", "observed share of events")
 
 
 def _shares_below(check: Diagnosis, ax: Axes) -> None:
-    table = check.calibration
-    assert table is not None and check.tau is not None
+    assert check.tau is not None
     ax.axhline(check.tau, **_GUIDE)
+    _shares(ax, check.calibration, "fitted quantile", "share at or below")
+
+
+def _shares(ax: Axes, table: pd.DataFrame, x: str, y: str) -> None:
     ax.vlines(table.predicted, table.lower, table.upper, color=_BLUE, linewidth=1.2)
     ax.plot(table.predicted, table.observed, "o", color=_BLUE, markersize=4)
-    style.name_panel(ax, "Calibration", "95% intervals", "fitted quantile", "share at or below")
+    style.name_panel(ax, "Calibration", "95% intervals", x, y)
 
 
 def _plain_residuals(check: Diagnosis, ax: Axes) -> None:
@@ -112,8 +115,7 @@ def _plain_residuals(check: Diagnosis, ax: Axes) -> None:
 
 def _plain_histogram(check: Diagnosis, ax: Axes) -> None:
     values = check.residuals.residual
-    bins = int(np.clip(np.sqrt(len(values)), 9, 60))
     low, high = np.quantile(values, [0.001, 0.999])
-    ax.hist(values, bins, range=(low, high), color=_BLUE, alpha=0.6)
+    ax.hist(values, _bin_count(values), range=(low, high), color=_BLUE, alpha=0.6)
     ax.axvline(0, linestyle="--", **_GUIDE)
     style.name_panel(ax, "Distribution", "the fitted quantile is at zero", "residual", "rows")

@@ -14,9 +14,9 @@ from nept_gam.output.labels import input_value
 from nept_gam.output.style import COLOURS, GREY
 from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 
-_MOST_NAMED_ROWS = 25
+_MOST_NAMED_ROWS = 25  # more names would overlap
 _BEND = 0.02  # a change of slope that no eye would see
-_MOST_RANKS = 2_000
+_MOST_RANKS = 2_000  # more than a panel has pixels across
 
 
 def draw(ax: Axes, view: View, options: Options) -> None:

@@ -14,7 +14,7 @@ from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, sentences, style
 from nept_gam.output.views import Options, views
 
-_DOTS_PER_INCH = 200
+_DOTS_PER_INCH = 200  # sharp in print and on dense screens
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from nept_gam.output import panels, style
 from nept_gam.output.tables import counted
 from nept_gam.output.views import Options, views
 
-MOST_PANELS = 200
-_MOST_BARS = 40
+MOST_PANELS = 200  # a larger figure is slow to draw and too long to read
+_MOST_BARS = 40  # as many as fit a page
 
 
 def plot(model: Analysis, terms: Any, options: Options, ax: Any) -> Figure:
@@ -31,7 +31,7 @@ def plot(model: Analysis, terms: Any, options: Options, ax: Any) -> Figure:
     axes = _grid(len(found)) if ax is None else _given(ax, len(found))
     for each, view in zip(axes, found, strict=False):
         panels.draw(each, view, options)
-    return _figure_of(axes[0])
+    return axes[0].figure.figure  # the whole figure, also for axes in a subfigure
 
 
 def plot_importance(table: pd.DataFrame, ax: Any) -> Figure:
@@ -49,7 +49,7 @@ def plot_importance(table: pd.DataFrame, ax: Any) -> Figure:
     style.set_label(ax.xaxis, "Standard deviation on the link scale")
     notes = [f"the first {len(shown)} of {len(table):,} terms"] * (len(shown) < len(table))
     style.set_title(ax, "Importance", ["labels give the share of summed variance", *notes])
-    return _figure_of(ax)
+    return ax.figure.figure
 
 
 def importance_inches(table: pd.DataFrame) -> tuple[float, float]:
@@ -75,10 +75,3 @@ def _given(ax: Any, count: int) -> list[Axes]:
             "or choose fewer terms with terms=."
         )
     return axes
-
-
-def _figure_of(ax: Axes) -> Figure:
-    """The whole figure, also for axes in a subfigure."""
-    figure = ax.figure.figure
-    assert isinstance(figure, Figure)
-    return figure

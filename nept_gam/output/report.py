@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from nept_gam.data import Variable
 from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
-from nept_gam.errors import ArgumentError
+from nept_gam.errors import ArgumentError, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
@@ -30,7 +30,7 @@ from nept_gam.writing import file_path, replacing
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "PyWavelets")
 _KINDS = {"numeric": "number", "datetime": "date", "timedelta": "duration", "factor": "factor"}
-_LEVELS_NAMED = 6
+_LEVELS_NAMED = 6  # about a line of the table
 
 
 def write_report(model: Analysis, path: Any, title: str | None, row_labels: bool = False) -> Path:
@@ -39,8 +39,7 @@ def write_report(model: Analysis, path: Any, title: str | None, row_labels: bool
         raise ArgumentError(f"A report's name must end in .html or .pdf; got {path.name!r}.")
     if not isinstance(title, str | None):
         raise ArgumentError(f"title must be text, not {title!r}.")
-    if not isinstance(row_labels, bool | np.bool_):
-        raise ArgumentError(f"row_labels must be True or False, not {row_labels!r}.")
+    check_flag("row_labels", row_labels)
     if row_labels:
         model._rows("A report with row_labels=True")
     with replacing(path) as file:

@@ -1,15 +1,17 @@
 """A term as the mean response, with the parametric terms at typical values."""
 
 import numpy as np
-import pandas as pd
 
-from nept_gam.backends import HOST
-from nept_gam.data import Frame
 from nept_gam.design.departures import common_terms, is_departure
 from nept_gam.design.terms import Term
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Curve
-from nept_gam.inference.prediction import Predictor, inverse_link, nearest_mean, valid_link
+from nept_gam.inference.prediction import (
+    Predictor,
+    inverse_link,
+    mean_band,
+    mean_slope,
+)
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.support import plain_keys
 
@@ -22,10 +24,9 @@ class ResponseScale:
         """Columns of the mean, its standard error and the ends of its band."""
         fitted = self.fitted
         eta, errors = self.predictor(curve).values_and_errors()
-        half = critical_value(fitted, alpha) * errors
         with np.errstate(all="ignore"):
-            ends = np.sort([nearest_mean(fitted, eta + side) for side in (-half, half)], 0)
-            errors = errors * np.abs(fitted.family.link.slope(valid_link(fitted, eta), HOST))
+            ends = mean_band(fitted, eta, critical_value(fitted, alpha) * errors)
+            errors = errors * np.abs(mean_slope(fitted, eta))
         return np.column_stack([inverse_link(fitted, eta), errors, *ends])
 
     def predictor(self, curve: Curve) -> Predictor:
@@ -38,7 +39,7 @@ class ResponseScale:
             columns = Curve.on_grid(fitted, term, typical | columns).predictor().frame.columns
         if is_departure(fitted.design, curve.term, fitted.select):
             others += common_terms(fitted.design, curve.term)
-        return Predictor(fitted, [*others, curve.term], Frame(columns, pd.RangeIndex(count), None))
+        return Predictor.on_columns(fitted, [*others, curve.term], columns)
 
     def held_relatives(self, shown: Term) -> list[str]:
         """Variables that stay typical although they share a column with `shown`, as x with x²."""

@@ -16,7 +16,7 @@ from nept_gam.output.panels import input_axis
 from nept_gam.output.tables import counted, number, p_value
 from nept_gam.output.views import Layer, View
 
-_MOST_DESCRIBED_LEVELS = 3
+_MOST_DESCRIBED_LEVELS = 3  # a sentence each; more would outgrow the caption
 _CHANCE = 0.05  # the level of the report's bands
 _UNSEEN = 0.05  # of a standard error: such a change is lost in the line's own width
 
@@ -27,8 +27,9 @@ def describe(view: View, fitted: Fitted, effects: pd.DataFrame) -> str:
     tests = effects if layers[0].term.is_smooth else joint_table(fitted)
 
     def account(layer: Layer) -> str:
-        course = _course(view, layer, _subject(fitted, layer.term))
-        return course + _test(layer.term, tests, is_flat=" is flat" in course)
+        flat = _flatness(view, layer)
+        course = flat or _course(view, layer, is_centred=not _multiplier(fitted, layer.term))
+        return f"{_subject(fitted, layer.term)} {course}{_test(layer.term, tests, bool(flat))}"
 
     if len(layers) > _MOST_DESCRIBED_LEVELS:
         widest = max(layers, key=lambda layer: np.ptp(layer.table.estimate[_shown(view, layer)]))
@@ -43,10 +44,15 @@ def describe(view: View, fitted: Fitted, effects: pd.DataFrame) -> str:
     return " ".join(f"{part[0].upper()}{part[1:]}." for part in (*parts, *_caveats(view, fitted)))
 
 
-def _subject(fitted: Fitted, term: Term) -> str:
+def _multiplier(fitted: Fitted, term: Term) -> str:
+    """The name of a numeric `by`, or nothing."""
     by = fitted.design.blocks[term.block].by
-    if by is not None and term.level is None:
-        return f"the effect of each unit of {fitted.variable(by).expression.name}"
+    return "" if by is None or term.level is not None else fitted.variable(by).expression.name
+
+
+def _subject(fitted: Fitted, term: Term) -> str:
+    if name := _multiplier(fitted, term):
+        return f"the effect of each unit of {name}"
     departs = is_departure(fitted.design, term, fitted.select)
     return "the departure from the common term" if departs else "the effect"
 
@@ -59,13 +65,23 @@ def _shown(view: View, layer: Layer) -> np.ndarray:
     return shown if shown.sum() > 1 else layer.near
 
 
-def _course(view: View, layer: Layer, subject: str) -> str:
+def _estimates(layer: Layer, rows: np.ndarray) -> np.ndarray:
+    values = layer.table.estimate.to_numpy()[rows]
+    return np.where(np.abs(values) < 1e-12 * np.abs(values).max(), 0, values)  # rounding
+
+
+def _flatness(view: View, layer: Layer) -> str:
+    """Words for a curve whose changes cannot be seen; nothing for any other."""
+    rows = _shown(view, layer)
+    values, unseen = _estimates(layer, rows), _UNSEEN * np.median(layer.table.se[rows])
+    if not np.ptp(values) <= unseen:
+        return ""
+    return "is flat" + f", at {number(values.mean(), 3)}" * bool(np.abs(values).max() > 2 * unseen)
+
+
+def _course(view: View, layer: Layer, is_centred: bool) -> str:
     rows = np.flatnonzero(_shown(view, layer))
-    values, errors = (layer.table[name].to_numpy()[rows] for name in ("estimate", "se"))
-    values = np.where(np.abs(values) < 1e-12 * np.abs(values).max(), 0, values)  # rounding
-    if np.ptp(values) <= _UNSEEN * np.median(errors):
-        is_zero = np.abs(values).max() <= 2 * _UNSEEN * np.median(errors)
-        return f"{subject} is flat" + f", at {number(values.mean(), 3)}" * (not is_zero)
+    values = _estimates(layer, rows)
     if view.kind == "curves" and len(view.keys) == 1:
         steps, name = np.diff(values), view.variables[0].expression.name
         if (steps >= 0).all() or (steps <= 0).all():
@@ -74,14 +90,14 @@ def _course(view: View, layer: Layer, subject: str) -> str:
                 input_value(view.variables[0], x, np.ptp(column)) for x in column[[0, -1]]
             )
             change = f"{'rises' if steps.sum() > 0 else 'falls'} by {number(np.ptp(values), 3)}"
-            if "each unit" in subject:  # it is not centred, so its level matters
+            if not is_centred:  # then its level matters
                 change += f", to {number(values[-1], 3)},"
-            return f"{subject} {change} as {name} goes from {first} to {last}"
+            return f"{change} as {name} goes from {first} to {last}"
     low, high = (
         f"({number(values[j], 3)}) at {_place(view, layer, rows, rows[j])}"
         for j in (values.argmin(), values.argmax())
     )
-    return f"{subject} is lowest {low}, and highest {high}"
+    return f"is lowest {low}, and highest {high}"
 
 
 def _place(view: View, layer: Layer, rows: np.ndarray, row: int) -> str:
@@ -107,10 +123,8 @@ def _caveats(view: View, fitted: Fitted) -> Iterator[str]:
     term, link = view.layers[0].term, fitted.family.link
     if any(not np.array_equal(_shown(view, layer), layer.near) for layer in view.layers):
         yield "this leaves out the shaded margin"
-    yield from (
-        f"the panel has {note}" for note in view.notes if "typical" in note or "largest" in note
-    )
-    if fitted.design.blocks[term.block].by is not None and term.level is None:
+    yield from (f"the panel has {omission}" for omission in view.omissions)
+    if _multiplier(fitted, term):
         yield "the test is against no effect, and not against a constant one"
     if others := _sharing_inputs(fitted, term):
         listed = " and ".join(others) if len(others) < 3 else f"{len(others)} other terms"

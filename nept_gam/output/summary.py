@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nept_gam.effects.network import Network
 from nept_gam.inference import significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
@@ -12,7 +13,7 @@ from nept_gam.output import tables
 from nept_gam.output.labels import shared_label
 from nept_gam.output.tables import Table, counted, number
 
-_MOST_NOTEBOOK_PANELS = 36
+_MOST_NOTEBOOK_PANELS = 36  # so that showing a summary takes seconds
 _STOCHASTIC = "Figures marked ≈ are stochastic estimates, as the model is too wide for exact ones."
 
 
@@ -206,11 +207,11 @@ def _autoregression(fitted: Fitted) -> Table:
 
 
 def _relevance(fitted: Fitted) -> Table:
-    """For any effect that has `scales`, a number for each input by name."""
+    """The scales of each network's inputs, from the largest."""
     rows = []
     for term in {term.block: term for term in fitted.design.smooths}.values():
-        scales = getattr(fitted.design.effect(term), "scales", None)
-        if isinstance(scales, dict):
+        if isinstance(network := fitted.design.effect(term), Network):
+            scales = network.scales
             label, largest = shared_label(fitted, term), max(scales.values()) or 1.0
             for j, name in enumerate(sorted(scales, key=scales.__getitem__, reverse=True)):
                 relevance = f"{scales[name] / largest:.0%}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from nept_gam.output import latex
 
-_LINE = 100
+_LINE = 100  # characters
 # Rough sizes on a page of LaTeX's plain article, the smallest in common use, in ems of \small.
 _PAGE_EMS, _CHARACTER_EMS, _GAP_EMS = 37.0, 0.52, 1.0
 _PAGE_LINES = 36

@@ -14,26 +14,22 @@ from nept_gam.data import Variable
 from nept_gam.data.keys import OFFSET
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
-from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.effects.network import Network
+from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
 from nept_gam.inference.prediction import inverse_link
 from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
 from nept_gam.model.fitted import SCALE_PREFIX
-from nept_gam.output.labels import (
-    input_value,
-    level_name,
-    shared_label,
-    together,
-)
+from nept_gam.output.labels import input_value, level_name, shared_label, together
 from nept_gam.output.response_scale import ResponseScale
 
-MOST_NAMED_CURVES = 8
-_MOST_CURVES = 100
-_MOST_SLICES = 12
-_PAIR_CANDIDATES = 6
-_RESIDUAL_ROWS = 5_000
+MOST_NAMED_CURVES = 8  # as many as there are colours
+_MOST_CURVES = 100  # more only darken the panel
+_MOST_SLICES = 12  # of one term: three or four rows of panels
+_PAIR_CANDIDATES = 6  # the strongest inputs; each of their 15 pairs costs a surface
+_RESIDUAL_ROWS = 5_000  # more only darken the cloud
 _FIGURES = ["estimate", "se", "lower", "upper"]
 
 
@@ -49,9 +45,9 @@ class Options:
     def __post_init__(self) -> None:
         check_choice("type", self.type, ("link", "response"))
         check_alpha(self.alpha)
-        for name in ("residuals", "simultaneous", "uncertainty"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+        check_flag("residuals", self.residuals)
+        check_flag("simultaneous", self.simultaneous)
+        check_flag("uncertainty", self.uncertainty)
         if isinstance(self.derivative, bool) or self.derivative not in (0, 1, 2):
             raise ArgumentError(f"derivative must be 0, 1 or 2, not {self.derivative!r}.")
         if self.derivative and self.residuals:
@@ -88,6 +84,7 @@ class View:
     is_random: bool
     by: str = ""
     notes: Sequence[str] = ()
+    omissions: Sequence[str] = ()  # those of `notes` that say what the panel leaves out
     span: Sequence[float] = ()  # values that the vertical axis must cover
     is_scale: bool = False  # whether it is of a location-scale model's scale part
     as_points: bool = False  # the first input is a number that takes only a few values
@@ -113,20 +110,22 @@ def views(model: Analysis, labels: Any, options: Options) -> Iterator[View]:
         own = [label for label in listed if not str(label).startswith(SCALE_PREFIX)]
         others = [label.removeprefix(SCALE_PREFIX) for label in listed if label not in own]
     yield from _views_of_part(model, own, options)
-    for view in _views_of_part(model.scale_model, others, options):
-        quantity = view.quantity.replace("Partial effect", "Partial effect on log sd")
-        yield replace(view, title=SCALE_PREFIX + view.title, quantity=quantity, is_scale=True)
+    for view in _views_of_part(model.scale_model, others, options, "Partial effect on log sd"):
+        yield replace(view, title=SCALE_PREFIX + view.title, is_scale=True)
 
 
-def _views_of_part(model: Analysis, labels: Any, options: Options) -> Iterator[View]:
+def _views_of_part(
+    model: Analysis, labels: Any, options: Options, effect_name: str = "Partial effect"
+) -> Iterator[View]:
+    """`effect_name` labels the axis of a term's own value on the link scale."""
     fitted = model._fitted
     if labels is None:
         terms = sorted(fitted.design.listed, key=lambda term: not term.is_smooth)
     else:
         terms = fitted.terms_named(labels, "terms")
-    source = _Source(model, options)
+    builder = _ViewBuilder(model, options, effect_name)
     for group in together(terms):
-        found = source.views(group)
+        found = builder.views(group)
         if labels is not None and not found:
             raise ArgumentError(f"{group[0].label} has no numeric input to differentiate along.")
         for view in found:
@@ -162,8 +161,9 @@ def _measured_from(origin: float, key: str, layer: Layer) -> Layer:
     return replace(layer, table=table, residuals=(columns, values - shifts[places]))
 
 
-class _Source:
-    def __init__(self, model: Analysis, options: Options) -> None:
+class _ViewBuilder:
+    def __init__(self, model: Analysis, options: Options, effect_name: str) -> None:
+        self.effect_name = effect_name
         self.model, self.fitted, self.options = model, model._fitted, options
         self.response = ResponseScale(model)
         if options.residuals:
@@ -222,28 +222,25 @@ class _Source:
         notes: Sequence[str],
     ) -> View:
         fitted, options, first = self.fitted, self.options, terms[0]
-        block, notes = fitted.design.blocks[first.block], list(notes)
+        block = fitted.design.blocks[first.block]
         variables = [fitted.variable(key) for key in keys]
         by = fitted.variable(block.by).expression.name if block.by else ""
         title = first.label if len(terms) == 1 else shared_label(fitted, first)
+        notes, omissions, count = list(notes), [], len(terms)
         if len(plain_keys(fitted, first)) > len(keys):
             title += ": " + " × ".join(variable.expression.name for variable in variables)
-            notes[:0] = ["strongest pair"] * (len(keys) == 2) + ["other inputs at typical values"]
-        count = len(terms)
+            omissions.append("other inputs at typical values")
+            notes[:0] = ["strongest pair"] * (len(keys) == 2) + omissions
+        if along and kind == "surface":
+            title += f", along {fitted.variable(along).expression.name}"
         if kind == "curves" and len(keys) == 2 and keys[1] not in few:
             count = int(np.count_nonzero(self.model._support(first).counts[keys[1]]))
-            notes += [f"the {_MOST_CURVES} largest of {count:,} groups"] * (count > _MOST_CURVES)
-        departs = is_departure(fitted.design, first, fitted.select)
-        quantity = "Departure" if departs else "Partial effect"
+            if count > _MOST_CURVES:
+                omissions.append(f"the {_MOST_CURVES} largest of {count:,} groups")
+                notes.append(omissions[-1])
         if options.type == "response":
-            quantity = fitted.response if fitted.event is None else f"P({fitted.event})"
             notes += ["offset at zero"] * bool(fitted.offset_keys)
             notes += [f"{name} held" for name in self.response.held_relatives(first)]
-        if along:
-            variable = fitted.variable(along)
-            quantity = ("Slope", "Second derivative")[options.derivative - 1]
-            quantity += f" (per day{'²' * (options.derivative - 1)})" * (variable.kind != "numeric")
-            title += f", along {variable.expression.name}" * (kind == "surface")
         if by and first.level is None:
             notes.append(f"for {by} = 1" + ", without residuals" * options.residuals)
         if options.simultaneous and kind != "surface" and count <= MOST_NAMED_CURVES:
@@ -253,9 +250,19 @@ class _Source:
             layers = [_measured_from(origin, keys[0], layer) for layer in layers]
             shown = input_value(variables[0], origin, np.ptp(layers[0].columns[keys[0]]))
             notes.append(f"zero at {shown}")
-        is_random, by = bool(block.group_keys), by * (len(terms) > 1)
-        view = View(kind, title, keys, variables, layers, quantity, is_random, by, notes)
-        return replace(view, as_points=keys[0] in few)
+        quantity, by = self._quantity(first, along), by * (len(terms) > 1)
+        view = View(kind, title, keys, variables, layers, quantity, bool(block.group_keys), by)
+        return replace(view, notes=notes, omissions=omissions, as_points=keys[0] in few)
+
+    def _quantity(self, term: Term, along: str) -> str:
+        """What the panel's values are."""
+        fitted, order = self.fitted, self.options.derivative
+        if along:
+            unit = f" (per day{'²' * (order - 1)})" * (fitted.variable(along).kind != "numeric")
+            return ("Slope", "Second derivative")[order - 1] + unit
+        if self.options.type == "response":
+            return fitted.response if fitted.event is None else f"P({fitted.event})"
+        return "Departure" if is_departure(fitted.design, term, fitted.select) else self.effect_name
 
     def _origin(self, term: Term, key: str) -> float:
         """Where a straight line is drawn as zero: at 0, unless that is far off, as for years.
@@ -305,10 +312,10 @@ class _Source:
         return Curve.on_grid(self.fitted, term, columns).predictor().values()
 
     def _ranked(self, term: Term, keys: list[str]) -> list[str]:
-        """The inputs, by how much the term varies along each; by scale, if it has those."""
-        scales = getattr(self.fitted.design.effect(term), "scales", 0) if term.is_smooth else 0
-        if isinstance(scales, dict) and len(scales) == len(keys):
-            strengths = dict(zip(keys, scales.values(), strict=True))
+        """The inputs, by how much the term varies along each; in a network, by their scales."""
+        effect = self.fitted.design.effect(term) if term.is_smooth else None
+        if isinstance(effect, Network) and len(effect.scales) == len(keys):
+            strengths = dict(zip(keys, effect.scales.values(), strict=True))
         else:
             support = self.model._support(term)
             strengths = {
@@ -344,9 +351,8 @@ class _Source:
             if self.options.type == "link":
                 residuals = residuals / slope(eta, HOST)
             elif self.fitted.offset_keys:  # the curve is a rate, so these must be too
-                residuals *= slope(eta - self.training.columns[OFFSET][rows], HOST) / slope(
-                    eta, HOST
-                )
+                without = eta - self.training.columns[OFFSET][rows]
+                residuals *= slope(without, HOST) / slope(eta, HOST)
         return rows[np.isfinite(residuals)], residuals[np.isfinite(residuals)]
 
     def _residuals(self, term: Term, keys: list[str]) -> tuple[Columns, np.ndarray] | None:

@@ -25,8 +25,8 @@ from nept_gam.workflows.scores import ScoredForecasts
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TESTED_SHARE = 0.25
-_MOST_FORECASTS = 20_000_000
+_TESTED_SHARE = 0.25  # of the rows, which leaves most for the first fit
+_MOST_FORECASTS = 20_000_000  # their table takes about 2 GB
 
 
 class Backtest(ScoredForecasts):

@@ -13,7 +13,7 @@ from nept_gam.output import style
 from nept_gam.workflows.scores import ScoredForecasts
 
 _BLUE, _ORANGE = style.COLOURS[:2]
-_SHOWN_STEPS = 250
+_SHOWN_STEPS = 250  # about a point's width each
 
 
 def draw(result: ScoredForecasts, ax: Any) -> Figure:

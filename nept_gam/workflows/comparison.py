@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.api.model import Model
-from nept_gam.errors import ArgumentError
+from nept_gam.errors import ArgumentError, check_flag
 from nept_gam.inference.nested_tests import NestedTest, nested_test, reference_df
 
 
@@ -16,8 +16,7 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
     Rows are labelled by position, or by keyword as in `compare(small=a, large=b)`. If each model
     is `nested` in the next, that adds an approximate test of each against the one before.
     """
-    if not isinstance(nested, bool | np.bool_):
-        raise ArgumentError(f"nested must be True or False, not {nested!r}.")
+    check_flag("nested", nested)
     labelled: dict[int | str, Model] = dict([*enumerate(models), *named.items()])
     if len(labelled) < 2 or not all(isinstance(model, Model) for model in labelled.values()):
         raise ArgumentError("compare() takes two or more fitted models, as in compare(a, b).")

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nept_gam.families.pinball import pinball_loss
 
-_SHOWN_HORIZONS = 8
+_SHOWN_HORIZONS = 8  # when printed, so that it fits a screen
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
+import nept_gam
 from nept_gam import families
 from nept_gam.backends import HOST
 from tests.families.examples import ALL_LINKS, DEFAULT_LINKS, draw, label
@@ -166,3 +167,15 @@ def test_deviance_and_loglik_at_mgcvs_fit(case):
     # In these families' log-likelihood, though not in their fit, mgcv takes weights as repeats.
     copies = w if family.name in ("gamma", "inverse_gaussian") else np.ones(len(w))
     assert_allclose(copies @ family.loglik(y, eta, w / copies, scale, HOST), loglik, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["poisson", "gamma"])
+def test_the_null_deviance_is_found_from_a_far_start(name):
+    rng = np.random.default_rng(0)
+    exposure, family = np.exp(4 * rng.normal(size=1000)), families.resolve_family(name)
+    y = family.sample(2 * exposure, np.ones(1000), 1.0, rng)
+    data = {"y": y, "e": exposure, "x": rng.random(1000)}
+    model = nept_gam.fit("y ~ x + offset(log(e))", data, family=family)
+    rate = y.sum() / exposure.sum() if name == "poisson" else np.mean(y / exposure)
+    least = family.deviance(y, np.log(rate * exposure), np.ones(1000), HOST).sum()
+    assert model.statistics.null_deviance == pytest.approx(least, rel=1e-9)
