@@ -11,7 +11,7 @@ from nept_gam.backends.rows import Array, Piecewise, Rows
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_WIDE = 100  # from this many values a row, a matrix product beats scattering
+_LONG_ROW = 100  # from this many values a row, a matrix product beats scattering
 
 
 def weighted_cross(a: Array, b: Array, weights: Array) -> Array:
@@ -130,7 +130,7 @@ class Backend(ABC):
         """Add entry (i, j) of A' diag(weights) B to `out[i * stride + j]`."""
         if a.start is None and b.start is None:
             out += self._dense_cross(a.values, b.values, weights).ravel()
-        elif min(len(a.offsets), len(b.offsets)) >= _WIDE:
+        elif min(len(a.offsets), len(b.offsets)) >= _LONG_ROW:
             for chosen, places in self._same_columns(a, b, stride):
                 left = a.values[chosen]
                 right = left if a is b else b.values[chosen]
@@ -143,7 +143,7 @@ class Backend(ABC):
         """Add a_i' M b_i to `out[i]`, with entry (i, j) of M at `matrix[i * stride + j]`."""
         if a.start is None and b.start is None:
             out += self._row_dots(a.values @ matrix.reshape(a.size, b.size), b.values)
-        elif min(len(a.offsets), len(b.offsets)) >= _WIDE:
+        elif min(len(a.offsets), len(b.offsets)) >= _LONG_ROW:
             for chosen, places in self._same_columns(a, b, stride):
                 out[chosen] += self._row_dots(a.values[chosen] @ matrix[places], b.values[chosen])
         else:

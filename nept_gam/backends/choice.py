@@ -19,9 +19,9 @@ _SECONDS_A_DENSE_OPERATION = 1.5e-11  # in a matrix product or a factorisation
 
 _FACTORISATIONS = 20  # with an inverse, in a usual search for λ
 _SQUARE_MATRICES = 10  # held on the device at once during that search
-_BORDER_MATRICES = 3  # a pass's coefficients, its sums, and one chunk's share of those
-_RIGHT_SIDES = 100
-_LEAST_WORKSPACE = 1 << 28
+_WIDE_MATRICES = 3  # a pass's coefficients, its sums, and one chunk's share of those
+_RIGHT_SIDES = 100  # in a pass beside the narrow columns: probes and the slopes in λ
+_LEAST_WORKSPACE = 1 << 28  # for chunks of rows, and CUDA's libraries
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Workload:
     def device_bytes(self) -> int:
         """The least that a GPU needs. Rows do not count, since they can stream."""
         square = _SQUARE_MATRICES * self.coefficients**2
-        border = _BORDER_MATRICES * self.wide_coefficients * (self.coefficients + _RIGHT_SIDES)
-        return 8 * (square + border) + _LEAST_WORKSPACE
+        wide = _WIDE_MATRICES * self.wide_coefficients * (self.coefficients + _RIGHT_SIDES)
+        return 8 * (square + wide) + _LEAST_WORKSPACE
 
 
 def why_no_gpu() -> str | None:

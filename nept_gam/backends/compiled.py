@@ -1,51 +1,36 @@
 """The CPU with compiled row loops, for data large enough to repay loading them."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from nept_gam.backends import kernels
 from nept_gam.backends.cpu import CpuBackend
-from nept_gam.backends.rows import Array, Piecewise, Rows
+from nept_gam.backends.rows import Array, Piecewise, Rows, flattened
 
-_NO_START = np.empty(0, np.int64)
 _NO_WEIGHTS = np.empty(0)
-
-
-def _flat(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
-    """The one array type that the kernels are compiled for."""
-    flat: np.ndarray = np.ascontiguousarray(array, dtype).reshape(-1)
-    return flat if flat.flags.writeable else flat.copy()
-
-
-def _parts(rows: Rows) -> tuple[np.ndarray, ...]:
-    """Values, starts, offsets and the offsets of runs. They are kept, as rows meet many pairs."""
-    if (parts := rows.__dict__.get("flat")) is None:
-        start = _NO_START if rows.start is None else _flat(rows.start, np.int64)
-        offsets = _flat(rows.offsets, np.int64)
-        parts = rows.__dict__["flat"] = (
-            _flat(rows.values),
-            start,
-            offsets,
-            offsets[:: rows.run].copy(),
-        )
-    return parts
+_LEAST_RUN_WIDTH = 12  # values a row; on fewer, BLAS is no quicker than the kernel
+_PRODUCTS_A_RUN = 100_000  # on average, to repay a run's calls from Python
 
 
 def _pair(a: Rows, b: Rows) -> tuple[object, ...]:
-    values, start, _, runs = _parts(b)
-    return *_parts(a)[:3], values, start, runs, b.run
+    values, start, _, runs = b.flat
+    return *a.flat[:3], values, start, runs, b.run
 
 
-def _long_runs(rows: Rows) -> list[tuple[int, slice]]:
-    """Stretches of long rows with one start, if matrix products on them would beat the kernel."""
-    if rows.start is None or len(rows.offsets) < 12:
-        return []
-    ends = np.flatnonzero(rows.start[1:] != rows.start[:-1]) + 1
-    if len(ends) * 100_000 > len(rows) * len(rows.offsets) ** 2:
-        return []
-    bounds = [0, *ends.tolist(), len(rows)]
-    return [(int(rows.start[first]), slice(first, last)) for first, last in pairwise(bounds)]
+def _long_runs(rows: Rows, stride: int) -> Iterator[tuple[slice, np.ndarray]] | None:
+    """Stretches of long rows with one start, each with its places in their flat cross-product.
+
+    None unless matrix products on them would beat the kernel.
+    """
+    if (start := rows.start) is None or len(rows.offsets) < _LEAST_RUN_WIDTH:
+        return None
+    ends = np.flatnonzero(start[1:] != start[:-1]) + 1
+    if len(ends) * _PRODUCTS_A_RUN > len(rows) * len(rows.offsets) ** 2:
+        return None
+    places, bounds = rows.offsets[:, None] * stride + rows.offsets, [0, *ends.tolist(), len(rows)]
+    return ((slice(a, b), places + start[a] * (stride + 1)) for a, b in pairwise(bounds))
 
 
 def fastest_cpu() -> CpuBackend:
@@ -64,12 +49,12 @@ class CompiledBackend(CpuBackend):
         _, terms, width = pieces.coefficients.shape
         values, start = np.zeros((len(x), width)), np.empty(len(x), np.int64)
         kernels.piecewise(
-            _flat(x),
-            _flat(pieces.breaks),
+            flattened(x),
+            flattened(pieces.breaks),
             pieces.guide,
-            _flat(pieces.coefficients),
+            flattened(pieces.coefficients),
             terms,
-            _flat(pieces.starts, np.int64),
+            flattened(pieces.starts, np.int64),
             values.reshape(-1),
             start,
         )
@@ -78,33 +63,31 @@ class CompiledBackend(CpuBackend):
     def _outer(self, a: Array, b: Array) -> Array:
         out = np.zeros((len(a), a.shape[1] * b.shape[1]))
         if len(a):
-            kernels.outer(len(a), _flat(a), _flat(b), out.reshape(-1))
+            kernels.outer(len(a), flattened(a), flattened(b), out.reshape(-1))
         return out
 
     def _local_multiply(self, rows: Rows, right: Array) -> Array:
         out = np.zeros((len(rows), right.shape[1]))
-        kernels.multiply(*_parts(rows)[:3], _flat(right), right.shape[1], out.reshape(-1))
+        kernels.multiply(*rows.flat[:3], flattened(right), right.shape[1], out.reshape(-1))
         return out
 
     def _add_local_cross(
         self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
     ) -> None:
-        if a is b and (runs := _long_runs(a)):
-            places = a.offsets[:, None] * stride + a.offsets
-            for corner, rows in runs:
+        if a is b and (runs := _long_runs(a, stride)):
+            for rows, places in runs:
                 values, own = a.values[rows], None if weights is None else weights[rows]
-                out[places + corner * (stride + 1)] += self._dense_cross(values, values, own)
+                out[places] += self._dense_cross(values, values, own)
             return
-        flat_weights = _NO_WEIGHTS if weights is None else _flat(weights)
+        flat_weights = _NO_WEIGHTS if weights is None else flattened(weights)
         kernels.add_cross(*_pair(a, b), flat_weights, out, stride)
 
     def _add_local_quadratic(
         self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array
     ) -> None:
-        if a is b and (runs := _long_runs(a)):
-            places = a.offsets[:, None] * stride + a.offsets
-            for corner, rows in runs:
-                image = a.values[rows] @ matrix[places + corner * (stride + 1)]
+        if a is b and (runs := _long_runs(a, stride)):
+            for rows, places in runs:
+                image = a.values[rows] @ matrix[places]
                 out[rows] += self._row_dots(image, a.values[rows])
             return
-        kernels.add_quadratic(*_pair(a, b), _flat(matrix), stride, out)
+        kernels.add_quadratic(*_pair(a, b), flattened(matrix), stride, out)

@@ -10,6 +10,12 @@ Array: TypeAlias = Any
 """A NumPy array, or a CuPy array on a GPU."""
 
 
+def flattened(array: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """The one array type that the CPU's kernels are compiled for."""
+    flat: np.ndarray = np.ascontiguousarray(array, dtype).reshape(-1)
+    return flat if flat.flags.writeable else flat.copy()
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """A chunk of a matrix with `size` columns and the same few entries in every row.
@@ -40,6 +46,17 @@ class Rows:
         if self.offsets[-1] == len(self.offsets) - 1:
             return len(self.offsets)
         return int(np.gcd.reduce(np.flatnonzero(np.diff(self.offsets, append=-1) != 1) + 1))
+
+    @property
+    def flat(self) -> tuple[np.ndarray, ...]:
+        """For the CPU's kernels: values, starts, offsets and the offsets of runs."""
+        # Kept by hand, since in Python 3.11 all threads would wait on one cached_property.
+        if (parts := self.__dict__.get("_flat")) is None:
+            start = flattened(np.empty(0) if self.start is None else self.start, np.int64)
+            offsets = flattened(self.offsets, np.int64)
+            parts = flattened(self.values), start, offsets, offsets[:: self.run].copy()
+            self.__dict__["_flat"] = parts
+        return parts
 
     def take(self, chosen: Array) -> "Rows":
         start = None if self.start is None else self.start[chosen]

@@ -14,8 +14,8 @@ from threadpoolctl import LibController, ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_THREADED_OPERATIONS = 1e9
-_INTERRUPT_SECONDS = 0.1
+_THREADED_OPERATIONS = 1e9  # about 15 ms on one core, which repays waking the threads
+_INTERRUPT_SECONDS = 0.1  # so that Ctrl-C seems immediate
 
 
 class _BlasLimit:

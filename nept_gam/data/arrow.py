@@ -14,8 +14,7 @@ from nept_gam.errors import DataError
 
 def simplified(array: Any) -> Any:
     """The same values as a chunked array, in a type that every reader knows."""
-    array = pa.chunked_array([array]) if isinstance(array, pa.Array) else array
-    kind = array.type
+    array, kind = _chunked(array), array.type
     if pa.types.is_run_end_encoded(kind):
         return simplified(pc.run_end_decode(array))
     if pa.types.is_string_view(kind):
@@ -28,6 +27,10 @@ def simplified(array: Any) -> Any:
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return array.cast(pa.decimal128(kind.precision, kind.scale))
     return array
+
+
+def _chunked(array: Any) -> Any:
+    return pa.chunked_array([array]) if isinstance(array, pa.Array) else array
 
 
 def is_text(kind: Any) -> bool:
@@ -63,7 +66,7 @@ def with_order(array: Any, ordered: bool) -> Any:
     kind = pa.dictionary(array.type.index_type, array.type.value_type, ordered)
     chunks = [
         pa.DictionaryArray.from_arrays(chunk.indices, chunk.dictionary, ordered=ordered, safe=False)
-        for chunk in getattr(array, "chunks", [array])
+        for chunk in _chunked(array).chunks
     ]
     return pa.chunked_array(chunks, kind)
 
@@ -113,7 +116,7 @@ class PandasNotes:
             return array if (kind := self.type_of(name)) == array.type else array.cast(kind)
         # A dictionary that has outgrown pandas' categories lists values as they came.
         count = self.category_count(name)
-        sizes = [len(chunk.dictionary) for chunk in getattr(array, "chunks", [array])]
+        sizes = [len(chunk.dictionary) for chunk in _chunked(array).chunks]
         return with_order(array, True) if max(sizes, default=0) <= count else array
 
     def category_count(self, name: str) -> int:

@@ -24,6 +24,7 @@ DESCRIPTIONS = {
     "timedelta": "durations",
 }
 DATES = ("datetime", "zoned")
+TIMES = (*DATES, "timedelta")
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 
 

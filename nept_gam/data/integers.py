@@ -43,11 +43,9 @@ def from_objects(values: np.ndarray) -> np.ndarray:
     else:
         exact = [float(v) if isinstance(v, float) or v != int(v) else int(v) for v in values]
     if all(isinstance(value, int) for value in exact):
+        least, most = min(exact, default=0), max(exact, default=0)
         for dtype in (np.int64, np.uint64):
-            if (
-                np.iinfo(dtype).min <= min(exact, default=0)
-                and max(exact, default=0) <= np.iinfo(dtype).max
-            ):
+            if np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max:
                 return np.array(exact, dtype)
     return np.array(exact, object)
 

@@ -110,7 +110,7 @@ def usable_rows(
     """The data columns on the complete rows of positive weight, and a frame with no columns yet."""
     check_choice("missing", missing, ("drop", "raise"))
     columns = _read(table, expressions)
-    rows = _usable_rows(table, columns, {"weights": weights, "freq_weights": freq_weights}, missing)
+    rows = _choose_rows(table, columns, {"weights": weights, "freq_weights": freq_weights}, missing)
     return _kept_columns(columns, rows), rows
 
 
@@ -127,7 +127,7 @@ def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Colum
     return kept
 
 
-def _usable_rows(
+def _choose_rows(
     table: DataTable, columns: dict[str, Column], weights: Mapping[str, Any], missing: str
 ) -> Frame:
     used, weighed, values = dict(columns), None, {}
@@ -135,7 +135,7 @@ def _usable_rows(
         if given is None:
             continue
         name, column = _weight_column(table, given, role)
-        own = values[role] = _weight_values(name, column, table, whole=role == "freq_weights")
+        own = values[role] = _checked_weights(name, column, table, whole=role == "freq_weights")
         used[name if used.get(name, column) is column else f"the {role}"] = column
         if not own.all():
             weighed = own != 0 if weighed is None else weighed & (own != 0)
@@ -160,7 +160,7 @@ def _usable_rows(
 
 def weight_values(table: DataTable, weights: Any) -> np.ndarray:
     """A weight for every row, from a column's name or an array; NaN where it is missing."""
-    return _weight_values(*_weight_column(table, weights), table)
+    return _checked_weights(*_weight_column(table, weights), table)
 
 
 def _weight_column(table: DataTable, weights: Any, role: str = "weights") -> tuple[str, Column]:
@@ -169,7 +169,9 @@ def _weight_column(table: DataTable, weights: Any, role: str = "weights") -> tup
     return role, table.read(role, weights)
 
 
-def _weight_values(name: str, column: Column, table: DataTable, whole: bool = False) -> np.ndarray:
+def _checked_weights(
+    name: str, column: Column, table: DataTable, whole: bool = False
+) -> np.ndarray:
     rows = Frame({}, table.index, complete_rows([column]))
     values = np.full(len(table), np.nan)
     if len(rows) == 0:

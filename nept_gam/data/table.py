@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from nept_gam.data.column import DATES, Column, is_from, read_column
+from nept_gam.data.column import TIMES, Column, is_from, read_column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.errors import DataError, no_such_column
@@ -86,7 +86,7 @@ class DataTable:
         if column.is_factor:
             digits = column.kind == "text" and all(map(str.isdigit, column.distinct()[1]))
             return "digits" if digits else "factor"
-        if column.kind in (*DATES, "timedelta"):
+        if column.kind in TIMES:
             return "time"
         # The first few values settle nearly every real column.
         parts = (column.values[:100], column.values) if column.values.dtype.kind == "f" else ()

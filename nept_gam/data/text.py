@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from nept_gam.errors import DataError, warn
 from nept_gam.formula import Expression
 
-_SAMPLE = 400
-_MANY_LEVELS = 100
-_FEW_CODES = 12
+_SAMPLE = 400  # levels, which is enough to judge a majority
+_MANY_LEVELS = 100  # with fewer, "12 kg" may well be a label
+_FEW_CODES = 12  # as many as there are months
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(

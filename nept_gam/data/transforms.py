@@ -7,7 +7,7 @@ from scipy.linalg import eigh_tridiagonal
 from nept_gam.errors import DataError
 from nept_gam.formula import Expression
 
-_FEW_VALUES = 64
+_FEW_VALUES = 64  # with no more, the values and their counts are an exact rule
 
 
 def learns(expression: Expression) -> bool:

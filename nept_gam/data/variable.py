@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nept_gam.data import integers
-from nept_gam.data.column import DATES, DESCRIPTIONS, Column
+from nept_gam.data.column import DATES, DESCRIPTIONS, TIMES, Column
 from nept_gam.data.dates import calendar_range, to_times
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
@@ -22,8 +22,7 @@ from nept_gam.errors import DataError, suggestion, warn
 from nept_gam.formula import Expression
 
 _KINDS = {"number": "numeric", "zoned": "datetime"}
-_LARGEST = 1e45
-_TIMES = (*DATES, "timedelta")
+_LARGEST = 1e45  # variances hold several powers of it, and must stay within float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +70,7 @@ class Variable:
             values = levels[positions]
             if (positions < 0).any():
                 values = np.where(positions < 0, np.nan, values.astype(object))
-        return to_times(values, self.value_kind, self.zone) if self.value_kind in _TIMES else values
+        return to_times(values, self.value_kind, self.zone) if self.value_kind in TIMES else values
 
     def encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> np.ndarray:
         """The coded values for `columns`, which hold the kept `rows`."""
@@ -178,7 +177,7 @@ def _reference(expression: Expression, levels: list[Any], column: Column) -> int
 
 
 def _labels(values: Sequence[Any], kind: str, zone: str | None) -> tuple[str, ...]:
-    if kind in _TIMES:
+    if kind in TIMES:
         return tuple(to_times(np.array(values), kind, zone).astype(str))
     if kind == "logical":
         return tuple(str(bool(value)) for value in values)

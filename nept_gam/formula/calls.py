@@ -11,7 +11,7 @@ from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, Expression
 from nept_gam.formula.syntax import Node, marked
 
-MAX_DEGREE = 25
+MAX_DEGREE = 25  # higher ones swing wildly, where a spline would not
 
 _NUMBERS = {"pi": math.pi, "np.pi": math.pi, "math.pi": math.pi, "np.e": math.e, "math.e": math.e}
 _TRUTHS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from nept_gam.errors import FormulaError
 
-MAX_LENGTH = 50_000
-MAX_DEPTH = 100
+MAX_LENGTH = 50_000  # characters; a formula may come from a file or a user of a service
+MAX_DEPTH = 100  # well within Python's limit on recursion
 
 _MARKS = r"\u0300-\u036f\u0900-\u0dff\u0e31-\u0e4e"  # accents and vowel signs, which \w leaves out
 NAME = re.compile(rf"(?:[^\W\d]|\.[^\W\d])[\w.{_MARKS}]*")

@@ -10,8 +10,8 @@ from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.expression import Expression
 from nept_gam.formula.syntax import Node, read_right_side, read_syntax
 
-MAX_TERMS = 5_000
-MAX_ORDER = 8
+MAX_TERMS = 5_000  # far more than could be fitted, and still quick to refuse
+MAX_ORDER = 8  # variables in one interaction, whose cells multiply with each
 MAX_PRODUCTS = 50_000  # pairs of terms multiplied in all, which bounds the time
 
 Terms: TypeAlias = Any

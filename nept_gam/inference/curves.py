@@ -16,13 +16,13 @@ from nept_gam.model.fitted import Fitted
 
 Columns = dict[str, np.ndarray]
 
-_SURFACE_POINTS = 50
-_SLICE_POINTS = 100
-_DRAWS = 10_000
-_MOST_DRAWN_ENTRIES = 10_000_000
-_MOST_BAND_POINTS = 2500
+_SURFACE_POINTS = 50  # along each input; enough for smooth contours
+_SLICE_POINTS = 100  # along each of three or more inputs
+_DRAWS = 10_000  # a band's level is then within 0.002 or so
+_MOST_DRAWN_ENTRIES = 10_000_000  # 80 MB
+_MOST_BAND_POINTS = 2500  # a surface's grid; closer points add little to the largest error
 _STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
-_TRIED_VALUES = 4000
+_TRIED_VALUES = 4000  # of a column, to invert an expression of it by interpolation
 _DAY = 86_400.0
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 
 TOLERANCE = 1e-11  # on a residual, relative to its right-hand side, in the preconditioner's norm
-MOST_ITERATIONS = 2000
+MOST_ITERATIONS = 2000  # beyond them, a solve is reported as not converged
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,11 @@ def conjugate_gradients(
     start: Array | None = None,
     backend: Backend = HOST,
 ) -> IterativeSolution:
-    """Solve `apply(x) = right`, a column at a time, for a positive definite operator."""
+    """Solve H x = `right`, (p, m), for a positive definite H, with a recurrence for each column.
+
+    `apply` multiplies a matrix by H, and `precondition` by an approximation P⁻¹ of its inverse. A
+    column ends once its residual r has r' P⁻¹ r ≤ tolerance² · right' P⁻¹ right.
+    """
 
     def dots(a: Array, b: Array) -> np.ndarray:
         return backend.to_host(backend.column_dots(a, b))

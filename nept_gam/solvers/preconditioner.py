@@ -16,9 +16,9 @@ from nept_gam.backends import HOST
 from nept_gam.backends.threads import threads_for
 from nept_gam.design.gram import Gram
 
-_FIRST_RANK = 128
-_MOST_NEW_RANK = 400
-_MOST_RANK = 1024
+_FIRST_RANK = 128  # each later pass doubles the rank
+_MOST_NEW_RANK = 400  # in one pass, which bounds its memory
+_MOST_RANK = 1024  # every iteration multiplies by these vectors
 _MOST_SKETCH_ENTRIES = 17_000_000  # of all the sketches together
 _MISSED_SHARE = 0.02  # degrees of freedom that a sketch may miss, for each unit of its rank
 _RESOLVED = 1e-13  # of the largest eigenvalue; smaller ones are rounding

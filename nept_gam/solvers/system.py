@@ -13,11 +13,12 @@ from nept_gam.design.terms import Design
 from nept_gam.effects.roles import grouping
 from nept_gam.solvers.arrow import Arrow, ArrowFactor
 from nept_gam.solvers.conjugate import solve_by_blocks
+from nept_gam.solvers.corner import Workspace
 from nept_gam.solvers.covariance import Covariance, DenseCovariance
 from nept_gam.solvers.direct import Cholesky
 from nept_gam.solvers.factorisation import Factorisation, Solved
 from nept_gam.solvers.low_rank_covariance import LowRankCovariance
-from nept_gam.solvers.wide import WideFactor, Workspace
+from nept_gam.solvers.wide import WideFactor
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from nept_gam.data import Frame, Schema
 from nept_gam.design.source import Columns, Source, Total
 from nept_gam.errors import DataError, held_warnings
-from nept_gam.sources.parts import Merge, Part, Parts, merged
+from nept_gam.sources.parts import Merge, Parts, TablePart, merged
 from nept_gam.sources.survey import Reading
 
 KEPT_BYTES = 100 << 20  # coded rows that take no more are read only once
@@ -22,7 +22,7 @@ class Coder:
     schema: Schema
     respond: Callable[[Frame], tuple[Frame, str | None]]  # adds the response; gives the event
 
-    def code(self, part: Part) -> tuple[Frame, list[str]]:
+    def code(self, part: TablePart) -> tuple[Frame, list[str]]:
         """The part's usable rows, and the warnings about them."""
         columns, frame = self.reading.rows(part)
         for key, variable in self.schema.variables.items():

@@ -30,9 +30,9 @@ from nept_gam.errors import DataError, NeptGamError
 from nept_gam.sources.folders import list_files, refuse_logged_table
 from nept_gam.sources.parquet import ParquetParts
 from nept_gam.sources.parquet_file import ParquetFile
-from nept_gam.sources.parts import Item, Merge, Part, Parts, Total, merged
+from nept_gam.sources.parts import Item, Merge, Parts, TablePart, Total, merged
 
-_BRANCHES = 8
+_BRANCHES = 8  # sums that one task adds, and so holds at once
 # What a pass sends is the model, which can be large without holding any rows.
 _QUIET = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
@@ -53,7 +53,7 @@ class DaskParts(Parts):
     def run(
         self,
         columns: Sequence[str],
-        visit: Callable[[Part], Item],
+        visit: Callable[[TablePart], Item],
         total: Callable[[Iterable[Item]], Total | None],
         merge: Merge[Total],
     ) -> Total | None:
@@ -197,11 +197,12 @@ def _apply(rows: Any, job: _Job, partition_info: Any = None) -> Any:
         return _part(partition_info["number"], rows).apply(lambda part: function(part.table))
 
 
-def _part(number: int, rows: Any, unordered: Collection[str] = ()) -> Part:
+def _part(number: int, rows: Any, unordered: Collection[str] = ()) -> TablePart:
     table = read_table(rows)
 
     def fetch(name: str) -> Column:
         column = table.column(name)
         return replace(column, has_order=False) if name in unordered else column
 
-    return Part(f"partition {number}", number, DataTable(table.names, fetch, len(rows), rows.index))
+    own = DataTable(table.names, fetch, len(rows), rows.index)
+    return TablePart(f"partition {number}", number, own)

@@ -22,10 +22,10 @@ from nept_gam.data.column import Column
 from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.sources.folders import hive_keys, list_files
 from nept_gam.sources.parquet_file import Batch, ParquetFile
-from nept_gam.sources.parts import Item, Merge, Part, Parts, Total
+from nept_gam.sources.parts import Item, Merge, Parts, TablePart, Total
 from nept_gam.writing import replacing
 
-BATCH_VALUES = 1 << 22
+BATCH_VALUES = 1 << 22  # 32 MB of float64
 _MOST_THREADS = 4  # each holds a batch
 _UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
 
@@ -63,7 +63,7 @@ class ParquetParts(Parts):
     def run(
         self,
         columns: Sequence[str],
-        visit: Callable[[Part], Item],
+        visit: Callable[[TablePart], Item],
         total: Callable[[Iterable[Item]], Total | None],
         merge: Merge[Total],
     ) -> Total | None:
@@ -130,7 +130,7 @@ class ParquetParts(Parts):
     ) -> Generator[tuple[Any, list[Any]]]:
         """What `function` makes of each batch, or of no rows, with the batch's `copied` columns."""
 
-        def visit(part: Part, array: _Arrays) -> tuple[Any, list[Any], list[str]]:
+        def visit(part: TablePart, array: _Arrays) -> tuple[Any, list[Any], list[str]]:
             with held_warnings() as held:
                 result = part.apply(lambda part: function(part.table))
             notes = [f"In {part.name}, and perhaps later: {note}" for note in held]
@@ -148,7 +148,7 @@ class ParquetParts(Parts):
             warn(note)
 
     def _visited(
-        self, columns: Sequence[str], visit: Callable[[Part, _Arrays], Item]
+        self, columns: Sequence[str], visit: Callable[[TablePart, _Arrays], Item]
     ) -> Generator[Item]:
         """In order. One thread reads ahead, and a few others visit what it has read."""
 
@@ -171,7 +171,7 @@ class ParquetParts(Parts):
                 self.progress.add_rows(visited[0], self._count)
                 yield visited[1]
 
-    def _batches(self, columns: Sequence[str]) -> Generator[tuple[Part, _Arrays]]:
+    def _batches(self, columns: Sequence[str]) -> Generator[tuple[TablePart, _Arrays]]:
         self.require(columns)
         stored = [self._stored(position, columns) for position in range(len(self._files))]
         numbers, most = count(), max(BATCH_VALUES // max(len(columns), 4), 1)
@@ -179,7 +179,7 @@ class ParquetParts(Parts):
             for batch in file.batches(names, most):
                 fetch, index = partial(self._column, position, batch), pd.RangeIndex(batch.rows)
                 table = DataTable(columns, fetch, len(index), index)
-                part = Part(str(file.path), next(numbers), table)
+                part = TablePart(str(file.path), next(numbers), table)
                 yield part, partial(self._array, position, batch)
 
     def _column(self, position: int, batch: Batch, name: str) -> Column:

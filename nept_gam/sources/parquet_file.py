@@ -85,10 +85,8 @@ class ParquetFile:
                 rows, arrays = range(first, first := first + len(read)), {}
                 for name in names:
                     if name in self._ranges:
-                        steps = self._ranges[name]
-                        arrays[name] = pa.array(
-                            steps.start + steps.step * np.arange(rows.start, first)
-                        )
+                        steps, places = self._ranges[name], np.arange(rows.start, first)
+                        arrays[name] = pa.array(steps.start + steps.step * places)
                         continue
                     array = read.column(name)
                     array = array if name in texts else notes.restored(name, array)

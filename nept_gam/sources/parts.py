@@ -21,12 +21,12 @@ _KINDS = ("integer", "digits", "time", "real", "factor")  # a later one overrule
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     name: str  # as errors show it
     number: int  # rises along the table
     table: DataTable
 
-    def apply(self, visit: Callable[["Part"], Total]) -> Total:
+    def apply(self, visit: Callable[["TablePart"], Total]) -> Total:
         """`visit(self)`, with the part named in any error."""
         try:
             return visit(self)
@@ -38,9 +38,7 @@ class Parts(ABC):
     """A total of None stands for no rows, and is never merged."""
 
     names: tuple[str, ...]
-    lost_names: tuple[
-        str, ...
-    ] = ()  # among `names` only so that an error can say why they are gone
+    lost_names: tuple[str, ...] = ()  # among `names` only so that an error can explain them
     is_local: bool  # whether the parts are visited in this process
     progress = Progress(False)
 
@@ -48,7 +46,7 @@ class Parts(ABC):
     def run(
         self,
         columns: Sequence[str],
-        visit: Callable[[Part], Item],
+        visit: Callable[[TablePart], Item],
         total: Callable[[Iterable[Item]], Total | None],
         merge: Merge[Total],
     ) -> Total | None:
@@ -62,14 +60,17 @@ class Parts(ABC):
         """These columns will serve only as factors, which matters where a type is a guess."""
 
     def fold(
-        self, columns: Sequence[str], visit: Callable[[Part], Total | None], merge: Merge[Total]
+        self,
+        columns: Sequence[str],
+        visit: Callable[[TablePart], Total | None],
+        merge: Merge[Total],
     ) -> Total | None:
         return self.run(columns, visit, partial(merged, merge), merge)
 
     def kind(self, expression: Expression) -> str:
         """As `DataTable.kind`, from a pass over the expression's own columns."""
 
-        def visit(part: Part) -> str | None:
+        def visit(part: TablePart) -> str | None:
             kept = complete_rows(map(part.table.column, expression.columns))
             if not len(part.table) or (kept is not None and not kept.any()):
                 return None

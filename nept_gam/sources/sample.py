@@ -17,12 +17,12 @@ from nept_gam.design.training import SAMPLE_ROWS, Training, TrainingRows
 from nept_gam.errors import DataError, held_warnings, warn
 from nept_gam.formula import Call
 from nept_gam.sources.coded import Coder, Streamed, changed_rows, joined
-from nept_gam.sources.parts import Part, Parts
+from nept_gam.sources.parts import Parts, TablePart
 from nept_gam.sources.survey import extreme_rows, first_rows
 
-_RUN_ROWS = 20_000
-_MOST_HASHED = 4 * SAMPLE_ROWS
-MOST_TALLIED = 300_000
+_RUN_ROWS = 20_000  # neighbours, for the autocorrelation in check()
+_MOST_HASHED = 4 * SAMPLE_ROWS  # only rows that repeat can give so many
+MOST_TALLIED = 300_000  # distinct rows, which travel between workers
 _PART, _LABEL, _PLACE, _COPIES = " part", " label", " place", " copies"
 
 Excerpt: TypeAlias = dict[str, np.ndarray]
@@ -171,7 +171,7 @@ class _Sampler:
             for key, share in shares.items()
         }
 
-    def _visit(self, part: Part) -> _Draw | None:
+    def _visit(self, part: TablePart) -> _Draw | None:
         frame, notes = self.coder.code(part)
         if not (count := len(frame)):
             return None
@@ -216,7 +216,7 @@ class _Sampler:
                 found.append(rows[first_rows(levels[rows])])
         return np.unique(np.concatenate(found))
 
-    def _visit_repeats(self, part: Part) -> _Repeats | None:
+    def _visit_repeats(self, part: TablePart) -> _Repeats | None:
         frame = self.coder.code(part)[0]
         if not (count := len(frame)):
             return None
@@ -247,7 +247,7 @@ def _united(a: Columns, b: Columns) -> dict[str, np.ndarray]:
     return {key: sampling.unique(np.concatenate([a[key], b[key]])) for key in a}
 
 
-def _excerpt(part: Part, frame: Frame, rows: np.ndarray) -> Excerpt:
+def _excerpt(part: TablePart, frame: Frame, rows: np.ndarray) -> Excerpt:
     places = rows if frame.kept is None else np.flatnonzero(frame.kept)[rows]
     return _take(frame.columns, rows) | {
         _PART: np.array([part.name], object).repeat(len(rows)),

@@ -19,10 +19,10 @@ from nept_gam.data.text import refuse_disguised
 from nept_gam.data.transforms import learn_transform, learns, quadrature
 from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.formula import Expression
-from nept_gam.sources.parts import Part, Parts
+from nept_gam.sources.parts import Parts, TablePart
 
-MOST_LEVELS = 2_000_000
-_SUSPICIOUS_LEVELS = 10_000
+MOST_LEVELS = 2_000_000  # each has a witness in memory
+_SUSPICIOUS_LEVELS = 10_000  # text with more is checked at once for numbers or dates
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Reading:
         names = [name for expression in self.expressions for name in expression.columns]
         return list(dict.fromkeys([*names, *filter(None, [self.weights, self.freq_weights])]))
 
-    def rows(self, part: Part) -> tuple[dict[str, Column], Frame]:
+    def rows(self, part: TablePart) -> tuple[dict[str, Column], Frame]:
         return usable_rows(
             part.table, self.expressions, self.weights, self.missing, self.freq_weights
         )
@@ -73,30 +73,7 @@ def survey(
     )
     parts.use_as_labels(_labels_only(reading))
     state = _learn_transforms(parts, reading)
-    known = state | without_value_checks(reading.expressions)
-    watched = list(dict.fromkeys([*map(Expression.column, reading.columns), *reading.expressions]))
-
-    def visit(part: Part) -> _Witnesses:
-        columns, rows = reading.rows(part)
-        for name, values in ((weights, rows.weights), (freq_weights, rows.copies)):
-            if values is not None:
-                columns.setdefault(name, Column("number", values))
-        evaluator = Evaluator(columns, rows.row_label, dict(known))
-        columns = _thinned(columns, watched, evaluator)
-        orders = {name: [column.values] * column.has_order for name, column in columns.items()}
-        instants = {key: evaluator.state[key] for key in evaluator.state.keys() - known.keys()}
-        return _Witnesses(columns, part.name, RowCounts.of(rows), orders, instants)
-
-    def merge(a: _Witnesses, b: _Witnesses) -> _Witnesses:
-        if not a.columns or not b.columns:
-            return replace(a if a.columns else b, counts=a.counts + b.counts)
-        columns = {name: _stacked(name, a, b) for name in a.columns}
-        _require_same_instants(a, b)
-        columns = _thinned(columns, watched, Evaluator(columns, int, known | a.instants))
-        orders = {name: _longest(a.orders[name] + b.orders[name]) for name in columns}
-        return _Witnesses(columns, a.part, a.counts + b.counts, orders, a.instants)
-
-    found = parts.fold(reading.columns, visit, merge) or _Witnesses({}, "", RowCounts(0, 0, 0, {}))
+    found = _find_witnesses(parts, reading, state)
     missed = found.counts.missing
     in_order = {name: missed[name] for name in reading.columns if name in missed}
     counts = replace(found.counts, missing=in_order)
@@ -114,6 +91,34 @@ def survey(
     )
     counts.warn_of_dropped()
     return schema, frame, reading, counts
+
+
+def _find_witnesses(parts: Parts, reading: Reading, state: dict[str, np.ndarray]) -> _Witnesses:
+    """The pass itself. `state` has what poly() and scale() have learned."""
+    known = state | without_value_checks(reading.expressions)
+    watched = list(dict.fromkeys([*map(Expression.column, reading.columns), *reading.expressions]))
+
+    def visit(part: TablePart) -> _Witnesses:
+        columns, rows = reading.rows(part)
+        for name, values in ((reading.weights, rows.weights), (reading.freq_weights, rows.copies)):
+            if name is not None and values is not None:
+                columns.setdefault(name, Column("number", values))
+        evaluator = Evaluator(columns, rows.row_label, dict(known))
+        columns = _thinned(columns, watched, evaluator)
+        orders = {name: [column.values] * column.has_order for name, column in columns.items()}
+        instants = {key: evaluator.state[key] for key in evaluator.state.keys() - known.keys()}
+        return _Witnesses(columns, part.name, RowCounts.of(rows), orders, instants)
+
+    def merge(a: _Witnesses, b: _Witnesses) -> _Witnesses:
+        if not a.columns or not b.columns:
+            return replace(a if a.columns else b, counts=a.counts + b.counts)
+        columns = {name: _stacked(name, a, b) for name in a.columns}
+        _require_same_instants(a, b)
+        columns = _thinned(columns, watched, Evaluator(columns, int, known | a.instants))
+        orders = {name: _longest(a.orders[name] + b.orders[name]) for name in columns}
+        return _Witnesses(columns, a.part, a.counts + b.counts, orders, a.instants)
+
+    return parts.fold(reading.columns, visit, merge) or _Witnesses({}, "", RowCounts(0, 0, 0, {}))
 
 
 def _labels_only(reading: Reading) -> set[str]:
@@ -251,7 +256,7 @@ def _quadratures(
 ) -> list[np.ndarray] | None:
     """For each transform, a few values and counts with the moments of its whole argument."""
 
-    def visit(part: Part) -> list[np.ndarray] | None:
+    def visit(part: TablePart) -> list[np.ndarray] | None:
         columns, rows = reading.rows(part)
         if not len(rows):
             return None

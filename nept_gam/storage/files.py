@@ -20,6 +20,7 @@ from nept_gam.writing import file_path, replacing
 
 _FORMAT = "nept_gam model"
 _HEADER, _STATE = "header.json", "model.json"
+# They bound what a damaged file can make `load` parse.
 _MOST_HEADER_BYTES = 1 << 16
 _MOST_STATE_BYTES = 1 << 28
 
