@@ -8,18 +8,19 @@ from nept_gam.model.fitted import Fitted
 
 
 def variances(fitted: Fitted) -> np.ndarray:
-    return fitted.posterior.covariance.variances(fitted.design.to_user)
+    """Most reported coefficients are one of the solver's, and need only the diagonal."""
+    to_user, covariance = fitted.design.to_user, fitted.posterior.covariance
+    variances = to_user.power(2) @ covariance.diagonal()
+    mixed = np.flatnonzero(np.diff(to_user.indptr) > 1)
+    variances[mixed] = covariance.variances(to_user[mixed])
+    return variances
 
 
 def covariance(fitted: Fitted) -> np.ndarray:
-    to_user, covariance, size = (
-        fitted.design.to_user,
-        fitted.posterior.covariance,
-        fitted.design.size,
-    )
+    covariance, size = fitted.posterior.covariance, fitted.design.size
     if size > max(MOST_DENSE_COEFFICIENTS, len(covariance.inverse)):
         raise ArgumentError(
             f"The covariance of {size:,} coefficients is too large to form; the "
             f"limit is {MOST_DENSE_COEFFICIENTS:,}. Use bse, get_prediction or contrast."
         )
-    return covariance.of(to_user)
+    return covariance.of(fitted.design.to_user)

@@ -18,6 +18,7 @@ from nept_gam.numerics.marginal import marginal_cost
 
 _LADDER = np.geomspace(1e-2, 1e8, 41)  # τ times the largest μ; rounding shows beyond it
 _DRAWS = 10_000  # a p-value of 0.05 is then within 0.002 or so
+_BATCH = 250  # draws, whose ratios stay in the processor's cache
 _TAIL_SHARE = 0.02  # below it, too few draws are left and the tail's known shape takes over
 _BIN_GROWTH = 1.2  # eigenvalues whose ranks are this close count as equal
 
@@ -64,7 +65,9 @@ class VarianceRatio:
             rest = self._df - self._count
             normal, variance = np.random.default_rng(1).standard_normal((_DRAWS, 1)), 2 / (9 * rest)
             totals += rest * np.maximum(1 - variance + normal * variance**0.5, 0.01) ** 3
-        return np.sort(self._ratios(self._draws, totals).max(axis=1))
+        batches = (slice(at, at + _BATCH) for at in range(0, _DRAWS, _BATCH))
+        best = [self._ratios(self._draws[some], totals[some]).max(axis=1) for some in batches]
+        return np.sort(np.concatenate(best))
 
     def _ratios(self, squares: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """Twice the gain in log marginal likelihood, (rows of `squares`, steps of the ladder)."""
