@@ -12,9 +12,9 @@ from nept_gam.design.requests import Request
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import PartialResiduals
-from nept_gam.effects.basis_search import SIZES
 from nept_gam.effects.roles import adapting
 from nept_gam.effects.spline import CyclicSpline, Spline
+from nept_gam.effects.spline_fits import SIZES
 from nept_gam.effects.wavelet import Wavelet
 
 _FADED = 1e-8  # of the largest `by`; its square is lost in rounding

@@ -17,6 +17,7 @@ from nept_gam.effects.base import DerivedColumns
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Grouping
 from nept_gam.effects.warp import Warp
+from nept_gam.numerics.chebyshev import chebyshev_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +31,8 @@ class Polynomials:
     warp: Warp
 
     def values(self, columns: Sequence[Array], backend: Backend) -> Array:
-        xp = backend.xp
-        twice = 4 * self.warp(xp.clip(columns[0], self.low, self.high), backend) - 2
-        values = xp.ones((self.size, len(twice)))
-        values[1:2] = twice / 2
-        for k in range(2, self.size):
-            values[k] = twice * values[k - 1] - values[k - 2]
-        return values.T
+        place = self.warp(backend.xp.clip(columns[0], self.low, self.high), backend)
+        return chebyshev_rows(2 * place - 1, self.size - 1, backend).T
 
     def nodes(self) -> np.ndarray:
         """`size` values of the number, ends included, at which to interpolate."""
@@ -53,10 +49,7 @@ class Harmonics:
     cycle: Cycle
 
     def values(self, columns: Sequence[Array], backend: Backend) -> Array:
-        orders = np.arange(1, self.size + 1)
-        turns = self.cycle(columns[0], backend)[:, None] * backend.to_device(orders // 2)
-        shifts = backend.to_device(np.where(orders > 1, orders % 2 / 4, 0))
-        return backend.xp.cos(2 * np.pi * (turns - shifts))
+        return self.cycle.harmonics(columns[0], self.size // 2, backend)[: self.size].T
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nept_gam.domain.runs import LEVEL_STEP, Axis, Runs
+from nept_gam.domain.runs import LEVEL_STEP, ExtentAxis, Runs
 
 RULES = ("linear", "constant")
 TAME = "tame"  # the rule that a term has unless it asks for one of those
@@ -50,7 +50,7 @@ class Extent:
 
     block: int
     rule: str
-    axis: Axis
+    axis: ExtentAxis
     lows: np.ndarray  # for each level, and last for an unseen one
     highs: np.ndarray
     gaps: np.ndarray  # the places at which they begin and end, ascending
@@ -61,7 +61,7 @@ class Extent:
         cls,
         block: int,
         rule: str,
-        axis: Axis,
+        axis: ExtentAxis,
         ends: tuple[float, float],
         runs: Runs,
         long_share: float,
@@ -170,7 +170,7 @@ def _spacings_beside(runs: Runs, lengths: np.ndarray, is_last: np.ndarray) -> np
 
 
 def _gaps(
-    runs: Runs, levels: np.ndarray, counts: np.ndarray, axis: Axis, long_share: float
+    runs: Runs, levels: np.ndarray, counts: np.ndarray, axis: ExtentAxis, long_share: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The long gaps, less a margin at each edge of shortest² / (2 · length).
 

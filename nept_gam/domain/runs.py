@@ -15,7 +15,7 @@ def first_column(column: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Axis:
+class ExtentAxis:
     """An input within the cells of some factors. A row's place is 4 · level + 1 + its position.
 
     A number among the `groups` is a switch, whose two levels are zero and anything else.

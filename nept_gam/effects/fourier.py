@@ -33,15 +33,8 @@ class Fourier(Periodic):
         return cls(cycle, harmonics, count if harmonics < wanted else None)
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
-        xp = backend.xp
-        angle = 2 * np.pi * self.cycle(columns[0], backend)
-        waves = xp.empty((2 * self.k, len(angle)))
-        cos, sin = xp.cos(angle), xp.sin(angle)
-        waves[0], waves[1] = cos, sin
-        for j in range(2, 2 * self.k, 2):
-            waves[j] = waves[j - 2] * cos - waves[j - 1] * sin
-            waves[j + 1] = waves[j - 1] * cos + waves[j - 2] * sin
-        return Rows.dense(xp.ascontiguousarray(waves.T))
+        waves = self.cycle.harmonics(columns[0], self.k, backend)[1:]
+        return Rows.dense(backend.xp.ascontiguousarray(waves.T))
 
     @property
     def penalties(self) -> tuple[np.ndarray, ...]:

@@ -9,10 +9,10 @@ import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, Table
-from nept_gam.effects.bsplines import quantiles
 from nept_gam.effects.penalties import DiagonalForm, diagonalise
 from nept_gam.effects.roles import interpolating
 from nept_gam.effects.scaling import probes
+from nept_gam.effects.spline_spaces import quantiles
 
 _WORST_INTERPOLATION = 1e10
 _FAR_OUT = 3  # Tukey's fence, in interquartile ranges beyond a quartile

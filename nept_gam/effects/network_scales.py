@@ -10,6 +10,7 @@ import numpy as np
 from nept_gam.backends import Array, Backend
 from nept_gam.backends.threads import single_blas_thread
 from nept_gam.effects.base import PartialResiduals
+from nept_gam.effects.cells import cell_of
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 from nept_gam.effects.network_layers import Layers, ScaledLayers
 from nept_gam.effects.network_reml import ReadoutData, ReadoutFit
@@ -65,8 +66,7 @@ def grid_cells(
         if isinstance(source, FactorInput):
             size, place = source.size, source.encode(column)
         else:
-            size, position = steps, source.position(column, backend)
-            place = backend.xp.minimum((position * steps).astype(np.int64), steps - 1)
+            size, place = steps, cell_of(source.position(column, backend), steps)
         cell, count = cell * size + place, count * size
     return cell, count
 

@@ -14,11 +14,12 @@ from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.effects.cells import cell_of
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 from nept_gam.effects.network_layers import ScaledLayers
+from nept_gam.numerics.chebyshev import chebyshev_rows, chebyshev_transform, padded_rows
 
 _MOST_AXES = 3
 _DEGREES = (5, 6, 7, 9, 12, 16, 21)
@@ -91,12 +92,11 @@ class PolynomialGrid:
     def rows(self, group: Array, positions: Sequence[Array], backend: Backend) -> Rows:
         xp, cell, polynomials = backend.xp, group, []
         for position, count in zip(positions, self.cells, strict=True):
-            stretched = position * count
-            place = xp.minimum(stretched.astype(np.int64), count - 1)
-            cell = cell * count + place
-            polynomials.append(_chebyshev_rows(2 * (stretched - place) - 1, self.degree, backend))
+            place = cell_of(position, count)
+            cell, within = cell * count + place, position * count - place
+            polynomials.append(chebyshev_rows(2 * within - 1, self.degree, backend))
         if len(polynomials) > 1:
-            values = _padded(self.width, len(cell), backend)
+            values = padded_rows(self.width, len(cell), backend)
             _fill_products(polynomials, self.degree, values, backend)
         else:
             values = polynomials[0] if polynomials else xp.ones((1, len(cell)))
@@ -118,7 +118,7 @@ class PolynomialGrid:
 
     def _restriction(self, terms: int, cells: int) -> np.ndarray:
         """Entry (i, c, k): the coefficient of T_i on cell c in the whole axis's T_k."""
-        nodes, analysis = _chebyshev_transform(self.degree + 3)
+        nodes, analysis = chebyshev_transform(self.degree + 3)
         points = 2 * (np.arange(cells) + nodes[:, None]) / cells - 1
         whole = np.cos(np.arccos(points)[:, :, None] * np.arange(terms))
         return np.tensordot(analysis[: self.degree + 1], whole, axes=1)
@@ -207,7 +207,7 @@ def _terms(network: ScaledLayers, box: Box, allowed: float, most_nodes: int) -> 
 def _tails(network: ScaledLayers, box: Box, axis: int, count: int) -> np.ndarray:
     """The size of the last 1, 2, … of `count` Chebyshev terms, on a few lines along `axis`."""
     group, positions = box.scatter(_PROBE_LINES)
-    nodes, analysis = _chebyshev_transform(count)
+    nodes, analysis = chebyshev_transform(count)
     lines = [np.repeat(position, count) for position in positions]
     lines[axis] = np.tile(nodes, _PROBE_LINES)
     values = network.block(box.encode(np.repeat(group, count), lines))
@@ -216,21 +216,13 @@ def _tails(network: ScaledLayers, box: Box, axis: int, count: int) -> np.ndarray
 
 
 def _series(network: ScaledLayers, box: Box, terms: Sequence[int]) -> np.ndarray:
-    transforms = [_chebyshev_transform(count) for count in terms]
+    transforms = [chebyshev_transform(count) for count in terms]
     mesh = np.meshgrid(np.arange(box.groups), *(nodes for nodes, _ in transforms), indexing="ij")
     group, *positions = (coordinate.ravel() for coordinate in mesh)
     series = network.block(box.encode(group, positions)).reshape(box.groups, *terms, -1)
     for axis, (_, analysis) in enumerate(transforms):
         series = _along(analysis, series, axis + 1)
     return series
-
-
-def _chebyshev_transform(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes in (0, 1), and the matrix that turns values there into Chebyshev coefficients."""
-    nodes = chebyshev.chebpts1(count)
-    analysis = chebyshev.chebvander(nodes, count - 1).T * (2 / count)
-    analysis[0] /= 2
-    return (nodes + 1) / 2, analysis
 
 
 def _along(matrix: np.ndarray, array: np.ndarray, axis: int) -> np.ndarray:
@@ -240,21 +232,6 @@ def _along(matrix: np.ndarray, array: np.ndarray, axis: int) -> np.ndarray:
 
 def _size(rows: np.ndarray) -> float:
     return float(np.linalg.norm(rows)) / math.sqrt(len(rows))
-
-
-def _padded(count: int, length: int, backend: Backend) -> Array:
-    """Rows whose distance is an odd number of cache lines, which makes transposing them fast."""
-    return backend.xp.empty((count, (length | 15) + 9))[:, :length]
-
-
-def _chebyshev_rows(t: Array, degree: int, backend: Backend) -> Array:
-    """T_0(t) … T_degree(t), one a row."""
-    rows, twice = _padded(degree + 1, len(t), backend), 2 * t
-    rows[0], rows[1] = 1, t
-    for k in range(2, degree + 1):
-        backend.xp.multiply(twice, rows[k - 1], out=rows[k])
-        rows[k] -= rows[k - 2]
-    return rows
 
 
 def _fill_products(polynomials: Sequence[Array], degree: int, out: Array, backend: Backend) -> None:

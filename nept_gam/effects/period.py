@@ -53,6 +53,17 @@ class Cycle:
         turns = (x - self.origin) / self.period
         return turns - backend.xp.floor(turns)
 
+    def harmonics(self, x: Array, count: int, backend: Backend) -> Array:
+        """A row each for 1, cos θ, sin θ, … cos(count θ), sin(count θ), where θ = 2π · phase."""
+        angle = 2 * np.pi * self(x, backend)
+        cos, sin = backend.xp.cos(angle), backend.xp.sin(angle)
+        waves = backend.xp.empty((1 + 2 * count, len(angle)))
+        waves[0], waves[1:2], waves[2:3] = 1, cos, sin
+        for j in range(3, len(waves), 2):  # adding angles is cheaper than more sines
+            waves[j] = waves[j - 2] * cos - waves[j - 1] * sin
+            waves[j + 1] = waves[j - 1] * cos + waves[j - 2] * sin
+        return waves
+
     def phases(self, distinct: np.ndarray) -> np.ndarray:
         """The distinct phases, ascending from 0, with those that differ by rounding merged."""
         rounding = 1e-9 + 1e-15 * np.abs(distinct[[0, -1]]).max() / self.period

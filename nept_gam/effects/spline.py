@@ -11,20 +11,21 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Input, PartialResiduals, Table
-from nept_gam.effects.basis_search import CLEAR_GAIN, SIZES, cells_along, usable
-from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
+from nept_gam.effects.cells import CELLS, cell_of
 from nept_gam.effects.options import one_for_each, only_input, shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Interpolating, Periodic
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
+from nept_gam.effects.spline_fits import CLEAR_GAIN, SIZES, usable
 from nept_gam.effects.spline_search import Searchable, SplineSearch
+from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.warp import Warp
 
 DEFAULT_K = SIZES[0]
 MOST_K = 2000
 
-Axis = Warp | Cycle
+SplineAxis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
 
 
@@ -34,7 +35,7 @@ class Spline(Searchable):
 
     bs: ClassVar[str]
 
-    axis: Axis
+    axis: SplineAxis
     space: Space
     row_norm: float
     automatic: bool  # no k was given
@@ -42,7 +43,9 @@ class Spline(Searchable):
     tamed: Warp | None = None  # the axis that `refine` weighs against the plain one
 
     @classmethod
-    def _build(cls, axis: Axis, space: Space, values: np.ndarray, k: int, automatic: bool) -> Self:
+    def _build(
+        cls, axis: SplineAxis, space: Space, values: np.ndarray, k: int, automatic: bool
+    ) -> Self:
         """`values` are the distinct inputs, or for a cycle the distinct phases."""
         places = probes(values) if isinstance(axis, Cycle) else axis(probes(values))
         rows = HOST.piecewise(places, space.pieces)
@@ -51,7 +54,7 @@ class Spline(Searchable):
         return cls(axis, space, float(row_norms(block).max()), automatic, few_values)
 
     @abstractmethod
-    def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
+    def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> Self:
         """The same kind of spline with another axis or size."""
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
@@ -110,14 +113,14 @@ class Spline(Searchable):
         return CLEAR_GAIN * self._is_warped + (CLEAR_GAIN + growth) * (growth > 0)
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
-        return cells_along((self.tamed or self.axis)(columns[0], backend), backend)
+        return cell_of((self.tamed or self.axis)(columns[0], backend)), CELLS
 
     def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
         if not self.adapts or not (levels := usable(residuals)):
             return self
         return SplineSearch(self, inputs[0], levels).proposal()
 
-    def resized(self, column: Input, axis: Axis, k: int) -> Self:
+    def resized(self, column: Input, axis: SplineAxis, k: int) -> Self:
         """As `rebuilt`, for a search: it keeps the axis to try, and is this object if unchanged."""
         is_same = k == self.space.k and (axis is self.axis or _are_plain(axis, self.axis))
         return self if is_same else replace(self.rebuilt(column, axis, k), tamed=self.tamed)
@@ -128,7 +131,7 @@ class Spline(Searchable):
         plain = self.resized(inputs[0], Warp.linear(inputs[0].distinct), self.space.k)
         return plain if plain.space.k >= self.space.k else self
 
-    def _with_tamed(self, axis: Axis) -> Self:
+    def _with_tamed(self, axis: SplineAxis) -> Self:
         return replace(self, tamed=axis if isinstance(axis, Warp) and not axis.is_linear else None)
 
     def _ready_to_adapt(self, distinct: np.ndarray) -> Self:
@@ -148,11 +151,11 @@ class CubicSpline(Spline):
         return spline._ready_to_adapt(distinct)
 
     @classmethod
-    def _on(cls, distinct: np.ndarray, axis: Axis, k: int, automatic: bool) -> Self:
+    def _on(cls, distinct: np.ndarray, axis: SplineAxis, k: int, automatic: bool) -> Self:
         knots = axis(quantiles(distinct, max(min(k, len(distinct)), 2)))
         return cls._build(axis, CubicSpace.through(knots), distinct, k, automatic)
 
-    def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
+    def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> Self:
         return self._on(column.distinct, axis, k, self.automatic)
 
 
@@ -176,7 +179,7 @@ class PSpline(Spline, Interpolating):
         axis = Warp.if_uneven(distinct)
         return cls._build(axis, space, distinct, size, k is None)._ready_to_adapt(distinct)
 
-    def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
+    def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> Self:
         size = min(k, len(column.distinct))
         if self.automatic and size == len(column.distinct) > DEFAULT_K:
             size += (
@@ -207,7 +210,7 @@ class CyclicSpline(Spline, Periodic):
         knots = quantiles(np.append(phases, 1.0), min(k, len(phases) + 1))
         return cls._build(cycle, CubicSpace.through(knots, cyclic=True), phases, k, automatic)
 
-    def rebuilt(self, column: Input, axis: Axis, k: int) -> Self:
+    def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> Self:
         assert isinstance(axis, Cycle)
         return self._on(column.distinct, axis, k, self.automatic)
 
@@ -222,7 +225,7 @@ class CyclicSpline(Spline, Periodic):
         return [self.axis.origin + self.axis.period * self.axis(columns[0], backend)]
 
 
-def _are_plain(*axes: Axis) -> bool:
+def _are_plain(*axes: SplineAxis) -> bool:
     return all(isinstance(axis, Warp) and axis.is_linear for axis in axes)
 
 

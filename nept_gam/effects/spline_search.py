@@ -10,7 +10,9 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from nept_gam.effects.base import Input
-from nept_gam.effects.basis_search import (
+from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import Adapting
+from nept_gam.effects.spline_fits import (
     CLEAR_GAIN,
     SIZES,
     WORTH_A_REFIT,
@@ -20,10 +22,8 @@ from nept_gam.effects.basis_search import (
     grow,
     leaves_signal,
 )
-from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace, quantiles
-from nept_gam.effects.noise import FEWEST_IN_SERIES, Points, may_wander
-from nept_gam.effects.period import Cycle
-from nept_gam.effects.roles import Adapting
+from nept_gam.effects.spline_noise import FEWEST_IN_SERIES, Points, may_wander
+from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.warp import Warp
 
 AnySpline = TypeVar("AnySpline", bound="Searchable")

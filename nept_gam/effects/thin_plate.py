@@ -12,11 +12,12 @@ import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Input, PartialResiduals
-from nept_gam.effects.basis_search import CLEAR_GAIN, attempt, best_of, cells_along, usable
+from nept_gam.effects.cells import CELLS, cell_of
 from nept_gam.effects.options import shrinkage_note, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.roles import Adapting, Interpolating
 from nept_gam.effects.scaling import penalty_factor, row_norms
+from nept_gam.effects.spline_fits import CLEAR_GAIN, attempt, best_of, usable
 from nept_gam.effects.warp import Warp, extremeness, ramp
 from nept_gam.errors import FormulaError
 
@@ -133,7 +134,7 @@ class ThinPlate(Adapting, Interpolating):
         return CLEAR_GAIN * self._is_warped
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
-        return cells_along(self.axes[0](columns[0], backend), backend)
+        return cell_of(self.axes[0](columns[0], backend)), CELLS
 
     def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
         if not self.adapts or not (levels := usable(residuals)):

@@ -11,24 +11,23 @@ import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Input, PartialResiduals, Table
+from nept_gam.effects.cells import CELL_LEVELS, CELLS, cell_of
 from nept_gam.effects.options import only_input, whole_number
 from nept_gam.effects.roles import Adapting
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet_axis import wavelet_axis
 from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
 from nept_gam.effects.wavelet_confounding import NODES, SHAPE_LEVELS, beyond_shapes, smooth_parts
-from nept_gam.effects.wavelet_curve import NoisyCurve, cell_of
+from nept_gam.effects.wavelet_curve import NoisyCurve
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT
 from nept_gam.effects.wavelet_search import WaveletSearch, best_search, has_signal, resumed_search
 from nept_gam.errors import FormulaError, check_choice
 
 _CANDIDATES = ("sym4", "haar", "sym8")
-_MOST_LEVELS = 13
 _SEARCHED_LEVELS = 12
 _PLAIN_LEVELS = 5  # before `refine`, and in a tensor product
 _MOST_PLAIN_LEVELS = 8
-_CELLS = 1 << _MOST_LEVELS
 _CLEAR_STEP = 4.0  # standard errors
 _MOST_IN_ALL = 3000  # over the levels of a `by` factor; a model's memory grows with its square
 _FAINT = 0.5  # a prior variance, over its measurement's; such a function mostly widens the band
@@ -62,7 +61,7 @@ class Wavelet(Adapting):
         if levels is None:
             count = 1 << min(_PLAIN_LEVELS, _levels_to_separate(len(distinct)))
         else:
-            levels = whole_number("levels", levels, 1, _MOST_LEVELS)
+            levels = whole_number("levels", levels, 1, CELL_LEVELS)
             count = 1 << min(_MOST_PLAIN_LEVELS, levels)
         warp = wavelet_axis(inputs[0])
         name, kept = wavelet or _CANDIDATES[0], np.arange(count)
@@ -114,7 +113,7 @@ class Wavelet(Adapting):
         return self.means
 
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
-        return cell_of(self._position(columns[0], backend), _CELLS), _CELLS
+        return cell_of(self._position(columns[0], backend)), CELLS
 
     def beside(
         self, inputs: Sequence[Input], covariates: Sequence[Sequence[PartialResiduals]]
@@ -229,7 +228,7 @@ class Wavelet(Adapting):
         return replace(self, means=sums @ self.table / len(x))
 
     def _values_in_cells(self, inputs: Sequence[Input]) -> np.ndarray:
-        return np.bincount(self.cells([inputs[0].distinct])[0], minlength=_CELLS)
+        return np.bincount(self.cells([inputs[0].distinct])[0], minlength=CELLS)
 
     def _position(self, x: Array, backend: Backend = HOST) -> Array:
         return backend.xp.clip(self.warp(x, backend), 0.0, 1.0)
@@ -251,7 +250,7 @@ def _levels_for(noise: Noise) -> int:
     differ = curve.step_squares > _CLEAR_STEP**2 * noise.scale(curve.y, 1.0)
     closest = gaps[differ & is_repeated[1:] & is_repeated[:-1]].min(initial=1.5 * np.median(gaps))
     return max(
-        int(np.ceil(np.log2(2 / max(closest, 1 / _CELLS)))), _levels_to_separate(len(curve.u))
+        int(np.ceil(np.log2(2 / max(closest, 1 / CELLS)))), _levels_to_separate(len(curve.u))
     )
 
 

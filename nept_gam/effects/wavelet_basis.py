@@ -17,6 +17,7 @@ import scipy.sparse
 from numpy.polynomial import legendre
 
 from nept_gam.backends import HOST, Array, Backend, Piecewise, Rows
+from nept_gam.effects.cells import cell_of
 
 NAMES = ("haar", *(f"db{n}" for n in range(1, 11)), *(f"sym{n}" for n in range(2, 11)))
 _TABLE_DEPTH = 9
@@ -50,9 +51,8 @@ class IntervalWavelets:
     def rows(self, u: Array, levels: int, backend: Backend) -> Rows:
         """The translates of φ on the grid of 2^levels cells, at u in [0, 1]."""
         cells = 1 << levels
-        position = u * cells
-        cell = backend.xp.minimum(position.astype(np.int64), cells - 1)
-        values = backend.piecewise(position - cell, self._pieces).values
+        cell = cell_of(u, cells)
+        values = backend.piecewise(u * cells - cell, self._pieces).values
         return Rows.window(values, cell, cells + len(self.lowpass) - 2)
 
     def table(self, kept: np.ndarray, levels: int) -> Sparse:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from nept_gam.effects.base import PartialResiduals
+from nept_gam.effects.cells import cell_of
 
 _ROUNDING = 1e-14
 _SMALLEST_SCALE = 1e-8  # as a share of the curve's own mean square, which keeps an exact fit finite
@@ -29,7 +30,7 @@ class NoisyCurve:
 
     @classmethod
     def of(cls, item: PartialResiduals, u: np.ndarray, values: np.ndarray) -> Self | None:
-        """None if it is flat. `values` counts the distinct inputs in each of the equal cells."""
+        """None if it is flat. `values` counts the distinct inputs in each of the `CELLS`."""
         if len(u) < 2 or item.noise_rows < 2:
             return None
         assert item.counts is not None and item.squares is not None
@@ -48,7 +49,7 @@ class NoisyCurve:
             undisputed=undisputed,
             weights=weights,
             counts=item.counts,
-            values=np.clip(values[cell_of(u, len(values))], 1, item.counts),
+            values=np.clip(values[cell_of(u)], 1, item.counts),
             inside=item.squares / unit,
             spare_squares=item.spare_squares / unit,
             noise_rows=item.noise_rows,
@@ -63,7 +64,3 @@ class NoisyCurve:
     def step_squares(self) -> np.ndarray:
         """Neighbours' squared differences, weighted so that noise makes their mean the scale."""
         return np.diff(self.y) ** 2 / (1 / self.weights[1:] + 1 / self.weights[:-1])
-
-
-def cell_of(u: np.ndarray, cell_count: int) -> np.ndarray:
-    return (u * cell_count).astype(np.int64).clip(None, cell_count - 1)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, softmax
 
+from nept_gam.effects.neighbour_lines import NeighbourLines
 from nept_gam.effects.wavelet_curve import NoisyCurve
 
 _OUTLYING = 2.5  # standard deviations, at which a point is as likely an outlier as not
@@ -25,19 +26,20 @@ _POWER_ODDS = np.array([5.0, 0, 0, 0, 0])  # in logs: weights are precisions unt
 
 
 class Noise:
+    """The noise of one curve: its scale, and each point's excess over that."""
+
     def __init__(self, curve: NoisyCurve) -> None:
         self.curve = curve
-        u, weights = curve.u, curve.weights
+        weights = curve.weights
         squares = curve.step_squares.sum() + curve.spare_squares
         self._step_scale = max(float(squares) / (curve.noise_rows - 1), curve.least_scale)
-        # The share of the left neighbour, in the line from it to the right one.
-        self._left = (u[2:] - u[1:-1]) / np.maximum(u[2:] - u[:-2], 1e-300)
+        self._lines = NeighbourLines(curve.u)
         # Rows at one input may all differ from their neighbours, and that is signal. So where rows
         # tie, their scatter tells the noise. Elsewhere the contrasts between points do.
         self._by_contrast = np.maximum(1 / curve.counts, 1 - 1 / curve.values)
         self._scatter = curve.inside / np.maximum(curve.counts - 1, 1e-9)
         self._by_weight = self._excess_by_weight()
-        self._contrast_variances = self._variances_of_contrasts(self._by_weight / weights)
+        self._contrast_variances = self._lines.variances(self._by_weight / weights)
         # A precise point among vague ones cannot be told from them at its own precision.
         precisions = weights / self._by_weight
         self._lone_weights = np.minimum(precisions, _running_median(precisions, 1))
@@ -71,13 +73,13 @@ class Noise:
             return np.ones(len(each))
         # Weights that rise together mark a peak of the mean, where the contrasts hold signal.
         each = each / _running_median(each, _NEIGHBOURS)
-        contrasts = self._contrasts(curve.y) ** 2
-        variances = self._variances_of_contrasts(each**_POWERS / curve.weights)
+        contrasts = self._lines.contrasts(curve.y) ** 2
+        variances = self._lines.variances(each**_POWERS / curve.weights)
         # Outliers and jumps would decide a normal likelihood, so this is Laplace's.
         sizes = np.sqrt(contrasts / variances).mean(axis=1) + 1e-300
         logs = -np.log(variances).mean(axis=1) / 2 - np.log(sizes)
         factors = each ** (softmax(logs * _CONTRAST_DF * len(each) + _POWER_ODDS) @ _POWERS)
-        found = np.mean(contrasts / self._variances_of_contrasts(factors / curve.weights))
+        found = np.mean(contrasts / self._lines.variances(factors / curve.weights))
         return factors * np.clip(found / self._step_scale, 1e-9, 1 / factors.mean())
 
     def _excess_along(self, residuals: np.ndarray, scale: float) -> np.ndarray:
@@ -92,7 +94,9 @@ class Noise:
         level = np.ones(size)
         if size < _SHORTEST_STRETCH:
             return level
-        between = np.pad(self._contrasts(residuals) ** 2 / self._contrast_variances, 1, "edge")
+        between = np.pad(
+            self._lines.contrasts(residuals) ** 2 / self._contrast_variances, 1, "edge"
+        )
         squares = (share * between + (1 - share) * self._scatter / self._by_weight) / scale
         df = _CONTRAST_DF / share
         for reach, total in self._windows:
@@ -115,14 +119,6 @@ class Noise:
             least * 3**power for power in range(int(np.log(len(df) / least) / np.log(3)) + 1)
         ]
         return [(reach, _running_sum(df, reach)) for reach in reversed(reaches)]
-
-    def _contrasts(self, values: np.ndarray) -> np.ndarray:
-        """Each inner point less the line between its neighbours."""
-        return values[1:-1] - self._left * values[:-2] - (1 - self._left) * values[2:]
-
-    def _variances_of_contrasts(self, variances: np.ndarray) -> np.ndarray:
-        sides = self._left**2 * variances[..., :-2] + (1 - self._left) ** 2 * variances[..., 2:]
-        return variances[..., 1:-1] + sides
 
     def _longest_chance_run(self) -> int:
         """How many outliers may crowd together by chance, going by how many there are."""

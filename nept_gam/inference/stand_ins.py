@@ -18,12 +18,12 @@ from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.effects.base import DerivedColumns
-from nept_gam.inference.profile import (
+from nept_gam.inference.behaviour import (
     FREE_SHARE,
     FREE_SHARE_OF_REACH,
-    Profile,
+    Behaviour,
+    behaviour_of,
     followed,
-    profile_of,
 )
 from nept_gam.model.fitted import Fitted
 
@@ -63,9 +63,9 @@ def is_followed(fitted: Fitted, extent: Extent, outside: Outside) -> bool:
     """Whether the rows are so near the ends that the effect serves as it is."""
     if extent.rule != TAME or extent.axis.groups or len(extent.gaps):
         return False
-    profile = profile_of(fitted, extent, 0)
-    free = min(FREE_SHARE * profile.persistence, FREE_SHARE_OF_REACH * profile.reach)
-    return not profile.holds and outside.depths.max() <= free
+    behaviour = behaviour_of(fitted, extent, 0)
+    free = min(FREE_SHARE * behaviour.persistence, FREE_SHARE_OF_REACH * behaviour.reach)
+    return not behaviour.holds and outside.depths.max() <= free
 
 
 def move_of(
@@ -88,18 +88,20 @@ def move_of(
     levels = np.zeros(count, np.int64) if block.group_keys else outside.levels
     order = np.argsort(levels, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(levels[order])) + 1):
-        profile = profile_of(fitted, extent, int(levels[own[0]]))
+        behaviour = behaviour_of(fitted, extent, int(levels[own[0]]))
         if block.group_keys:  # a blend would be dense in all the groups
-            profile = replace(profile, trend_persistence=0.0)
+            behaviour = replace(behaviour, trend_persistence=0.0)
         gap, end = own[outside.in_gap[own]], own[~outside.in_gap[own]]
         if extent.rule == TAME:
             if len(gap):
-                variances[gap] = _bridge(move, gap, outside.left[gap], outside.right[gap], profile)
+                variances[gap] = _bridge(
+                    move, gap, outside.left[gap], outside.right[gap], behaviour
+                )
             if len(end):
-                variances[end] = _level_off(move, end, edges[end], leverage[end], profile, extent)
-            places[own] = (x[own] - edges[own]) / profile.wavelength
-        elif not profile.is_straight and not block.group_keys:
-            step = profile.span * (_SECANT_STEP if profile.holds else _TANGENT_STEP)
+                variances[end] = _level_off(move, end, edges[end], leverage[end], behaviour, extent)
+            places[own] = (x[own] - edges[own]) / behaviour.wavelength
+        elif not behaviour.is_straight and not block.group_keys:
+            step = behaviour.span * (_SECANT_STEP if behaviour.holds else _TANGENT_STEP)
             move.first[end], move.shares[end] = edges[end], -abs(x[end] - edges[end]) / step
             move.second[end] = edges[end] - np.sign(x[end] - edges[end]) * step
     if extent.rule != TAME:
@@ -130,7 +132,7 @@ def _level_off(
     own: np.ndarray,
     edges: np.ndarray,
     leverage: np.ndarray,
-    profile: Profile,
+    behaviour: Behaviour,
     extent: Extent,
 ) -> np.ndarray:
     """Follow the curve from the edge while its slope lasts, and then its trend while that does.
@@ -138,27 +140,27 @@ def _level_off(
     The trend's slope is that of the outer third. Gives the variance of what is not followed.
     """
     x = move.first[own]
-    distances = followed((x - edges) * leverage, profile.reach, FREE_SHARE_OF_REACH) / leverage
-    reached = edges + followed(distances, profile.persistence)
-    if profile.holds:
+    distances = followed((x - edges) * leverage, behaviour.reach, FREE_SHARE_OF_REACH) / leverage
+    reached = edges + followed(distances, behaviour.persistence)
+    if behaviour.holds:
         reached = reached.clip(extent.lows[-1], extent.highs[-1])
-    lost, inner = abs(x - reached), np.where(x < edges, *profile.thirds)
-    onward = followed(abs(edges + distances - reached), profile.trend_persistence)
-    shares = -onward / np.maximum(abs(reached - inner), 1e-3 * profile.span)
+    lost, inner = abs(x - reached), np.where(x < edges, *behaviour.thirds)
+    onward = followed(abs(edges + distances - reached), behaviour.trend_persistence)
+    shares = -onward / np.maximum(abs(reached - inner), 1e-3 * behaviour.span)
     move.first[own], move.second[own] = reached, inner
     move.shares[own] = np.where(shares < -1e-12, shares, 0)  # a line needs no blend
-    return profile.wiggle_variance(lost) + profile.trend_variance(lost - onward)
+    return behaviour.wiggle_variance(lost) + behaviour.trend_variance(lost - onward)
 
 
 def _bridge(
-    move: Move, own: np.ndarray, left: np.ndarray, right: np.ndarray, profile: Profile
+    move: Move, own: np.ndarray, left: np.ndarray, right: np.ndarray, behaviour: Behaviour
 ) -> np.ndarray:
     """Follow the curve from both edges, and join the two points by a straight line."""
     x = move.first[own]
-    move.first[own] = first = left + followed(x - left, profile.persistence)
-    move.second[own] = second = right - followed(right - x, profile.persistence)
+    move.first[own] = first = left + followed(x - left, behaviour.persistence)
+    move.second[own] = second = right - followed(right - x, behaviour.persistence)
     move.shares[own] = shares = ((x - first) / np.maximum(second - first, 1e-300)).clip(0, 1)
-    lost = profile.wiggle_variance(x - first), profile.wiggle_variance(second - x)
+    lost = behaviour.wiggle_variance(x - first), behaviour.wiggle_variance(second - x)
     return (1 - shares) * lost[0] + shares * lost[1]
 
 

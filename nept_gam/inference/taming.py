@@ -19,7 +19,7 @@ from nept_gam.design.source import Columns
 from nept_gam.design.terms import mapped_columns
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.effects.roles import interacting
-from nept_gam.inference.profile import network_of, profile_of
+from nept_gam.inference.behaviour import behaviour_of, network_of
 from nept_gam.inference.stand_ins import (
     Drift,
     Move,
@@ -123,7 +123,7 @@ class Taming:
             levels = axis.levels(self.columns)[rows] if axis.groups else 0 * rows
             deviations = remoteness[rows]
             for level in np.unique(levels).tolist():
-                wiggle = sum(profile_of(fitted, extent, level).wiggle for extent in own)
+                wiggle = sum(behaviour_of(fitted, extent, level).wiggle for extent in own)
                 deviations[levels == level] *= (2 * wiggle) ** 0.5
             if block.by is not None and not block.by_levels:
                 deviations *= self.columns[block.by][rows]

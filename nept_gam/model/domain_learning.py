@@ -17,7 +17,7 @@ from nept_gam.design.training import TrainingRows
 from nept_gam.domain import Domain, Extent, Relations
 from nept_gam.domain.extents import LEAST_LONG_SHARE, NO_GAPS, TAME, UNCHANGED, occupied_lengths
 from nept_gam.domain.holes import Holes, find_holes
-from nept_gam.domain.runs import LEVEL_STEP, Axis, Runs, first_column
+from nept_gam.domain.runs import LEVEL_STEP, ExtentAxis, Runs, first_column
 from nept_gam.effects.base import Effect
 from nept_gam.effects.roles import grouping, periodic
 from nept_gam.formula import Call
@@ -38,7 +38,7 @@ class _Wanted:
 
     block: int
     rule: str
-    axis: Axis
+    axis: ExtentAxis
     long_share: float  # 1 where gaps are not looked for
 
 
@@ -59,7 +59,7 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
     relations, holes = _joint(fitted, keys, look)
     if (relations or holes) and (step > 1 or COPIES in look):
         relations, holes = _joint(fitted, keys, rows.sample(_SAMPLE_ROWS))
-    runs: dict[tuple[Axis, bool], Runs] = {}
+    runs: dict[tuple[ExtentAxis, bool], Runs] = {}
     if sampled or relations:
         runs, extremes = rows.source.fold(partial(_measure, sampled, relations), _merge)
         relations = relations and relations.bounded(extremes, rows.count)
@@ -126,22 +126,24 @@ def _switches(fitted: Fitted, block: Block, columns: Columns) -> list[str]:
     ]
 
 
-def _axis(fitted: Fitted, block: Block, key: str | None, groups: tuple[str, ...]) -> Axis:
+def _axis(fitted: Fitted, block: Block, key: str | None, groups: tuple[str, ...]) -> ExtentAxis:
     sizes = tuple(len(fitted.variable(each).levels or (0, 1)) for each in groups)
     if key is None:
-        return Axis(key, groups, sizes, 0.0, 1.0, False)
+        return ExtentAxis(key, groups, sizes, 0.0, 1.0, False)
     variable, effect, position = fitted.variable(key), periodic(block.source), block.keys.index(key)
     if position not in effect.periodic_inputs:
-        return Axis(key, groups, sizes, variable.low, variable.high - variable.low or 1.0, False)
+        return ExtentAxis(
+            key, groups, sizes, variable.low, variable.high - variable.low or 1.0, False
+        )
     cycle = effect.cycle_along(position)
-    return Axis(key, groups, sizes, variable.low, cycle.period if cycle else np.inf, True)
+    return ExtentAxis(key, groups, sizes, variable.low, cycle.period if cycle else np.inf, True)
 
 
 def _sampled_runs(
     wanted: Sequence[_Wanted], look: Columns, is_streamed: bool
-) -> dict[tuple[Axis, bool], Runs]:
+) -> dict[tuple[ExtentAxis, bool], Runs]:
     """The sample's runs on each axis that needs all the rows, by whether gaps are looked for."""
-    found: dict[tuple[Axis, bool], Runs] = {}
+    found: dict[tuple[ExtentAxis, bool], Runs] = {}
     for each in wanted:
         axis, has_gaps = each.axis, each.long_share < 1
         if (axis, has_gaps) in found or axis.length == np.inf:
@@ -166,11 +168,11 @@ def _sampled_runs(
     return found
 
 
-_Measured = tuple[dict[tuple[Axis, bool], Runs], np.ndarray]
+_Measured = tuple[dict[tuple[ExtentAxis, bool], Runs], np.ndarray]
 
 
 def _measure(
-    sampled: Mapping[tuple[Axis, bool], Runs], relations: Relations | None, columns: Columns
+    sampled: Mapping[tuple[ExtentAxis, bool], Runs], relations: Relations | None, columns: Columns
 ) -> _Measured:
     runs = {
         name: each.completed(name[0].places(columns), columns.get(COPIES))
@@ -185,7 +187,7 @@ def _merge(a: _Measured, b: _Measured) -> _Measured:
 
 
 def _extent(
-    fitted: Fitted, wanted: _Wanted, runs: Mapping[tuple[Axis, bool], Runs]
+    fitted: Fitted, wanted: _Wanted, runs: Mapping[tuple[ExtentAxis, bool], Runs]
 ) -> Extent | None:
     """None if it adds nothing to the variable's own range."""
     axis, ends = wanted.axis, (0.0, 0.0)

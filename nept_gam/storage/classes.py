@@ -11,8 +11,7 @@ from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
-from nept_gam.domain.runs import Axis
-from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
+from nept_gam.domain.runs import ExtentAxis
 from nept_gam.effects.factor_smooth import FactorSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
@@ -22,6 +21,7 @@ from nept_gam.effects.network_layers import Layers
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
+from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace
 from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.effects.warp import Warp
@@ -65,7 +65,7 @@ CLASSES: dict[str, type] = {
     "support": Support,
     "domain": Domain,
     "extent": Extent,
-    "extent_axis": Axis,
+    "extent_axis": ExtentAxis,
     "relations": Relations,
     "holes": Holes,
     "series": Series,

@@ -22,10 +22,10 @@ from nept_gam.design.terms import Design, Term
 from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
-from nept_gam.effects.bsplines import CubicSpace, DifferenceSpace
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
 from nept_gam.effects.spline import MOST_K
+from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
 from nept_gam.formula import Expression

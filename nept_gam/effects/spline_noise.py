@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from nept_gam.effects.base import PartialResiduals
+from nept_gam.effects.neighbour_lines import NeighbourLines
 
 _WINDOW = 25  # degrees of freedom; chance seldom doubles the median variance of three windows
 _OUTLYING = 9.0  # one cell counts with at most this many times the usual variance
@@ -94,15 +95,14 @@ def _neighbour_variances(
 
     The first is the product of the point's differences from its two neighbours. It is of that
     point's noise alone, and a jump leaves it unbiased, but a slope lowers it. The second is the
-    squared distance from the neighbours' line (Gasser, Sroka and Jennen-Steinmetz, 1986).
+    squared distance from the neighbours' line, over its variance.
     """
-    left, right, here = y[1:-1] - y[:-2], y[1:-1] - y[2:], weights[1:-1]
-    share = (x[2:] - x[1:-1]) / np.maximum(x[2:] - x[:-2], 1e-300)
-    spread = 1 / here + share**2 / weights[:-2] + (1 - share) ** 2 / weights[2:]
+    lines, here = NeighbourLines(x), weights[1:-1]
+    own, squares = here * (y[1:-1] - y[:-2]) * (y[1:-1] - y[2:]), lines.contrasts(y) ** 2
+    total = squares / lines.variances(1 / weights)
     trust = np.minimum(4 / (1 + here / weights[:-2]) / (1 + here / weights[2:]), 1)
-    own, total = here * left * right, (share * left + (1 - share) * right) ** 2 / spread
     # An end point has both neighbours on one side. A slope there shows in the product alone.
     ends = weights[[0, -1]] * (y[[0, -1]] - y[[1, -2]]) * (y[[0, -1]] - y[[2, -3]])
-    levers = np.array([share[0], 1 - share[-1]]).clip(1e-100) ** 2
-    ends = np.minimum(ends, weights[[0, -1]] * (total * spread)[[0, -1]] / levers)
+    levers = np.array([lines.left[0], 1 - lines.left[-1]]).clip(1e-100) ** 2
+    ends = np.minimum(ends, weights[[0, -1]] * squares[[0, -1]] / levers)
     return np.r_[ends[0], own, ends[1]], np.pad(total, 1, "edge"), np.pad(trust, 1, "edge")

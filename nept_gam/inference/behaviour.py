@@ -26,7 +26,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
-class Profile:
+class Behaviour:
     """Lengths are in the input's units, and variances on the link scale."""
 
     span: float  # of the data
@@ -56,8 +56,8 @@ def followed(distances: np.ndarray, persistence: float, share: float = FREE_SHAR
     return near + rest * np.tanh((distances - near) / rest) if rest else near
 
 
-def profile_of(fitted: Fitted, extent: Extent, level: int) -> Profile:
-    """At one level of the extent. Random groups share one profile."""
+def behaviour_of(fitted: Fitted, extent: Extent, level: int) -> Behaviour:
+    """At one level of the extent. Random groups share one behaviour."""
     level = -1 if fitted.design.blocks[extent.block].group_keys else level
     derived = fitted.domain.derived
     if (extent, level) not in derived:
@@ -65,7 +65,7 @@ def profile_of(fitted: Fitted, extent: Extent, level: int) -> Profile:
     return derived[extent, level]
 
 
-def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
+def _measured(fitted: Fitted, extent: Extent, level: int) -> Behaviour:
     x, length = extent.occupied(level, np.linspace(0, 1, _POINTS))
     span = float(extent.span(level)) or extent.axis.length
     length = length or span
@@ -103,7 +103,7 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Profile:
         wiggle, trend = min(wiggle, most), min(trend, 12 * most)  # a line may cross a wild corner
 
     doubt = _estimation_variance(fitted, extent)
-    return Profile(
+    return Behaviour(
         span=span,
         persistence=persistence,
         trend_persistence=trend_persistence,

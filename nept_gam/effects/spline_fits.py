@@ -1,4 +1,4 @@
-"""Choosing a one-input spline's size and axis from its partial residuals."""
+"""Rival one-input splines, fitted to the partial residuals and compared by REML."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ import numpy as np
 from scipy.fft import dct
 from scipy.special import chdtrc
 
-from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.backends import HOST, Rows
 from nept_gam.effects.base import PartialResiduals
-from nept_gam.effects.noise import Points
 from nept_gam.effects.roles import Adapting
+from nept_gam.effects.spline_noise import Points
 from nept_gam.numerics.ridge import best_ridge, spectral_terms
 
 Candidate = TypeVar("Candidate", bound=Adapting)
@@ -20,7 +20,6 @@ Candidate = TypeVar("Candidate", bound=Adapting)
 SIZES = (10, 15, 22, 33, 50, 75, 110, 170, 250)
 CLEAR_GAIN = 3.0  # in restricted log likelihood; noise gives a larger basis as much once in 200
 WORTH_A_REFIT = 0.5
-_CELLS = 8192  # over 30 for each knot of the largest size
 _FEWEST_ROWS = 12
 _FULL = 0.7  # a basis with this share of its functions in use may be holding the curve back
 _LONG_GAP = 0.1  # of the range
@@ -56,11 +55,6 @@ class SplineFit(Generic[Candidate]):
     @property
     def merit(self) -> float:
         return self.likelihood - self.effect.complexity
-
-
-def cells_along(place: Array, backend: Backend) -> tuple[Array, int]:
-    """Each row's cell, from its place in [0, 1], and the number of cells."""
-    return backend.xp.clip(place * _CELLS, 0, _CELLS - 1).astype(np.int64), _CELLS
 
 
 def usable(residuals: Sequence[PartialResiduals]) -> list[Points]:

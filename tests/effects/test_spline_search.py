@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nept_gam.effects.base import PartialResiduals
-from nept_gam.effects.basis_search import attempt
-from nept_gam.effects.noise import Points
+from nept_gam.effects.spline_fits import attempt
+from nept_gam.effects.spline_noise import Points
 from tests.effects.penalised_fits import fit_by_reml
 from tests.effects.spline_inputs import learn, number
 
