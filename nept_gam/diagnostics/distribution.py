@@ -66,6 +66,7 @@ def overdispersion(sample: CheckedRows) -> Iterator[Finding]:
 
 
 def excess_zeros(sample: CheckedRows) -> Iterator[Finding]:
+    """The number of zeros, against its mean Σ p and variance Σ p (1 − p) for p = P(Y = 0)."""
     family = sample.family
     if not family.has_zeros or not sample.has_distribution:
         return

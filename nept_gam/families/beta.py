@@ -101,6 +101,10 @@ class Beta(ShapedFamily):
         return backend.special.logit(y) - backend.special.digamma(a) + backend.special.digamma(b)
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        """With shapes a = φ μ and b = φ (1 − μ), the score is φ μ′ (logit y − ψ(a) + ψ(b)).
+
+        The expected weight is (φ μ′)² (ψ′(a) + ψ′(b)) (Ferrari and Cribari-Neto, 2004).
+        """
         a, b = self._shapes(eta, self._precisions(w, backend), backend)
         slope = self._values[0] * w * self.link.slope(eta, backend)
         score = slope * self._surprise(y, a, b, backend)

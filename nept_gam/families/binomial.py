@@ -19,6 +19,7 @@ from nept_gam.families.special import poisson_peak
 
 
 def _binomial_cdf(count: np.ndarray, mu: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """P(Y ≤ count), as an incomplete beta function."""
     inside = np.clip(count, 0, trials - 1)
     below = special.betainc(trials - inside, inside + 1, 1 - mu)
     return np.where(count < 0, 0.0, np.where(count >= trials, 1.0, below))
@@ -168,6 +169,10 @@ class Binomial(Family):
         return self._deviance_from_loss(y, loss, w, backend), score, odds
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        """With h = μ′ / μ and m = μ′ / (1 − μ), the score is w (y h − (1 − y) m).
+
+        The expected weight is w h m. Both stay finite where μ rounds to 0 or 1.
+        """
         if self.is_canonical:
             return self._logit_working(y, eta, w, backend)
         hit, miss = self.link.hazards(eta, backend)

@@ -114,6 +114,7 @@ class Poisson(_CountFamily):
     def _deviance_from_residual(
         self, y: Array, mu: Array, residual: Array, backend: Backend
     ) -> Array:
+        """2 (y log(y / μ) − (y − μ)), in a form that is accurate where y is near μ."""
         xp = backend.xp
         rows = residual / mu
         xp.fmax(rows, _ABOVE_MINUS_ONE, out=rows)  # keeps y log(y / μ) at zero for y = 0

@@ -26,6 +26,10 @@ class DispersionFamily(Family):
         return w * self.unit_deviance(y, self.mean(eta, backend), backend)
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        """With g = w μ′ / V, the score is g (y − μ) and the expected weight g μ′.
+
+        The observed weight is less by the score times d log g / dη.
+        """
         mu = self.mean(eta, backend)
         slope = mu if self.link.name == "log" else self.link.slope(eta, backend)
         gain = w * slope / self.variance(mu, backend)
@@ -36,6 +40,7 @@ class DispersionFamily(Family):
         return w * self.unit_deviance(y, mu, backend), score, weight
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        """With c = d log g / dη, it is g (μ″ + 2 c μ′ − (y − μ) (c² + c′))."""
         mu, slope = self.mean(eta, backend), self.link.slope(eta, backend)
         bend, bend_slope = self.link.bend(eta, backend)
         gain = w * slope / self.variance(mu, backend)

@@ -76,6 +76,10 @@ class Quantile(RealFamily):
         return ((y - eta) / self.spread - self.shift) / self.bandwidth
 
     def _deviance(self, place: Array, decay: Array, w: Array, backend: Backend) -> Array:
+        """2 · rate · bandwidth · w · (τ u + log(1 + exp(−u))), less its least value.
+
+        u is the `place`, and `decay` is exp(−|u|).
+        """
         tau, xp = self.tau, backend.xp
         least = -tau * math.log(tau) - (1 - tau) * math.log1p(-tau)
         loss = xp.maximum(tau * place, (tau - 1) * place) + xp.log1p(decay) - least

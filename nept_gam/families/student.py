@@ -64,7 +64,7 @@ class StudentT(ShapedFamily, RealFamily):
     def variance_slope(self, mu: Array, backend: Backend) -> Array:
         return backend.xp.zeros_like(mu)
 
-    def _standardized(
+    def _scaled_residual(
         self, y: Array, eta: Array, w: Array, backend: Backend
     ) -> tuple[Array, Array]:
         """The residual in units of sigma √(df / w), and one over that unit."""
@@ -73,12 +73,13 @@ class StudentT(ShapedFamily, RealFamily):
         return (y - self.mean(eta, backend)) * gain, gain
 
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        z, _ = self._standardized(y, eta, w, backend)
+        z, _ = self._scaled_residual(y, eta, w, backend)
         return (self._values[0] + 1) * backend.xp.log1p(z * z)
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        """With z from `_scaled_residual`, the deviance is (df + 1) log(1 + z²)."""
         df = self._values[0]
-        z, gain = self._standardized(y, eta, w, backend)
+        z, gain = self._scaled_residual(y, eta, w, backend)
         square, heft, slope = z * z, df + 1, self.link.slope(eta, backend) * gain
         damping = 1 / (1 + square)
         score = heft * slope * z * damping
@@ -92,13 +93,13 @@ class StudentT(ShapedFamily, RealFamily):
     def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
         # The weights of EM, scaled to the mean of the expected ones. Those themselves would let a
         # far outlier hold the fit almost still.
-        z, gain = self._standardized(y, eta, w, backend)
+        z, gain = self._scaled_residual(y, eta, w, backend)
         heft, slope = self._values[0] + 1, self.link.slope(eta, backend) * gain
         pull = heft * slope / (1 + z * z)
         return heft * backend.xp.log1p(z * z), pull * z, pull * slope * (heft / (heft + 2))
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        z, gain = self._standardized(y, eta, w, backend)
+        z, gain = self._scaled_residual(y, eta, w, backend)
         bend, bend_slope = self.link.bend(eta, backend)
         pull = self.link.slope(eta, backend) * gain / (1 + z * z)
         inner = 3 * bend * (1 - z * z) + 2 * pull * z * (3 - z * z)
@@ -113,7 +114,7 @@ class StudentT(ShapedFamily, RealFamily):
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array
     ) -> Derivatives:
         df, sigma = self._values
-        square = self._standardized(y, eta, w, backend)[0] ** 2
+        square = self._scaled_residual(y, eta, w, backend)[0] ** 2
         damping = 1 / (1 + square)
         share = copies * square * damping
         n, logs = total(copies, backend), total(backend.xp.log1p(square), backend, copies)

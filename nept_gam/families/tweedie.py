@@ -56,6 +56,10 @@ class Tweedie(ShapedFamily, DispersionFamily):
         return first, -first / mu
 
     def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
+        """2 (y^(2−p) / ((1−p) (2−p)) − y μ^(1−p) / (1−p) + μ^(2−p) / (2−p)), for power p.
+
+        It is written in y / μ, so that nothing cancels as p nears 1 or 2.
+        """
         xp, one, two = backend.xp, 1 - self._values[0], 2 - self._values[0]
         ratio = y / mu
         log_ratio = xp.log(ratio + (y == 0))

@@ -97,6 +97,7 @@ def _terms_df(fitted: Fitted) -> float:
 
 
 def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: float) -> Totals:
+    """Sums over the observations, from one pass. `start` is the null model's first constant."""
     scale = fitted.posterior.criterion_scale
     prior = PRIOR_WEIGHTS if PRIOR_WEIGHTS in source.keys else WEIGHTS
     mean, plain_mean = source.mean(RESPONSE, prior), source.mean(RESPONSE)

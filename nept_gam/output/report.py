@@ -152,22 +152,8 @@ def _unlabelled(problem: Problem, influence: pd.DataFrame) -> Problem:
 
 
 def _reproduction(model: Analysis) -> Section:
-    fitted, info = model._fitted, model.fit_info
-    family = model.family
     versions = [f"nept_gam {__version__}", f"Python {platform.python_version()}"]
     versions += [f"{name} {metadata.version(name)}" for name in _LIBRARIES]
-    rows = [
-        ("formula", fitted.formula),
-        ("family", f"{family.description}, {family.link.name} link"),
-    ]
-    if fitted.scale_formula is not None:
-        rows.append(("scale_formula", fitted.scale_formula))
-    if fitted.weights_name is not None:
-        rows.append(("weights", fitted.weights_name or "an array"))
-    if fitted.freq_weights_name is not None:
-        rows.append(("freq_weights", fitted.freq_weights_name or "an array"))
-    rows += [("method", fitted.method), ("select", str(fitted.select))]
-    rows += [("solver", info["solver"]), ("device", info["device"])]
     setting = [("Software", ", ".join(versions)), ("Platform", platform.platform())]
     if model._training is not None:
         digest = hashlib.sha256()
@@ -179,7 +165,7 @@ def _reproduction(model: Analysis) -> Section:
     if model.scale_model is not None:
         lambdas += [(SCALE_PREFIX + k, f"{v:.6g}") for k, v in model.scale_model.sp.items()]
     tables = [
-        Table("Arguments of nept_gam.fit", rows),
+        Table("Arguments of nept_gam.fit", _arguments(model)),
         Table("Where this report was made", setting),
         Table("Smoothing parameters", lambdas, ["Penalty", "λ"], "lr"),
     ]
@@ -188,3 +174,24 @@ def _reproduction(model: Analysis) -> Section:
         "the formula, which is 0 unless given."
     )
     return Section("Reproducing the fit", [statement], [table for table in tables if table.rows])
+
+
+def _arguments(model: Analysis) -> list[tuple[str, str]]:
+    fitted, info, family = model._fitted, model.fit_info, model.family
+    rows = [
+        ("formula", fitted.formula),
+        ("family", f"{family.description}, {family.link.name} link"),
+    ]
+    if fitted.scale_formula is not None:
+        rows.append(("scale_formula", fitted.scale_formula))
+    if fitted.weights_name is not None:
+        rows.append(("weights", fitted.weights_name or "an array"))
+    if fitted.freq_weights_name is not None:
+        rows.append(("freq_weights", fitted.freq_weights_name or "an array"))
+    if fitted.series is not None:
+        columns = {"time": fitted.series.clock.time, "groups": fitted.series.clock.groups}
+        rows += [(name, each.expression.name) for name, each in columns.items() if each]
+    if lags := {lag: value if np.isnan(se) else None for lag, value, se in model.ar.itertuples()}:
+        rows.append(("ar", str(lags if set(lags.values()) != {None} else list(lags))))
+    rows += [("method", fitted.method), ("select", str(fitted.select))]
+    return [*rows, ("solver", info["solver"]), ("device", info["device"])]

@@ -195,8 +195,8 @@ def _autoregression(fitted: Fitted) -> Table:
     note = f"The scale is the errors' whole variance. That of an innovation is {innovation}."
     if fitted.scale_part is not None:
         note = (
-            "These are of the errors over their standard deviations, of whose variance an "
-            f"innovation has a share of {innovation}."
+            "They relate the errors once each is divided by its standard deviation. On that "
+            f"scale an innovation has variance {innovation}."
         )
     if fitted.posterior.shift is not None:
         note += (

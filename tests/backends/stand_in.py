@@ -19,8 +19,8 @@ import scipy.special
 
 from tests.backends import emulator
 
-UFUNCS = """abs add arcsinh arctan2 copysign cos exp expm1 floor fmax isfinite log log1p maximum
-    minimum multiply rint signbit sin sqrt subtract tan tanh""".split()  # noqa: SIM905
+UFUNCS = """abs add arcsinh arctan2 copysign cos exp expm1 floor fmax isfinite log log1p logaddexp
+    maximum minimum multiply rint signbit sin sqrt subtract tan tanh""".split()  # noqa: SIM905
 SPECIAL = "digamma erfcx expit gammaln log_ndtr logit ndtr ndtri xlogy".split()  # noqa: SIM905
 
 # Each function's parameters, in order. Those marked * must be device arrays, or lists of them.

@@ -16,6 +16,7 @@ import nept_gam
 from nept_gam import ArgumentError, DataError, NeptGamWarning, families
 from nept_gam.backends import HOST
 from nept_gam.families import registry
+from tests.backends.test_device_fits import compare
 from tests.families.examples import ALL_LINKS, draw, label
 
 PAGE = Path(__file__).parents[2] / "docs" / "writing-a-family.md"
@@ -181,6 +182,24 @@ def test_only_what_needs_a_missing_method_fails(data, tmp_path, response, family
         model.simulate()
     with pytest.raises(ArgumentError, match=r"no cdf\(\) method"):
         model.residuals("quantile")
+
+
+def test_it_works_however_the_rows_are_held(manual, data, tmp_path):
+    formula, family, n = "wait ~ s(x, k=10)", manual.LogLogistic(), len(data)
+    data.to_parquet(path := tmp_path / "rows.parquet")
+    whole, parted = (nept_gam.fit(formula, each, family=family) for each in (data, path))
+    assert_allclose(parted.predict(data), whole.predict(data), rtol=1e-4)
+    assert_allclose(parted.aic, whole.aic, rtol=1e-6)
+    twice = nept_gam.fit(formula, pd.concat([data, data]), family=family)
+    counted = nept_gam.fit(formula, data, family=family, freq_weights=np.full(n, 2))
+    assert_allclose(counted.aic, twice.aic, rtol=1e-6)
+
+
+@pytest.mark.usefixtures("any_gpu")
+def test_the_manual_s_families_run_on_a_gpu(manual, data):
+    own = {"count": manual.Geometric(), "wait": manual.LogLogistic(), "real": manual.Secant()}
+    for response, family in own.items():
+        compare(f"{response} ~ s(x, k=10)", data, family=family, weights="w")
 
 
 def test_a_registered_family_is_saved_by_its_name(manual, data, tmp_path):

@@ -10,6 +10,7 @@ from matplotlib import pyplot
 from pypdf import PdfReader
 
 import nept_gam
+from nept_gam.output.report import _arguments
 from tests.output.models import binary, reloaded, rows
 
 TITLE = "Доходы <i>и</i> λ"
@@ -37,6 +38,14 @@ def test_the_page_holds_the_fit_and_refers_to_nothing_else(model, page):
         assert part in text
     assert source.count("<img") == 1 + 3 + 4  # importance, terms and diagnostics
     assert not pyplot.get_fignums()
+
+
+@pytest.mark.parametrize("ar", [[1, 3], {1: 0.5}], ids=str)
+def test_the_arguments_include_those_of_a_series(ar):
+    data = rows().assign(step=lambda table: range(len(table)))
+    arguments = dict(_arguments(nept_gam.fit("y ~ u", data, time="step", ar=ar)))
+    assert (arguments["time"], arguments["ar"]) == ("step", str(ar))
+    assert "groups" not in arguments
 
 
 def test_the_pdf_has_the_pages_content(model, page, tmp_path):
