@@ -119,12 +119,8 @@ class Backend(ABC):
         """R @ right, for `right` of shape (size, m)."""
         return rows.values @ right if rows.start is None else self._local_multiply(rows, right)
 
-    def _local_multiply(self, rows: Rows, right: Array) -> Array:
-        total = self.xp.zeros((len(rows), right.shape[1]))
-        columns = self.columns(rows)
-        for j in range(len(rows.offsets)):
-            total += rows.values[:, j, None] * right[columns[:, j]]
-        return total
+    @abstractmethod
+    def _local_multiply(self, rows: Rows, right: Array) -> Array: ...
 
     def add_cross(self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int) -> None:
         """Add entry (i, j) of A' diag(weights) B to `out[i * stride + j]`."""

@@ -65,6 +65,18 @@ def _add_four(_: Any, out: Any, at: Any, factor: Any, source: Any, first: Any) -
     return types.void(out, types.uint64, types.float64, source, types.uint64), generate
 
 
+@njit(inline="always")
+def _add_scaled(out: Array, at: int, factor: float, source: Array, first: int, count: int) -> None:
+    """out[at:at + count] += factor * source[first:first + count]."""
+    k = uint64(0)
+    while k + uint64(4) <= count:
+        _add_four(out, at + k, factor, source, first + k)
+        k += uint64(4)
+    while k < count:
+        out[at + k] += factor * source[first + k]
+        k += uint64(1)
+
+
 @_kernel
 def piecewise(
     x: Array,
@@ -92,13 +104,7 @@ def piecewise(
         start[i] = starts[piece]
         row, first, power = uint64(i) * width, piece * uint64(terms) * width, 1.0
         for _ in range(terms):
-            j = uint64(0)
-            while j + uint64(4) <= width:
-                _add_four(values, row + j, power, coefficients, first + j)
-                j += uint64(4)
-            while j < width:
-                values[row + j] += power * coefficients[first + j]
-                j += uint64(1)
+            _add_scaled(values, row, power, coefficients, first, width)
             first += width
             power *= t
 
@@ -108,13 +114,7 @@ def outer(count: int, a: Array, b: Array, out: Array) -> None:
     a_width, b_width = uint64(len(a) // count), uint64(len(b) // count)
     for i in range(uint64(count)):
         for j in range(i * a_width, (i + uint64(1)) * a_width):
-            at, first, k = j * b_width, i * b_width, uint64(0)
-            while k + uint64(4) <= b_width:
-                _add_four(out, at + k, a[j], b, first + k)
-                k += uint64(4)
-            while k < b_width:
-                out[at + k] = a[j] * b[first + k]
-                k += uint64(1)
+            _add_scaled(out, j * b_width, a[j], b, i * b_width, b_width)
 
 
 @_kernel
@@ -131,14 +131,8 @@ def multiply(
         return
     for i in range(uint64(len(start))):
         for j in range(width):
-            at, first, k = i * columns, uint64(start[i] + offsets[j]) * columns, uint64(0)
-            value = values[i * width + j]
-            while k + uint64(4) <= columns:
-                _add_four(out, at + k, value, right, first + k)
-                k += uint64(4)
-            while k < columns:
-                out[at + k] += value * right[first + k]
-                k += uint64(1)
+            first = uint64(start[i] + offsets[j]) * columns
+            _add_scaled(out, i * columns, values[i * width + j], right, first, columns)
 
 
 @_kernel
@@ -179,13 +173,8 @@ def add_cross(
         for j in range(a_width):
             value, first = weight * a[i * a_width + j], i * b_width
             for r in range(len(b_runs)):
-                at, k = uint64(corner + a_offsets[j] * stride + b_runs[r]), uint64(0)
-                while k + uint64(4) <= run:
-                    _add_four(out, at + k, value, b, first + k)
-                    k += uint64(4)
-                while k < run:
-                    out[at + k] += value * b[first + k]
-                    k += uint64(1)
+                at = uint64(corner + a_offsets[j] * stride + b_runs[r])
+                _add_scaled(out, at, value, b, first, run)
                 first += run
 
 
@@ -223,13 +212,8 @@ def add_quadratic(
         for j in range(a_width):
             value, first = a[i * a_width + j], uint64(0)
             for r in range(len(b_runs)):
-                at, k = uint64(corner + a_offsets[j] * stride + b_runs[r]), uint64(0)
-                while k + uint64(4) <= run:
-                    _add_four(image, first + k, value, matrix, at + k)
-                    k += uint64(4)
-                while k < run:
-                    image[first + k] += value * matrix[at + k]
-                    k += uint64(1)
+                at = uint64(corner + a_offsets[j] * stride + b_runs[r])
+                _add_scaled(image, first, value, matrix, at, run)
                 first += run
         for k in range(b_width):
             total += image[k] * b[i * b_width + k]
