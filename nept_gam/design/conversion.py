@@ -83,10 +83,8 @@ def mean_products(source: Source, pairs: Sequence[tuple[Block, Block]]) -> list[
 
 def _products(pairs: Sequence[tuple[Block, Block]], columns: Columns) -> list[np.ndarray]:
     def add(totals: list[np.ndarray], rows: slice) -> None:
-        chunk, count = (
-            {key: column[rows] for key, column in columns.items()},
-            rows.stop - rows.start,
-        )
+        chunk = {key: column[rows] for key, column in columns.items()}
+        count = rows.stop - rows.start
         for total, (a, b) in zip(totals, pairs, strict=True):
             total += counted(a.dense(chunk, count, HOST).T, chunk) @ b.dense(chunk, count, HOST)
 
@@ -99,7 +97,10 @@ def _products(pairs: Sequence[tuple[Block, Block]], columns: Columns) -> list[np
 
 
 def least_squares(target: Axis, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
-    """The matrix that takes a series to its best match on `target`, from their mean products."""
+    """The matrix (B'B)⁻¹ B'A that takes a series in A to its best match in the `target`'s B.
+
+    `gram` and `cross` are B'B and B'A, as means over the rows.
+    """
     if isinstance(target, Polynomials | Harmonics):
         gram = gram + np.diag(_ROUGHNESS * np.arange(target.size) ** 4.0)
     sizes = np.sqrt(np.diag(gram))[:, None] + 1e-300

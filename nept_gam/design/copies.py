@@ -8,8 +8,8 @@ from nept_gam.design.terms import Design
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.spline import Spline
 
-_LEAST_ROWS, _MOST_ROWS = 10, 2000
-_ROUNDING = 1e-6
+_LEAST_ROWS, _MOST_ROWS = 10, 2000  # fewer could agree by chance, and more add nothing
+_ROUNDING = 1e-6  # that of a copy stored in float32 or as text
 
 
 def copied_inputs(design: Design, rows: TrainingRows) -> Iterator[tuple[str, str]]:

@@ -12,8 +12,8 @@ from nept_gam.design.requests import Request
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import PartialResiduals
-from nept_gam.effects.roles import adapting
-from nept_gam.effects.spline import CyclicSpline, Spline
+from nept_gam.effects.roles import periodic
+from nept_gam.effects.spline import Spline
 from nept_gam.effects.spline_fits import SIZES
 from nept_gam.effects.wavelet import Wavelet
 
@@ -22,7 +22,7 @@ _ROWS = 20_000  # enough to show a smooth part
 _MOST_COLUMNS = 32  # each costs a search; a larger factor is a set of groups, not an exposure
 _NEAR_COPY, _FEW_ROWS = 0.85, 1000  # a rank correlation, and enough rows to tell it
 _AMPLE_SIZE = SIZES[2]  # only a start: the search may still shrink or grow it
-_VALUES_A_FUNCTION = 4
+_VALUES_A_FUNCTION = 4  # with fewer, a head start would follow the noise
 
 
 def beside_covariates(
@@ -34,14 +34,16 @@ def beside_covariates(
     sample = rows.sample(_ROWS)
     fixed, changed = list(_columns(parametric, sample)), []
     splines = [each for each in requests if isinstance(each.effect, Spline)]
-    splines = [each for each in splines if not isinstance(each.effect, CyclicSpline)]
+    splines = [each for each in splines if not periodic(each.effect).periodic_inputs]
     for request in requests:
         if isinstance(effect := request.effect, Wavelet):
             # A spline's line is as free as a parametric column.
             keys = {each.keys[0]: None for each in splines if each.keys != request.keys}
             columns = [*fixed, *(sample[key] for key in keys)][:_MOST_COLUMNS]
             if columns:
-                effect = effect.beside(request.inputs, _as_residuals(request, columns, sample))
+                effect = effect.beside(
+                    request.inputs, _as_residuals(effect, request, columns, sample)
+                )
             if request.by is None and any(_departs(each, request) for each in splines):
                 effect = effect.like_a_spline()
             request = replace(request, effect=effect)
@@ -78,7 +80,7 @@ def _columns(parametric: Parametric, sample: Columns) -> Iterator[np.ndarray]:
 
 
 def _as_residuals(
-    request: Request, columns: Sequence[np.ndarray], sample: Columns
+    wavelet: Wavelet, request: Request, columns: Sequence[np.ndarray], sample: Columns
 ) -> list[list[PartialResiduals]]:
     """For each column, an item for each `by` level, in which the column is the target."""
     x = sample[request.keys[0]]
@@ -86,13 +88,12 @@ def _as_residuals(
     levels: dict[int | None, np.ndarray] = {None: np.flatnonzero(abs(by) > _FADED * abs(by).max())}
     if request.by is not None and request.by.levels:
         levels, by = {j: np.flatnonzero(by == j) for j in np.unique(by).tolist()}, np.ones(len(x))
-    found = adapting(request.effect).cells([x])
-    assert found is not None
+    every_cell = wavelet.cells([x])[0]
     residuals: list[list[PartialResiduals]] = [[] for _ in columns]
     for level, own in levels.items():
         if not len(own):
             continue
-        cells = np.unique(found[0][own], return_inverse=True)[1]
+        cells = np.unique(every_cell[own], return_inverse=True)[1]
         each = by[own] ** 2
         counts, weights = np.bincount(cells), np.bincount(cells, each)
         places = (np.bincount(cells, each * x[own]) / weights,)

@@ -20,7 +20,7 @@ from nept_gam.effects.base import DerivedColumns, Effect
 from nept_gam.effects.network_inputs import NumericInput
 from nept_gam.effects.roles import interacting
 
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS = 20_000  # enough to count events and rank correlations
 _ROWS_A_LINK = 20  # so that links of no use add at most 5% to the squared error of a prediction
 _ROWS_A_LEVEL = 3  # with fewer, a level's estimate is infinite, or little but noise
 

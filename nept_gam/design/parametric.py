@@ -21,7 +21,7 @@ from nept_gam.design.near_sums import near_sums
 from nept_gam.errors import FormulaError, warn
 from nept_gam.formula import Expression
 
-MAX_CELLS = 200_000
+MAX_CELLS = 200_000  # of one term; each is a column of R
 
 _Atom: TypeAlias = frozenset[str]
 _Entries: TypeAlias = list[tuple[np.ndarray, np.ndarray, Any]]  # rows, columns and values

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_MOST_BINS = 20
+_MOST_BINS = 20  # along an input; coarse enough that the grid reveals no row
 _ROWS_A_WINDOW = 10  # an empty window of 3 × 3 cells that should hold as many is no accident
 _ROWS_A_STRAY = 5  # the rows that the holes should hold, for each new row that they would mark
 _STRAY_SHARE = 0.005  # of new rows from the same source, which all the holes together may mark
-_MOST_PAIRS = 12
-DEEPEST = 3
+_MOST_PAIRS = 12  # each costs a look-up for every predicted row
+DEEPEST = 3  # cells from any row, at which a row is far enough for a warning
 
 
 @dataclass(frozen=True, eq=False)

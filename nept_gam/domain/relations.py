@@ -11,7 +11,7 @@ _LEAST_EXPLAINED = 0.25  # below it, rows off the relation are mostly outside th
 _TIGHT = 0.02  # the share left unexplained, below which the terms can trade large slopes
 _ROUNDING = 1e-6  # in standard deviations: that of a copy held in single precision
 _PADDING = 0.1  # of the residuals' range, at each end
-_CHUNK_ROWS = 8192
+_CHUNK_ROWS = 8192  # so that the inputs' copies stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,11 @@ class Relations:
 
     @classmethod
     def find(cls, keys: Sequence[str], sample: np.ndarray, ends: np.ndarray) -> "Relations | None":
-        """From a `sample` with a row for each key. `bounded` must follow."""
+        """From a `sample` with a row for each key. `bounded` must follow.
+
+        The squared diagonal of the correlations' Cholesky factor is the share of each input's
+        variance that the earlier ones leave unexplained.
+        """
         size, count = sample.shape
         if size < 2 or count < 2 * size + 10:
             return None

@@ -17,7 +17,7 @@ from nept_gam.effects.scaling import probes, row_norms
 from nept_gam.effects.spline import DEFAULT_K, CubicSpline
 from nept_gam.errors import FormulaError
 
-_MOST_K = 100
+_MOST_K = 100  # every group has as many coefficients
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from nept_gam.effects.options import only_input, shrinkage_note, whole_number
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Periodic
 
-_MOST_HARMONICS = 1000
+_MOST_HARMONICS = 1000  # as many columns as the largest spline
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, Table
-from nept_gam.effects.penalties import DiagonalForm, diagonalise
+from nept_gam.effects.penalties import DiagonalForm, as_matrix, diagonalise
 from nept_gam.effects.roles import interpolating
 from nept_gam.effects.scaling import probes
 from nept_gam.effects.spline_spaces import quantiles
 
-_WORST_INTERPOLATION = 1e10
+_WORST_INTERPOLATION = 1e10  # a condition number that still leaves six digits
 _FAR_OUT = 3  # Tukey's fence, in interquartile ranges beyond a quartile
 _ROUNDING = 1e-10  # of a basis, with room for the phase of a date in a short cycle
 
@@ -140,7 +140,7 @@ class Margin:
         penalty = np.pad(_total_penalty(self.effect), (int(self.adds_constant), 0))
         if self.change is None:
             return penalty
-        return self.change.T @ _as_matrix(penalty) @ self.change
+        return self.change.T @ as_matrix(penalty) @ self.change
 
     @cached_property
     def form(self) -> DiagonalForm:
@@ -156,19 +156,15 @@ def _step(x: Array, fence: float, width: float, backend: Backend = HOST) -> Arra
     return cubes / (1 + cubes)
 
 
-def _as_matrix(penalty: np.ndarray) -> np.ndarray:
-    return np.diag(penalty) if penalty.ndim == 1 else penalty
-
-
 def coefficient_count(effect: Effect, column: Input) -> int:
     return effect.basis([column.sample[:1]]).shape[1]
 
 
 def _total_penalty(effect: Effect) -> np.ndarray:
-    penalties = [np.asarray(penalty, dtype=np.float64) for penalty in effect.penalties]
-    if any(penalty.ndim == 2 for penalty in penalties):
-        penalties = [_as_matrix(penalty) for penalty in penalties]
-    return np.sum(penalties, axis=0)
+    penalties = effect.penalties
+    if any(np.ndim(penalty) == 2 for penalty in penalties):
+        penalties = list(map(as_matrix, penalties))
+    return np.asarray(penalties, dtype=np.float64).sum(axis=0)
 
 
 def _null_space(effect: Effect, size: int) -> np.ndarray:

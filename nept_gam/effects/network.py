@@ -17,18 +17,18 @@ from nept_gam.effects.options import flag, one_for_each, positive_number, whole_
 from nept_gam.effects.roles import Adapting, Interacting, Tabulating
 from nept_gam.errors import FormulaError, check_choice
 
+# Limits that turn a slip in the formula into a message, before memory runs out.
 MOST_INPUTS = 1_000
 MOST_LAYERS = 64
 MOST_WIDTH = 16_384
 MOST_WEIGHTS = 100_000_000
 LARGEST_SCALE = 1e6
 
-_FLOAT32_ROWS = 5_000
-_FLOAT32_VALUES = 20_000_000
-_PILOT_WIDTH = 1024
-_TABLE_ROWS = 20_000
-_TABLE_ERROR, _ROWS_AT_THAT_ERROR = 4e-6, 200_000
-_FINEST_TABLE_ERROR = 1e-9
+# A shortcut is taken from the size at which the time that it saves would be noticed.
+_FLOAT32_ROWS, _FLOAT32_VALUES, _TABLE_ROWS = 5_000, 20_000_000, 20_000
+_PILOT_WIDTH = 1024  # has nearly the kernel of any wider network
+_TABLE_ERROR, _ROWS_AT_THAT_ERROR = 4e-6, 200_000  # of Φ's variation; about float32's error
+_FINEST_TABLE_ERROR = 1e-9  # where that is not enough, the layers are evaluated in float64
 
 
 @dataclass(frozen=True, eq=False)

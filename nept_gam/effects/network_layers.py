@@ -11,7 +11,7 @@ from nept_gam.backends import HOST, Array, Backend
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 
 ACTIVATIONS = ("cos", "relu", "tanh")
-CHUNK_ROWS = 256
+CHUNK_ROWS = 256  # a layer's values for as many stay in the cache
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,14 +21,14 @@ from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 from nept_gam.effects.network_layers import ScaledLayers
 from nept_gam.numerics.chebyshev import chebyshev_rows, chebyshev_transform, padded_rows
 
-_MOST_AXES = 3
-_DEGREES = (5, 6, 7, 9, 12, 16, 21)
-_MOST_NODES = 12_000
+_MOST_AXES = 3  # the nodes multiply with each
+_DEGREES = (5, 6, 7, 9, 12, 16, 21)  # tried in turn, since a lower one has narrower rows
+_MOST_NODES = 12_000  # the network is evaluated at each, so they must be fewer than the rows
 _MOST_ENTRIES = 1 << 24  # of T, and of the network on the Chebyshev grid
-_PROBE_NODES = (48, 144, 432, 1296)
-_PROBE_LINES = 3
-_CHECK_ROWS = 256
-_SKETCH_COLUMNS = 8
+_PROBE_NODES = (48, 144, 432, 1296)  # tried in turn along an axis, until its series has died out
+_PROBE_LINES = 3  # parallel to that axis, since the detail differs between places
+_CHECK_ROWS = 256  # enough to measure a root mean square error
+_SKETCH_COLUMNS = 8  # random readouts, which have the error of all the columns on average
 
 
 class Goal(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 
 from nept_gam.errors import FormulaError
 
-_NULL_EIGENVALUE = 1e-13
+_NULL_EIGENVALUE = 1e-13  # of the largest; a smaller one is rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +23,18 @@ class DiagonalForm:
     diagonals: np.ndarray  # (penalties, coefficients)
 
 
+def as_matrix(penalty: np.ndarray) -> np.ndarray:
+    return np.asarray(np.diag(penalty) if np.ndim(penalty) == 1 else penalty, np.float64)
+
+
 def diagonalise(penalties: Sequence[np.ndarray], nullity: int | None = None) -> DiagonalForm:
-    """Diagonalise positive semi-definite penalties together; `nullity` is that of their sum."""
+    """Diagonalise positive semi-definite penalties together; `nullity` is that of their sum.
+
+    Several are whitened by their sum. Two then add up to I, and so share their eigenvectors.
+    """
     if all(np.ndim(penalty) == 1 for penalty in penalties):
         return DiagonalForm(None, np.array(penalties, dtype=np.float64))
-    matrices = [np.diag(p) if np.ndim(p) == 1 else np.asarray(p, np.float64) for p in penalties]
+    matrices = list(map(as_matrix, penalties))
     if len(matrices) == 1:
         values, rotation = _eigen(matrices[0], nullity)
         return DiagonalForm(rotation, values[None, :])

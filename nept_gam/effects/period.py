@@ -25,9 +25,9 @@ _SECONDS = {
     for name in names.split()
 }
 _DURATION = re.compile(r"\s*(\d{1,12}(?:\.\d{0,20})?)?\s*([A-Za-z]+)\s*")
-_MOST_PHASES = 20_000
-_LEAST_TURNS, _MOST_TURNS = 1e-7, 1e12
-_GOLDEN = (5**0.5 - 1) / 2
+_MOST_PHASES = 20_000  # ten for each knot of the largest spline
+_LEAST_TURNS, _MOST_TURNS = 1e-7, 1e12  # beyond these, a period is surely in the wrong units
+GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over [0, 1), and never repeat
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Cycle:
         rounding = 1e-9 + 1e-15 * np.abs(distinct[[0, -1]]).max() / self.period
         if len(distinct) > _MOST_PHASES:
             # An even stride could fall in step with the period.
-            places = np.arange(_MOST_PHASES) * _GOLDEN % 1
+            places = np.arange(_MOST_PHASES) * GOLDEN % 1
             distinct = distinct[(places * len(distinct)).astype(np.intp)]
         phases = np.sort(self(distinct))
         new = (np.diff(phases) > rounding) & (phases[1:] < 1 - rounding)

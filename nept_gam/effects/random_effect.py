@@ -12,7 +12,7 @@ from nept_gam.effects.base import Input
 from nept_gam.effects.roles import Grouping
 from nept_gam.errors import FormulaError
 
-MOST_GROUP_COEFFICIENTS = 1_000_000
+MOST_GROUP_COEFFICIENTS = 1_000_000  # more usually come from crossing nested factors
 
 
 @dataclass(frozen=True, eq=False)

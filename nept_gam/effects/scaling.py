@@ -1,8 +1,13 @@
-"""The size of a penalty. As in mgcv, ‖P‖₁ = ‖Φ‖∞², so λ has no units and `sp=` carries over."""
+"""Measuring a basis, to size its penalty.
+
+As in mgcv, ‖P‖₁ = ‖Φ‖∞², so λ has no units and `sp=` carries over.
+"""
 
 import numpy as np
 
-_MOST_PROBES = 2000
+from nept_gam.backends import HOST, Rows
+
+_MOST_PROBES = 2000  # a basis's largest row is found well enough among as many
 
 
 def probes(values: np.ndarray) -> np.ndarray:
@@ -14,6 +19,12 @@ def probes(values: np.ndarray) -> np.ndarray:
 
 def row_norms(block: np.ndarray) -> np.ndarray:
     return np.abs(block) @ np.ones(block.shape[1])
+
+
+def column_sums(rows: Rows, weights: np.ndarray) -> np.ndarray:
+    """R' weights, on the host."""
+    columns = np.broadcast_to(HOST.columns(rows), rows.values.shape)
+    return np.bincount(columns.ravel(), (rows.values * weights[:, None]).ravel(), rows.size)
 
 
 def penalty_factor(penalty: np.ndarray, row_norm: float) -> float:

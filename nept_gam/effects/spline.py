@@ -22,8 +22,8 @@ from nept_gam.effects.spline_search import Searchable, SplineSearch
 from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.warp import Warp
 
-DEFAULT_K = SIZES[0]
-MOST_K = 2000
+DEFAULT_K = SIZES[0]  # as in mgcv
+MOST_K = 2000  # its table and its penalty are dense, and cost k³
 
 SplineAxis = Warp | Cycle
 Space = CubicSpace | DifferenceSpace
@@ -182,9 +182,8 @@ class PSpline(Spline, Interpolating):
     def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> Self:
         size = min(k, len(column.distinct))
         if self.automatic and size == len(column.distinct) > DEFAULT_K:
-            size += (
-                self.space.degree - 1
-            )  # a knot a value; with fewer, the curve swings at its ends
+            # A knot for each value; with fewer, the curve swings at its ends.
+            size += self.space.degree - 1
         space = DifferenceSpace(size, self.space.degree, self.space.differences)
         return self._build(axis, space, column.distinct, k, self.automatic)
 

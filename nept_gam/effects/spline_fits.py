@@ -12,19 +12,20 @@ from scipy.special import chdtrc
 from nept_gam.backends import HOST, Rows
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.roles import Adapting
+from nept_gam.effects.scaling import column_sums
 from nept_gam.effects.spline_noise import Points
 from nept_gam.numerics.ridge import best_ridge, spectral_terms
 
 Candidate = TypeVar("Candidate", bound=Adapting)
 
-SIZES = (10, 15, 22, 33, 50, 75, 110, 170, 250)
+SIZES = (10, 15, 22, 33, 50, 75, 110, 170, 250)  # each is half as large again
 CLEAR_GAIN = 3.0  # in restricted log likelihood; noise gives a larger basis as much once in 200
-WORTH_A_REFIT = 0.5
-_FEWEST_ROWS = 12
+WORTH_A_REFIT = 0.5  # in the same units; a smaller gain would not show in the curve
+_FEWEST_ROWS = 12  # two more than the smallest size
 _FULL = 0.7  # a basis with this share of its functions in use may be holding the curve back
 _LONG_GAP = 0.1  # of the range
-_BINS = 512
-_SUSPICION = 0.005
+_BINS = 512  # of the residuals, for twice the frequencies that the largest size reaches
+_SUSPICION = 0.005  # a p-value; a false alarm costs only a trial of the next size
 _NOISE_FLOOR = 1e-12  # as a share of the target's variance; below it lies rounding
 
 
@@ -67,6 +68,7 @@ def usable(residuals: Sequence[PartialResiduals]) -> list[Points]:
 
 
 def attempt(effect: Candidate, levels: Sequence[Points]) -> SplineFit[Candidate]:
+    """The effect's fit to each level, in a basis where its one penalty is the identity or zero."""
     form = effect.diagonal_form()
     penalty = form.diagonals[0]
     table = np.eye(len(penalty)) if form.rotation is None else form.rotation
@@ -78,45 +80,40 @@ def attempt(effect: Candidate, levels: Sequence[Points]) -> SplineFit[Candidate]
     return SplineFit(effect, sum(likelihoods), max(usages), residuals, curves)
 
 
-def best_of(trials: Sequence[SplineFit[Candidate]]) -> SplineFit[Candidate]:
-    return max(trials, key=lambda trial: trial.merit)
+def best_of(fits: Sequence[SplineFit[Candidate]]) -> SplineFit[Candidate]:
+    return max(fits, key=lambda fit: fit.merit)
 
 
 def grow(
     build: Callable[[int], Candidate], sizes: Sequence[int], levels: Sequence[Points]
 ) -> SplineFit[Candidate]:
     """The best of the effects of these ascending `sizes`, which are tried while there is hope."""
-    trials, improving = [attempt(build(sizes[0]), levels)], False
+    fits, improving = [attempt(build(sizes[0]), levels)], False
     for k, size in pairwise(sizes):
         # A basis that is still far too small gains nothing, so the residuals say how far to go.
-        if not (improving or trials[-1].usage > _FULL or leaves_signal(trials[-1], k, levels)):
+        if not (improving or fits[-1].usage > _FULL or leaves_signal(fits[-1], k, levels)):
             break
-        best = max(trial.likelihood for trial in trials)
-        trials.append(attempt(build(size), levels))
-        improving = trials[-1].likelihood > best + 2 * WORTH_A_REFIT
-    return best_of(trials)
+        best = max(fit.likelihood for fit in fits)
+        fits.append(attempt(build(size), levels))
+        improving = fits[-1].likelihood > best + 2 * WORTH_A_REFIT
+    return best_of(fits)
 
 
 def _fit(
     rows: Rows, free: np.ndarray, whitened: np.ndarray, points: Points
 ) -> tuple[float, float, np.ndarray, np.ndarray]:
-    """Fit R θ, with θ = free α + whitened β and the penalty λ β'β.
+    """Minimise ‖y − Rθ‖²_W + λ β'β, with θ = free α + whitened β, and λ chosen by REML.
 
     It gives the restricted log likelihood, the share of β in use, scaled residuals and θ. The
     first is the likelihood of the contrasts normal to the free columns, so it can be compared
-    between bases.
+    between bases. Along the singular vectors of those contrasts, the fit is a ridge regression.
     """
     target, weights = points.y, points.weights
     if points.taps:
         rows = Rows.dense(points.whitened(HOST.expand(rows)))
         target, weights = points.whitened(target[:, None])[:, 0], np.ones(len(rows))
     root, inverse_root = _gram_roots(rows, weights)
-    moments = np.bincount(
-        np.broadcast_to(HOST.columns(rows), rows.values.shape).ravel(),
-        (rows.values * (weights * target)[:, None]).ravel(),
-        rows.size,
-    )
-    projected = moments @ inverse_root
+    projected = column_sums(rows, weights * target) @ inverse_root
     outside = target - HOST.multiply(rows, inverse_root @ projected[:, None])[:, 0]
 
     left, singular, _ = np.linalg.svd(root @ free)
@@ -160,7 +157,7 @@ def _gram_roots(rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (vectors * lengths).T, vectors / lengths
 
 
-def leaves_signal(trial: SplineFit, k: int, levels: Sequence[Points]) -> bool:
+def leaves_signal(fit: SplineFit, k: int, levels: Sequence[Points]) -> bool:
     """Whether the residuals, in the order of x, have excess power at frequencies beyond k's reach.
 
     This is Neyman's smooth test on a few bands of cosines, for all the levels and for each alone.
@@ -168,7 +165,7 @@ def leaves_signal(trial: SplineFit, k: int, levels: Sequence[Points]) -> bool:
     lowest = int(0.8 * k)
     tops = np.array([top for top in (*SIZES, _BINS) if top > k])
     powers, counts = np.zeros((2, len(levels), len(tops)))
-    for j, (points, residuals) in enumerate(zip(levels, trial.residuals, strict=True)):
+    for j, (points, residuals) in enumerate(zip(levels, fit.residuals, strict=True)):
         weights = np.ones(len(residuals)) if points.taps else points.weights
         bins = np.arange(len(weights)) * _BINS // len(weights)
         totals, sums = np.bincount(bins, weights), np.bincount(bins, residuals * np.sqrt(weights))

@@ -15,7 +15,7 @@ _WINDOW = 25  # degrees of freedom; chance seldom doubles the median variance of
 _OUTLYING = 9.0  # one cell counts with at most this many times the usual variance
 _STRETCHES = 5  # their median variance is the usual one, which an outlier or two leave alone
 _LAGS = 2  # enough for noise that is smoother than a random walk
-FEWEST_IN_SERIES = 30
+FEWEST_IN_SERIES = 30  # points; fewer say little of an autoregression
 _WHITE_CORRELATION = -0.483  # Spearman's, between successive differences of white noise
 
 
@@ -33,7 +33,11 @@ class Points:
 
     @classmethod
     def of(cls, item: PartialResiduals) -> Self:
-        """With less weight where the noise is well above the usual, as it is around an outlier."""
+        """With less weight where the noise is well above the usual, as it is around an outlier.
+
+        A weight is divided by max(1, (local − usual) / usual, alone / (9 · usual)). `usual` is
+        the median variance of five stretches, `local` that around the point, and `alone` its own.
+        """
         order = np.argsort(item.columns[0], kind="stable")
         x, y, weights = item.columns[0][order], item.target[order], item.weights[order]
         counts = np.ones(len(x)) if item.counts is None else item.counts[order]

@@ -49,6 +49,8 @@ class Searchable(Adapting):
 
 @dataclass(frozen=True, eq=False)
 class SplineSearch(Generic[AnySpline]):
+    """The rivals of one spline, fitted to the points of each `by` level."""
+
     spline: AnySpline
     column: Input
     levels: Sequence[Points]

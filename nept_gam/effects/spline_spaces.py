@@ -8,7 +8,7 @@ import numpy as np
 
 from nept_gam.backends import Piecewise
 
-_CLOSEST_KNOTS = 1e-11
+_CLOSEST_KNOTS = 1e-11  # of the axis; closer ones differ only by rounding
 _GAUSS_POINTS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
 _PADDING = 0.001  # of a P-spline's range at each end, as in mgcv
 
@@ -74,6 +74,7 @@ class CubicSpace:
 
     @cached_property
     def table(self) -> np.ndarray:
+        """From values at the knots to the k + 2 B-splines, given two conditions at the ends."""
         k, polynomials = self.k, self.pieces.coefficients
         conditions = np.zeros((k + 2, k + 2))
         columns = self.pieces.starts[1:, None] + np.arange(4)

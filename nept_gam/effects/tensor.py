@@ -23,11 +23,11 @@ from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline
 from nept_gam.effects.warp import Warp, skewedness
 from nept_gam.errors import FormulaError
 
-_MARGIN_K = 5
+_MARGIN_K = 5  # as in mgcv
 _MOST_MARGINS_WITH_TAILS = 3  # with more, two functions on each multiply the size too much
-_MOST_ADDED_KNOTS = 3
-_MOST_MARGINS = 8
-_MOST_COEFFICIENTS = 10_000
+_MOST_ADDED_KNOTS = 3  # for the most skewed input
+_MOST_MARGINS = 8  # of three functions each, a ninth would pass the next limit
+_MOST_COEFFICIENTS = 10_000  # a dense matrix of that size takes 800 MB
 _MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
 
 
@@ -207,8 +207,7 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         effect = effect_class.learn([each], **options)
         if k is None and isinstance(effect, CubicSpline):
             # With so few knots, even a near outlier would stretch a quarter of the curve.
-            effect = effect.rebuilt(
-                each, Warp.if_uneven(each.distinct), _usual_size(each, len(inputs))
-            )
+            axis = Warp.if_uneven(each.distinct)
+            effect = effect.rebuilt(each, axis, _usual_size(each, len(inputs)))
         learned.append(effect)
     return [learned.pop(0) if each.margin is None else each.margin for each in inputs]

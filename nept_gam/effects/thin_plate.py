@@ -21,9 +21,9 @@ from nept_gam.effects.spline_fits import CLEAR_GAIN, attempt, best_of, usable
 from nept_gam.effects.warp import Warp, extremeness, ramp
 from nept_gam.errors import FormulaError
 
-_MOST_INPUTS = 5
-_MOST_K = 1000
-_MOST_KNOTS = 2000
+_MOST_INPUTS = 5  # the unpenalised polynomials multiply with each: 56 for five
+_MOST_K = 1000  # half of the knots
+_MOST_KNOTS = 2000  # as in mgcv; the kernel among them is dense
 _KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots only stand for the points anyway
 _UNLIKE_RANGES = (25, 100)  # one input's range over another's, where scaling starts and is full
 # The eigenbasis of r² log r depends a little on the unit of r, and least where r is mostly over 1.

@@ -13,8 +13,8 @@ from scipy.special import ndtri
 from nept_gam.backends import HOST, Array, Backend
 
 EXTREME_RATIO = 25  # of range to interquartile range; up to here, splines are those of mgcv
-_QUANTILES = np.linspace(0.02, 0.98, 49)
-_FEWEST_FOR_QUANTILES = 8
+_QUANTILES = np.linspace(0.02, 0.98, 49)  # without the tails, so that no one row chooses a bend
+_FEWEST_FOR_QUANTILES = 8  # distinct values; with fewer, a quartile may be an outlier
 _GAP_SHARES = (0.13, 0.5)  # of the axis, that a gap keeps: before a lone value, and between many
 _FENCE = 0.75  # beyond the central 90% of the values, as a share of their range
 _LONGEST_TAIL = 0.15  # beyond a fence, as a share of the length between the fences

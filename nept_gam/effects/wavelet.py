@@ -14,6 +14,7 @@ from nept_gam.effects.base import Input, PartialResiduals, Table
 from nept_gam.effects.cells import CELL_LEVELS, CELLS, cell_of
 from nept_gam.effects.options import only_input, whole_number
 from nept_gam.effects.roles import Adapting
+from nept_gam.effects.scaling import column_sums
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet_axis import wavelet_axis
 from nept_gam.effects.wavelet_basis import NAMES, interval_wavelets
@@ -24,10 +25,11 @@ from nept_gam.effects.wavelet_prior import ALWAYS_KEPT
 from nept_gam.effects.wavelet_search import WaveletSearch, best_search, has_signal, resumed_search
 from nept_gam.errors import FormulaError, check_choice
 
+# For mixed curves, steps and smooth ones; the first is the start.
 _CANDIDATES = ("sym4", "haar", "sym8")
-_SEARCHED_LEVELS = 12
+_SEARCHED_LEVELS = 12  # unless levels= asks for more; each doubles the search's work
 _PLAIN_LEVELS = 5  # before `refine`, and in a tensor product
-_MOST_PLAIN_LEVELS = 8
+_MOST_PLAIN_LEVELS = 8  # the same with levels=, since a plain basis keeps every function
 _CLEAR_STEP = 4.0  # standard errors
 _MOST_IN_ALL = 3000  # over the levels of a `by` factor; a model's memory grows with its square
 _FAINT = 0.5  # a prior variance, over its measurement's; such a function mostly widens the band
@@ -223,8 +225,7 @@ class Wavelet(Adapting):
     def _with_means(self, x: np.ndarray) -> Self:
         if self.means is not None:
             return self
-        rows = self.rows([x], HOST)
-        sums = np.bincount(HOST.columns(rows).ravel(), rows.values.ravel(), rows.size)
+        sums = column_sums(self.rows([x], HOST), np.ones(len(x)))
         return replace(self, means=sums @ self.table / len(x))
 
     def _values_in_cells(self, inputs: Sequence[Input]) -> np.ndarray:

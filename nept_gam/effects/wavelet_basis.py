@@ -20,8 +20,8 @@ from nept_gam.backends import HOST, Array, Backend, Piecewise, Rows
 from nept_gam.effects.cells import cell_of
 
 NAMES = ("haar", *(f"db{n}" for n in range(1, 11)), *(f"sym{n}" for n in range(2, 11)))
-_TABLE_DEPTH = 9
-_NODES_A_CELL = 16
+_TABLE_DEPTH = 9  # φ is exact at 2⁹ points a cell, and straight between them
+_NODES_A_CELL = 16  # of the midpoint rule in `transform`
 
 Sparse: TypeAlias = scipy.sparse.csc_array
 
@@ -167,6 +167,7 @@ def _two_scale(taps: np.ndarray, fine: np.ndarray, coarse: np.ndarray) -> np.nda
 
 
 def _left_edge(lowpass: np.ndarray) -> _Edge:
+    """The edge that keeps polynomials. Its wavelets span what is left of the next finer grid."""
     moments, span = len(lowpass) // 2, len(lowpass) - 1
     outer, inner = np.arange(1 - span, 1), np.arange(1, span + 1)
     translates = legendre.legvander(1 + 2 * outer / moments, moments - 1)

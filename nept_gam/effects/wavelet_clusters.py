@@ -16,7 +16,7 @@ _LONE_FEATURES = 0.1  # expected on a level, with no other near
 _SPREAD = 0.25  # the chance that a strong feature reaches a given neighbour, parent or child
 _ELSEWHERE = 0.1  # the features that it leads one to expect anywhere else on its level
 _HALF_STRENGTH = 15.0  # the squared z-score of a feature that spreads half as readily
-_HIGHEST_CHANCE = 0.6
+_HIGHEST_CHANCE = 0.6  # so that its own measurement always has a say
 # In log odds: beside a sure feature, even a doubtful one passes the word on, down a jump's cone.
 _CREDIT, _BESIDE_A_FEATURE = 3.0, 0.1
 

@@ -14,7 +14,7 @@ from nept_gam.effects.wavelet_curve import NoisyCurve
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_search import best_search, has_signal
 
-NODES = np.linspace(0, 1, 1025)
+NODES = np.linspace(0, 1, 1025)  # two for each cell of `SHAPE_LEVELS`
 SHAPE_LEVELS = 9  # enough for a yearly cycle in fifty years
 
 _LEAST_OWN_SHARE = 0.003  # of a column's variance; a month's indicator in daily data has a tenth

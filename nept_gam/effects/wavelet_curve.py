@@ -8,7 +8,7 @@ import numpy as np
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.cells import cell_of
 
-_ROUNDING = 1e-14
+_ROUNDING = 1e-14  # of the target's size; a curve that varies less is flat
 _SMALLEST_SCALE = 1e-8  # as a share of the curve's own mean square, which keeps an exact fit finite
 
 

@@ -18,7 +18,7 @@ from nept_gam.effects.wavelet_basis import IntervalWavelets
 from nept_gam.effects.wavelet_clusters import Clusters
 from nept_gam.numerics.marginal import marginal_cost
 
-ALWAYS_KEPT = 16
+ALWAYS_KEPT = 16  # the coarsest functions, which leave the band room for any broad curve
 
 _MESSAGE_ROUNDS = 2  # for each fit, which costs far more
 _WEAKEST_FEATURE = 4.0  # its variance over that of a typical measurement
@@ -62,7 +62,11 @@ class SparsePrior:
         self.shapes = _spectrum(self.frequencies[self._some], _CORNERS, _SLOPES)
 
     def update(self, score: np.ndarray, precision: np.ndarray, typical: float) -> Belief:
-        """`typical` is the precision of a measurement under evenly spread data."""
+        """The posterior of each coefficient, whose mean is gain · score.
+
+        The Gaussian prior with that mean has the variance gain / (1 − gain · precision).
+        `typical` is the precision of a measurement under evenly spread data.
+        """
         as_feature, first, second = self._feature(score, precision, typical)
         odds = as_feature + logit(self._clusters.chance)
         background = self._background(score, precision, typical, odds)

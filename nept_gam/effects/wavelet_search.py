@@ -16,15 +16,15 @@ from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_log_ratio
 from nept_gam.numerics.marginal import marginal_cost
 
-_MOST_FUNCTIONS = 500
+_MOST_FUNCTIONS = 500  # each round factorises a dense matrix of this size
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
-_ONE_SIDED = 0.9
+_ONE_SIDED = 0.9  # |Σ ψ| / Σ |ψ| over the points, which is 1 under a single lobe
 _LOWEST_CEILING = 3.0  # on a prior variance, over that of a typical measurement
 _STEP = 0.8  # a full step lets two functions that explain the same rows leave and return together
 _SETTLED = 0.01  # a change in the fit, squared, over the fit's own variance
 # After each round, a wavelet this far behind the best in log odds is given up.
 _HOPELESS = (np.inf, np.inf, 60.0, 30.0, 15.0, 8.0, 0.0, 0.0, 0.0, 0.0)
-_ODDS_OF_SIGNAL = 20.0
+_ODDS_OF_SIGNAL = 20.0  # a Bayes factor that noise passes in under 1% of draws
 _PRIOR_ODDS = {"haar": -5.0, "sym8": 1.0}  # in logs: where the data cannot tell, be smooth
 
 
@@ -100,6 +100,7 @@ class WaveletSearch:
         return self._distance(self._first_residuals)
 
     def advance(self) -> None:
+        """One round: move the variances most of the way to their proposal, and fit again."""
         if self.is_settled:
             return
         old, new = self.variances, self._proposal
@@ -117,6 +118,7 @@ class WaveletSearch:
         return float(self.curve.weights @ (self.residuals - residuals) ** 2) / self.scale / self.edf
 
     def _fit(self, belief_rounds: int = 1) -> None:
+        """Fit with the present variances, score the fit, and propose the next variances."""
         score, precision, log_likelihood = self._solve()
         # With outliers counted in its variance, no coefficient can rest on one row.
         inflation = self.design.inflation(self.noise.excess(self.residuals, self.scale))
@@ -136,7 +138,12 @@ class WaveletSearch:
         self.optimism = float(np.maximum(claimed, -0.5) @ (self.variances[1:] > 0))
 
     def _solve(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Fit, and give each coefficient's score and precision, and the log marginal likelihood."""
+        """Fit, and give each coefficient's score and precision, and the log marginal likelihood.
+
+        With prior variances v, H = Φ'WΦ / scale + diag(1 / v) and β = H⁻¹ Φ'Wy / scale. Leaving
+        out its own prior, a kept coefficient has score βⱼ / (H⁻¹)ⱼⱼ and precision
+        1 / (H⁻¹)ⱼⱼ − 1 / vⱼ. The others are measured on the residuals.
+        """
         curve, design, scale = self.curve, self.design, self.scale
         self.variances[0] = 1.0
         kept = np.flatnonzero(self.variances)

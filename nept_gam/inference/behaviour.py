@@ -9,20 +9,20 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
+from nept_gam.effects.period import GOLDEN
 from nept_gam.model.fitted import Fitted
 
 FREE_SHARE = 0.25  # of its persistence, for which a slope is followed exactly
-_POINTS = 96
+_POINTS = 96  # at which a curve is probed; enough for its broad shape
 _LINES = 5  # settings of the effect's other inputs
 _STEP = 1 / 256  # of the occupied length: short beside a curve's bends, long beside float32's error
 _LEAST_STRAIGHTNESS = 8.0  # a line's standard deviation over its wiggle's; a parabola has 4
-_SPANS_A_STRAIGHTNESS = 0.25
+_SPANS_A_STRAIGHTNESS = 0.25  # for which a trend lasts, for each unit beyond that
 # Under a log link a trend is followed exactly to 20 times the mean, and to 150 times at most.
 FREE_SHARE_OF_REACH, _MOST_LOG_RISE = 0.6, 5.0
 _HARMLESS_SHARE = 0.1  # of the responses' spread, by which any slope may move the prediction
-_CLEAR_ERRORS = 3.0
-_ENDLESS = 1e12
-_GOLDEN = (5**0.5 - 1) / 2
+_CLEAR_ERRORS = 3.0  # standard errors of a slope, which chance could give it
+_ENDLESS = 1e12  # finite, so that products and ratios of it are too
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ def behaviour_of(fitted: Fitted, extent: Extent, level: int) -> Behaviour:
 
 
 def _measured(fitted: Fitted, extent: Extent, level: int) -> Behaviour:
+    """From the effect's values and differences on a grid, split into a line and a wiggle."""
     x, length = extent.occupied(level, np.linspace(0, 1, _POINTS))
     span = float(extent.span(level)) or extent.axis.length
     length = length or span
@@ -141,7 +142,7 @@ class _Lines:
         self._settings = {}
         for j, key in enumerate(block.all_keys):
             variable, shares = fitted.variable(key), (np.arange(self._count) + 0.5) / self._count
-            shares = np.roll(shares, int(self._count * (j * _GOLDEN % 1)))
+            shares = np.roll(shares, int(self._count * (j * GOLDEN % 1)))
             if key == block.by and not (block.by_levels and block.group_keys):
                 settings = np.full(self._count, level if block.by_levels else 1.0)
             elif variable.levels:

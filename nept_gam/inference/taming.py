@@ -15,6 +15,7 @@ from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import ModelMatrix, Symmetric
+from nept_gam.design.repeats import observations
 from nept_gam.design.source import Columns
 from nept_gam.design.terms import mapped_columns
 from nept_gam.domain.extents import TAME, UNCHANGED
@@ -190,7 +191,7 @@ class Taming:
         doubt = remoteness * (1 - most / np.maximum(abs(excess), most))
         if not (excess * np.maximum(self._distrust(of_whole + drifts), doubt)).any():
             return
-        effects, of_effects = inside.evaluate(self._tame_mixing, beta, covariance)
+        effects, of_effects = inside.evaluate(self._tame_columns, beta, covariance)
         variances = np.minimum(of_effects, of_whole) + drifts
         with np.errstate(all="ignore"):
             removed = np.where(excess * effects > 0, excess / effects, 0).clip(0, 1)
@@ -218,7 +219,7 @@ class Taming:
         return 1 - trusted / np.maximum(variances, trusted)
 
     def _within_ranges(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        columns = _taken(self.columns, rows)
+        columns = observations(self.columns, rows)
         for key in self._whereabouts.bounded_keys:
             variable = self.fitted.variable(key)
             columns[key] = columns[key].clip(variable.low, variable.high)
@@ -240,7 +241,7 @@ class Taming:
         return {e.block for e in extents if e.rule == TAME and not blocks[e.block].group_keys}
 
     @cached_property
-    def _tame_mixing(self) -> ColumnMap:
+    def _tame_columns(self) -> ColumnMap:
         """What `_restrain` scales: the columns of those effects."""
         assert self._whole is not None
         kept = np.zeros(self._whole.size, bool)
@@ -295,7 +296,7 @@ class Taming:
         design = self.fitted.design
         blocks, columns = design.placed_blocks(to_raw), self.columns
         if rows is not None:
-            columns, scales = _taken(columns, rows), None if scales is None else scales[rows]
+            columns, scales = observations(columns, rows), None if scales is None else scales[rows]
         columns = design.with_stand_ins(columns, self.count if rows is None else len(rows))
         for first, block in blocks.items() if moves or scales is not None else ():
             blocks[first], added = self._stand_in(block, str(first), columns, rows, moves, scales)
@@ -322,10 +323,6 @@ class Taming:
     @cached_property
     def _positions(self) -> dict[Block, int]:
         return {block: position for position, block in enumerate(self.fitted.design.blocks)}
-
-
-def _taken(columns: Columns, rows: np.ndarray) -> dict[str, np.ndarray]:
-    return {key: column[rows] for key, column in columns.items()}
 
 
 def _among(moves: Mapping[str, Move], rows: np.ndarray) -> Iterator[tuple[str, Move]]:

@@ -11,6 +11,7 @@ import numpy as np
 from nept_gam.backends import HOST, single_blas_thread
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE
 from nept_gam.design.blocks import Block
+from nept_gam.design.repeats import observations
 from nept_gam.design.requests import extrapolation_rule
 from nept_gam.design.source import Columns, InMemory
 from nept_gam.design.training import TrainingRows
@@ -23,7 +24,7 @@ from nept_gam.effects.roles import grouping, periodic
 from nept_gam.formula import Call
 from nept_gam.model.fitted import Fitted
 
-_FIRST_LOOK_ROWS, _SAMPLE_ROWS = 2000, 10_000
+_FIRST_LOOK_ROWS, _SAMPLE_ROWS = 2000, 10_000  # to see a need, and then to measure relations
 _MOST_LONG_SHARE = 0.1  # of the range: a gap is long from this, or from 1 / edf if that is less
 _MOST_RELATED, _MOST_PAIRED = 300, 30  # inputs; the cost grows with their square
 _MOST_CROSSED = 4  # inputs of an effect whose numbers are followed within its factors' levels
@@ -245,7 +246,7 @@ def _with_sizes(domain: Domain, fitted: Fitted, rows: TrainingRows, is_small: bo
         numbers = [c for c in columns.values() if c.ndim == 1 and c.dtype.kind == "f"]
         extremes = [find(column) for column in numbers for find in (np.argmin, np.argmax)]
         chosen = np.append(rows.shuffled[:_FIRST_LOOK_ROWS], extremes)
-        columns, fair = {key: c[chosen] for key, c in columns.items()}, slice(-len(extremes))
+        columns, fair = observations(columns, chosen), slice(-len(extremes))
     sums, link = _sums(fitted, columns), fitted.family.link
     eta = (sums + columns.get(OFFSET, 0.0))[fair]
     with np.errstate(all="ignore"):
