@@ -9,6 +9,7 @@ import nept_gam
 from nept_gam.effects import registry, roles
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.smooth import BASES
+from tests.test_examples import FENCE, ROOT
 
 ROLES = [each for each in nept_gam.Effect.__subclasses__() if each.__module__ == roles.__name__]
 
@@ -122,3 +123,12 @@ def test_built_in_effects_subclass_the_roles_that_they_play(effect_class):
     played = [role for role in ROLES if members(role) & set(dir(effect_class))]
     assert played
     assert all(issubclass(effect_class, role) for role in played)
+
+
+def test_the_manuals_effects_fit_on_a_gpu(any_gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = {"__name__": __name__}
+    exec("".join(FENCE.findall((ROOT / "docs/writing-an-effect.md").read_text("utf-8"))), page)
+    for formula in ("y ~ hinge(x)", "y ~ fast_hinge(x)", "y ~ corner(x)"):
+        cpu, gpu = (nept_gam.fit(formula, page["data"], device=each) for each in ("cpu", "cuda"))
+        np.testing.assert_allclose(gpu.predict(), cpu.predict(), atol=1e-6)
