@@ -52,7 +52,7 @@ class SeriesRequest:
     def check_model(self, family: Family, method: str) -> None:
         if self.process is None:
             return
-        if family.name != "gaussian" or not family.is_linear:
+        if not family.is_linear:
             raise ArgumentError(
                 f"ar= needs the gaussian family with the identity link, not {family.description} "
                 f"with the {family.link.name} link. Transform the response, as in log(y) ~ …, or "
@@ -68,9 +68,7 @@ class SeriesRequest:
         timeline = self.timeline(schema, frame)
         if self.process is None:
             return timeline, None
-        errors = SerialErrors(timeline, self.process, frame.columns)
-        errors.require_pairs()
-        return timeline, errors
+        return timeline, SerialErrors(timeline, self.process, frame.columns)
 
     def timeline(self, schema: Schema, frame: Frame) -> Timeline:
         time, *groups = (schema.variables[each.key] for each in self.expressions)

@@ -7,10 +7,16 @@ import numpy as np
 RESPONSE, WEIGHTS, OFFSET = " response", " weights", " offset"
 COPIES = " frequency"  # how many observations a row stands for
 PRIOR_WEIGHTS = " prior weights"  # as given, where WEIGHTS has been divided by a variance
-SCALE_OFFSET = " scale offset"
 START = " start"  # a linear predictor to start from, where an earlier fit gives one
 SPREAD = " spread"  # of a row's response, relative to the others', in a quantile model
 RESIDUAL = " residual"
+
+
+def offset_key(predictor: int) -> str:
+    return f"{OFFSET} {predictor}" if predictor else OFFSET
+
+
+SCALE_OFFSET = offset_key(1)
 
 
 def for_scale(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
 from nept_gam.design.terms import Design, Term
-from nept_gam.design.width import check_size, choose_wide
+from nept_gam.design.width import WidthRule, check_size, choose_wide
 from nept_gam.errors import FormulaError
 
 
@@ -20,9 +20,9 @@ def assemble(
     requests: Sequence[Request],
     variables: Mapping[str, Variable],
     row_count: int,
-    solver: str | None,
+    rule: WidthRule,
 ) -> Design:
-    """The design before any constraint. With no `solver`, every block is held densely."""
+    """The design before any constraint."""
     blocks, terms = [Block(None)], []
     for each in parametric.terms:
         if each.keys:
@@ -37,9 +37,7 @@ def assemble(
     if not size:
         raise FormulaError("The formula has no terms to fit. Write y ~ 1 for an intercept alone.")
     eligible = {t.block for t in terms if t.is_smooth and (t.fixed_diagonal > 0).all()}
-    for position in (
-        choose_wide(blocks, sorted(eligible), size, row_count, solver) if solver else ()
-    ):
+    for position in choose_wide(blocks, sorted(eligible), size, row_count, rule):
         blocks[position] = replace(blocks[position], is_wide=True)
     is_wide = np.repeat([blocks[t.block].is_wide for t in terms], [t.count for t in terms])
     terms.sort(key=lambda term: blocks[term.block].is_wide)

@@ -1,6 +1,6 @@
 """A block: one set of local rows and the table that turns them into raw columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -74,6 +74,11 @@ class Block:
         width = grouping(self.source).group_width
         return self.count // width if width and self.rotation is None else 0
 
+    def follows(self, keys: Container[str]) -> bool:
+        """Whether it has groups, and these factors alone settle a row's."""
+        own = (*self.group_keys, self.by) if self.by_levels else self.group_keys
+        return self.group_count > 0 and all(key in keys for key in own)
+
     @cached_property
     def table(self) -> Table:
         """From one copy of R's columns to one copy of the raw columns, if the copies are alike."""
@@ -109,6 +114,12 @@ class Block:
     @property
     def has_table(self) -> bool:
         return self.table is not None or bool(self.level_blocks)
+
+    @property
+    def sparse_table(self) -> scipy.sparse.csr_array:
+        """T for all the copies, if it `has_table`."""
+        tables = [scipy.sparse.csr_array(copy.table) for copy in self.each_copy]
+        return scipy.sparse.block_diag(tables, "csr")
 
     @cached_property
     def count(self) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,13 @@ class ColumnMap:
         if len(self.sources):
             reduced += self.amounts.T @ sums[self.sources]
         return reduced
+
+    def sparse(self) -> scipy.sparse.csr_array:
+        """M itself."""
+        rows, columns = np.nonzero(self.amounts)
+        places = np.r_[self.own[self._owners], self.sources[rows]], np.r_[self._owners, columns]
+        values = np.r_[np.ones(len(self._owners)), self.amounts[rows, columns]]
+        return scipy.sparse.csr_array((values, places), (self.raw_size, self.size))
 
     def lift_both(self, matrix: np.ndarray) -> np.ndarray:
         """M matrix M'."""

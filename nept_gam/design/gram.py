@@ -23,10 +23,38 @@ class Gram:
     wide_diagonal: np.ndarray
     wide_times: Operator | None  # among the wide columns; None if `links` are all of that
     links: Links = field(default_factory=Links)
+    is_diagonal_rough: bool = False  # then `wide_diagonal` serves only to precondition
+
+    __array_ufunc__ = None  # so that a NumPy number times this comes to `__rmul__`
 
     @classmethod
     def dense(cls, matrix: np.ndarray) -> "Gram":
         return cls(np.zeros(len(matrix), bool), matrix, np.empty(0), None)
+
+    def __add__(self, other: "Gram") -> "Gram":
+        """On the rows of both."""
+        rows, diagonal = (
+            self.narrow_rows + other.narrow_rows,
+            self.wide_diagonal + other.wide_diagonal,
+        )
+        links = self.links + other.links
+        if self.wide_times is None and other.wide_times is None:
+            return Gram(self.is_wide, rows, diagonal, None, links)
+
+        def times(matrix: np.ndarray) -> np.ndarray:
+            return self.times_within_wide(matrix) + other.times_within_wide(matrix)
+
+        is_rough = self.is_diagonal_rough or other.is_diagonal_rough
+        return Gram(self.is_wide, rows, diagonal, times, links, is_rough)
+
+    def __rmul__(self, factor: float) -> "Gram":
+        """With every row's weight multiplied."""
+        own = self.wide_times
+        times = None if own is None else lambda matrix: factor * own(matrix)
+        rows, diagonal = factor * self.narrow_rows, factor * self.wide_diagonal
+        return Gram(
+            self.is_wide, rows, diagonal, times, factor * self.links, self.is_diagonal_rough
+        )
 
     @property
     def narrow_size(self) -> int:
@@ -76,9 +104,19 @@ class Gram:
         return replace(self, wide_times=None if nesting.is_complete else times, links=links)
 
     def keep(self, kept: np.ndarray) -> "Gram":
-        """Without some of the narrow columns."""
-        narrow_rows = self.narrow_rows[np.ix_(kept[~self.is_wide], kept)]
-        return replace(self, is_wide=self.is_wide[kept], narrow_rows=narrow_rows)
+        """Among the marked columns, which include each wide term whole or not at all."""
+        rows, wide = self.narrow_rows[np.ix_(kept[~self.is_wide], kept)], kept[self.is_wide]
+        if wide.all():
+            return replace(self, is_wide=self.is_wide[kept], narrow_rows=rows)
+
+        def times(matrix: np.ndarray) -> np.ndarray:
+            padded = np.zeros((len(wide), matrix.shape[1]))
+            padded[wide] = matrix
+            return self.times_within_wide(padded)[wide]
+
+        own = times if self.wide_times and wide.any() else None
+        diagonal, links = self.wide_diagonal[wide], self.links.keep(wide)
+        return Gram(self.is_wide[kept], rows, diagonal, own, links, self.is_diagonal_rough)
 
     def mapped(self, to_raw: ColumnMap) -> "Gram":
         """M' gram M. The map's sources are narrow, and it keeps the wide columns in order."""

@@ -23,10 +23,11 @@ from nept_gam.design.parts import (
     reduce_full,
     reduce_to_diagonal,
 )
+from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
 
 _MOST_PAIR_ENTRIES = 24_000_000  # 192 MB of sums; beyond it, finely divided blocks go dense
-_SMALLEST_BANDED = 256
-_LONG_ROW = 20
+_SMALLEST_BANDED = 256  # columns; a smaller square of sums stays in the cache as it is
+_LONG_ROW = 20  # values; from here, scattered sums cost more than sorting the rows
 
 
 class Layout:
@@ -36,30 +37,31 @@ class Layout:
         row_count: int,
         backend: Backend,
         paired: bool,
+        predictors: Predictors = ONE_PREDICTOR,
         lagged: bool = False,
     ) -> None:
         """`blocks` are keyed by their first raw column. Products alone need no `paired` sums.
 
-        `lagged` sums, between rows and earlier rows, lie in no band.
+        `lagged` sums, between rows and earlier rows, lie in no band, and skip the wide diagonal.
         """
-        self.backend, self._has_bands = backend, not lagged
+        self.backend, self.predictors, self._is_lagged = backend, predictors, lagged
         if paired:
             local = _choose_local(blocks, row_count, backend, lagged)
         else:
             local = [at for at, b in blocks.items() if b.pattern.start is not None or b.count > 8]
-        self._stacked = [block for first, block in blocks.items() if first not in local]
-        self.parts = [
-            Part(blocks[first], slice(first, first + blocks[first].count), blocks[first].pattern)
-            for first in local
-        ]
-        if self._stacked:
-            spans = [np.arange(at, at + b.count) for at, b in blocks.items() if at not in local]
-            columns = np.concatenate(spans)
-            self.parts.append(Part(None, columns, Rows.dense(np.empty((1, len(columns))))))
+        self.parts, self._stacks = [], []
+        for at in local:
+            own = slice(at, at + blocks[at].count)
+            self.parts.append(Part(blocks[at], own, blocks[at].pattern, predictors.of(at)))
+        for k in range(predictors.count):
+            if rest := [at for at in blocks if at not in local and predictors.of(at) == k]:
+                columns = np.concatenate([np.arange(at, at + blocks[at].count) for at in rest])
+                self.parts.append(Part(None, columns, Rows.dense(np.empty((1, len(columns)))), k))
+                self._stacks.append([blocks[at] for at in rest])
         self.pairs = [
             self._pair(a, b)
             for a, b in combinations_with_replacement(range(len(self.parts) * paired), 2)
-            if a == b or not (self.parts[a].is_wide and self.parts[b].is_wide)
+            if self._is_summed(self.parts[a], self.parts[b])
         ]
         self.pair_entries = sum(pair.length for pair in self.pairs)
         self.row_entries = sum(len(part.pattern.offsets) + 1 for part in self.parts)
@@ -79,8 +81,8 @@ class Layout:
     def evaluate(self, columns: Mapping[str, Array], count: int) -> list[Rows]:
         backend = self.backend
         parts = [part.block.rows(columns, count, backend) for part in self.parts if part.block]
-        if self._stacked:
-            pieces = [block.dense(columns, count, backend) for block in self._stacked]
+        for stacked in self._stacks:
+            pieces = [block.dense(columns, count, backend) for block in stacked]
             stack = backend.xp.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
             parts.append(Rows.dense(stack))
         return [
@@ -93,24 +95,42 @@ class Layout:
     ) -> None:
         """Add a chunk to the sums of every pair."""
         for pair, out in zip(self.pairs, outs, strict=True):
-            a, b = parts[pair.a], parts[pair.b]
+            a, b, own = parts[pair.a], parts[pair.b], self._entry(weights, pair)
             if pair.shape == "diagonal":
                 squares = replace(a, values=a.values**2)
-                left = self.backend.xp.ones(len(a)) if weights is None else weights
+                left = self.backend.xp.ones(len(a)) if own is None else own
                 self.backend.add_cross(Rows.dense(left[:, None]), squares, None, out, a.size)
             else:
-                self.backend.add_cross(a, b, weights, out[pair.origin :], pair.stride)
+                self.backend.add_cross(a, b, own, out[pair.origin :], pair.stride)
+
+    def multiply(self, parts: Sequence[Rows], lifted: Sequence[Array]) -> Array:
+        """X B for a chunk, (n, m) for each predictor, with B as `lift` gives it."""
+
+        def product(k: int) -> Array:
+            own = [j for j, part in enumerate(self.parts) if part.predictor == k]
+            if not own:
+                return self.backend.xp.zeros((len(parts[0]), lifted[0].shape[1]))
+            total = self.backend.multiply(parts[own[0]], lifted[own[0]])
+            for j in own[1:]:
+                total += self.backend.multiply(parts[j], lifted[j])
+            return total
+
+        return self.predictors.values(product, self.backend.xp)
 
     def quadratic(self, parts: Sequence[Rows], forms: Sequence[Array | None]) -> Array:
-        """x' M x for each row of a chunk, with M as `lift_pairs` or `lift_diagonal` gives it."""
-        total = self.backend.xp.zeros(len(parts[0]))
+        """x_j' M x_k for each row of a chunk, in the shape of the weights.
+
+        M is as `lift_pairs` or `lift_diagonal` gives it.
+        """
+        totals = self.backend.xp.zeros((*self.predictors.weight_shape, len(parts[0])))
         for pair, form in zip(self.pairs, forms, strict=True):
-            a, b = parts[pair.a], parts[pair.b]
+            a, b, total = parts[pair.a], parts[pair.b], self._entry(totals, pair)
             if form is not None and pair.shape == "diagonal":
                 total += self.backend.multiply(replace(a, values=a.values**2), form[:, None])[:, 0]
             elif form is not None:
                 self.backend.add_quadratic(a, b, form[pair.origin :], pair.stride, total)
-        return total
+        # A pair holds both of its mirror images.
+        return (totals + totals.swapaxes(0, 1)) / 2 if totals.ndim == 3 else totals
 
     def lift_root(self, root: scipy.sparse.csr_array) -> dict[int, scipy.sparse.csr_array]:
         """A sparse matrix with a row for each raw column, on the rows of the parts it reaches."""
@@ -118,21 +138,22 @@ class Layout:
         for j, part in enumerate(self.parts):
             if part.block is not None and (own := root[part.columns]).nnz:
                 if part.block.has_table:
-                    own = scipy.sparse.block_diag([c.table for c in part.block.each_copy]) @ own
+                    own = part.block.sparse_table @ own
                 lifted[j] = scipy.sparse.csr_array(own)
         return lifted
 
     def squared_lengths(
         self, parts: Sequence[Rows], lifted: Mapping[int, scipy.sparse.csr_array]
     ) -> Array:
-        """‖x' R‖² for each row of a chunk, with R as `lift_root` gives it."""
-        to_host = self.backend.to_host
-        first, *others = (
-            HOST.sparse(replace(rows, values=to_host(rows.values), start=to_host(rows.start)))
-            @ root
-            for rows, root in ((parts[j], root) for j, root in lifted.items())
-        )
-        return self.backend.to_device(sum(others, first).power(2).sum(axis=1))
+        """x_j' R R' x_k for each row of a chunk, with R as `lift_root` gives it."""
+        to_host, shape = self.backend.to_host, (len(parts[0]), next(iter(lifted.values())).shape[1])
+        halves = [scipy.sparse.csr_array(shape)] * self.predictors.count
+        for j, root in lifted.items():
+            rows = replace(parts[j], values=to_host(parts[j].values), start=to_host(parts[j].start))
+            k = self.parts[j].predictor
+            halves[k] = halves[k] + HOST.sparse(rows) @ root
+        lengths = self.predictors.weights(lambda j, k: (halves[j] * halves[k]).sum(axis=1), np)
+        return self.backend.to_device(lengths)
 
     def lift(self, coefficients: np.ndarray) -> list[Array]:
         """Raw coefficients (columns, m) as coefficients of each part's rows, on the device."""
@@ -190,13 +211,22 @@ class Layout:
             for pair in self.pairs
         ]
 
+    def _is_summed(self, a: Part, b: Part) -> bool:
+        if a.is_wide and b.is_wide:
+            return a is b and not self._is_lagged
+        return self.predictors.meet(a.predictor, b.predictor)
+
+    def _entry(self, weights: Array | None, pair: Pair) -> Array:
+        a, b = self.parts[pair.a], self.parts[pair.b]
+        return self.predictors.weight(weights, a.predictor, b.predictor)
+
     def _pair(self, a: int, b: int) -> Pair:
         part = self.parts[a]
         first, second = part.pattern, self.parts[b].pattern
         reach = int(first.offsets[-1])
         if a == b and part.block is not None and part.is_wide and not part.block.has_table:
             return Pair(a, b, 0, 0, first.size, "diagonal")
-        if a == b and self._has_bands and first.size >= max(_SMALLEST_BANDED, 4 * reach):
+        if a == b and not self._is_lagged and first.size >= max(_SMALLEST_BANDED, 4 * reach):
             return Pair(a, b, 2 * reach, reach, first.size * (2 * reach + 1), "band")
         # Kernels run along the second part, so it should have the longer runs.
         has_kernels = self.backend.has_kernels
@@ -228,7 +258,7 @@ def _choose_local(
         saved = np.where(wide, 0, sizes / [blocks[first].count for first in local])
         entries = (sizes.sum() ** 2 - sizes[wide].sum() ** 2 - sizes[~wide] @ sizes[~wide]) / 2
         if lagged:  # dense lagged sums cost twice as much, so these may be twice as large
-            entries = (entries + sizes @ sizes) / 2
+            entries = (entries + sizes[~wide] @ sizes[~wide]) / 2
         # Sums far larger than the rows that fill them cost more to reduce than they save.
         if entries <= min(_MOST_PAIR_ENTRIES, 100 * row_count + 10**6) or saved.max() < 2:
             break

@@ -1,14 +1,15 @@
 """The model matrix as an operator: rows are visited in chunks, and a pass returns sums."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
-from nept_gam.backends import Array, Backend, Rows
+from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.column_map import ColumnMap
@@ -16,17 +17,21 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.nesting import Meetings, Nesting
+from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
 
 Symmetric: TypeAlias = np.ndarray | LowRank
 
-_ALL_LANES_BYTES = 500 << 20
+ALL_LANES_BYTES = 500 << 20  # of the sums that threads fill side by side
 _MANY_COLUMNS = 500  # with fewer, any product of them takes a millisecond
-_ROWS_WORTH_SORTING = 40_000
+_ROWS_WORTH_SORTING = 40_000  # fewer are summed by NumPy, to which their order is nothing
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some rows on the device, with what the pass was asked to compute for them."""
+    """Some rows on the device, with what the pass was asked to compute for them.
+
+    With several linear predictors, these and the summands have the shapes that `Predictors` gives.
+    """
 
     rows: Any  # a slice, or positions
     columns: Mapping[str, Array]
@@ -44,11 +49,24 @@ class Summands:
     weights: Array | None = None  # None stands for ones
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Sums:
+    """What a pass returns. Those of two sets of rows add, and a factor reweights the rows."""
+
     vectors: np.ndarray  # (columns, len(Summands.vectors))
     totals: np.ndarray
     gram: Gram = field(default_factory=lambda: Gram.dense(np.empty((0, 0))))
+
+    __array_ufunc__ = None  # so that a NumPy number times this comes to `__rmul__`
+
+    def __add__(self, other: "Sums") -> "Sums":
+        with np.errstate(all="ignore"):  # an invalid step is told by its deviance
+            return Sums(
+                self.vectors + other.vectors, self.totals + other.totals, self.gram + other.gram
+            )
+
+    def __rmul__(self, factor: float) -> "Sums":
+        return Sums(factor * self.vectors, factor * self.totals, factor * self.gram)
 
 
 @dataclass
@@ -61,7 +79,9 @@ class _Lane:
 class Matrix(Protocol):
     """What a fit needs of a model matrix, wherever its rows are."""
 
+    blocks: Mapping[int, Block]
     to_raw: ColumnMap
+    predictors: Predictors
     backend: Backend
     row_count: int
 
@@ -85,12 +105,27 @@ def lifted(matrix: Symmetric, to_raw: ColumnMap) -> Symmetric:
     return matrix.lifted(to_raw) if isinstance(matrix, LowRank) else to_raw.lift_both(matrix)
 
 
-def wide_blocks(blocks: Mapping[int, Block]) -> dict[int, Block]:
-    """The wide blocks, keyed as if alone; none if their cross-product is diagonal."""
-    wide = [block for block in blocks.values() if block.is_wide]
-    if len(wide) == 1 and wide[0].group_count == wide[0].count:
-        return {}
-    return dict(zip(accumulate((block.count for block in wide), initial=0), wide, strict=False))
+def wide_blocks(
+    blocks: Mapping[int, Block], predictors: Predictors
+) -> tuple[dict[int, Block], Predictors]:
+    """The wide blocks and their predictors, keyed as if they were alone."""
+    firsts = [first for first, block in blocks.items() if block.is_wide]
+    *starts, _ = accumulate((blocks[first].count for first in firsts), initial=0)
+    alone = {start: blocks[first] for start, first in zip(starts, firsts, strict=True)}
+    return alone, predictors.rekeyed(firsts, starts)
+
+
+def wide_columns(blocks: Mapping[int, Block], size: int) -> np.ndarray:
+    """For each of `size` raw columns, whether it is wide."""
+    is_wide = np.zeros(size, bool)
+    for first, block in blocks.items():
+        is_wide[first : first + block.count] = block.is_wide
+    return is_wide
+
+
+def have_products(wide: Mapping[int, Block]) -> bool:
+    """Whether the cross-product of these blocks may be more than its diagonal."""
+    return len(wide) > 1 or any(block.group_count != block.count for block in wide.values())
 
 
 class ModelMatrix:
@@ -104,14 +139,20 @@ class ModelMatrix:
         row_count: int,
         backend: Backend,
         *,
+        predictors: Predictors = ONE_PREDICTOR,
         paired: bool = True,
         revisited: bool = False,
         on_rows: Callable[[int, int], None] | None = None,
     ) -> None:
-        self.to_raw, self.columns = to_raw, columns
+        self.blocks, self.to_raw, self.predictors, self.columns = (
+            blocks,
+            to_raw,
+            predictors,
+            columns,
+        )
         self.row_count, self.backend = row_count, backend
-        self.layout = Layout(blocks, row_count, backend, paired)
-        self._blocks, self._on_rows, self._revisited = blocks, on_rows, revisited
+        self.layout = Layout(blocks, row_count, backend, paired, predictors)
+        self._on_rows, self._revisited = on_rows, revisited
         self._row_bytes = 8 * (self.layout.row_entries + 8)
         self._cache = backend.new_cache()
         self._order = self._sorted_rows() if paired else None
@@ -131,7 +172,7 @@ class ModelMatrix:
         backend, layout, xp = self.backend, self.layout, self.backend.xp
         visit, row_bytes = self._visitor(coefficients, matrix)
         # What is not held of the cross-product is applied later, by passes with these weights.
-        weights = np.ones(self.row_count) if gram and self._wide is not None else None
+        weights = self._unit_weights() if gram and self._wide is not None else None
 
         def add(lane: _Lane, rows: slice) -> None:
             chunk = visit(rows)
@@ -140,24 +181,22 @@ class ModelMatrix:
             if not lane.vectors:
                 lane.vectors = [[xp.zeros(part.size) for part in chunk.parts] for _ in new.vectors]
             for vector, outs in zip(new.vectors, lane.vectors, strict=True):
-                left = Rows.dense(vector[:, None])
-                for part, out in zip(chunk.parts, outs, strict=True):
-                    backend.add_cross(left, part, None, out, part.size)
+                lefts = [Rows.dense(row[:, None]) for row in vector.reshape(-1, vector.shape[-1])]
+                for part, own, out in zip(layout.parts, chunk.parts, outs, strict=True):
+                    backend.add_cross(lefts[part.predictor], own, None, out, own.size)
             if gram:
                 layout.add_cross(chunk.parts, new.weights, lane.pairs)
             if weights is not None and new.weights is not None:
-                weights[chunk.rows] = backend.to_host(new.weights)
+                weights[..., chunk.rows] = backend.to_host(new.weights)
 
         def begin() -> _Lane:
             return _Lane([xp.zeros(pair.length) for pair in layout.pairs if gram])
 
-        most_lanes = _ALL_LANES_BYTES // (8 * layout.pair_entries) if gram else 1 << 10
+        most_lanes = ALL_LANES_BYTES // (8 * layout.pair_entries) if gram else 1 << 10
         lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes)
         with np.errstate(all="ignore"):
             sums = Sums(self._vectors(lanes), np.asarray(sum(lane.totals for lane in lanes)))
-            if gram:
-                sums.gram = self._gram(lanes, weights)
-        return sums
+            return replace(sums, gram=self._gram(lanes, weights)) if gram else sums
 
     def evaluate(
         self, coefficients: np.ndarray, matrix: Symmetric | None = None
@@ -167,35 +206,82 @@ class ModelMatrix:
             columns, _ = self.evaluate((np.arange(self.size)[:, None] == few) * 1.0)
             half = columns @ matrix[np.ix_(few, few)]
             return columns @ coefficients[few], np.einsum("ij,ij->i", half, columns)
-        products = np.empty((self.row_count, *coefficients.shape[1:]))
-        quadratic = np.empty(0 if matrix is None else self.row_count)
-        visit, row_bytes = self._visitor(coefficients, matrix)
+        predictors, columns = self.predictors, coefficients.reshape(self.size, -1)
+        products = np.empty((*predictors.weight_shape[:1], self.row_count, columns.shape[1]))
+        quadratic = np.empty((*predictors.weight_shape, 0 if matrix is None else self.row_count))
+        visit, row_bytes = self._visitor(columns, matrix)
 
         def store(_: None, rows: slice) -> None:
             chunk = visit(rows)
-            values = self.backend.to_host(chunk.products)
-            products[chunk.rows] = values.reshape(len(values), *products.shape[1:])
+            products[..., chunk.rows, :] = self.backend.to_host(chunk.products)
             if matrix is not None:
-                quadratic[chunk.rows] = self.backend.to_host(chunk.quadratic)
+                quadratic[..., chunk.rows] = self.backend.to_host(chunk.quadratic)
 
         fold_chunks(self.backend, self.row_count, row_bytes, lambda: None, store)
-        return products, quadratic
+        return products.reshape(*products.shape[:-1], *coefficients.shape[1:]), quadratic
 
     def gram_times(self, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """X' diag(weights) X @ vectors in one pass, with no cross-product formed."""
-        backend, count = self.backend, vectors.shape[1]
+        predictors, every = self.predictors, range(self.predictors.count)
+        pairs = [(j, k) for j in every for k in every if predictors.meet(j, k)]
+        held = {pair: predictors.weight(weights, *pair) for pair in pairs}
+
+        def terms(chunk: Chunk, j: int) -> list[tuple[Array, Array]]:
+            return [
+                (predictors.value(chunk.products, k), self.backend.load(own, chunk.rows))
+                for (row, k), own in held.items()
+                if row == j
+            ]
+
+        return self._transposed(terms, vectors.shape[1], vectors)
+
+    def transposed_times(self, values: np.ndarray) -> np.ndarray:
+        """X' @ values, which are (n, m) for each predictor."""
+
+        def terms(chunk: Chunk, j: int) -> list[tuple[Array, None]]:
+            own = np.ascontiguousarray(self.predictors.value(values, j)[chunk.rows])
+            return [(self.backend.to_device(own), None)]
+
+        return self._transposed(terms, values.shape[-1], None)
+
+    def explicit(self) -> np.ndarray | scipy.sparse.csr_array:
+        """X itself, for a few rows. It is sparse where wide blocks have local rows."""
+        pieces, firsts = [], []
+        for first, block in self.blocks.items():
+            if block.is_wide and block.pattern.start is not None:
+                rows = HOST.sparse(block.rows(self.columns, self.row_count, HOST))
+                pieces.append(rows @ block.sparse_table if block.has_table else rows)
+            else:
+                pieces.append(block.dense(self.columns, self.row_count, HOST))
+            firsts.append(np.arange(first, first + block.count))
+        to_raw = self.to_raw.among(np.concatenate(firsts))
+        if not any(map(scipy.sparse.issparse, pieces)):
+            return to_raw.reduce(np.hstack(pieces, dtype=np.float64).T).T
+        return (
+            scipy.sparse.hstack(list(map(scipy.sparse.csr_array, pieces)), "csr") @ to_raw.sparse()
+        )
+
+    def _transposed(
+        self,
+        terms: Callable[[Chunk, int], Sequence[tuple[Array, Array | None]]],
+        count: int,
+        vectors: np.ndarray | None,
+    ) -> np.ndarray:
+        """Σ X_j' diag(w) V over the `terms` (V, w) of each predictor j. V has `count` columns."""
+        backend, parts = self.backend, self.layout.parts
         visit, row_bytes = self._visitor(vectors, None)
 
         def add(outs: list[Array], rows: slice) -> None:
             chunk = visit(rows)
-            products, own = Rows.dense(chunk.products), backend.load(weights, rows)
-            for part, out in zip(chunk.parts, outs, strict=True):
-                backend.add_cross(part, products, own, out, count)
+            rights = [terms(chunk, j) for j in range(self.predictors.count)]
+            for part, own, out in zip(parts, chunk.parts, outs, strict=True):
+                for values, weights in rights[part.predictor]:
+                    backend.add_cross(own, Rows.dense(values), weights, out, count)
 
         def begin() -> list[Array]:
-            return [backend.xp.zeros(part.pattern.size * count) for part in self.layout.parts]
+            return [backend.xp.zeros(part.pattern.size * count) for part in parts]
 
-        most_lanes = _ALL_LANES_BYTES // vectors.nbytes
+        most_lanes = ALL_LANES_BYTES // (8 * self.size * count)
         # A few products cost less than making the rows, which should then stay in the CPU's cache.
         least = 16 if count <= 4 and not self._keeps_rows else 1024
         lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes, least)
@@ -207,32 +293,44 @@ class ModelMatrix:
 
         So it is for the curve of one `by` level among many.
         """
-        if self.size < _MANY_COLUMNS:
+        if self.size < _MANY_COLUMNS or self.predictors.count > 1:
             return None
         few = self.to_raw.nonzero_columns()
         return few if 0 < 4 * len(few) * (self.row_count + self.size) < self.size**2 else None
 
+    def _unit_weights(self) -> np.ndarray:
+        return np.ones((*self.predictors.weight_shape, self.row_count))
+
     @cached_property
     def _wide(self) -> "ModelMatrix | None":
-        if not (wide := wide_blocks(self._blocks)):
-            return None
+        return (
+            self.wide_part()
+            if have_products(wide_blocks(self.blocks, self.predictors)[0])
+            else None
+        )
+
+    def wide_part(self, revisited: bool = True) -> "ModelMatrix":
+        """The raw columns of the wide blocks alone."""
+        wide, predictors = wide_blocks(self.blocks, self.predictors)
         return ModelMatrix(
             wide,
             ColumnMap.identity(sum(block.count for block in wide.values())),
             {key: self.columns[key] for block in wide.values() for key in block.all_keys},
             self.row_count,
             self.backend,
+            predictors=predictors,
             paired=False,
-            revisited=True,
+            revisited=revisited,
             on_rows=self._on_rows,
         )
 
     @cached_property
-    def _nesting(self) -> Nesting:
-        return Nesting.of(list(self._blocks.values()), self.meetings().parents())
+    def nesting(self) -> Nesting:
+        """Of a `wide_part`."""
+        return Nesting.of(self.blocks, self.predictors, self.meetings())
 
     def meetings(self) -> Meetings:
-        blocks, backend = list(self._blocks.values()), self.backend
+        blocks, backend = list(self.blocks.values()), self.backend
         meetings, (visit, row_bytes) = Meetings(blocks), self._visitor(None, None)
 
         def note(_: None, rows: slice) -> None:
@@ -282,10 +380,10 @@ class ModelMatrix:
         def visit(rows: slice) -> Chunk:
             positions = rows if self._order is None else self._order[rows]
             columns, parts = self._load(rows, positions)
-            products = None if lifted is None else self._multiply(parts, lifted)
+            products = None if lifted is None else layout.multiply(parts, lifted)
             quadratic = None if forms is None else layout.quadratic(parts, forms)
             if low_rank is not None:
-                quadratic += self._multiply(parts, low_rank[0]) ** 2 @ low_rank[1]
+                quadratic += self._signed_products(layout.multiply(parts, low_rank[0]), low_rank[1])
             if roots:
                 quadratic += layout.squared_lengths(parts, roots)
             if self._on_rows is not None:
@@ -295,11 +393,9 @@ class ModelMatrix:
         # Chunks keep their bounds when there are only a few products, so that the cache serves.
         return visit, self._row_bytes + 8 * count * (count > 4)
 
-    def _multiply(self, parts: Sequence[Rows], lifted: Sequence[Array]) -> Array:
-        products = self.backend.multiply(parts[0], lifted[0])
-        for part, right in zip(parts[1:], lifted[1:], strict=True):
-            products += self.backend.multiply(part, right)
-        return products
+    def _signed_products(self, halves: Array, signs: Array) -> Array:
+        value = partial(self.predictors.value, halves)
+        return self.predictors.weights(lambda j, k: value(j) * value(k) @ signs, self.backend.xp)
 
     def _load(self, rows: slice, positions: Any) -> tuple[Mapping[str, Array], list[Rows]]:
         if (rows.start, rows.stop) in self._cache:
@@ -333,12 +429,10 @@ class ModelMatrix:
         return self.to_raw.reduce(self.layout.reduce(by_part, self.to_raw.raw_size))
 
     def _gram(self, lanes: list[_Lane], weights: np.ndarray | None) -> Gram:
-        is_wide = np.zeros(self.to_raw.raw_size, bool)
-        for first, block in self._blocks.items():
-            is_wide[first : first + block.count] = block.is_wide
+        is_wide = wide_columns(self.blocks, self.to_raw.raw_size)
         pairs = [self._total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
         narrow_rows, diagonal = self.layout.reduce_pairs(pairs, is_wide)
         gram = Gram(is_wide, narrow_rows, diagonal, None)
         if (wide := self._wide) is not None and weights is not None:
-            gram = gram.with_wide(wide._nesting, partial(wide.gram_times, weights))
+            gram = gram.with_wide(wide.nesting, partial(wide.gram_times, weights))
         return gram.mapped(self.to_raw)

@@ -7,12 +7,14 @@ group of each later term of its chain, so a few products with the operator yield
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import permutations
+from itertools import combinations, permutations
+from operator import add
 
 import numpy as np
 import scipy.sparse
 
 from nept_gam.design.blocks import Block
+from nept_gam.design.predictors import Predictors
 
 
 class Meetings:
@@ -60,15 +62,25 @@ class Nesting:
     tiers: list[np.ndarray]
     earlier: list[np.ndarray]  # for each tier, the columns before it in its chain
     partners: list[np.ndarray]  # and for each of those, its place in the tier
+    slots: list[np.ndarray]  # the tiers, and also the first of each chain
     is_complete: bool  # no other two columns share a row
 
     @classmethod
     def of(
-        cls, blocks: Sequence[Block], parents: Mapping[tuple[int, int], np.ndarray]
+        cls, placed: Mapping[int, Block], predictors: Predictors, meetings: Meetings
     ) -> "Nesting":
-        *starts, size = np.cumsum([0] + [block.count for block in blocks]).tolist()
+        """`placed` are the wide blocks, keyed by their first column among the wide ones."""
+        blocks, starts = list(placed.values()), list(placed)
+
+        def meet(i: int, j: int) -> bool:
+            return predictors.meet(predictors.of(starts[i]), predictors.of(starts[j]))
+
+        parents = {pair: groups for pair, groups in meetings.parents().items() if meet(*pair)}
         chains = _chains(blocks, parents)
-        nesting = cls(size, [], [], [], [len(chain) for chain in chains] == [len(blocks)])
+        is_complete = sum(map(len, chains)) == len(blocks) and not any(
+            meet(a[0], b[0]) for a, b in combinations(chains, 2)
+        )
+        nesting = cls(sum(block.count for block in blocks), [], [], [], [], is_complete)
         for chain in chains:
             before: list[tuple[int, np.ndarray]] = []
             for j in chain:
@@ -81,22 +93,31 @@ class Nesting:
                         nesting.earlier.append(np.concatenate([own for _, own in before]))
                         nesting.partners.append(np.concatenate(above))
                     before.append((j, tier))
+                    nesting.slots.append(tier)
         return nesting
 
     def links(self, times: Callable[[np.ndarray], np.ndarray]) -> "Links":
         """The entries of the symmetric operator `times` between linked columns."""
         if not self.tiers:
             return Links()
-        marks = np.zeros((self.size, len(self.tiers)))
-        for j, tier in enumerate(self.tiers):
-            marks[tier, j] = 1
-        sums, entries = times(marks), []
+        sums, entries = times(self._marks(self.tiers)), []
         for j, tier in enumerate(self.tiers):
             places = self.earlier[j], self.partners[j]
             own = scipy.sparse.csr_array((sums[places[0], j], places), (self.size, len(tier)))
             own.eliminate_zeros()
             entries.append(own)
         return Links(self.tiers, entries)
+
+    def diagonal(self, times: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Of that operator, if the nesting is complete."""
+        marks = self._marks(self.slots)
+        return np.einsum("ij,ij->i", marks, times(marks))
+
+    def _marks(self, tiers: Sequence[np.ndarray]) -> np.ndarray:
+        marks = np.zeros((self.size, len(tiers)))
+        for j, tier in enumerate(tiers):
+            marks[tier, j] = 1
+        return marks
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +126,22 @@ class Links:
 
     tiers: Sequence[np.ndarray] = ()
     entries: Sequence[scipy.sparse.csr_array] = ()
+
+    def __add__(self, other: "Links") -> "Links":
+        """With those of other rows, in the same tiers."""
+        same = map(np.array_equal, self.tiers, other.tiers)
+        if len(self.tiers) != len(other.tiers) or not all(same):
+            raise ValueError("the rows nest their groups in different ways")
+        return Links(self.tiers, list(map(add, self.entries, other.entries)))
+
+    def __rmul__(self, factor: float) -> "Links":
+        return Links(self.tiers, [factor * entries for entries in self.entries])
+
+    def keep(self, kept: np.ndarray) -> "Links":
+        """Among the marked columns, which include each tier whole or not at all."""
+        own, places = [j for j, tier in enumerate(self.tiers) if kept[tier[0]]], np.cumsum(kept) - 1
+        entries = [self.entries[j][np.flatnonzero(kept)] for j in own]
+        return Links([places[self.tiers[j]] for j in own], entries)
 
     def add_product(self, matrix: np.ndarray, out: np.ndarray) -> None:
         for tier, entries in zip(self.tiers, self.entries, strict=True):

@@ -1,8 +1,9 @@
 """The model matrix on rows that come in parts: each part's own matrix, with the sums added."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from operator import add
 
 import numpy as np
 
@@ -10,46 +11,60 @@ from nept_gam.backends import Backend
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import (
     Chunk,
+    Matrix,
     ModelMatrix,
     Summands,
     Sums,
     Symmetric,
+    have_products,
     lifted,
     wide_blocks,
 )
 from nept_gam.design.nesting import Meetings, Nesting
+from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
+from nept_gam.design.source import Columns, InMemory, Source
 
-if TYPE_CHECKING:
-    from nept_gam.design.source import Columns, Source
+
+def model_matrix(
+    source: Source,
+    blocks: Mapping[int, Block],
+    to_raw: ColumnMap,
+    backend: Backend,
+    *,
+    predictors: Predictors = ONE_PREDICTOR,
+    revisited: bool = False,
+    on_rows: Callable[[int, int], None] | None = None,
+) -> Matrix:
+    """On any rows. Those that come in parts report their own progress."""
+    if not isinstance(source, InMemory):
+        return PartedMatrix(blocks, to_raw, predictors, source, backend)
+    return ModelMatrix(
+        blocks,
+        to_raw,
+        source.columns,
+        source.count,
+        backend,
+        predictors=predictors,
+        revisited=revisited,
+        on_rows=on_rows,
+    )
 
 
 class _PartMatrix(ModelMatrix):
-    """On the raw columns. How wide blocks meet is a matter for the whole table."""
+    """How wide blocks meet is a matter for the whole table."""
 
     _wide = None
-
-    def __init__(
-        self,
-        blocks: Mapping[int, Block],
-        size: int,
-        columns: "Columns",
-        backend: Backend,
-        paired: bool,
-    ) -> None:
-        count = len(next(iter(columns.values())))
-        super().__init__(blocks, ColumnMap.identity(size), columns, count, backend, paired=paired)
 
     def weights(
         self, summands: Callable[[Chunk], Summands], coefficients: np.ndarray | None
     ) -> np.ndarray:
-        weights, (visit, row_bytes) = np.ones(self.row_count), self._visitor(coefficients, None)
+        weights, (visit, row_bytes) = self._unit_weights(), self._visitor(coefficients, None)
 
         def store(_: None, rows: slice) -> None:
             if (own := summands(chunk := visit(rows)).weights) is not None:
-                weights[chunk.rows] = self.backend.to_host(own)
+                weights[..., chunk.rows] = self.backend.to_host(own)
 
         fold_chunks(self.backend, self.row_count, row_bytes, lambda: None, store)
         return weights
@@ -59,11 +74,20 @@ class PartedMatrix:
     """Parts are summed on the raw columns, and the constraints applied once, to the total."""
 
     def __init__(
-        self, blocks: Mapping[int, Block], to_raw: ColumnMap, source: "Source", backend: Backend
+        self,
+        blocks: Mapping[int, Block],
+        to_raw: ColumnMap,
+        predictors: Predictors,
+        source: Source,
+        backend: Backend,
     ) -> None:
-        self.to_raw, self.backend = to_raw, backend
-        self.row_count, self.columns = source.count, source.keys
-        self._blocks, self._wide_blocks, self._source = blocks, wide_blocks(blocks), source
+        self.blocks, self.to_raw, self.predictors, self.backend = (
+            blocks,
+            to_raw,
+            predictors,
+            backend,
+        )
+        self.row_count, self.columns, self._source = source.count, source.keys, source
 
     @property
     def size(self) -> int:
@@ -81,46 +105,41 @@ class PartedMatrix:
         raw = None if coefficients is None else to_raw.lift(coefficients)
         matrix = None if matrix is None else lifted(matrix, to_raw)
         total = self._source.fold(
-            lambda columns: self._part(columns, paired).sums(summands, raw, matrix, gram), _added
+            lambda columns: self._part(columns, paired).sums(summands, raw, matrix, gram), add
         )
-        sums = Sums(to_raw.reduce(total.vectors), total.totals)
-        if gram and self._wide_blocks:
-            times = partial(self._wide_times, summands, raw)
-            total.gram = total.gram.with_wide(self._nesting, times)
-        if gram:
-            sums.gram = total.gram.mapped(to_raw)
-        return sums
+        sums, whole = Sums(to_raw.reduce(total.vectors), total.totals), total.gram
+        if gram and have_products(wide_blocks(self.blocks, self.predictors)[0]):
+            whole = whole.with_wide(self._nesting, partial(self._wide_times, summands, raw))
+        return replace(sums, gram=whole.mapped(to_raw)) if gram else sums
 
     def _wide_times(
         self, summands: Callable[[Chunk], Summands], raw: np.ndarray | None, vectors: np.ndarray
     ) -> np.ndarray:
-        def visit(columns: "Columns") -> np.ndarray:
+        def visit(columns: Columns) -> np.ndarray:
             # No weight is kept for each row, so the pass works them out again.
-            weights = self._part(columns, False).weights(summands, raw)
-            return self._wide_part(columns).gram_times(weights, vectors)
+            part = self._part(columns, False)
+            return part.wide_part(False).gram_times(part.weights(summands, raw), vectors)
 
         return self._source.fold(visit, np.add)
 
     @cached_property
     def _nesting(self) -> Nesting:
-        meetings = Meetings(blocks := list(self._wide_blocks.values()))
-        if meetings.is_needed:
-            meetings = self._source.fold(lambda c: self._wide_part(c).meetings(), Meetings.merged)
-        return Nesting.of(blocks, meetings.parents())
+        def visit(columns: Columns) -> Meetings:
+            return self._part(columns, False).wide_part(False).meetings()
 
-    def _part(self, columns: "Columns", paired: bool) -> _PartMatrix:
-        return _PartMatrix(self._blocks, self.to_raw.raw_size, columns, self.backend, paired)
+        wide, predictors = wide_blocks(self.blocks, self.predictors)
+        if (meetings := Meetings(list(wide.values()))).is_needed:
+            meetings = self._source.fold(visit, Meetings.merged)
+        return Nesting.of(wide, predictors, meetings)
 
-    def _wide_part(self, columns: "Columns") -> _PartMatrix:
-        size = sum(block.count for block in self._wide_blocks.values())
-        return _PartMatrix(self._wide_blocks, size, columns, self.backend, False)
-
-
-def _added(a: Sums, b: Sums) -> Sums:
-    with np.errstate(all="ignore"):
-        narrow_rows, diagonal = (
-            a.gram.narrow_rows + b.gram.narrow_rows,
-            a.gram.wide_diagonal + b.gram.wide_diagonal,
+    def _part(self, columns: Columns, paired: bool) -> _PartMatrix:
+        raw, count = ColumnMap.identity(self.to_raw.raw_size), len(next(iter(columns.values())))
+        return _PartMatrix(
+            self.blocks,
+            raw,
+            columns,
+            count,
+            self.backend,
+            predictors=self.predictors,
+            paired=paired,
         )
-        gram = Gram(a.gram.is_wide, narrow_rows, diagonal, None)
-        return Sums(a.vectors + b.vectors, a.totals + b.totals, gram)

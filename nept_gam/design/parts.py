@@ -16,9 +16,10 @@ _PANEL_ROWS = 256
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    block: Block | None  # None for the stack
+    block: Block | None  # None for a stack of dense blocks
     columns: Any  # its raw columns: a slice or positions
     pattern: Rows
+    predictor: int
 
     @property
     def is_wide(self) -> bool:

@@ -8,12 +8,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from nept_gam.backends import Backend
 from nept_gam.data.keys import COPIES
-from nept_gam.design.blocks import Block
-from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.matrix import Matrix, ModelMatrix
-from nept_gam.design.parted_matrix import PartedMatrix
 from nept_gam.design.repeats import counted, observation_count
 
 Columns: TypeAlias = Mapping[str, np.ndarray]
@@ -44,18 +39,6 @@ class Source(ABC):
         """`count`, with each row as often as it occurs."""
         return self.fold(observation_count, add) if COPIES in self.keys else self.count
 
-    def matrix(
-        self,
-        blocks: Mapping[int, Block],
-        to_raw: ColumnMap,
-        backend: Backend,
-        *,
-        revisited: bool = False,
-        on_rows: Callable[[int, int], None] | None = None,
-    ) -> Matrix:
-        """The model matrix on these rows. Rows that come in parts report their own progress."""
-        return PartedMatrix(blocks, to_raw, self, backend)
-
 
 class InMemory(Source):
     """A single part."""
@@ -73,19 +56,6 @@ class InMemory(Source):
         own = self.columns.get(weights or "")
         own = self.columns.get(COPIES) if own is None else counted(own, self.columns)
         return float(np.average(self.columns[key], weights=own))
-
-    def matrix(
-        self,
-        blocks: Mapping[int, Block],
-        to_raw: ColumnMap,
-        backend: Backend,
-        *,
-        revisited: bool = False,
-        on_rows: Callable[[int, int], None] | None = None,
-    ) -> ModelMatrix:
-        return ModelMatrix(
-            blocks, to_raw, self.columns, self.count, backend, revisited=revisited, on_rows=on_rows
-        )
 
 
 class Changed(Source):

@@ -113,6 +113,11 @@ class Design:
     def is_wide(self, term: Term) -> bool:
         return self.blocks[term.block].is_wide
 
+    @property
+    def held_terms(self) -> list[Term]:
+        """Those whose cross-products are held in full. Their columns come first."""
+        return [term for term in self.terms if not self.is_wide(term)]
+
     def effect(self, term: Term) -> Effect:
         return self.blocks[term.block].effect(term.level)
 
@@ -147,7 +152,7 @@ class Design:
 
     @cached_property
     def _first_link(self) -> int:
-        return sum(term.count for term in self.terms if not self.is_wide(term))
+        return sum(term.count for term in self.held_terms)
 
     def fitted_columns(self, term: Term) -> np.ndarray:
         """Those fitted for a term: its own and, for a network or its first level, its links."""

@@ -1,6 +1,7 @@
 """Which blocks are treated as wide. That choice settles how the model is solved."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
+from typing import NamedTuple
 
 from nept_gam.design.blocks import Block
 from nept_gam.errors import FormulaError
@@ -9,10 +10,10 @@ MOST_COEFFICIENTS = 1_000_000
 MOST_DENSE_COEFFICIENTS = 12_000
 MOST_NARROW_BY_WIDE = 300_000_000
 
-_LEAST_ELIMINATED = 200
-_LEAST_MATRIX_FREE = 600
+_LEAST_ELIMINATED = 200  # columns; with fewer, a dense factor is as quick and tells more
+_LEAST_MATRIX_FREE = 600  # likewise; it leaves the default network of 512 dense
 _EXACTNESS = 4  # the direct solver is worth this many times the wait
-_DIRECT_BYTES = 1500 << 20
+_DIRECT_BYTES = 1500 << 20  # for eight matrices; it is fixed, so that no machine changes a result
 
 # Measured on one core, in seconds: for a floating-point operation in a matrix product, for one
 # stored value against one right-hand side, and for one entry of a vector in an iteration.
@@ -20,11 +21,22 @@ _OPERATION, _LOCAL_VALUE, _VECTOR_ENTRY = 2.5e-11, 1.5e-9, 2e-8
 _NEWTON_STEPS, _PASSES, _EXTRA_RIGHT_SIDES = 8, 60, 40
 
 
+class WidthRule(NamedTuple):
+    solver: str | None  # with none, every block is held in full
+    series_keys: Container[str] | None = (
+        None  # if errors are correlated, the factors that part them
+    )
+
+
 def choose_wide(
-    blocks: Sequence[Block], eligible: Collection[int], size: int, row_count: int, solver: str
+    blocks: Sequence[Block], eligible: Collection[int], size: int, row_count: int, rule: WidthRule
 ) -> list[int]:
     """Positions among `blocks`. Those that are `eligible` have a penalty on every column."""
-    eliminated = _largest_chain(blocks, eligible)
+    if (solver := rule.solver) is None:
+        return []
+    keys = rule.series_keys
+    apart = [j for j in eligible if keys is None or blocks[j].follows(keys)]
+    eliminated = _largest_chain(blocks, apart)
     matrix_free = [j for j in eligible if blocks[j].count >= _LEAST_MATRIX_FREE]
     if solver == "cg":
         return matrix_free
@@ -98,5 +110,5 @@ def check_size(narrow: int, wide: int, label: str) -> None:
             f"The model needs a dense matrix for {narrow:,} coefficients, over the limit of "
             f"{limit:,}. The largest such term is {label}. Make it smaller, or write a large "
             'factor as s(g, bs="re"). Random effects and networks escape this limit unless '
-            'solver="direct", method="gcv", ar= or sp=0 is given.'
+            'solver="direct", method="gcv" or sp=0 is given.'
         )

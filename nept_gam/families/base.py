@@ -66,7 +66,7 @@ class Family(ABC):
     has_trials: ClassVar[bool] = False  # y is the share of successes in w trials
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
-    # their diagonal, (K, n), if the predictors share no information.
+    # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
     predictor_count: ClassVar[int] = 1
     couples_predictors: ClassVar[bool] = False
     is_restricted: ClassVar[bool] = False  # whether it has a `restriction`
@@ -207,13 +207,8 @@ class Family(ABC):
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """Each row's deviance D, score −½ ∂D/∂η, and weight ½ ∂²D/∂η² or its expectation."""
 
-    def restriction(
-        self, y: Array, eta: Array, w: Array, variances: Array, backend: Backend
-    ) -> Array:
-        """What REML adds to each row's ∂D/∂η, where one predictor is another's variance.
-
-        `variances` are those of η, in the shape of the weights.
-        """
+    def restriction(self, leverages: Array, backend: Backend) -> Array:
+        """What REML adds to each row's ∂D/∂η, given its leverage on the first predictor."""
         raise NotImplementedError
 
     def standardised(self, y: Array, eta: Array, w: Array, backend: Backend) -> tuple[Array, Array]:

@@ -146,7 +146,7 @@ class Adaptation:
             found.append((residuals.by_cells(source, merged), 1.0))
         evidence: dict[int, list[PartialResiduals]] = {}
         for part, share in found:
-            evidence |= errors.allow_for(part, design, fit, share) if errors else part
+            evidence |= errors.allow_for(part, result, share) if errors else part
         return evidence
 
 

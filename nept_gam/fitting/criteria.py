@@ -202,10 +202,7 @@ class Point(search.Point):
         return smoothing_steps(self, search, self.factor.is_stochastic)
 
     def rise_to(self, other: "Point") -> float:
-        """The change in `value`. Estimated slopes agree better with each other than with values."""
-        if not self.factor.is_stochastic:
-            return other.value - self.value
-        return float((self.gradient + other.gradient) @ (other.rho - self.rho)) / 2
+        return self.rise_by_slopes(other) if self.factor.is_stochastic else other.value - self.value
 
     @cached_property
     def slopes(self) -> Slopes:
@@ -239,6 +236,14 @@ class Point(search.Point):
             return np.zeros((len(penalised),) * 2)
         padding = ColumnMap.identity(len(penalised)).keep(penalised)
         return lifted(self.random_factor.inverse, padding)
+
+    def random_root(self) -> np.ndarray:
+        """U with U U' = H⁻¹ over the coefficients that are integrated out, and zero elsewhere."""
+        random = self.criterion.penalty.penalised | (self.criterion.method != "ml")
+        own = self.random_factor.root() if random.any() else np.zeros((0, 1))
+        root = np.zeros((len(random), own.shape[1]))
+        root[random] = own
+        return root
 
     @property
     def log_determinant_ratio(self) -> float:

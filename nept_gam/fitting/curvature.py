@@ -10,14 +10,14 @@ import numpy as np
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.problem import Optimum, Problem
+from nept_gam.fitting.problem import Optimum, PenalisedProblem
 
 _STEP, _ESTIMATED_STEP = 0.03, 0.1  # clear of the tolerances of the fit and of an iterative solver
 _VISIBLE_SHARE = 0.02  # fixed weights misstate an interval's width by about half of this share
 _PRIOR_PRECISION = 0.1  # for a parameter that has gone to where the criterion is flat
 
 
-def rho_hessian(problem: Problem, fit: Optimum) -> np.ndarray:
+def rho_hessian(problem: PenalisedProblem, fit: Optimum) -> np.ndarray:
     """With the family's parameters profiled out, unless it has a scale, which does that job."""
     point, family, likelihood = fit.point, fit.family, problem.likelihood
     count, has_slopes = len(point.rho), fit.observed and point.criterion.tilt is not None
@@ -42,7 +42,7 @@ def rho_hessian(problem: Problem, fit: Optimum) -> np.ndarray:
     return hessian[:count, :count] - cross @ cross.T
 
 
-def _of_small_groups(problem: Problem, point: Point) -> list[int]:
+def _of_small_groups(problem: PenalisedProblem, point: Point) -> list[int]:
     """The places in rho of the terms with groups that take a visible share of the information."""
     edf = 1 - point.diagonal * point.factor.inverse_diagonal
     spans = [s for s in problem.grouped if edf[s].sum() > _VISIBLE_SHARE * point.information]
@@ -58,7 +58,7 @@ def _gradient(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The criterion's, in rho and then the parameters; and how each parameter moves the score."""
     centre = point.criterion.working.centre
-    slopes = likelihood.weight_slopes(family, centre, point.sensitivity(), True, False)
+    slopes = likelihood.weight_slopes(family, centre, point, True, False)
     gradient = point.tilted_gradient(slopes.tilt)
     if not _has_shape(family):
         return gradient, slopes.scores[:, :0]

@@ -1,17 +1,19 @@
 """From learned effects to a fit: let them adapt, solve, and check any shortcut."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from nept_gam.backends import HOST
-from nept_gam.data.keys import RESPONSE
+from nept_gam.data.keys import RESPONSE, WEIGHTS
 from nept_gam.design.assembly import assemble
 from nept_gam.design.covariates import beside_covariates
+from nept_gam.design.direct_links import with_direct_links
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.parametric import Parametric
-from nept_gam.design.requests import Request
+from nept_gam.design.requests import Request, learn_requests
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.roles import adapting, grouping, tabulating
@@ -19,33 +21,64 @@ from nept_gam.fitting.adaptation import Adaptation, has_network, with_effects
 from nept_gam.fitting.solving import (
     Settings,
     SolvedDesign,
-    chosen_lambdas,
     solve,
-    wide_solver,
 )
+from nept_gam.formula import Formula
 
-_START_ROWS = 20_000
+_START_ROWS = 20_000  # enough to place each λ within a step or two of its last value
 _START_ROWS_A_GROUP = 200  # with many groups, fewer cannot estimate them and cost as much
 # A sample is worth a fit of its own if the table is this many times as long.
 _LEAST_SAVING, _LEAST_SAVING_OF_ONE_PASS = 2, 12
-_CHECKED_ROWS = 400
+_CHECKED_ROWS = 400  # a shortcut's error is smooth, so a few rows show it
 _SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since rows are sampled
 
 
-def estimate(
-    parametric: Parametric, requests: Sequence[Request], rows: TrainingRows, settings: Settings
-) -> SolvedDesign:
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The learned right side of a formula."""
+
+    formula: Formula
+    parametric: Parametric
+    requests: Sequence[Request]
+
+    @classmethod
+    def learn(cls, formula: Formula, rows: TrainingRows) -> Self:
+        requests = learn_requests(formula.effects, rows)
+        terms = Parametric.learn(
+            formula.parametric, formula.intercept, rows.variables, rows.columns
+        )
+        return cls(formula, terms, requests)
+
+    @property
+    def adapts(self) -> bool:
+        return any(adapting(request.effect).adapts for request in self.requests)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The fit of one formula, as it is reported."""
+
+    result: SolvedDesign
+    rows: TrainingRows  # with the response and the weights of this fit
+    notes: tuple[str, ...] = ()
+    intercept_error: float = 0.0  # what it has besides its own standard error
+
+
+def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesign:
     """The fit on all the rows, with each effect adapted to them."""
+    parametric, requests = terms.parametric, terms.requests
+    if not settings.select:
+        requests = with_direct_links(parametric, requests, rows, RESPONSE, WEIGHTS)
     last: SolvedDesign | None = None
 
     def fit(requests: Sequence[Request], source: Source, rough: bool) -> SolvedDesign:
         nonlocal last
         with settings.progress.stage("start" if rough else "fit"):
-            solver = wide_solver(settings.solver, settings.method, settings.errors)
-            solver = "auto" if rough and solver == "cg" else solver
-            design = assemble(parametric, requests, rows.variables, rows.count, solver)
+            rule = settings.width_rule
+            rule = rule._replace(solver="auto") if rough and rule.solver == "cg" else rule
+            design = assemble(parametric, requests, rows.variables, rows.count, rule)
             own = settings if last is None else replace(settings, family=last.optimum.family)
-            earlier, last = {} if last is None else chosen_lambdas(last), None
+            earlier, last = {} if last is None else last.chosen_lambdas(), None
             last = solve(design, source, own, rough, earlier)
         return last
 
@@ -56,7 +89,7 @@ def estimate(
         return fit(lighter, source, lighter is not requests or source is not rows.source)
 
     result, is_light = None, any(tabulating(r.effect).for_pilot() is not r.effect for r in requests)
-    if any(adapting(request.effect).adapts for request in requests):
+    if terms.adapts:
         requests = beside_covariates(parametric, requests, rows)
         adaptation = Adaptation(rows, settings, quick_fit)
         requests, result = adaptation.run(requests, _start(requests, rows, settings))
@@ -85,7 +118,7 @@ def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) 
         return rows.source
     if settings.errors is None:
         return InMemory(rows.sample(_START_ROWS))
-    stretches = settings.errors.pilot_rows(_START_ROWS)
+    stretches = settings.errors.sample(rows.columns, _START_ROWS)
     return rows.source if stretches is None else InMemory(stretches)
 
 

@@ -1,17 +1,17 @@
 """The passes that a fit makes over the rows: a family's sums at given coefficients."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
-from nept_gam.backends import Array
-from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, START, WEIGHTS
+from nept_gam.backends import Array, Backend
+from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, START, WEIGHTS, offset_key
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
+from nept_gam.design.matrix import Chunk, Matrix, Summands
 from nept_gam.design.repeats import counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
@@ -21,6 +21,7 @@ from nept_gam.numerics.search import Minimum
 from nept_gam.solvers.factorisation import Factorisation
 
 _DIFFERENCE = 1e-4  # central differences then keep about eight digits
+_MOST_LEVERAGE = 1 - 1e-6  # at 1, a row would say that its σ is infinite
 
 Smoother: TypeAlias = Callable[[Criterion, np.ndarray], Minimum[Point] | None]
 """The search for λ on a criterion, from these logarithms. None if it is singular at every λ."""
@@ -40,16 +41,35 @@ class WeightSlopes:
         return (self.direct + factor.solve(self.tilt, 1e-4) @ self.scores) / 2
 
 
+def observed_in(columns: Mapping[str, Array], values: Array, backend: Backend) -> Working:
+    """The response, the linear predictors and the prior weights, given the `values` X β."""
+    y, xp = columns[RESPONSE], backend.xp
+    if values.ndim > 1:
+        values = xp.stack([own + columns.get(offset_key(k), 0.0) for k, own in enumerate(values)])
+    elif OFFSET in columns:
+        values = values + columns[OFFSET]
+    return y, values, columns[WEIGHTS] if WEIGHTS in columns else xp.ones(len(y))
+
+
 class Likelihood:
     """A model matrix whose columns include the response, and perhaps weights and an offset.
 
-    Each sum is over the observations, so a row counts as often as it occurs.
+    It has a family's K linear predictors. Each sum is over the observations, so a row counts as
+    often as it occurs. The rows are independent; a subclass may tie them together.
     """
 
     searched = "the smoothing parameters"
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
+
+    def log_scale_shift(self) -> float:
+        """What a modelled log σ lacks of the errors' own."""
+        return 0.0
+
+    def log_scale_error(self) -> float:
+        """The standard error that the likelihood's own parameters bring to log σ."""
+        return 0.0
 
     def minimise(
         self, criterion: Criterion, rho: np.ndarray, smoothed: Smoother
@@ -65,13 +85,12 @@ class Likelihood:
             self.matrix.sums(lambda c: Summands((), [observation_count(c.columns)])).totals[0]
         )
 
-    def observed(self, chunk: Chunk) -> tuple[Array, Array, Array]:
-        """The chunk's response, linear predictor and prior weights."""
-        y, xp = chunk.columns[RESPONSE], self.backend.xp
-        eta = xp.zeros(len(y)) if chunk.products is None else chunk.products[:, 0]
-        if OFFSET in chunk.columns:
-            eta = eta + chunk.columns[OFFSET]
-        return y, eta, chunk.columns[WEIGHTS] if WEIGHTS in chunk.columns else xp.ones(len(y))
+    def observed(self, chunk: Chunk) -> Working:
+        """The chunk's response, linear predictors and prior weights."""
+        if chunk.products is None:
+            zeros = self.backend.xp.zeros(len(chunk.columns[RESPONSE]))
+            return observed_in(chunk.columns, zeros, self.backend)
+        return observed_in(chunk.columns, chunk.products[..., 0], self.backend)
 
     def start(self, family: Family, mean: float, level: float) -> tuple[WorkingModel, np.ndarray]:
         """A first working model, centred on `level` in column 0, and the mean of each column."""
@@ -167,14 +186,12 @@ class Likelihood:
         return totals[0], totals[1 : 1 + count], totals[1 + count :].reshape(count, count)
 
     def weight_slopes(
-        self,
-        family: Family,
-        beta: np.ndarray,
-        sensitivity: Symmetric,
-        observed: bool,
-        follows: bool,
+        self, family: Family, beta: np.ndarray, point: Point, observed: bool, follows: bool
     ) -> WeightSlopes:
-        """If λ `follows` the family's unit of weight, a change of that unit is left out."""
+        """At `beta`, with K from the criterion at `point`.
+
+        If λ `follows` the family's unit of weight, a change of that unit is left out.
+        """
         backend, parameters = self.backend, family.free_parameters
         shifts = _DIFFERENCE * np.eye(len(parameters))
         shifted = [
@@ -196,12 +213,35 @@ class Likelihood:
                 )
                 slope = (up - down) / (2 * step)
             quadratic = counted(chunk.quadratic, chunk.columns)
-            vectors, totals = [quadratic * slope], []
+            vectors, totals = [(quadratic * slope).reshape(*eta.shape[:-1], -1, len(y)).sum(-2)], []
             for pair in shifted:
                 above, below = (in_same_unit(other, y, eta, prior) for other in pair)
                 vectors.append(counted(above[1] - below[1], chunk.columns) / (2 * _DIFFERENCE))
-                totals.append(float(quadratic @ (above[2] - below[2])) / (2 * _DIFFERENCE))
+                totals.append(float((quadratic * (above[2] - below[2])).sum()) / (2 * _DIFFERENCE))
+            if family.is_restricted:
+                vectors.append(counted(self._restriction(own, chunk), chunk.columns))
             return Summands(vectors, totals)
 
-        sums = self.matrix.sums(summands, beta, sensitivity)
-        return WeightSlopes(sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:])
+        if not family.is_restricted:
+            sums = self.matrix.sums(summands, beta, point.sensitivity())
+            return WeightSlopes(sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:])
+        # A scale is corrected for all of the mean's coefficients, whatever the criterion is.
+        sums = self.matrix.sums(summands, np.column_stack([beta, point.step]), point.factor.inverse)
+        return WeightSlopes(
+            sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:-1], sums.vectors[:, -1]
+        )
+
+    def _restriction(self, family: Family, chunk: Chunk) -> Array:
+        """The family's, and what the first predictor's coming step will do to the others' scores.
+
+        A leverage answers a change of σ at once, but a residual only after that step. Where
+        leverages are high, σ would otherwise swing further out each round.
+        """
+        backend, (y, eta, prior) = self.backend, self.observed(chunk)
+        _, score, weights = family.working(y, eta, prior, backend, True)
+        leverages = self.matrix.predictors.weight(chunk.quadratic * weights, 0, 0)
+        ahead = eta.copy()
+        ahead[0] += chunk.products[0, :, 1]
+        change = family.working(y, ahead, prior, backend, True)[1] - score
+        change[0] = 0
+        return family.restriction(leverages.clip(0, _MOST_LEVERAGE), backend) - 2 * change

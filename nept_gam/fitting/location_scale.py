@@ -1,8 +1,8 @@
 """The Gaussian location-scale fit: y ~ N(μ, σ² / w), with additive models for μ and log σ.
 
-The two parts share no information, so they are fitted in turn. Given σ, the mean is a weighted
-Gaussian fit. Given the mean, REML's score for log σ is r²w/σ² + h − 1 in a row of leverage h:
-that of a half-normal fit to |r| √(w / (1 − h)) with weight 1 − h.
+Given σ, the mean is a weighted Gaussian fit. Given the mean, REML's score for log σ is
+r²w/σ² + h − 1 in a row of leverage h: that of a half-normal fit to |r| √(w / (1 − h)) with weight
+1 − h. In those two forms the effects adapt, and the parts of the joint fit are reported.
 """
 
 from dataclasses import dataclass, replace
@@ -13,15 +13,15 @@ from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESPONSE, SCALE_OFFSET, WE
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.families.deviation import HalfNormal
-from nept_gam.fitting.solving import Settings, SolvedDesign
-from nept_gam.fitting.stages import Linear, Stage, Terms, resume
+from nept_gam.families.location_scale import LocationScale
+from nept_gam.fitting.estimation import Part, Terms, estimate
+from nept_gam.fitting.joint import fit_jointly
+from nept_gam.fitting.linear import Linear
+from nept_gam.fitting.solving import Settings, SolvedDesign, likelihood_on, refit
 
-_FRESH_ROUNDS = 2  # in which the effects adapt; the second has the weights to do it well
-_MOST_ROUNDS = 60
-_SETTLED = 1e-3  # the squared length of the scale part's last move, in standard errors
-_LEAST_DEVIATION = 1e-4  # of the pooled one; rows that are fitted exactly would weigh without limit
-_LEAST_SPARE = 1e-6
-_CHECKED_ROWS = 5000
+_LEAST_DEVIATION = 1e-4  # of the pooled one; it leaves the weights eight digits to span
+_LEAST_SPARE = 1e-6  # of 1 − h, for a row that has a coefficient to itself
+_CHECKED_ROWS = 5000  # enough to give a share to a tenth of a percent
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,33 +55,30 @@ class _Sizes:
 
 def fit_location_scale(
     location: Terms, scale: Terms, rows: TrainingRows, settings: Settings
-) -> tuple[Stage, Stage]:
-    gaussian, half_normal = settings.family, HalfNormal()
-    mean = location.fit(rows, gaussian, settings)
-    least, precisions = _least_deviation(mean, rows), None
-    for round_ in range(_MOST_ROUNDS):
-        sizes = rows.changed(_Sizes(Linear.of(mean, variances=True), precisions, least))
-        if round_ < _FRESH_ROUNDS:
-            spread, moved = scale.fit(sizes, half_normal, settings), np.inf
-        else:
-            before, spread = (
-                spread.optimum.beta,
-                resume(spread, half_normal, sizes, settings, False),
-            )
-            step = spread.optimum.beta - before
-            moved = float(step @ spread.optimum.point.criterion.working.gram.times(step))
-        weighted = rows.changed(precisions := _Precisions(Linear.of(spread)))
-        if round_ + 1 < _FRESH_ROUNDS:
-            mean = location.fit(weighted, gaussian, settings)
-        else:
-            mean = resume(mean, gaussian, weighted, settings, False)
-        is_estimate = any(each.optimum.point.factor.is_stochastic for each in (mean, spread))
-        if moved < _SETTLED * (100 if is_estimate else 1):
-            break
-    if moved > 1e3 * _SETTLED:
-        failure = f"after {_MOST_ROUNDS} rounds the mean and the scale were still moving"
-        mean = replace(mean, optimum=replace(mean.optimum, failure=failure))
-    return Stage(mean, weighted), Stage(spread, sizes, _collapse_notes(spread, sizes, least))
+) -> tuple[Part, Part]:
+    for_sizes = replace(settings, family=HalfNormal(), errors=None)
+
+    def given(mean: SolvedDesign, precisions: _Precisions | None) -> TrainingRows:
+        return rows.changed(_Sizes(Linear.of(mean, variances=True), precisions, least))
+
+    mean = estimate(location, rows, settings)
+    least = _least_deviation(mean, rows)
+    spread = estimate(scale, given(mean, None), for_sizes)
+    if location.adapts or scale.adapts:  # only now are there weights to do that well
+        precisions = _Precisions(Linear.of(spread))
+        mean = estimate(location, rows.changed(precisions), settings)
+        spread = estimate(scale, given(mean, precisions), for_sizes)
+    with settings.progress.stage("fit"):
+        joint = fit_jointly([mean, spread], LocationScale(least), rows.source, settings)
+        beta = joint.estimates(1)[0]
+        beta[0] += joint.likelihood.log_scale_shift()
+        weighted = rows.changed(precisions := _Precisions(replace(Linear.of(spread), beta=beta)))
+    mean = refit(mean, weighted.source, settings, start=joint.estimates(0))
+    with settings.progress.stage("fit"):
+        mean, sizes = mean.failing(joint.optimum.failure), given(mean, precisions)
+        spread = joint.part(1, beta, likelihood_on(spread.design, sizes.source, for_sizes))
+    notes = _collapse_notes(spread, sizes, least)
+    return Part(mean, weighted), Part(spread, sizes, notes, mean.likelihood.log_scale_error())
 
 
 def _collapse_notes(spread: SolvedDesign, sizes: TrainingRows, least: float) -> tuple[str, ...]:

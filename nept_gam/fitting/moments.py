@@ -6,7 +6,7 @@ import numpy as np
 
 from nept_gam.design.gram import Gram
 from nept_gam.fitting.criteria import Criterion
-from nept_gam.fitting.problem import Problem
+from nept_gam.fitting.problem import PenalisedProblem
 from nept_gam.fitting.smoothing_steps import LONGEST_STEP
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.numerics.search import Search
@@ -19,7 +19,7 @@ _MOST_STEPS, _TOLERANCE = 20, 1e-4  # for a start, these need not be tight
 
 
 def first_rho(
-    problem: Problem, first: WorkingModel, scale_known: bool
+    problem: PenalisedProblem, first: WorkingModel, scale_known: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The logarithms of the free λ to start from, and their lowest and highest values."""
     penalty = problem.penalty
@@ -37,7 +37,7 @@ def first_rho(
 
 
 def _by_moments(
-    problem: Problem, working: WorkingModel, rho: np.ndarray, scale_known: bool
+    problem: PenalisedProblem, working: WorkingModel, rho: np.ndarray, scale_known: bool
 ) -> np.ndarray:
     """`rho`, improved by a fit of the other terms in which those with groups count as noise.
 

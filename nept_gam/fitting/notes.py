@@ -8,11 +8,10 @@ from nept_gam.design.constraints import Overlap
 from nept_gam.design.copies import copied_inputs
 from nept_gam.design.terms import Design
 from nept_gam.design.training import TrainingRows
-from nept_gam.families import Quantile
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.formula import Expression
 
-_FEWEST_IN_TAIL = 5
+_FEWEST_IN_TAIL = 5  # rows beyond a quantile; with fewer, its interval has no claim to cover
 
 
 def fit_notes(
@@ -66,12 +65,12 @@ def _copy_notes(result: SolvedDesign, rows: TrainingRows) -> Iterator[str]:
 
 
 def _tail_note(result: SolvedDesign, count: int) -> Iterator[str]:
-    if isinstance(family := result.optimum.family, Quantile):
-        beyond, edf = count * min(family.tau, 1 - family.tau), result.optimum.point.edf
+    if (tau := result.optimum.family.quantile_level) is not None:
+        beyond, edf = count * min(tau, 1 - tau), result.optimum.point.edf
         if beyond < min(max(edf / 2, _FEWEST_IN_TAIL), count / 10):
             yield (
                 f"Only {round(beyond, 1):,g} of the {count:,} rows can be expected beyond the "
-                f"{family.tau:g} quantile, too few for {edf:.1f} degrees of freedom. The fit and "
+                f"{tau:g} quantile, too few for {edf:.1f} degrees of freedom. The fit and "
                 "its intervals may be far off. Use more rows, a tau nearer 0.5, or a Gaussian "
                 "model with scale_formula=."
             )
@@ -80,7 +79,7 @@ def _tail_note(result: SolvedDesign, count: int) -> Iterator[str]:
 def _saturation_note(result: SolvedDesign, row_count: int) -> Iterator[str]:
     fit = result.optimum
     has_noise_to_learn = not fit.family.scale_known or len(fit.family.free_parameters)
-    has_noise_to_learn = has_noise_to_learn or isinstance(fit.family, Quantile)
+    has_noise_to_learn = has_noise_to_learn or fit.family.quantile_level is not None
     if has_noise_to_learn and row_count - fit.point.edf < 0.5:
         yield (
             f"The model uses as many degrees of freedom as there are rows ({row_count:,}), so none "

@@ -17,7 +17,7 @@ from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.damping import LEAST_SHARE, Separation, StepLimits, Swings
 from nept_gam.fitting.moments import first_rho
 from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
-from nept_gam.fitting.problem import Optimum, Problem
+from nept_gam.fitting.problem import Optimum, PenalisedProblem
 from nept_gam.fitting.smoothing_steps import LONGEST_STEP
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.numerics.search import Minimum, Search
@@ -39,13 +39,13 @@ _ROUGHNESS = 1e3  # how much longer a rough fit's last step may be, squared
 _NEGLIGIBLE_VARIANCE = 1e-3
 
 
-def fit_penalised(problem: Problem, family: Family, first: WorkingModel) -> Optimum:
+def fit_penalised(problem: PenalisedProblem, family: Family, first: WorkingModel) -> Optimum:
     """From the working model `first`."""
     return _Loop(problem, family, first).run()
 
 
 class _Loop:
-    def __init__(self, problem: Problem, family: Family, first: WorkingModel) -> None:
+    def __init__(self, problem: PenalisedProblem, family: Family, first: WorkingModel) -> None:
         self.problem, self.likelihood, self.family = problem, problem.likelihood, family
         self.first = self.working = first
         self.is_at_first = True
@@ -77,8 +77,6 @@ class _Loop:
 
     def run(self) -> Optimum:
         settled = None  # the first minimum, in case the way to a lower one leads nowhere
-        if self.family.is_restricted and (point := self._criterion().at(self.rho)):
-            self._take_weight_slopes(point, self.first.centre)
         if (minimum := self._choose_smoothing(rounds := 1)) is None:
             raise DataError(
                 "The data cannot determine the model's coefficients: the penalised cross-product "
@@ -136,6 +134,9 @@ class _Loop:
 
     def _choose_smoothing(self, rounds: int) -> Minimum[Point] | None:
         """None if the penalised cross-product is singular at every λ."""
+        # Leverages from the last round's inverse and this round's weights would overshoot.
+        if self.family.is_restricted and (point := self._criterion().at(self.rho)):
+            self._take_weight_slopes(point, self.working.centre)
         most = _MOST_STEPS if self.separation.direction is None else 0
         if rounds == 1 and not self.family.is_linear:
             # The first working model is rough, and with a guessed parameter it may mislead.
@@ -231,7 +232,8 @@ class _Loop:
         beta, deviance, working = found
         unit_slopes = part_slopes(family, family.free_parameters)[0, 1]
         correction = unit_slopes * (0 if self.follows else point.edf / 2)
-        if self.tilt is not None or family.is_restricted or (near and self._needs_tilt(point)):
+        wants_tilt = self.tilt is not None or (near and self._needs_tilt(point))
+        if wants_tilt and not family.is_restricted:
             correction = self._take_weight_slopes(point, beta)
         roughness = float(beta @ (point.diagonal * beta))
         self.working = working or self._update_parameters(beta, deviance, roughness, correction)
@@ -271,7 +273,7 @@ class _Loop:
     def _take_weight_slopes(self, point: Point, beta: np.ndarray) -> np.ndarray:
         """Tell the criterion of them, and give the determinant's slope in the parameters."""
         slopes = self.likelihood.weight_slopes(
-            self.family, beta, point.sensitivity(), self.observed, self.follows
+            self.family, beta, point, self.observed, self.follows
         )
         self.tilt, self.restriction = slopes.tilt if self.may_tilt else None, slopes.restriction
         return slopes.of_determinant(point.factor) if len(slopes.direct) else slopes.direct

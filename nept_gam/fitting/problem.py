@@ -13,7 +13,7 @@ from nept_gam.solvers.system import Solver
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class PenalisedProblem:
     """Minimise deviance(β) + β'Sβ, with the λ in S chosen by `method`."""
 
     likelihood: Likelihood
@@ -21,7 +21,7 @@ class Problem:
     method: str
     solver: Solver
     information: np.ndarray  # the cross-product's diagonal, before any cancellation
-    grouped: Sequence[np.ndarray]  # the coefficients of each term with groups
+    grouped: Sequence[slice]  # the coefficients of each term with groups
     start: np.ndarray  # each λ from an earlier fit, or NaN
     fallback: np.ndarray  # coefficients whose linear predictor is valid for the family
     least_deviance: float  # rounding in the response: a fit closer than this is exact

@@ -1,9 +1,9 @@
 """One fit of effects as they are: constrain the design, choose λ and solve."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -14,39 +14,48 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.departures import leanings
 from nept_gam.design.gram import Gram
+from nept_gam.design.matrix import Matrix
+from nept_gam.design.parted_matrix import model_matrix
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
+from nept_gam.design.width import WidthRule
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.errors import DataError
 from nept_gam.families import Family
+from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import fit_penalised
-from nept_gam.fitting.problem import Optimum, Problem
+from nept_gam.fitting.problem import Optimum, PenalisedProblem
 from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.progress import Progress
 from nept_gam.solvers.system import Solver
+
+_FLAT = 0.05  # the criterion's curvature in a log λ that is known only to within ±4.5
 
 Lambdas: TypeAlias = Mapping[tuple[str, int], tuple[float, float]]
 """By term and penalty: its λ, and its mean entry, which tells whether it is still the same."""
 
 
 class CorrelatedErrors(Protocol):
-    """Errors that depend on other rows, so that a fit needs neighbouring rows and dense sums."""
+    """Errors that depend on other rows."""
 
-    def pilot_rows(self, count: int) -> Columns | None:
-        """About that many, in unbroken stretches; None if a pilot may as well take all the rows."""
+    @property
+    def series_keys(self) -> Container[str]:
+        """The factors whose levels have independent errors."""
 
-    def refit(self, design: Design, problem: Problem, plain: Optimum) -> Optimum:
-        """From the fit with independent errors of the same problem, on all rows or the pilot's."""
+    def sample(self, columns: Columns, count: int) -> Columns | None:
+        """About that many rows, in unbroken stretches; None if they would be most of the rows."""
+
+    def likelihood(
+        self, matrix: Matrix, independent: Point | None, designs: Sequence[Design]
+    ) -> Likelihood:
+        """On all the rows or on the sample. A Gaussian mean gives its fit to `independent` ones."""
 
     def allow_for(
-        self,
-        evidence: dict[int, list[PartialResiduals]],
-        design: Design,
-        fit: Optimum,
-        share: float,
+        self, partials: dict[int, list[PartialResiduals]], result: "SolvedDesign", share: float
     ) -> dict[int, list[PartialResiduals]]:
-        """Each block's evidence, from that `share` of the rows, with the noise that it has."""
+        """Each block's, from that `share` of the rows, with the noise that they have."""
 
 
 @dataclass(frozen=True)
@@ -59,119 +68,179 @@ class Settings:
     progress: Progress
     errors: CorrelatedErrors | None = None
 
+    @property
+    def width_rule(self) -> WidthRule:
+        keys = None if self.errors is None else self.errors.series_keys
+        return WidthRule(None if self.method == "gcv" else self.solver, keys)
+
 
 @dataclass(frozen=True, eq=False)
 class SolvedDesign:
-    design: Design
-    optimum: Optimum
-    likelihood: Likelihood
+    design: Design  # with its constraints
     overlaps: list[Overlap]
-    problem: Problem
+    problem: PenalisedProblem
+    optimum: Optimum
+    is_correlated_part: bool = False  # of a joint fit, whose weights no pass of its own could give
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.problem.likelihood
 
     @cached_property
     def criterion(self) -> float:
         """Minus the log marginal likelihood (or GCV), comparable between bases on the same rows.
 
-        The search for λ leaves out what one design holds constant. That is the units of the
-        unpenalised columns, the part of the likelihood that only a family's parameters move, and
-        the determinant of correlated errors.
+        The search for λ leaves out what one design holds constant: the units of the unpenalised
+        columns, and the part of the likelihood that only a family's parameters move.
         """
-        fit, point = self.optimum, self.optimum.point
-        criterion, family = point.criterion, fit.family
-        correlation = getattr(fit, "log_determinant", 0.0) / 2
+        optimum, point = self.optimum, self.optimum.point
+        criterion, family, scale = point.criterion, optimum.family, optimum.scale
         if criterion.method == "gcv":
-            return point.value + correlation
+            return point.value
         flat = np.flatnonzero(~criterion.penalty.penalised & (criterion.method == "reml"))
         volume = np.linalg.slogdet(criterion.working.gram.among(flat, flat))[1]
+        ratio = point.log_determinant_ratio + criterion.working.log_determinant - volume
         if len(family.free_parameters):
-            loglik = self.likelihood.parameter_slopes(family, fit.scale, fit.beta)[0]
-            misfit = point.roughness / fit.scale - 2 * loglik - len(flat) * np.log(fit.scale)
-        elif family.scale_known:
-            misfit = point.penalised_deviance
-        else:
-            spare = max(criterion.row_count - len(flat), 1)
-            misfit = spare * (1 + np.log(point.penalised_deviance / spare))
-        return float(misfit + point.log_determinant_ratio - volume) / 2 + correlation
+            loglik = self.likelihood.parameter_slopes(family, scale, optimum.beta)[0]
+            squares = point.roughness / scale - 2 * loglik - len(flat) * np.log(scale)
+            return float(marginal_cost(squares, ratio))
+        spare = None if family.scale_known else max(criterion.row_count - len(flat), 1)
+        return float(marginal_cost(point.penalised_deviance, ratio, spare))
+
+    def expected_gram(self) -> Gram | None:
+        """X'WX with the expected weights, where those are not the optimum's own."""
+        family = self.optimum.family
+        if family.is_canonical or self.is_correlated_part:
+            return None
+        return self.likelihood.working(family, self.optimum.beta, False).gram
+
+    def failing(self, failure: str | None) -> Self:
+        return replace(self, optimum=replace(self.optimum, failure=failure)) if failure else self
+
+    def chosen_lambdas(self) -> Lambdas:
+        """Those that are worth starting another fit from."""
+        penalty, point = self.problem.penalty, self.optimum.point
+        values = zip(self.optimum.lambdas, _mean_entries(penalty), strict=True)
+        # A term that was smoothed flat may not be flat on more rows, or beside better terms.
+        flat = np.zeros(len(penalty.free), bool)
+        if len(point.rho):
+            flat[penalty.free] = np.diag(point.hessian) < _FLAT
+        named = zip(_penalty_names(self.design), values, flat, strict=True)
+        return {name: value for name, value, is_flat in named if not is_flat}
 
 
-def wide_solver(solver: str, method: str, errors: CorrelatedErrors | None) -> str | None:
-    """`solver`, or None for a fit that needs every term held densely."""
-    return None if method == "gcv" or errors else solver
+def matching_lambdas(design: Design, penalty: Penalty, lambdas: Lambdas) -> np.ndarray:
+    """For each penalty, its entry in `lambdas` if that was for the same basis, or NaN."""
+    found = [lambdas.get(name, (np.nan, np.nan)) for name in _penalty_names(design)]
+    values, means = np.reshape(found, (-1, 2)).T
+    return np.where(np.isclose(means, _mean_entries(penalty), atol=0), values, np.nan)
 
 
-def chosen_lambdas(result: SolvedDesign) -> Lambdas:
-    """Those that are worth starting another fit from."""
-    penalty, design = result.optimum.point.criterion.penalty, result.design
-    names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
-    values = zip(
-        penalty.lambdas(result.optimum.point.rho), mean_entries(penalty.diagonals), strict=True
-    )
-    flat = np.zeros(len(names), bool)
-    if len(result.optimum.point.rho):
-        flat[penalty.free] = np.diag(result.optimum.point.hessian) < 0.05
-    # A term that was smoothed flat may not be flat on more rows, or beside better terms.
-    return {name: value for name, value, skip in zip(names, values, flat, strict=True) if not skip}
+def _penalty_names(design: Design) -> list[tuple[str, int]]:
+    return [(term.label, j) for term in design.terms for j in range(len(term.sp))]
 
 
-def mean_entries(diagonals: np.ndarray) -> np.ndarray:
-    return diagonals.sum(axis=1) / np.count_nonzero(diagonals, axis=1).clip(1)
+def _mean_entries(penalty: Penalty) -> np.ndarray:
+    return penalty.diagonals.sum(axis=1) / np.count_nonzero(penalty.diagonals, axis=1).clip(1)
 
 
 def solve(
     design: Design, source: Source, settings: Settings, rough: bool, earlier: Lambdas
 ) -> SolvedDesign:
-    """A `rough` fit stops early, and is only a start for another."""
-    family, mean = settings.family, source.mean(RESPONSE, WEIGHTS)
-    level = 0.0
-    if design.has_intercept and _is_location(family):
+    """From no constraints and no coefficients. A `rough` fit is only a start for another."""
+    family, mean, level = settings.family, source.mean(RESPONSE, WEIGHTS), 0.0
+    if design.has_intercept and family.is_location:
         level = mean - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
-    raw = ColumnMap.identity(design.to_raw.raw_size)
-    revisited, on_rows = not family.is_linear, settings.progress.add_rows
-    blocks = design.placed_blocks()
-    matrix = source.matrix(blocks, raw, settings.backend, revisited=revisited, on_rows=on_rows)
-    likelihood = Likelihood(matrix)
+    raw = replace(design, to_raw=ColumnMap.identity(design.to_raw.raw_size))
+    likelihood = likelihood_on(raw, source, settings)
     first, means = likelihood.start(family, mean, level)
     design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings)
-    matrix.to_raw = to_raw = design.to_raw
-    centre = np.zeros(design.size)
-    centre[0] = level
-    gram, score = first.gram.mapped(to_raw), to_raw.reduce(first.score)
-    first = WorkingModel(centre, gram, score, first.deviance, first.total_weight)
-    diagonals = design.penalty_diagonals()
-    given = np.concatenate([term.sp for term in design.terms])
-    names = [(term.label, j) for term in design.terms for j in range(len(term.sp))]
-    start, means_then = np.reshape(
-        [earlier.get(name, (np.nan, np.nan)) for name in names], (-1, 2)
-    ).T
-    problem = Problem(
+    likelihood.matrix.to_raw = to_raw = design.to_raw
+    centre = level * (np.arange(design.size) == 0)
+    first = replace(
+        first, centre=centre, gram=first.gram.mapped(to_raw), score=to_raw.reduce(first.score)
+    )
+    diagonals, given = design.penalty_diagonals(), np.concatenate([t.sp for t in design.terms])
+    # A penalty that has lost all its columns has no λ to choose.
+    penalty = Penalty(diagonals, np.where(diagonals.any(axis=1), given, 0))
+    problem = PenalisedProblem(
         likelihood=likelihood,
-        # A penalty that has lost all its columns has no λ to choose.
-        penalty=Penalty(diagonals, np.where(diagonals.any(axis=1), given, 0)),
+        penalty=penalty,
         method=settings.method,
         solver=Solver.of([design], settings.backend, settings.solver == "cg" and not rough),
         information=sizes,
-        grouped=[
-            np.r_[span] for t, span in design.spans.items() if design.blocks[t.block].group_keys
-        ],
-        start=np.where(np.isclose(means_then, mean_entries(diagonals), atol=0), start, np.nan),
+        grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
+        start=matching_lambdas(design, penalty, earlier),
         fallback=_fallback(design, family, mean),
         least_deviance=_rounding(first, family, mean),
         leanings=leanings(design, settings.select),
         is_rough=rough,
     )
-    fit = fit_penalised(problem, family, first)
-    if settings.errors:
-        fit = settings.errors.refit(design, problem, fit)
-    return SolvedDesign(design, fit, likelihood, overlaps, problem)
+    return SolvedDesign(design, overlaps, *_optimised(design, problem, first, settings))
+
+
+def refit(
+    last: SolvedDesign,
+    source: Source | None,
+    settings: Settings,
+    rough: bool = False,
+    start: tuple[np.ndarray, np.ndarray] | None = None,
+) -> SolvedDesign:
+    """The same design under another family or on changed rows.
+
+    It starts where `last` ended, or from the coefficients and λ in `start`.
+    """
+    with settings.progress.stage("fit"):
+        likelihood = (
+            last.likelihood if source is None else likelihood_on(last.design, source, settings)
+        )
+        beta = last.optimum.beta if start is None else start[0]
+        first = likelihood.working(settings.family, beta, False)
+        # λ is relative to the weights, whose overall size may have changed.
+        growth = first.total_weight / last.optimum.point.criterion.working.total_weight
+        problem = replace(
+            last.problem,
+            likelihood=likelihood,
+            information=last.problem.information * growth,
+            start=last.optimum.lambdas * growth if start is None else start[1],
+            fallback=beta,
+            least_deviance=last.problem.least_deviance * growth,
+            is_rough=rough,
+        )
+        return SolvedDesign(
+            last.design, last.overlaps, *_optimised(last.design, problem, first, settings)
+        )
+
+
+def likelihood_on(design: Design, source: Source, settings: Settings) -> Likelihood:
+    matrix = model_matrix(
+        source,
+        design.placed_blocks(),
+        design.to_raw,
+        settings.backend,
+        revisited=not settings.family.is_linear,
+        on_rows=settings.progress.add_rows,
+    )
+    return Likelihood(matrix)
+
+
+def _optimised(
+    design: Design, problem: PenalisedProblem, first: WorkingModel, settings: Settings
+) -> tuple[PenalisedProblem, Optimum]:
+    """With independent errors and then, from there, with any correlated ones."""
+    family = settings.family
+    optimum = fit_penalised(problem, family, first)
+    if settings.errors is None:
+        return problem, optimum
+    likelihood = settings.errors.likelihood(problem.likelihood.matrix, optimum.point, [design])
+    problem = replace(problem, likelihood=likelihood, start=optimum.lambdas)
+    return problem, fit_penalised(problem, family, likelihood.working(family, optimum.beta, True))
 
 
 def _constrain(
-    design: Design,
-    likelihood: Likelihood,
-    gram: Gram,
-    means: np.ndarray,
-    settings: Settings,
+    design: Design, likelihood: Likelihood, gram: Gram, means: np.ndarray, settings: Settings
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
+    """The identifiable design, the information on each of its columns, and what was dropped."""
     design = constraints.centre(design, gram, means)
     sizes, row_count = constraints.information(design.to_raw, gram), likelihood.matrix.row_count
     centred = gram.mapped(design.to_raw)
@@ -195,14 +264,9 @@ def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:
     return beta
 
 
-def _is_location(family: Family) -> bool:
-    """Whether a constant added to the response moves only the intercept."""
-    return family.is_location
-
-
 def _rounding(first: WorkingModel, family: Family, mean: float) -> float:
     """A deviance so small that only rounding could cause it."""
-    if not _is_location(family):
+    if not family.is_location:
         return 1e-14 * first.deviance
     share = 1e-22 if family.is_linear else 1e-14
     return share * first.deviance + first.total_weight * (1e-14 * mean) ** 2 + 1e-200

@@ -9,14 +9,22 @@ import scipy.linalg
 import scipy.sparse
 
 from nept_gam.data import DataTable, read_table
-from nept_gam.data.keys import RESIDUAL, WEIGHTS
+from nept_gam.data.keys import PRIOR_WEIGHTS, RESIDUAL, WEIGHTS
 from nept_gam.data.table import complete_rows
 from nept_gam.errors import ArgumentError, DataError, warn
-from nept_gam.inference.prediction import Prediction, Predictor, dense_rows, observation_weights
+from nept_gam.inference.prediction import (
+    Prediction,
+    Predictor,
+    observation_weights,
+    reach_with_uncertain_sd,
+)
 from nept_gam.inference.significance import critical_value
+from nept_gam.inference.taming import Taming
+from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.model.fitted import Fitted
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock, Timeline
+from nept_gam.solvers.covariance import LinearMap
 
 _BATCH_ENTRIES = 1 << 22
 
@@ -35,7 +43,7 @@ def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any)
     past_weights = None
     # Weights that only switch rows off are the same for all that remain, and so are known.
     if fitted.correlation and not np.allclose(
-        fitted.correlation.recent[WEIGHTS], fitted.usual_weight, 1e-9, 0
+        fitted.correlation.prior_weights, fitted.usual_weight, 1e-9, 0
     ):
         name = fitted.weights_name or (weights if isinstance(weights, str) else "")
         if weights is None:
@@ -78,9 +86,10 @@ def forecast_table(
     mean, variance, share = (np.full(len(own), np.nan) for _ in range(3))
     mean[placed], share[placed] = frame["mean"].to_numpy()[own[placed]], 1.0
     variance[placed] = frame["mean_se"].to_numpy()[own[placed]] ** 2
-    prior, process = observation_weights(predictor, weights), fitted.correlation.process
+    (prior, log_errors), process = _precisions(predictor, weights), fitted.correlation.process
     known = np.flatnonzero(ends >= 0)
-    batches = 1 + len(known) * max(process.order, fitted.design.to_raw.raw_size) // _BATCH_ENTRIES
+    row_entries = sum(term.count for term in fitted.design.held_terms)
+    batches = 1 + len(known) * max(process.order, row_entries) // _BATCH_ENTRIES
     for some in np.array_split(known, batches) if len(known) else ():
         rows = placed[some]
         horizons = past.clock.count_steps(past.timeline.times[ends[some]], times[some])
@@ -95,10 +104,21 @@ def forecast_table(
         noise = fitted.posterior.scale * share / prior
     reach, variance = critical_value(fitted, alpha), variance.clip(0)
     columns = {"mean": mean, "mean_se": np.sqrt(variance)}
-    for name, spread in {"mean": variance, "obs": variance + noise}.items():
-        half = reach * np.sqrt(spread)
+    obs_reach = reach if log_errors is None else reach_with_uncertain_sd(log_errors, alpha)
+    halves = {"mean": reach * np.sqrt(variance), "obs": obs_reach * np.sqrt(variance + noise)}
+    for name, half in halves.items():
         columns |= {f"{name}_ci_lower": mean - half, f"{name}_ci_upper": mean + half}
     return frame.assign(**{name: predictor.spread(values) for name, values in columns.items()})
+
+
+def _precisions(predictor: Predictor, weights: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row's weight over any modelled σ², and the standard error of that log σ."""
+    prior = observation_weights(predictor, weights)
+    if (part := predictor.scale_part(warns=False)) is None:
+        return prior, None
+    values, errors = part.values_and_errors()
+    precisions = np.exp(-2 * predictor.aligned(part, values + part.offset))
+    return prior * precisions, predictor.aligned(part, errors)
 
 
 class Places:
@@ -137,7 +157,7 @@ class _Past:
     def __post_init__(self) -> None:
         assert self.fitted.correlation is not None
         self.places = Places(self.fitted, self.clock)
-        columns = self.fitted.correlation.recent
+        columns = {k: v for k, v in self.fitted.correlation.recent.items() if k != PRIOR_WEIGHTS}
         series, times = self.clock.read(columns)
         labels: list[object] = []
         if self.history is not None:
@@ -195,15 +215,21 @@ class _Past:
         parts = carried.data * np.sqrt(ratios), places, carried.indptr
         carried = scipy.sparse.csr_array(parts, (len(rows), len(used)))
         own = {key: column[rows] for key, column in new.frame.columns.items()}
-        behind = carried @ dense_rows(self.fitted, new.to_raw, past, len(used))
-        ahead = dense_rows(self.fitted, new.to_raw, own, len(rows))
+        behind, ahead = carried @ self._rows(past, len(used)), self._rows(own, len(rows))
         posterior, carry = self.fitted.posterior, carried @ past[RESIDUAL]
-        change = np.einsum("ij,ij->i", posterior.covariance.times(behind), behind - 2 * ahead)
+        variances = posterior.covariance.variances
+        change = variances(ahead - behind) - variances(ahead)
         if posterior.shift is not None and posterior.shift_root is not None:
             # An input's immediate effect gives way to its lasting one as the past is forgotten.
-            carry -= (behind + (1 - share)[:, None] * (ahead - behind)) @ posterior.shift
+            carry -= share * (behind @ posterior.shift) + (1 - share) * (ahead @ posterior.shift)
             change -= (1 - share**2) * np.square((ahead - behind) @ posterior.shift_root).sum(1)
         return carry, change
+
+    def _rows(self, columns: dict[str, np.ndarray], count: int) -> LinearMap:
+        """Of the model matrix."""
+        fitted, to_raw = self.fitted, self.fitted.design.to_raw
+        taming = Taming(Whereabouts(fitted, fitted.design.terms, columns), count, to_raw)
+        return taming.matrix(to_raw).explicit()
 
     def _read(self, table: DataTable) -> tuple[Any, dict[str, np.ndarray], np.ndarray, np.ndarray]:
         """The usable rows' labels, coded columns, series and times."""
@@ -219,7 +245,7 @@ class _Past:
         observed = fitted.schema.encode(table, fitted.response_keys).columns[
             fitted.response_keys[0]
         ]
-        prior = observation_weights(predictor, weights)
+        prior = _precisions(predictor, weights)[0]
         columns = fitted.schema.encode(table, self.clock.keys, allow_unseen=self.clock.keys).columns
         columns |= predictor.frame.columns | {WEIGHTS: prior}
         columns[RESIDUAL] = observed - predictor.values() - predictor.offset

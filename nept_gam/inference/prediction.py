@@ -128,12 +128,12 @@ class Predictor:
                 stand_in = self.taming.inputs(term.block, rows)
                 yield term, rows, stand_in | {k: stand_in[k].clip(0) for k in block.group_keys}
 
-    def scale_part(self) -> "Predictor | None":
+    def scale_part(self, warns: bool = True) -> "Predictor | None":
         """That of the log sd in a location-scale model, on all of the same input rows."""
         if (part := self.fitted.scale_part) is None:
             return None
         if self.table is not None:
-            return Predictor.of(part, self.table, list(part.design.terms))
+            return Predictor.of(part, self.table, list(part.design.terms), warns=warns)
         frame = replace(self.frame, columns=for_scale(self.frame.columns))
         return Predictor(part, list(part.design.terms), frame, self._were_fitted)
 
@@ -322,7 +322,7 @@ class Prediction:
                     own = _with_offset(part)
                     values, errors = (predictor.aligned(part, v) for v in own)
                     variance = variance * np.exp(2 * values)
-                    obs_reach = _reach_with_uncertain_sd(errors, alpha)
+                    obs_reach = reach_with_uncertain_sd(errors, alpha)
                     beyond |= predictor.aligned(part, part.extrapolated(own[0]), False)
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
@@ -358,7 +358,7 @@ class Prediction:
         return pd.Series(self._predictor.spread(values), self._predictor.frame.index, name=name)
 
 
-def _reach_with_uncertain_sd(log_errors: np.ndarray, alpha: float) -> np.ndarray:
+def reach_with_uncertain_sd(log_errors: np.ndarray, alpha: float) -> np.ndarray:
     """Student's quantile to first order in 1 / df, which is twice the variance of the log sd.
 
     One part of that is a small sample's skew, which the doubt about an unseen group does not have.

@@ -18,7 +18,7 @@ from nept_gam.data.keys import WEIGHTS
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.terms import Design
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.fitting.serial.errors import SerialErrors, SerialOptimum
+from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.model.posterior import Posterior
@@ -27,7 +27,8 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid
 from nept_gam.solvers.direct import Cholesky
 
-_STRETCHES = 10
+_STRETCHES = 10  # each is long beside the errors' memory, and there are enough for a t-test
+_RIDGE = 1e-10  # of each column's information, for one that only the held-out stretch has
 _STIFFENINGS = (1.0, 30.0, 1000.0)  # of the penalty for independent errors, which is too weak here
 _LEAST_GAIN = 0.02  # of the squared error; a move starts there and is whole at twice as much
 _LEAST_T = 2.0  # of the held-out agreement; a move starts there and is whole at one more
@@ -37,36 +38,32 @@ _MOST_SLOTS = 5_000_000  # of the room left between series
 
 
 def with_lasting_effects(
-    posterior: Posterior, result: SolvedDesign, errors: SerialErrors
+    posterior: Posterior, result: SolvedDesign, serial: SerialLikelihood
 ) -> Posterior:
-    """The posterior as it is, unless the coefficients of the errors were estimated and it gains."""
-    fit, backend = result.optimum, result.likelihood.backend
-    assert isinstance(fit, SerialOptimum)
-    if np.isnan(fit.standard_errors).all() or len(errors.timeline.times) < 2 * _STRETCHES:
+    """The posterior as it is, unless it gains."""
+    plain, backend = serial.independent, serial.backend
+    if plain is None or serial.matrix.row_count < 2 * _STRETCHES:
         return posterior
-    plain, floor = fit.independent, fit.independent.criterion.floor
-    whole = plain.criterion.working.moved(fit.beta)
+    whole, floor = plain.criterion.working.moved(result.optimum.beta), plain.criterion.floor
     gain = 1 - (plain.deviance + floor) / (whole.deviance + floor)
-    if gain <= _LEAST_GAIN or not (free := _recurring(result.design, errors)).any():
+    if gain <= _LEAST_GAIN or not len(free := _recurring(result.design, serial)):
         return posterior
-    among, penalties = np.ix_(free, free), np.outer(_STIFFENINGS, plain.diagonal[free])
+    penalties = np.outer(_STIFFENINGS, plain.diagonal[free])
+    gram = whole.gram.among(free, free) + np.diag(_RIDGE * whole.gram.diagonal[free])
 
     def fitted(gram: np.ndarray, score: np.ndarray) -> np.ndarray:
         """The fit to the residuals under each penalty; zero where the rows leave it open."""
-        held = backend.to_device(gram[among] + np.diag(1e-10 * whole.gram.diagonal[free]))
-        shifts = np.zeros((len(penalties), len(free)))
-        for shift, penalty in zip(shifts, penalties, strict=True):
+        held, shifts = backend.to_device(gram), np.zeros(penalties.shape)
+        for j, penalty in enumerate(penalties):
             if (factor := Cholesky.of(held, penalty, backend)) is not None:
-                shift[free] = factor.solve(score[free])
+                shifts[j] = factor.solve(score)
         return shifts
 
     shifts, sums = [], []
-    for part in _stretches(result, errors):
-        shifts.append(
-            own := fitted(whole.gram.narrow_rows - part.gram.narrow_rows, whole.score - part.score)
-        )
-        sizes = np.einsum("ij,ij->i", own @ part.gram.narrow_rows, own).clip(0)
-        agreement = own @ part.score
+    for part in _stretches(result, serial):
+        own_gram, score = part.gram.among(free, free), part.score[free]
+        shifts.append(own := fitted(gram - own_gram, whole.score[free] - score))
+        sizes, agreement = np.einsum("ij,ij->i", own @ own_gram, own).clip(0), own @ score
         sums.append([agreement, sizes, agreement / np.sqrt(sizes * part.deviance + 1e-300)])
     agreements, sizes, cosines = np.swapaxes(sums, 0, 1)
     shares = np.clip(agreements.sum(axis=0) / (sizes.sum(axis=0) + 1e-300), 0, 1)
@@ -75,47 +72,42 @@ def with_lasting_effects(
     share = shares[best] * np.clip(t - _LEAST_T, 0, 1) * min(gain / _LEAST_GAIN - 1, 1)
     if share == 0:
         return posterior
-    z = _surprise(posterior, result, errors, whole, free, penalties[best])
-    share *= np.clip(z - _LEAST_Z, 0, 1)
-    if share == 0:
+    z = _surprise(posterior, serial, whole, free, gram + np.diag(penalties[best]))
+    if (share := share * np.clip(z - _LEAST_Z, 0, 1)) == 0:
         return posterior
-    shift = share * fitted(whole.gram.narrow_rows, whole.score)[best]
-    left_out = share * np.array(shifts)[:, best]
-    root = (left_out - left_out.mean(axis=0)).T * np.sqrt(1 - 1 / _STRETCHES)  # the jackknife's
+    left_out = np.array(shifts)[:, best]
+    shift, root = np.zeros(len(whole.score)), np.zeros((len(whole.score), _STRETCHES))
+    shift[free] = share * fitted(gram, whole.score[free])[best]
+    root[free] = (
+        share * (left_out - left_out.mean(axis=0)).T * np.sqrt(1 - 1 / _STRETCHES)
+    )  # jackknife
     return replace(posterior, beta=posterior.beta + shift, shift=shift, shift_root=root)
 
 
 def _surprise(
     posterior: Posterior,
-    result: SolvedDesign,
-    errors: SerialErrors,
+    serial: SerialLikelihood,
     whole: WorkingModel,
     free: np.ndarray,
-    penalty: np.ndarray,
+    held: np.ndarray,
 ) -> float:
     """Hausman's test, as a z-score, of what least squares gains on the residuals.
 
     That gain is s' (G + S)⁻¹ s, for G = X'WX and the residuals' score s. If the model is right, s
     has covariance X'W Σ W X - G V G, where Σ is that of the errors and V that of the coefficients.
+    `held` is G + S among the `free` columns.
     """
-    design, fit, gram = result.design, result.optimum, whole.gram.narrow_rows
-    assert isinstance(fit, SerialOptimum)
-    held = gram[np.ix_(free, free)] + np.diag(penalty + 1e-10 * whole.gram.diagonal[free])
     sizes = np.sqrt(np.diag(held)).clip(1e-150)
     values, vectors = np.linalg.eigh(held / np.outer(sizes, sizes))
-    root = np.zeros((len(free), len(values)))
+    root = np.zeros((len(whole.score), len(values)))
     root[free] = vectors / np.sqrt(values.clip(1e-12)) / sizes[:, None]
     gain = float(np.sum((whole.score @ root) ** 2))
     if len(values) > _PROBES:
         root = root @ np.random.default_rng(0).choice([-1, 1], (len(values), _PROBES))
         root /= _PROBES**0.5
-    count, backend = len(errors.timeline.times), result.likelihood.backend
-    matrix = ModelMatrix(
-        design.placed_blocks(), design.to_raw, errors.columns, count, backend, paired=False
-    )
-    shapes = matrix.evaluate(root)[0] * np.sqrt(errors.columns.get(WEIGHTS, np.ones(1)))[:, None]
-    pulls = gram @ root
-    covariance = _correlated_products(shapes, fit.process, errors.grid)
+    roots = np.sqrt(serial.matrix.columns.get(WEIGHTS, np.ones(1)))
+    shapes, pulls = serial.matrix.evaluate(root)[0] * roots[:, None], whole.gram.times(root)
+    covariance = _correlated_products(shapes, serial.process, serial.rows.grid)
     covariance -= posterior.unscaled.of(pulls.T)
     weights = np.linalg.eigvalsh(covariance).clip(1e-12)
     return -float(special.ndtri(weighted_tail(weights, gain / posterior.scale, None)))
@@ -139,27 +131,32 @@ def _correlated_products(columns: np.ndarray, process: Autoregression, grid: Gri
     )
 
 
-def _stretches(result: SolvedDesign, errors: SerialErrors) -> Iterator[WorkingModel]:
+def _stretches(result: SolvedDesign, serial: SerialLikelihood) -> Iterator[WorkingModel]:
     """The residuals' sums, as if independent, over equal runs of the series laid end to end."""
-    design, fit, backend = result.design, result.optimum, result.likelihood.backend
-    ends = np.linspace(0, len(errors.timeline.times), _STRETCHES + 1).astype(int)
-    for start, stop in pairwise(ends.tolist()):
-        columns = {key: column[start:stop] for key, column in errors.columns.items()}
-        matrix = ModelMatrix(design.placed_blocks(), design.to_raw, columns, stop - start, backend)
-        yield Likelihood(matrix).working(fit.family, fit.beta, True)
+    whole, optimum = serial.matrix, result.optimum
+    for start, stop in pairwise(
+        np.linspace(0, whole.row_count, _STRETCHES + 1).astype(int).tolist()
+    ):
+        columns = {key: column[start:stop] for key, column in whole.columns.items()}
+        matrix = ModelMatrix(whole.blocks, whole.to_raw, columns, stop - start, whole.backend)
+        yield Likelihood(matrix).working(optimum.family, optimum.beta, True)
 
 
-def _recurring(design: Design, errors: SerialErrors) -> np.ndarray:
-    """All columns but those of trends and of whole series, which no other stretch can speak for."""
-    within = np.diff(errors.timeline.series) == 0
+def _recurring(design: Design, serial: SerialLikelihood) -> np.ndarray:
+    """The held columns but those of trends and whole series, which no other stretch speaks for."""
+    within = np.diff(serial.rows.timeline.series) == 0
 
     def is_monotone(key: str) -> bool:
-        steps = np.diff(errors.columns[key], axis=0)[within]
+        steps = np.diff(serial.matrix.columns[key], axis=0)[within]
         return bool((steps >= 0).all() or (steps <= 0).all())
 
-    free = np.ones(design.size, bool)
-    for term, span in design.spans.items():
+    free = (
+        np.arange(design.size) < sum(term.count for term in design.held_terms) + design.link_count
+    )
+    for term in design.held_terms:
         block = design.blocks[term.block]
         is_local = any(map(is_monotone, block.group_keys))
-        free[span] = not (is_local or (block.keys and all(map(is_monotone, block.keys))))
-    return free
+        free[design.spans[term]] = not (
+            is_local or (block.keys and all(map(is_monotone, block.keys)))
+        )
+    return np.flatnonzero(free)

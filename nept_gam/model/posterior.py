@@ -30,7 +30,7 @@ class Posterior:
     log_determinant_ratio: float
     is_separated: bool = False  # whether some coefficients have no finite estimate
     shift: np.ndarray | None = None  # under ar=, what `beta` has gained from lasting effects
-    shift_root: np.ndarray | None = None  # R: that shift, or a quantile's, has covariance R R'
+    shift_root: np.ndarray | None = None  # R: that shift, or a like error, adds R R'
 
     @property
     def penalty(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nept_gam.data.keys import PRIOR_WEIGHTS, WEIGHTS
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock
 
@@ -18,6 +19,11 @@ class Correlation:
     log_determinant: float  # of the correlation of all the fitted rows
     widening: np.ndarray  # factors on the variance 1, 2, … steps ahead; the last holds beyond
     recent: dict[str, np.ndarray]  # the inputs, weights and residuals of each series' last rows
+
+    @property
+    def prior_weights(self) -> np.ndarray:
+        """Of the recent rows as they were given, where their weights are these over σ²."""
+        return self.recent.get(PRIOR_WEIGHTS, self.recent[WEIGHTS])
 
     @property
     def estimated_count(self) -> int:

@@ -17,11 +17,11 @@ _MOST_DOUBT = 2.0  # in prior variances; it keeps D finite for a term that is sm
 
 
 def summarise(result: SolvedDesign) -> Posterior:
-    fit, likelihood = result.optimum, result.likelihood
+    fit = result.optimum
     point, criterion = fit.point, fit.point.criterion
     system, factor = criterion.system, point.factor
-    if not fit.family.is_canonical:
-        expected = system.with_gram(likelihood.working(fit.family, fit.beta, False).gram)
+    if (gram := result.expected_gram()) is not None:
+        expected = system.with_gram(gram)
         if other := expected.factor(point.diagonal):
             system, factor = expected, other
     edf = 1 - point.diagonal * factor.inverse_diagonal

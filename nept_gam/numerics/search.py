@@ -51,6 +51,10 @@ class Point(ABC):
     def rise_to(self, other: Self) -> float:
         return other.value - self.value
 
+    def rise_by_slopes(self, other: Self) -> float:
+        """By the trapezium rule. Estimated slopes agree better with each other than with values."""
+        return float((self.gradient + other.gradient) @ (other.position - self.position)) / 2
+
     def steps(self, hessian: np.ndarray, search: "Search") -> list[np.ndarray]:
         """The moves to try, in order; none at the minimum."""
         step = search.newton_step(self, hessian)
@@ -84,7 +88,7 @@ class Search:
                 return Minimum(point, hessian, count, True)
             better = next(filter(None, (self._tried(point, step) for step in steps)), None)
             if better is None:
-                gain = -float(point.gradient @ steps[-_MOST_HALVINGS])
+                gain = -float(point.gradient @ self.newton_step(point, hessian))
                 return Minimum(point, hessian, count, gain < _UNSEEN_GAIN + 1e3 * point.noise)
             point, hessian = better, better.hessian_after(point, hessian)
         return Minimum(point, hessian, self.most_steps, False)

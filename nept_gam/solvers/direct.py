@@ -52,7 +52,7 @@ class Cholesky(Factorisation):
         return self._backend.to_host(self._backend.to_device(diagonals) @ squared) @ diagonals.T
 
     def root(self) -> np.ndarray:
-        return scipy.linalg.lapack.dtrtri(np.tril(self.lower), lower=True)[0].T
+        return scipy.linalg.solve_triangular(self.lower, np.eye(len(self.lower)), lower=True).T
 
     def leading(self, narrow_rows: np.ndarray) -> Leading:
         return Leading(narrow_rows, self.inverse)

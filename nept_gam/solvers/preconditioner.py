@@ -21,6 +21,7 @@ _MOST_NEW_RANK = 400  # in one pass, which bounds its memory
 _MOST_RANK = 1024  # every iteration multiplies by these vectors
 _MOST_SKETCH_ENTRIES = 17_000_000  # of all the sketches together
 _MISSED_SHARE = 0.02  # degrees of freedom that a sketch may miss, for each unit of its rank
+_TRACE_PROBES = 8  # what a sketch leaves has a flat spectrum, so few give its trace
 _RESOLVED = 1e-13  # of the largest eigenvalue; smaller ones are rounding
 
 
@@ -126,17 +127,31 @@ class Sketch:
         size = len(self._roots)
         tests = np.random.default_rng(self._rank).standard_normal((size, count))
         tests = tests / np.sqrt(size) if count < size else np.eye(size)
-        padded = np.zeros((len(gram.wide_diagonal), count))
-        padded[self.span] = tests / self._roots
-        images = gram.times_within_wide(padded)[self.span] / self._roots
+        images = self._times(gram, tests)
         with threads_for(8.0 * size * (self._rank + count) ** 2):
             images -= self.vectors @ (self.values[:, None] * (self.vectors.T @ tests))
             values, vectors = np.linalg.eigh(tests.T @ images)
             real = values > _RESOLVED * max(values[-1], self.values.max(initial=0))
             self._absorb(images @ (vectors[:, real] / np.sqrt(values[real])))
         self._rank += count
-        trace = np.sum(gram.wide_diagonal[self.span] / self._roots[:, 0] ** 2)
-        self.left_out = max(float(trace - self.values.sum()), 0.0) if real.all() else 0.0
+        self.left_out = max(self._remaining_trace(gram), 0.0) if real.all() else 0.0
+
+    def _remaining_trace(self, gram: Gram) -> float:
+        """By difference or, where the diagonal is too rough for that, by Hutchinson's estimate."""
+        if not gram.is_diagonal_rough:
+            return float(
+                np.sum(gram.wide_diagonal[self.span] / self._roots[:, 0] ** 2) - self.values.sum()
+            )
+        tests = np.random.default_rng(self._rank).choice(
+            [-1.0, 1.0], (len(self._roots), _TRACE_PROBES)
+        )
+        known = self.values @ np.square(self.vectors.T @ tests)
+        return float(np.vdot(tests, self._times(gram, tests)) - known.sum()) / _TRACE_PROBES
+
+    def _times(self, gram: Gram, tests: np.ndarray) -> np.ndarray:
+        padded = np.zeros((len(gram.wide_diagonal), tests.shape[1]))
+        padded[self.span] = tests / self._roots
+        return gram.times_within_wide(padded)[self.span] / self._roots
 
     def _absorb(self, root: np.ndarray) -> None:
         """Add root root'."""

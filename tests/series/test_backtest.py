@@ -105,8 +105,9 @@ def test_other_models(options):
     model = nept_gam.fit("y ~ x", data[data.t < 120].sort_index(), **options)
     expected = model.get_prediction(data.loc[found.index]).summary_frame()
     pd.testing.assert_frame_equal(found[COLUMNS], expected[COLUMNS])
-    with pytest.raises(ArgumentError, match="ar="):
-        backtest(data, "y ~ x", **options)
+    if "family" in options:
+        with pytest.raises(ArgumentError, match="ar="):
+            backtest(data, "y ~ x", **options)
 
 
 def test_a_quantile_is_scored_at_its_own_level():

@@ -140,7 +140,6 @@ def test_columns_of_the_scale_alone(data):
         ({"scale_formula": "~ z", "family": "student_t"}, ArgumentError, "gaussian family"),
         ({"scale_formula": "~ z", "family": Gaussian(link="log")}, ArgumentError, "identity"),
         ({"scale_formula": "~ z", "method": "gcv"}, ArgumentError, "gcv"),
-        ({"scale_formula": "~ z", "time": "t", "ar": 1}, ArgumentError, "ar="),
         ({"family": Quantile(), "method": "gcv"}, ArgumentError, "gcv"),
         ({"family": Quantile(), "time": "t", "ar": 1}, ArgumentError, "ar="),
         ({"family": "quantile"}, ArgumentError, r"Quantile\(0.5\)"),

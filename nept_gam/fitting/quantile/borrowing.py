@@ -10,8 +10,12 @@ import numpy as np
 
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.roles import adapting
-from nept_gam.fitting.solving import Lambdas, Settings, SolvedDesign, chosen_lambdas, mean_entries
-from nept_gam.fitting.stages import resume
+from nept_gam.fitting.solving import (
+    Settings,
+    SolvedDesign,
+    matching_lambdas,
+    refit,
+)
 
 _CHANCE_GAIN = 3.0  # in log-likelihood, which a term's own basis and λ may gain from noise alone
 
@@ -24,31 +28,23 @@ def as_rough_as(
     Where the quantile is the better known, the bound on λ loosens in proportion.
     """
     weights = [each.optimum.point.criterion.working.total_weight for each in (own, median)]
-    information, family = weights[0] / weights[1], own.optimum.family
-    ceilings = chosen_lambdas(median)
+    information, settings = weights[0] / weights[1], replace(settings, family=own.optimum.family)
+    ceilings = median.chosen_lambdas()
 
     def bounded(result: SolvedDesign) -> SolvedDesign:
-        most = max(information, 1) * _of_same_penalties(result, ceilings)
+        same = matching_lambdas(result.design, penalty := result.problem.penalty, ceilings)
+        most = max(information, 1) * np.where(penalty.free & ~np.isnan(same), same, np.inf)
         return replace(result, problem=replace(result.problem, most_lambdas=most))
 
     own, borrowed = bounded(own), bounded(median)
     most = own.problem.most_lambdas
-    if (own.problem.penalty.lambdas(own.optimum.point.rho) > most).any():
-        own = resume(own, family, None, settings, False)
+    if (own.optimum.lambdas > most).any():
+        own = refit(own, None, settings)
     if information >= 1 or (changed := len(ceilings) - np.isfinite(most).sum()) <= 0:
         return own
-    borrowed = resume(borrowed, family, rows, settings, False)
+    borrowed = refit(borrowed, rows.source, settings)
     gain = borrowed.criterion - own.criterion - max(_complexity(own) - _complexity(median), 0)
     return own if gain > _CHANCE_GAIN * changed else borrowed
-
-
-def _of_same_penalties(result: SolvedDesign, lambdas: Lambdas) -> np.ndarray:
-    """For each penalty, its entry in `lambdas` if that was for the same basis, or infinity."""
-    diagonals = result.problem.penalty.diagonals
-    names = [(term.label, j) for term in result.design.terms for j in range(len(term.sp))]
-    values, means = np.reshape([lambdas.get(name, (np.inf, 0)) for name in names], (-1, 2)).T
-    own = mean_entries(diagonals)
-    return np.where(np.isclose(means, own, atol=0) & result.problem.penalty.free, values, np.inf)
 
 
 def _complexity(result: SolvedDesign) -> float:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import special
@@ -13,10 +14,10 @@ from nept_gam.design.repeats import counted
 from nept_gam.families import Quantile
 from nept_gam.fitting.solving import SolvedDesign
 
-_BIN = 0.01  # in asinh(bandwidths)
-_HALF_BINS = 3000
-_MOST_LEVERAGE = 0.75
-_FEWEST_IN_WINDOW = 10
+_BIN, _HALF_BINS = 0.01, 3000  # in asinh(bandwidths): to 1% of a residual, out to 10¹² bandwidths
+_MOST_LEVERAGE = 0.75  # beyond it, one Newton step says little of the fit without the row
+_FEWEST_IN_WINDOW = 10  # rows on each side, to take a density from
+_FARTHEST_CORNER = 40.0  # in bandwidths, where the rounded corner is sharp to all digits
 _MOST_OF_TAIL = 0.8  # beyond this share of it, a chord would hang on the last few rows
 _MOST_NARROWING = 5.0  # Newton's method needs rows within a few bandwidths of the corner
 
@@ -51,8 +52,7 @@ class Scatter:
             result.likelihood.backend,
             result.likelihood.observed,
         )
-        family, xp, count = fit.family, backend.xp, 2 * _HALF_BINS + 2
-        assert isinstance(family, Quantile)
+        family, xp, count = loss_of(result), backend.xp, 2 * _HALF_BINS + 2
 
         def summands(chunk: Chunk) -> Summands:
             (y, eta, prior), own = observed(chunk), family.on(chunk.columns)
@@ -97,6 +97,10 @@ class Scatter:
         low, high = max(tau - reach, 0.5 / self.count), min(tau + reach, 1 - 0.5 / self.count)
         spacing = (self.quantile(high) - self.quantile(low)) / max(high - low, 1e-9)
         return max(spacing, self.typical_size(tau) / 4)
+
+
+def loss_of(result: SolvedDesign) -> Quantile:
+    return cast(Quantile, result.optimum.family)
 
 
 def left_out(
@@ -146,8 +150,7 @@ def calibrated(family: Quantile, scatter: Scatter, edf: float, least: float) -> 
 
 def recalibrated(result: SolvedDesign, least: float) -> tuple[Quantile, float]:
     """The loss for the next fit, and how far it is from the last one: 1 is just visible."""
-    old, scatter = result.optimum.family, Scatter.of_fit(result)
-    assert isinstance(old, Quantile)
+    old, scatter = loss_of(result), Scatter.of_fit(result)
     least = max(least, old.bandwidth / _MOST_NARROWING)
     new = calibrated(old, scatter, result.optimum.point.edf, least)
     error = 1 / math.sqrt(new.learning_rate * new.density * scatter.total_weight)
@@ -160,10 +163,12 @@ def recalibrated(result: SolvedDesign, least: float) -> tuple[Quantile, float]:
 
 
 def _balance(places: np.ndarray, shares: np.ndarray, tau: float) -> float:
-    """The corner at which the mean score is zero, by bisection."""
-    low, high = -40.0, 40.0
-    for _ in range(30):
-        middle = (low + high) / 2
-        is_low = shares @ special.expit(places - middle) > 1 - tau
-        low, high = (middle, high) if is_low else (low, middle)
-    return (low + high) / 2
+    """The corner c at which the mean score is zero: Σ share · expit(place − c) = 1 − tau."""
+    from scipy.optimize import brentq  # slow to import
+
+    def excess(corner: float) -> float:
+        return float(shares @ special.expit(places - corner)) - (1 - tau)
+
+    if (high := excess(_FARTHEST_CORNER)) > 0 or excess(-_FARTHEST_CORNER) < 0:
+        return _FARTHEST_CORNER if high > 0 else -_FARTHEST_CORNER
+    return brentq(excess, -_FARTHEST_CORNER, _FARTHEST_CORNER, xtol=1e-7)

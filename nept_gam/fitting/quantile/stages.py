@@ -1,23 +1,32 @@
 """The quantile fit: find the centre, then how the spread about it changes, then the quantile."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.data.keys import OFFSET, RESPONSE, SCALE_OFFSET, SPREAD, START, WEIGHTS, for_scale
+from nept_gam.design.parametric import Parametric
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
-from nept_gam.effects.roles import adapting
 from nept_gam.families import Gaussian, Quantile
+from nept_gam.fitting.estimation import Part, Terms, estimate
+from nept_gam.fitting.linear import Linear
 from nept_gam.fitting.quantile.borrowing import as_rough_as
-from nept_gam.fitting.quantile.calibration import Scatter, calibrated, left_out, recalibrated
-from nept_gam.fitting.solving import Settings, SolvedDesign
-from nept_gam.fitting.stages import Linear, Stage, Terms, resume
+from nept_gam.fitting.quantile.calibration import (
+    Scatter,
+    calibrated,
+    left_out,
+    loss_of,
+    recalibrated,
+)
+from nept_gam.fitting.solving import Settings, SolvedDesign, refit
 
-_SAMPLE_ROWS = 20_000
-_MOST_ROUNDS = 40
-_FENCE = 1e6  # times the usual range of the response
+_SAMPLE_ROWS = 20_000  # for first guesses; the loss is tuned on all the rows
+_MOST_ROUNDS = 40  # it takes under ten, unless the responses are tied
+_FENCE = 1e6  # times the usual range of the response, which leaves the others ten digits
 _MISLED = 4.0  # a bandwidth that has to shrink this much tells of outliers
 _SIZE_FLOOR = 0.01  # of the typical residual; without it the smallest would rule the logarithms
 
@@ -36,16 +45,17 @@ class _Centre:
         return eta, left_out(self.family, y, eta, prior, variances, HOST)
 
 
-def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Settings) -> Stage:
-    family, sample = settings.family, rows.sample(_SAMPLE_ROWS)
-    assert isinstance(family, Quantile)
+def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> Part:
+    """`terms` are the quantile's, and then those of its spread if they differ."""
+    location, scale = terms[0], terms[1] if len(terms) > 1 else _for_spread(terms[0], rows)
+    family, sample = cast(Quantile, settings.family), rows.sample(_SAMPLE_ROWS)
     y, given = sample[RESPONSE], rows
     rows = _fenced(rows, y, family.tau)
     least = 1e-9 * _scatter(y, sample, rows).typical_size(0.5) + 1e-14 * float(np.median(abs(y)))
     least = least or 1e-9 * float(np.abs(y).mean()) or 1e-9
     median = _median(location, rows, sample, settings, least)
     centre, edf = (
-        _Centre(Linear.of(median, variances=True), _loss(median)),
+        _Centre(Linear.of(median, variances=True), loss_of(median)),
         median.optimum.point.edf,
     )
     residuals = centre(sample)[1]
@@ -66,9 +76,18 @@ def fit_quantile(location: Terms, scale: Terms, rows: TrainingRows, settings: Se
     baseline = _scatter(y - sample.get(OFFSET, 0.0), sample, rows).quantile(family.tau)
     given, family = given.changed(started), replace(family, baseline=baseline)
     rows = _fenced(given, y, family.tau)
-    result = location.fit(rows, calibrated(family, scatter, edf, least), settings)
+    result = estimate(
+        location, rows, replace(settings, family=calibrated(family, scatter, edf, least))
+    )
     result = as_rough_as(median, result, rows, settings)
-    return Stage(_settled(result, settings, least, False), given)
+    return Part(_settled(result, settings, least, False), given)
+
+
+def _for_spread(terms: Terms, rows: TrainingRows) -> Terms:
+    """With an intercept and no given λ, which would mean something else for the spread."""
+    parametric = Parametric.learn(terms.formula.parametric, True, rows.variables, rows.columns)
+    requests = [replace(request, sp=(np.nan,)) for request in terms.requests]
+    return Terms(terms.formula, parametric, requests)
 
 
 def _fenced(rows: TrainingRows, sample: np.ndarray, tau: float) -> TrainingRows:
@@ -83,25 +102,22 @@ def _median(
     location: Terms, rows: TrainingRows, sample: Columns, settings: Settings, least: float
 ) -> SolvedDesign:
     """From least squares, through a loss that at first is wide enough to undo any outlier."""
-    plain = location.fit(rows, Gaussian(), settings)
+    plain = estimate(location, rows, replace(settings, family=Gaussian()))
     residuals = sample[RESPONSE] - sample.get(OFFSET, 0.0) - Linear.of(plain)(sample)[0]
     point = plain.optimum.point
     widest = least + np.sqrt(point.penalised_deviance / point.criterion.working.total_weight) / 3
     family = calibrated(Quantile(0.5), _scatter(residuals, sample, rows), point.edf, widest)
-    median = _settled(resume(plain, family, None, settings, True), settings, least, True)
-    found, linear = _loss(median), Linear.of(median)
-    if found.bandwidth > widest / _MISLED or not any(
-        adapting(r.effect).adapts for r in location.requests
-    ):
+    median = _settled(
+        refit(plain, None, replace(settings, family=family), True), settings, least, True
+    )
+    found, linear = loss_of(median), Linear.of(median)
+    if found.bandwidth > widest / _MISLED or not location.adapts:
         return median
     # Outliers hid the signal from the effects that adapt to it.
     rows = rows.changed(lambda c: {**c, START: linear(c)[0] + c.get(OFFSET, 0.0)})
-    return _settled(location.fit(rows, found, settings), settings, least, True)
-
-
-def _loss(result: SolvedDesign) -> Quantile:
-    assert isinstance(result.optimum.family, Quantile)
-    return result.optimum.family
+    return _settled(
+        estimate(location, rows, replace(settings, family=found)), settings, least, True
+    )
 
 
 def _settled(result: SolvedDesign, settings: Settings, least: float, rough: bool) -> SolvedDesign:
@@ -111,9 +127,8 @@ def _settled(result: SolvedDesign, settings: Settings, least: float, rough: bool
         # The residuals' own quantiles move in small jumps, so a long search must settle for less.
         if change < (4 if rough else 1) * (1 + round_ / 2):
             return result
-        result = resume(result, family, None, settings, rough)
-    failure = f"after {_MOST_ROUNDS} rounds the learning rate was still moving"
-    return replace(result, optimum=replace(result.optimum, failure=failure))
+        result = refit(result, None, replace(settings, family=family), rough)
+    return result.failing(f"after {_MOST_ROUNDS} rounds the learning rate was still moving")
 
 
 def _log_spread(
@@ -121,7 +136,7 @@ def _log_spread(
 ) -> Linear:
     """A least-squares fit to log |residual|, which no tail can upset, with a mean of zero."""
     sizes = rows.changed(lambda c: for_scale(c) | {RESPONSE: np.log(abs(centre(c)[1]) + floor)})
-    result = scale.fit(sizes, Gaussian(), settings)
+    result = estimate(scale, sizes, replace(settings, family=Gaussian()))
     fit = result.optimum
     gram, beta = fit.point.criterion.working.gram, fit.beta.copy()
     beta[0] -= gram.narrow_rows[0] @ beta / gram.narrow_rows[0, 0]

@@ -1,0 +1,61 @@
+"""The options of `fit`, checked alone and against each other."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nept_gam.api.series_request import SeriesRequest
+from nept_gam.api.weighting import check_frequencies
+from nept_gam.backends import check_device
+from nept_gam.errors import ArgumentError, check_choice, check_flag
+from nept_gam.families import Family
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    family: Family
+    weights: Any
+    freq_weights: Any
+    method: str
+    select: bool
+    missing: str
+    solver: str
+    device: str
+    scale_formula: str | None
+    in_time: SeriesRequest | None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("reml", "ml", "gcv"))
+        check_choice("solver", self.solver, ("auto", "direct", "cg"))
+        check_device(self.device)
+        check_flag("select", self.select)
+        if self.method == "gcv":
+            self._check_gcv()
+        family = self.family
+        if self.scale_formula is not None and not (family.is_linear or family.quantile_level):
+            raise ArgumentError(
+                "scale_formula= needs the gaussian family with the identity link, or a quantile; "
+                f"not {family.description} with the {family.link.name} link. Transform the "
+                "response, as in log(y) ~ …, or leave scale_formula out."
+            )
+        if self.in_time:
+            check_frequencies(self.freq_weights, self.in_time.time)
+            self.in_time.check_model(family, self.method)
+
+    @property
+    def reserved_columns(self) -> list[str]:
+        """Those that `.` in a formula leaves out."""
+        names = [name for name in (self.weights, self.freq_weights) if isinstance(name, str)]
+        return names + (self.in_time.columns if self.in_time else [])
+
+    def _check_gcv(self) -> None:
+        family = self.family
+        if len(family.started(np.array([0.25, 0.5]), None).free_parameters):
+            raise ArgumentError(
+                f'method="gcv" cannot estimate the extra parameter of the {family.name} family. '
+                'Use "reml" or "ml", or fix the parameter.'
+            )
+        if family.quantile_level or self.scale_formula is not None:
+            what = "a quantile model" if family.quantile_level else "scale_formula="
+            raise ArgumentError(f'method="gcv" does not work with {what}. Use "reml" or "ml".')

@@ -1,0 +1,192 @@
+"""From the formulas and a table to coded rows, with the response as the family takes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nept_gam.api.arguments import Options
+from nept_gam.api.series_request import SeriesRequest
+from nept_gam.api.weighting import as_repeated, as_sampled
+from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
+from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, SCALE_OFFSET, WEIGHTS
+from nept_gam.design.requests import read_ids_as_groups
+from nept_gam.design.source import Columns
+from nept_gam.design.training import Training, TrainingRows
+from nept_gam.effects.registry import effect_names
+from nept_gam.errors import ArgumentError, DataError, FormulaError
+from nept_gam.families import Family
+from nept_gam.formula import Expression, Formula, parse_formula
+from nept_gam.progress import Progress
+from nept_gam.sources import read_parts
+from nept_gam.sources.coded import Coder
+from nept_gam.sources.parts import Parts
+from nept_gam.sources.sample import sample_rows
+from nept_gam.sources.survey import survey
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    formulas: tuple[Formula, ...]  # the main one, and any for the scale
+    column_keys: dict[str, str]  # for each data column of a predictor, the variable that holds it
+    rows: TrainingRows
+    training: Training
+    counts: RowCounts
+    event: str | None  # the label that a binary response counts as 1
+    family: Family  # with starting values for its parameters
+    is_local: bool  # whether passes over the rows run in this process
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(dict(self.rows.variables))
+
+
+def read_observations(formula: str, data: Any, options: Options, timer: Progress) -> Observations:
+    table = _open(data, options, timer)
+    main, *others = formulas = _parsed(formula, table, options)
+    # One formula with the inputs of all, so that they get the same rows.
+    whole = replace(
+        main,
+        parametric=sum((each.parametric for each in formulas), ()),
+        effects=sum((each.effects for each in formulas), ()),
+        offsets=sum((each.offsets for each in formulas), ()),
+    )
+    expressions, column_keys = _expressions(whole, table, options.in_time)
+    rows, training, counts, event = _coded(main, whole, expressions, table, options)
+    rows, counts = as_repeated(rows, counts)
+    rows, family = as_sampled(rows, options.family, [part.key for part in main.response])
+    if keys := [part.key for other in others for part in other.offsets]:
+        rows = rows.changed(partial(_with_scale_offset, keys))
+    family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
+    is_local = not isinstance(table, Parts) or table.is_local
+    return Observations(formulas, column_keys, rows, training, counts, event, family, is_local)
+
+
+def _open(data: Any, options: Options, timer: Progress) -> DataTable | Parts:
+    if (parts := read_parts(data)) is None:
+        return read_table(data)
+    if options.in_time:
+        raise ArgumentError(
+            "time=, groups= and ar= need the rows in memory, to put them in order. Read the "
+            "columns first, with pandas.read_parquet() or the Dask frame's .compute()."
+        )
+    parts.progress = timer
+    return parts
+
+
+def _parsed(text: str, table: DataTable | Parts, options: Options) -> tuple[Formula, ...]:
+    reserved = [*options.reserved_columns, *(table.lost_names if isinstance(table, Parts) else ())]
+    formulas = [parse_formula(text, table.names, effect_names(), reserved)]
+    if options.scale_formula is not None:
+        try:
+            scale = parse_formula(
+                options.scale_formula, table.names, effect_names(), reserved, formulas[0].response
+            )
+        except FormulaError as error:
+            raise FormulaError(f"scale_formula: {error}") from None
+        if not scale.intercept:
+            raise FormulaError("scale_formula needs its intercept. Remove the -1 or the 0.")
+        formulas.append(scale)
+    return tuple(replace(f, effects=tuple(read_ids_as_groups(f.effects, table))) for f in formulas)
+
+
+def _coded(
+    main: Formula,
+    whole: Formula,
+    expressions: list[Expression],
+    table: DataTable | Parts,
+    options: Options,
+) -> tuple[TrainingRows, Training, RowCounts, str | None]:
+    """The rows to fit, those that the model keeps, their counts, and a binary response's event."""
+    chosen = {
+        "response": main.response,
+        "weights": options.weights,
+        "freq_weights": options.freq_weights,
+        "missing": options.missing,
+    }
+    if isinstance(table, Parts):
+        schema, frame, reading, counts = survey(table, expressions, **chosen)
+    else:
+        schema, frame = learn_schema(table, expressions, **chosen)
+    _check_numeric(schema, whole.offsets, "The offset", ("numeric",))
+    _check_numeric(schema, main.response, "The response", ("numeric", "factor"))
+    for part in (*main.response, *(part for term in main.parametric for part in term)):
+        schema.variables[part.key].check_magnitude()
+    respond = partial(_with_response, main, schema, family=options.family)
+    if isinstance(table, Parts):
+        return sample_rows(table, Coder(reading, schema, respond), whole.effects, frame, counts)
+    frame, event = respond(frame)
+    rows = TrainingRows(frame.columns, schema.variables)
+    return rows, Training(frame), RowCounts.of(frame), event
+
+
+def _with_scale_offset(keys: Sequence[str], columns: Columns) -> Columns:
+    return {**columns, SCALE_OFFSET: np.sum([columns[key] for key in keys], axis=0)}
+
+
+def _expressions(
+    formula: Formula, table: DataTable | Parts, in_time: SeriesRequest | None
+) -> tuple[list[Expression], dict[str, str]]:
+    """The predictors, and for each data column the key of one that holds it."""
+    used: list[Expression] = [part for term in formula.parametric for part in term]
+    used += [part for call in formula.effects for part in call.expressions] + [*formula.offsets]
+    holders = {}
+    for name in dict.fromkeys(name for part in used for name in part.columns):
+        plain = Expression.column(name)
+        factors = [part for part in used if part.operation == "C" and part.arguments[0] == plain]
+        if plain not in used and (factors or table.kind(plain) in ("factor", "digits")):
+            plain = factors[0] if factors else plain.as_factor()
+        holders[name] = plain
+    expressions = [*used, *holders.values(), *(in_time.expressions if in_time else ())]
+    return expressions, {name: holder.key for name, holder in holders.items()}
+
+
+def _check_numeric(
+    schema: Schema, parts: Sequence[Expression], role: str, kinds: tuple[str, ...]
+) -> None:
+    for part in parts:
+        variable = schema.variables[part.key]
+        if variable.kind not in kinds or variable.width > 1:
+            held = "several columns" if variable.width > 1 else f"{variable.kind} values"
+            raise DataError(
+                f"{role} {part.name!r} has {held}. Convert it to one column of numbers."
+            )
+
+
+def response_name(formula: Formula) -> str:
+    names = [part.name for part in formula.response]
+    return names[0] if len(names) == 1 else f"cbind({', '.join(names)})"
+
+
+def _with_response(
+    formula: Formula, schema: Schema, frame: Frame, family: Family
+) -> tuple[Frame, str | None]:
+    """The frame with the response, weights and offset as the fit takes them, and the event."""
+    keys = [part.key for part in formula.response]
+    if len(keys) == 2:
+        _check_numeric(schema, formula.response, "The count", ("numeric",))
+    response = family.prepare(
+        [frame.columns[key] for key in keys],
+        frame.weights,
+        response_name(formula),
+        schema.variables[keys[0]].levels,
+        frame.row_label,
+    )
+    columns = frame.columns | {RESPONSE: response.y}
+    if formula.offsets:
+        columns[OFFSET] = np.sum([columns[part.key] for part in formula.offsets], axis=0)
+    if frame.copies is not None:
+        columns[COPIES] = frame.copies
+    if response.weights is None:
+        return replace(frame, columns=columns), response.event
+    columns[WEIGHTS] = response.weights
+    if not (tried := response.weights > 0).all():
+        kept = np.ones(len(frame), bool) if frame.kept is None else frame.kept.copy()
+        kept[kept] = tried
+        columns = {key: column[tried] for key, column in columns.items()}
+        frame = replace(
+            frame, kept=kept, zero_weight_count=frame.zero_weight_count + (~tried).sum()
+        )
+    return replace(frame, columns=columns), response.event

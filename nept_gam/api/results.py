@@ -1,0 +1,129 @@
+"""From solved designs to the model that `fit` returns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nept_gam.api.arguments import Options
+from nept_gam.api.model import Model
+from nept_gam.api.reading import Observations, response_name
+from nept_gam.data.keys import WEIGHTS
+from nept_gam.fitting.estimation import Part
+from nept_gam.fitting.moving import with_main_effects
+from nept_gam.fitting.notes import fit_notes
+from nept_gam.fitting.solving import Settings, SolvedDesign
+from nept_gam.formula import Formula
+from nept_gam.inference.statistics import fit_statistics
+from nept_gam.model.domain_learning import with_domain
+from nept_gam.model.fitted import Fitted
+from nept_gam.model.posterior import Posterior
+from nept_gam.model.recent import with_series
+from nept_gam.model.summarising import summarise
+from nept_gam.series.timeline import Timeline
+
+
+def finished_model(
+    formula: str,
+    parts: Sequence[Part],
+    observed: Observations,
+    timeline: Timeline | None,
+    options: Options,
+    settings: Settings,
+) -> Model:
+    """`parts` are the fit of the main formula and, in a location-scale model, that of the scale."""
+    timer, main = settings.progress, observed.formulas[0]
+    with timer.stage("fit"):
+        parts = [replace(part, result=with_main_effects(part.result, part.rows)) for part in parts]
+    with timer.stage("covariance"):
+        fitted = _main_part(formula, parts[0], observed, options, settings)
+        kept = observed.training.following(parts[0].rows)
+        if timeline is not None:
+            fitted = with_series(fitted, timeline, parts[0].result, kept.columns)
+        if len(parts) > 1:
+            fitted = _with_scale_part(fitted, observed.formulas[1], parts[1], settings)
+            kept = replace(kept, scale_part=observed.training.following(parts[1].rows))
+        model = Model(with_domain(fitted, parts[0].rows, main.effects), kept)
+    if kept.fair is not None:
+        # The files or the cluster may be gone by the time that a summary is asked for.
+        with timer.stage("statistics"):
+            for own, part in zip(model._parts, parts, strict=True):
+                own.statistics = fit_statistics(own._fitted, part.rows.source)
+    return model
+
+
+def _main_part(
+    formula: str, part: Part, observed: Observations, options: Options, settings: Settings
+) -> Fitted:
+    result, main, rows = part.result, observed.formulas[0], observed.rows
+    return Fitted(
+        formula=formula,
+        response=response_name(main),
+        response_keys=tuple(each.key for each in main.response),
+        event=observed.event,
+        family=result.optimum.family,
+        method=options.method,
+        select=bool(options.select),
+        schema=observed.schema,
+        offset_keys=tuple(each.key for each in main.offsets),
+        column_keys=observed.column_keys,
+        weights_name=_column_name(options.weights),
+        freq_weights_name=_column_name(options.freq_weights),
+        usual_weight=rows.source.mean(WEIGHTS) if WEIGHTS in observed.training.columns else 1.0,
+        design=result.design,
+        posterior=_posterior(part, settings),
+        rows=observed.counts,
+        converged=result.optimum.converged,
+        fit_info=_fit_info(result, settings),
+        notes=tuple(fit_notes(result, rows, main.response)),
+        scale_formula=options.scale_formula,
+    )
+
+
+def _with_scale_part(fitted: Fitted, formula: Formula, part: Part, settings: Settings) -> Fitted:
+    result = part.result
+    scale = replace(
+        fitted,
+        formula=formula.text,
+        response=f"sd({fitted.response})",
+        response_keys=(),
+        family=result.optimum.family,
+        offset_keys=tuple(each.key for each in formula.offsets),
+        weights_name=None,
+        usual_weight=1.0,
+        design=result.design,
+        posterior=_posterior(part, settings),
+        notes=(*fit_notes(result, part.rows, formula.response), *part.notes),
+        series=None,
+        scale_formula=None,
+    )
+    notes = (*fitted.notes, *(f"In scale_formula: {note}" for note in scale.notes))
+    return replace(fitted, scale_part=with_domain(scale, part.rows, formula.effects), notes=notes)
+
+
+def _posterior(part: Part, settings: Settings) -> Posterior:
+    posterior = settings.backend.within_memory(lambda: summarise(part.result))
+    if not part.intercept_error:
+        return posterior
+    return replace(posterior, shift_root=part.intercept_error * np.eye(len(posterior.beta), 1))
+
+
+def _column_name(weights: Any) -> str | None:
+    return weights if weights is None or isinstance(weights, str) else ""
+
+
+def _fit_info(result: SolvedDesign, settings: Settings) -> dict[str, Any]:
+    optimum = result.optimum
+    is_stochastic = optimum.point.factor.is_stochastic
+    return {
+        "solver": "cg" if settings.solver == "cg" or is_stochastic else "direct",
+        "stochastic": is_stochastic,
+        "device": settings.backend.name,
+        "iterations": optimum.solver_iterations,
+        "residual": optimum.residual,
+        "pirls_steps": optimum.rounds,
+        "smoothing_steps": optimum.newton_steps,
+        "coefficients": result.design.size,
+        "seconds": settings.progress.seconds,
+    }

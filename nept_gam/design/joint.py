@@ -1,0 +1,48 @@
+"""The designs of several linear predictors, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from nept_gam.design.blocks import Block
+from nept_gam.design.column_map import ColumnMap
+from nept_gam.design.predictors import Predictors
+from nept_gam.design.terms import Design
+
+
+@dataclass(frozen=True, eq=False)
+class JointDesign:
+    """The narrow columns of all the designs come first, and then their wide ones."""
+
+    blocks: dict[int, Block]  # by first raw column
+    to_raw: ColumnMap
+    predictors: Predictors
+    places: list[np.ndarray]  # of each design's columns
+
+    @classmethod
+    def of(cls, designs: Sequence[Design], coupled: bool) -> Self:
+        *firsts, raw_size = accumulate((design.to_raw.raw_size for design in designs), initial=0)
+        blocks, owners, maps, is_wide = dict[int, Block](), dict[int, int](), [], []
+        for k, (design, first) in enumerate(zip(designs, firsts, strict=True)):
+            placed = {first + at: block for at, block in design.placed_blocks().items()}
+            blocks, owners, own = blocks | placed, owners | dict.fromkeys(placed, k), design.to_raw
+            moved = np.where(own.own < 0, -1, own.own + first)
+            maps.append(replace(own, raw_size=raw_size, own=moved, sources=own.sources + first))
+            is_wide += [np.full(term.count, design.is_wide(term)) for term in design.terms]
+        order = np.argsort(np.concatenate(is_wide), kind="stable")
+        places = np.split(np.argsort(order), np.cumsum([design.size for design in designs])[:-1])
+        predictors = Predictors(len(designs), coupled, owners)
+        return cls(blocks, ColumnMap.side_by_side(maps).keep(order), predictors, places)
+
+    def placed(self, values: np.ndarray, k: int) -> np.ndarray:
+        """Values for the columns of design k, along the last axis, with zeros for the others'."""
+        whole = np.zeros((*values.shape[:-1], self.to_raw.size))
+        whole[..., self.places[k]] = values
+        return whole
+
+    def joined(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        """One vector from one for each design."""
+        return np.sum([self.placed(own, k) for k, own in enumerate(values)], axis=0)

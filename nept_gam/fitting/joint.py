@@ -1,0 +1,92 @@
+"""All the linear predictors of a family in one fit, whose λ are chosen together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nept_gam.design.joint import JointDesign
+from nept_gam.design.parted_matrix import model_matrix
+from nept_gam.design.source import Source
+from nept_gam.families import Family
+from nept_gam.fitting.likelihood import Likelihood
+from nept_gam.fitting.pirls import fit_penalised
+from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.solving import Settings, SolvedDesign
+from nept_gam.fitting.working import Penalty, WorkingModel
+from nept_gam.solvers.system import Solver
+
+
+@dataclass(frozen=True, eq=False)
+class JointFit:
+    starts: Sequence[SolvedDesign]
+    design: JointDesign
+    likelihood: Likelihood
+    optimum: Optimum
+    is_correlated: bool
+
+    def estimates(self, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and the λ of predictor k."""
+        counts = [len(start.optimum.lambdas) for start in self.starts]
+        lambdas = np.split(self.optimum.lambdas, np.cumsum(counts))[k]
+        return self.optimum.beta[self.design.places[k]], lambdas
+
+    def part(self, k: int, beta: np.ndarray, likelihood: Likelihood) -> SolvedDesign:
+        """Predictor k at `beta`, given the others, with a `likelihood` in its start's family."""
+        start, places, whole = self.starts[k], self.design.places[k], self.optimum.point.criterion
+        own, family = start.optimum.point.criterion, start.optimum.family
+        joint = replace(whole.working, score=whole.score).moved(self.optimum.beta)
+        gram = joint.gram.keep(np.isin(np.arange(len(joint.score)), places))
+        working = WorkingModel(
+            beta,
+            gram,
+            joint.score[places],
+            likelihood.deviance(family, beta),
+            own.working.total_weight,
+        )
+        tilt = None if whole.tilt is None or self.is_correlated else whole.tilt[places]
+        criterion = replace(
+            own, working=working, system=start.problem.solver.system(gram), tilt=tilt
+        )
+        point = criterion.at(np.log(self.estimates(k)[1][own.penalty.free]))
+        assert point is not None, "a block on the diagonal is as definite as the whole"
+        optimum = replace(self.optimum, family=family, beta=beta, point=point, failure=None)
+        problem = replace(start.problem, likelihood=likelihood)
+        return SolvedDesign(start.design, start.overlaps, problem, optimum, self.is_correlated)
+
+
+def fit_jointly(
+    starts: Sequence[SolvedDesign], family: Family, source: Source, settings: Settings
+) -> JointFit:
+    """`starts` has a fit for each of the family's predictors, which gives its design and start."""
+    designs = [start.design for start in starts]
+    design = JointDesign.of(designs, family.couples_predictors)
+    matrix = model_matrix(
+        source,
+        design.blocks,
+        design.to_raw,
+        settings.backend,
+        predictors=design.predictors,
+        revisited=True,
+        on_rows=settings.progress.add_rows,
+    )
+    likelihood = Likelihood(matrix)
+    if settings.errors:
+        likelihood = settings.errors.likelihood(matrix, None, designs)
+    penalties = [start.problem.penalty for start in starts]
+    diagonals = [design.placed(penalty.diagonals, k) for k, penalty in enumerate(penalties)]
+    beta = design.joined([start.optimum.beta for start in starts])
+    # A start's λ and information are relative to its own scale, and here the scale is 1.
+    problem = PenalisedProblem(
+        likelihood=likelihood,
+        penalty=Penalty(np.vstack(diagonals), np.concatenate([each.fixed for each in penalties])),
+        method=settings.method,
+        solver=Solver.of(designs, settings.backend, settings.solver == "cg"),
+        information=design.joined([s.problem.information / s.optimum.scale for s in starts]),
+        grouped=[],
+        start=np.concatenate([start.optimum.lambdas / start.optimum.scale for start in starts]),
+        fallback=beta,
+        least_deviance=0.0,
+    )
+    optimum = fit_penalised(problem, family, likelihood.working(family, beta, False))
+    return JointFit(starts, design, likelihood, optimum, settings.errors is not None)
