@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from nept_gam.errors import ArgumentError
 
-DELAY_SECONDS = 2.0
-_REFRESH_SECONDS = 0.2
+DELAY_SECONDS = 2.0  # a shorter wait needs no bar
+_REFRESH_SECONDS = 0.2  # often enough to look alive
 
 
 def _has_audience() -> bool:

@@ -13,7 +13,7 @@ from nept_gam.families import Family
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class FitOptions:
     family: Family
     weights: Any
     freq_weights: Any

@@ -4,21 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from nept_gam.api.arguments import Options
+from nept_gam.api.arguments import FitOptions
 from nept_gam.api.model import Model
 from nept_gam.api.reading import Observations, read_observations
 from nept_gam.api.results import finished_model
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.backends import HOST, choose_backend, choose_device, single_blas_thread
 from nept_gam.design.training import TrainingRows
+from nept_gam.design.workload import expected_workload
 from nept_gam.errors import warn
 from nept_gam.families import resolve_family
-from nept_gam.fitting.estimation import Part, Terms, estimate
+from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.location_scale import fit_location_scale
 from nept_gam.fitting.quantile.stages import fit_quantile
 from nept_gam.fitting.solving import Settings
-from nept_gam.fitting.workload import expected_workload
 from nept_gam.progress import Progress
+
+_PIRLS_PASSES = 8  # of a usual fit, with those for the weights' slopes
 
 
 @single_blas_thread()
@@ -67,7 +69,7 @@ def fit(
     is_series = any(each is not None for each in (time, groups, ar))
     in_time = SeriesRequest.of(time, groups, ar) if is_series else None
     family, method = resolve_family(family), method.lower() if isinstance(method, str) else method
-    options = Options(
+    options = FitOptions(
         family,
         weights,
         freq_weights,
@@ -103,14 +105,18 @@ def _on_device(settings: Settings, device: str, terms: Terms, observed: Observat
     if device == "auto" and not observed.is_local:
         device = "cpu"  # a GPU here says nothing of the workers
     if device == "auto":
-        device = choose_device(expected_workload(terms, rows, settings), rows.source.count)
+        passes = (1 if settings.family.is_linear else _PIRLS_PASSES) + terms.adapts
+        work = expected_workload(
+            terms.parametric, terms.requests, rows, settings.width_rule, passes
+        )
+        device = choose_device(work, rows.source.count)
     return replace(settings, backend=choose_backend(device, rows.source.count))
 
 
-def _solved(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> Sequence[Part]:
+def _solved(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> Sequence[FormulaFit]:
     """`terms` are those of the main formula, and of any for the scale."""
     if settings.family.quantile_level is not None:
         return [fit_quantile(terms, rows, settings)]
     if len(terms) > 1:
         return fit_location_scale(terms[0], terms[1], rows, settings)
-    return [Part(estimate(terms[0], rows, settings), rows)]
+    return [FormulaFit(estimate(terms[0], rows, settings), rows)]

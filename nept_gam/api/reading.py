@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.api.arguments import Options
+from nept_gam.api.arguments import FitOptions
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import as_repeated, as_sampled
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
@@ -43,7 +43,9 @@ class Observations:
         return Schema(dict(self.rows.variables))
 
 
-def read_observations(formula: str, data: Any, options: Options, timer: Progress) -> Observations:
+def read_observations(
+    formula: str, data: Any, options: FitOptions, timer: Progress
+) -> Observations:
     table = _open(data, options, timer)
     main, *others = formulas = _parsed(formula, table, options)
     # One formula with the inputs of all, so that they get the same rows.
@@ -64,7 +66,7 @@ def read_observations(formula: str, data: Any, options: Options, timer: Progress
     return Observations(formulas, column_keys, rows, training, counts, event, family, is_local)
 
 
-def _open(data: Any, options: Options, timer: Progress) -> DataTable | Parts:
+def _open(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
     if (parts := read_parts(data)) is None:
         return read_table(data)
     if options.in_time:
@@ -76,7 +78,7 @@ def _open(data: Any, options: Options, timer: Progress) -> DataTable | Parts:
     return parts
 
 
-def _parsed(text: str, table: DataTable | Parts, options: Options) -> tuple[Formula, ...]:
+def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[Formula, ...]:
     reserved = [*options.reserved_columns, *(table.lost_names if isinstance(table, Parts) else ())]
     formulas = [parse_formula(text, table.names, effect_names(), reserved)]
     if options.scale_formula is not None:
@@ -97,7 +99,7 @@ def _coded(
     whole: Formula,
     expressions: list[Expression],
     table: DataTable | Parts,
-    options: Options,
+    options: FitOptions,
 ) -> tuple[TrainingRows, Training, RowCounts, str | None]:
     """The rows to fit, those that the model keeps, their counts, and a binary response's event."""
     chosen = {

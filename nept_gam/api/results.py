@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.api.arguments import Options
+from nept_gam.api.arguments import FitOptions
 from nept_gam.api.model import Model
 from nept_gam.api.reading import Observations, response_name
 from nept_gam.data.keys import WEIGHTS
-from nept_gam.fitting.estimation import Part
+from nept_gam.fitting.estimation import FormulaFit
 from nept_gam.fitting.moving import with_main_effects
 from nept_gam.fitting.notes import fit_notes
 from nept_gam.fitting.solving import Settings, SolvedDesign
@@ -26,10 +26,10 @@ from nept_gam.series.timeline import Timeline
 
 def finished_model(
     formula: str,
-    parts: Sequence[Part],
+    parts: Sequence[FormulaFit],
     observed: Observations,
     timeline: Timeline | None,
-    options: Options,
+    options: FitOptions,
     settings: Settings,
 ) -> Model:
     """`parts` are the fit of the main formula and, in a location-scale model, that of the scale."""
@@ -54,7 +54,7 @@ def finished_model(
 
 
 def _main_part(
-    formula: str, part: Part, observed: Observations, options: Options, settings: Settings
+    formula: str, part: FormulaFit, observed: Observations, options: FitOptions, settings: Settings
 ) -> Fitted:
     result, main, rows = part.result, observed.formulas[0], observed.rows
     return Fitted(
@@ -81,7 +81,9 @@ def _main_part(
     )
 
 
-def _with_scale_part(fitted: Fitted, formula: Formula, part: Part, settings: Settings) -> Fitted:
+def _with_scale_part(
+    fitted: Fitted, formula: Formula, part: FormulaFit, settings: Settings
+) -> Fitted:
     result = part.result
     scale = replace(
         fitted,
@@ -102,7 +104,7 @@ def _with_scale_part(fitted: Fitted, formula: Formula, part: Part, settings: Set
     return replace(fitted, scale_part=with_domain(scale, part.rows, formula.effects), notes=notes)
 
 
-def _posterior(part: Part, settings: Settings) -> Posterior:
+def _posterior(part: FormulaFit, settings: Settings) -> Posterior:
     posterior = settings.backend.within_memory(lambda: summarise(part.result))
     if not part.intercept_error:
         return posterior

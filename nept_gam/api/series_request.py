@@ -17,7 +17,7 @@ from nept_gam.formula import Expression
 from nept_gam.series.process import MOST_LAG, Autoregression
 from nept_gam.series.timeline import Clock, Timeline
 
-MOST_LAGS = 50
+MOST_LAGS = 50  # the Hessian in them takes a difference for each pair
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,13 +19,13 @@ from nept_gam.errors import NeptGamError
 _KERNELS = {name: cupy.RawKernel(cuda_kernels.SOURCE, name) for name in cuda_kernels.NAMES}
 
 _THREADS = 256  # a block's; a power of two
-_BLOCKS_A_PROCESSOR = 8
+_BLOCKS_A_PROCESSOR = 8  # enough to keep each busy while some wait for memory
 _SHARED_ENTRIES = 6144  # the 48 KB that a block gets without asking
-_LONGEST_SEGMENT = 256
+_LONGEST_SEGMENT = 256  # rows for one thread; longer ones would leave the last blocks working alone
 _SORTED_ENTRIES = 512  # from this many products a row, sorting the rows costs less than the atomics
 _NARROW_ENTRIES = 64  # up to this many, a dense product is too thin for cuBLAS
-_CHUNK_BYTES = (1 << 16, 1 << 30)
-_UPLOADED_ROWS = 1 << 22
+_CHUNK_BYTES = (1 << 16, 1 << 30)  # the least that a device short of memory gets, and the most
+_UPLOADED_ROWS = 1 << 22  # at once, so that a strided column is never copied whole on the host
 
 
 class DeviceMemoryError(NeptGamError, MemoryError):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from nept_gam.errors import DataError
 
-_DAY = 86_400.0
+DAY = 86_400.0  # seconds, the unit of every date and duration
 _EPOCH = datetime.datetime(1970, 1, 1)
 _FIRST, _LAST = datetime.datetime.min, datetime.datetime.max.replace(microsecond=0)
 
@@ -45,18 +45,18 @@ def to_times(seconds: np.ndarray, kind: str, zone: str | None) -> pd.Index:
     if kind != "timedelta":
         # Rounding or a zone's offset can push "the last possible moment" just off the calendar.
         inside = seconds.clip(*calendar_range(zone))
-        seconds = np.where(np.abs(seconds - inside) <= _DAY, inside, seconds)
+        seconds = np.where(np.abs(seconds - inside) <= DAY, inside, seconds)
     times = pd.Index(np.rint(seconds * 1e6).astype("m8[us]" if kind == "timedelta" else "M8[us]"))
     if zone is None:
         return times
-    is_early = (seconds < pd.Timestamp.min.value / 1e9 + _DAY).any()
+    is_early = (seconds < pd.Timestamp.min.value / 1e9 + DAY).any()
     return times.tz_localize("UTC").tz_convert(_rules(zone) if is_early else zone)
 
 
 def require_calendar(name: str, seconds: np.ndarray, zone: str | None) -> None:
     first, last = calendar_range(zone)
-    if len(outside := seconds[(seconds < first - _DAY) | (seconds > last + _DAY)]):
-        year = 1970 + max(outside, key=abs) / (365.2425 * _DAY)
+    if len(outside := seconds[(seconds < first - DAY) | (seconds > last + DAY)]):
+        year = 1970 + max(outside, key=abs) / (365.2425 * DAY)
         raise DataError(
             f"{name!r} has a date near the year {year:.0f}, but only the years 1 to 9999 can be "
             "shown. Check the unit that it was read in or, if it is a code for a missing date, "

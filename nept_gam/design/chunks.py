@@ -10,7 +10,7 @@ from nept_gam.backends import Backend
 
 Total = TypeVar("Total")
 
-_CHUNK_ROWS = (1024, 1 << 22)
+_CHUNK_ROWS = (1024, 1 << 22)  # fewer spend their time in Python; more gain nothing
 _LARGEST_CHUNK_BYTES = 1 << 25  # of rows so long that the least number of them would be too much
 
 

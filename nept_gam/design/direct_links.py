@@ -46,7 +46,7 @@ class DirectLinks(DerivedColumns):
 
 
 @dataclass(frozen=True)
-class _Link:
+class _LinkedInput:
     key: str
     number: NumericInput | None
     level: int | None
@@ -119,21 +119,21 @@ def _affordable(y: np.ndarray, weights: np.ndarray | None, row_count: int) -> in
 
 def _candidates(
     request: Request, keys: Sequence[str], sample: Mapping[str, np.ndarray], y: np.ndarray
-) -> Iterator[_Link]:
+) -> Iterator[_LinkedInput]:
     for key in keys:
         source, column = request.inputs[request.keys.index(key)], sample[key]
         if source.levels is None and len(source.distinct) > 2:
             number = NumericInput.learn(source)
-            yield _Link(key, number, None, number.encode(column, HOST))
+            yield _LinkedInput(key, number, None, number.encode(column, HOST))
             continue
         telling = pd.Series(y).groupby(column).agg(lambda own: _telling_rows(own.to_numpy()))
         # The level that tells most is the baseline, and those that tell too little join it.
         values = telling.index[telling >= _ROWS_A_LEVEL].drop(telling.idxmax(), errors="ignore")
         for value in values:
             if source.levels is None:
-                yield _Link(key, NumericInput.learn(source), None, column == value)
+                yield _LinkedInput(key, NumericInput.learn(source), None, column == value)
             else:
-                yield _Link(key, None, value, column == value)
+                yield _LinkedInput(key, None, value, column == value)
 
 
 def _relatable(column: np.ndarray) -> np.ndarray:
@@ -143,7 +143,9 @@ def _relatable(column: np.ndarray) -> np.ndarray:
     return pd.Series(column).rank().to_numpy()[:, None]
 
 
-def _most_related(links: list[_Link], count: int, shared: list[np.ndarray]) -> list[_Link]:
+def _most_related(
+    links: list[_LinkedInput], count: int, shared: list[np.ndarray]
+) -> list[_LinkedInput]:
     """The choice does not look at the response, so it biases no estimate or test."""
 
     def unit(columns: np.ndarray) -> np.ndarray:
@@ -155,7 +157,7 @@ def _most_related(links: list[_Link], count: int, shared: list[np.ndarray]) -> l
     return [links[j] for j in np.sort(np.argsort(-closeness.round(9), kind="stable")[:count])]
 
 
-def _request(network: Request, position: int, links: list[_Link]) -> Request:
+def _request(network: Request, position: int, links: list[_LinkedInput]) -> Request:
     numbers = {link.key: link.number for link in links}
     values = [
         np.array([link.level for link in links if link.key == key and not link.number], np.int64)

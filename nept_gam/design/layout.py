@@ -129,8 +129,12 @@ class Layout:
                 total += self.backend.multiply(replace(a, values=a.values**2), form[:, None])[:, 0]
             elif form is not None:
                 self.backend.add_quadratic(a, b, form[pair.origin :], pair.stride, total)
+        if not self.predictors.coupled:
+            return totals
         # A pair holds both of its mirror images.
-        return (totals + totals.swapaxes(0, 1)) / 2 if totals.ndim == 3 else totals
+        return self.predictors.weights(
+            lambda j, k: (totals[j, k] + totals[k, j]) / 2, self.backend.xp
+        )
 
     def lift_root(self, root: scipy.sparse.csr_array) -> dict[int, scipy.sparse.csr_array]:
         """A sparse matrix with a row for each raw column, on the rows of the parts it reaches."""

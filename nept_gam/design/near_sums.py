@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from nept_gam.data import Variable
+from nept_gam.numerics.thinning import stride
 
 _ROWS = 1000  # a rough sum serves as well as the best one
 _SMALL_REMAINDER = 3e-3  # of a variable's spread; a cross-product keeps ten digits of a larger one
@@ -29,7 +30,9 @@ def near_sums(
     """
     if len(keys := list(centres)) < 2:
         return
-    step = max(len(columns[keys[0]]) // max(_ROWS, 2 * len(keys)), 1)
+    step = stride(
+        len(columns[keys[0]]), 3 * max(_ROWS, 2 * len(keys))
+    )  # so it takes at least a third
     values = np.column_stack([columns[key][::step] for key in keys])
     unit = values - list(centres.values())
     peaks = np.abs(unit).max(axis=0).clip(1e-300)

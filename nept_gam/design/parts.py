@@ -10,8 +10,8 @@ import scipy.sparse
 from nept_gam.backends import HOST, Rows
 from nept_gam.design.blocks import Block
 
-_PANEL_ENTRIES = 1 << 20
-_PANEL_ROWS = 256
+_PANEL_ENTRIES = 1 << 20  # 8 MB, which is worth a thread
+_PANEL_ROWS = 256  # more would compute far outside the band
 
 
 @dataclass(frozen=True, eq=False)

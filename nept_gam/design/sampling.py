@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-_STEP = 1 << 16
+_STEP = 1 << 16  # rows hashed at once, which stay in the cache
 _GRID = 65521 * np.sqrt(0.5)  # irrational, so that round values do not fall on its lines
-_FINE_GRID = _GRID * 2**20
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-_MOST_DISTINCT = 1 << 17
+_FINE_GRID = _GRID * 2**20  # parts values that the grid for whole rows would merge
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which mixes bits well
+_MOST_DISTINCT = 1 << 17  # values; they place a quantile to about 0.1%
 
 
 def shuffled_rows(columns: Sequence[np.ndarray], most: int) -> np.ndarray:

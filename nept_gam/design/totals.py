@@ -12,7 +12,7 @@ from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.repeats import counted
 from nept_gam.design.source import Columns, Source
 
-_ROW_BYTES = 160
+_ROW_BYTES = 160  # about twenty arrays of summands
 
 
 def row_totals(

@@ -16,9 +16,9 @@ from nept_gam.design.sampling import distinct_values
 from nept_gam.design.source import Changed, Columns, InMemory, Source
 from nept_gam.effects.base import Input
 
-SAMPLE_ROWS = 50_000
-_THREADED_ROWS = 100_000
-_SHUFFLED_ROWS = 20_000
+SAMPLE_ROWS = 50_000  # they place a quantile to about 0.2%
+_THREADED_ROWS = 100_000  # shorter columns sort sooner than a thread starts
+_SHUFFLED_ROWS = 20_000  # as many as any check or plot uses
 
 
 class TrainingRows:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from nept_gam.design.blocks import Block
 from nept_gam.errors import FormulaError
 
-MOST_COEFFICIENTS = 1_000_000
-MOST_DENSE_COEFFICIENTS = 12_000
-MOST_NARROW_BY_WIDE = 300_000_000
+MOST_COEFFICIENTS = 1_000_000  # each has 64 or more draws, so 0.5 GB
+MOST_DENSE_COEFFICIENTS = 12_000  # 1.2 GB a matrix, of which a fit holds several
+MOST_NARROW_BY_WIDE = 300_000_000  # 2.4 GB
 
 _LEAST_ELIMINATED = 200  # columns; with fewer, a dense factor is as quick and tells more
 _LEAST_MATRIX_FREE = 600  # likewise; it leaves the default network of 512 dense

@@ -16,6 +16,7 @@ from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import NOTABLE_CORRELATION, SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import Inputs, cell_orders, curve_inputs
 from nept_gam.diagnostics.rows import CheckedRows
+from nept_gam.numerics.thinning import stride
 
 _LAGS = 20  # in the plot
 _WHITENED_LAGS = 4  # enough for the persistence of most errors
@@ -121,7 +122,7 @@ class Neighbours:
         if not finding.flagged:
             return finding
         if inputs is not None and finding.check in _ALONG_INPUTS:
-            scores, step = self._scores, -(-self.rows.count // _MOST_ROWS)
+            scores, step = self._scores, stride(self.rows.count, _MOST_ROWS)
             correlations = _correlations(scores, _WHITENED_LAGS)
             coefficients = scipy.linalg.solve_toeplitz(correlations[:-1], correlations[1:])
             whitened = np.convolve(scores, np.r_[1, -coefficients])[: len(scores) : step]

@@ -14,7 +14,7 @@ from nept_gam.effects.cells import cell_of
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 from nept_gam.effects.network_layers import Layers, ScaledLayers
 from nept_gam.effects.network_reml import ReadoutData, ReadoutFit
-from nept_gam.numerics.search import Point, Search, secant_update
+from nept_gam.numerics.search import Search, SearchPoint, secant_update
 
 # The prior, on log scales.
 _SPREAD_OF_COMMON = 1.5  # their mean may be 20 times the usual scale, or a 20th
@@ -71,7 +71,7 @@ def grid_cells(
     return cell, count
 
 
-class ScalePoint(Point):
+class ScalePoint(SearchPoint):
     """The objective at the log scales of the inputs that vary."""
 
     def __init__(self, objective: "Objective", position: np.ndarray) -> None:

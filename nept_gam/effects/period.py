@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
+from nept_gam.data.dates import DAY
 from nept_gam.effects.base import Input
 from nept_gam.effects.options import OptionError, positive_number
 
-_DAY = 86400.0
 _SECONDS = {
     name: seconds
     for names, seconds in [
@@ -18,9 +18,9 @@ _SECONDS = {
         ("s sec second seconds", 1.0),
         ("min minute minutes", 60.0),
         ("h hr hour hours", 3600.0),
-        ("d day days", _DAY),
-        ("w week weeks", 7 * _DAY),
-        ("y year years", 365.2425 * _DAY),
+        ("d day days", DAY),
+        ("w week weeks", 7 * DAY),
+        ("y year years", 365.2425 * DAY),
     ]
     for name in names.split()
 }

@@ -34,7 +34,7 @@ def has_signal(noise: Noise, y: np.ndarray, levels: int, curve_count: int) -> bo
     # Against cumulative weight, Haar's functions are orthogonal however the data are spread.
     ranks = np.cumsum(curve.weights) - curve.weights / 2
     haar = interval_wavelets("haar")
-    design = _Design(haar.design(ranks, levels), curve.weights)
+    design = _SearchBasis(haar.design(ranks, levels), curve.weights)
     scale = max(curve.squares(y) / (curve.noise_rows - 1), curve.least_scale)
     variance = scale * design.inflation(noise.excess(y, scale, least_reach=3))
     score, precision = design.project(y) / variance, design.norms / variance
@@ -73,7 +73,7 @@ class WaveletSearch:
     ) -> None:
         basis, curve = interval_wavelets(name), noise.curve
         self.curve, self.noise, self.name = curve, noise, name
-        self.design = _Design(basis.design(curve.u, levels), curve.weights)
+        self.design = _SearchBasis(basis.design(curve.u, levels), curve.weights)
         self._projections = self.design.project(curve.y)
         self._one_sided = self.design.one_sided()
         self._joined = basis.transform(curve.u, curve.y, levels)
@@ -172,7 +172,7 @@ def _most_worthy(worth: np.ndarray, least: float) -> np.ndarray:
     return worth > least
 
 
-class _Design:
+class _SearchBasis:
     """Φ for every function, and the entries of Φ'WΦ for those that have been asked for."""
 
     def __init__(self, matrix: Sparse, weights: np.ndarray) -> None:

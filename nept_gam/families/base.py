@@ -67,7 +67,6 @@ class Family(ABC):
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
-    predictor_count: ClassVar[int] = 1
     couples_predictors: ClassVar[bool] = False
     is_restricted: ClassVar[bool] = False  # whether it has a `restriction`
 

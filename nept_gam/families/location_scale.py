@@ -25,7 +25,6 @@ class LocationScale(Family):
     links = ("identity",)
     canonical_link = "identity"  # its one kind of weights is always positive
     scale_known = True
-    predictor_count = 2
     is_restricted = True
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:

@@ -1,7 +1,7 @@
 """The one loop in which effects adapt to the data.
 
-Each round, one pass turns the current fit's residuals into evidence. Every effect that adapts
-proposes a better basis from it, the whole model is fitted again, and the criterion decides.
+Each round, one pass gives every effect that adapts its partial residuals. It proposes a better
+basis from them, the whole model is fitted again, and the criterion decides.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from nept_gam.fitting.sampler import Sample, informative_sample
 from nept_gam.fitting.solving import Settings, SolvedDesign
 
 _MOST_ROUNDS = 6  # it takes two or three, unless each term hides the next one's signal
-_USUAL_SAMPLE = 20_000
+_USUAL_SAMPLE = 20_000  # for an effect that has no cells and states no limit of its own
 # Estimation itself costs edf / 2 in log-likelihood, so a gain of a small share of that is unseen.
 _VISIBLE_GAIN = 0.05
 # Neither moves a z-score by over 0.15 on average, which no choice of a basis would notice.
@@ -32,8 +32,8 @@ def with_effects(requests: Sequence[Request], effects: Sequence[Effect]) -> Sequ
     return [replace(old, effect=effect) for old, effect in zip(requests, effects, strict=True)]
 
 
-def has_network(requests: Sequence[Request]) -> bool:
-    """Whether some effect is so costly that it limits the rows that it searches on."""
+def searches_on_sample(requests: Sequence[Request]) -> bool:
+    """Whether some effect, such as a network, is too costly to search on all the rows."""
     return any(adapting(request.effect).evidence_rows for request in requests)
 
 
@@ -58,7 +58,7 @@ class Adaptation:
         if start is not whole:
             # Until a network has its scales, its misfit hides the other terms' detail.
             if (
-                has_network(requests)
+                searches_on_sample(requests)
                 and sum(adapting(request.effect).adapts for request in requests) > 1
             ):
                 requests, result = self._improve(requests, result, start, 1)
@@ -101,25 +101,25 @@ class Adaptation:
             adaptive = {
                 j: request for j, request in blocks.items() if adapting(request.effect).adapts
             }
-            evidence = self._evidence(adaptive, result, source)
+            partials = self._partials(adaptive, result, source)
             effects = [
-                self._refined(j, request, evidence[j]) if evidence.get(j) else request.effect
+                self._refined(j, request, partials[j]) if partials.get(j) else request.effect
                 for j, request in blocks.items()
             ]
         return with_effects(requests, effects)
 
-    def _refined(self, block: int, request: Request, evidence: list[PartialResiduals]) -> Effect:
-        """An effect is not asked again about the evidence that it came from."""
+    def _refined(self, block: int, request: Request, partials: list[PartialResiduals]) -> Effect:
+        """An effect is not asked again about the residuals that it came from."""
         effect, before = self._answers.get(block, (None, []))
-        is_comparable = effect is request.effect and len(before) == len(evidence)
-        if not (is_comparable and all(map(_is_unchanged, before, evidence))):
+        is_comparable = effect is request.effect and len(before) == len(partials)
+        if not (is_comparable and all(map(_is_unchanged, before, partials))):
             self._answers[block] = (
-                adapting(request.effect).refine(request.inputs, evidence),
-                evidence,
+                adapting(request.effect).refine(request.inputs, partials),
+                partials,
             )
         return self._answers[block][0]
 
-    def _evidence(
+    def _partials(
         self, requests: dict[int, Request], result: SolvedDesign, source: Source
     ) -> dict[int, list[PartialResiduals]]:
         """By block: cell sums over all of `source`, or a sample for an effect with no cells."""
@@ -144,10 +144,10 @@ class Adaptation:
                 source = InMemory(sample.columns)  # the same rows, with the blocks' values at hand
         if merged:
             found.append((residuals.by_cells(source, merged), 1.0))
-        evidence: dict[int, list[PartialResiduals]] = {}
+        partials: dict[int, list[PartialResiduals]] = {}
         for part, share in found:
-            evidence |= errors.allow_for(part, result, share) if errors else part
-        return evidence
+            partials |= errors.allow_for(part, result, share) if errors else part
+        return partials
 
 
 def _is_unchanged(old: PartialResiduals, new: PartialResiduals) -> bool:

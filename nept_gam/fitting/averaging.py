@@ -24,12 +24,12 @@ from nept_gam.design.source import Columns
 FullAxis: TypeAlias = Polynomials | Levels
 
 _SIZES = (10, 32, 128)  # tried in turn, so that the many slow inputs of a large network cost little
-_PROBED_ROWS = 3
+_PROBED_ROWS = 3  # a network is about as rough along an input on any row
 _TAIL = 0.05  # what a series may leave out, in standard errors of the mean of all the rows
 _SAMPLING_ERROR = 0.6  # likewise; a curve's own standard error is three or more of those
 _COUNTS = (64, 160, 400, 1000, 2500, 6000)  # of rows, tried in turn
 _RIDGES = np.geomspace(1e-10, 1e2, 13)  # relative to the largest eigenvalue; less shows rounding
-_TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])
+_TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])  # uneven, so that no symmetry hides a change
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +51,12 @@ class _Calibration:
     def __init__(self, features: np.ndarray) -> None:
         means = features.mean(axis=0)
         F = features - means
-        is_wide = F.shape[1] > len(F)
-        values, vectors = np.linalg.eigh(F @ F.T if is_wide else F.T @ F)
+        is_short = F.shape[1] > len(F)
+        values, vectors = np.linalg.eigh(F @ F.T if is_short else F.T @ F)
         kept = values > 1e-14 * values[-1]
         self.values, vectors = values[kept], vectors[:, kept]
-        self.vectors = vectors if is_wide else F @ vectors / np.sqrt(self.values)
-        self.pull = (F @ means) @ vectors if is_wide else means @ vectors * np.sqrt(self.values)
+        self.vectors = vectors if is_short else F @ vectors / np.sqrt(self.values)
+        self.pull = (F @ means) @ vectors if is_short else means @ vectors * np.sqrt(self.values)
 
     def weights(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
         """With the ε that best predicts `targets` on a row left out, and its mean squared error."""

@@ -14,8 +14,8 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import Symmetric, lifted
 from nept_gam.fitting.smoothing_steps import smoothing_steps
 from nept_gam.fitting.working import Penalty, WorkingModel
-from nept_gam.numerics import search
 from nept_gam.numerics.marginal import marginal_cost
+from nept_gam.numerics.search import Search, SearchPoint
 from nept_gam.solvers.factorisation import Factorisation, Leading, Solved
 from nept_gam.solvers.system import System
 
@@ -96,7 +96,7 @@ class Criterion:
 
 
 @dataclass(frozen=True, eq=False)
-class Point(search.Point):
+class Point(SearchPoint):
     """The criterion, and the fit, at one rho."""
 
     criterion: Criterion
@@ -198,7 +198,7 @@ class Point(search.Point):
     def moved(self, position: np.ndarray) -> "Point | None":
         return self.criterion.at(position)
 
-    def steps(self, hessian: np.ndarray, search: search.Search) -> list[np.ndarray]:
+    def steps(self, hessian: np.ndarray, search: Search) -> list[np.ndarray]:
         return smoothing_steps(self, search, self.factor.is_stochastic)
 
     def rise_to(self, other: "Point") -> float:

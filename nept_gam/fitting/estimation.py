@@ -17,7 +17,7 @@ from nept_gam.design.requests import Request, learn_requests
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.roles import adapting, grouping, tabulating
-from nept_gam.fitting.adaptation import Adaptation, has_network, with_effects
+from nept_gam.fitting.adaptation import Adaptation, searches_on_sample, with_effects
 from nept_gam.fitting.solving import (
     Settings,
     SolvedDesign,
@@ -55,7 +55,7 @@ class Terms:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class FormulaFit:
     """The fit of one formula, as it is reported."""
 
     result: SolvedDesign
@@ -111,7 +111,7 @@ def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) 
     groups = [
         len(r.inputs[j].levels or ()) for r in requests for j in grouping(r.effect).group_inputs
     ]
-    is_cheap = settings.family.is_linear and not (settings.errors or has_network(requests))
+    is_cheap = settings.family.is_linear and not (settings.errors or searches_on_sample(requests))
     saving = _LEAST_SAVING_OF_ONE_PASS if is_cheap else _LEAST_SAVING
     enough = max(saving * _START_ROWS, _START_ROWS_A_GROUP * max(groups, default=0))
     if rows.source.count <= enough:

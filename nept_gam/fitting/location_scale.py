@@ -14,7 +14,7 @@ from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.families.deviation import HalfNormal
 from nept_gam.families.location_scale import LocationScale
-from nept_gam.fitting.estimation import Part, Terms, estimate
+from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.joint import fit_jointly
 from nept_gam.fitting.linear import Linear
 from nept_gam.fitting.solving import Settings, SolvedDesign, likelihood_on, refit
@@ -55,7 +55,7 @@ class _Sizes:
 
 def fit_location_scale(
     location: Terms, scale: Terms, rows: TrainingRows, settings: Settings
-) -> tuple[Part, Part]:
+) -> tuple[FormulaFit, FormulaFit]:
     for_sizes = replace(settings, family=HalfNormal(), errors=None)
 
     def given(mean: SolvedDesign, precisions: _Precisions | None) -> TrainingRows:
@@ -78,7 +78,9 @@ def fit_location_scale(
         mean, sizes = mean.failing(joint.optimum.failure), given(mean, precisions)
         spread = joint.part(1, beta, likelihood_on(spread.design, sizes.source, for_sizes))
     notes = _collapse_notes(spread, sizes, least)
-    return Part(mean, weighted), Part(spread, sizes, notes, mean.likelihood.log_scale_error())
+    return FormulaFit(mean, weighted), FormulaFit(
+        spread, sizes, notes, mean.likelihood.log_scale_error()
+    )
 
 
 def _collapse_notes(spread: SolvedDesign, sizes: TrainingRows, least: float) -> tuple[str, ...]:

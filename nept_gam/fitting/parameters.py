@@ -8,7 +8,7 @@ import numpy as np
 from nept_gam.families import Family
 from nept_gam.families.base import Derivatives
 from nept_gam.fitting.likelihood import Likelihood
-from nept_gam.numerics.search import Point, Search, halvings
+from nept_gam.numerics.search import Search, SearchPoint, halvings
 
 _MOST_STEPS, _LONGEST_STEP = 30, 2.0  # together they cross any parameter's whole range
 _SMALLEST_GAIN = 1e-6  # in log-likelihood
@@ -107,7 +107,7 @@ def update_parameters(
     return Update(*unpack(found.position + step * (np.abs(step).max() < _TRUSTED_STEP)), gain)
 
 
-class _Trial(Point):
+class _Trial(SearchPoint):
     """Each takes a pass over the rows, so the search leaves its last, short step unchecked."""
 
     def __init__(

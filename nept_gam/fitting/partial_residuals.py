@@ -81,7 +81,7 @@ class Residuals:
     def by_cells(
         self, source: Source, requests: Mapping[int, Request]
     ) -> dict[int, list[PartialResiduals]]:
-        """Evidence for these blocks from one pass over all the rows, merged in their cells."""
+        """Those for these blocks from one pass over all the rows, merged in their cells."""
         totals = source.fold(lambda columns: self._totals(columns, requests), _added)
         return {j: self._from_cells(j, requests[j], cells) for j, cells in totals.items()}
 
@@ -100,7 +100,7 @@ class Residuals:
         return replace(sample, columns={**sample.columns, **known})
 
     def by_rows(self, sample: Sample, position: int) -> list[PartialResiduals]:
-        """Evidence for one block, with a row for each of the `evaluated` sample's."""
+        """Those for one block, with a row for each of the `evaluated` sample's."""
         columns, block, count = sample.columns, self.design.blocks[position], len(sample.factors)
         with np.errstate(all="ignore"):
             weight, score, square = self._working(columns, HOST)
@@ -112,7 +112,7 @@ class Residuals:
         share = self._informing_share(totals[:, None])
         by = np.ones(count) if block.by is None else columns[block.by]
         levels, by = (by, np.ones(count)) if block.by_levels else (np.zeros(count), by)
-        weights, evidence = factors * weight * by**2, []
+        weights, partials = factors * weight * by**2, []
         pulls = factors * by * (score + weight * self._values(position, columns, HOST))
         for term in self._terms(position):
             own = levels == (term.level or 0)
@@ -120,8 +120,8 @@ class Residuals:
             if own.any():
                 inputs = [columns[key][own] for key in block.keys]
                 target, rows = pulls[own] / weights[own], float(factors[own].sum())
-                evidence.append(self._evidence(term, inputs, target, weights[own], rows, share))
-        return evidence
+                partials.append(self._partials(term, inputs, target, weights[own], rows, share))
+        return partials
 
     def _terms(self, position: int) -> list[Term]:
         return [term for term in self.design.smooths if term.block == position]
@@ -213,7 +213,7 @@ class Residuals:
         return _Cells.of(cells, None if is_sparse else count, values, self.backend)
 
     def _from_cells(self, position: int, request: Request, cells: _Cells) -> list[PartialResiduals]:
-        levels, evidence = cells.places % self.design.blocks[position].copies, []
+        levels, partials = cells.places % self.design.blocks[position].copies, []
         for term in self._terms(position):
             sums = cells.sums[:, levels == (term.level or 0)]
             sums = sums[:, sums[0] > _NO_WEIGHT * sums[0].max(initial=0)]
@@ -226,12 +226,12 @@ class Residuals:
                 means = list(map(_exact_where_equal, inputs / weights, request.inputs))
                 values = self._values(position, self._named(term, means), HOST)
                 target, rows = values + pulls / weights, float(counts.sum())
-                item = self._evidence(term, means, target, weights, rows, share)
+                item = self._partials(term, means, target, weights, rows, share)
                 inside = np.maximum(squares - pulls / weights * pulls, 0) * (counts > 1)
                 spare = item.spare_squares + float(inside.sum())
                 item = replace(item, counts=counts, squares=inside, spare_squares=spare)
-                evidence.append(replace(item, disputed=values * self._disputed_share(term)))
-        return evidence
+                partials.append(replace(item, disputed=values * self._disputed_share(term)))
+        return partials
 
     def _disputed_share(self, term: Term) -> float:
         """1 less the term's z-score with the other terms free to move, over that with them held.
@@ -261,7 +261,7 @@ class Residuals:
             )
         return named
 
-    def _evidence(
+    def _partials(
         self,
         term: Term,
         inputs: Sequence[np.ndarray],

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nept_gam.numerics.search import Point, Search, descent_step, halvings
+from nept_gam.numerics.search import Search, SearchPoint, descent_step, halvings
 
 LONGEST_STEP = 5.0  # a factor of 150 in λ, which takes a term from rough to nearly straight
 _LONGEST_ESTIMATED_STEP = 3.0  # estimated slopes judge a step by its two ends alone
@@ -11,7 +11,7 @@ _TAIL_STRIDE = 4.0  # times Newton's step, which would take a dozen steps along 
 _TAIL_MISMATCH, _TAIL_GRADIENT = 0.15, 0.1
 
 
-def smoothing_steps(point: Point, search: Search, is_estimate: bool) -> list[np.ndarray]:
+def smoothing_steps(point: SearchPoint, search: Search, is_estimate: bool) -> list[np.ndarray]:
     """The moves to try, in order; none if no λ promises a gain of over the search's tolerance.
 
     As λ grows the criterion levels off like exp(−rho), so its Hessian is singular at many

@@ -73,7 +73,7 @@ def _measured(fitted: Fitted, extent: Extent, level: int) -> Behaviour:
     step, top = _STEP * length, extent.axis.origin + extent.axis.length
     # The stencils stay inside the range, at whose ends some effects have a corner.
     x = x.clip(extent.lows[level] + step, extent.highs[level] - step)
-    lines = _Lines(fitted, extent, level)
+    lines = _Transects(fitted, extent, level)
     values = lines.values(np.concatenate([x - step, x, x + step, top + span * np.arange(1, 4)]))
     (before, at, after), onward = np.split(values[:, :-3], 3, axis=1), np.diff(values[:, -3:])
     persistence = step * _steps_of_persistence((after - before) / 2, after - 2 * at + before)
@@ -126,7 +126,7 @@ def _steps_of_persistence(rises: np.ndarray, bends: np.ndarray) -> float:
     return float(min(np.mean(rises**2) / curvature, _ENDLESS))
 
 
-class _Lines:
+class _Transects:
     """An effect along one axis, at a few settings of its other inputs."""
 
     def __init__(self, fitted: Fitted, extent: Extent, level: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.data import Frame, read_table
+from nept_gam.data.dates import DAY
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.inference.prediction import Predictor, dense_rows
@@ -23,7 +24,6 @@ _MOST_DRAWN_ENTRIES = 10_000_000  # 80 MB
 _MOST_BAND_POINTS = 2500  # a surface's grid; closer points add little to the largest error
 _STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
 _TRIED_VALUES = 4000  # of a column, to invert an expression of it by interpolation
-_DAY = 86_400.0
 
 
 def grid_over(support: Support, keys: Sequence[str], varied: Sequence[str], points: int) -> Columns:
@@ -176,7 +176,7 @@ class Curve:
             * self._rows(self.predictor(self.frame.columns | {key: x + shift * step}).frame.columns)
             for shift, weight in _STENCILS[order]
         )
-        unit = 1.0 if variable.kind == "numeric" else _DAY
+        unit = 1.0 if variable.kind == "numeric" else DAY
         return total * (unit / step[:, None]) ** order
 
 

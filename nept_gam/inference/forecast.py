@@ -26,7 +26,7 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock, Timeline
 from nept_gam.solvers.covariance import LinearMap
 
-_BATCH_ENTRIES = 1 << 22
+_BATCH_ENTRIES = 1 << 22  # 32 MB of rows of the model matrix
 
 
 def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Timeline
 from nept_gam.series.whitening import process_grid
 
-_BATCH_ENTRIES = 1 << 24
+_BATCH_ENTRIES = 1 << 24  # 128 MB of innovations
 
 
 def correlated_draws(predictor: Predictor, count: int, rng: np.random.Generator) -> np.ndarray:

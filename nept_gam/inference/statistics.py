@@ -16,7 +16,7 @@ from nept_gam.families.pinball import pinball_loss
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.marginal import marginal_cost
-from nept_gam.numerics.search import Point, Search
+from nept_gam.numerics.search import Search, SearchPoint
 
 Totals: TypeAlias = dict[str, float]
 
@@ -221,7 +221,7 @@ def _null_working(family: Family, constant: float, chunk: Columns) -> dict[str, 
 
 
 @dataclass
-class _NullModel(Point):
+class _ConstantModel(SearchPoint):
     """Half the deviance of a constant added to the offset, with Fisher's Hessian."""
 
     family: Family
@@ -252,6 +252,6 @@ class _NullModel(Point):
 
 def _least_deviance(family: Family, source: Source, constant: float, totals: Totals) -> float:
     """Over constants added to the offset, starting from the `totals` at one."""
-    start = _NullModel(family, source, np.array([constant]), totals)
+    start = _ConstantModel(family, source, np.array([constant]), totals)
     longest = _LONGEST_STEP if family.link.is_unitless else 1e100
     return 2 * Search(0.0, _MOST_STEPS, longest).run(start).point.value

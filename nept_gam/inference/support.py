@@ -10,6 +10,7 @@ from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.domain.extents import MANY_ROWS
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.thinning import stride
 
 _QUANTILES = 201  # marks in a rug; odd, so that one is the median
 _MOST_MEANS = 99  # about a percentile each
@@ -140,7 +141,7 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
     )
     if 2 <= len(keys) <= MOST_PAIRED_INPUTS:
         # A stride, since shuffling this many rows would cost more than the rest of the work.
-        step = max(1, len(columns[keys[0]]) // _PAIRED_ROWS) | 1 if len(keys) > 2 else 1
+        step = stride(len(columns[keys[0]]), _PAIRED_ROWS) if len(keys) > 2 else 1
         cells = {key: support.cell(key, column[::step]) for key, column in columns.items()}
         for a, b in combinations(keys, 2):
             occupied = np.zeros((sizes[a] or _CELLS, sizes[b] or _CELLS), bool)

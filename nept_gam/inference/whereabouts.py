@@ -13,6 +13,7 @@ from nept_gam.domain.holes import DEEPEST
 from nept_gam.domain.runs import first_column
 from nept_gam.effects.roles import periodic
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.thinning import stride
 
 # Fresh rows from the same source often stray less than these, so they are marked but not warned of.
 _FAR = 0.05  # of the range, beyond it or into a gap
@@ -169,7 +170,7 @@ class Whereabouts:
             can_be_far = holes.depths.max() == DEEPEST
             if not (self._keys.issuperset(holes.keys) and (thorough or can_be_far)):
                 continue
-            step = 1 if thorough else -(-len(self.columns[holes.keys[0]]) // _MOST_PROBED_ROWS)
+            step = 1 if thorough else stride(len(self.columns[holes.keys[0]]), _MOST_PROBED_ROWS)
             for key, edges in zip(holes.keys, holes.edges, strict=True):
                 if key not in cells:
                     cells[key] = np.searchsorted(edges, first_column(self.columns[key])[::step])

@@ -23,6 +23,7 @@ from nept_gam.effects.base import Effect
 from nept_gam.effects.roles import grouping, periodic
 from nept_gam.formula import Call
 from nept_gam.model.fitted import Fitted
+from nept_gam.numerics.thinning import stride
 
 _FIRST_LOOK_ROWS, _SAMPLE_ROWS = 2000, 10_000  # to see a need, and then to measure relations
 _MOST_LONG_SHARE = 0.1  # of the range: a gap is long from this, or from 1 / edf if that is less
@@ -53,7 +54,7 @@ def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fi
 def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain:
     wanted = list(_wanted_extents(fitted, calls, rows.columns))
     # Every nth row shows whether anything is unusual; what is kept does not depend on the order.
-    step = -(-len(rows.columns[RESPONSE]) // _FIRST_LOOK_ROWS) | 1
+    step = stride(len(rows.columns[RESPONSE]), _FIRST_LOOK_ROWS)
     look = {key: column[::step] for key, column in rows.columns.items()}
     sampled = _sampled_runs(wanted, look, not isinstance(rows.source, InMemory))
     keys = _free_inputs(fitted, wanted)

@@ -14,10 +14,10 @@ _AT_A_BOUND = 1e-4  # a start from an earlier fit misses by a little, and roundi
 _MOST_HALVINGS = 10  # a thousandth of a Newton step that still fails is lost in rounding
 _UNSEEN_GAIN = 0.1  # in log-likelihood; a search that stalls with less left has converged
 
-AnyPoint = TypeVar("AnyPoint", bound="Point")
+AnyPoint = TypeVar("AnyPoint", bound="SearchPoint")
 
 
-class Point(ABC):
+class SearchPoint(ABC):
     """A function to minimise, in units of log-likelihood, at one `position`."""
 
     position: np.ndarray
@@ -93,12 +93,12 @@ class Search:
             point, hessian = better, better.hessian_after(point, hessian)
         return Minimum(point, hessian, self.most_steps, False)
 
-    def is_blocked(self, point: Point) -> np.ndarray:
+    def is_blocked(self, point: SearchPoint) -> np.ndarray:
         """For each axis, whether downhill leads straight out of the bounds."""
         x = point.position
         return np.where(point.gradient > 0, x - self.low, self.high - x) < _AT_A_BOUND
 
-    def newton_step(self, point: Point, hessian: np.ndarray) -> np.ndarray:
+    def newton_step(self, point: SearchPoint, hessian: np.ndarray) -> np.ndarray:
         """Along the axes that are not blocked, and no further than the bounds."""
         step, free = np.zeros(len(point.position)), ~self.is_blocked(point)
         if free.any() and np.isfinite(hessian).all():
@@ -127,7 +127,7 @@ def descent_step(gradient: np.ndarray, hessian: np.ndarray, longest: float) -> n
     return clipped if gradient @ clipped < 0.5 * gradient @ shortened else shortened
 
 
-def secant_update(hessian: np.ndarray, last: Point, point: Point) -> np.ndarray:
+def secant_update(hessian: np.ndarray, last: SearchPoint, point: SearchPoint) -> np.ndarray:
     """The BFGS update for the step between the points, kept positive definite by Powell's damping.
 
     See Nocedal and Wright, Numerical Optimization, procedure 18.2.

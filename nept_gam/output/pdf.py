@@ -140,8 +140,8 @@ class _Document(FPDF):
         """Two to a row, or a wide one alone."""
         waiting, half = list(pictures), (self.epw - 2 * _GAP) / 2
         while waiting:
-            is_wide = waiting[0].inches[0] > 5
-            count, width = (1, 0.7 * self.epw) if is_wide else (2, half)
+            is_broad = waiting[0].inches[0] > 5
+            count, width = (1, 0.7 * self.epw) if is_broad else (2, half)
             row, waiting = waiting[:count], waiting[count:]
             self.use(7.5, _GREY)
             captions = [self.lines(picture.caption, width) for picture in row]

@@ -15,7 +15,7 @@ from nept_gam.output.fonts import USUAL, drawable
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C8C8C")
 GREY = "#666666"
-PANEL_INCHES = (4.2, 3.2)
+PANEL_INCHES = (4.2, 3.2)  # three fit across a screen
 
 
 class PyplotFigure(Figure):

@@ -7,11 +7,12 @@ too, and would wait a second for that import.
 import numpy as np
 import scipy.fft
 
+from nept_gam.numerics.thinning import stride
 from nept_gam.series.timeline import Grid, Timeline
 
 _LAGS = 400  # a week of half hours, or a year of days
-_MOST_SLOTS = 20_000_000
-_SAMPLED_ROWS = 50_000
+_MOST_SLOTS = 20_000_000  # 160 MB, and a second for each transform
+_SAMPLED_ROWS = 50_000  # they give a correlation to 0.005
 
 
 class Correlogram:
@@ -32,7 +33,7 @@ class Correlogram:
 
     def beside_lags(self, values: np.ndarray, lags: list[int]) -> np.ndarray:
         """Each value and those at `lags` before it, for a sample of the rows that have them all."""
-        slots = self._grid.slots[:: 1 + len(values) // _SAMPLED_ROWS]
+        slots = self._grid.slots[:: stride(len(values), _SAMPLED_ROWS)]
         rows = self._grid.rows[slots[:, None] - np.array([0, *lags])]
         return values[self._order][rows[rows.min(axis=1) >= 0]]
 

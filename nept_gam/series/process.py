@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-MOST_LAG = 3000
+MOST_LAG = 3000  # a week of five-minute steps; the work grows with its square
 _LONGEST_MEMORY = 2_000_000  # steps; rows further apart are taken to be independent
-_FORGOTTEN = 1e-13
+_FORGOTTEN = 1e-13  # a correlation that is lost in rounding
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.data import Variable
+from nept_gam.data.dates import DAY
 from nept_gam.errors import DataError
 
-DAY = 86_400.0
 MONTH = 365.2425 * DAY / 12
 # Of a step. It lets a day have 23 or 25 hours, and a month 28 to 31 days.
 SLACK = 0.2

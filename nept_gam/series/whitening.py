@@ -6,7 +6,7 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid, Timeline
 
 _NEAR = np.arange(-2, 2)  # rows around a lag's own slot that stand in for it
-_BATCH_ENTRIES = 1 << 21
+_BATCH_ENTRIES = 1 << 21  # 16 MB of small systems
 
 
 def process_grid(timeline: Timeline, process: Autoregression) -> Grid:

@@ -10,7 +10,7 @@ import scipy.fft
 from nept_gam.series.correlogram import Correlogram
 from nept_gam.series.process import Autoregression
 
-_HORIZONS = 60
+_HORIZONS = 60  # on a log scale, between which the growth is interpolated
 _CHANCE = 3.0  # standard errors
 
 

@@ -11,7 +11,7 @@ from nept_gam.api.fit import fit
 from nept_gam.api.series_request import SeriesRequest, is_whole
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
-from nept_gam.data.dates import written_date
+from nept_gam.data.dates import DAY, written_date
 from nept_gam.data.schema import learn_schema
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice
@@ -19,7 +19,7 @@ from nept_gam.formula import parse_formula
 from nept_gam.inference.forecast import forecast_table
 from nept_gam.inference.prediction import Predictor
 from nept_gam.model.fitted import Fitted
-from nept_gam.series.timeline import DAY, MONTH, SLACK, Clock, Timeline
+from nept_gam.series.timeline import MONTH, SLACK, Clock, Timeline
 from nept_gam.workflows.scores import ScoredForecasts
 
 if TYPE_CHECKING:

@@ -183,3 +183,14 @@ def test_many_rows_predict_alike_with_and_without_the_gpu(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert model._fitted.backend(len(new)).name == "cpu"
     assert_allclose(model.predict(new), on_gpu, atol=1e-12)
+
+
+@pytest.mark.usefixtures("wide_from_30_columns")
+@pytest.mark.parametrize("scale", [None, "~ s(x2, k=5)"])
+@pytest.mark.parametrize("groups", ["series", "other"])
+def test_autoregression_beside_wide_terms(scale, groups):
+    rows = np.arange(800)
+    data = table(800).assign(t=rows % 20, series=rows // 20, other=rows % 37)
+    data["y"] += np.sin(data.series) + np.cos(data.other)
+    options = {"time": "t", "groups": "series", "ar": 1, "solver": "cg", "scale_formula": scale}
+    compare(f"y ~ s(x1, k=6) + s({groups}, bs='re')", data, 0.01, **options)

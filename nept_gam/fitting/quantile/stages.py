@@ -12,7 +12,7 @@ from nept_gam.design.parametric import Parametric
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.families import Gaussian, Quantile
-from nept_gam.fitting.estimation import Part, Terms, estimate
+from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.linear import Linear
 from nept_gam.fitting.quantile.borrowing import as_rough_as
 from nept_gam.fitting.quantile.calibration import (
@@ -45,7 +45,7 @@ class _Centre:
         return eta, left_out(self.family, y, eta, prior, variances, HOST)
 
 
-def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> Part:
+def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> FormulaFit:
     """`terms` are the quantile's, and then those of its spread if they differ."""
     location, scale = terms[0], terms[1] if len(terms) > 1 else _for_spread(terms[0], rows)
     family, sample = cast(Quantile, settings.family), rows.sample(_SAMPLE_ROWS)
@@ -80,7 +80,7 @@ def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings)
         location, rows, replace(settings, family=calibrated(family, scatter, edf, least))
     )
     result = as_rough_as(median, result, rows, settings)
-    return Part(_settled(result, settings, least, False), given)
+    return FormulaFit(_settled(result, settings, least, False), given)
 
 
 def _for_spread(terms: Terms, rows: TrainingRows) -> Terms:

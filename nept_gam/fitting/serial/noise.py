@@ -13,14 +13,14 @@ from nept_gam.effects.base import PartialResiduals
 from nept_gam.effects.spline import CyclicSpline
 from nept_gam.series.process import Autoregression
 
-_MOST_SLOTS = 1 << 15
-_DRAWS = 16
+_MOST_SLOTS = 1 << 15  # 64 for each of the finest bins
+_DRAWS = 16  # with eight contrasts or more each, a variance is known to about 12%
 _FINEST, _COARSEST = 512, 16  # bins along an input
-_NOTABLE = 1.3
+_NOTABLE = 1.3  # the draws alone seldom give more
 
 
 class CorrelatedNoise:
-    """Draws of the errors of a pilot fit, on the first rows."""
+    """Draws of the errors of a fit, on the first rows."""
 
     def __init__(self, process: Autoregression, slots: np.ndarray, columns: Columns) -> None:
         self._process = process
@@ -28,16 +28,16 @@ class CorrelatedNoise:
         self._columns = {key: column[: len(self._slots)] for key, column in columns.items()}
 
     def allow_for(
-        self, evidence: Sequence[PartialResiduals], block: Block, share: float
+        self, partials: Sequence[PartialResiduals], block: Block, share: float
     ) -> list[PartialResiduals]:
-        """The evidence, from that `share` of the rows, with a floor under its noise if need be.
+        """The same, from that `share` of the rows, with a floor under its noise if need be.
 
         Along an input that changes slowly in time, errors add up instead of cancelling.
         """
         inflation = 1 + share * (max(self._inflation(block, key) for key in block.keys) - 1)
         if inflation < _NOTABLE:
-            return list(evidence)
-        return [replace(item, scale=item.scale * inflation, scale_known=True) for item in evidence]
+            return list(partials)
+        return [replace(item, scale=item.scale * inflation, scale_known=True) for item in partials]
 
     @cached_property
     def _draws(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from nept_gam.fitting import criteria
 from nept_gam.fitting.likelihood import Smoother
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.numerics.marginal import marginal_cost
-from nept_gam.numerics.search import Minimum, Point, Search, secant_update
+from nept_gam.numerics.search import Minimum, Search, SearchPoint, secant_update
 from nept_gam.series.process import Autoregression
 
 _MOST_VARIANCE = 1e8  # over the innovations'; beyond it whitening loses too many digits
@@ -94,7 +94,7 @@ def stationary(wanted: Autoregression, free: np.ndarray) -> Autoregression | Non
     return process if process.variance < _MOST_VARIANCE else None
 
 
-class Profiled(Point):
+class Profiled(SearchPoint):
     """β and λ are at their best, so the slopes can be taken with them held still."""
 
     def __init__(

@@ -1,19 +1,25 @@
 """How much work a fit is, for the choice of a device."""
 
+from collections.abc import Sequence
+
 from nept_gam.backends import HOST, Workload
 from nept_gam.design.assembly import assemble
+from nept_gam.design.parametric import Parametric
+from nept_gam.design.requests import Request
 from nept_gam.design.training import TrainingRows
-from nept_gam.design.width import pass_seconds
+from nept_gam.design.width import WidthRule, pass_seconds
 from nept_gam.effects.roles import tabulating
-from nept_gam.fitting.estimation import Terms
-from nept_gam.fitting.solving import Settings
 
-_PIRLS_PASSES = 8  # usual, with those for the weights' slopes
 _FEW_COEFFICIENTS = 1000  # with no more, it matters little whether some are wide
 
 
-def expected_workload(terms: Terms, training: TrainingRows, settings: Settings) -> Workload:
-    parametric, requests = terms.parametric, terms.requests
+def expected_workload(
+    parametric: Parametric,
+    requests: Sequence[Request],
+    training: TrainingRows,
+    rule: WidthRule,
+    passes: int,
+) -> Workload:
     local, dense = len(parametric.terms), 0
     coefficients = sum(len(term.names) for term in parametric.terms)
     for request in requests:
@@ -27,13 +33,10 @@ def expected_workload(terms: Terms, training: TrainingRows, settings: Settings) 
             local += len(rows.offsets)
     wide = []
     if coefficients > _FEW_COEFFICIENTS:
-        design = assemble(
-            parametric, requests, training.variables, training.count, settings.width_rule
-        )
+        design = assemble(parametric, requests, training.variables, training.count, rule)
         wide = [block for block in design.blocks if block.is_wide]
     dense -= sum(block.pattern.size for block in wide if block.pattern.start is None)
     iterating, wide_count = pass_seconds(wide, coefficients), sum(block.count for block in wide)
-    passes = (1 if settings.family.is_linear else _PIRLS_PASSES) + terms.adapts
     operations = sum(tabulating(request.effect).row_operations for request in requests)
     return Workload(
         local, dense, operations, passes, coefficients - wide_count, wide_count, iterating
