@@ -18,6 +18,7 @@ from nept_gam.design.training import Training, TrainingRows
 from nept_gam.effects.registry import effect_names
 from nept_gam.errors import ArgumentError, DataError, FormulaError
 from nept_gam.families import Family
+from nept_gam.families.contract import check_family
 from nept_gam.formula import Expression, Formula, parse_formula
 from nept_gam.progress import Progress
 from nept_gam.sources import read_parts
@@ -62,6 +63,7 @@ def read_observations(
     if keys := [part.key for other in others for part in other.offsets]:
         rows = rows.changed(partial(_with_scale_offset, keys))
     family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
+    check_family(family, rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     is_local = not isinstance(table, Parts) or table.is_local
     return Observations(formulas, column_keys, rows, training, counts, event, family, is_local)
 

@@ -181,7 +181,7 @@ class Family(ABC):
     def mean(self, eta: Array, backend: Backend) -> Array:
         """The mean at `eta`, or NaN where that is invalid."""
         mu = self.link.inverse(eta, backend)
-        if self.link.name != "log" and (self.link.needs_positive_eta or self.mean_range[0] > 0):
+        if not self.link.is_unitless and (self.link.needs_positive_eta or self.mean_range[0] > 0):
             return backend.xp.where(eta > 0, mu, np.nan)
         return mu
 
@@ -221,11 +221,11 @@ class Family(ABC):
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         """The derivative of the observed weight with respect to η; by default, a difference."""
         expected = self.working(y, eta, backend.xp.ones_like(w), backend, False)[2]
-        step = self._difference_step(eta, expected, backend)
+        step = self.difference_step(eta, expected, backend)
         up, down = (self.working(y, eta + move, w, backend, True)[2] for move in (step, -step))
         return (up - down) / (2 * step)
 
-    def _difference_step(self, eta: Array, information: Array, backend: Backend) -> Array:
+    def difference_step(self, eta: Array, information: Array, backend: Backend) -> Array:
         """A small share of the noise in η, or of its distance from the edge of the mean's range."""
         xp, (low, high) = backend.xp, self.mean_range
         mu, slope = self.mean(eta, backend), abs(self.link.slope(eta, backend))
@@ -257,7 +257,7 @@ class Family(ABC):
         return self.saturated_loglik(y, w, scale, backend) - deviance / (2 * scale)
 
     def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        """Each row's log-likelihood where its deviance is zero.
+        """Each row's highest log-likelihood over μ, weight included. The deviance is zero there.
 
         The default serves a family with no likelihood: it is the part that depends on the scale in
         the extended quasi-likelihood (Nelder and Pregibon, 1987).

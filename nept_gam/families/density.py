@@ -16,10 +16,11 @@ _PULL = 0.05
 
 
 class DensityFamily(ShapedFamily):
-    """A family given by its log density, which is smooth in μ and highest at μ = y.
+    """A family given by its log density, which is smooth in μ.
 
     μ may be a median or another centre. Any spread is one of `parameters`, so there is no scale.
-    A row's weight multiplies its log density.
+    A row's weight multiplies its log density. If that is not highest at μ = y, define
+    `saturated_loglik` as w times the highest log density over μ.
     """
 
     scale_known = True
@@ -67,7 +68,7 @@ class DensityFamily(ShapedFamily):
         expected = self.information(mu, backend) * self.link.slope(eta, backend) ** 2
         loglik, score, bend = slopes(
             lambda move: self.loglik(y, eta + move, w, 1.0, backend),
-            self._difference_step(eta, expected, backend),
+            self.difference_step(eta, expected, backend),
         )
         deviance = 2 * (self.saturated_loglik(y, w, 1.0, backend) - loglik)
         return deviance, score, -bend if observed else w * expected

@@ -69,7 +69,14 @@ class ShapedFamily(Family):
     parameters: ClassVar[tuple[Parameter, ...]] = ()
 
     def __post_init__(self) -> None:
-        estimated = []
+        estimated, listed = [], self.parameters
+        if not isinstance(listed, tuple | list) or not all(
+            isinstance(p, Parameter) for p in listed
+        ):
+            raise ArgumentError(
+                f"{type(self).__name__}.parameters must be a tuple of Parameter objects, as in "
+                '`parameters = (Parameter("shape"),)`, with its comma.'
+            )
         if absent := {p.name for p in self.parameters} - {each.name for each in fields(self)}:
             raise ArgumentError(
                 f"{type(self).__name__} must be a @dataclass(frozen=True) with a field for each of "

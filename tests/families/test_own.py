@@ -132,6 +132,26 @@ def test_a_variance_and_a_deviance_give_the_built_in_fit(manual, data):
         assert_same_fit(*(nept_gam.fit(formula, data, family=f, weights="w") for f in both))
 
 
+def test_a_probability_may_be_below_a_half(data):
+    class Bernoulli(families.DispersionFamily):
+        links, mean_range, scale_known = ("logit",), families.Binomial.mean_range, True
+
+        def check_response(self, y, check):
+            pass
+
+        def variance(self, mu, backend):
+            return mu * (1 - mu)
+
+        def unit_deviance(self, y, mu, backend):
+            return -2 * np.log(np.where(y > 0, mu, 1 - mu))
+
+        def saturated_loglik(self, y, w, scale, backend):
+            return 0 * y
+
+    data, both = data.assign(y=1.0 * (data["count"] > 2)), (Bernoulli(), "binomial")
+    assert_same_fit(*(nept_gam.fit("y ~ s(x, k=10)", data, family=f) for f in both))
+
+
 @pytest.mark.parametrize("link", PlainNegativeBinomial.links)
 def test_a_density_gives_the_built_in_fit(data, link):
     both = PlainNegativeBinomial(link=link), families.NegativeBinomial(link=link)
