@@ -30,12 +30,12 @@ class Rows:
 
     @classmethod
     def dense(cls, values: Array) -> "Rows":
-        return cls(values, None, np.arange(values.shape[1]), values.shape[1])
+        return cls(values, None, np.arange(values.shape[-1]), values.shape[-1])
 
     @classmethod
     def window(cls, values: Array, start: Array, size: int) -> "Rows":
         """Rows whose entries stand side by side from `start`."""
-        return cls(values, start, np.arange(values.shape[1]), size)
+        return cls(values, start, np.arange(values.shape[-1]), size)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.parametric import ParametricTerm
-from nept_gam.effects.base import Effect, Table
+from nept_gam.effects.base import Effect, Table, checked_rows
 from nept_gam.effects.roles import adapting, grouping
 
 
@@ -242,5 +242,5 @@ def _effect_rows(effect: Effect, inputs: list[Array], backend: Backend) -> Rows:
         if int(codes.min()) < 0:
             seen = codes >= 0 if seen is None else seen & (codes >= 0)
             inputs[position] = backend.xp.maximum(codes, 0)
-    rows = effect.rows(inputs, backend)
+    rows = checked_rows(effect, inputs, backend)
     return rows if seen is None else rows.scaled(seen)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.penalties import DiagonalForm, diagonalise
+from nept_gam.errors import ArgumentError, warn
 
 Table: TypeAlias = Any
 """A dense or SciPy sparse matrix on the host; None stands for the identity."""
@@ -87,7 +88,7 @@ class Effect(ABC):
 
     def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         """Φ on the host in float64, with no shortcut."""
-        rows, table = self.rows(columns, HOST), self.table
+        rows, table = checked_rows(self, columns, HOST), self.table
         if isinstance(table, np.ndarray):
             return HOST.multiply(rows, table)
         return HOST.expand(rows) if table is None else HOST.expand(rows) @ table
@@ -110,6 +111,39 @@ class Effect(ABC):
     def description(self) -> str:
         """The basis in a few words, for the summary."""
         return ""
+
+
+def checked_rows(effect: Effect, columns: Sequence[Array], backend: Backend) -> Rows:
+    """`effect.rows`, checked unless the effect is built in: the kernels trust every index."""
+    rows, kind = effect.rows(columns, backend), type(effect)
+    if kind.__module__.startswith("nept_gam."):
+        return rows
+    if fault := _fault(rows, len(columns[0])):
+        raise ArgumentError(f"The rows() of the effect {kind.__name__} {fault}")
+    if not backend.xp.isfinite(rows.values).all():
+        warn(
+            f"The basis of the effect {kind.__name__} is not finite in some rows, so neither are "
+            "their results. Define it for every value of its inputs."
+        )
+    return rows
+
+
+def _fault(rows: object, count: int) -> str | None:
+    if not isinstance(rows, Rows):
+        return f"must return Rows.window(...) or Rows.dense(...), not {type(rows).__name__}."
+    if rows.values.shape != (count, len(rows.offsets)):
+        return f"gave values of shape {rows.values.shape}. They must have shape ({count}, width)."
+    if rows.start is None or not count:
+        return None
+    if rows.start.shape != (count,) or rows.start.dtype.kind != "i":
+        return "must give one integer start for each row. Convert with .astype(np.int64)."
+    low, high, last = int(rows.start.min()), int(rows.start.max()), rows.size - 1 - rows.offsets[-1]
+    if low < 0 or high > last:
+        return (
+            f"gave a start of {low if low < 0 else high}, outside 0 to size - width = {last}. "
+            f"Clip it, as in start.clip(0, {last}), for the ends of the data and beyond."
+        )
+    return None
 
 
 class DerivedColumns(Effect):

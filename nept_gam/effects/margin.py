@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, Table
+from nept_gam.effects.base import Effect, Input, Table, checked_rows
 from nept_gam.effects.penalties import DiagonalForm, as_matrix, diagonalise
 from nept_gam.effects.roles import interpolating
 from nept_gam.effects.scaling import probes
@@ -100,7 +100,7 @@ class Margin:
         return self._beside_steps(block if self.change is None else block @ self.change, x, HOST)
 
     def rows(self, x: Array, backend: Backend) -> Rows:
-        rows = self.effect.rows([x], backend)
+        rows = checked_rows(self.effect, [x], backend)
         if not self.dense:
             return rows
         linear, constant = self._dense_map

@@ -2,19 +2,23 @@
 
 import inspect
 import keyword
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+import scipy.sparse
 
-from nept_gam.effects.base import Effect, Input
+from nept_gam.backends import HOST
+from nept_gam.effects.base import Effect, Input, checked_rows
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.network import Network
 from nept_gam.effects.options import OptionError
+from nept_gam.effects.period import Cycle
+from nept_gam.effects.roles import periodic
 from nept_gam.effects.smooth import BASES, smooth_class
 from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.wavelet import Wavelet
-from nept_gam.errors import ArgumentError, FormulaError, suggestion
+from nept_gam.errors import ArgumentError, FormulaError, held_warnings, suggestion
 from nept_gam.formula.calls import FUNCTION_NAMES
 
 _BUILT_IN: dict[str, type[Effect]] = {
@@ -26,6 +30,8 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "nn": Network,
 }
 _OUTER_OPTIONS = ("by", "sp", "extrapolate")
+_CHUNK = 2000  # rows of a user's basis to try at once, which is 32 MB for 2,000 columns
+_ROUNDING = 1e-3  # of a basis, which may be summed in single precision
 _registered: dict[str, type[Effect]] = {}
 
 
@@ -42,6 +48,13 @@ def register_effect(name: str, effect_class: type[Effect]) -> None:
         missing.append("basis")
     if missing:
         raise ArgumentError(f"{effect_class.__name__} must define {' and '.join(missing)}.")
+    for member, kind in {
+        "learn": "classmethod",
+        "table": "property",
+        "description": "property",
+    }.items():
+        if inspect.isfunction(inspect.getattr_static(effect_class, member)):
+            raise ArgumentError(f"{effect_class.__name__}.{member} needs @{kind} above it.")
     _registered[name] = effect_class
 
 
@@ -67,7 +80,7 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
     _check_inputs(effect_class, inputs)
     effect = effect_class.learn(inputs, **options)
     if name in _registered:
-        _check_shapes(effect, inputs)
+        _check_contract(effect, inputs)
     return effect
 
 
@@ -81,6 +94,11 @@ def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, 
     for option in options:
         if option in known:
             continue
+        if option in list(inspect.signature(effect_class.learn).parameters)[1:]:
+            raise OptionError(
+                f"options must follow a * in its learn(), as in learn(cls, inputs, *, {option}).",
+                option,
+            )
         bases = [bs for bs, each in BASES.items() if name == "s" and option in _options_of(each)]
         if bases:
             choices = " or ".join(f'bs="{bs}"' for bs in bases)
@@ -103,23 +121,62 @@ def _check_inputs(effect_class: type[Effect], inputs: Sequence[Input]) -> None:
             )
 
 
-def _check_shapes(effect: Effect, inputs: Sequence[Input]) -> None:
+def _check_contract(effect: Effect, inputs: Sequence[Input]) -> None:
     """Catch the mistakes in a user's effect that would otherwise surface deep in the solver."""
     if not isinstance(effect, Effect):
         raise FormulaError(f"its learn() must return the effect, not {type(effect).__name__}.")
     columns = [each.sample[:20] for each in inputs]
-    block = np.asarray(effect.basis(columns))
-    if block.ndim != 2 or len(block) != len(columns[0]) or block.shape[1] == 0:
-        raise FormulaError(
-            f"its basis() gave shape {block.shape} for {len(columns[0])} rows. It must have a row "
-            "for each and a column for each coefficient."
-        )
-    if not np.isfinite(block).all():
-        raise FormulaError("its basis() gave values that are not finite.")
-    if not isinstance(effect.penalties, Sequence):
+    if (table := effect.table) is not None:
+        size = checked_rows(effect, columns, HOST).size
+        if np.shape(table)[:-1] != (size,):
+            raise FormulaError(
+                f"its table has shape {np.shape(table)}. It must have a row for each of the {size} "
+                "columns of rows(), and a column for each coefficient."
+            )
+    _check_penalties(effect.penalties, _checked_basis(effect, columns).shape[1])
+    for first in range(0, len(inputs[0].sample), _CHUNK):
+        columns = [each.sample[first : first + _CHUNK] for each in inputs]
+        if not (finite := np.isfinite(effect.rows(columns, HOST).values).all(axis=1)).all():
+            pairs = zip(inputs, columns, strict=True)
+            place = ", ".join(f"{each.name} = {x[~finite][0]:g}" for each, x in pairs)
+            raise FormulaError(f"its basis is not finite at {place}. Define it for every value.")
+    role = periodic(effect)
+    if not isinstance(role.periodic_inputs, Collection):
+        raise FormulaError("its periodic_inputs must be a tuple of positions, such as (0,).")
+    if not all(isinstance(role.cycle_along(j), Cycle | None) for j in role.periodic_inputs):
+        raise FormulaError("its cycle_along() must return a nept_gam.effects.period.Cycle.")
+
+
+def _checked_basis(effect: Effect, columns: Sequence[np.ndarray]) -> np.ndarray:
+    with held_warnings():  # values that are not finite get an error, which says where
+        block = _dense(effect.basis(columns), "basis")
+        if block.ndim != 2 or len(block) != len(columns[0]) or block.shape[1] == 0:
+            raise FormulaError(
+                f"its basis() gave shape {block.shape} for {len(columns[0])} rows. It must have a "
+                "row for each and a column for each coefficient."
+            )
+        for row in ([0], [-1]):
+            alone = np.asarray(effect.basis([x[row] for x in columns]), float)
+            if alone.size != block.shape[1] or (
+                np.abs(alone - block[row]).max() > _ROUNDING * np.abs(block).max()
+            ):
+                raise FormulaError(
+                    "its basis gives a row other values when it is alone. Work out ranges, means "
+                    "and knots in learn(), and keep them in fields."
+                )
+    return block
+
+
+def _dense(matrix: object, name: str) -> np.ndarray:
+    if scipy.sparse.issparse(matrix):
+        raise FormulaError(f"its {name} must be dense, not sparse. Convert with .toarray().")
+    return np.asarray(matrix, float)
+
+
+def _check_penalties(penalties: object, size: int) -> None:
+    if not isinstance(penalties, Sequence):
         raise FormulaError("its penalties must be a property that gives a list of arrays.")
-    size = block.shape[1]
-    for penalty in map(np.asarray, effect.penalties):
+    for penalty in (_dense(each, "penalties") for each in penalties):
         if penalty.shape not in ((size,), (size, size)):
             raise FormulaError(
                 f"it has a penalty of shape {penalty.shape} for {size} columns. Give a "

@@ -14,6 +14,7 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.effects.base import Effect, Input, PartialResiduals
 from nept_gam.effects.period import Cycle
+from nept_gam.errors import ArgumentError
 
 Role = TypeVar("Role")
 
@@ -172,6 +173,18 @@ def _view(role: Callable[..., Role]) -> Callable[[object], Role]:
 
 adapting, grouping, periodic = _view(Adapting), _view(Grouping), _view(Periodic)
 interacting, tabulating, interpolating = _view(Interacting), _view(Tabulating), _view(Interpolating)
+
+
+def refined(
+    effect: Effect, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]
+) -> Effect:
+    proposal = adapting(effect).refine(inputs, residuals)
+    if not isinstance(proposal, Effect):
+        raise ArgumentError(
+            f"The refine() of the effect {type(effect).__name__} must return a new effect or self, "
+            f"not {type(proposal).__name__}."
+        )
+    return proposal
 
 
 def member(effect: Effect, name: str) -> Any:

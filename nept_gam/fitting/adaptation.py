@@ -11,7 +11,7 @@ from nept_gam.design.requests import Request
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import Effect, PartialResiduals
-from nept_gam.effects.roles import adapting
+from nept_gam.effects.roles import adapting, refined
 from nept_gam.errors import DataError, FormulaError
 from nept_gam.fitting.partial_residuals import Residuals
 from nept_gam.fitting.sampler import Sample, informative_sample
@@ -114,7 +114,7 @@ class Adaptation:
         is_comparable = effect is request.effect and len(before) == len(partials)
         if not (is_comparable and all(map(_is_unchanged, before, partials))):
             self._answers[block] = (
-                adapting(request.effect).refine(request.inputs, partials),
+                refined(request.effect, request.inputs, partials),
                 partials,
             )
         return self._answers[block][0]

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.sparse
 
+import nept_gam
+from nept_gam.backends import Rows
 from nept_gam.effects import registry
 from nept_gam.effects.base import Effect
 from nept_gam.effects.options import OptionError
-from nept_gam.errors import ArgumentError, FormulaError
+from nept_gam.errors import ArgumentError, FormulaError, NeptGamWarning
 from tests.effects.spline_inputs import learn, number
 
 X, Z = np.random.default_rng(0).random((2, 300))
@@ -114,3 +117,70 @@ def test_a_registered_effect_is_checked(options, message):
 def test_bad_registrations_are_refused(name, effect_class):
     with pytest.raises(ArgumentError):
         registry.register_effect(name, effect_class)
+
+
+def fit_own(formula="y ~ own(x)", **members):
+    """Fit an effect of four bins, with `members` in the place of its own."""
+    usual = {
+        "learn": classmethod(lambda cls, inputs: cls()),
+        "rows": bins(),
+        "penalties": [np.ones(4)],
+    }
+    registry.register_effect("own", type("Own", (Effect,), usual | members))
+    return nept_gam.fit(formula, {"x": X, "z": Z, "y": X + Z**3})
+
+
+def bins(values=lambda x: np.ones((len(x), 1)), start=lambda x: (4 * x).astype(int)):
+    return lambda self, columns, backend: Rows.window(values(columns[0]), start(columns[0]), 4)
+
+
+def with_hole(low, high):
+    return bins(values=lambda x: np.where((low <= x) & (x <= high), np.nan, 1)[:, None])
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"learn": lambda cls, inputs: cls()}, "Own.learn needs @classmethod"),
+        ({"table": lambda self: np.eye(4)}, "Own.table needs @property"),
+        ({"description": lambda self: "bins"}, "Own.description needs @property"),
+        ({"table": np.eye(5, 4)}, "a row for each of the 4 columns"),
+        ({"rows": lambda self, columns, backend: np.eye(4)}, "must return Rows"),
+        ({"rows": bins(values=np.ones_like)}, r"values of shape \(20,\)"),
+        ({"rows": bins(values=np.atleast_2d)}, r"values of shape \(1, 20\)"),
+        ({"rows": bins(start=np.floor)}, "integer start"),
+        ({"rows": with_hole(X[-1], X[-1])}, f"not finite at x.* = {X[-1]:g}"),
+        ({"rows": bins(values=lambda x: (x - x.mean())[:, None])}, "when it is alone"),
+        ({"basis": lambda self, columns: scipy.sparse.eye_array(4)}, "basis must be dense"),
+        ({"penalties": [scipy.sparse.eye_array(4)]}, "penalties must be dense"),
+        ({"periodic_inputs": 0}, "tuple of positions"),
+        ({"periodic_inputs": (0,), "cycle_along": lambda self, j: (0, 1)}, "must return a .*Cycle"),
+        ({"adapts": True, "refine": lambda *_: None}, "must return a new effect or self"),
+    ],
+)
+def test_a_mistake_in_an_effect_is_named(members, message):
+    with pytest.raises((ArgumentError, FormulaError), match=message):
+        fit_own(**members)
+
+
+def test_an_option_before_the_star_is_explained():
+    with pytest.raises(FormulaError, match=r"learn\(cls, inputs, \*, k\)"):
+        fit_own("y ~ own(x, k=3)", learn=classmethod(lambda cls, inputs, k=4: cls()))
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolating")
+@pytest.mark.parametrize("term", ["own(x)", "te(own(x), z)"])
+def test_every_start_is_checked(term):
+    with pytest.raises(ArgumentError, match=r"Own gave a start of -1.*clip\(0, 3\)"):
+        fit_own(f"y ~ {term}", rows=bins(start=lambda x: (4 * x).astype(int) - (x == X.min())))
+    model = fit_own(f"y ~ {term}")
+    with pytest.raises(
+        ArgumentError, match=r"Own gave a start of \d+, outside 0 to size - width = 3"
+    ):
+        model.predict({"x": [1.1], "z": [0.5]})
+
+
+def test_a_basis_that_is_not_finite_in_a_new_row_is_reported():
+    model = fit_own(rows=with_hole(0.4, 0.4))
+    with pytest.warns(NeptGamWarning, match="Own is not finite"):
+        assert list(np.isnan(model.predict({"x": [0.3, 0.4]}))) == [False, True]
