@@ -88,8 +88,10 @@ class CorrelatedSums:
         self._narrow = 1 + gram.narrow_size  # of the columns of Z
         self._products = np.array([_bordered(level), *_lagged(jacobian, residuals, precision)])
         rows = precision.edge_rows
-        narrow = jacobian.part(rows, ~gram.is_wide).times(np.eye(gram.narrow_size))
-        self._at_edges = np.column_stack([residuals[rows], narrow])
+        self._at_edges = residuals[rows, None]
+        if gram.narrow_size:
+            narrow = jacobian.part(rows, ~gram.is_wide).times(np.eye(gram.narrow_size))
+            self._at_edges = np.hstack([self._at_edges, narrow])
         self._wide = None
         if gram.is_wide.any():
             self._wide = _WideSums(jacobian, gram, precision, series_keys)

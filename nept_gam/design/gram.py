@@ -37,8 +37,10 @@ class Gram:
             self.narrow_rows + other.narrow_rows,
             self.wide_diagonal + other.wide_diagonal,
         )
-        links = self.links + other.links
-        if self.wide_times is None and other.wide_times is None:
+        # Rows that nest their groups in different ways leave an operator, with no links.
+        is_alike = self.links.has_tiers_of(other.links)
+        links = self.links + other.links if is_alike else Links()
+        if is_alike and self.wide_times is None and other.wide_times is None:
             return Gram(self.is_wide, rows, diagonal, None, links)
 
         def times(matrix: np.ndarray) -> np.ndarray:

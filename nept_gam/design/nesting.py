@@ -127,11 +127,12 @@ class Links:
     tiers: Sequence[np.ndarray] = ()
     entries: Sequence[scipy.sparse.csr_array] = ()
 
+    def has_tiers_of(self, other: "Links") -> bool:
+        is_same = map(np.array_equal, self.tiers, other.tiers)
+        return len(self.tiers) == len(other.tiers) and all(is_same)
+
     def __add__(self, other: "Links") -> "Links":
         """With those of other rows, in the same tiers."""
-        same = map(np.array_equal, self.tiers, other.tiers)
-        if len(self.tiers) != len(other.tiers) or not all(same):
-            raise ValueError("the rows nest their groups in different ways")
         return Links(self.tiers, list(map(add, self.entries, other.entries)))
 
     def __rmul__(self, factor: float) -> "Links":

@@ -206,7 +206,7 @@ class Family(ABC):
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """Each row's deviance D, score −½ ∂D/∂η, and weight ½ ∂²D/∂η² or its expectation."""
 
-    def restriction(self, leverages: Array, backend: Backend) -> Array:
+    def restriction(self, eta: Array, leverages: Array, backend: Backend) -> Array:
         """What REML adds to each row's ∂D/∂η, given its leverage on the first predictor."""
         raise NotImplementedError
 

@@ -23,7 +23,7 @@ class LocationScale(Family):
 
     name = "location_scale"
     links = ("identity",)
-    canonical_link = "identity"  # its one kind of weights is always positive
+    canonical_link = "identity"  # its observed weights are always positive
     scale_known = True
     is_restricted = True
 
@@ -42,11 +42,9 @@ class LocationScale(Family):
         xp, precision, residuals = backend.xp, backend.xp.exp(-2 * eta[1]), y - eta[0]
         squares = precision * (w * residuals**2 + self.least**2)
         score = xp.stack([w * precision * residuals, squares - 1])
-        return (
-            squares + 2 * (eta[1] - math.log(self.least)),
-            score,
-            xp.stack([w * precision, 2 * squares]),
-        )
+        # With z² + 1 the weight is still 2 on average, and is no less than 1 in any row.
+        weights = xp.stack([w * precision, 2 * squares if observed else squares + 1])
+        return squares + 2 * (eta[1] - math.log(self.least)), score, weights
 
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         """Of the scale's weight alone. That of the mean's is in the `restriction`."""
@@ -54,6 +52,10 @@ class LocationScale(Family):
         slopes[1, 1] = -2 * self.working(y, eta, w, backend, True)[2][1]
         return slopes
 
-    def restriction(self, leverages: Array, backend: Backend) -> Array:
-        """The slope in log σ of the mean's log determinant, which makes REML's score z² + h − 1."""
-        return backend.xp.stack([0 * leverages, -2 * leverages])
+    def restriction(self, eta: Array, leverages: Array, backend: Backend) -> Array:
+        """The slope in log σ of the mean's log determinant, which makes REML's score z² + h − 1.
+
+        It also takes the share h from the floor, so a row with a mean of its own rests at `least`.
+        """
+        floored = self.least**2 * backend.xp.exp(-2 * eta[1])
+        return backend.xp.stack([0 * leverages, 2 * leverages * (floored - 1)])

@@ -21,7 +21,7 @@ from nept_gam.numerics.search import Minimum
 from nept_gam.solvers.factorisation import Factorisation
 
 _DIFFERENCE = 1e-4  # central differences then keep about eight digits
-_MOST_LEVERAGE = 1 - 1e-6  # at 1, a row would say that its σ is infinite
+MOST_LEVERAGE = 1 - 1e-6  # at 1, a row would say that its σ is infinite
 
 Smoother: TypeAlias = Callable[[Criterion, np.ndarray], Minimum[Point] | None]
 """The search for λ on a criterion, from these logarithms. None if it is singular at every λ."""
@@ -59,6 +59,7 @@ class Likelihood:
     """
 
     searched = "the smoothing parameters"
+    remaining_gain = 0.0  # that its own parameters promised at the start of the last `minimise`
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
@@ -244,4 +245,4 @@ class Likelihood:
         ahead[0] += chunk.products[0, :, 1]
         change = family.working(y, ahead, prior, backend, True)[1] - score
         change[0] = 0
-        return family.restriction(leverages.clip(0, _MOST_LEVERAGE), backend) - 2 * change
+        return family.restriction(eta, leverages.clip(0, MOST_LEVERAGE), backend) - 2 * change

@@ -211,7 +211,7 @@ class _Loop:
         if point.factor.is_stochastic:
             tolerance = max(tolerance, _UNSEEN_DISTANCE)
         tolerance += 1e2 * point.noise
-        return point.distance < tolerance and self.parameter_gain < tolerance
+        return max(point.distance, self.parameter_gain, self.likelihood.remaining_gain) < tolerance
 
     def _advance(self, point: Point) -> bool:
         """Move toward the point's coefficients. False if no move lowers the penalised deviance."""

@@ -48,9 +48,16 @@ class CorrelatedErrors(Protocol):
         """About that many rows, in unbroken stretches; None if they would be most of the rows."""
 
     def likelihood(
-        self, matrix: Matrix, independent: Point | None, designs: Sequence[Design]
+        self,
+        matrix: Matrix,
+        independent: Point | None,
+        designs: Sequence[Design],
+        is_held: bool = False,
     ) -> Likelihood:
-        """On all the rows or on the sample. A Gaussian mean gives its fit to `independent` ones."""
+        """On all the rows or on the sample. A Gaussian mean gives its fit to `independent` ones.
+
+        If `is_held`, the correlation stays as the last fit left it.
+        """
 
     def allow_for(
         self, partials: dict[int, list[PartialResiduals]], result: "SolvedDesign", share: float
@@ -188,7 +195,8 @@ def refit(
 ) -> SolvedDesign:
     """The same design under another family or on changed rows.
 
-    It starts where `last` ended, or from the coefficients and λ in `start`.
+    It starts where `last` ended, or from the coefficients and λ that a joint fit gave as `start`.
+    That fit's correlation then stands.
     """
     with settings.progress.stage("fit"):
         likelihood = (
@@ -208,7 +216,9 @@ def refit(
             is_rough=rough,
         )
         return SolvedDesign(
-            last.design, last.overlaps, *_optimised(last.design, problem, first, settings)
+            last.design,
+            last.overlaps,
+            *_optimised(last.design, problem, first, settings, start is not None),
         )
 
 
@@ -225,14 +235,20 @@ def likelihood_on(design: Design, source: Source, settings: Settings) -> Likelih
 
 
 def _optimised(
-    design: Design, problem: PenalisedProblem, first: WorkingModel, settings: Settings
+    design: Design,
+    problem: PenalisedProblem,
+    first: WorkingModel,
+    settings: Settings,
+    is_held: bool = False,
 ) -> tuple[PenalisedProblem, Optimum]:
     """With independent errors and then, from there, with any correlated ones."""
     family = settings.family
     optimum = fit_penalised(problem, family, first)
     if settings.errors is None:
         return problem, optimum
-    likelihood = settings.errors.likelihood(problem.likelihood.matrix, optimum.point, [design])
+    likelihood = settings.errors.likelihood(
+        problem.likelihood.matrix, optimum.point, [design], is_held
+    )
     problem = replace(problem, likelihood=likelihood, start=optimum.lambdas)
     return problem, fit_penalised(problem, family, likelihood.working(family, optimum.beta, True))
 

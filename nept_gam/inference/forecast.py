@@ -104,7 +104,12 @@ def forecast_table(
         noise = fitted.posterior.scale * share / prior
     reach, variance = critical_value(fitted, alpha), variance.clip(0)
     columns = {"mean": mean, "mean_se": np.sqrt(variance)}
-    obs_reach = reach if log_errors is None else reach_with_uncertain_sd(log_errors, alpha)
+    obs_reach: np.ndarray | float = reach
+    if log_errors is not None and fitted.scale_part is not None:
+        # What the coefficients leave open of σ counts only as the last residuals are forgotten.
+        root = fitted.scale_part.posterior.shift_root
+        unfelt = 0.0 if root is None else root[0, 0] ** 2 * (1 - share.clip(max=1) ** 2)
+        obs_reach = reach_with_uncertain_sd(np.sqrt((log_errors**2 - unfelt).clip(0)), alpha)
     halves = {"mean": reach * np.sqrt(variance), "obs": obs_reach * np.sqrt(variance + noise)}
     for name, half in halves.items():
         columns |= {f"{name}_ci_lower": mean - half, f"{name}_ci_upper": mean + half}

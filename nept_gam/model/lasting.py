@@ -7,7 +7,7 @@ the residuals are fitted by it, and the coefficients move as far as held-out str
 provided that the two fits differ by more than the autoregression itself would make them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,8 +15,10 @@ import numpy as np
 from scipy import special
 
 from nept_gam.data.keys import WEIGHTS
+from nept_gam.design.correlated import fewer_columns
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.terms import Design
+from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.fitting.solving import SolvedDesign
@@ -25,10 +27,10 @@ from nept_gam.model.posterior import Posterior
 from nept_gam.numerics.chisquare import weighted_tail
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid
-from nept_gam.solvers.direct import Cholesky
 
 _STRETCHES = 10  # each is long beside the errors' memory, and there are enough for a t-test
 _RIDGE = 1e-10  # of each column's information, for one that only the held-out stretch has
+_PINNED = 1e12  # likewise, for a column that must not move
 _STIFFENINGS = (1.0, 30.0, 1000.0)  # of the penalty for independent errors, which is too weak here
 _LEAST_GAIN = 0.02  # of the squared error; a move starts there and is whole at twice as much
 _LEAST_T = 2.0  # of the held-out agreement; a move starts there and is whole at one more
@@ -41,70 +43,72 @@ def with_lasting_effects(
     posterior: Posterior, result: SolvedDesign, serial: SerialLikelihood
 ) -> Posterior:
     """The posterior as it is, unless it gains."""
-    plain, backend = serial.independent, serial.backend
+    plain, design = serial.independent, result.design
     if plain is None or serial.matrix.row_count < 2 * _STRETCHES:
         return posterior
     whole, floor = plain.criterion.working.moved(result.optimum.beta), plain.criterion.floor
     gain = 1 - (plain.deviance + floor) / (whole.deviance + floor)
-    if gain <= _LEAST_GAIN or not len(free := _recurring(result.design, serial)):
+    if gain <= _LEAST_GAIN or not (free := _recurring(design, serial)).any():
         return posterior
-    penalties = np.outer(_STIFFENINGS, plain.diagonal[free])
-    gram = whole.gram.among(free, free) + np.diag(_RIDGE * whole.gram.diagonal[free])
-
-    def fitted(gram: np.ndarray, score: np.ndarray) -> np.ndarray:
-        """The fit to the residuals under each penalty; zero where the rows leave it open."""
-        held, shifts = backend.to_device(gram), np.zeros(penalties.shape)
-        for j, penalty in enumerate(penalties):
-            if (factor := Cholesky.of(held, penalty, backend)) is not None:
-                shifts[j] = factor.solve(score)
-        return shifts
-
-    shifts, sums = [], []
-    for part in _stretches(result, serial):
-        own_gram, score = part.gram.among(free, free), part.score[free]
-        shifts.append(own := fitted(gram - own_gram, whole.score[free] - score))
-        sizes, agreement = np.einsum("ij,ij->i", own @ own_gram, own).clip(0), own @ score
-        sums.append([agreement, sizes, agreement / np.sqrt(sizes * part.deviance + 1e-300)])
-    agreements, sizes, cosines = np.swapaxes(sums, 0, 1)
-    shares = np.clip(agreements.sum(axis=0) / (sizes.sum(axis=0) + 1e-300), 0, 1)
-    best = np.argmax(shares * (2 * agreements.sum(axis=0) - shares * sizes.sum(axis=0)))
-    t = cosines[:, best].mean() / (cosines[:, best].std(ddof=1) + 1e-300) * _STRETCHES**0.5
-    share = shares[best] * np.clip(t - _LEAST_T, 0, 1) * min(gain / _LEAST_GAIN - 1, 1)
-    if share == 0:
+    sizes = whole.gram.diagonal + plain.diagonal
+    penalties = np.outer(_STIFFENINGS, plain.diagonal) + sizes * np.where(free, _RIDGE, _PINNED)
+    penalty, shifts, share = _held_out(whole, _stretches(result, serial), plain, penalties)
+    share *= min(gain / _LEAST_GAIN - 1, 1)
+    if share == 0 or (factor := plain.criterion.system.factor(penalty)) is None:
         return posterior
-    z = _surprise(posterior, serial, whole, free, gram + np.diag(penalties[best]))
+    shift, root = factor.solve(whole.score) * free, factor.root() * free[:, None]
+    root = fewer_columns(root[:, sizes @ root**2 > _PINNED**-0.5], _PROBES)
+    z = _surprise(posterior, serial, whole, float(shift @ whole.score), root)
     if (share := share * np.clip(z - _LEAST_Z, 0, 1)) == 0:
         return posterior
-    left_out = np.array(shifts)[:, best]
-    shift, root = np.zeros(len(whole.score)), np.zeros((len(whole.score), _STRETCHES))
-    shift[free] = share * fitted(gram, whole.score[free])[best]
-    root[free] = (
-        share * (left_out - left_out.mean(axis=0)).T * np.sqrt(1 - 1 / _STRETCHES)
-    )  # jackknife
-    return replace(posterior, beta=posterior.beta + shift, shift=shift, shift_root=root)
+    left_out, beta = share * shifts * free, posterior.beta + share * shift
+    jackknife = (left_out - left_out.mean(axis=0)).T * np.sqrt(1 - 1 / _STRETCHES)
+    spans = {term.label: span for term, span in design.spans.items()}
+    unscaled = posterior.unscaled.about(beta, result.optimum.point.criterion.working.gram, spans)
+    return replace(
+        posterior, beta=beta, unscaled=unscaled, shift=share * shift, shift_root=jackknife
+    )
+
+
+def _held_out(
+    whole: WorkingModel, stretches: Iterable[WorkingModel], plain: Point, penalties: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The best of the penalties, and its fit to the residuals without each stretch, a row each.
+
+    With them comes the share of those fits that predicts the stretches best, if it clearly does.
+    """
+    shifts, sums = [], []
+    for part in stretches:
+        system = plain.criterion.system.with_gram(whole.gram + -1.0 * part.gram)
+        shifts.append(own := np.zeros(penalties.shape))
+        for j, penalty in enumerate(penalties):
+            if (factor := system.factor(penalty)) is not None:
+                own[j] = factor.solve(whole.score - part.score)
+        sizes, agreement = (
+            np.einsum("ij,ji->i", own, part.gram.times(own.T)).clip(0),
+            own @ part.score,
+        )
+        sums.append([agreement, sizes, agreement / np.sqrt(sizes * part.deviance + 1e-300)])
+    (agreement, sizes, _), cosines = np.sum(sums, axis=0), np.array(sums)[:, 2]
+    shares = np.clip(agreement / (sizes + 1e-300), 0, 1)
+    best = np.argmax(shares * (2 * agreement - shares * sizes))
+    t = cosines[:, best].mean() / (cosines[:, best].std(ddof=1) + 1e-300) * _STRETCHES**0.5
+    return penalties[best], np.array(shifts)[:, best], shares[best] * np.clip(t - _LEAST_T, 0, 1)
 
 
 def _surprise(
     posterior: Posterior,
     serial: SerialLikelihood,
     whole: WorkingModel,
-    free: np.ndarray,
-    held: np.ndarray,
+    gain: float,
+    root: np.ndarray,
 ) -> float:
-    """Hausman's test, as a z-score, of what least squares gains on the residuals.
+    """Hausman's test, as a z-score, of the `gain` of least squares on the residuals.
 
-    That gain is s' (G + S)⁻¹ s, for G = X'WX and the residuals' score s. If the model is right, s
-    has covariance X'W Σ W X - G V G, where Σ is that of the errors and V that of the coefficients.
-    `held` is G + S among the `free` columns.
+    That is s' (G + S)⁻¹ s, for G = X'WX and the residuals' score s. If the model is right, s has
+    covariance X'W Σ W X - G V G, where Σ is that of the errors and V that of the coefficients.
+    `root` is one of (G + S)⁻¹.
     """
-    sizes = np.sqrt(np.diag(held)).clip(1e-150)
-    values, vectors = np.linalg.eigh(held / np.outer(sizes, sizes))
-    root = np.zeros((len(whole.score), len(values)))
-    root[free] = vectors / np.sqrt(values.clip(1e-12)) / sizes[:, None]
-    gain = float(np.sum((whole.score @ root) ** 2))
-    if len(values) > _PROBES:
-        root = root @ np.random.default_rng(0).choice([-1, 1], (len(values), _PROBES))
-        root /= _PROBES**0.5
     roots = np.sqrt(serial.matrix.columns.get(WEIGHTS, np.ones(1)))
     shapes, pulls = serial.matrix.evaluate(root)[0] * roots[:, None], whole.gram.times(root)
     covariance = _correlated_products(shapes, serial.process, serial.rows.grid)
@@ -143,20 +147,16 @@ def _stretches(result: SolvedDesign, serial: SerialLikelihood) -> Iterator[Worki
 
 
 def _recurring(design: Design, serial: SerialLikelihood) -> np.ndarray:
-    """The held columns but those of trends and whole series, which no other stretch speaks for."""
+    """All columns but those of trends and whole series, which no other stretch can speak for."""
     within = np.diff(serial.rows.timeline.series) == 0
 
     def is_monotone(key: str) -> bool:
         steps = np.diff(serial.matrix.columns[key], axis=0)[within]
         return bool((steps >= 0).all() or (steps <= 0).all())
 
-    free = (
-        np.arange(design.size) < sum(term.count for term in design.held_terms) + design.link_count
-    )
-    for term in design.held_terms:
+    free = np.ones(design.size, bool)
+    for term, span in design.spans.items():
         block = design.blocks[term.block]
         is_local = any(map(is_monotone, block.group_keys))
-        free[design.spans[term]] = not (
-            is_local or (block.keys and all(map(is_monotone, block.keys)))
-        )
-    return np.flatnonzero(free)
+        free[span] = not (is_local or (block.keys and all(map(is_monotone, block.keys))))
+    return free

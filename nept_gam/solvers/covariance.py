@@ -9,6 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 import scipy.sparse
 
+from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
 from nept_gam.solvers.arrow import penalty_sandwich
@@ -39,6 +40,10 @@ class Covariance(ABC):
     def inflated(self, scale: float, doubt: np.ndarray, extra_root: np.ndarray | None) -> Self:
         doubted = doubt if doubt.any() else None
         return replace(self, scale=scale, doubt=doubted, extra_root=extra_root)
+
+    def about(self, beta: np.ndarray, gram: Gram, spans: Mapping[str, slice]) -> Self:
+        """With the `moments` of other coefficients than those that were solved for."""
+        return self
 
     def holds(self, span: slice) -> bool:
         """Whether `inverse`, `gram` and `cross_product` cover those coefficients."""

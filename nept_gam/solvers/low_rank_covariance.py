@@ -1,12 +1,13 @@
 """The covariance of a model with wide terms: a sparse part plus a few outer products."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.solvers.covariance import EVERY, Covariance, LinearMap, row_batches
 from nept_gam.solvers.wide import WideFactor
@@ -127,6 +128,15 @@ class LowRankCovariance(Covariance):
 
     def gain(self, label: str, span: slice, beta: np.ndarray) -> float:
         return super().gain(label, span, beta) if self.holds(span) else self.figures[label].gain
+
+    def about(self, beta: np.ndarray, gram: Gram, spans: Mapping[str, slice]) -> Self:
+        figures = {}
+        for label, old in self.figures.items():
+            own = np.zeros(len(beta))
+            own[spans[label]] = beta[spans[label]]
+            image = gram.times(own)
+            figures[label] = replace(old, moments=(float(image[0]), float(own @ image)))
+        return replace(self, figures=figures)
 
     def moments(self, levels: Mapping[str, slice], beta: np.ndarray) -> tuple[float, float]:
         if all(map(self.holds, levels.values())):

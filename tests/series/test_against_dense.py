@@ -125,3 +125,25 @@ def test_forecasts_are_the_distribution_given_the_last_rows(layout):
     np.testing.assert_allclose(found["mean"], mean, atol=1e-7)
     np.testing.assert_allclose(found.mean_se, np.sqrt(mean_variance), atol=1e-7)
     np.testing.assert_allclose(found.obs_ci_upper - found["mean"], reach, atol=1e-7)
+
+
+@single_blas_thread()
+@pytest.mark.parametrize(("steps", "groups"), [(5, 80), (100, 4)])
+def test_the_standard_error_allows_for_levels_that_stand_in_for_the_errors(steps, groups):
+    data = dense.series({1: 0.6}, steps, groups=groups)
+    levels = np.eye(groups).repeat(steps, axis=0)
+    data["y"] += levels @ np.random.default_rng(5).normal(0, 2, groups) - data.mu
+    model = nept_gam.fit('y ~ s(g, bs="re")', data, time="t", groups="g", ar=1)
+    X, penalty = np.c_[np.ones(len(data)), levels], np.diag(np.r_[0, np.ones(groups)])
+
+    def profile(coefficient):
+        whole = dense.correlation({1: coefficient}, data)
+        return optimize.minimize_scalar(
+            lambda rho: _restricted(X, data.y.to_numpy(), whole, [penalty], np.exp([rho])),
+            bounds=(-5, 5),
+            options={"xatol": 0.01},
+        ).fun
+
+    estimate, error = model.ar.loc[1]
+    low, middle, high = (profile(estimate + side * error / 3) for side in (-1, 0, 1))
+    assert error == pytest.approx(error / 3 / np.sqrt(low + high - 2 * middle), rel=0.2)

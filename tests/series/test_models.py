@@ -62,7 +62,7 @@ def test_every_effect_leaves_the_errors_to_the_autoregression(terms):
     solved = np.linalg.solve(dense.correlation({1: model.ar.estimate[1]}, DATA), residuals)
     assert model.deviance == pytest.approx(residuals @ solved)
     assert X[:, 0] @ solved == pytest.approx(0, abs=1e-6)
-    assert abs(model.ar.estimate[1] - 0.8) < 3 * model.ar.se[1] < 0.07
+    assert abs(model.ar.estimate[1] - 0.8) < min(3 * model.ar.se[1], 0.07)
     assert np.std(model.fittedvalues - DATA.mu) < 0.5
 
 

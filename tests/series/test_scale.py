@@ -142,3 +142,28 @@ def test_a_backtests_intervals_hold_in_quiet_and_in_noisy_hours():
     covered = found.observed.between(found.obs_ci_lower, found.obs_ci_upper)
     shares = covered.groupby(data.sd[found.index] > data.sd.median()).mean()
     assert shares.between(0.92, 0.98).all()
+
+
+@pytest.mark.parametrize(("coefficient", "count"), [(0.9, 40), (0.95, 100), (0.995, 300)])
+@pytest.mark.parametrize("seed", range(3))
+def test_persistent_errors_beside_a_trend_settle(coefficient, count, seed):
+    data = widening({1: coefficient}, count, seed=seed)
+    model = nept_gam.fit("y ~ s(t) + s(x)", data, scale_formula="~ s(u)", ar=1, time="t")
+    assert model.converged
+    assert model.scale == pytest.approx(1, abs=0.02)
+
+
+def test_a_given_lambda_leaves_the_scale_at_one(ragged):
+    formula = 'y ~ x + trend + s(day, k=20, sp=0.01) + s(g, bs="re", sp=50)'
+    model = nept_gam.fit(formula, ragged, scale_formula="~ u", ar=1, **PLACES)
+    assert model.scale == pytest.approx(1, abs=0.005)
+
+
+def test_the_next_step_of_a_random_walk_is_as_sure_as_without_a_scale_model():
+    data = pd.DataFrame({"t": range(500), "y": np.random.default_rng(0).normal(size=500).cumsum()})
+    widths = []
+    for scale in (None, "~ 1"):
+        model = nept_gam.fit("y ~ 1", data, time="t", ar=1, scale_formula=scale)
+        found = model.forecast({"t": [500]})
+        widths.append((found.obs_ci_upper - found.obs_ci_lower).item())
+    assert widths[1] == pytest.approx(widths[0], rel=0.02)

@@ -116,3 +116,20 @@ def test_a_scale_model_too(monkeypatch, data, scale):
     assert_allclose((wide.ar.estimate - held.ar.estimate) / held.ar.se, 0, atol=0.1)
     assert max(distance(held, wide)) < 0.05
     assert max(distance(held.scale_model, wide.scale_model)) < 0.2
+
+
+def test_a_wide_term_moves_to_its_own_lasting_effects(monkeypatch):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"t": range(4000), "h": rng.integers(70, size=400).repeat(10), "g": "one"})
+    slow = pd.Series(rng.normal(size=70)[table.h]).ewm(alpha=0.3).mean()
+    table["y"] = slow + 0.2 * dense.errors({1: 0.8}, 4000, rng)
+    held, wide = both(monkeypatch, 'y ~ s(h, bs="re")', table, "cg", ar=1)
+    assert np.abs(wide._fitted.posterior.shift).max() > 0.5
+    move, error = distance(held, wide)
+    assert move < 0.1 and error < 0.15
+    assert_allclose(wide.importance().sd, held.importance().sd, rtol=0.02)
+
+
+def test_a_model_of_wide_terms_alone(monkeypatch, data):
+    held, wide = both(monkeypatch, f"y ~ 0 + {SERIES} + offset(mu)", data)
+    assert max(distance(held, wide)) < 0.01

@@ -157,3 +157,9 @@ def test_gross_outliers_still_converge(data):
     model = fit(rows)
     assert model.converged
     assert model.scale_model.predict(rows).mean() == pytest.approx(rows.y.std(), rel=0.3)
+
+
+def test_a_level_of_one_row_is_named_too(data):
+    rows = data.assign(g=["alone", *data.g[1:]])
+    with pytest.warns(NeptGamWarning, match="falls to zero in 0.2% of the rows"):
+        fit(rows, "y ~ x + g", "~ g")

@@ -51,7 +51,11 @@ class SerialErrors:
         return {key: column[rows] for key, column in self._rows.in_order(columns).items()}
 
     def likelihood(
-        self, matrix: Matrix, independent: Point | None, designs: Sequence[Design]
+        self,
+        matrix: Matrix,
+        independent: Point | None,
+        designs: Sequence[Design],
+        is_held: bool = False,
     ) -> SerialLikelihood:
         assert isinstance(matrix, ModelMatrix), "rows in time are in memory"
         rows = self._rows
@@ -68,8 +72,9 @@ class SerialErrors:
             predictors=predictors,
             paired=independent is None,
         )
-        start = self._latest[rows].process if rows in self._latest else None
-        self._latest[rows] = SerialLikelihood(ordered, rows, start, independent)
+        self._latest[rows] = SerialLikelihood(
+            ordered, rows, self._latest.get(rows), independent, is_held
+        )
         return self._latest[rows]
 
     def allow_for(

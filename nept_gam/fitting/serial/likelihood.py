@@ -15,7 +15,14 @@ from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Sums
 from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Criterion, Point
-from nept_gam.fitting.likelihood import Likelihood, Smoother, WeightSlopes, observed_in
+from nept_gam.fitting.damping import LEAST_SHARE
+from nept_gam.fitting.likelihood import (
+    MOST_LEVERAGE,
+    Likelihood,
+    Smoother,
+    WeightSlopes,
+    observed_in,
+)
 from nept_gam.fitting.serial.rows import SerialRows
 from nept_gam.fitting.serial.search import (
     Profiled,
@@ -45,19 +52,21 @@ class SerialLikelihood(Likelihood):
         self,
         matrix: ModelMatrix,
         rows: SerialRows,
-        start: Autoregression | None,
+        earlier: "SerialLikelihood | None",
         independent: Point | None,
+        is_held: bool,
     ) -> None:
         """`matrix` is in the order of time. A Gaussian mean brings its fit to `independent` rows.
 
-        Any other family models its own scale, and needs the `start` of an earlier fit.
+        Any other family models its own scale, and needs an `earlier` fit's coefficients to start
+        from. If `is_held`, they stay as they are.
         """
         super().__init__(matrix)
-        self.rows, self.independent, self.wanted = rows, independent, rows.wanted
-        self.process, self._is_new = start or rows.wanted, True
-        # A modelled scale would have to follow every change of the coefficients, unless it stood
-        # for that of the innovations. So their share of the variance is held where it starts.
-        self._held_variance = None if independent else self.process.variance
+        self.rows, self.independent, self._is_held, self._is_new = rows, independent, is_held, True
+        self.process: Autoregression = earlier.process if earlier else rows.wanted
+        self.wanted: Autoregression = earlier.wanted if earlier and not independent else rows.wanted
+        self._held_variance: float | None = None
+        self._share, self._move = 1.0, np.zeros(np.isnan(self.wanted.coefficients).sum())
 
     def log_scale_shift(self) -> float:
         variance = self.process.variance
@@ -68,7 +77,7 @@ class SerialLikelihood(Likelihood):
         if not len(self._profiled.position):
             return 0.0
         slopes = self._profiled.slopes_of(lambda process: np.log(process.variance) / 2)
-        return float(slopes @ np.linalg.solve(self._profiled.hessian, slopes)) ** 0.5
+        return float(slopes @ self._profiled.covariance @ slopes) ** 0.5
 
     @np.errstate(all="ignore")  # an invalid step is told by its deviance
     def working(
@@ -85,6 +94,8 @@ class SerialLikelihood(Likelihood):
         sums = CorrelatedSums(
             jacobian, residuals, level, self.rows.precision, self.rows.series_keys
         )
+        if self.independent is None and self._held_variance is None:
+            self._held_variance = self._unit_variance(residuals)
         return self._at_start(
             Whitening(beta, jacobian, sums, rest, total_weight, self._held_variance)
         )
@@ -97,36 +108,71 @@ class SerialLikelihood(Likelihood):
     ) -> Minimum[Point] | None:
         if (first := smoothed(criterion, rho)) is None:
             return None
-        best = _SEARCH.run(Profiled(first, self.wanted, smoothed))
+        start = Profiled(first, self.wanted, smoothed)
+        if self._is_held:
+            self._profiled, converged = start, True
+        elif self.independent:
+            self._profiled, converged = self._lowest(start)
+        else:
+            self._profiled, converged = self._toward_lowest(start), True
+        self.process, self._is_new, found = self._profiled.process, False, self._profiled.minimum
+        return replace(found, converged=found.converged and converged)
+
+    def _lowest(self, start: Profiled) -> tuple[Profiled, bool]:
+        best = _SEARCH.run(start)
         # A trend that has taken the errors for signal can be a local minimum. Try from beyond it.
-        if self._is_new and self.independent and self._may_be_confused(best.point):
-            beyond = best.point.moved(_PERSISTENT * (np.arange(len(best.point.position)) == 0))
+        if self._is_new and self._may_be_confused(best.point):
+            beyond = best.point.moved(_PERSISTENT * (np.arange(len(start.position)) == 0))
             if beyond and (other := _SEARCH.run(beyond)).point.value < best.point.value - 0.01:
                 best = other
-        self.process, self._is_new, found = best.point.process, False, best.point.minimum
-        self._profiled = best.point
-        return replace(found, converged=found.converged and best.converged)
+        return best.point, best.converged
+
+    def _toward_lowest(self, start: Profiled) -> Profiled:
+        """Part of the way, since a working model that is linear in log σ holds only nearby."""
+        best = _SEARCH.run(start).point
+        move, self.remaining_gain = best.position - start.position, -start.rise_to(best)
+        growth = 0.5 if move @ self._move < 0 else 1.5  # together under 1, so a swing dies down
+        self._share, self._move = float(np.clip(growth * self._share, LEAST_SHARE, 1)), move
+        if self._share == 1:
+            return best
+        return start.moved(start.position + self._share * move) or start
 
     def standard_errors(self) -> np.ndarray:
-        """Of the coefficients, given the mean; NaN for a fixed one."""
+        """Of the coefficients; NaN for a fixed one."""
         errors, is_open = np.full(len(self.wanted.lags), np.nan), np.isnan(self.wanted.coefficients)
         if is_open.any():
-            errors[is_open] = np.diag(np.linalg.inv(self._profiled.hessian)) ** 0.5
+            errors[is_open] = np.diag(self._profiled.covariance) ** 0.5
         return errors
 
     def weight_slopes(
         self, family: Family, beta: np.ndarray, point: Point, observed: bool, follows: bool
     ) -> WeightSlopes:
-        """The leverages are the diagonal of J A J' R⁻¹, over the first predictor's part of J."""
+        """The restriction alone, from the diagonal of J₀ A J' R⁻¹, with J₀ the first predictor's.
+
+        Near a unit root single entries of that swing wildly with σ. So its sum is shared among the
+        rows as it would be among independent ones.
+        """
         working, precision = serial_working(point.criterion), self.rows.precision
         process, root = working.process, fewer_columns(point.factor.root(), _LEVERAGE_PROBES)
-        rows = self.matrix.evaluate(root)[0][0] * working.whitening.jacobian.slopes[0, :, None]
-        pulled = working.amplification * precision.times(process, precision.edges(process), rows)
-        restriction = family.restriction(np.einsum("ij,ij->i", rows, pulled), HOST)
-        slopes = super().weight_slopes(family, beta, point, observed, follows)
-        return replace(
-            slopes, restriction=self.matrix.transposed_times(restriction[..., None])[:, 0]
-        )
+        values = self.matrix.evaluate(np.column_stack([beta, root]))[0]
+        parts = values[:, :, 1:] * working.whitening.jacobian.slopes[:, :, None]
+        pulled = precision.times(process, precision.edges(process), parts.sum(axis=0))
+        rows, pulled = parts[0], working.amplification * pulled
+        leverages = np.square(rows).sum(axis=1) * np.vdot(rows, pulled) / np.vdot(rows, rows)
+        eta = observed_in(self.matrix.columns, values[..., 0], HOST)[1]
+        slopes = family.restriction(eta, leverages.clip(0, MOST_LEVERAGE), HOST)
+        restriction = self.matrix.transposed_times(slopes[..., None])[:, 0]
+        return WeightSlopes(0 * beta, np.empty(0), np.empty((len(beta), 0)), restriction)
+
+    def _unit_variance(self, residuals: np.ndarray) -> float:
+        """The factor on Q at which these residuals have innovations of variance 1.
+
+        A modelled σ would have to follow every change of the coefficients, unless it stood for the
+        size of the innovations. So the factor is held, and `log_scale_shift` makes up for that.
+        """
+        precision, z = self.rows.precision, residuals[:, None]
+        squares = np.vdot(z, precision.times(self.process, precision.edges(self.process), z))
+        return float(np.clip(len(z) / max(squares, 1e-300), 1, 100 * self.process.variance))
 
     def _standardised(self, family: Family, beta: np.ndarray) -> tuple[np.ndarray, Jacobian]:
         rows = observed_in(self.matrix.columns, self.matrix.evaluate(beta)[0], HOST)
@@ -143,7 +189,7 @@ class SerialLikelihood(Likelihood):
 
         def of_rest(chunk: Chunk) -> Summands:
             z, slopes = family.standardised(*(rows := self.observed(chunk)), backend)
-            deviance, score, weights = family.working(*rows, backend, True)
+            deviance, score, weights = family.working(*rows, backend, False)
             diagonal = backend.xp.eye(len(slopes))[:, :, None] * (weights - slopes**2)
             return Summands([score - slopes * z], [float(deviance.sum() - z @ z)], diagonal)
 

@@ -19,6 +19,9 @@ _MOST_VARIANCE = 1e8  # over the innovations'; beyond it whitening loses too man
 _MOST_GROWTH = 100  # of that variance in one step; a longer one has overshot toward a random walk
 _DAMPINGS = np.geomspace(1e-5, 0.3, 20)  # of the longest lag
 _FAR = 50.0  # a step's squared length in standard errors, over which the curvature changes much
+# Of the rows' information on a slow change, as degrees of freedom; fewer widen no interval by 1%.
+_VISIBLE_SHARE = 0.01
+_LEAST_KEPT = 1e-3  # of the curvature; with so little, an interval spans all that is stationary
 _ESTIMATED_GAIN = 2e-3  # in log-likelihood; estimated traces can tell no less
 # REML can prefer a random walk, whose level is unknown. This much, times the errors' variance in
 # innovations and over the rows, keeps the search short of one and is otherwise lost in the noise.
@@ -164,6 +167,23 @@ class Profiled(SearchPoint):
         hessian[i, j] = (bends[i] + bends[j] - bends[count:]) / 2
         values, vectors = np.linalg.eigh(hessian, "L")
         return (vectors * np.maximum(np.abs(values), 1.0)) @ vectors.T
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """Of the coefficients. Trends and random levels can stand in for persistent errors.
+
+        That acts through the coefficients' sum. So the curvature along it is measured again, one
+        standard error down, with the mean and λ free to follow.
+        """
+        covariance, point = np.linalg.inv(self.hessian), self.point
+        step = -covariance.sum(axis=1) / covariance.sum() ** 0.5
+        is_visible = point.edf * self.process.variance > _VISIBLE_SHARE * point.criterion.row_count
+        if not is_visible or (other := self.moved(self.position + step)) is None:
+            return covariance
+        step = other.position - self.position
+        expected = step @ self.hessian @ step
+        kept = np.clip(step @ (other.gradient - self.gradient) / expected, _LEAST_KEPT, 1)
+        return covariance + (1 / kept - 1) * np.outer(step, step) / expected
 
     def hessian_after(self, last: "Profiled", hessian: np.ndarray) -> np.ndarray:
         step = self.position - last.position
