@@ -45,9 +45,14 @@ class Jacobian:
     matrix: ModelMatrix
     slopes: np.ndarray  # (K, n)
 
+    @cached_property
+    def is_unscaled(self) -> bool:
+        return bool((self.slopes == 1).all())
+
     def times(self, vectors: np.ndarray) -> np.ndarray:
         values = self.matrix.evaluate(vectors)[0].reshape(*self.slopes.shape, -1)
-        values *= self.slopes[:, :, None]
+        if not self.is_unscaled:
+            values *= self.slopes[:, :, None]
         return values[0] if len(values) == 1 else values.sum(axis=0)
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
@@ -88,10 +93,11 @@ class CorrelatedSums:
         self._narrow = 1 + gram.narrow_size  # of the columns of Z
         self._products = np.array([_bordered(level), *_lagged(jacobian, residuals, precision)])
         rows = precision.edge_rows
-        self._at_edges = residuals[rows, None]
-        if gram.narrow_size:
-            narrow = jacobian.part(rows, ~gram.is_wide).times(np.eye(gram.narrow_size))
-            self._at_edges = np.hstack([self._at_edges, narrow])
+        self._at_edges = np.empty((len(rows), 1))
+        if gram.narrow_size:  # J itself, after a spare column
+            identity = np.eye(gram.narrow_size, self._narrow, 1)
+            self._at_edges = jacobian.part(rows, ~gram.is_wide).times(identity)
+        self._at_edges[:, 0] = residuals[rows]
         self._wide = None
         if gram.is_wide.any():
             self._wide = _WideSums(jacobian, gram, precision, series_keys)
@@ -166,7 +172,8 @@ def _bordered(sums: Sums) -> np.ndarray:
 def _lagged(jacobian: Jacobian, residuals: np.ndarray, precision: Precision) -> list[np.ndarray]:
     """Likewise at each later distance. z rides along as one more raw column of predictor 0."""
     matrix, own = jacobian.matrix, jacobian.matrix.to_raw
-    columns = {**matrix.columns, RESIDUAL: residuals / jacobian.slopes[0]}
+    slopes = None if jacobian.is_unscaled else jacobian.slopes
+    columns = {**matrix.columns, RESIDUAL: residuals if slopes is None else residuals / slopes[0]}
     blocks = {**matrix.blocks, own.raw_size: Block(None, by=RESIDUAL)}
     amounts = np.pad(own.amounts, ((0, 0), (1, 0)))
     to_raw = ColumnMap(own.raw_size + 1, np.append(own.raw_size, own.own), own.sources, amounts)
@@ -174,7 +181,7 @@ def _lagged(jacobian: Jacobian, residuals: np.ndarray, precision: Precision) -> 
         blocks,
         matrix.predictors,
         columns,
-        jacobian.slopes,
+        slopes,
         precision.grid,
         precision.distances[1:],
         matrix.backend,

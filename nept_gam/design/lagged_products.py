@@ -19,7 +19,7 @@ def lagged_products(
     blocks: Mapping[int, Block],
     predictors: Predictors,
     columns: Columns,
-    scalings: np.ndarray,
+    scalings: np.ndarray | None,
     grid: Grid,
     distances: np.ndarray,
     backend: Backend,
@@ -27,7 +27,7 @@ def lagged_products(
     """For each distance d > 0, the narrow rows of the symmetric part of Σ x[t] x[t - d]'.
 
     x[t] has the raw columns of the blocks, each times its predictor's entry in `scalings`, (K, n).
-    The rows are in the grid's order.
+    One predictor may have none. The rows are in the grid's order.
     """
     layout = Layout(blocks, grid.size, backend, True, predictors, lagged=True)
     columns = {key: columns[key] for block in blocks.values() for key in block.all_keys}
@@ -40,11 +40,10 @@ def lagged_products(
 
 
 def _pass(
-    layout: Layout, columns: Columns, scalings: np.ndarray, grid: Grid, distances: np.ndarray
+    layout: Layout, columns: Columns, scalings: np.ndarray | None, grid: Grid, distances: np.ndarray
 ) -> list[list[np.ndarray]]:
     """For each distance, the sums of each of the layout's pairs."""
     reach, backend, row_of_slot = int(distances[-1]), layout.backend, grid.rows
-    is_scaled = (scalings != 1).any()
 
     def add(totals: list[list[Array]], own: slice) -> None:
         # An empty slot holds a row of zeros, so that each distance is a plain shift.
@@ -53,8 +52,9 @@ def _pass(
         places = slice(int(rows[0]), int(rows[-1]) + 1) if is_full else rows.clip(0)
         chunk = {key: backend.to_device(column[places]) for key, column in columns.items()}
         parts = layout.evaluate(chunk, len(rows))
-        if is_scaled or not is_full:
-            factors = backend.to_device(scalings[:, places] * (rows >= 0))
+        if scalings is not None or not is_full:
+            own_scalings = np.ones((1, 1)) if scalings is None else scalings[:, places]
+            factors = backend.to_device(own_scalings * (rows >= 0))
             pairs = zip(parts, layout.parts, strict=True)
             parts = [values.scaled(factors[part.predictor]) for values, part in pairs]
         now = [part.take(slice(reach, None)) for part in parts]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,15 +15,13 @@ from nept_gam.design.repeats import counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
 from nept_gam.fitting.criteria import Criterion, Point
+from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.numerics.search import Minimum
 from nept_gam.solvers.factorisation import Factorisation
 
 _DIFFERENCE = 1e-4  # central differences then keep about eight digits
 MOST_LEVERAGE = 1 - 1e-6  # at 1, a row would say that its σ is infinite
-
-Smoother: TypeAlias = Callable[[Criterion, np.ndarray], Minimum[Point] | None]
-"""The search for λ on a criterion, from these logarithms. None if it is singular at every λ."""
 
 
 @dataclass(frozen=True, eq=False)

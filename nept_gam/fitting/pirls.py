@@ -18,17 +18,15 @@ from nept_gam.fitting.damping import LEAST_SHARE, Separation, StepLimits, Swings
 from nept_gam.fitting.moments import first_rho
 from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
-from nept_gam.fitting.smoothing_steps import LONGEST_STEP
+from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel
-from nept_gam.numerics.search import Minimum, Search
+from nept_gam.numerics.search import Minimum
 
 # Limits that only a fit which will not settle reaches.
 MOST_ROUNDS, _MOST_STEPS, _MOST_HALVINGS, _MOST_BASINS = 300, 200, 40, 4
 _MOST_OBSERVED_STEPS = 20  # with weights that may be negative, a longer search has lost its way
 _OBSERVED_TRIES = 3  # of those weights, before the safer ones are kept for good
 _PATIENT_ROUNDS = 20  # enough for a shape parameter to return from its limit
-# In log-likelihood, below which λ stops moving: about 0.003, 0.06 and 0.2 standard errors.
-_EXACT_GAIN, _ESTIMATED_GAIN, _ROUGH_GAIN = 4e-6, 2e-3, 0.016
 # The squared length of a last step, in standard errors. Newton's method alone converges
 # quadratically, so its last step can be longer than where λ or the weights lag behind.
 _NEWTON_DISTANCE, _COUPLED_DISTANCE, _RUNAWAY_DISTANCE = 1e-3, 1e-5, 1e-7
@@ -172,20 +170,17 @@ class _Loop:
         )
 
     def _minimise(self, most_steps: int) -> Minimum[Point] | None:
-        def smoothed(criterion: Criterion, rho: np.ndarray) -> Minimum[Point] | None:
-            low, high = np.log(criterion.working.amplification) + np.array([self.low, self.high])
-            point = criterion.at(rho) if self._may_be_indefinite else criterion.near(rho, high)
-            if point is None:
-                return None
-            if self.limits:
-                low, high = self.limits.bounds(point.rho, low, high)
-            tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN
-            tolerance = _ROUGH_GAIN if self.problem.is_rough else tolerance
-            minimum = Search(tolerance, most_steps, LONGEST_STEP, low, high).run(point)
-            self.newton_steps += minimum.steps
-            return minimum
-
-        return self.likelihood.minimise(self._criterion(), self.rho, smoothed)
+        smoother = Smoother(
+            self.low,
+            self.high,
+            self.limits,
+            most_steps,
+            self.problem.is_rough,
+            self._may_be_indefinite,
+        )
+        minimum = self.likelihood.minimise(self._criterion(), self.rho, smoother)
+        self.newton_steps += smoother.steps
+        return minimum
 
     def _better_basin(self, point: Point) -> Point | None:
         self.basins += 1

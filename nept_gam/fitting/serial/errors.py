@@ -25,11 +25,12 @@ class SerialErrors:
     """Each fit starts from the coefficients of the one before it."""
 
     def __init__(self, timeline: Timeline, wanted: Autoregression, columns: Columns) -> None:
-        within = np.diff(timeline.series) == 0
+        within = timeline.intervals[1:] > 0
         self.series_keys = frozenset(
             key
             for key, column in columns.items()
-            if column.dtype.kind == "i" and not np.diff(column[timeline.order])[within].any()
+            if column.dtype.kind == "i"
+            and not np.any(np.diff(column[timeline.order]), where=within)
         )
         self._rows, self._columns = SerialRows(timeline, wanted, self.series_keys), columns
         self._rows.require_pairs()

@@ -16,13 +16,7 @@ from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.damping import LEAST_SHARE
-from nept_gam.fitting.likelihood import (
-    MOST_LEVERAGE,
-    Likelihood,
-    Smoother,
-    WeightSlopes,
-    observed_in,
-)
+from nept_gam.fitting.likelihood import MOST_LEVERAGE, Likelihood, WeightSlopes, observed_in
 from nept_gam.fitting.serial.rows import SerialRows
 from nept_gam.fitting.serial.search import (
     Profiled,
@@ -31,6 +25,7 @@ from nept_gam.fitting.serial.search import (
     serial_working,
     stationary,
 )
+from nept_gam.fitting.smoother import Smoother
 from nept_gam.numerics.search import Minimum, Search
 from nept_gam.series.process import Autoregression
 

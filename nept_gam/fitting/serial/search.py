@@ -9,7 +9,7 @@ import numpy as np
 from nept_gam.design.correlated import CorrelatedSums, Forms, Jacobian
 from nept_gam.design.matrix import Sums
 from nept_gam.fitting import criteria
-from nept_gam.fitting.likelihood import Smoother
+from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.numerics.search import Minimum, Search, SearchPoint, secant_update
