@@ -9,10 +9,8 @@ from scipy import special
 
 from nept_gam.api.fit import fit
 from nept_gam.api.model import Model
-from nept_gam.data import read_table
 from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families import Binomial
-from nept_gam.formula import Expression
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -26,8 +24,7 @@ except ImportError as error:
 
 __all__ = ["EXPECTED_FAILED_CHECKS", "GAMClassifier", "GAMRegressor"]
 
-_FEWEST_VALUES_FOR_A_CURVE = 10  # the size of a usual basis
-_FEWEST_ROWS_FOR_A_CURVE = 40  # four for each of its coefficients
+_DEFAULT_TERMS = 's(., bs="re")'  # any factor may have a new level in a test fold
 
 EXPECTED_FAILED_CHECKS = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -82,7 +79,7 @@ class _Estimator(BaseEstimator):
         return columns, y[rows], weights[rows]
 
     def _fit(self, columns: Columns, y: np.ndarray, weights: Any, family: Any) -> Model:
-        terms = _default_terms(columns) if self.terms is None else self.terms
+        terms = _DEFAULT_TERMS if self.terms is None else self.terms
         if not isinstance(terms, str) or re.match(r"[^`(]*~", terms):
             raise ArgumentError(
                 f'terms takes the right side of a formula, such as "s(x0) + x1", not {terms!r}.'
@@ -110,23 +107,6 @@ class _Estimator(BaseEstimator):
                 f"{missing.argmax()}. Fill them in, as SimpleImputer does."
             )
         return values
-
-
-def _default_terms(columns: Columns) -> str:
-    """A curve for a number, a line if values or rows are few, and a random effect for a factor."""
-    table, terms = read_table(columns), []
-    for name in columns:
-        column, key = table.column(name), Expression.column(name).key
-        present = column.take(name, None if column.missing is None else ~column.missing)
-        count = len(present.distinct()[1])
-        if count < 2 and column.missing is None:
-            continue
-        if column.is_factor and column.kind != "logical":
-            terms.append(f's({key}, bs="re")')
-        else:
-            bends = count >= _FEWEST_VALUES_FOR_A_CURVE and len(table) >= _FEWEST_ROWS_FOR_A_CURVE
-            terms.append(f"s({key})" if bends else key)
-    return " + ".join(terms) or "1"
 
 
 class GAMRegressor(RegressorMixin, _Estimator):

@@ -37,7 +37,9 @@ def test_estimator_checks(estimator, check):
 def test_the_default_terms_suit_each_column(data):
     X, y = data
     estimator = GAMRegressor().fit(X.assign(constant=1), y)
-    assert estimator.model_.formula == 'y_ ~ s(`wind speed`) + y + s(g, bs="re")'
+    by_hand = GAMRegressor('s(`wind speed`) + s(y) + s(g, bs="re")').fit(X, y)
+    assert estimator.model_.formula == 'y_ ~ s(., bs="re")'
+    np.testing.assert_allclose(estimator.model_.params, by_hand.model_.params, rtol=1e-9)
     assert np.isfinite(estimator.predict(X.assign(g="new", constant=1))).all()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.dots import with_dots_expanded
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import as_repeated, as_sampled
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
@@ -15,7 +16,7 @@ from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, SCALE_OFFSET, WEIGHTS
 from nept_gam.design.requests import read_ids_as_groups
 from nept_gam.design.source import Columns
 from nept_gam.design.training import Training, TrainingRows
-from nept_gam.effects.registry import effect_names
+from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, FormulaError
 from nept_gam.families import Family
 from nept_gam.families.contract import check_family
@@ -82,18 +83,20 @@ def _open(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
 
 def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[Formula, ...]:
     reserved = [*options.reserved_columns, *(table.lost_names if isinstance(table, Parts) else ())]
-    formulas = [parse_formula(text, table.names, effect_names(), reserved)]
+    names, dots = effect_names(), dot_meanings()
+    formulas = [parse_formula(text, table.names, names, reserved, dots=dots)]
     if options.scale_formula is not None:
         try:
             scale = parse_formula(
-                options.scale_formula, table.names, effect_names(), reserved, formulas[0].response
+                options.scale_formula, table.names, names, reserved, formulas[0].response, dots
             )
         except FormulaError as error:
             raise FormulaError(f"scale_formula: {error}") from None
         if not scale.intercept:
             raise FormulaError("scale_formula needs its intercept. Remove the -1 or the 0.")
         formulas.append(scale)
-    return tuple(replace(f, effects=tuple(read_ids_as_groups(f.effects, table))) for f in formulas)
+    formulas = [replace(f, effects=tuple(read_ids_as_groups(f.effects, table))) for f in formulas]
+    return tuple(with_dots_expanded(formulas, table, options))
 
 
 def _coded(

@@ -75,6 +75,7 @@ class Effect(ABC):
     centred: ClassVar[bool] = True  # made to sum to zero over the rows, beside an intercept
     takes_factors: ClassVar[bool] = False
     takes_margins: ClassVar[bool] = False  # other effects as inputs, as te() does
+    dot: ClassVar[str | None] = None  # f(.) is a term for "each" column, or for all "together"
 
     @classmethod
     @abstractmethod

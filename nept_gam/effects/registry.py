@@ -13,12 +13,12 @@ from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.network import Network
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.period import Cycle
-from nept_gam.effects.roles import periodic
+from nept_gam.effects.roles import Interacting, periodic
 from nept_gam.effects.smooth import BASES, smooth_class
 from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.wavelet import Wavelet
-from nept_gam.errors import ArgumentError, FormulaError, held_warnings, suggestion
+from nept_gam.errors import ArgumentError, FormulaError, check_choice, held_warnings, suggestion
 from nept_gam.formula.calls import FUNCTION_NAMES
 
 _BUILT_IN: dict[str, type[Effect]] = {
@@ -55,6 +55,8 @@ def register_effect(name: str, effect_class: type[Effect]) -> None:
     }.items():
         if inspect.isfunction(inspect.getattr_static(effect_class, member)):
             raise ArgumentError(f"{effect_class.__name__}.{member} needs @{kind} above it.")
+    if effect_class.dot is not None:
+        check_choice(f"{effect_class.__name__}.dot", effect_class.dot, ("each", "together"))
     _registered[name] = effect_class
 
 
@@ -65,6 +67,13 @@ def registered_effects() -> dict[str, type[Effect]]:
 
 def effect_names() -> set[str]:
     return {*_BUILT_IN, *_registered}
+
+
+def dot_meanings() -> dict[str, str]:
+    """The `dot` of each effect that takes one. Those that draw interactions take all columns."""
+    classes = _BUILT_IN | _registered
+    joint = {name: "together" for name, each in classes.items() if issubclass(each, Interacting)}
+    return joint | {name: each.dot for name, each in classes.items() if each.dot}
 
 
 def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, object]) -> Effect:

@@ -34,6 +34,7 @@ class Spline(Searchable):
     """A spline space laid over an axis, which maps the input to [0, 1]."""
 
     bs: ClassVar[str]
+    dot = "each"
 
     axis: SplineAxis
     space: Space

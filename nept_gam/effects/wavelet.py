@@ -41,6 +41,8 @@ _WORTH_A_NEW_SEARCH = 3.0  # the same; so large a change may call for another wa
 class Wavelet(Adapting):
     """Some of the functions of `wavelet_basis` on the training range, and constant beyond it."""
 
+    dot = "each"
+
     warp: Warp
     wavelet: str
     kept: np.ndarray  # the functions' numbers, ascending

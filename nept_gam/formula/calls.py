@@ -1,7 +1,7 @@
 """What the calls in a formula mean: effects, their options, and expressions over columns."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,6 +47,14 @@ FUNCTION_NAMES = frozenset({*_SIGNATURES, *_ALIASES, *_MISPLACED, "c"})
 
 
 @dataclass(frozen=True)
+class Dot:
+    """The dot in `s(.)` or `nn(.)`. What the columns hold decides which of them it uses."""
+
+    columns: tuple[str, ...]
+    is_joint: bool  # one term takes them all, where otherwise each gets its own
+
+
+@dataclass(frozen=True)
 class Call:
     """An effect as the formula wrote it."""
 
@@ -57,10 +65,13 @@ class Call:
     text: str = field(compare=False, repr=False)  # the whole formula
     span: tuple[int, int] = field(compare=False, repr=False)
     option_spans: dict[str, tuple[int, int]] = field(compare=False, repr=False)
+    dot: Dot | None = None
 
     @property
     def label(self) -> str:
         """The call without its options."""
+        if self.dot is not None:
+            return f"{self.name}(.)"
         shown = (part.label if isinstance(part, Call) else part.name for part in self.inputs)
         return f"{self.name}({', '.join(shown)})"
 
@@ -80,8 +91,15 @@ class Call:
 class Reader:
     """Gives meaning to the nodes of one formula."""
 
-    def __init__(self, text: str, columns: Sequence[str], effect_names: Collection[str]) -> None:
+    def __init__(
+        self,
+        text: str,
+        columns: Sequence[str],
+        effect_names: Collection[str],
+        dots: Mapping[str, str],
+    ) -> None:
         self.text, self.columns, self.effect_names = text, dict.fromkeys(columns), effect_names
+        self.dots = dots
 
     def error(self, node: Node, message: str) -> FormulaError:
         return marked(self.text, node.start, node.end, message)
@@ -95,14 +113,52 @@ class Reader:
         positional, keywords = self.split(node)
         if not positional:
             raise self.error(node, f"{node.text}() needs a column, as in {node.text}(x).")
-        inputs = tuple(self.input(child) for child in positional)
+        left_out = self.left_out(positional[0])
+        inputs = tuple(self.input(child) for child in positional[left_out is not None :])
         spans = {name: (keyword.start, keyword.end) for name, keyword in keywords.items()}
         values = {name: keyword.children[0] for name, keyword in keywords.items()}
         by = None
         if (given := values.pop("by", None)) and not self.is_nothing(given):
             by = self.variable(given)
         options = {name: self.literal(value) for name, value in values.items()}
-        return Call(node.text, inputs, by, options, self.text, (node.start, node.end), spans)
+        call = Call(node.text, inputs, by, options, self.text, (node.start, node.end), spans)
+        for margin in inputs:
+            if isinstance(margin, Call) and margin.dot is not None:
+                raise margin.error("An effect inside another takes one column, and not a dot.")
+        return call if left_out is None else self.with_dot(call, left_out)
+
+    def left_out(self, node: Node) -> set[str] | None:
+        """The columns after the dot in `. - a - b`; None if there is no such dot."""
+        if node.kind == "dot":
+            return set()
+        if node.kind != "infix" or node.text != "-":
+            return None
+        names = self.left_out(node.children[0])
+        return None if names is None else names | self.subtracted(node.children[1])
+
+    def subtracted(self, node: Node) -> set[str]:
+        if node.kind == "infix" and node.text == "+":
+            return {name for child in node.children for name in self.subtracted(child)}
+        if (expression := self.expression(node)).operation != "column":
+            raise self.error(node, "Only columns can be taken from a dot, as in . - a - b.")
+        return set(expression.columns)
+
+    def with_dot(self, call: Call, left_out: set[str]) -> Call:
+        if (meaning := self.dots.get(call.name)) is None:
+            takers = ", ".join(f"{name}()" for name in sorted(self.dots))
+            raise call.error(
+                f"{call.name}() takes no dot, so name its columns. A dot works in {takers}."
+            )
+        if meaning != "together" and call.inputs:
+            raise call.error(
+                f"{call.name}(.) gives each column a term of its own, so it takes no other input. "
+                "Write that as another term."
+            )
+        if meaning != "together" and call.options.get("bs") == "fs":
+            raise call.error('bs="fs" takes a column and a factor, and not a dot.', "bs")
+        taken = left_out.union(*(part.columns for part in call.expressions))
+        columns = tuple(name for name in self.columns if name not in taken)
+        return replace(call, dot=Dot(columns, meaning == "together"))
 
     def is_nothing(self, node: Node) -> bool:
         is_word = node.kind == "name" and node.text not in self.columns
@@ -164,6 +220,10 @@ class Reader:
                 return parts[0]
             negation = node.kind == "prefix" and node.text == "-"
             expression = Expression("negative" if negation else node.text, parts)
+        elif node.kind == "dot":
+            raise self.error(
+                node, "A dot is a term, or an effect's first input as in s(.) or nn(. - a - b)."
+            )
         else:
             raise self.error(node, "Expected a column or an expression of columns here.")
         return replace(expression, name=" ".join(self.text[node.start : node.end].split()))

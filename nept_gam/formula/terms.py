@@ -1,12 +1,13 @@
 """The terms of a formula. formulaic's operators do the algebra, on placeholder names."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
 from nept_gam.errors import warn
 from nept_gam.formula.calls import Call, Reader
+from nept_gam.formula.dots import settled, without
 from nept_gam.formula.expression import Expression
 from nept_gam.formula.syntax import Node, read_right_side, read_syntax
 
@@ -44,19 +45,19 @@ def parse_formula(
     effect_names: Collection[str],
     spoken_for: Collection[str] = (),
     response: tuple[Expression, ...] = (),
+    dots: Mapping[str, str] | None = None,
 ) -> Formula:
     """Read a formula over `columns`, in which a call of one of `effect_names` is an effect.
 
     A dot leaves out the columns that are `spoken_for`, such as the weights. Given a `response`,
-    the formula is a right side alone.
+    the formula is a right side alone. `dots` has the `Effect.dot` of the effects that take a dot.
     """
     left, right = (None, read_right_side(text)) if response else read_syntax(text)
-    reader = Reader(text, columns, effect_names)
+    reader = Reader(text, columns, effect_names, dots or {})
     response = response if left is None else _response(reader, left)
     algebra = _Algebra(reader, (*response, *map(Expression.column, spoken_for)), right)
     terms = algebra.terms()
     singles = [term[0] for term in terms]
-    effects = tuple(item for item in singles if isinstance(item, Call))
     if not terms and not algebra.intercept:
         raise reader.error(right, "The formula has no terms and no intercept.")
     for item in (item for term in terms for item in term):
@@ -64,14 +65,11 @@ def parse_formula(
             raise reader.error(algebra.places[item], "The response cannot also be a predictor.")
     for effect in algebra.repeated:
         warn(f"{effect.label} is in the formula more than once. It is fitted once.")
-    return Formula(
-        text,
-        response,
-        tuple(item.expression for item in singles if isinstance(item, _Offset)),
-        algebra.intercept,
-        tuple(sorted((term for term in terms if isinstance(term[0], Expression)), key=len)),
-        effects,
-    )
+    offsets = tuple(item.expression for item in singles if isinstance(item, _Offset))
+    parametric = tuple(sorted((term for term in terms if isinstance(term[0], Expression)), key=len))
+    reserved = {*spoken_for, *(name for part in (*response, *offsets) for name in part.columns)}
+    effects = settled([item for item in singles if isinstance(item, Call)], parametric, reserved)
+    return Formula(text, response, offsets, algebra.intercept, parametric, effects)
 
 
 def _response(reader: Reader, node: Node) -> tuple[Expression, ...]:
@@ -124,6 +122,7 @@ class _Algebra:
         self.repeated: dict[Call, None] = {}
         self.unused: list[Expression] | None = None
         self.intercept = True
+        self.has_dots = False  # in an effect
         self.products = 0
 
     def terms(self) -> list[tuple[Any, ...]]:
@@ -164,6 +163,8 @@ class _Algebra:
         if self.unused is None:
             items = [*self.response, *map(self.item, _added_leaves(self.root))]
             used = {name for item in items for part in _expressions(item) for name in part.columns}
+            for dot in (item.dot for item in items if isinstance(item, Call) and item.dot):
+                used.update(() if dot.is_joint else dot.columns)
             self.unused = [Expression.column(n) for n in self.reader.columns if n not in used]
         return self.unused
 
@@ -176,6 +177,7 @@ class _Algebra:
             name = self.placeholders.setdefault(item, f"v{len(self.placeholders)}")
             self.items.setdefault(name, item)
             self.places.setdefault(item, node)
+            self.has_dots |= isinstance(item, Call) and item.dot is not None
             names.append(name)
         return OrderedSet(Term([Factor(name, eval_method="lookup")]) for name in names)
 
@@ -185,8 +187,7 @@ class _Algebra:
         total: dict[Any, None] = {}  # formulaic's + would copy the whole set for each term
         for part in node.children:
             if part.kind == "prefix":
-                for term in self.expand(part.children[0], -sign):
-                    total.pop(term, None)
+                total = self.difference(total, self.expand(part.children[0], -sign), part)
                 continue
             for term in self.expand(part, sign):
                 if term in total and isinstance(item := self.members(term)[0], Call):
@@ -194,6 +195,21 @@ class _Algebra:
                 total[term] = None
             self.check_count(part, len(total))
         return OrderedSet(total)
+
+    def difference(self, total: dict[Any, None], removed: Terms, node: Node) -> dict[Any, None]:
+        """`total` without the `removed` terms, which the dots in its effects also lose."""
+        for term in removed:
+            total.pop(term, None)
+        if not self.has_dots:
+            return total
+        self.spend(node, len(total))
+        items = [self.members(term)[0] for term in removed if len(term.factors) == 1]
+        kept: dict[Any, None] = {}
+        for term in total:
+            if isinstance(call := self.members(term)[0], Call) and call.dot is not None:
+                (term,) = self.singles([without(call, items)], self.places[call])
+            kept[term] = None
+        return kept
 
     def product(self, node: Node) -> Terms:
         left = self.operand(node.children[0])

@@ -13,7 +13,7 @@ from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
 from nept_gam.data.dates import DAY, written_date
 from nept_gam.data.schema import learn_schema
-from nept_gam.effects.registry import effect_names
+from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.formula import parse_formula
 from nept_gam.inference.forecast import forecast_table
@@ -112,7 +112,9 @@ class _OrderedRows:
 
     @classmethod
     def of(cls, formula: str, table: DataTable, request: SeriesRequest, missing: str) -> Self:
-        response = parse_formula(formula, table.names, effect_names(), request.columns).response
+        response = parse_formula(
+            formula, table.names, effect_names(), request.columns, dots=dot_meanings()
+        ).response
         schema, frame = learn_schema(table, request.expressions, response=response, missing=missing)
         line = request.timeline(schema, frame)
         places = np.arange(len(table))[slice(None) if frame.kept is None else frame.kept]
