@@ -31,6 +31,7 @@ class Table:
     response: str
     inputs: str = ""  # all other columns if empty
     logged: bool = False
+    simulated: bool = False
 
     def load(self) -> pd.DataFrame:
         """`y`, numbers x0, x1, … and factors f0, f1, …; a binary `y` is 0 or 1."""
@@ -59,7 +60,7 @@ DEVELOPMENT = {
         logged=True,
     ),
     "quakes": Table("datasets/quakes", "depth"),
-    "friedman": Table(friedman, "y"),
+    "friedman": Table(friedman, "y", simulated=True),
     "boston": Table(
         "MASS/Boston", "medv", "crim zn indus chas nox rm age dis rad tax ptratio lstat"
     ),
@@ -99,13 +100,22 @@ HELD_OUT = {
 }
 
 
-def split(data: pd.DataFrame, fold: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def with_gaps(data: pd.DataFrame, share: float) -> pd.DataFrame:
+    """With each input missing by that chance."""
+    gaps = np.random.default_rng(1).random(data.shape) < share
+    return data.mask(gaps & (data.columns != "y"))
+
+
+def split(
+    data: pd.DataFrame, fold: int, most_train: int, most_test: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Training and test rows. On a small table, each fold tests another fifth of the rows."""
     order = np.random.default_rng(0).permutation(len(data))
     data = data.iloc[np.roll(order, fold * len(data) // FOLDS)].reset_index(drop=True)
-    count = min(len(data) - len(data) // FOLDS, MOST_ROWS)
-    train, test = data[:count], data[count : count + MOST_ROWS].copy()
+    count = min(len(data) - len(data) // FOLDS, most_train)
+    train, test = data[:count], data[count : count + most_test].copy()
     for name in train.filter(regex="^f"):
         # Not every method can predict a level that it has not seen.
-        test[name] = test[name].where(test[name].isin(train[name]), train[name].mode()[0])
+        known = test[name].isin(train[name]) | test[name].isna()
+        test[name] = test[name].where(known, train[name].mode()[0])
     return train, test

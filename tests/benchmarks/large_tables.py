@@ -3,10 +3,26 @@
 The halves were fixed before any default was tuned, and only the development half was tuned on.
 """
 
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from tests.benchmarks.accuracy_tables import Table, electricity
+
+MOST_ROWS = 240_000, 60_000  # for training and for testing
+
+
+def in_folder(folder: Path) -> dict[str, Table]:
+    """Each *.csv.gz, which has no header and the response in its last column."""
+    paths = sorted(folder.glob("*.csv.gz"))
+    return {path.name.removesuffix(".csv.gz"): Table(partial(_read, path), "y") for path in paths}
+
+
+def _read(path: Path) -> pd.DataFrame:
+    data = pd.read_csv(path, header=None)
+    return data.iloc[:, :-1].add_prefix("x").assign(y=data.iloc[:, -1])
 
 
 def _with_noise(x: np.ndarray, mean: np.ndarray, share: float, seed: int) -> pd.DataFrame:
@@ -64,8 +80,8 @@ LARGE_DEVELOPMENT = {
         "life_expectancy",
         "year infant_mortality fertility population gdp region",
     ),
-    "hidden four": Table(hidden_four, "y"),
-    "impedance": Table(impedance, "y"),
+    "hidden four": Table(hidden_four, "y", simulated=True),
+    "impedance": Table(impedance, "y", simulated=True),
     "churn": Table(
         "modeldata/mlc_churn",
         "churn",
@@ -109,8 +125,8 @@ LARGE_HELD_OUT = {
         "month day sched_dep_time dep_delay carrier origin distance",
     ),
     "electricity": Table(electricity, "Demand"),
-    "hidden three": Table(hidden_three, "y"),
-    "robot arm": Table(robot_arm, "y"),
+    "hidden three": Table(hidden_three, "y", simulated=True),
+    "robot arm": Table(robot_arm, "y", simulated=True),
     "telecom": Table("modeldata/wa_churn", "churn"),
     "taxi": Table("modeldata/taxi", "tip"),
     "pensions": Table("wooldridge/k401ksubs", "e401k", "inc marr male age fsize nettfa pira"),
