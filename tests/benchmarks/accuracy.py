@@ -48,7 +48,7 @@ USUAL_METHODS = {
     "large": (*OURS, "LightGBM", "xRFM"),
 }
 NEED_COMPLETE_ROWS = ("mgcv", "TAM")
-XRFM_ROWS = 35_000  # for training; its time grows with their cube, and its memory with their square
+XRFM_ROWS = 20_000  # for training; its time grows with their cube, and its memory with their square
 
 
 def formula(method: str, options: list[str]) -> str:
