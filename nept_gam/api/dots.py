@@ -35,7 +35,11 @@ def with_dots_expanded(
         names, labels, formulas[0].response, options.weights, options.freq_weights
     )
     needed = [name for part in written for name in part.columns]
-    found, reasons = _useful_columns(request, needed, table, options.missing)
+    found = _counted(request, table)
+    if names and all(census.present + census.absent < 2 for census in found.values()):
+        # The want of rows has its own error, which says where they went.
+        return [replace(f, effects=tuple(c for c in f.effects if not c.dot)) for f in formulas]
+    found, reasons = _useful_columns(found, request, needed, table, options.missing)
     labels |= _digit_labels(calls, found)
     for name, census in found.items():
         if name not in labels:
@@ -59,10 +63,13 @@ def _written(formula: Formula) -> Iterator[Expression]:
 
 
 def _useful_columns(
-    request: CensusRequest, needed: Sequence[str], table: DataTable | Parts, missing: str
+    found: dict[str, Census],
+    request: CensusRequest,
+    needed: Sequence[str],
+    table: DataTable | Parts,
+    missing: str,
 ) -> tuple[dict[str, Census], dict[str, str]]:
     """Those that can tell something, and for each of the others why not."""
-    found = _counted(request, table)
     reasons = _reasons(found, request.labels, missing)
     found = {name: census for name, census in found.items() if name not in reasons}
     holed = [name for name, census in found.items() if census.absent]
@@ -106,9 +113,11 @@ def _reasons(found: Mapping[str, Census], labels: Collection[str], missing: str)
     for name, census in found.items():
         count, content = len(census.values), (census.kind, census.is_factor, census.fingerprint)
         if not census.present:
-            reasons[name] = "has no values" if census.absent else _OBVIOUS
-        elif count == 1 and not (missing == "model" and census.absent):
+            reasons[name] = "has no values"
+        elif count == 1 and not census.absent:
             reasons[name] = _OBVIOUS
+        elif count == 1 and missing != "model":
+            reasons[name] = 'has one value or is missing (missing="model" keeps it)'
         elif missing == "drop" and census.absent > census.present:
             reasons[name] = 'is missing in most rows (missing="model" keeps it)'
         elif census.is_factor and (

@@ -115,6 +115,18 @@ def test_repeated_rows_count_and_few_rows_get_lines(data):
     assert list(model.effects) == ["s(x)", "s(z)"]
 
 
+@pytest.mark.parametrize("count", [0, 1])
+def test_too_few_rows_are_named_as_the_cause(data, count):
+    with pytest.raises(DataError, match="at least 2 usable rows"):
+        nept_gam.fit("y ~ s(.) + nn(.)", data.assign(y=data.y.where(data.index < count)))
+
+
+def test_a_flag_that_is_set_or_missing_costs_no_rows(data):
+    with pytest.warns(NeptGamWarning, match="'flag', which has one value or is missing"):
+        model = nept_gam.fit("y ~ s(.)", data.assign(flag=np.where(data.z > 0.2, "Y", None)))
+    assert model.nobs == len(data)
+
+
 def test_a_binary_response_is_not_separated(data):
     table = data.assign(y=data.y > 0.3)
     table["sure"] = 1 * (table.y & (data.z < 0.3))
