@@ -42,6 +42,11 @@ class _Estimator(BaseEstimator):
     select: bool
     device: str
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
     def _columns(self, X: Any, reset: bool) -> Columns:
         """A frame's columns as they are, or an array's as numbers named x0, x1, …"""
         names = getattr(X, "columns", None)
@@ -50,8 +55,8 @@ class _Estimator(BaseEstimator):
             validate_data(self, header, reset=reset, skip_check_array=True)
             values = [X[name] for name in names]
         else:
-            least = 2 if reset else 1
-            values = list(validate_data(self, X, reset=reset, ensure_min_samples=least).T)
+            checks = {"ensure_min_samples": 2 if reset else 1, "ensure_all_finite": "allow-nan"}
+            values = list(validate_data(self, X, reset=reset, **checks).T)
         numbered = [f"x{j}" for j in range(len(values))]
         return dict(zip(getattr(self, "feature_names_in_", numbered), values, strict=True))
 
@@ -93,7 +98,7 @@ class _Estimator(BaseEstimator):
             columns | {response: y},
             family=family,
             weights=weights,
-            missing="raise",
+            missing="model",
             progress=False,
             **options,  # type: ignore[arg-type]
         )
@@ -103,7 +108,7 @@ class _Estimator(BaseEstimator):
         values = np.column_stack([model.predict(columns, type) for model in models])
         if (missing := np.isnan(values).any(axis=1)).any():
             raise DataError(
-                f"X has a missing value (NaN) in {missing.sum():,} rows, the first at position "
+                f"X has a missing offset (NaN) in {missing.sum():,} rows, the first at position "
                 f"{missing.argmax()}. Fill them in, as SimpleImputer does."
             )
         return values

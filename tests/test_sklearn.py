@@ -86,12 +86,20 @@ def test_several_classes_get_their_probabilities():
 def test_bad_input_is_named(data):
     X, y = data
     holed = X.assign(y=X.y.where(X.index != 7))
-    with pytest.raises(nept_gam.DataError, match="missing"):
-        GAMRegressor().fit(holed, y)
     with pytest.raises(nept_gam.DataError, match="position 7"):
-        GAMRegressor().fit(X, y).predict(holed)
+        GAMRegressor("g + offset(y)").fit(X, y).predict(holed)
     with pytest.raises(nept_gam.ArgumentError, match="right side"):
         GAMRegressor("price ~ g").fit(X, y)
+
+
+def test_missing_inputs_are_modelled(data):
+    X, y = data
+    holed = X.assign(y=X.y.where(X.index % 5 != 0), g=X.g.where(X.index % 7 != 0))
+    regressor = GAMRegressor().fit(holed, y)
+    assert regressor.__sklearn_tags__().input_tags.allow_nan and regressor.model_.nobs == len(X)
+    np.testing.assert_allclose(regressor.predict(holed), regressor.model_.fittedvalues)
+    with pytest.warns(nept_gam.NeptGamWarning, match="'y' is missing"):
+        assert np.isfinite(GAMRegressor().fit(X, y).predict(holed)).all()
 
 
 def test_scikit_learn_is_imported_only_on_use():

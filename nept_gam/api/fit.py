@@ -55,7 +55,8 @@ def fit(
             with its rows repeated.
         method: How λ is chosen: "reml", "ml" or "gcv".
         select: Whether to penalise each effect's null space too, so that it can vanish.
-        missing: "drop" rows with a missing value, with a warning, or "raise" an error.
+        missing: "drop" rows with a missing value, with a warning; "raise" an error; or "model"
+            missing inputs, which keeps their rows in the fit and in predictions.
         solver: "direct", "cg" (conjugate gradients) or "auto".
         device: "cpu", "cuda" or "auto".
         progress: Whether to show a bar. "auto" does after two seconds, in a terminal or notebook.

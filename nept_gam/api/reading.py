@@ -1,6 +1,6 @@
 """From the formulas and a table to coded rows, with the response as the family takes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -36,13 +36,14 @@ class Observations:
     rows: TrainingRows
     training: Training
     counts: RowCounts
+    optional: tuple[str, ...]  # the data columns in which a row may lack a value
     event: str | None  # the label that a binary response counts as 1
     family: Family  # with starting values for its parameters
     is_local: bool  # whether passes over the rows run in this process
 
     @property
     def schema(self) -> Schema:
-        return Schema(dict(self.rows.variables))
+        return Schema(dict(self.rows.variables), self.optional)
 
 
 def read_observations(
@@ -58,7 +59,8 @@ def read_observations(
         offsets=sum((each.offsets for each in formulas), ()),
     )
     expressions, column_keys = _expressions(whole, table, options.in_time)
-    rows, training, counts, event = _coded(main, whole, expressions, table, options)
+    optional = _optional_columns(whole, column_keys, options)
+    rows, training, counts, event = _coded(main, whole, expressions, table, options, optional)
     rows, counts = as_repeated(rows, counts)
     rows, family = as_sampled(rows, options.family, [part.key for part in main.response])
     if keys := [part.key for other in others for part in other.offsets]:
@@ -66,7 +68,9 @@ def read_observations(
     family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     check_family(family, rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     is_local = not isinstance(table, Parts) or table.is_local
-    return Observations(formulas, column_keys, rows, training, counts, event, family, is_local)
+    return Observations(
+        formulas, column_keys, rows, training, counts, optional, event, family, is_local
+    )
 
 
 def _open(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
@@ -99,12 +103,20 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
     return tuple(with_dots_expanded(formulas, table, options))
 
 
+def _optional_columns(whole: Formula, names: Iterable[str], options: FitOptions) -> tuple[str, ...]:
+    """Under missing="model", the inputs that are not also needed for something else."""
+    needed = [name for part in (*whole.response, *whole.offsets) for name in part.columns]
+    needed += options.reserved_columns
+    return tuple(name for name in names if options.missing == "model" and name not in needed)
+
+
 def _coded(
     main: Formula,
     whole: Formula,
     expressions: list[Expression],
     table: DataTable | Parts,
     options: FitOptions,
+    optional: tuple[str, ...],
 ) -> tuple[TrainingRows, Training, RowCounts, str | None]:
     """The rows to fit, those that the model keeps, their counts, and a binary response's event."""
     chosen = {
@@ -112,6 +124,7 @@ def _coded(
         "weights": options.weights,
         "freq_weights": options.freq_weights,
         "missing": options.missing,
+        "optional": optional,
     }
     if isinstance(table, Parts):
         schema, frame, reading, counts = survey(table, expressions, **chosen)
@@ -190,10 +203,6 @@ def _with_response(
         return replace(frame, columns=columns), response.event
     columns[WEIGHTS] = response.weights
     if not (tried := response.weights > 0).all():
-        kept = np.ones(len(frame), bool) if frame.kept is None else frame.kept.copy()
-        kept[kept] = tried
-        columns = {key: column[tried] for key, column in columns.items()}
-        frame = replace(
-            frame, kept=kept, zero_weight_count=frame.zero_weight_count + (~tried).sum()
-        )
+        zeros = frame.zero_weight_count + (~tried).sum()
+        return replace(frame, columns=columns, zero_weight_count=zeros).among(tried), response.event
     return replace(frame, columns=columns), response.event

@@ -11,6 +11,7 @@ from nept_gam.api.model import Model
 from nept_gam.api.reading import Observations, response_name
 from nept_gam.data.keys import WEIGHTS
 from nept_gam.fitting.estimation import FormulaFit
+from nept_gam.fitting.missing_values import with_missing_values
 from nept_gam.fitting.moving import with_main_effects
 from nept_gam.fitting.notes import fit_notes
 from nept_gam.fitting.solving import Settings, SolvedDesign
@@ -35,7 +36,8 @@ def finished_model(
     """`parts` are the fit of the main formula and, in a location-scale model, that of the scale."""
     timer, main = settings.progress, observed.formulas[0]
     with timer.stage("fit"):
-        parts = [replace(part, result=with_main_effects(part.result, part.rows)) for part in parts]
+        for move in (with_main_effects, with_missing_values):
+            parts = [replace(part, result=move(part.result, part.rows)) for part in parts]
     with timer.stage("covariance"):
         fitted = _main_part(formula, parts[0], observed, options, settings)
         kept = observed.training.following(parts[0].rows)

@@ -72,6 +72,12 @@ class Column:
             return read_column(name, self.values[self.codes[kept]])
         return replace(self, codes=self.codes[kept], missing=None, as_text=as_text)
 
+    def keep(self, name: str, kept: np.ndarray | None) -> "Column":
+        """As `take`, but some of the rows may be missing."""
+        if kept is not None and self.missing is not None and self.missing[kept].any():
+            return self.at(np.flatnonzero(kept))
+        return self.take(name, kept)
+
     def at(self, rows: np.ndarray) -> "Column":
         """The rows at these positions, missing ones included."""
         missing = None if self.missing is None else self.missing[rows]

@@ -1,8 +1,8 @@
-"""From a table to complete, coded rows: once to learn the variables, and again to predict."""
+"""From a table to usable, coded rows: once to learn the variables, and again to predict."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,16 @@ import numpy as np
 from nept_gam.data.column import DESCRIPTIONS, Column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
+from nept_gam.data.missing import MODES, flag_of, flagged
 from nept_gam.data.table import DataTable, complete_rows
 from nept_gam.data.text import refuse_disguised
-from nept_gam.data.variable import Variable, learn_variable
+from nept_gam.data.variable import (
+    Variable,
+    complete_part,
+    flag_values,
+    flag_variable,
+    learn_variable,
+)
 from nept_gam.errors import DataError, check_choice, warn
 from nept_gam.formula import Expression
 
@@ -24,18 +31,39 @@ class Schema:
     """The variables of a model, by key."""
 
     variables: dict[str, Variable]
+    optional: tuple[str, ...] = ()  # the data columns in which a row may lack a value
 
     def encode(
         self, table: DataTable, keys: Sequence[str], *, allow_unseen: Collection[str] = ()
     ) -> Frame:
-        """Code new rows as the training rows were. Rows with a missing value are not kept."""
+        """Code new rows as the training rows were. Those that lack a required value go.
+
+        An optional column with gaps gets its flag, whether or not the fit had one for it.
+        """
         columns = _read(table, (self.variables[key].expression for key in keys))
-        kept = complete_rows(columns.values())
-        frame = Frame({}, table.index, kept, missing_counts=_missing_counts(columns, None))
+        required = {name: column for name, column in columns.items() if name not in self.optional}
+        kept = complete_rows(required.values())
+        frame = Frame({}, table.index, kept, missing_counts=_missing_counts(required, None))
         columns = _kept_columns(columns, frame)
+        for name, column in columns.items():
+            if column.missing is not None:
+                frame.columns[flag_of(name).key] = flag_values(column)
         for key in keys:
             frame.columns[key] = self.variables[key].encode(columns, frame, key in allow_unseen)
         return frame
+
+    def with_averages(self, totals: Mapping[str, np.ndarray]) -> "Schema":
+        """`totals` are those of some of its variables over all the rows."""
+        measured = {
+            key: replace(self.variables[key], average=own[1:] / own[0])
+            for key, own in totals.items()
+        }
+        return replace(self, variables=self.variables | measured)
+
+    def totals(self, rows: Frame) -> dict[str, np.ndarray]:
+        """Those of each variable that has an average."""
+        variables = ((k, each) for k, each in self.variables.items() if each.average is not None)
+        return {key: variable.totals(rows.columns, rows.copies) for key, variable in variables}
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,22 +110,56 @@ def learn_schema(
     response: Sequence[Expression],
     weights: Any = None,
     missing: str = "drop",
-    state: Mapping[str, np.ndarray] | None = None,
     freq_weights: Any = None,
+    optional: Collection[str] = (),
 ) -> tuple[Schema, Frame]:
-    """Learn the variables from the complete rows of positive weight, and code those rows.
+    """Learn the variables from the usable rows of positive weight, and code those rows.
 
-    `state` has what poly() and scale() have already learned from more rows than these.
+    A row is usable if it has a value in every data column that is not `optional`.
     """
     wanted = dict.fromkeys((*response, *expressions))
-    columns, rows = usable_rows(table, wanted, weights, missing, freq_weights)
+    columns, rows = usable_rows(table, wanted, weights, missing, freq_weights, optional)
     (counts := RowCounts.of(rows)).require_enough()
     variables = {}
     for expression in wanted:
-        learned = learn_variable(expression, columns, rows, expression in response, state or {})
-        variables[expression.key], rows.columns[expression.key] = learned
+        own, complete, marks = complete_part(expression.columns, columns, rows)
+        require_values(expression, len(complete))
+        variable, coded = learn_variable(expression, own, complete, expression in response, {})
+        variables[expression.key], rows.columns[expression.key] = (
+            variable,
+            variable.spread(coded, marks),
+        )
+    gaps = {name: column for name, column in columns.items() if column.missing is not None}
+    rows.columns.update({flag_of(name).key: flag_values(column) for name, column in gaps.items()})
+    schema = unmeasured_schema(variables, optional, gaps)
+    schema = schema.with_averages(schema.totals(rows))
+    for key, variable in schema.variables.items():
+        if (marks := flagged(variable.flags, rows.columns)) is not None:
+            rows.columns[key][marks] = variable.filling
     counts.warn_of_dropped()
-    return Schema(variables), rows
+    return schema, rows
+
+
+def require_values(expression: Expression, count: int) -> None:
+    if not count:
+        raise DataError(
+            f"{expression.name!r} is missing in every row used, so nothing can be learned about "
+            "it. Remove it from the formula."
+        )
+
+
+def unmeasured_schema(
+    variables: Mapping[str, Variable], optional: Collection[str], gaps: Collection[str]
+) -> Schema:
+    """With a flag for each data column in `gaps`. Any average is zero until it is measured."""
+    kinds = {name: kind for each in variables.values() for name, kind in each.column_kinds.items()}
+    every = [*variables.values(), *(flag_variable(n, kinds[n]) for n in optional if n in gaps)]
+    for j, variable in enumerate(every):
+        if any(name in optional for name in variable.expression.columns):
+            every[j] = replace(
+                variable, average=np.zeros(len(variable.levels or ()) or variable.width)
+            )
+    return Schema({variable.expression.key: variable for variable in every}, tuple(optional))
 
 
 def usable_rows(
@@ -106,11 +168,15 @@ def usable_rows(
     weights: Any,
     missing: str,
     freq_weights: Any = None,
+    optional: Collection[str] = (),
 ) -> tuple[dict[str, Column], Frame]:
-    """The data columns on the complete rows of positive weight, and a frame with no columns yet."""
-    check_choice("missing", missing, ("drop", "raise"))
+    """The data columns on the usable rows of positive weight, and a frame with no columns yet."""
+    check_choice("missing", missing, MODES)
     columns = _read(table, expressions)
-    rows = _choose_rows(table, columns, {"weights": weights, "freq_weights": freq_weights}, missing)
+    required = {name: column for name, column in columns.items() if name not in optional}
+    rows = _choose_rows(
+        table, required, {"weights": weights, "freq_weights": freq_weights}, missing
+    )
     return _kept_columns(columns, rows), rows
 
 
@@ -119,11 +185,13 @@ def _read(table: DataTable, expressions: Iterable[Expression]) -> dict[str, Colu
 
 
 def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Column]:
-    kept = {name: column.take(name, rows.kept) for name, column in columns.items()}
-    evaluator = Evaluator(kept, rows.row_label, {})
+    kept = {name: column.keep(name, rows.kept) for name, column in columns.items()}
     for name, column in kept.items():
         if column.kind == "number" and column.values.dtype.kind == "f":
-            evaluator.check_finite(Expression.column(name), column.numbers)
+            own, complete, _ = complete_part([name], kept, rows)
+            Evaluator(own, complete.row_label, {}).check_finite(
+                Expression.column(name), own[name].numbers
+            )
     return kept
 
 

@@ -1,17 +1,20 @@
 """What is learned about one expression, and how rows are coded by it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, TIMES, Column
 from nept_gam.data.dates import calendar_range, to_times
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
+from nept_gam.data.missing import flag_of, flagged, is_flag, unflagged
+from nept_gam.data.table import complete_rows
 from nept_gam.data.text import (
     collation_key,
     conversion_advice,
@@ -40,6 +43,35 @@ class Variable:
     zone: str | None
     column_kinds: dict[str, str]  # what each data column held
     state: dict[str, np.ndarray]  # what `Evaluator` learned
+    # If it may be missing: the mean of each of its columns, or the share of each of its levels.
+    average: np.ndarray | None = None
+
+    @cached_property
+    def flags(self) -> tuple[str, ...]:
+        """The keys of the flags that mark the rows in which it is missing."""
+        if self.average is None or self.is_flag:
+            return ()
+        return tuple(flag_of(name).key for name in self.expression.columns)
+
+    @property
+    def is_flag(self) -> bool:
+        return is_flag(self.expression)
+
+    @property
+    def filling(self) -> Any:
+        """The coded value that holds the place of a missing one."""
+        if self.average is None:
+            return 0
+        return self.average.argmax() if self.levels else self.average.clip(self.low, self.high)
+
+    def totals(self, columns: Mapping[str, np.ndarray], copies: np.ndarray | None) -> np.ndarray:
+        """What its `average` is made of: the number of values in these coded rows, then sums."""
+        rows = unflagged(self.flags, columns)
+        values = columns[self.expression.key][rows]
+        counts = np.ones(len(values)) if copies is None else copies[rows]
+        if self.levels:
+            return np.r_[counts.sum(), np.bincount(values, counts, len(self.levels))]
+        return np.r_[counts.sum(), counts @ values]
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -72,8 +104,29 @@ class Variable:
                 values = np.where(positions < 0, np.nan, values.astype(object))
         return to_times(values, self.value_kind, self.zone) if self.value_kind in TIMES else values
 
+    def decode_among(self, columns: Mapping[str, np.ndarray]) -> Any:
+        """As `decode`, for its own among some coded `columns`, and missing where they flag it."""
+        values = self.decode(columns[self.expression.key])
+        if (marks := flagged(self.flags, columns)) is None or not marks.any():
+            return values
+        return pd.Series(values, dtype=object if self.levels else None).mask(marks).array
+
     def encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> np.ndarray:
         """The coded values for `columns`, which hold the kept `rows`."""
+        if self.is_flag:
+            return flag_values(columns[self.expression.columns[0]])
+        own, complete, marks = complete_part(self.expression.columns, columns, rows)
+        return self.spread(self._encode(own, complete, allow_unseen), marks)
+
+    def spread(self, coded: np.ndarray, marks: np.ndarray | None) -> np.ndarray:
+        """Coded values in the marked rows, with the others filled."""
+        if marks is None:
+            return coded
+        whole = np.full((len(marks), *coded.shape[1:]), self.filling, coded.dtype)
+        whole[marks] = coded
+        return whole
+
+    def _encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> np.ndarray:
         if len(rows) == 0:
             shape = (0,) if self.width == 1 else (0, self.width)
             return np.empty(shape, dtype=np.int64 if self.kind == "factor" else np.float64)
@@ -101,6 +154,31 @@ class Variable:
         if integers.is_rounded(values) and integers.is_long(np.array(self.level_values)):
             raise DataError(integers.ROUNDED.format(self.expression.name))
         return values
+
+
+def flags_of(keys: Iterable[str], variables: Mapping[str, Variable]) -> tuple[str, ...]:
+    """The keys of the flags that mark the rows in which one of these variables is missing."""
+    return tuple(dict.fromkeys(flag for key in keys for flag in variables[key].flags))
+
+
+def flag_values(column: Column) -> np.ndarray:
+    return np.zeros(len(column)) if column.missing is None else column.missing.astype(np.float64)
+
+
+def flag_variable(name: str, kind: str) -> Variable:
+    """For a data column of that kind. Its average is still to be measured."""
+    return Variable(
+        flag_of(name), "numeric", None, 0.0, 1.0, 1, "number", (), None, {name: kind}, {}
+    )
+
+
+def complete_part(
+    names: Sequence[str], columns: Mapping[str, Column], rows: Frame
+) -> tuple[Mapping[str, Column], Frame, np.ndarray | None]:
+    """Those columns and the rows in which they all have a value, and which of `rows` those are."""
+    if (marks := complete_rows(columns[name] for name in names)) is None:
+        return columns, rows, None
+    return {name: columns[name].take(name, marks) for name in names}, rows.among(marks), marks
 
 
 def learn_variable(

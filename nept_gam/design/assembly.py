@@ -8,6 +8,7 @@ import numpy as np
 from nept_gam.data import Variable
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
+from nept_gam.design.constraints import needed_constants
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
 from nept_gam.design.terms import Design, Term
@@ -28,7 +29,9 @@ def assemble(
         if each.keys:
             blocks.append(Block(each, each.keys, _probe(each.keys, variables)))
         count, block = len(each.names), len(blocks) - 1
-        terms.append(Term(each.label, block, None, count, np.empty((0, count)), np.empty(0), False))
+        sp = np.array(each.prior[:1])
+        diagonals = np.outer(each.prior[1:], np.ones(count))
+        terms.append(Term(each.label, block, None, count, diagonals, sp, False))
     for request in requests:
         block_terms, effect_block = _effect_terms(request, len(blocks), variables)
         terms += block_terms
@@ -43,9 +46,9 @@ def assemble(
     terms.sort(key=lambda term: blocks[term.block].is_wide)
     largest = max(terms, key=lambda term: (not blocks[term.block].is_wide, term.count))
     check_size(int(size - is_wide.sum()), int(is_wide.sum()), largest.label)
-    # Centring an effect within a level takes that level's own constant.
-    factors = {b.by: b.by_levels for b in blocks if b.by_levels and b.effect(None).centred}
-    blocks += [Block(None, by=key, by_levels=levels) for key, levels in factors.items()]
+    constants = dict.fromkeys(each for block in blocks for each in needed_constants(block))
+    constants.pop((None, 0, ()), None)
+    blocks += [Block(None, by=by, by_levels=levels, flags=flags) for by, levels, flags in constants]
     raw = ColumnMap.identity(sum(block.count for block in blocks))
     own = np.argsort(is_wide, kind="stable") + (terms[0].block != 0)
     return Design(tuple(blocks), tuple(terms), raw.keep(own), parametric)
@@ -62,7 +65,9 @@ def _effect_terms(
     levels = () if by is None or by.levels is None else by.levels
     key = None if by is None else by.expression.key
     probe = _probe(request.keys, variables)
-    block = Block(request.effect, request.keys, probe, form.rotation, key, len(levels))
+    block = Block(
+        request.effect, request.keys, probe, form.rotation, key, len(levels), flags=request.flags
+    )
     check_size(0, block.count, request.label)
     penalties = len(form.diagonals)
     if len(request.sp) not in (1, penalties):

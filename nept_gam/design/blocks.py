@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.data.missing import flagged
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.base import Effect, Table, checked_rows
 from nept_gam.effects.roles import adapting, grouping
@@ -39,6 +40,7 @@ class Block:
     by: str | None = None
     by_levels: int = 0  # 0 unless `by` is a factor
     is_wide: bool = False  # too many columns for a dense cross-product
+    flags: tuple[str, ...] = ()  # it is zero in a row that has one of these set
 
     @property
     def all_keys(self) -> tuple[str, ...]:
@@ -130,7 +132,7 @@ class Block:
 
     def rows(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Rows:
         if self.level_blocks:
-            return self._level_rows(columns, count, backend)
+            return self._silenced(self._level_rows(columns, count, backend), columns)
         rows = self._plain_rows(columns, count, backend)
         return rows.spread(columns[self.by], self.by_levels) if self.by and self.by_levels else rows
 
@@ -140,7 +142,7 @@ class Block:
             values = backend.xp.zeros((count, self.count))
             for copy, block, chosen, own in self._levels(columns, backend):
                 values[chosen, copy.raw] = block.dense(own, len(chosen), backend)
-            return values
+            return self.where_present(values, columns)
         rows = self._plain_rows(columns, count, backend)
         if self.table is not None:
             values = backend.multiply(rows, backend.constant(self._dense_table))
@@ -155,12 +157,21 @@ class Block:
             values = np.zeros((len(columns[self.keys[0]]), self.count))
             for copy, block, chosen, own in self._levels(columns, HOST):
                 values[chosen, copy.raw] = block.exact(own)
-            return values
+            return self.where_present(values, columns)
         values = self.source.basis([columns[key] for key in self.keys])
         values = values if self.rotation is None else values @ self.rotation
         if self.by and not self.by_levels:
             values = values * columns[self.by][:, None]
-        return self._by_level(values, columns, HOST)
+        return self._by_level(self.where_present(values, columns), columns, HOST)
+
+    def where_present(self, values: Array, columns: Mapping[str, Array]) -> Array:
+        """`values`, whose first axis is the rows, with zeros in the rows that its flags mark."""
+        marks = flagged(self.flags, columns)
+        return values if marks is None else values * ~marks.reshape(-1, *[1] * (values.ndim - 1))
+
+    def _silenced(self, rows: Rows, columns: Mapping[str, Array]) -> Rows:
+        marks = flagged(self.flags, columns)
+        return rows if marks is None else rows.scaled(~marks)
 
     def _by_level(self, values: Array, columns: Mapping[str, Array], backend: Backend) -> Array:
         if self.by and self.by_levels:
@@ -227,6 +238,7 @@ class Block:
             rows = self.source.rows(inputs, count, backend, columns)
         else:
             rows = _effect_rows(self.source, inputs, backend)
+        rows = self._silenced(rows, columns)
         return rows.scaled(columns[self.by]) if self.by and not self.by_levels else rows
 
 

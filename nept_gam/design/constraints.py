@@ -32,25 +32,50 @@ class Overlap:
 
 
 def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
-    """Make each effect sum to zero over the rows."""
+    """Make each effect sum to zero over the rows, and take its average where it lacks an input."""
     parts, terms = [], []
     for term, span in design.spans.items():
         part, block = design.to_raw.keep(span), design.blocks[term.block]
-        # With a numeric `by`, a constant is a slope in that variable, which belongs to the term.
-        if term.is_smooth and design.effect(term).centred and (block.by is None or block.by_levels):
+        constants = [_constant(design, *each) for each in needed_constants(block)]
+        places = [own.start + (term.level or 0) for own in constants]
+        if _is_centred(block):
             first = design.raw_starts[term.block]
-            means = block.pooled_means(raw_means[first : first + block.count], term.level)
-            part, term = _centre_term(part, term, _constant(design, term), means, raw_gram)
+            present = raw_means[constants[0]].sum() / raw_means[0] if block.flags else 1.0
+            means = block.pooled_means(
+                raw_means[first : first + block.count] / (present or 1.0), term.level
+            )
+            part, term = _centre_term(part, term, places[0], means, raw_gram)
+        elif places:
+            own = np.array(places[:1])
+            means = raw_gram.among(own, part.own) / (raw_gram.diagonal[own] + 1e-300)
+            part = part.plus(slice(None), np.array(places), np.vstack([-means, means]))
         parts.append(part)
         terms.append(term)
     return replace(design, terms=tuple(terms), to_raw=ColumnMap.side_by_side(parts))
 
 
-def _constant(design: Design, term: Term) -> int:
-    """The raw column that is 1 wherever the term acts."""
-    by = design.blocks[term.block].by
-    position = next(i for i, b in enumerate(design.blocks) if b.source is None and b.by == by)
-    return design.raw_starts[position] + (term.level or 0)
+def _is_centred(block: Block) -> bool:
+    """With a numeric `by`, a constant is a slope in that variable, which belongs to the term."""
+    is_plain = block.by is None or block.by_levels > 0
+    return isinstance(block.source, Effect) and block.source.centred and is_plain
+
+
+def needed_constants(block: Block) -> list[tuple[str | None, int, tuple[str, ...]]]:
+    """The `by`, levels and flags of the blocks without a source that `centre` draws on.
+
+    The first is 1 where the block acts. An effect that is not centred also needs one for all rows.
+    """
+    own = block.by, block.by_levels, block.flags
+    if _is_centred(block):
+        return [own]
+    return [own, (block.by, block.by_levels, ())] if block.flags and not block.group_keys else []
+
+
+def _constant(design: Design, by: str | None, levels: int, flags: tuple[str, ...]) -> slice:
+    """Its raw columns."""
+    blocks = enumerate(design.blocks)
+    position = next(j for j, b in blocks if b.source is None and (b.by, b.flags) == (by, flags))
+    return slice(design.raw_starts[position], design.raw_starts[position] + max(levels, 1))
 
 
 def _centre_term(

@@ -9,6 +9,7 @@ import numpy as np
 
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
+from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.main_effects import slope_keys
@@ -75,10 +76,17 @@ def profile_block(axes: Sequence[Axis], sample: Columns, by: Block | None = None
     return replace(block, by=by.by, by_levels=by.by_levels) if by and by.by_levels else block
 
 
-def mean_products(source: Source, pairs: Sequence[tuple[Block, Block]]) -> list[np.ndarray]:
-    """For each pair of blocks A and B, the mean of A'B over all the rows, in one pass."""
+def mean_products(
+    source: Source, pairs: Sequence[tuple[Block, Block]], variables: Mapping[str, Variable]
+) -> list[np.ndarray]:
+    """For each pair of blocks A and B, the mean of A'B over all the rows, in one pass.
+
+    Rows that lack an input of either are left out. The first column of each block is 1.
+    """
+    flags = [flags_of((*a.keys, *b.keys), variables) for a, b in pairs]
+    pairs = [(replace(a, flags=own), b) for (a, b), own in zip(pairs, flags, strict=True)]
     totals = source.fold(partial(_products, pairs), lambda a, b: list(map(np.add, a, b)))
-    return [total / source.observation_count for total in totals]
+    return [total / max(total[0, 0], 1) for total in totals]
 
 
 def _products(pairs: Sequence[tuple[Block, Block]], columns: Columns) -> list[np.ndarray]:

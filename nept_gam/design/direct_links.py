@@ -75,6 +75,7 @@ def with_direct_links(
         if not is_network(block) and not slope_keys(block)
         if isinstance(block.source, Effect) or len(block.keys) == 1
         for key in block.keys
+        if not variables[key].is_flag
     }
     room = None
     for position, request in enumerate(requests):
@@ -83,6 +84,7 @@ def with_direct_links(
             continue
         shared = {name for share in shares(blocks, position, variables) for name in share.origins}
         bare = [key for key in request.keys if origin(variables[key]) not in covered]
+        bare = [key for key in bare if not variables[key].is_flag]  # each has a term of its own
         if not shared or not bare:
             continue
         sample = rows.sample(_SAMPLE_ROWS)

@@ -65,9 +65,12 @@ def shared_keys(
 ) -> dict[str, list[str]]:
     """By origin, the keys of `other` that change with an input of the network."""
     shared: dict[str, list[str]] = {}
-    for key in other.all_keys:
+    inputs = [key for key in network.all_keys if not variables[key].is_flag]
+    if any(variables[key].is_flag for key in other.keys) and not is_network(other):
+        return shared  # a flag's own term takes its part apart from the others
+    for key in (key for key in other.all_keys if not variables[key].is_flag):
         variable = variables[key]
-        own = [k for k in network.all_keys if origin(variables[k]) == origin(variable)]
+        own = [k for k in inputs if origin(variables[k]) == origin(variable)]
         are_numbers = bool(own) and not any(variables[k].levels for k in own)
         expression = variable.expression
         labels_it = expression.operation == "C" and other.all_keys == (key,)
@@ -99,7 +102,9 @@ def shares(blocks: Sequence[Block], giver: int, variables: Mapping[str, Variable
         sizes = [len(each) if each else FEWEST_NODES for each in levels]
         varies = all(variables[k[0]].low < variables[k[0]].high for k in shared.values())
         if varies and math.prod(sizes) <= MOST_MOVED_COLUMNS:
-            is_exact = sum(map(len, shared.values())) == len(block.all_keys)
+            is_exact = sum(map(len, shared.values())) == sum(
+                not variables[k].is_flag for k in block.all_keys
+            )
             origins = tuple(name for name in order if name in shared)
             (exact if is_exact else others).setdefault(origins, []).append(position)
     if network.by is not None and network.by_levels:

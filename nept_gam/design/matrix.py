@@ -315,7 +315,12 @@ class ModelMatrix:
         return ModelMatrix(
             wide,
             ColumnMap.identity(sum(block.count for block in wide.values())),
-            {key: self.columns[key] for block in wide.values() for key in block.all_keys},
+            {
+                key: self.columns[key]
+                for block in wide.values()
+                for key in (*block.all_keys, *block.flags)
+                if key in self.columns
+            },
             self.row_count,
             self.backend,
             predictors=predictors,

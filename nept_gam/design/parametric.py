@@ -8,8 +8,8 @@ merges them into *pieces*, in which a factor may have all its levels.
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,11 +17,16 @@ from scipy import sparse
 
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.data import Variable
+from nept_gam.data.missing import flagged
+from nept_gam.data.variable import flags_of
 from nept_gam.design.near_sums import near_sums
 from nept_gam.errors import FormulaError, warn
 from nept_gam.formula import Expression
 
 MAX_CELLS = 200_000  # of one term; each is a column of R
+# With n rows missing, their value is drawn toward the average as if by this / n more rows at it.
+# That takes four fifths from one row's, half from two rows', and 1% from twenty's.
+_SHRINKAGE = 4.0
 
 _Atom: TypeAlias = frozenset[str]
 _Entries: TypeAlias = list[tuple[np.ndarray, np.ndarray, Any]]  # rows, columns and values
@@ -42,6 +47,11 @@ class ParametricTerm:
     pieces: tuple[_Piece, ...]
     # (x, w, centre of w, b): x is nearly a sum of earlier variables, so b (w - centre) is taken out
     removed: tuple[tuple[str, str, float, float], ...] = ()
+    # Each factor that may be missing has one more cell, which is the mean of its levels' cells.
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    shares: dict[str, np.ndarray] = field(default_factory=dict)
+    # In the term of a flag alone: the rows that its penalty is worth, and each entry of that.
+    prior: tuple[float, ...] = ()
 
     def rows(
         self,
@@ -52,12 +62,15 @@ class ParametricTerm:
     ) -> Rows:
         """R for `count` rows, from a device column for each of `keys`.
 
-        `others` holds the variables in `removed`. One that it lacks is taken at its centre.
+        `others` holds any flags, and the variables in `removed`, or else those are centred.
         """
         numbers, cell, cells = None, None, 1
         parts = zip(self.keys, columns, self.sizes, self.centres, self.scales, strict=True)
         for key, column, size, centre, scale in parts:
             if centre is None or scale is None:
+                if (marks := flagged(self.flags.get(key, ()), others or {})) is not None:
+                    column = backend.xp.where(marks, size, column)
+                size += key in self.shares
                 cell, cells = column if cell is None else cell * size + column, cells * size
                 continue
             values = column.reshape(count, size) - backend.constant(centre)
@@ -74,6 +87,22 @@ class ParametricTerm:
     @cached_property
     def table(self) -> Any:
         """T, sparse, from the columns of R to the coefficients; None for the identity."""
+        if not self.shares:
+            return self._coding
+        factors, numbers = [], 1
+        for key, size, centre in zip(self.keys, self.sizes, self.centres, strict=True):
+            if centre is None:
+                average = [sparse.csr_array(self.shares[key][None])] if key in self.shares else []
+                factors.append(sparse.vstack([sparse.eye_array(size), *average]))
+            else:
+                numbers *= size
+        cells = sparse.csr_array(reduce(sparse.kron, [*factors, sparse.eye_array(numbers)]))
+        cells.eliminate_zeros()
+        return cells if self._coding is None else cells @ self._coding
+
+    @property
+    def _coding(self) -> Any:
+        """As `table`, without the cells of missing factors."""
         if len(self.sizes) <= 1 and self.pieces == (("full",) * len(self.sizes),):
             return None
         order = sorted(range(len(self.sizes)), key=lambda axis: self.centres[axis] is not None)
@@ -98,7 +127,7 @@ class ParametricTerm:
 
 @dataclass(frozen=True, eq=False)
 class Parametric:
-    """The unpenalised terms, with the intercept first if there is one."""
+    """The terms that are no effects, with the intercept first if there is one."""
 
     terms: tuple[ParametricTerm, ...]
 
@@ -109,7 +138,9 @@ class Parametric:
         intercept: bool,
         variables: Mapping[str, Variable],
         columns: Mapping[str, np.ndarray],
+        row_count: int = 0,
     ) -> "Parametric":
+        """`row_count` is needed only for the term of a flag."""
         all_terms = [(), *terms] if intercept else list(terms)
         spanned: set[_Atom] = set()
         pieces = [_code(term, variables, spanned) for term in all_terms]
@@ -117,15 +148,17 @@ class Parametric:
         standards = {
             key: _standardise(columns[key], all(a - {key} in spanned for a in spanned if key in a))
             for key in keys
-            if variables[key].levels is None
+            if variables[key].levels is None and not variables[key].is_flag
         }
         centres = {key: float(own[0]) for key, (own, _) in standards.items() if len(own) == 1}
+        standards |= {key: (np.zeros(1), np.ones(1)) for key in keys if variables[key].is_flag}
         removed = []
         for key, amounts, spread in near_sums(centres, variables, columns, spanned):
             standards[key] = standards[key][0], np.array([_power_of_two(spread)])
             removed += [(key, other, centres[other], amount) for other, amount in amounts.items()]
         pairs = zip(all_terms, pieces, strict=True)
-        return cls(tuple(_term(t, coded, variables, standards, removed) for t, coded in pairs))
+        made = (_term(t, coded, variables, standards, removed) for t, coded in pairs)
+        return cls(tuple(_with_prior(term, variables, columns, row_count) for term in made))
 
     @cached_property
     def to_user(self) -> Any:
@@ -304,7 +337,7 @@ def _term(
         # The first variable runs fastest.
         names += [":".join(cell[::-1]) or "Intercept" for cell in itertools.product(*parts[::-1])]
     label = ":".join(part.name for part in term) or "Intercept"
-    if not names:
+    if not names and not variables.keys() & flags_of(keys, variables):
         warn(
             f"{label} has no coefficients: a factor in it has only one level in the rows used, "
             "so it cannot be told apart from the other terms. Remove it from the formula."
@@ -313,7 +346,29 @@ def _term(
     scales = tuple(standards[key][1] if key in standards else None for key in keys)
     sizes = tuple(_size(variables[key]) for key in keys)
     own = tuple(each for each in removed if each[0] in keys)
-    return ParametricTerm(label, keys, tuple(names), sizes, centres, scales, pieces, own)
+    factors = {key: variables[key] for key in keys if variables[key].levels}
+    shares = {key: each.average for key, each in factors.items() if each.average is not None}
+    flags = {key: variables[key].flags for key in shares}
+    return ParametricTerm(
+        label, keys, tuple(names), sizes, centres, scales, pieces, own, flags, shares
+    )
+
+
+def _with_prior(
+    term: ParametricTerm,
+    variables: Mapping[str, Variable],
+    columns: Mapping[str, np.ndarray],
+    row_count: int,
+) -> ParametricTerm:
+    """A flag comes first in its term, and any `by` after it."""
+    if not term.keys or not (flag := variables[term.keys[0]]).is_flag:
+        return term
+    assert flag.average is not None
+    entry, scale = 1.0, term.scales[-1]
+    if len(term.keys) > 1 and scale is not None:
+        entry = float(np.mean((columns[term.keys[-1]] / scale) ** 2)) or 1.0
+    each = max(float(flag.average[0]) * row_count / len(term.names), 1.0)
+    return replace(term, prior=(_SHRINKAGE / each, entry))
 
 
 def _column_names(name: str, variable: Variable, coding: str) -> list[str]:

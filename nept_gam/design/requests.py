@@ -1,19 +1,21 @@
 """From the formula's effect calls to learned effects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nept_gam.data import Variable
 from nept_gam.data.table import HasKinds
+from nept_gam.data.variable import flags_of
+from nept_gam.design.missing import silencing_flags, takes_flags
 from nept_gam.design.training import TrainingRows
 from nept_gam.domain.extents import RULES, TAME
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
 from nept_gam.effects.registry import learn_effect
 from nept_gam.effects.roles import adapting
-from nept_gam.errors import FormulaError, check_choice
+from nept_gam.errors import DataError, FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 
 _TERM_OPTIONS = {"sp", "fx", "extrapolate"}
@@ -30,6 +32,7 @@ class Request:
     keys: tuple[str, ...]
     by: Variable | None
     sp: tuple[float, ...]  # NaN where λ is to be chosen; one value stands for all
+    flags: tuple[str, ...] = ()  # of the rows in which it takes its average
 
 
 def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
@@ -97,7 +100,7 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
         options = dict(call.options)
         sp = _smoothing_parameters(call, options.pop("sp", None), options.pop("fx", False))
         options.pop("extrapolate", None)
-        effect, inputs, keys = _learn(call, options, rows)
+        effect, inputs, keys, flags = _learn_despite_gaps(call, options, rows)
         if extrapolation_rule(call) != TAME and all(each.levels for each in inputs):
             raise call.error(
                 f"{call.label}: extrapolate= applies to numeric inputs, and it has none.",
@@ -109,7 +112,7 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
         labels.append(label)
         if (count := labels.count(label)) > 1:
             label = label.replace(call.label, f"{call.label}#{count}", 1)
-        requests.append(Request(call, label, effect, inputs, keys, by, sp))
+        requests.append(Request(call, label, effect, inputs, keys, by, sp, flags))
     return requests
 
 
@@ -131,13 +134,48 @@ def _check_variables(call: Call, variables: Mapping[str, Variable]) -> None:
         raise call.error(f"{call.label}: by= takes a number or a factor, not a date or time.", "by")
 
 
-def _learn(
+def _learn_despite_gaps(
     call: Call, options: Mapping[str, object], rows: TrainingRows
+) -> tuple[Effect, tuple[Input, ...], tuple[str, ...], tuple[str, ...]]:
+    """As `_learn`, and the request's `flags`. Only an effect can tell which kind it is."""
+    variables = rows.variables
+    effect, inputs, keys = _learn(call, options, rows)
+    flags = silencing_flags(effect, keys, None if call.by is None else call.by.key, variables)
+    if takes_flags(effect):
+        # Each flag is one more input, with the options of the one that it belongs to.
+        sources = {
+            f: j for j, key in enumerate(keys) for f in variables[key].flags if f in variables
+        }
+        if sources:
+            call = replace(call, inputs=(*call.inputs, *(variables[f].expression for f in sources)))
+            options = {
+                name: _extended(value, len(keys), sources.values())
+                for name, value in options.items()
+            }
+            effect, inputs, keys = _learn(call, options, rows)
+    elif without := [flag for flag in flags_of(keys, variables) if flag in variables]:
+        if not len(rows.input(keys[0], without).sample):
+            raise DataError(
+                f"{call.label} has too few rows with a value for every input. Give the inputs "
+                "terms of their own, or use nn(), which needs only some of them in a row."
+            )
+        effect, inputs, keys = _learn(call, options, rows, without)
+    return effect, inputs, keys, flags
+
+
+def _extended(option: object, count: int, sources: Iterable[int]) -> object:
+    if isinstance(option, tuple) and len(option) == count:
+        return (*option, *(option[j] for j in sources))
+    return option
+
+
+def _learn(
+    call: Call, options: Mapping[str, object], rows: TrainingRows, without: Sequence[str] = ()
 ) -> tuple[Effect, tuple[Input, ...], tuple[str, ...]]:
     inputs, keys = [], []
     for part in call.inputs:
         if isinstance(part, Expression):
-            inputs.append(rows.input(part.key))
+            inputs.append(rows.input(part.key, without))
             keys.append(part.key)
             continue
         if len(part.inputs) != 1 or part.by is not None or _TERM_OPTIONS & set(part.options):
@@ -145,7 +183,7 @@ def _learn(
                 f"{part.label}: a margin has one input, and by=, sp= and extrapolate= belong to "
                 "the whole term."
             )
-        margin, (only,), (key,) = _learn(part, part.options, rows)
+        margin, (only,), (key,) = _learn(part, part.options, rows, without)
         inputs.append(replace(only, margin=margin))
         keys.append(key)
     if len(set(keys)) < len(keys):

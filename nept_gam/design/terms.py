@@ -94,8 +94,22 @@ class Design:
 
     @property
     def listed_penalties(self) -> np.ndarray:
+        """The positions of the effects' penalties, in the formula's order."""
         counts = [len(term.sp) for term in self.terms]
-        return np.argsort(np.repeat([term.block for term in self.terms], counts), kind="stable")
+        order = np.argsort(np.repeat([term.block for term in self.terms], counts), kind="stable")
+        return order[~self.flag_penalties[order]]
+
+    @cached_property
+    def flag_terms(self) -> dict[str, Term]:
+        """By flag, the parametric term that gives those rows a value of their own."""
+        own = (term for term in self.terms if not term.is_smooth and len(term.sp))
+        return {self.blocks[term.block].keys[0]: term for term in own}
+
+    @property
+    def flag_penalties(self) -> np.ndarray:
+        """Which penalties are theirs. Each is given in rows, so it scales with the weights."""
+        marks = np.array([not term.is_smooth for term in self.terms])
+        return marks.repeat([len(term.sp) for term in self.terms])
 
     @property
     def smooths(self) -> list[Term]:
@@ -172,7 +186,7 @@ class Design:
     def with_stand_ins(
         self, columns: Mapping[str, np.ndarray], count: int
     ) -> dict[str, np.ndarray]:
-        """`columns`, and the first level of any parametric factor that they lack.
+        """`columns`, and for what they lack a flag of 0, or a parametric factor's first level.
 
         In `0 + g + x`, the centred x draws its constant from all the levels of g alike, so any of
         them will do. So it is for a network saved by version 1 beside curves by the levels of g.
@@ -184,6 +198,7 @@ class Design:
             if centre is None and key not in columns
         )
         numbers = {key: np.full(count, x) for key, x in self.parametric.stand_ins.items()}
+        numbers |= {key: np.zeros(count) for key in self.flag_terms if key not in columns}
         return {key: np.zeros(count, np.int64) for key in factors} | numbers | dict(columns)
 
     def borrowed_keys(self, term: Term) -> list[str]:

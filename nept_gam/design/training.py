@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from nept_gam.backends import HOST
 from nept_gam.data import Frame, Variable
 from nept_gam.data.keys import COPIES, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
+from nept_gam.data.missing import flagged, unflagged
 from nept_gam.design.repeats import observations, shuffled_observations
 from nept_gam.design.sampling import distinct_values
 from nept_gam.design.source import Changed, Columns, InMemory, Source
@@ -61,17 +63,32 @@ class TrainingRows:
     def sort(self, keys: Sequence[str]) -> None:
         """Find these columns' distinct values, side by side."""
         keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
-        columns = [self.columns[key] for key in keys]
+        columns = [self.present(key) for key in keys]
         each = HOST.map if self.count >= _THREADED_ROWS else map
         self._distinct.update(zip(keys, each(distinct_values, columns), strict=True))
 
-    def input(self, key: str) -> Input:
-        variable, column = self.variables[key], self.columns[key]
+    def present(self, key: str) -> np.ndarray:
+        """A variable's values, without those that only fill a gap."""
+        return self.columns[key][unflagged(self.variables[key].flags, self.columns)]
+
+    def input(self, key: str, without: Sequence[str] = ()) -> Input:
+        """In the rows that have none of the flags `without`."""
+        variable, column, count = self.variables[key], self.columns[key], self.count
+        sample: Any = column if count <= SAMPLE_ROWS else lambda: column[self.shuffled]
+        if variable.levels or variable.is_flag:
+            distinct = np.arange(len(variable.levels)) if variable.levels else np.arange(2.0)
+        else:
+            distinct = self._distinct[key]
+        if (marks := flagged(without, self.columns)) is not None:
+            rows = slice(None) if count <= SAMPLE_ROWS else self.shuffled
+            sample, count = column[rows][~marks[rows]], round(count * np.mean(~marks[rows]))
+        elif not variable.levels and any(flag in self.columns for flag in variable.flags):
+            distinct = np.union1d(distinct, variable.filling)
         return Input(
             name=variable.expression.name,
-            distinct=np.arange(len(variable.levels)) if variable.levels else self._distinct[key],
-            sample=column if self.count <= SAMPLE_ROWS else lambda: column[self.shuffled],
-            row_count=self.count,
+            distinct=distinct,
+            sample=sample,
+            row_count=count,
             levels=variable.levels,
             is_time=variable.kind in ("datetime", "timedelta"),
         )

@@ -136,7 +136,8 @@ class Inputs:
 
     def on(self, sample: CheckedRows) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         """The rows that they act on, their values there, and each row's weight in a test."""
-        rows, factor = sample.rows_of(self.term) if self.term else (np.arange(sample.count), 1.0)
+        present = np.arange(sample.count)[sample.fitted.present(self.keys, sample.columns)]
+        rows, factor = sample.rows_of(self.term) if self.term else (present, 1.0)
         columns = [sample.columns[key][rows] for key in self.keys]
         if self.term:
             columns = _places(sample.fitted.design.effect(self.term), columns)
@@ -166,7 +167,7 @@ def curve_inputs(sample: CheckedRows) -> list[Inputs]:
     curves = [t for t in design.smooths if not isinstance(design.effect(t), RandomEffect)]
     found = [Inputs(t.label, design.blocks[t.block].keys, t) for t in curves]
     bent = columns(curves)
-    for name in columns(term for term in design.terms if not term.is_smooth):
+    for name in columns(term for term in fitted.written_terms if not term.is_smooth):
         if name not in bent and len(np.unique(sample.columns[key := fitted.column_keys[name]])) > 2:
             found.append(Inputs(name, [key]))
     return found

@@ -172,5 +172,7 @@ class CheckedRows:
         by = self.fitted.design.blocks[term.block].by
         factor = np.ones(self.count) if by is None else self.columns[by]
         factor = factor if term.level is None else 1.0 * (factor == term.level)
-        rows = np.flatnonzero(factor)
+        rows = np.flatnonzero(
+            self.fitted.design.blocks[term.block].where_present(factor, self.columns)
+        )
         return rows, factor[rows]

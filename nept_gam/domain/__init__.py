@@ -1,8 +1,10 @@
 """Where the fitted rows lay, in coarse summaries that hold none of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from nept_gam.domain.extents import Extent
 from nept_gam.domain.holes import Holes
@@ -24,6 +26,8 @@ class Domain:
     spread: float = 0.0  # the responses' standard deviation on the link scale, where it is needed
     fitted_range: tuple[float, float] | None = None  # of the terms' sum, with a margin
     usual_means: tuple[float, float] | None = None  # beyond these, a mean is unlike any response
+    # What an unknown input is averaged over: a factor's shares, or equally likely numbers.
+    values: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def derived(self) -> dict[Any, Any]:

@@ -81,7 +81,9 @@ class Relations:
 
     def extremes(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         residuals = self.residuals(columns)
-        return np.array([residuals.min(axis=1), residuals.max(axis=1)])
+        return np.array(
+            [residuals.min(axis=1, initial=np.inf), residuals.max(axis=1, initial=-np.inf)]
+        )
 
     def bounded(self, extremes: np.ndarray, row_count: int) -> "Relations":
         """With the `extremes` of all the rows, padded for new rows that the regressions missed."""

@@ -159,7 +159,7 @@ class Averager:
         others = [k for k in self.sample if k != key and origin(variables[k]) == name]
         others = [k for k in others if variables[k].levels is None]
         if not others or variable.levels or variable.expression.operation != "column":
-            return {key: values}
+            return {key: values} | {flag: np.zeros(len(values)) for flag in variable.flags}
         frame = self.schema.encode(read_table({name: variable.decode(values)}), others)
         return {key: values, **frame.columns}
 

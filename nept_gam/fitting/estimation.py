@@ -12,6 +12,7 @@ from nept_gam.design.assembly import assemble
 from nept_gam.design.covariates import beside_covariates
 from nept_gam.design.direct_links import with_direct_links
 from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.missing import with_flag_terms
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, learn_requests
 from nept_gam.design.source import InMemory, Source
@@ -43,9 +44,10 @@ class Terms:
 
     @classmethod
     def learn(cls, formula: Formula, rows: TrainingRows) -> Self:
+        formula = with_flag_terms(formula, rows.variables)
         requests = learn_requests(formula.effects, rows)
         terms = Parametric.learn(
-            formula.parametric, formula.intercept, rows.variables, rows.columns
+            formula.parametric, formula.intercept, rows.variables, rows.columns, rows.count
         )
         return cls(formula, terms, requests)
 

@@ -73,7 +73,9 @@ def fit_jointly(
     likelihood = Likelihood(matrix)
     if settings.errors:
         likelihood = settings.errors.likelihood(matrix, None, designs)
-    penalties = [start.problem.penalty for start in starts]
+    penalties = [
+        s.problem.penalty.scaled(s.design.flag_penalties, 1 / s.optimum.scale) for s in starts
+    ]
     diagonals = [design.placed(penalty.diagonals, k) for k, penalty in enumerate(penalties)]
     beta = design.joined([start.optimum.beta for start in starts])
     # A start's λ and information are relative to its own scale, and here the scale is 1.

@@ -234,7 +234,7 @@ class _Giver:
 
         wanted = [(block(), block(*axes)) for axes in profiles]
         wanted += [(block(b), block(each)) for a, b in changes for each in (b, a)]
-        products = iter(conversion.mean_products(self.rows.source, wanted))
+        products = iter(conversion.mean_products(self.rows.source, wanted, self.rows.variables))
         self.means = {axes: next(products)[0] for axes in profiles}
         self.changes = {
             pair: conversion.least_squares(pair[1], next(products), next(products))

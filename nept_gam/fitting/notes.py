@@ -21,7 +21,8 @@ def fit_notes(
     keys = dict.fromkeys(key for block in design.blocks for key in block.keys)
     constant = [key for key in keys if variables[key].low == variables[key].high]
     found = []
-    for key in constant:
+    # A constant that is missing in some rows still tells which those are.
+    for key in (key for key in constant if not variables.keys() & variables[key].flags):
         labels = [
             t.label
             for t in design.terms

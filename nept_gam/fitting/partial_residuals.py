@@ -112,7 +112,7 @@ class Residuals:
         share = self._informing_share(totals[:, None])
         by = np.ones(count) if block.by is None else columns[block.by]
         levels, by = (by, np.ones(count)) if block.by_levels else (np.zeros(count), by)
-        weights, partials = factors * weight * by**2, []
+        weights, partials = block.where_present(factors * weight * by**2, columns), []
         pulls = factors * by * (score + weight * self._values(position, columns, HOST))
         for term in self._terms(position):
             own = levels == (term.level or 0)
@@ -198,7 +198,7 @@ class Residuals:
         row_count: int,
     ) -> _Cells:
         block, effect = self.design.blocks[position], request.effect
-        weight, score, ones, square, *variance = summed
+        weight, score, ones, square, *variance = (block.where_present(v, chunk) for v in summed)
         inputs = adapting(effect).folded([chunk[key] for key in block.keys], self.backend)
         found = adapting(effect).cells(inputs, self.backend)
         assert found is not None

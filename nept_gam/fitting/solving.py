@@ -32,6 +32,7 @@ from nept_gam.progress import Progress
 from nept_gam.solvers.system import Solver
 
 _FLAT = 0.05  # the criterion's curvature in a log λ that is known only to within ±4.5
+_LEAST_FLAG_LAMBDA = 0.25  # a prior standard deviation of 2 on the log odds or the log mean
 
 Lambdas: TypeAlias = Mapping[tuple[str, int], tuple[float, float]]
 """By term and penalty: its λ, and its mean entry, which tells whether it is still the same."""
@@ -170,6 +171,8 @@ def solve(
     diagonals, given = design.penalty_diagonals(), np.concatenate([t.sp for t in design.terms])
     # A penalty that has lost all its columns has no λ to choose.
     penalty = Penalty(diagonals, np.where(diagonals.any(axis=1), given, 0))
+    weight = first.total_weight / likelihood.observation_count
+    penalty = penalty.scaled(design.flag_penalties, weight, _least_flag_lambda(family, weight))
     problem = PenalisedProblem(
         likelihood=likelihood,
         penalty=penalty,
@@ -209,6 +212,7 @@ def refit(
         problem = replace(
             last.problem,
             likelihood=likelihood,
+            penalty=last.problem.penalty.scaled(last.design.flag_penalties, growth),
             information=last.problem.information * growth,
             start=last.optimum.lambdas * growth if start is None else start[1],
             fallback=beta,
@@ -269,6 +273,13 @@ def _constrain(
     if settings.select:
         design = constraints.penalise_null_spaces(design)
     return design, sizes[kept], overlaps
+
+
+def _least_flag_lambda(family: Family, weight: float) -> float:
+    """However many they are, rows that lack an input may all have a response at the edge."""
+    if family.is_location:
+        return 0.0
+    return _LEAST_FLAG_LAMBDA * (1.0 if family.scale_known and family.link.is_unitless else weight)
 
 
 def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:

@@ -62,6 +62,11 @@ class Penalty:
         lambdas[self.free] = np.exp(rho)
         return lambdas
 
+    def scaled(self, marks: np.ndarray, factor: float, least: float = 0.0) -> "Penalty":
+        """With the marked ones of the given λ multiplied, to no less than `least`."""
+        fixed = np.where(marks, np.maximum(factor * self.fixed, least), self.fixed)
+        return replace(self, fixed=fixed)
+
     def start(self, information: np.ndarray) -> np.ndarray:
         """Log λ at which each penalty halves a typical one of its coefficients."""
         rho = np.zeros(len(self.free_diagonals))

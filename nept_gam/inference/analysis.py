@@ -128,7 +128,7 @@ class Analysis:
     def sp(self) -> pd.Series:
         """λ of each penalty in `effects[label].penalties`."""
         design, lambdas = self._fitted.design, self._fitted.posterior.lambdas
-        labels = [label for term in design.listed for label in term.penalty_labels]
+        labels = [label for term in design.smooths for label in term.penalty_labels]
         return pd.Series(lambdas[design.listed_penalties], labels, name="sp")
 
     @property

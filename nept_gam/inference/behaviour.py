@@ -147,6 +147,8 @@ class _Transects:
                 settings = np.full(self._count, level if block.by_levels else 1.0)
             elif variable.levels:
                 settings = (shares * len(variable.levels)).astype(np.int64)
+            elif variable.is_flag:
+                settings = np.zeros(self._count)
             elif key in others:
                 settings = others[key].occupied(level, 0.1 + 0.8 * shares)[0]
             else:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from nept_gam.data import Frame, read_table
 from nept_gam.data.dates import DAY
+from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.inference.prediction import Predictor, dense_rows
@@ -63,7 +64,8 @@ class Curve:
 
     @classmethod
     def on_data(cls, fitted: Fitted, term: Term, data: Any) -> "Curve":
-        groups = fitted.design.blocks[term.block].group_keys
+        block = fitted.design.blocks[term.block]
+        groups = block.keys if takes_flags(block.source) else block.group_keys
         frame = fitted.schema.encode(
             read_table(data), plain_keys(fitted, term), allow_unseen=groups
         )
@@ -78,6 +80,12 @@ class Curve:
             len(self.frame),
         )
         columns = dict(self.frame.columns if columns is None else columns)
+        own = [
+            t
+            for t in fitted.flag_terms_of(self.term)
+            if fitted.design.blocks[t.block].keys[0] in columns
+        ]
+        columns = {key: np.zeros(count) for key in fitted.design.flag_terms} | columns
         needed = [*block.keys, *fitted.design.borrowed_keys(self.term)]
         if missing := [key for key in needed if key not in columns]:
             names = {name for key in missing for name in fitted.variable(key).expression.columns}
@@ -87,7 +95,9 @@ class Curve:
             columns.setdefault(
                 block.by, np.full(count, self.term.level if block.by_levels else 1.0)
             )
-        return Predictor(fitted, [self.term], Frame(columns, self.frame.index, self.frame.kept))
+        return Predictor(
+            fitted, [self.term, *own], Frame(columns, self.frame.index, self.frame.kept)
+        )
 
     def table(
         self,
@@ -107,6 +117,8 @@ class Curve:
             estimate = rows @ fitted.posterior.beta[span]
             variances = covariance.variances(rows, span)
             errors = np.sqrt(np.maximum(variances, 0))
+            if (absent := fitted.absent([self._direction(along)], self.frame.columns)) is not None:
+                estimate[absent] = errors[absent] = np.nan
         else:
             estimate, errors = predictor.values_and_errors()
         has_groups = bool(fitted.design.blocks[self.term.block].group_keys)
@@ -128,7 +140,7 @@ class Curve:
         inputs = {}
         for key in self.keys:
             variable = self.fitted.variable(key)
-            values = pd.Series(variable.decode(self.frame.columns[key]))
+            values = pd.Series(variable.decode_among(self.frame.columns))
             if self.frame.kept is not None:
                 values.index = np.flatnonzero(self.frame.kept)
                 values = values.reindex(range(len(self.frame.kept)))
@@ -184,7 +196,7 @@ def _data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
     """A column of the data, or else values of it that give these functions of it, as log(x)."""
     variable = fitted.variable(key := fitted.column_keys[name])
     if key in columns:
-        return variable.decode(columns[key])
+        return variable.decode_among(columns)
     known = [k for k in columns if fitted.variable(k).expression.columns == (name,)]
     shares = np.unique(
         np.r_[np.linspace(0, 1, _TRIED_VALUES), np.geomspace(1e-9, 1, _TRIED_VALUES)]

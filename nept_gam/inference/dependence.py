@@ -20,6 +20,7 @@ from nept_gam.inference.prediction import (
 )
 from nept_gam.inference.significance import critical_value, two_sided
 from nept_gam.inference.support import number_grid, quantiles_of
+from nept_gam.inference.taming import UNKNOWN
 from nept_gam.model.fitted import Fitted
 
 _BACKGROUND_ROWS = 2000  # their mean is off by about 2% of the predictions' spread
@@ -50,7 +51,7 @@ def partial_dependence(
     changed = [
         key for key in set(used) if set(fitted.variable(key).expression.columns) & set(names)
     ]
-    data = {n: fitted.variable(k).decode(background[k]) for n, k in fitted.column_keys.items()}
+    data = {n: fitted.variable(k).decode_among(background) for n, k in fitted.column_keys.items()}
     results = np.empty((len(points), 2))
     for j in range(len(points)):
         fixed = {name: points[name].iloc[[j] * len(rows)].array for name in names}
@@ -82,21 +83,22 @@ def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -
         frame = fitted.schema.encode(read_table(grid), keys)
         if frame.kept is not None:
             raise ArgumentError("The grid has missing values. Leave those rows out.")
-        index, columns = frame.index, [frame.columns[key] for key in keys]
+        index, columns = frame.index, frame.columns
     else:
         axes = []
         for key in keys:
             levels, points = fitted.variable(key).levels, _POINTS.get(len(keys), 7)
-            quantiles = quantiles_of(training.columns[key])
+            quantiles = quantiles_of(training.columns[key][fitted.present([key], training.columns)])
             axes.append(np.arange(len(levels)) if levels else number_grid(quantiles, points))
         if (count := np.prod([float(len(axis)) for axis in axes])) > _MOST_POINTS:
             raise ArgumentError(
                 f"These columns make a grid of {count:,.0f} points, over the limit of "
                 f"{_MOST_POINTS:,}. Name fewer, or give the points as grid=."
             )
-        index, columns = None, [axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")]
-    parts = zip(names, keys, columns, strict=True)
-    return pd.DataFrame({name: fitted.variable(key).decode(x) for name, key, x in parts}, index)
+        mesh = zip(keys, np.meshgrid(*axes, indexing="ij"), strict=True)
+        index, columns = None, {key: axis.ravel() for key, axis in mesh}
+    parts = zip(names, map(fitted.variable, keys), strict=True)
+    return pd.DataFrame({name: variable.decode_among(columns) for name, variable in parts}, index)
 
 
 def _average(
@@ -167,7 +169,11 @@ def _drifts_by_row(side: Predictor, slopes: np.ndarray) -> dict[object, np.ndarr
     found = {}
     for name, drift in side.taming.drifts.items():
         table = np.zeros((side.count, 3))
-        parts = drift.deviations * slopes[drift.rows], drift.stretches, drift.places
+        parts = (
+            drift.deviations * slopes[drift.rows],
+            drift.stretches * (name != UNKNOWN),
+            drift.places,
+        )
         table[drift.rows] = np.column_stack(parts)
         found[name] = side.spread(table).T
     return found

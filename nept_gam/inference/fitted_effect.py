@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from nept_gam.data import read_table
+from nept_gam.data.missing import flagged
+from nept_gam.data.variable import flags_of
 from nept_gam.design.terms import Term
 from nept_gam.effects.roles import member
 from nept_gam.inference.prediction import Predictor
@@ -44,6 +46,9 @@ class FittedEffect:
 
     def _on(self, data: Any, keys: tuple[str, ...], function: Any) -> np.ndarray:
         frame = self._fitted.schema.encode(read_table(data), keys)
+        unread = set(flags_of(keys, self._fitted.schema.variables)) - set(keys)
+        if (marks := flagged(unread, frame.columns)) is not None:
+            frame = frame.among(~marks)
         return Predictor(self._fitted, [self._term], frame).spread(function(frame.columns))
 
     def __getattr__(self, name: str) -> Any:

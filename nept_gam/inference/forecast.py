@@ -10,6 +10,7 @@ import scipy.sparse
 
 from nept_gam.data import DataTable, read_table
 from nept_gam.data.keys import PRIOR_WEIGHTS, RESIDUAL, WEIGHTS
+from nept_gam.data.missing import flag_of
 from nept_gam.data.table import complete_rows
 from nept_gam.errors import ArgumentError, DataError, warn
 from nept_gam.inference.prediction import (
@@ -242,6 +243,7 @@ class _Past:
         keys = [key for block in fitted.design.blocks for key in block.all_keys]
         keys += [*fitted.response_keys, *fitted.offset_keys, *self.clock.keys]
         names = {name: None for key in keys for name in fitted.variable(key).expression.columns}
+        names = {name: None for name in names if flag_of(name).key not in fitted.schema.variables}
         weights = self.weights
         if (complete := complete_rows(map(table.column, names))) is not None:
             table = table.take(np.flatnonzero(complete))

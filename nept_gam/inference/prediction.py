@@ -13,6 +13,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import DataTable, Frame, read_table, weight_values
 from nept_gam.data.keys import OFFSET, for_scale
 from nept_gam.design.column_map import ColumnMap
+from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
@@ -52,6 +53,7 @@ class Predictor:
         fixed = {key for b in blocks for key in b.all_keys if key not in b.group_keys}
         keys += fitted.offset_keys * offset
         unseen = {key for block in blocks for key in block.group_keys} - fixed
+        unseen |= {key for block in blocks if takes_flags(block.source) for key in block.all_keys}
         frame = fitted.schema.encode(table, list(dict.fromkeys(keys)), allow_unseen=unseen)
         if offset and fitted.offset_keys:
             frame.columns[OFFSET] = np.sum([frame.columns[k] for k in fitted.offset_keys], axis=0)
@@ -214,6 +216,8 @@ def _check_dense_size(count: int, to_raw: ColumnMap) -> None:
 
 def included_terms(fitted: Fitted, exclude: str | Iterable[str]) -> list[Term]:
     excluded = fitted.terms_named(exclude, "exclude")
+    kept = {term.block for term in fitted.design.terms if term not in excluded}
+    excluded += [term for term, owner in fitted.flag_owners.items() if owner not in kept]
     return [term for term in fitted.design.listed if term not in excluded]
 
 
@@ -248,9 +252,18 @@ def mean_band(fitted: Fitted, eta: np.ndarray, half: np.ndarray) -> tuple[np.nda
 
 def term_table(predictor: Predictor) -> pd.DataFrame:
     fitted, columns = predictor.fitted, {}
-    for term in (term for term in predictor.terms if term.block != 0):
-        to_raw, beta = _map_of_terms(fitted, [term]), fitted.posterior.beta
-        values = predictor.taming.evaluate(to_raw, beta)[0] if predictor.count else np.empty(0)
+
+    def values_of(terms: list[Term]) -> np.ndarray:
+        to_raw, beta = _map_of_terms(fitted, terms), fitted.posterior.beta
+        return predictor.taming.evaluate(to_raw, beta)[0] if predictor.count else np.empty(0)
+
+    for term in (t for t in predictor.terms if t.block != 0 and t not in fitted.flag_owners):
+        values, by = values_of([term]), fitted.design.blocks[term.block].by
+        if own := [each for each in fitted.flag_terms_of(term) if each in predictor.terms]:
+            levels = (
+                None if by is None or term.level is None else predictor.frame.columns[by].clip(0)
+            )
+            values += values_of(own) * (levels is None or levels == term.level)
         columns[term.label] = predictor.spread(values)
     return pd.DataFrame(columns, predictor.frame.index)
 

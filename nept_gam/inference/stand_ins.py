@@ -166,6 +166,7 @@ def _bridge(
 
 def stand_in_block(
     fitted: Fitted,
+    fitted_block: Block,
     block: Block,
     name: str,
     columns: Mapping[str, np.ndarray],
@@ -176,6 +177,7 @@ def stand_in_block(
 
     Inputs with two points each go from the first to the second in the order of their shares, so m
     of them need m + 1 points, and the result is continuous. `scales` multiply the centred rows.
+    `block` is `fitted_block`, or an average of it whose last inputs are the same.
     """
     moves = {key: move for key, move in moves.items() if key in block.keys}
     count = len(columns[block.keys[0]])
@@ -201,9 +203,13 @@ def stand_in_block(
         weights = (bounds[step] - bounds[step + 1]) * (1.0 if scales is None else scales)
         parts += [weights, *(inputs[key] for key in block.all_keys)]
     named = {f" {name} {j}": part for j, part in enumerate(parts)}
-    means = None if scales is None else _means(fitted.design, block)
+    means = None if scales is None else _means(fitted.design, fitted_block)
     blend = Block(
-        _Blend(block, means), tuple(named), tuple(probe) * (steps + 1), is_wide=block.is_wide
+        _Blend(block, means, fitted_block),
+        tuple(named),
+        tuple(probe) * (steps + 1),
+        is_wide=block.is_wide,
+        flags=block.flags,
     )
     return blend, named
 
@@ -228,6 +234,7 @@ class _Blend(DerivedColumns):
 
     block: Block
     means: np.ndarray | None
+    fitted_block: Block  # which knows the levels
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         keys, total = self.block.all_keys, 0.0
@@ -235,7 +242,7 @@ class _Blend(DerivedColumns):
             weights, inputs = columns[first], dict(zip(keys, columns[first + 1 :], strict=False))
             total = total + weights[:, None] * self.block.dense(inputs, len(weights), backend)
         if self.means is not None:
-            rest, block = 1 - reduce(add, columns[:: len(keys) + 1]), self.block
+            rest, block = 1 - reduce(add, columns[:: len(keys) + 1]), self.fitted_block
             means = rest[:, None] * backend.to_device(self.means)
             if block.by_levels:
                 counts = [copy.raw.stop - copy.raw.start for copy in block.each_copy]

@@ -130,11 +130,17 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
     if term.level is not None and block.by is not None:
         own = training.columns[block.by] == term.level
         columns = {key: column[own] for key, column in columns.items()}
+    else:
+        own = slice(None)
+    values = {}
+    for key, column in columns.items():
+        absent = fitted.absent([key], training.columns)
+        values[key] = column if absent is None or absent[own].all() else column[~absent[own]]
     sizes = {key: len(fitted.variable(key).levels or ()) for key in keys}
-    ordered = {key: np.sort(columns[key]) for key in keys if not sizes[key]}
+    ordered = {key: np.sort(values[key]) for key in keys if not sizes[key]}
     support = Support(
         quantiles={key: coarse_quantiles(x, fitted.variable(key)) for key, x in ordered.items()},
-        counts={key: np.bincount(columns[key], minlength=n) for key, n in sizes.items() if n},
+        counts={key: np.bincount(values[key], minlength=n) for key, n in sizes.items() if n},
         occupied={},
         marks={key: _thinned(x) for key, x in ordered.items()},
         few_values={key: few for key, x in ordered.items() if len(few := _few_values(x))},
@@ -145,7 +151,9 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
         cells = {key: support.cell(key, column[::step]) for key, column in columns.items()}
         for a, b in combinations(keys, 2):
             occupied = np.zeros((sizes[a] or _CELLS, sizes[b] or _CELLS), bool)
-            occupied[cells[a], cells[b]] = True
+            absent = fitted.absent([a, b], training.columns)
+            both = slice(None) if absent is None or absent[own].all() else ~absent[own][::step]
+            occupied[cells[a][both], cells[b][both]] = True
             support.occupied.setdefault(a, {})[b] = occupied
     return support
 
@@ -154,7 +162,8 @@ def plain_keys(fitted: Fitted, term: Term) -> list[str]:
     """The term's inputs. For one of several columns, such as poly(x, 2), those it is made from."""
     keys = []
     for key in fitted.design.blocks[term.block].keys:
-        variable = fitted.variable(key)
+        if (variable := fitted.variable(key)).is_flag and term.is_smooth:
+            continue
         made_from = [fitted.column_keys[name] for name in variable.expression.columns]
         keys += [key] if variable.width == 1 else made_from
     return list(dict.fromkeys(keys))

@@ -29,9 +29,11 @@ from nept_gam.inference.stand_ins import (
     moves_to_seen_cell,
     stand_in_block,
 )
+from nept_gam.inference.unknowns import Unknowns
 from nept_gam.inference.whereabouts import Whereabouts
 
 _Moves = dict[int, dict[str, Move]]
+UNKNOWN = "unknown inputs"  # the name of their drift
 
 _TRUSTED_ERROR = 1 / 3  # of the responses' spread: a band of ±2 errors is then most of their own
 _MOST_EXCESS_IN_HOLE = 0.25  # of the range of the fit, however small the standard error
@@ -73,13 +75,13 @@ class Taming:
         self, to_raw: ColumnMap, beta: np.ndarray, covariance: Symmetric | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """X @ beta and, with a `covariance`, the diagonal of X @ covariance @ X'."""
-        moved = self._moved_rows
+        moved = self._moved_rows(to_raw)
         blends = any(move.shares.any() for own in self._moves.values() for move in own.values())
         few = _FEW_BLENDED_ROWS if blends else _FEW_ROWS
         if len(moved) and (self.count <= few or 2 * len(moved) > self.count):
             results = self._evaluate(to_raw, beta, covariance, None, self._moves)
         else:
-            results = self._evaluate(to_raw, beta, covariance, None, {})
+            results = self._evaluate(to_raw, beta, covariance, None, None)
             if len(moved):
                 self._overwrite(results, moved, to_raw, beta, covariance, None)
         is_fit = to_raw is self._whole and beta is self.fitted.posterior.beta
@@ -96,7 +98,8 @@ class Taming:
 
     def added(self, block: Block) -> np.ndarray:
         """The raw columns of a block that a term is reported with."""
-        block, added = self._stand_in(block, "added", self.columns, None, self._moves, None)
+        unknowns = Unknowns(self.fitted, self.columns)
+        block, added = self._stand_in(block, "added", unknowns, None, self._moves, None)
         return block.dense({**self.columns, **added}, self.count, HOST)
 
     def matrix(self, to_raw: ColumnMap) -> ModelMatrix:
@@ -129,7 +132,14 @@ class Taming:
             if block.by is not None and not block.by_levels:
                 deviations *= self.columns[block.by][rows]
             drifts[block] = Drift.shared(rows, deviations, levels)
+        if drift := self._whereabouts.unknowns.drift(self._whereabouts.keys, self._sums):
+            drifts[UNKNOWN] = drift
         return drifts
+
+    def _sums(self, columns: Columns) -> np.ndarray:
+        """Of the terms, on other rows."""
+        to_raw = self._whole or self.fitted.design.selection(set(self._whereabouts.terms))
+        return self._part(columns).evaluate(to_raw, self.fitted.posterior.beta)[0]
 
     def restrained(self, sums: np.ndarray | None = None) -> np.ndarray:
         """The rows whose effects are scaled down. `sums` are the values before that, if known."""
@@ -209,7 +219,7 @@ class Taming:
             for position in sorted(self._tame_blocks.intersection(self._whereabouts.positions)):
                 block = self.fitted.design.blocks[position]
                 if {*holes.keys} <= {*block.keys} and not interacting(block.source).sees_holes:
-                    remoteness = holes.remoteness(self.columns)
+                    remoteness = block.where_present(holes.remoteness(self.columns), self.columns)
                     found[position] = np.maximum(found.get(position, 0), remoteness)
         return found
 
@@ -249,9 +259,12 @@ class Taming:
             kept[span] = term.block in self._tame_blocks
         return self._whole.zero_except(kept)
 
-    @cached_property
-    def _moved_rows(self) -> np.ndarray:
+    def _moved_rows(self, to_raw: ColumnMap) -> np.ndarray:
         rows = [move.rows for moves in self._moves.values() for move in moves.values()]
+        if self.fitted.schema.optional or self._whereabouts.unknowns.unseen:
+            rows += self._whereabouts.unknowns.rows(
+                self.fitted.design.placed_blocks(to_raw).values()
+            )
         if len(rows) <= 1:
             return rows[0] if rows else np.empty(0, np.int64)
         return np.flatnonzero(np.bincount(np.concatenate(rows)))
@@ -276,7 +289,7 @@ class Taming:
         beta: np.ndarray,
         covariance: Symmetric | None,
         rows: np.ndarray | None,
-        moves: _Moves,
+        moves: _Moves | None,
         scales: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         blocks, columns = self._stand_ins(to_raw, rows, moves, scales)
@@ -290,16 +303,23 @@ class Taming:
         return self._stand_ins(to_raw, None, self._moves, scales)
 
     def _stand_ins(
-        self, to_raw: ColumnMap, rows: np.ndarray | None, moves: _Moves, scales: np.ndarray | None
+        self,
+        to_raw: ColumnMap,
+        rows: np.ndarray | None,
+        moves: _Moves | None,
+        scales: np.ndarray | None,
     ) -> tuple[dict[int, Block], Columns]:
-        """The blocks and the columns for some `rows`, or for all."""
+        """The blocks and the columns for some `rows`, or for all. No `moves` means no stand-ins."""
         design = self.fitted.design
         blocks, columns = design.placed_blocks(to_raw), self.columns
         if rows is not None:
             columns, scales = observations(columns, rows), None if scales is None else scales[rows]
         columns = design.with_stand_ins(columns, self.count if rows is None else len(rows))
-        for first, block in blocks.items() if moves or scales is not None else ():
-            blocks[first], added = self._stand_in(block, str(first), columns, rows, moves, scales)
+        unknowns = Unknowns(self.fitted, dict(columns))
+        if moves is None:
+            return blocks, unknowns.with_known_levels()
+        for first, block in blocks.items():
+            blocks[first], added = self._stand_in(block, str(first), unknowns, rows, moves, scales)
             columns |= added
         return blocks, columns
 
@@ -307,18 +327,21 @@ class Taming:
         self,
         block: Block,
         name: str,
-        columns: Columns,
+        unknowns: Unknowns,
         rows: np.ndarray | None,
         moves: _Moves,
         scales: np.ndarray | None,
     ) -> tuple[Block, Columns]:
-        position = self._positions.get(block)
+        position, (known, marks) = self._positions.get(block), unknowns.averaged(block)
+        if not moves and scales is None:
+            return known, marks
         scales = scales if position in self._tame_blocks else None
         own = moves.get(network_of(self.fitted.design, block) or position or 0, {})
         if not own and scales is None:
-            return block, {}
+            return known, marks
         own = own if rows is None else dict(_among(own, rows))
-        return stand_in_block(self.fitted, block, name, columns, own, scales)
+        columns = {**unknowns.columns, **marks}
+        return stand_in_block(self.fitted, block, known, name, columns, own, scales)
 
     @cached_property
     def _positions(self) -> dict[Block, int]:

@@ -6,12 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from nept_gam.data.missing import flagged
 from nept_gam.design.terms import Term
 from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.domain.holes import DEEPEST
 from nept_gam.domain.runs import first_column
 from nept_gam.effects.roles import periodic
+from nept_gam.inference.unknowns import Unknowns
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.thinning import stride
 
@@ -46,6 +48,16 @@ class Whereabouts:
         return positions
 
     @cached_property
+    def unknowns(self) -> Unknowns:
+        return Unknowns(self.fitted, self.columns)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The inputs of the terms."""
+        blocks = self.fitted.design.blocks
+        return list(dict.fromkeys(key for j in self.positions for key in blocks[j].all_keys))
+
+    @cached_property
     def outside(self) -> dict[Extent, Outside]:
         """For each extent that some rows have left."""
         found = {}
@@ -56,9 +68,20 @@ class Whereabouts:
                     among = np.isin(self.columns[block.by], np.array(levels))
                 elif block.by in extent.axis.groups and block.by and not block.by_levels:
                     among = self.columns[block.by] != 0
+                if (unplaced := self._unplaced(extent)) is not None:
+                    among = ~unplaced if among is None else among & ~unplaced
                 if rows := extent.outside(self.columns, self._ends_of(extent.axis.key), among):
                     found[extent] = rows
         return found
+
+    def _unplaced(self, extent: Extent) -> np.ndarray | None:
+        """The rows that lack a value on its axis, or in which its term does not act."""
+        axis, block = extent.axis, self.fitted.design.blocks[extent.block]
+        marks = [self.fitted.absent(filter(None, (axis.key, *axis.groups)), self.columns)]
+        marks += [flagged(block.flags, self.columns)]
+        marks += [self.unknowns.unseen.get(k) for k in axis.groups if k not in block.group_keys]
+        found = [each for each in marks if each is not None]
+        return np.any(found, axis=0) if found else None
 
     def leverage(self, extent: Extent) -> np.ndarray:
         """For the rows outside an extent, by how much the effect's other inputs steepen it.
@@ -84,6 +107,7 @@ class Whereabouts:
 
     def causes(self, thorough: bool = True) -> Iterator[Cause]:
         """Unless `thorough`, some that are not far are left out."""
+        yield from self._unknown()
         yield from self._beyond_ranges()
         for extent, outside in self.outside.items():
             yield from self._beyond_extent(extent, outside)
@@ -100,6 +124,10 @@ class Whereabouts:
             return {}
         residuals = relations.residuals({key: self.columns[key] for key in self._keys})
         low, high = relations.bounds
+        for j in np.flatnonzero(known).tolist() if self.fitted.schema.optional else ():
+            keys = [relations.keys[relations.followers[j]], *relations.partners(j)]
+            if (gaps := self.fitted.absent(keys, self.columns)) is not None:
+                residuals[j, gaps] = (low[j] + high[j]) / 2
         left = known & ((residuals.min(axis=1) < low) | (residuals.max(axis=1) > high))
         return {
             j: residuals[j] - residuals[j].clip(low[j], high[j])
@@ -113,7 +141,8 @@ class Whereabouts:
         for block in (self.fitted.design.blocks[position] for position in self.positions):
             cyclic = periodic(block.source).periodic_inputs
             keys |= {key: None for j, key in enumerate(block.all_keys) if j not in cyclic}
-        return [key for key in keys if self.fitted.variable(key).levels is None]
+        variables = {key: self.fitted.variable(key) for key in keys}
+        return [key for key, each in variables.items() if each.levels is None and not each.is_flag]
 
     @cached_property
     def _keys(self) -> set[str]:
@@ -127,6 +156,16 @@ class Whereabouts:
         if key is not None and key not in self._ends:
             self._ends[key] = self.columns[key].min(), self.columns[key].max()
         return self._ends[key]
+
+    def _unknown(self) -> Iterator[Cause]:
+        kinds = {
+            "is missing, unlike any fitted row,": self.unknowns.missing,
+            "has a new level": self.unknowns.unseen,
+        }
+        for key in self.keys:
+            for text, marks in kinds.items():
+                if key in marks:
+                    yield Cause(np.flatnonzero(marks[key]), True, f"{self._names([key])} {text}")
 
     def _beyond_ranges(self) -> Iterator[Cause]:
         for key in self.bounded_keys:
@@ -174,7 +213,10 @@ class Whereabouts:
             for key, edges in zip(holes.keys, holes.edges, strict=True):
                 if key not in cells:
                     cells[key] = np.searchsorted(edges, first_column(self.columns[key])[::step])
-            if (depths := holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]).any():
+            depths = holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]
+            if (absent := self.fitted.absent(holes.keys, self.columns)) is not None:
+                depths[absent[::step]] = 0
+            if depths.any():
                 text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
                 rows = step * np.flatnonzero(depths)
                 yield Cause(rows, depths.max() == DEEPEST, text + ", at least" * (step > 1))

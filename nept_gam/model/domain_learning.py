@@ -1,7 +1,7 @@
 """Learning a fitted model's domain: from a sample, and from one pass where that shows a need."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from nept_gam.backends import HOST, single_blas_thread
+from nept_gam.data import Variable
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE
+from nept_gam.data.missing import unflagged
+from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
 from nept_gam.design.repeats import observations
 from nept_gam.design.requests import extrapolation_rule
 from nept_gam.design.source import Columns, InMemory
-from nept_gam.design.training import TrainingRows
+from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.domain import Domain, Extent, Relations
 from nept_gam.domain.extents import LEAST_LONG_SHARE, NO_GAPS, TAME, UNCHANGED, occupied_lengths
 from nept_gam.domain.holes import Holes, find_holes
@@ -32,6 +35,8 @@ _MOST_CROSSED = 4  # inputs of an effect whose numbers are followed within its f
 _ROWS_A_CELL = 10  # of an effect's factors; with fewer, it is meant to fill the empty cells
 _FITTED_MARGIN = 0.1  # of the sum's range, for the rows that the sample lacks
 _VALID_SHARE = 0.1  # of the way from an impossible η to the nearest fitted one, which is barred
+AVERAGED_VALUES = 32  # of a number; they hold 96% of a normal one's variance
+_ROWS_A_VALUE = 5  # each is a mean of as many neighbours, so that it is no one row's
 
 
 @dataclass(frozen=True)
@@ -56,17 +61,21 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
     # Every nth row shows whether anything is unusual; what is kept does not depend on the order.
     step = stride(len(rows.columns[RESPONSE]), _FIRST_LOOK_ROWS)
     look = {key: column[::step] for key, column in rows.columns.items()}
-    sampled = _sampled_runs(wanted, look, not isinstance(rows.source, InMemory))
+    sampled = _sampled_runs(wanted, look, rows.variables, not isinstance(rows.source, InMemory))
     keys = _free_inputs(fitted, wanted)
     relations, holes = _joint(fitted, keys, look)
     if (relations or holes) and (step > 1 or COPIES in look):
         relations, holes = _joint(fitted, keys, rows.sample(_SAMPLE_ROWS))
     runs: dict[tuple[ExtentAxis, bool], Runs] = {}
     if sampled or relations:
-        runs, extremes = rows.source.fold(partial(_measure, sampled, relations), _merge)
+        runs, extremes = rows.source.fold(
+            partial(_measure, sampled, relations, rows.variables), _merge
+        )
         relations = relations and relations.bounded(extremes, rows.count)
     extents = tuple(filter(None, (_extent(fitted, each, runs) for each in wanted)))
-    domain = Domain(extents, relations, holes, usual_means=_usual_means(fitted))
+    domain = Domain(
+        extents, relations, holes, usual_means=_usual_means(fitted), values=_values(fitted, rows)
+    )
     blocks = fitted.design.blocks
     if (
         relations
@@ -77,19 +86,57 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
     return domain
 
 
+def _values(fitted: Fitted, rows: TrainingRows) -> dict[str, np.ndarray]:
+    """For each input that may be unknown in a new row, what it is then averaged over."""
+    keys = [key for block in fitted.design.blocks for key in block.all_keys]
+    keys = [*fitted.network_factors, *(key for key in keys if fitted.variable(key).flags)]
+    sample, found = rows.sample(SAMPLE_ROWS) if keys else {}, {}
+    for key in keys:
+        variable = fitted.variable(key)
+        if variable.levels is None:
+            found[key] = _spaced_values(fitted, variable, sample)
+        elif variable.average is None:
+            found[key] = np.bincount(sample[key], minlength=len(variable.levels)) / len(sample[key])
+        else:
+            found[key] = variable.average
+    return found
+
+
+def _spaced_values(fitted: Fitted, variable: Variable, sample: Columns) -> np.ndarray:
+    """At even quantiles of its data column if it has only one, so that x and log(x) agree."""
+    key, names = variable.expression.key, variable.expression.columns
+    present = unflagged(variable.flags, sample)
+    along = sample[fitted.column_keys[names[0]] if len(names) == 1 else key][present]
+    ordered = sample[key][present][np.argsort(first_column(along), kind="stable")]
+    if len(ordered) < _ROWS_A_VALUE:
+        return np.full((AVERAGED_VALUES, *ordered.shape[1:]), variable.filling)
+    centres = (np.arange(AVERAGED_VALUES) + 0.5) * len(ordered) / AVERAGED_VALUES
+    firsts = (centres - _ROWS_A_VALUE / 2).round().clip(0, len(ordered) - _ROWS_A_VALUE).astype(int)
+    return ordered[firsts[:, None] + np.arange(_ROWS_A_VALUE)].mean(axis=1)
+
+
+def _complete(
+    keys: Iterable[str | None], variables: Mapping[str, Variable], columns: Columns
+) -> Columns:
+    """Those columns, on the rows in which none is only filled in."""
+    wanted = [key for key in keys if key is not None and key in columns]
+    present = unflagged(flags_of(variables.keys() & wanted, variables), columns)
+    return {key: columns[key][present] for key in wanted}
+
+
 def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> Iterator[_Wanted]:
     design = fitted.design
     edf = np.zeros(len(design.blocks))
     for term, span in design.spans.items():
         edf[term.block] += fitted.posterior.edf[span].sum() / design.blocks[term.block].copies
     rules = dict(zip(design.effect_blocks, map(extrapolation_rule, calls), strict=True))
-    for position in sorted({term.block for term in design.terms}):
+    for position in sorted({term.block for term in fitted.written_terms}):
         block, rule = design.blocks[position], rules.get(position, UNCHANGED)
         if grouping(block.source).slope_inputs and rule == TAME:
             rule = UNCHANGED  # a random slope is a straight line
         switches = _switches(fitted, block, columns)
         factors = tuple(k for k in block.all_keys if fitted.variable(k).levels or k in switches)
-        numbers = [key for key in block.keys if key not in factors]
+        numbers = [k for k in block.keys if k not in factors and not fitted.variable(k).is_flag]
         own = tuple(key for key in factors if key == block.by or key in block.group_keys)
         own = own if position in rules else factors
         if len(factors) > 1 and not block.group_keys:
@@ -124,7 +171,8 @@ def _switches(fitted: Fitted, block: Block, columns: Columns) -> list[str]:
     return [
         key
         for key, each in variables.items()
-        if each.levels is None and (each.low, each.high) == (0, 1) and not (columns[key] % 1).any()
+        if each.levels is None and (each.low, each.high) == (0, 1)
+        if not (columns[key][unflagged(each.flags, columns)] % 1).any()
     ]
 
 
@@ -142,7 +190,7 @@ def _axis(fitted: Fitted, block: Block, key: str | None, groups: tuple[str, ...]
 
 
 def _sampled_runs(
-    wanted: Sequence[_Wanted], look: Columns, is_streamed: bool
+    wanted: Sequence[_Wanted], look: Columns, variables: Mapping[str, Variable], is_streamed: bool
 ) -> dict[tuple[ExtentAxis, bool], Runs]:
     """The sample's runs on each axis that needs all the rows, by whether gaps are looked for."""
     found: dict[tuple[ExtentAxis, bool], Runs] = {}
@@ -150,7 +198,10 @@ def _sampled_runs(
         axis, has_gaps = each.axis, each.long_share < 1
         if (axis, has_gaps) in found or axis.length == np.inf:
             continue
-        places, tolerance = axis.places(look), 1.5  # which joins a level's rows, and no more
+        own = _complete((axis.key, *axis.groups), variables, look)
+        places, tolerance = axis.places(own), 1.5  # which joins a level's rows, and no more
+        if not len(places):
+            continue
         if has_gaps:
             positions = np.sort(places % LEVEL_STEP if axis.groups else places)
             steps = np.diff(positions, prepend=1, append=2)
@@ -174,13 +225,18 @@ _Measured = tuple[dict[tuple[ExtentAxis, bool], Runs], np.ndarray]
 
 
 def _measure(
-    sampled: Mapping[tuple[ExtentAxis, bool], Runs], relations: Relations | None, columns: Columns
+    sampled: Mapping[tuple[ExtentAxis, bool], Runs],
+    relations: Relations | None,
+    variables: Mapping[str, Variable],
+    columns: Columns,
 ) -> _Measured:
-    runs = {
-        name: each.completed(name[0].places(columns), columns.get(COPIES))
-        for name, each in sampled.items()
-    }
-    return runs, np.empty((2, 0)) if relations is None else relations.extremes(columns)
+    runs = {}
+    for (axis, has_gaps), each in sampled.items():
+        own = _complete((axis.key, *axis.groups, COPIES), variables, columns)
+        runs[axis, has_gaps] = each.completed(axis.places(own), own.get(COPIES))
+    if relations is None:
+        return runs, np.empty((2, 0))
+    return runs, relations.extremes(_complete(relations.keys, variables, columns))
 
 
 def _merge(a: _Measured, b: _Measured) -> _Measured:
@@ -227,6 +283,9 @@ def _joint(
     fitted: Fitted, keys: list[str], columns: Columns
 ) -> tuple[Relations | None, tuple[Holes, ...]]:
     if len(keys) < 2:
+        return None, ()
+    columns = _complete(keys, fitted.schema.variables, columns)
+    if not len(columns[keys[0]]):
         return None, ()
     sample = np.array([first_column(columns[key]) for key in keys])
     ends = np.array([(each.low, each.high) for each in map(fitted.variable, keys)]).T.copy()

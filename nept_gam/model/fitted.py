@@ -9,8 +9,11 @@ import numpy as np
 
 from nept_gam.backends import Backend, choose_backend, why_no_gpu
 from nept_gam.data import RowCounts, Schema, Variable
+from nept_gam.data.missing import flagged, unflagged
+from nept_gam.data.variable import flags_of
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.missing import owner_of, takes_flags
 from nept_gam.design.terms import Design, Term
 from nept_gam.domain import Domain
 from nept_gam.errors import ArgumentError, suggestion
@@ -73,6 +76,39 @@ class Fitted:
 
     def variable(self, key: str) -> Variable:
         return self.schema.variables[key]
+
+    @cached_property
+    def network_factors(self) -> list[str]:
+        """Those in which a new level is no error, since a network reads them."""
+        keys = (key for b in self.design.blocks if takes_flags(b.source) for key in b.all_keys)
+        return [key for key in dict.fromkeys(keys) if self.variable(key).levels]
+
+    @cached_property
+    def flag_owners(self) -> dict[Term, int]:
+        """For the term of each flag, the block of the term that it is reported as a part of."""
+        design, owners = self.design, {}
+        blocks = sorted({t.block for t in design.terms if t not in design.flag_terms.values()})
+        inputs = [design.blocks[position].all_keys for position in blocks]
+        for flag, term in design.flag_terms.items():
+            owners[term] = blocks[owner_of(flag, inputs, self.schema.variables) or 0]
+        return owners
+
+    @property
+    def written_terms(self) -> list[Term]:
+        """Those of the formula, in its order."""
+        return [term for term in self.design.listed if term not in self.flag_owners]
+
+    def flag_terms_of(self, term: Term) -> list[Term]:
+        """Those that hold its values for missing inputs."""
+        return [own for own, block in self.flag_owners.items() if block == term.block]
+
+    def absent(self, keys: Iterable[str], columns: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """Which rows lack one of these variables; None where none can."""
+        return flagged(flags_of(keys, self.schema.variables), columns)
+
+    def present(self, keys: Iterable[str], columns: Mapping[str, np.ndarray]) -> Any:
+        """An index for the other rows."""
+        return unflagged(flags_of(keys, self.schema.variables), columns)
 
     def terms_named(self, labels: str | Iterable[str], argument: str) -> list[Term]:
         """The terms with these labels. `s(x):g` stands for all of its levels."""

@@ -15,7 +15,9 @@ def importance(model: Analysis) -> pd.DataFrame:
     fitted = model._fitted
     variances = {
         shared_label(fitted, terms[0]): _variance(model, terms)
-        for terms in together(fitted.design.terms)
+        # A term is at its average where an input is missing, so the two parts are uncorrelated.
+        + sum(_variance(model, [own]) for own in fitted.flag_terms_of(terms[0]))
+        for terms in together(t for t in fitted.design.terms if t not in fitted.flag_owners)
     }
     variance = pd.Series(variances, dtype=float).clip(lower=0)
     table = pd.DataFrame({"sd": np.sqrt(variance), "share": variance / (variance.sum() or 1.0)})

@@ -17,6 +17,7 @@ from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 _MOST_NAMED_ROWS = 25  # more names would overlap
 _BEND = 0.02  # a change of slope that no eye would see
 _MOST_RANKS = 2_000  # more than a panel has pixels across
+_MISSING = "missing"
 
 
 def draw(ax: Axes, view: View, options: Options) -> None:
@@ -108,6 +109,7 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
     if view.span:
         bulk.append(np.array(view.span))
         ax.update_datalim([(axis.core[0], end) for end in view.span])
+    bulk += _missing_values(ax, view) if named else []
     ax.margins(x=0.12 if view.as_points else 0.02, y=0.1)
     _limit(ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
     if options.type == "link":
@@ -116,6 +118,24 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
     if named and len(lines) > 1:
         title = view.by or view.variables[1].expression.name
         style.set_legend(ax, handles, [name for name, *_ in lines], title)
+
+
+def _missing_values(ax: Axes, view: View) -> list[np.ndarray]:
+    """Draw each layer's in a strip beside the curves. Gives their estimates and intervals."""
+    tables = [layer.missing for layer in view.layers if layer.missing is not None]
+    figures = [table[["estimate", "lower", "upper"]].to_numpy()[0] for table in tables]
+    if not figures:
+        return []
+    strip = ax.inset_axes((1.03, 0, 0.13, 1), sharey=ax)
+    style.tidy(strip)
+    for j, (estimate, lower, upper) in enumerate(figures):
+        strip.vlines(j, lower, upper, color=COLOURS[j], linewidth=1.6, zorder=3)
+        strip.plot(j, estimate, "o", ms=4.5, color=COLOURS[j], zorder=4)
+    strip.set_xlim(-0.7, len(figures) - 0.3)
+    strip.set_xticks([(len(figures) - 1) / 2], [_MISSING])
+    strip.tick_params(left=False, labelleft=False)
+    strip.spines["left"].set_visible(False)
+    return figures
 
 
 def _mark_values(ax: Axes, view: View, axis: InputAxis) -> float:
@@ -166,9 +186,12 @@ def _points(ax: Axes, view: View, options: Options) -> None:
     first = view.layers[0]
     if view.is_random and len(view.layers) == 1:
         order = [order[j] for j in np.argsort(-first.table.estimate[first.near].to_numpy())]
+    if first.missing is not None:
+        order.append(f"({_MISSING})")
+        names = [[*part, order[-1]] for part in names]
     place, handles, dots = {name: j for j, name in enumerate(order)}, [], []
     for j, layer in enumerate(view.layers):
-        shift, table = 0.7 * ((j + 0.5) / len(view.layers) - 0.5), layer.table[layer.near]
+        shift, table = 0.7 * ((j + 0.5) / len(view.layers) - 0.5), layer.shown
         y = np.array([place[name] for name in names[j]]) + shift
         ax.hlines(y, table.lower, table.upper, color=COLOURS[j], linewidth=1.6, zorder=3)
         handles += ax.plot(table.estimate.to_numpy(), y, "o", ms=4.5, color=COLOURS[j], zorder=4)
@@ -180,7 +203,7 @@ def _points(ax: Axes, view: View, options: Options) -> None:
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(view.layers)
             _dots(ax, values, y + jitter, GREY, len(values) * len(view.layers))
             dots.append(values)
-    bulk = np.concatenate([layer.table[["lower", "upper"]].to_numpy() for layer in view.layers])
+    bulk = np.concatenate([layer.shown[["lower", "upper"]].to_numpy() for layer in view.layers])
     _limit(ax.get_xlim(), ax.set_xlim, bulk.ravel(), dots)
     if options.type == "link":
         _zero_line(ax.axvline, ax.get_xlim())
@@ -203,6 +226,7 @@ def _ranked_points(ax: Axes, view: View, options: Options) -> None:
         handles += ax.plot(ranks + 1, table.estimate.to_numpy(), "o", ms=2.5, mew=0, color=colour)
     if options.type == "link":
         _zero_line(ax.axhline, ax.get_ylim())
+    _missing_values(ax, view)
     name = " × ".join(variable.expression.name for variable in view.variables)
     style.set_label(ax.xaxis, f"{name}: {most:,} levels, by rank")
     style.set_label(ax.yaxis, view.quantity)

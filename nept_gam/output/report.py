@@ -72,7 +72,7 @@ def _variables(fitted: Fitted) -> Table:
     rows = [
         (variable.expression.name, _KINDS[variable.kind], _values(variable))
         for variable in fitted.schema.variables.values()
-        if variable.width == 1
+        if variable.width == 1 and not variable.is_flag
     ]
     header = ["Variable", "Type", "Values"]
     return Table(
@@ -193,5 +193,6 @@ def _arguments(model: Analysis) -> list[tuple[str, str]]:
         rows += [(name, each.expression.name) for name, each in columns.items() if each]
     if lags := {lag: value if np.isnan(se) else None for lag, value, se in model.ar.itertuples()}:
         rows.append(("ar", str(lags if set(lags.values()) != {None} else list(lags))))
+    rows += [("missing", "model")] * bool(fitted.schema.optional)
     rows += [("method", fitted.method), ("select", str(fitted.select))]
     return [*rows, ("solver", info["solver"]), ("device", info["device"])]

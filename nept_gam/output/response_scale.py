@@ -32,14 +32,15 @@ class ResponseScale:
     def predictor(self, curve: Curve) -> Predictor:
         """The term, any that it departs from, and the parametric ones."""
         fitted, count = self.fitted, len(curve.frame)
-        columns, others = curve.predictor().frame.columns, self._parametric(curve.term)
+        own, others = curve.predictor(), self._parametric(curve.term)
+        columns = own.frame.columns
         for term in filter(lambda term: term.block, others):
             support, held = self.model._support(term), self._held(term, curve.term)
             typical = {key: np.full(count, support.typical(key)) for key in held}
             columns = Curve.on_grid(fitted, term, typical | columns).predictor().frame.columns
         if is_departure(fitted.design, curve.term, fitted.select):
             others += common_terms(fitted.design, curve.term)
-        return Predictor.on_columns(fitted, [*others, curve.term], columns)
+        return Predictor.on_columns(fitted, [*others, *own.terms], columns)
 
     def held_relatives(self, shown: Term) -> list[str]:
         """Variables that stay typical although they share a column with `shown`, as x with x²."""
@@ -54,7 +55,7 @@ class ResponseScale:
 
     def _parametric(self, shown: Term) -> list[Term]:
         return [
-            term for term in self.fitted.design.terms if not term.is_smooth and term is not shown
+            term for term in self.fitted.written_terms if not term.is_smooth and term is not shown
         ]
 
     def _held(self, term: Term, shown: Term) -> list[str]:

@@ -27,9 +27,14 @@ def describe(view: View, fitted: Fitted, effects: pd.DataFrame) -> str:
     tests = effects if layers[0].term.is_smooth else joint_table(fitted)
 
     def account(layer: Layer) -> str:
-        flat = _flatness(view, layer)
+        flat, tail = _flatness(view, layer), ""
         course = flat or _course(view, layer, is_centred=not _multiplier(fitted, layer.term))
-        return f"{_subject(fitted, layer.term)} {course}{_test(layer.term, tests, bool(flat))}"
+        if layer.missing is not None:
+            name, value = view.variables[0].expression.name, layer.missing.estimate.iloc[0]
+            tail = f". Where {name} is missing, it is {number(value, 3)}"
+        return (
+            f"{_subject(fitted, layer.term)} {course}{_test(layer.term, tests, bool(flat))}{tail}"
+        )
 
     if len(layers) > _MOST_DESCRIBED_LEVELS:
         widest = max(layers, key=lambda layer: np.ptp(layer.table.estimate[_shown(view, layer)]))
@@ -143,7 +148,7 @@ def _sharing_inputs(fitted: Fitted, term: Term) -> list[str]:
 
     others = (
         other
-        for other in design.listed
+        for other in fitted.written_terms
         if other.block != term.block and columns(other) & columns(term)
         if not design.blocks[other.block].group_keys
         if not (other.is_smooth and isinstance(design.effect(other), Network))

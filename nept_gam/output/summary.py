@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.network import Network
 from nept_gam.inference import significance
 from nept_gam.inference.analysis import Analysis
@@ -38,9 +39,10 @@ class Summary:
         self.smooth = significance.smooth_table(fitted, model._moved.tests)
         self.scale = None if model.scale_model is None else Summary(model.scale_model)
         self._effect_tests = [part.smooth for part in (self, self.scale) if part]
+        self._owners = _flag_owners(fitted)
         self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
-        self._terms += [_relevance(fitted), _autoregression(fitted)]
+        self._terms += [self._missing_table(), _relevance(fitted), _autoregression(fitted)]
         for table in self.scale._terms if self.scale else ():
             self._terms.append(replace(table, title=f"Scale (log sd): {table.title.lower()}"))
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
@@ -108,9 +110,20 @@ class Summary:
             if np.isnan(se)
             else (name, number(value, 5), number(se), number(statistic), tables.p_value(p))
             for name, value, se, statistic, p in self.parametric.itertuples()
+            if name not in self._owners
         ]
         header = ["Term", "Estimate", f"{mark}Std. error", mark + "tz"[known], f"{mark}p-value"]
         return Table("Parametric coefficients", rows, header, "lrrrr")
+
+    def _missing_table(self) -> Table:
+        rows = [
+            (name, *self._owners[name], number(value, 5), number(se), tables.p_value(p))
+            for name, value, se, _, p in self.parametric.itertuples()
+            if name in self._owners
+        ]
+        figures = ["Estimate", f"{self._mark}Std. error", f"{self._mark}p-value"]
+        note = "Each is how far the term lies from its average in the rows that lack that input."
+        return Table("Missing inputs", rows, ["Input", "Term", "Rows", *figures], "llrrrr", note)
 
     def _joint_table(self) -> Table:
         rows = [
@@ -135,6 +148,21 @@ class Summary:
         figures = ["edf", "Ref. df", "Chi-sq." if known else "F", "p-value"]
         header = ["Effect", *(self._mark + name for name in figures), "Basis"]
         return Table("Effects", rows, header, "lrrrrl")
+
+
+def _flag_owners(fitted: Fitted) -> dict[str, tuple[str, str]]:
+    """For each coefficient of a flag, its term's label. The first also has the number of rows."""
+    design, found = fitted.design, {}
+    labels = {term.block: shared_label(fitted, term) for term in design.terms}
+    for flag, term in design.flag_terms.items():
+        source, share = design.blocks[term.block].source, fitted.variable(flag).average
+        assert isinstance(source, ParametricTerm) and share is not None
+        for j, name in enumerate(source.names):
+            found[name] = (
+                labels[fitted.flag_owners[term]],
+                f"{share[0] * fitted.rows.used:,.0f}" * (j == 0),
+            )
+    return found
 
 
 def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:

@@ -12,12 +12,14 @@ import pandas as pd
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.keys import OFFSET
+from nept_gam.data.variable import flags_of
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.effects.network import Network
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
+from nept_gam.inference.dependence import contrast
 from nept_gam.inference.prediction import inverse_link
 from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
@@ -69,6 +71,14 @@ class Layer:
     table: pd.DataFrame
     near: np.ndarray  # which rows lie near the data
     residuals: tuple[Columns, np.ndarray] | None
+    missing: pd.DataFrame | None = None  # one more row of `table`, where its one input is missing
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        table = self.table[self.near]
+        if self.missing is None:
+            return table
+        return pd.concat([table, self.missing.dropna(axis=1)], ignore_index=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +102,7 @@ class View:
 
     @property
     def table(self) -> pd.DataFrame:
-        parts = [layer.table[layer.near] for layer in self.layers]
+        parts = [layer.shown for layer in self.layers]
         if not self.by:
             return parts[0].reset_index(drop=True)
         levels = [layer.level for layer in self.layers]
@@ -120,7 +130,7 @@ def _views_of_part(
     """`effect_name` labels the axis of a term's own value on the link scale."""
     fitted = model._fitted
     if labels is None:
-        terms = sorted(fitted.design.listed, key=lambda term: not term.is_smooth)
+        terms = sorted(fitted.written_terms, key=lambda term: not term.is_smooth)
     else:
         terms = fitted.terms_named(labels, "terms")
     builder = _ViewBuilder(model, options, effect_name)
@@ -246,13 +256,47 @@ class _ViewBuilder:
         if options.simultaneous and kind != "surface" and count <= MOST_NAMED_CURVES:
             notes.append(f"simultaneous {100 - 100 * options.alpha:g}% band")
         layers = [self._layer(term, kind, keys, few, along) for term in terms]
-        if kind == "curves" and (origin := self._origin(first, keys[0])):
+        origin = self._origin(first, keys[0]) if kind == "curves" else 0.0
+        if flags := self._own_flags(first, keys):
+            if len(keys) == 1:
+                layers = [self._with_missing(layer, keys[0], flags[0], origin) for layer in layers]
+            elif len(plain_keys(fitted, first)) == len(keys):
+                notes += [self._missing_note(first, flag) for flag in flags]
+        if origin:
             layers = [_measured_from(origin, keys[0], layer) for layer in layers]
             shown = input_value(variables[0], origin, np.ptp(layers[0].columns[keys[0]]))
             notes.append(f"zero at {shown}")
         quantity, by = self._quantity(first, along), by * (len(terms) > 1)
         view = View(kind, title, keys, variables, layers, quantity, bool(block.group_keys), by)
         return replace(view, notes=notes, omissions=omissions, as_points=keys[0] in few)
+
+    def _own_flags(self, term: Term, keys: list[str]) -> list[str]:
+        """Those of these inputs for which the term holds a value. It has no derivative."""
+        own, flag_terms = self.fitted.flag_terms_of(term), self.fitted.design.flag_terms
+        flags = () if self.options.derivative else flags_of(keys, self.fitted.schema.variables)
+        return [flag for flag in flags if flag_terms.get(flag) in own]
+
+    def _with_missing(self, layer: Layer, key: str, flag: str, origin: float) -> Layer:
+        fitted, alpha = self.fitted, self.options.alpha
+        row = {name: column[:1] for name, column in layer.columns.items()}
+        filled = np.full(1, fitted.variable(key).filling, row[key].dtype)
+        curve = Curve.on_grid(fitted, layer.term, row | {key: filled, flag: np.ones(1)})
+        table = curve.table(alpha)
+        if self.options.type == "response":
+            table[_FIGURES] = self.response.figures(curve, alpha)
+        elif origin:
+            zero = Curve.on_grid(fitted, layer.term, row | {key: np.full(1, origin)})
+            table[_FIGURES] = contrast(curve.predictor(), zero.predictor(), True, alpha)[_FIGURES]
+        return replace(layer, missing=table)
+
+    def _missing_note(self, term: Term, flag: str) -> str:
+        """A panel of two inputs has no place for it."""
+        design = self.fitted.design
+        span = design.spans[design.flag_terms[flag]]
+        place = design.parametric_columns[span][(term.level or 0) % (span.stop - span.start)]
+        value, error = (each.iloc[place] for each in (self.model.params, self.model.bse))
+        (name,) = self.fitted.variable(flag).expression.columns
+        return f"{name} missing: {value:+.3g} (se {error:.2g})"
 
     def _quantity(self, term: Term, along: str) -> str:
         """What the panel's values are."""
@@ -359,6 +403,10 @@ class _ViewBuilder:
         """What is drawn, at each row's own inputs, plus the row's residual."""
         (rows, residuals), data = self._sample, self.training.columns
         by, support = self.fitted.design.blocks[term.block].by, self.model._support(term)
+        if (absent := self.fitted.absent(keys, data)) is not None:
+            rows, residuals = rows[~absent[rows]], residuals[~absent[rows]]
+            if not len(rows):
+                return None
         if by is not None:
             own = data[by][rows] == term.level
             if term.level is None or not own.any():

@@ -24,9 +24,7 @@ class Coder:
 
     def code(self, part: TablePart) -> tuple[Frame, list[str]]:
         """The part's usable rows, and the warnings about them."""
-        columns, frame = self.reading.rows(part)
-        for key, variable in self.schema.variables.items():
-            frame.columns[key] = variable.encode(columns, frame, allow_unseen=False)
+        frame = self.reading.coded(part, self.schema)
         with held_warnings() as notes:
             frame = self.respond(frame)[0]
         return frame, [f"In {part.name}: {note}" for note in notes]

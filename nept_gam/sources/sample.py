@@ -10,6 +10,7 @@ import pandas as pd
 
 from nept_gam.data import Frame, RowCounts, Schema
 from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
+from nept_gam.data.missing import unflagged
 from nept_gam.design import sampling
 from nept_gam.design.requests import smoothed_keys
 from nept_gam.design.source import Columns, Source
@@ -166,10 +167,11 @@ class _Sampler:
         return np.concatenate([self.ranges[key] for key in _coded(columns)])
 
     def _values(self, columns: Columns, shares: Mapping[str, float]) -> dict[str, np.ndarray]:
-        return {
-            key: sampling.share_of_values(columns[key], self.ranges[key][0], share)
-            for key, share in shares.items()
-        }
+        variables, found = self.coder.schema.variables, {}
+        for key, share in shares.items():
+            values = columns[key][unflagged(variables[key].flags, columns)]
+            found[key] = sampling.share_of_values(values, self.ranges[key][0], share)
+        return found
 
     def _visit(self, part: TablePart) -> _Draw | None:
         frame, notes = self.coder.code(part)

@@ -1,22 +1,24 @@
 """The first pass: a few rows that stand for all of them when the variables are learned.
 
-These *witnesses* hold every level and both extremes of every expression. So `learn_schema` finds
+These *witnesses* hold every level and both extremes of every expression. So `learn_variable` finds
 in them the types, levels and ranges, and the mistakes, that it would find in the whole table.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nept_gam.data import DataTable, Frame, Schema, integers, learn_schema
+from nept_gam.data import Frame, Schema, Variable, integers
 from nept_gam.data.column import DESCRIPTIONS, Column
 from nept_gam.data.evaluate import Evaluator, without_value_checks
-from nept_gam.data.schema import RowCounts, usable_rows
+from nept_gam.data.missing import MODES
+from nept_gam.data.schema import RowCounts, require_values, unmeasured_schema, usable_rows
 from nept_gam.data.text import refuse_disguised
 from nept_gam.data.transforms import learn_transform, learns, quadrature
+from nept_gam.data.variable import complete_part, learn_variable
 from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.formula import Expression
 from nept_gam.sources.parts import Parts, TablePart
@@ -33,6 +35,7 @@ class Reading:
     weights: str | None
     missing: str
     freq_weights: str | None = None
+    optional: tuple[str, ...] = ()
 
     @property
     def columns(self) -> list[str]:
@@ -41,17 +44,48 @@ class Reading:
 
     def rows(self, part: TablePart) -> tuple[dict[str, Column], Frame]:
         return usable_rows(
-            part.table, self.expressions, self.weights, self.missing, self.freq_weights
+            part.table,
+            self.expressions,
+            self.weights,
+            self.missing,
+            self.freq_weights,
+            self.optional,
         )
+
+    def coded(self, part: TablePart, schema: Schema) -> Frame:
+        columns, frame = self.rows(part)
+        for key, variable in schema.variables.items():
+            frame.columns[key] = variable.encode(columns, frame, allow_unseen=False)
+        return frame
+
+    @property
+    def groups(self) -> list[list[Expression]]:
+        """The expressions, by the optional columns that they need. The response's come first."""
+        groups: dict[frozenset[str], list[Expression]] = {}
+        for each in self.expressions:
+            groups.setdefault(frozenset(each.columns).intersection(self.optional), []).append(each)
+        return list(groups.values())
 
 
 @dataclass(frozen=True)
 class _Witnesses:
+    """For one group of expressions, among the rows that are complete for it."""
+
     columns: dict[str, Column]  # none if no row is usable
     part: str  # the first that had a usable row
     counts: RowCounts
     orders: dict[str, list[np.ndarray]] = field(default_factory=dict)  # see `_longest`
     instants: dict[str, np.ndarray] = field(default_factory=dict)  # of the formula's dates
+
+    def rows(self, reading: Reading) -> tuple[dict[str, Column], Frame]:
+        """As `Reading.rows`."""
+        columns = {name: _in_order(each, self.orders[name]) for name, each in self.columns.items()}
+        weights, copies = (
+            None if name is None else columns[name].numbers
+            for name in (reading.weights, reading.freq_weights)
+        )
+        index = pd.RangeIndex(len(next(iter(columns.values()))))
+        return columns, Frame({}, index, None, weights, copies=copies)
 
 
 def survey(
@@ -62,54 +96,81 @@ def survey(
     weights: Any,
     missing: str,
     freq_weights: Any = None,
+    optional: Collection[str] = (),
 ) -> tuple[Schema, Frame, Reading, RowCounts]:
     """As `learn_schema`, with only the witnesses in the frame."""
-    check_choice("missing", missing, ("drop", "raise"))
+    check_choice("missing", missing, MODES)
     for role, given in {"weights": weights, "freq_weights": freq_weights}.items():
         if given is not None and not isinstance(given, str):
             raise ArgumentError(f"With Parquet or Dask data, {role} must be the name of a column.")
-    reading = Reading(
-        tuple(dict.fromkeys((*response, *expressions))), weights, missing, freq_weights
-    )
+    wanted = tuple(dict.fromkeys((*response, *expressions)))
+    reading = Reading(wanted, weights, missing, freq_weights, tuple(optional))
     parts.use_as_labels(_labels_only(reading))
     state = _learn_transforms(parts, reading)
     found = _find_witnesses(parts, reading, state)
-    missed = found.counts.missing
+    missed = found[0].counts.missing
     in_order = {name: missed[name] for name in reading.columns if name in missed}
-    counts = replace(found.counts, missing=in_order)
+    counts = replace(found[0].counts, missing=in_order)
     counts.require_enough()
-    size = len(found.columns[reading.columns[0]])
-    columns = {name: _in_order(each, found.orders[name]) for name, each in found.columns.items()}
-    table = DataTable(columns, columns.__getitem__, size, None)
-    schema, frame = learn_schema(
-        table,
-        expressions,
-        response=response,
-        weights=weights,
-        state=state,
-        freq_weights=freq_weights,
-    )
+    learned: dict[Expression, tuple[Variable, np.ndarray]] = {}
+    gaps = set[str]()
+    for group, own in zip(reading.groups, found, strict=True):
+        require_values(group[0], own.counts.used)
+        columns, rows = own.rows(reading)
+        learned |= {e: learn_variable(e, columns, rows, e in response, state) for e in group}
+        if own.counts.used < counts.used and len(names := {*columns} & {*optional}) == 1:
+            gaps |= names  # every column has such a group, for the variable that holds it
+    schema = unmeasured_schema({each.key: learned[each][0] for each in wanted}, optional, gaps)
+    frame = found[0].rows(reading)[1]
+    for key, variable in schema.variables.items():
+        if variable.average is None:
+            frame.columns[key] = learned[variable.expression][1]
+        else:  # its witnesses are other rows, and only its range is wanted here
+            ends = np.array([variable.low, variable.high], np.int64 if variable.levels else float)
+            frame.columns[key] = np.resize(ends, len(frame))
     counts.warn_of_dropped()
-    return schema, frame, reading, counts
+    return _measured(parts, reading, schema) if optional else schema, frame, reading, counts
 
 
-def _find_witnesses(parts: Parts, reading: Reading, state: dict[str, np.ndarray]) -> _Witnesses:
-    """The pass itself. `state` has what poly() and scale() have learned."""
+def _measured(parts: Parts, reading: Reading, schema: Schema) -> Schema:
+    """With the averages that stand in for missing values, from a pass of their own."""
+
+    def visit(part: TablePart) -> dict[str, np.ndarray]:
+        return schema.totals(reading.coded(part, schema))
+
+    totals = parts.fold(reading.columns, visit, lambda a, b: {key: a[key] + b[key] for key in a})
+    return schema.with_averages(totals or {})
+
+
+def _find_witnesses(
+    parts: Parts, reading: Reading, state: dict[str, np.ndarray]
+) -> list[_Witnesses]:
+    """The pass itself, for each group. `state` has what poly() and scale() have learned."""
     known = state | without_value_checks(reading.expressions)
-    watched = list(dict.fromkeys([*map(Expression.column, reading.columns), *reading.expressions]))
+    names = [replace(reading, expressions=tuple(group)).columns for group in reading.groups]
+    watched = [
+        list(dict.fromkeys([*map(Expression.column, own), *group]))
+        for own, group in zip(names, reading.groups, strict=True)
+    ]
 
-    def visit(part: TablePart) -> _Witnesses:
+    def visit(part: TablePart) -> list[_Witnesses]:
         columns, rows = reading.rows(part)
         for name, values in ((reading.weights, rows.weights), (reading.freq_weights, rows.copies)):
             if name is not None and values is not None:
                 columns.setdefault(name, Column("number", values))
+        return [
+            choose(j, part.name, {n: columns[n] for n in own}, rows) for j, own in enumerate(names)
+        ]
+
+    def choose(j: int, part: str, columns: Mapping[str, Column], rows: Frame) -> _Witnesses:
+        columns, rows, _ = complete_part(names[j], columns, rows)
         evaluator = Evaluator(columns, rows.row_label, dict(known))
-        columns = _thinned(columns, watched, evaluator)
+        columns = _thinned(columns, watched[j], evaluator)
         orders = {name: [column.values] * column.has_order for name, column in columns.items()}
         instants = {key: evaluator.state[key] for key in evaluator.state.keys() - known.keys()}
-        return _Witnesses(columns, part.name, RowCounts.of(rows), orders, instants)
+        return _Witnesses(columns, part, RowCounts.of(rows), orders, instants)
 
-    def merge(a: _Witnesses, b: _Witnesses) -> _Witnesses:
+    def merge(a: _Witnesses, b: _Witnesses, watched: Sequence[Expression]) -> _Witnesses:
         if not a.columns or not b.columns:
             return replace(a if a.columns else b, counts=a.counts + b.counts)
         columns = {name: _stacked(name, a, b) for name in a.columns}
@@ -118,7 +179,8 @@ def _find_witnesses(parts: Parts, reading: Reading, state: dict[str, np.ndarray]
         orders = {name: _longest(a.orders[name] + b.orders[name]) for name in columns}
         return _Witnesses(columns, a.part, a.counts + b.counts, orders, a.instants)
 
-    return parts.fold(reading.columns, visit, merge) or _Witnesses({}, "", RowCounts(0, 0, 0, {}))
+    found = parts.fold(reading.columns, visit, lambda a, b: list(map(merge, a, b, watched)))
+    return found or [_Witnesses({}, "", RowCounts(0, 0, 0, {}))]
 
 
 def _labels_only(reading: Reading) -> set[str]:
@@ -234,7 +296,7 @@ def _learn_transforms(parts: Parts, reading: Reading) -> dict[str, np.ndarray]:
     while ready := list(dict.fromkeys(_innermost(reading.expressions, state))):
         known = state | without_value_checks(reading.expressions)
         rules = _quadratures(parts, reading, ready, known)
-        if rules is None:
+        if rules is None or not all(rule.size for rule in rules):
             break
         for expression, rule in zip(ready, rules, strict=True):
             state[expression.key] = learn_transform(expression, *rule)
@@ -256,13 +318,16 @@ def _quadratures(
 ) -> list[np.ndarray] | None:
     """For each transform, a few values and counts with the moments of its whole argument."""
 
-    def visit(part: TablePart) -> list[np.ndarray] | None:
+    def visit(part: TablePart) -> list[np.ndarray]:
         columns, rows = reading.rows(part)
+        return [rule(each, *complete_part(each.columns, columns, rows)[:2]) for each in transforms]
+
+    def rule(transform: Expression, columns: Mapping[str, Column], rows: Frame) -> np.ndarray:
         if not len(rows):
-            return None
-        evaluator = Evaluator(columns, rows.row_label, dict(known))
+            return np.empty((2, 0))
         with np.errstate(all="ignore"):
-            return [quadrature(each, evaluator.argument(each), rows.copies) for each in transforms]
+            x = Evaluator(columns, rows.row_label, dict(known)).argument(transform)
+            return quadrature(transform, x, rows.copies)
 
     return parts.fold(
         reading.columns, visit, lambda a, b: [np.hstack(pair) for pair in zip(a, b, strict=True)]

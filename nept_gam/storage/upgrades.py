@@ -86,8 +86,18 @@ def _from_version_1(node: Node) -> Node:
     return {"type": name, "fields": fields}
 
 
+_ADDED_IN_3: dict[str, dict[str, Any]] = {
+    "schema": {"optional": []},
+    "variable": {"average": None},
+    "block": {"flags": []},
+    "parametric_term": {"flags": _EMPTY_DICT, "shares": _EMPTY_DICT, "prior": []},
+    "domain": {"values": _EMPTY_DICT},
+}
+
+
 def _from_version_2(node: Node) -> Node:
-    name, fields = node["type"], dict(node["fields"])
+    name = node["type"]
+    fields = _ADDED_IN_3.get(name, {}) | node["fields"]
     if name == "design":
         fields["to_raw"] = fields.pop("mixing")
     if name == "fit":

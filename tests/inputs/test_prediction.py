@@ -51,10 +51,17 @@ def test_beyond_the_data_an_effect_is_straight_or_level_on_request(terms, rule, 
     np.testing.assert_allclose(np.diff(values, order), 0, atol=1e-8)
 
 
-@pytest.mark.parametrize("terms", ["s", "ps", "nn", "parametric"])
+@pytest.mark.parametrize("terms", ["s", "ps", "parametric"])
 def test_an_unseen_level_is_named(terms):
     with pytest.raises(nept_gam.DataError, match=r"'g' has the level 'd' in row 1"):
         clean_fit(terms).predict({"x": 0.5, "z": 0.5, "g": ["a", "d"]})
+
+
+def test_an_unseen_level_in_a_network_is_flagged_and_warned_of():
+    new = {"x": 0.5, "z": 0.5, "g": ["a", "d"]}
+    frame, (note,) = with_warnings(lambda: clean_fit("nn").get_prediction(new).summary_frame())
+    assert "'g' has a new level in 1 of 2 rows" in note
+    assert frame.extrapolated.tolist() == [False, True] and frame.notna().all(axis=None)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])

@@ -59,6 +59,11 @@ def table(count: int = 60) -> pd.DataFrame:
     return pd.DataFrame(columns | {"share": 1 / (1 + np.exp(-y)), "positive": np.exp(y / 2)})
 
 
+def with_gaps() -> pd.DataFrame:
+    data = table()
+    return data.assign(x=data.x.mask(data.index % 5 == 0), g=data.g.mask(data.index % 7 == 0))
+
+
 def new_rows() -> pd.DataFrame:
     day = pd.date_range("2020-01-10", periods=3, freq="9D", tz="UTC")
     return pd.DataFrame(
@@ -84,6 +89,7 @@ def main() -> None:
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}
+    models["missing"] = nept_gam.fit(RELATED["main_effects"], with_gaps(), missing="model")
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)

@@ -85,7 +85,9 @@ def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings)
 
 def _for_spread(terms: Terms, rows: TrainingRows) -> Terms:
     """With an intercept and no given λ, which would mean something else for the spread."""
-    parametric = Parametric.learn(terms.formula.parametric, True, rows.variables, rows.columns)
+    parametric = Parametric.learn(
+        terms.formula.parametric, True, rows.variables, rows.columns, rows.count
+    )
     requests = [replace(request, sp=(np.nan,)) for request in terms.requests]
     return Terms(terms.formula, parametric, requests)
 
