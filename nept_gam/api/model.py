@@ -57,7 +57,7 @@ class Model(Analysis):
     def predict(
         self, new: Any = None, type: str = "response", exclude: Labels = ()
     ) -> pd.Series | pd.DataFrame:
-        """Predictions for every row of `new`, on its index; NaN where an input is missing.
+        """Predictions for every row of `new`, on its index; NaN where a needed value is missing.
 
         "response" and "link" include the offset. "terms" has a column for each term but the
         intercept. "lpmatrix" is the matrix that multiplies `params`. Terms in `exclude` count as

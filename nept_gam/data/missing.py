@@ -27,7 +27,7 @@ def is_flag(expression: Expression) -> bool:
 
 def flagged(flags: Iterable[str], columns: Mapping[str, Any]) -> Any:
     """Which rows have one of the flags with these keys set; None if `columns` has none of them."""
-    marks = [columns[key] != 0 for key in flags if key in columns]
+    marks = [columns[key] > 0.5 for key in flags if key in columns]
     return reduce(or_, marks) if marks else None
 
 

@@ -99,7 +99,7 @@ class RowCounts:
             warn(
                 f"Dropped {self.given - self.used - self.zero_weight:,} of {self.given:,} rows for "
                 f"missing values ({_listed(self.missing)}). Fill them in to keep those rows, or "
-                "drop them yourself to silence this."
+                'drop them yourself to silence this. missing="model" keeps rows that lack inputs.'
             )
 
 

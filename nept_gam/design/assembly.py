@@ -66,7 +66,14 @@ def _effect_terms(
     key = None if by is None else by.expression.key
     probe = _probe(request.keys, variables)
     block = Block(
-        request.effect, request.keys, probe, form.rotation, key, len(levels), flags=request.flags
+        request.effect,
+        request.keys,
+        probe,
+        form.rotation,
+        key,
+        len(levels),
+        flags=request.flags,
+        filler=request.filler,
     )
     check_size(0, block.count, request.label)
     penalties = len(form.diagonals)

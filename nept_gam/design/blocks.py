@@ -11,6 +11,7 @@ import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.data.missing import flagged
+from nept_gam.design.filling import Filler
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.base import Effect, Table, checked_rows
 from nept_gam.effects.roles import adapting, grouping
@@ -41,6 +42,7 @@ class Block:
     by_levels: int = 0  # 0 unless `by` is a factor
     is_wide: bool = False  # too many columns for a dense cross-product
     flags: tuple[str, ...] = ()  # it is zero in a row that has one of these set
+    filler: Filler | None = None  # of a network whose inputs have gaps
 
     @property
     def all_keys(self) -> tuple[str, ...]:
@@ -130,6 +132,11 @@ class Block:
             return self.each_copy[-1].raw.stop
         return self.pattern.size if self.table is None else self.table.shape[1] * self.copies
 
+    def inputs(self, columns: Mapping[str, Array], backend: Backend = HOST) -> list[Array]:
+        """As its source reads them."""
+        inputs = [columns[key] for key in self.keys]
+        return inputs if self.filler is None else self.filler.filled(inputs, backend)
+
     def rows(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Rows:
         if self.level_blocks:
             return self._silenced(self._level_rows(columns, count, backend), columns)
@@ -158,7 +165,7 @@ class Block:
             for copy, block, chosen, own in self._levels(columns, HOST):
                 values[chosen, copy.raw] = block.exact(own)
             return self.where_present(values, columns)
-        values = self.source.basis([columns[key] for key in self.keys])
+        values = self.source.basis(self.inputs(columns))
         values = values if self.rotation is None else values @ self.rotation
         if self.by and not self.by_levels:
             values = values * columns[self.by][:, None]
@@ -183,9 +190,10 @@ class Block:
     ) -> Iterator[tuple[Copy, "Block", Array, dict[str, Array]]]:
         """For each level that is present: its copy, its block, its rows and their inputs."""
         codes = columns[self.all_keys[-1]]
+        inputs = dict(zip(self.keys, self.inputs(columns, backend), strict=True))
         for level, (copy, block) in enumerate(zip(self.each_copy, self.level_blocks, strict=True)):
             if len(chosen := backend.xp.flatnonzero(codes == level)):
-                yield copy, block, chosen, {key: columns[key][chosen] for key in self.keys}
+                yield copy, block, chosen, {key: x[chosen] for key, x in inputs.items()}
 
     def _level_rows(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Rows:
         """Each level's own windows, padded with zeros to the width of the widest."""
@@ -231,7 +239,7 @@ class Block:
         return self.table if isinstance(self.table, np.ndarray) else self.table.toarray()
 
     def _plain_rows(self, columns: Mapping[str, Array], count: int, backend: Backend) -> Rows:
-        inputs = [columns[key] for key in self.keys]
+        inputs = self.inputs(columns, backend)
         if self.source is None:
             rows = Rows.dense(backend.xp.ones((count, 1)))
         elif isinstance(self.source, ParametricTerm):

@@ -172,5 +172,6 @@ def _request(network: Request, position: int, links: list[_LinkedInput]) -> Requ
         inputs=tuple(network.inputs[network.keys.index(key)] for key in numbers),
         keys=tuple(numbers),
         by=None,
+        filler=None,
         sp=(np.nan,),
     )

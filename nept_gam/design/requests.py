@@ -8,8 +8,9 @@ import numpy as np
 from nept_gam.data import Variable
 from nept_gam.data.table import HasKinds
 from nept_gam.data.variable import flags_of
+from nept_gam.design.filling import Filler
 from nept_gam.design.missing import silencing_flags, takes_flags
-from nept_gam.design.training import TrainingRows
+from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.domain.extents import RULES, TAME
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
@@ -33,6 +34,7 @@ class Request:
     by: Variable | None
     sp: tuple[float, ...]  # NaN where λ is to be chosen; one value stands for all
     flags: tuple[str, ...] = ()  # of the rows in which it takes its average
+    filler: Filler | None = None
 
 
 def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
@@ -112,7 +114,9 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
         labels.append(label)
         if (count := labels.count(label)) > 1:
             label = label.replace(call.label, f"{call.label}#{count}", 1)
-        requests.append(Request(call, label, effect, inputs, keys, by, sp, flags))
+        requests.append(
+            Request(call, label, effect, inputs, keys, by, sp, flags, _filler(keys, rows))
+        )
     return requests
 
 
@@ -161,6 +165,18 @@ def _learn_despite_gaps(
             )
         effect, inputs, keys = _learn(call, options, rows, without)
     return effect, inputs, keys, flags
+
+
+def _filler(keys: Sequence[str], rows: TrainingRows) -> Filler | None:
+    """For an effect that has the flag of some number among its inputs, and something to go by."""
+    variables = [rows.variables[key] for key in keys if not rows.variables[key].is_flag]
+    flags = [tuple(keys.index(f) for f in each.flags if f in keys) for each in variables]
+    if len(flags) < 2 or not any(
+        own and not v.levels for v, own in zip(variables, flags, strict=True)
+    ):
+        return None
+    sample = rows.sample(SAMPLE_ROWS)
+    return Filler.learn([sample[key] for key in keys], flags)
 
 
 def _extended(option: object, count: int, sources: Iterable[int]) -> object:

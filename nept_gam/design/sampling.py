@@ -122,7 +122,7 @@ def wider_share(share: float, found: int) -> float:
 
 
 def share_of_values(column: np.ndarray, ends: np.ndarray, share: float) -> np.ndarray:
-    pieces: list[np.ndarray] = []
+    pieces = [column[:0]]
     for rows in _steps(len(column)):
         values = column[rows]
         if share < 1:

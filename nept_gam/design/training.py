@@ -20,6 +20,8 @@ from nept_gam.effects.base import Input
 
 SAMPLE_ROWS = 50_000  # they place a quantile to about 0.2%
 _THREADED_ROWS = 100_000  # shorter columns sort sooner than a thread starts
+# A flag that fewer rows have set is a constant to a network, which would fit those rows one by one.
+_FEWEST_FLAGGED = 100
 _SHUFFLED_ROWS = 20_000  # as many as any check or plot uses
 
 
@@ -75,8 +77,15 @@ class TrainingRows:
         """In the rows that have none of the flags `without`."""
         variable, column, count = self.variables[key], self.columns[key], self.count
         sample: Any = column if count <= SAMPLE_ROWS else lambda: column[self.shuffled]
-        if variable.levels or variable.is_flag:
-            distinct = np.arange(len(variable.levels)) if variable.levels else np.arange(2.0)
+        if variable.levels:
+            distinct: np.ndarray = np.arange(len(variable.levels))
+        elif variable.is_flag and variable.average is not None:
+            distinct = np.arange(1.0 + (round(variable.average[0] * count) >= _FEWEST_FLAGGED))
+            sample = (
+                sample
+                if len(distinct) > 1
+                else np.zeros(len(column) if count <= SAMPLE_ROWS else len(self.shuffled))
+            )
         else:
             distinct = self._distinct[key]
         if (marks := flagged(without, self.columns)) is not None:

@@ -32,7 +32,6 @@ class _Refit:
         rows, factor = rows[:most], factor[:most]
         self._share = len(rows) / self.total_rows
         columns = {key: column[rows] for key, column in sample.columns.items()}
-        keys = design.blocks[term.block].keys
         near = [
             other
             for other in design.terms
@@ -45,7 +44,10 @@ class _Refit:
         links = design.fitted_columns(term)[term.count :]
         places = np.concatenate([*map(design.fitted_columns, near), links])
         roots = np.sqrt(sample.information[rows])
-        self._inputs, self._factor = [columns[key] for key in keys], (roots * factor)[:, None]
+        self._inputs, self._factor = (
+            design.blocks[term.block].inputs(columns),
+            (roots * factor)[:, None],
+        )
         self._others = dense_rows(fitted, design.to_raw.keep(places), columns, len(rows))
         self._others *= roots[:, None]
         self._penalty = posterior.penalty[places]

@@ -118,7 +118,7 @@ class Residuals:
             own = levels == (term.level or 0)
             own &= weights > _NO_WEIGHT * weights[own].max(initial=0)
             if own.any():
-                inputs = [columns[key][own] for key in block.keys]
+                inputs = [column[own] for column in block.inputs(columns)]
                 target, rows = pulls[own] / weights[own], float(factors[own].sum())
                 partials.append(self._partials(term, inputs, target, weights[own], rows, share))
         return partials
@@ -199,7 +199,7 @@ class Residuals:
     ) -> _Cells:
         block, effect = self.design.blocks[position], request.effect
         weight, score, ones, square, *variance = (block.where_present(v, chunk) for v in summed)
-        inputs = adapting(effect).folded([chunk[key] for key in block.keys], self.backend)
+        inputs = adapting(effect).folded(block.inputs(chunk, self.backend), self.backend)
         found = adapting(effect).cells(inputs, self.backend)
         assert found is not None
         cells, count = found

@@ -172,7 +172,7 @@ def solve(
     # A penalty that has lost all its columns has no λ to choose.
     penalty = Penalty(diagonals, np.where(diagonals.any(axis=1), given, 0))
     weight = first.total_weight / likelihood.observation_count
-    penalty = penalty.scaled(design.flag_penalties, weight, _least_flag_lambda(family, weight))
+    penalty = penalty.scaled(design.flag_penalties, *_flag_units(family, weight))
     problem = PenalisedProblem(
         likelihood=likelihood,
         penalty=penalty,
@@ -275,11 +275,15 @@ def _constrain(
     return design, sizes[kept], overlaps
 
 
-def _least_flag_lambda(family: Family, weight: float) -> float:
-    """However many they are, rows that lack an input may all have a response at the edge."""
-    if family.is_location:
-        return 0.0
-    return _LEAST_FLAG_LAMBDA * (1.0 if family.scale_known and family.link.is_unitless else weight)
+def _flag_units(family: Family, weight: float) -> tuple[float, float]:
+    """What a row is worth in a flag's penalty, given the rows' mean `weight`, and the least λ.
+
+    However many they are, the flagged rows may all have a response at the edge of its range. And
+    a rare event weighs too little to hold a log odds in.
+    """
+    if family.scale_known and family.link.is_unitless:
+        return max(weight, 1.0), _LEAST_FLAG_LAMBDA
+    return weight, 0.0 if family.is_location else _LEAST_FLAG_LAMBDA * weight
 
 
 def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:

@@ -26,7 +26,7 @@ class FittedEffect:
         """Φ on these rows, with any `by` applied, before centring. An incomplete row is NaN."""
 
         def block(columns: dict[str, np.ndarray]) -> np.ndarray:
-            values = self.effect.basis([columns[key] for key in self._block.keys])
+            values = self.effect.basis(self._block.inputs(columns))
             if self._block.by is None:
                 return values
             by = columns[self._block.by]
@@ -42,7 +42,7 @@ class FittedEffect:
     def inputs(self, data: Any) -> np.ndarray:
         """z⁰ of a network: its inputs on these rows, standardised and scaled."""
         keys, standardise = self._block.keys, self.effect.inputs  # type: ignore[attr-defined]
-        return self._on(data, keys, lambda columns: standardise([columns[key] for key in keys]))
+        return self._on(data, keys, lambda columns: standardise(self._block.inputs(columns)))
 
     def _on(self, data: Any, keys: tuple[str, ...], function: Any) -> np.ndarray:
         frame = self._fitted.schema.encode(read_table(data), keys)

@@ -219,7 +219,9 @@ class Taming:
             for position in sorted(self._tame_blocks.intersection(self._whereabouts.positions)):
                 block = self.fitted.design.blocks[position]
                 if {*holes.keys} <= {*block.keys} and not interacting(block.source).sees_holes:
-                    remoteness = block.where_present(holes.remoteness(self.columns), self.columns)
+                    remoteness = holes.remoteness(self.columns)
+                    if (incomplete := self._whereabouts.incomplete) is not None:
+                        remoteness = remoteness * ~incomplete
                     found[position] = np.maximum(found.get(position, 0), remoteness)
         return found
 

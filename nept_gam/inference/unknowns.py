@@ -139,7 +139,9 @@ def _points(fitted: Fitted, keys: Sequence[str], most: int) -> tuple[Columns, np
         return cells, np.prod([shares[key][codes] for key, codes in cells.items()], axis=0)
     points, quantiles = {}, (np.arange(AVERAGED_VALUES) + 0.5) / AVERAGED_VALUES
     for key in keys:
-        values = np.searchsorted(shares[key].cumsum(), quantiles) if key in shares else known[key]
+        values = (
+            np.searchsorted(shares[key].cumsum()[:-1], quantiles) if key in shares else known[key]
+        )
         rng = np.random.default_rng(_seed(" ".join(fitted.variable(key).expression.columns)))
         points[key] = values[rng.permutation(AVERAGED_VALUES)]
     return points, np.full(AVERAGED_VALUES, 1 / AVERAGED_VALUES)

@@ -58,6 +58,11 @@ class Whereabouts:
         return list(dict.fromkeys(key for j in self.positions for key in blocks[j].all_keys))
 
     @cached_property
+    def incomplete(self) -> np.ndarray | None:
+        """The rows that lack an input. Relations and holes are known only for the others."""
+        return self.fitted.absent(self.keys, self.columns) if self.fitted.schema.optional else None
+
+    @cached_property
     def outside(self) -> dict[Extent, Outside]:
         """For each extent that some rows have left."""
         found = {}
@@ -124,10 +129,8 @@ class Whereabouts:
             return {}
         residuals = relations.residuals({key: self.columns[key] for key in self._keys})
         low, high = relations.bounds
-        for j in np.flatnonzero(known).tolist() if self.fitted.schema.optional else ():
-            keys = [relations.keys[relations.followers[j]], *relations.partners(j)]
-            if (gaps := self.fitted.absent(keys, self.columns)) is not None:
-                residuals[j, gaps] = (low[j] + high[j]) / 2
+        if self.incomplete is not None:
+            residuals[:, self.incomplete] = (low + high)[:, None] / 2
         left = known & ((residuals.min(axis=1) < low) | (residuals.max(axis=1) > high))
         return {
             j: residuals[j] - residuals[j].clip(low[j], high[j])
@@ -214,8 +217,8 @@ class Whereabouts:
                 if key not in cells:
                     cells[key] = np.searchsorted(edges, first_column(self.columns[key])[::step])
             depths = holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]
-            if (absent := self.fitted.absent(holes.keys, self.columns)) is not None:
-                depths[absent[::step]] = 0
+            if self.incomplete is not None:
+                depths[self.incomplete[::step]] = 0
             if depths.any():
                 text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
                 rows = step * np.flatnonzero(depths)

@@ -26,7 +26,7 @@ from nept_gam.effects.base import Effect
 from nept_gam.effects.roles import grouping, periodic
 from nept_gam.formula import Call
 from nept_gam.model.fitted import Fitted
-from nept_gam.numerics.thinning import stride
+from nept_gam.numerics.thinning import neighbour_means, stride
 
 _FIRST_LOOK_ROWS, _SAMPLE_ROWS = 2000, 10_000  # to see a need, and then to measure relations
 _MOST_LONG_SHARE = 0.1  # of the range: a gap is long from this, or from 1 / edf if that is less
@@ -36,7 +36,6 @@ _ROWS_A_CELL = 10  # of an effect's factors; with fewer, it is meant to fill the
 _FITTED_MARGIN = 0.1  # of the sum's range, for the rows that the sample lacks
 _VALID_SHARE = 0.1  # of the way from an impossible η to the nearest fitted one, which is barred
 AVERAGED_VALUES = 32  # of a number; they hold 96% of a normal one's variance
-_ROWS_A_VALUE = 5  # each is a mean of as many neighbours, so that it is no one row's
 
 
 @dataclass(frozen=True)
@@ -108,11 +107,8 @@ def _spaced_values(fitted: Fitted, variable: Variable, sample: Columns) -> np.nd
     present = unflagged(variable.flags, sample)
     along = sample[fitted.column_keys[names[0]] if len(names) == 1 else key][present]
     ordered = sample[key][present][np.argsort(first_column(along), kind="stable")]
-    if len(ordered) < _ROWS_A_VALUE:
-        return np.full((AVERAGED_VALUES, *ordered.shape[1:]), variable.filling)
-    centres = (np.arange(AVERAGED_VALUES) + 0.5) * len(ordered) / AVERAGED_VALUES
-    firsts = (centres - _ROWS_A_VALUE / 2).round().clip(0, len(ordered) - _ROWS_A_VALUE).astype(int)
-    return ordered[firsts[:, None] + np.arange(_ROWS_A_VALUE)].mean(axis=1)
+    shares = (np.arange(AVERAGED_VALUES) + 0.5) / AVERAGED_VALUES
+    return neighbour_means(ordered if len(ordered) else sample[key], shares)
 
 
 def _complete(
@@ -284,8 +280,8 @@ def _joint(
 ) -> tuple[Relations | None, tuple[Holes, ...]]:
     if len(keys) < 2:
         return None, ()
-    columns = _complete(keys, fitted.schema.variables, columns)
-    if not len(columns[keys[0]]):
+    count, columns = len(columns[RESPONSE]), _complete(keys, fitted.schema.variables, columns)
+    if 2 * len(columns[keys[0]]) < count:  # they would not speak for the rest
         return None, ()
     sample = np.array([first_column(columns[key]) for key in keys])
     ends = np.array([(each.low, each.high) for each in map(fitted.variable, keys)]).T.copy()

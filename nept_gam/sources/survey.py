@@ -123,11 +123,10 @@ def survey(
     schema = unmeasured_schema({each.key: learned[each][0] for each in wanted}, optional, gaps)
     frame = found[0].rows(reading)[1]
     for key, variable in schema.variables.items():
-        if variable.average is None:
-            frame.columns[key] = learned[variable.expression][1]
-        else:  # its witnesses are other rows, and only its range is wanted here
-            ends = np.array([variable.low, variable.high], np.int64 if variable.levels else float)
-            frame.columns[key] = np.resize(ends, len(frame))
+        coded = np.arange(2.0) if variable.is_flag else learned[variable.expression][1]
+        if variable.average is not None:  # its witnesses are other rows; only its range is wanted
+            coded = np.resize([coded.min(axis=0), coded.max(axis=0)], (len(frame), *coded.shape[1:]))
+        frame.columns[key] = coded
     counts.warn_of_dropped()
     return _measured(parts, reading, schema) if optional else schema, frame, reading, counts
 

@@ -7,6 +7,7 @@ from nept_gam.design import profile
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.direct_links import DirectLinks
+from nept_gam.design.filling import Filler
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
@@ -86,6 +87,7 @@ CLASSES: dict[str, type] = {
     "profile_lines": profile.Lines,
     "term": Term,
     "block": Block,
+    "filler": Filler,
     "mixing": ColumnMap,
     "parametric": Parametric,
     "parametric_term": ParametricTerm,

@@ -33,6 +33,7 @@ from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
 from nept_gam.formula.syntax import read_right_side, read_syntax
 from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
+from nept_gam.model.domain_learning import AVERAGED_VALUES
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Series
@@ -80,6 +81,9 @@ def _check_variables(fitted: Fitted) -> None:
         _require(all(isinstance(v, plain) for v in variable.level_values), f"a level of {key!r}")
         _require(variable.levels != (), f"the levels of {key!r}")
         _require(variable.column_kinds.keys() == {*variable.expression.columns}, f"{key!r}")
+        shape = (len(variable.levels or ()) or variable.width,)
+        average = np.zeros(shape) if variable.average is None else variable.average
+        _require(average.shape == shape and np.isfinite(average).all(), f"the average of {key!r}")
         kinds = {variable.value_kind, *variable.column_kinds.values()}
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
     for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):
@@ -145,6 +149,9 @@ def _check_domain(fitted: Fitted) -> None:
         _require(extent.lows.shape == extent.highs.shape == (np.prod(sizes) + 1,), what)
         _require(extent.gaps.shape == extent.in_tail.shape == (extent.gaps.size // 2 * 2,), what)
         _require(0 < axis.length < np.inf and extent.rule in (TAME, UNCHANGED, *RULES), what)
+    for key, values in domain.values.items():
+        count = len(fitted.variable(key).levels or ()) or AVERAGED_VALUES
+        _require(len(values) == count and np.isfinite(values).all(), what)
     for holes in domain.holes:
         _require(holes.depths.ndim == 2 and {*holes.keys} <= fitted.schema.variables.keys(), what)
         _require(max(map(len, holes.edges)) < min(holes.depths.shape), what)

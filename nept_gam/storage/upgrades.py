@@ -89,7 +89,7 @@ def _from_version_1(node: Node) -> Node:
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
     "schema": {"optional": []},
     "variable": {"average": None},
-    "block": {"flags": []},
+    "block": {"flags": [], "filler": None},
     "parametric_term": {"flags": _EMPTY_DICT, "shares": _EMPTY_DICT, "prior": []},
     "domain": {"values": _EMPTY_DICT},
 }

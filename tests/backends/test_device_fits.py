@@ -15,6 +15,7 @@ from nept_gam.effects.network import Network
 from nept_gam.model.fitted import Fitted
 from tests.benchmarks.workloads import mixed, splines
 from tests.fitting.groups import grouped
+from tests.missing.tables import with_gaps
 
 pytestmark = pytest.mark.usefixtures("any_gpu")
 
@@ -98,6 +99,12 @@ def test_other_links(response, family):
 @pytest.mark.parametrize("terms", TERMS)
 def test_every_effect(terms):
     compare(f"y ~ {terms}", table(600), weights="w")
+
+
+def test_missing_inputs():
+    data = with_gaps(table(600), ["x1", "x3", "g"])
+    terms = "g * x3 + s(x1, by=g, k=5) + wav(x3) + nn(x1, x3, g, width=16, scale=1)"
+    compare(f"y ~ {terms}", data, missing="model")
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
