@@ -19,6 +19,7 @@ from nept_gam.formula import Formula
 from nept_gam.inference.statistics import fit_statistics
 from nept_gam.model.domain_learning import with_domain
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.missing_noise import with_missing_noise
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.recent import with_series
 from nept_gam.model.summarising import summarise
@@ -46,6 +47,7 @@ def finished_model(
         if len(parts) > 1:
             fitted = _with_scale_part(fitted, observed.formulas[1], parts[1], settings)
             kept = replace(kept, scale_part=observed.training.following(parts[1].rows))
+        fitted = with_missing_noise(fitted, parts[0].rows)
         model = Model(with_domain(fitted, parts[0].rows, main.effects), kept)
     if kept.fair is not None:
         # The files or the cluster may be gone by the time that a summary is asked for.

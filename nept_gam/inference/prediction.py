@@ -293,6 +293,16 @@ def observation_weights(predictor: Predictor, weights: Any) -> np.ndarray:
     return values if kept is None else values[kept]
 
 
+def observation_precisions(predictor: Predictor, weights: Any) -> np.ndarray:
+    """Those weights, lowered in rows that lack an input by as much as such rows were noisier."""
+    fitted, columns = predictor.fitted, predictor.frame.columns
+    prior, noise = observation_weights(predictor, weights), fitted.flag_noise
+    if noise is None or (fitted.family.scale_known and not fitted.family.is_linear):
+        return prior
+    extras = zip(fitted.design.flag_terms, noise[1:], strict=True)
+    return prior / np.maximum(noise[0] + sum(columns.get(key, 0) * each for key, each in extras), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Prediction:
     """Predictions with their uncertainty, as `Model.get_prediction` returns them."""
@@ -305,7 +315,7 @@ class Prediction:
 
     @classmethod
     def of(cls, predictor: Predictor, weights: Any, on_link_scale: bool) -> "Prediction":
-        prior = observation_weights(predictor, weights)
+        prior = observation_precisions(predictor, weights)
         return cls(predictor, *_with_offset(predictor), prior, on_link_scale)
 
     @property

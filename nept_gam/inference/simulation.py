@@ -14,7 +14,7 @@ from nept_gam.inference.prediction import (
     Predictor,
     inverse_link,
     nearest_mean,
-    observation_weights,
+    observation_precisions,
 )
 from nept_gam.inference.serial_draws import correlated_draws
 from nept_gam.inference.whitening import whiten
@@ -33,7 +33,7 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
             f"nsim={nsim:,} needs more than the limit of {_MOST_DRAWS:,} draws. Simulate in parts."
         )
     rng = _generator(seed)
-    eta, prior = _linear_draws(predictor, nsim, rng), observation_weights(predictor, weights)
+    eta, prior = _linear_draws(predictor, nsim, rng), observation_precisions(predictor, weights)
     known, part = prior > 0, predictor.scale_part()
     if fitted.correlation is not None or part is not None:
         sd = np.sqrt(posterior.scale / np.where(known, prior, np.nan))[:, None]

@@ -68,6 +68,8 @@ class Fitted:
     scale_part: "Fitted | None" = None  # of a location-scale model: the fit of the log sd
     freq_weights_name: str | None = None  # as `weights_name`; `rows` then counts every repeat
     valid_range: tuple[float, float] | None = None  # of η, where the link can give a wrong mean
+    # A row's variance over the usual one is the first of these, plus one for each flag that it has.
+    flag_noise: np.ndarray | None = None
     domain: Domain = _DeferredDomain()  # type: ignore[assignment]
 
     @property

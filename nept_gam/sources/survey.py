@@ -125,7 +125,9 @@ def survey(
     for key, variable in schema.variables.items():
         coded = np.arange(2.0) if variable.is_flag else learned[variable.expression][1]
         if variable.average is not None:  # its witnesses are other rows; only its range is wanted
-            coded = np.resize([coded.min(axis=0), coded.max(axis=0)], (len(frame), *coded.shape[1:]))
+            coded = np.resize(
+                [coded.min(axis=0), coded.max(axis=0)], (len(frame), *coded.shape[1:])
+            )
         frame.columns[key] = coded
     counts.warn_of_dropped()
     return _measured(parts, reading, schema) if optional else schema, frame, reading, counts

@@ -63,6 +63,8 @@ def check_consistent(saved: Saved) -> None:
     _check_variables(fitted)
     _check_blocks(fitted)
     _check_columns(fitted.design)
+    if fitted.flag_noise is not None:
+        _require(fitted.flag_noise.shape == (1 + len(fitted.design.flag_terms),), "the noise")
     _check_posterior(fitted.posterior, fitted.design)
     for term in fitted.design.terms:
         _check_term(term, fitted)

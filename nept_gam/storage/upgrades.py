@@ -87,6 +87,7 @@ def _from_version_1(node: Node) -> Node:
 
 
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
+    "fit": {"flag_noise": None},
     "schema": {"optional": []},
     "variable": {"average": None},
     "block": {"flags": [], "filler": None},

@@ -27,7 +27,9 @@ def by_hand(data, columns, roots, names):
 def assert_is(model, data, expected):
     found = model.get_prediction(data)
     assert_allclose(found.predicted_mean, expected.eta, atol=1e-7)
-    assert_allclose(found.se_mean, expected.unit_se * model.scale**0.5, rtol=1e-6)
+    ratios = found.se_mean / (expected.unit_se * model.scale**0.5)
+    assert_allclose(ratios[data.notna().all(axis=1)], 1, rtol=1e-6)
+    assert (ratios > 1 - 1e-6).all()  # the other rows' errors allow for their extra noise
 
 
 def test_parametric_terms_take_each_missing_variable_at_its_mean():
@@ -161,6 +163,19 @@ def test_intervals_cover_the_value_for_missing():
         low, high = fit("y ~ s(x, k=8)", data).conf_int().loc["x[missing]"]
         covered.append(low < 2 < high)
     assert 0.9 <= np.mean(covered) < 1
+
+
+def test_tests_and_intervals_allow_for_what_a_missing_input_would_have_explained():
+    rejected, covered = [], []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        x, gaps = rng.random(200), rng.random(200) < 0.25
+        y = 3 * x + rng.normal(0, 0.2, 200)
+        model = fit("y ~ x", {"x": np.where(gaps, np.nan, x), "y": y})
+        rejected.append(np.sign(model.conf_int().loc["x[missing]"]).prod() > 0)
+        row = model.get_prediction({"x": [np.nan]}).summary_frame().iloc[0]
+        covered.append(np.mean((row.obs_ci_lower < y[~gaps]) & (y[~gaps] < row.obs_ci_upper)))
+    assert 0.02 < np.mean(rejected) < 0.09 and np.mean(covered) > 0.94
 
 
 OPTIONS = [
