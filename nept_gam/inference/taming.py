@@ -136,10 +136,11 @@ class Taming:
             drifts[UNKNOWN] = drift
         return drifts
 
-    def _sums(self, columns: Columns) -> np.ndarray:
-        """Of the terms, on other rows."""
+    def _sums(self, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+        """Of the terms on other rows, and their variances."""
         to_raw = self._whole or self.fitted.design.selection(set(self._whereabouts.terms))
-        return self._part(columns).evaluate(to_raw, self.fitted.posterior.beta)[0]
+        posterior = self.fitted.posterior
+        return self._part(columns).evaluate(to_raw, posterior.beta, posterior.covariance.operand)
 
     def restrained(self, sums: np.ndarray | None = None) -> np.ndarray:
         """The rows whose effects are scaled down. `sums` are the values before that, if known."""

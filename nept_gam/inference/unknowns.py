@@ -29,6 +29,7 @@ from nept_gam.model.domain_learning import AVERAGED_VALUES
 from nept_gam.model.fitted import Fitted
 
 _Marks = dict[str, np.ndarray]  # for some keys, the rows in which each is to be averaged
+_Evaluate = Callable[[Columns], tuple[np.ndarray, np.ndarray]]  # gives values and their variances
 
 _MOST_CELLS = 128  # of factors; more are sampled, since a network is evaluated at each
 _BATCH_ROWS = 8192  # so that a network's values on them take tens of megabytes
@@ -92,8 +93,12 @@ class Unknowns:
             )
         return derived[name], named
 
-    def drift(self, keys: Sequence[str], values: Callable[[Columns], np.ndarray]) -> Drift | None:
-        """How much `values`, which depend on these keys, vary over those that are unknown."""
+    def drift(self, keys: Sequence[str], evaluate: _Evaluate) -> Drift | None:
+        """What the unknown ones of `keys` add to the variance of some terms.
+
+        By the law of total variance, the whole is the mean variance at known values plus the
+        variance of the estimates among those. The coefficients hold a part of that already.
+        """
         if not (marks := _united(self.missing, self.unseen, keys)):
             return None
         variables = self.fitted.schema.variables
@@ -101,14 +106,14 @@ class Unknowns:
         columns = {key: column for key, column in self.columns.items() if key not in new_flags}
         rows = np.flatnonzero(np.any(list(marks.values()), axis=0))
         variances = np.zeros(len(next(iter(marks.values()))))
+        variances[rows] = -evaluate({key: column[rows] for key, column in self.columns.items()})[1]
         for own, weights, inputs in _copies(self.fitted, columns, marks, rows, _MOST_CELLS):
-            each = values(inputs)
-            variances[own] = (
-                weights @ (each - (weights @ each).repeat(np.diff(weights.indptr))) ** 2
-            )
+            values, each = evaluate(inputs)
+            deviations = values - (weights @ values).repeat(np.diff(weights.indptr))
+            variances[own] += weights @ (each + deviations**2)
         # Two sides of a contrast share their unknown values if they lack the same inputs.
         places = sum(float(_seed(key)) * own[rows] for key, own in marks.items())
-        return Drift(rows, np.sqrt(variances[rows]), rows, np.asarray(places))
+        return Drift(rows, np.sqrt(variances[rows].clip(0)), rows, np.asarray(places))
 
 
 def _occurring(marks: Mapping[str, np.ndarray | None]) -> _Marks:

@@ -13,7 +13,9 @@ import nept_gam
 from nept_gam import families
 from nept_gam.backends import HOST
 from nept_gam.design.filling import Filler
+from nept_gam.effects import registry
 from tests.dense import penalty_root, weighted_fit
+from tests.effects.test_registry import Hinges
 from tests.missing.tables import complete, fit, unwarned, with_gaps
 
 
@@ -51,11 +53,13 @@ def test_parametric_terms_take_each_missing_variable_at_its_mean():
         ("s(day, k=5)", ["day"]),
         ("fourier(x, period=1, k=3)", ["x"]),
         ("wav(x, levels=3, sp=1)", ["x"]),
+        ("hinges(x, count=4)", ["x"]),
         ("te(x, z, k=4)", ["x", "z"]),
         ("s(x, z, k=12)", ["x", "z"]),
     ],
 )
-def test_an_effect_is_at_its_average_where_an_input_is_missing(term, names):
+def test_an_effect_is_at_its_average_where_an_input_is_missing(term, names, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {"hinges": Hinges})
     data = with_gaps(complete())
     model = fit(f"y ~ {term}", data)
     ((label, effect),) = model.effects.items()

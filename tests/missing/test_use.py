@@ -35,7 +35,8 @@ def test_a_new_gap_gets_the_mean_and_the_variance_over_the_fitted_values(terms, 
     model, new = fit(f"y ~ {terms}", data), data[:2].assign(z=0.6)
     every = data.assign(z=0.6)
     with unwarned():
-        values, mean_row = model.predict(every), model.predict(every, "lpmatrix").mean()
+        known = model.get_prediction(every)
+    values = known.predicted_mean
     with pytest.warns(nept_gam.NeptGamWarning, match=f"'{name}' is missing.* 1 of 2 rows"):
         table = model.get_prediction(
             new.assign(**{name: new[name].mask([True, False])})
@@ -44,7 +45,7 @@ def test_a_new_gap_gets_the_mean_and_the_variance_over_the_fitted_values(terms, 
     assert abs(table["mean"][0] - values.mean()) < (
         0.03 * values.std() if "nn(x" in terms else 1e-9
     )
-    variance = values.var(ddof=0) + mean_row @ model.cov_params() @ mean_row
+    variance = values.var(ddof=0) + (known.se_mean**2).mean()
     assert_allclose(table.mean_se[0] ** 2, variance, rtol=0.1 if name == "x" else 1e-6)
 
 
@@ -62,7 +63,8 @@ def test_a_new_level_of_a_network_is_the_mean_of_the_levels(terms, tmp_path):
     data = complete()
     nept_gam.fit(f"y ~ {terms}", data).save(tmp_path / "model.gam")
     model, shares = nept_gam.load(tmp_path / "model.gam"), data.g.value_counts(normalize=True)
-    known = model.predict({"x": 0.5, "g": shares.index}).to_numpy()
+    each = model.get_prediction({"x": 0.5, "g": shares.index})
+    known, errors = each.predicted_mean.to_numpy(), each.se_mean.to_numpy()
     for count in (1, 3000):  # a long batch takes another path
         new = {"x": 0.5, "g": ["new", *["a"] * count]}
         with pytest.warns(nept_gam.NeptGamWarning, match="'g' has a new level"):
@@ -70,7 +72,7 @@ def test_a_new_level_of_a_network_is_the_mean_of_the_levels(terms, tmp_path):
             terms = model.predict(new, "terms").sum(axis=1) + model.params["Intercept"]
         assert_allclose(table["mean"][:2], [known @ shares, known[0]])
         assert_allclose(terms, table["mean"])
-        assert table.mean_se[0] ** 2 > (known - known @ shares) ** 2 @ shares
+        assert_allclose(table.mean_se[0] ** 2, (errors**2 + (known - known @ shares) ** 2) @ shares)
         assert table.extrapolated[:2].tolist() == [True, False]
 
 
