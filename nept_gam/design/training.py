@@ -16,12 +16,11 @@ from nept_gam.data.missing import flagged, unflagged
 from nept_gam.design.repeats import observations, shuffled_observations
 from nept_gam.design.sampling import distinct_values
 from nept_gam.design.source import Changed, Columns, InMemory, Source
+from nept_gam.design.telling import telling_flags
 from nept_gam.effects.base import Input
 
 SAMPLE_ROWS = 50_000  # they place a quantile to about 0.2%
 _THREADED_ROWS = 100_000  # shorter columns sort sooner than a thread starts
-# A flag that fewer rows have set is a constant to a network, which would fit those rows one by one.
-_FEWEST_FLAGGED = 100
 _SHUFFLED_ROWS = 20_000  # as many as any check or plot uses
 
 
@@ -73,19 +72,19 @@ class TrainingRows:
         """A variable's values, without those that only fill a gap."""
         return self.columns[key][unflagged(self.variables[key].flags, self.columns)]
 
+    @cached_property
+    def _telling_flags(self) -> set[str]:
+        return telling_flags(self.variables, self.sample(_SHUFFLED_ROWS), self.count)
+
     def input(self, key: str, without: Sequence[str] = ()) -> Input:
         """In the rows that have none of the flags `without`."""
         variable, column, count = self.variables[key], self.columns[key], self.count
         sample: Any = column if count <= SAMPLE_ROWS else lambda: column[self.shuffled]
         if variable.levels:
             distinct: np.ndarray = np.arange(len(variable.levels))
-        elif variable.is_flag and variable.average is not None:
-            distinct = np.arange(1.0 + (round(variable.average[0] * count) >= _FEWEST_FLAGGED))
-            sample = (
-                sample
-                if len(distinct) > 1
-                else np.zeros(len(column) if count <= SAMPLE_ROWS else len(self.shuffled))
-            )
+        elif variable.is_flag:  # one that tells nothing is passed off as a constant
+            distinct = np.arange(1.0 + (key in self._telling_flags))
+            sample = (sample() if callable(sample) else sample) * distinct[-1]
         else:
             distinct = self._distinct[key]
         if (marks := flagged(without, self.columns)) is not None:

@@ -126,6 +126,17 @@ def test_a_few_gaps_do_not_cost_a_network_its_other_inputs():
     assert np.std(found - data.y[500:]) < 0.4
 
 
+@pytest.mark.parametrize("reverses", [False, True])
+def test_a_network_reads_a_flag_only_if_it_tells_something(reverses):
+    """Where x is missing, the slope in z may be reversed, which leaves the mean as it is."""
+    data = with_gaps(complete(400), ["x"])
+    data["y"] += 6 * (data.z - 0.55) * np.where(data.x.isna() & reverses, -1, 1)
+    model = fit("y ~ nn(x, z, g, width=64)", data)
+    with unwarned():
+        low, high = model.predict({"x": np.nan, "z": [0.2, 0.9], "g": "a"})
+    assert (high < low) == reverses == (model.effects["nn(x, z, g)"].scales["x[missing]"] > 0)
+
+
 def test_a_network_gets_the_conditional_mean_of_a_missing_number():
     rng = np.random.default_rng(0)
     covariance = np.array([[1, 0.8, 0.5], [0.8, 1, 0.2], [0.5, 0.2, 1]])
