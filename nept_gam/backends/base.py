@@ -30,6 +30,7 @@ class Backend(ABC):
     has_kernels = False
     chunk_bytes: int  # the size that a chunk's rows should have
     cache_bytes = 200 << 20  # the most that rows kept between passes may take
+    affordable_work = 1.2e12  # rows × columns² of a fit that nobody asked to be so wide
     lanes = 1  # how many chunks are worked on at once
 
     @abstractmethod

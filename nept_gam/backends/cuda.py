@@ -50,6 +50,7 @@ class CudaBackend(Backend):
     xp = cupy
     special = cupyx.scipy.special
     has_kernels = True
+    affordable_work = 100 * Backend.affordable_work
 
     def __init__(self) -> None:
         # A third each for columns and cached rows; a chunk's temporaries are a few times its rows.

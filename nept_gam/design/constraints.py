@@ -16,7 +16,7 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 
 SMALLEST_PENALTY = 1e-13
 """Relative to the trace of a block's cross-product, whose rounding errors are about 1e-16 of it."""
@@ -167,7 +167,7 @@ def _departures(design: Design, overlaps: Sequence[Overlap]) -> set[int]:
 def _is_plain_curve(block: Block) -> bool:
     """Whether it holds the main effects of its inputs, as s(), wav() and te() do."""
     source = block.source
-    return isinstance(source, Effect) and source.centred and not isinstance(source, Network)
+    return isinstance(source, Effect) and source.centred and not isinstance(source, MappedEffect)
 
 
 def _dependent(

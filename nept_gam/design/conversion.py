@@ -16,12 +16,12 @@ from nept_gam.design.main_effects import slope_keys
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.profile import Axis, Harmonics, Levels, Lines, Polynomials, Profile
 from nept_gam.design.repeats import counted
-from nept_gam.design.sampling import unique, with_ends
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
 from nept_gam.effects.base import Input
 from nept_gam.effects.network_inputs import NumericInput
 from nept_gam.effects.roles import periodic
+from nept_gam.numerics.sampling import unique, with_ends
 
 _ROUGHNESS = 1e-10  # times the order to the fourth: it acts only where there are no rows
 

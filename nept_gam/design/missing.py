@@ -11,14 +11,14 @@ from dataclasses import replace
 from nept_gam.data import Variable
 from nept_gam.data.variable import flags_of
 from nept_gam.effects.base import Effect
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.effects.roles import grouping, interacting
 from nept_gam.formula import Formula
 
 
 def takes_flags(effect: object) -> bool:
     """Whether it is a network, which goes on using its other inputs where one is unknown."""
-    return isinstance(effect, Network) or interacting(effect).orthogonal
+    return isinstance(effect, MappedEffect) or interacting(effect).orthogonal
 
 
 def silencing_flags(

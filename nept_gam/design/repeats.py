@@ -10,7 +10,7 @@ import numpy as np
 
 from nept_gam.backends import Array
 from nept_gam.data.keys import COPIES
-from nept_gam.design import sampling
+from nept_gam.numerics import sampling
 
 _MOST_DRAWN_FROM = 10_000_000  # a draw visits each observation, so more are thinned first
 

@@ -14,10 +14,10 @@ from nept_gam.data import Frame, Variable
 from nept_gam.data.keys import COPIES, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.data.missing import flagged, unflagged
 from nept_gam.design.repeats import observations, shuffled_observations
-from nept_gam.design.sampling import distinct_values
 from nept_gam.design.source import Changed, Columns, InMemory, Source
 from nept_gam.design.telling import telling_flags
 from nept_gam.effects.base import Input
+from nept_gam.numerics.sampling import distinct_values
 
 SAMPLE_ROWS = 50_000  # they place a quantile to about 0.2%
 _THREADED_ROWS = 100_000  # shorter columns sort sooner than a thread starts

@@ -1,7 +1,6 @@
 """Whether a network is wide enough, judged by drawing it again."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
@@ -10,15 +9,13 @@ from nept_gam.design.terms import Term
 from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE, Finding
 from nept_gam.diagnostics.patterns import MISSED_SHARE, excess
 from nept_gam.diagnostics.rows import CheckedRows
-from nept_gam.effects.network import Network
-from nept_gam.effects.network_layers import Layers
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.inference.prediction import dense_rows
 from nept_gam.inference.significance import term_edf
 
 _MOST_ROWS = 3000  # each refit is dense, and costs up to the cube of this
 _FEWEST_ROWS = 20  # four for each direction tested, and five directions
 _LEAST_RIVAL_WIDTH = 256  # wide enough to draw what a narrow network misses
-_OTHER_SEED = 2**63  # beyond those that a formula may give
 
 
 class _Refit:
@@ -44,10 +41,8 @@ class _Refit:
         links = design.fitted_columns(term)[term.count :]
         places = np.concatenate([*map(design.fitted_columns, near), links])
         roots = np.sqrt(sample.information[rows])
-        self._inputs, self._factor = (
-            design.blocks[term.block].inputs(columns),
-            (roots * factor)[:, None],
-        )
+        self.inputs = design.blocks[term.block].inputs(columns)
+        self._factor = (roots * factor)[:, None]
         self._others = dense_rows(fitted, design.to_raw.keep(places), columns, len(rows))
         self._others *= roots[:, None]
         self._penalty = posterior.penalty[places]
@@ -57,9 +52,9 @@ class _Refit:
         curve = roots * sample.predictor([*near, term]).values()[rows] / np.sqrt(sample.scale)
         self.target = curve + self.scores * np.sqrt(self._share)
 
-    def features(self, network: Network) -> np.ndarray:
+    def features(self, network: MappedEffect) -> np.ndarray:
         """Φ or, if it has more columns than rows, a square matrix with the same Φ Φ'."""
-        features = network.basis(self._inputs) * self._factor
+        features = network.basis(self.inputs) * self._factor
         if features.shape[1] <= len(features):
             return features
         values, vectors = np.linalg.eigh(features @ features.T)
@@ -76,17 +71,18 @@ class _Refit:
 def networks(sample: CheckedRows) -> Iterator[Finding]:
     for term in sample.fitted.design.smooths:
         network = sample.fitted.design.effect(term)
-        if isinstance(network, Network) and len(sample.rows_of(term)[0]) >= _FEWEST_ROWS:
+        if isinstance(network, MappedEffect) and len(sample.rows_of(term)[0]) >= _FEWEST_ROWS:
             yield from _network(sample, term, network)
 
 
-def _network(sample: CheckedRows, term: Term, network: Network) -> Iterator[Finding]:
-    refit, width = _Refit(sample, term), network.layers.width
-    other = rival = refit.features(_redrawn(network, width))
+def _network(sample: CheckedRows, term: Term, network: MappedEffect) -> Iterator[Finding]:
+    refit, width = _Refit(sample, term), network.width
+    other = rival = refit.features(network.resized(width, refit.inputs, redrawn=True))
     if width < _LEAST_RIVAL_WIDTH:
-        rival = refit.features(_redrawn(network, _LEAST_RIVAL_WIDTH))
+        rival = refit.features(network.resized(_LEAST_RIVAL_WIDTH, refit.inputs, redrawn=True))
     smoothed = refit.smooth(refit.features(network), np.column_stack([refit.target, rival]))
-    remedy = f"Raise width= from {width} to {max(2 * width, _LEAST_RIVAL_WIDTH)} or more."
+    enough = max(2 * width, _LEAST_RIVAL_WIDTH)
+    remedy = f"Raise {network.width_option}= from {width} to {enough} or more."
 
     share, p_value = _pattern_along(rival - smoothed[:, 1:], refit.scores)
     yield Finding(
@@ -110,12 +106,6 @@ def _network(sample: CheckedRows, term: Term, network: Network) -> Iterator[Find
         remedy,
         term.label,
     )
-
-
-def _redrawn(network: Network, width: int) -> Network:
-    old = network.layers
-    layers = Layers.draw(old.activation, len(old.weights[0]), old.depth, width, _OTHER_SEED)
-    return replace(network, layers=layers)
 
 
 def _pattern_along(features: np.ndarray, scores: np.ndarray) -> tuple[float, float]:

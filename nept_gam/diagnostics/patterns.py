@@ -12,7 +12,7 @@ from nept_gam.diagnostics.finding import Finding
 from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.effects.base import Effect
 from nept_gam.effects.fourier import Fourier
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.spline import CyclicSpline
 from nept_gam.effects.tensor import Tensor
@@ -177,7 +177,9 @@ def stiffness(sample: CheckedRows) -> Iterator[Finding]:
     """Whether a basis is too small, or a parametric term should be a curve. Networks are apart."""
     design, tested = sample.fitted.design, curve_inputs(sample)
     tested = [
-        each for each in tested if not (each.term and isinstance(design.effect(each.term), Network))
+        each
+        for each in tested
+        if not (each.term and isinstance(design.effect(each.term), MappedEffect))
     ]
     for each in tested:
         share, p_value = each.pattern(sample, sample.scores)

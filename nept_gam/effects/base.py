@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -62,6 +62,9 @@ class PartialResiduals:
     squares: np.ndarray | None = None  # each cell's share of `spare_squares`
     level: int | None = None  # of a `by` factor
     disputed: np.ndarray | None = None  # the part of a cell's target that other terms could draw
+    lots: np.ndarray | None = None  # a uniform number for each row, which its values alone decide
+    backend: Backend = HOST  # where the fit runs
+    on_rows: Callable[[int, float], None] = field(default=lambda count, total: None)  # for the bar
 
 
 class Effect(ABC):

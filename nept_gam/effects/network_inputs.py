@@ -1,6 +1,6 @@
 """How a column becomes an input of the network, before its scale is applied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ from nept_gam.backends import HOST, Array, Backend
 from nept_gam.effects.base import Input
 from nept_gam.effects.warp import Warp
 
-_WIDEST_RANGE = 12.0  # in standard deviations; a million normal values cover about 10
+WIDEST_RANGE = 12.0  # in standard deviations; a million normal values cover about 10
 _SKEWED = 0.8  # rows that are more skewed are bent toward a logarithm, down to half of this
 _SHARPEST_BEND = 1 / 64  # where asinh turns logarithmic, as a share of the range
 
@@ -32,7 +32,7 @@ class NumericInput:
         warp = _unskewing(Warp.taming(source.distinct), source.distinct, sample)
         positions = warp(sample)
         # A rare value, as in a flag that is seldom set, must not land far from all the others.
-        deviation = max(float(positions.std()), 1 / _WIDEST_RANGE)
+        deviation = max(float(positions.std()), 1 / WIDEST_RANGE)
         low, high = map(float, source.distinct[[0, -1]])
         step = float(np.median(np.diff(warp(source.distinct)))) / deviation if high > low else 1.0
         return cls(source.name, low, high, warp, float(positions.mean()), deviation, step)
@@ -44,6 +44,11 @@ class NumericInput:
     @property
     def varies(self) -> bool:
         return self.high > self.low
+
+    def rewarped(self, knots: np.ndarray, heights: np.ndarray, mean: float) -> Self:
+        """With z = (the broken line through the `heights` at these positions) − mean."""
+        warp = self.warp.followed_by(knots, heights / heights[-1])
+        return replace(self, warp=warp, mean=mean / heights[-1], deviation=1 / heights[-1])
 
     def position(self, column: Array, backend: Backend = HOST) -> Array:
         return self.warp(backend.xp.clip(column, self.low, self.high), backend)

@@ -1,4 +1,4 @@
-"""The frozen layers: drawing them, evaluating them, and derivatives by the input scales."""
+"""The frozen layers: drawing them, and evaluating them on an input map."""
 
 import math
 from collections.abc import Sequence
@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
-from nept_gam.effects.network_inputs import FactorInput, NetworkInput
+from nept_gam.effects.input_map import InputMap
+from nept_gam.effects.network_inputs import FactorInput
 
 ACTIVATIONS = ("cos", "relu", "tanh")
-CHUNK_ROWS = 256  # a layer's values for as many stay in the cache
+_CHUNK_ROWS = 256  # a layer's values for as many stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,30 +64,20 @@ class Layers:
 
 
 class ScaledLayers:
-    """Layers with the input scales folded into W¹. They work in the precision of their weights."""
+    """Layers with the input map folded into W¹. They work in the precision of their weights."""
 
-    def __init__(
-        self, layers: Layers, inputs: Sequence[NetworkInput], scales: Sequence[float]
-    ) -> None:
-        self.layers = layers
-        self.inputs = inputs
+    def __init__(self, layers: Layers, input_map: InputMap) -> None:
+        self.layers, self.encode = layers, input_map.encode
+        self.inputs = inputs = input_map.sources
         sizes = [source.size for source in inputs]
-        first = layers.weights[0]
-        scaled = (np.repeat(scales, sizes)[:, None] * first).astype(first.dtype)
+        scaled = input_map.folded_into(layers.weights[0]).astype(layers.weights[0].dtype)
         blocks = np.split(scaled, np.cumsum(sizes)[:-1])
         self.lookups = {j: blocks[j] for j, s in enumerate(inputs) if isinstance(s, FactorInput)}
         self.numeric = [j for j in range(len(inputs)) if j not in self.lookups]
         # The bias is the weight of a last input that is always 1.
         self.first = np.vstack([*(blocks[j] for j in self.numeric), layers.biases[0]])
 
-    def encode(self, columns: Sequence[Array], backend: Backend = HOST) -> list[Array]:
-        pairs = zip(self.inputs, columns, strict=True)
-        return [source.encode(column, backend) for source, column in pairs]
-
-    def features(
-        self, encoded: Sequence[Array], backend: Backend = HOST, trace: list[Array] | None = None
-    ) -> Array:
-        """Φ. The argument of every activation is appended to `trace`, if there is one."""
+    def features(self, encoded: Sequence[Array], backend: Backend = HOST) -> Array:
         xp, layers = backend.xp, self.layers
         z = self._numeric_block(encoded, backend) @ backend.constant(self.first)
         for j, lookup in self.lookups.items():
@@ -95,14 +86,11 @@ class ScaledLayers:
             if layer:
                 z = z @ backend.constant(layers.weights[layer])
                 z += backend.constant(layers.biases[layer])
-            if trace is not None:
-                trace.append(z)
-            out = z if trace is None else None
             if layers.activation == "relu":
                 # NumPy compares with a row three times as fast as with a scalar.
-                z = xp.maximum(z, xp.zeros(layers.width, z.dtype), out=out)
+                z = xp.maximum(z, xp.zeros(layers.width, z.dtype), out=z)
             else:
-                z = getattr(xp, layers.activation)(z, out=out)
+                z = getattr(xp, layers.activation)(z, out=z)
         z *= layers.width**-0.5
         return z
 
@@ -111,39 +99,14 @@ class ScaledLayers:
         block = np.empty((len(encoded[0]), self.layers.width), dtype=self.first.dtype)
 
         def fill(start: int) -> None:
-            rows = slice(start, start + CHUNK_ROWS)
+            rows = slice(start, start + _CHUNK_ROWS)
             block[rows] = self.features([column[rows] for column in encoded])
 
-        HOST.map(fill, range(0, len(block), CHUNK_ROWS))
+        HOST.map(fill, range(0, len(block), _CHUNK_ROWS))
         return block
-
-    def backpropagate(
-        self, encoded: Sequence[np.ndarray], trace: Sequence[np.ndarray], slope: np.ndarray
-    ) -> np.ndarray:
-        """∂V/∂log(scale) for each input, from ∂V/∂Φ (overwritten) and the same rows' `trace`."""
-        layers = self.layers
-        slope = slope.astype(self.first.dtype, copy=False)
-        for layer in range(layers.depth - 1, -1, -1):
-            slope *= _derivative(layers.activation, trace[layer])
-            if layer:
-                slope = slope @ layers.weights[layer].T
-        gradient = np.empty(len(self.inputs))
-        by_weight = self._numeric_block(encoded, HOST).T @ slope
-        gradient[self.numeric] = (by_weight * self.first)[:-1].sum(axis=1, dtype=np.float64)
-        for j, lookup in self.lookups.items():
-            gradient[j] = np.einsum("ij,ij->i", slope, lookup[encoded[j]]).sum(dtype=np.float64)
-        return gradient * layers.width**-0.5
 
     def _numeric_block(self, encoded: Sequence[Array], backend: Backend) -> Array:
         block = backend.xp.ones((len(encoded[0]), len(self.first)), dtype=self.first.dtype)
         for place, j in enumerate(self.numeric):
             block[:, place] = encoded[j]
         return block
-
-
-def _derivative(activation: str, argument: np.ndarray) -> np.ndarray:
-    if activation == "relu":
-        return argument > 0
-    if activation == "cos":
-        return -np.sin(argument)
-    return 1 - np.tanh(argument) ** 2

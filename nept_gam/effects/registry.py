@@ -10,6 +10,7 @@ import scipy.sparse
 from nept_gam.backends import HOST
 from nept_gam.effects.base import Effect, Input, checked_rows
 from nept_gam.effects.fourier import Fourier
+from nept_gam.effects.matern import Matern
 from nept_gam.effects.network import Network
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.period import Cycle
@@ -28,6 +29,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "fourier": Fourier,
     "wav": Wavelet,
     "nn": Network,
+    "gp": Matern,
 }
 _OUTER_OPTIONS = ("by", "sp", "extrapolate")
 _CHUNK = 2000  # rows of a user's basis to try at once, which is 32 MB for 2,000 columns

@@ -63,6 +63,11 @@ class Adapting(Effect):
         return adapting(self).chosen_parameters
 
     @property
+    def is_proven(self) -> bool:
+        """Whether `refine` has judged it better than a pilot fit could, so that it is kept."""
+        return False
+
+    @property
     def uncertain_parameters(self) -> float:
         """How many estimated parameters of the prior the standard errors should allow for."""
         return 0.0
@@ -76,6 +81,18 @@ class Adapting(Effect):
     def pooled_means(self) -> np.ndarray | None:
         """In one of `by_level`, the means of its columns over the rows of all the levels."""
         return None
+
+
+class Growing(Effect):
+    """Takes more columns, once every effect has adapted, for as long as the criterion gains."""
+
+    def can_grow(self, edf: float, row_count: int, backend: Backend) -> bool:
+        """Whether a fit that gave it, or some level of it, that `edf` is worth a larger one."""
+        return False
+
+    def grown(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
+        """The next larger effect."""
+        return self
 
 
 class Grouping(Effect):
@@ -171,6 +188,7 @@ def _view(role: Callable[..., Role]) -> Callable[[object], Role]:
     return view
 
 
+growing = _view(Growing)
 adapting, grouping, periodic = _view(Adapting), _view(Grouping), _view(Periodic)
 interacting, tabulating, interpolating = _view(Interacting), _view(Tabulating), _view(Interpolating)
 
@@ -189,7 +207,7 @@ def refined(
 
 def member(effect: Effect, name: str) -> Any:
     """The effect's attribute, or else the default of the role that has one of that name."""
-    for role in (Adapting, Grouping, Periodic, Interacting, Tabulating, Interpolating):
+    for role in (Adapting, Growing, Grouping, Periodic, Interacting, Tabulating, Interpolating):
         if name in vars(role):
             return getattr(_InRole(effect, role), name)
     return getattr(effect, name)

@@ -4,7 +4,7 @@ It is a continuous function of the values, so a fit does not jump as one of them
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -120,6 +120,12 @@ class Warp:
         line = cls.linear(values)
         before = np.unique(line(values))
         return cls(line.centre, line.spread, False, before, np.linspace(0, 1, len(before)))
+
+    def followed_by(self, knots: np.ndarray, values: np.ndarray) -> Self:
+        """This map, and then the increasing broken line through `values` at `knots`, on [0, 1]."""
+        before = np.union1d(self.before, np.interp(knots, self.after, self.before))
+        after = np.interp(np.interp(before, self.before, self.after), knots, values)
+        return replace(self, before=before, after=after)
 
     @property
     def is_linear(self) -> bool:

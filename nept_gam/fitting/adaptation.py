@@ -1,7 +1,8 @@
 """The one loop in which effects adapt to the data.
 
 Each round, one pass gives every effect that adapts its partial residuals. It proposes a better
-basis from them, the whole model is fitted again, and the criterion decides.
+basis from them, the whole model is fitted again, and the criterion decides. Last, effects that
+have used up their columns grow in the same way.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from nept_gam.design.requests import Request
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import Effect, PartialResiduals
-from nept_gam.effects.roles import adapting, refined
+from nept_gam.effects.roles import Growing, adapting, growing, refined
 from nept_gam.errors import DataError, FormulaError
 from nept_gam.fitting.partial_residuals import Residuals
 from nept_gam.fitting.sampler import Sample, informative_sample
@@ -21,6 +22,7 @@ _MOST_ROUNDS = 6  # it takes two or three, unless each term hides the next one's
 _USUAL_SAMPLE = 20_000  # for an effect that has no cells and states no limit of its own
 # Estimation itself costs edf / 2 in log-likelihood, so a gain of a small share of that is unseen.
 _VISIBLE_GAIN = 0.05
+_GAIN_A_ROW = 0.02  # the error fell by 2%, so a yet larger effect may be worth its cost
 # Neither moves a z-score by over 0.15 on average, which no choice of a basis would notice.
 _SMALL_MOVE, _SMALL_CHANGE = 0.02, 0.1
 
@@ -70,6 +72,39 @@ class Adaptation:
             )
         return self._improve(requests, result, whole, _MOST_ROUNDS)
 
+    def grow(
+        self, requests: Sequence[Request], result: SolvedDesign
+    ) -> tuple[Sequence[Request], SolvedDesign]:
+        """Larger effects, from a fit on all the rows, for as long as they gain."""
+        while (proposed := self._larger(requests, result)) is not requests:
+            if (candidate := self._attempt(proposed, self._rows.source)) is None:
+                break
+            if (gain := _gain(requests, result, proposed, candidate)) > 0:
+                requests, result = proposed, candidate
+            if not gain > _GAIN_A_ROW * self._rows.count:
+                break
+        return requests, result
+
+    def _larger(self, requests: Sequence[Request], result: SolvedDesign) -> Sequence[Request]:
+        blocks = dict(zip(result.design.effect_blocks, requests, strict=True))
+        count, backend = self._rows.count, self._settings.backend
+        full = {
+            j: request
+            for j, request in blocks.items()
+            if isinstance(request.effect, Growing)
+            and request.effect.can_grow(_most_edf(result, j), count, backend)
+        }
+        # An estimated criterion could not judge it, and each of its solves would take passes.
+        if not full or result.optimum.point.factor.is_stochastic:
+            return requests
+        with self._settings.progress.stage("adapt"):
+            partials = self._partials(full, result, self._rows.source)
+            effects = [
+                growing(r.effect).grown(r.inputs, partials[j]) if partials.get(j) else r.effect
+                for j, r in blocks.items()
+            ]
+        return with_effects(requests, effects)
+
     def _improve(
         self, requests: Sequence[Request], result: SolvedDesign, source: Source, rounds: int
     ) -> tuple[Sequence[Request], SolvedDesign]:
@@ -77,10 +112,8 @@ class Adaptation:
             proposed = self._propose(requests, result, source)
             if proposed is requests or (candidate := self._attempt(proposed, source)) is None:
                 break
-            if result.optimum.converged and not candidate.optimum.converged:
-                break
-            gain = _cost(requests, result) - _cost(proposed, candidate)
-            if gain > 0:
+            gain = _gain(requests, result, proposed, candidate)
+            if gain > 0 or (candidate.optimum.converged and _is_proven(requests, proposed)):
                 requests, result = proposed, candidate
             if not gain > _VISIBLE_GAIN * result.optimum.point.edf:
                 break
@@ -147,7 +180,8 @@ class Adaptation:
         partials: dict[int, list[PartialResiduals]] = {}
         for part, share in found:
             partials |= errors.allow_for(part, result, share) if errors else part
-        return partials
+        on_rows = self._settings.progress.add_rows
+        return {j: [replace(each, on_rows=on_rows) for each in own] for j, own in partials.items()}
 
 
 def _is_unchanged(old: PartialResiduals, new: PartialResiduals) -> bool:
@@ -163,6 +197,25 @@ def _is_unchanged(old: PartialResiduals, new: PartialResiduals) -> bool:
         and abs(new.noise_rows - old.noise_rows) <= _SMALL_CHANGE * new.noise_rows
         and (not new.scale_known or abs(new.scale - old.scale) <= _SMALL_CHANGE * new.scale)
     )
+
+
+def _is_proven(old: Sequence[Request], new: Sequence[Request]) -> bool:
+    pairs = zip(old, new, strict=True)
+    return any(adapting(b.effect).is_proven and not adapting(a.effect).is_proven for a, b in pairs)
+
+
+def _most_edf(result: SolvedDesign, block: int) -> float:
+    point, spans = result.optimum.point, result.design.spans
+    edf = 1 - point.diagonal * point.factor.inverse_diagonal
+    return max(float(edf[span].sum()) for term, span in spans.items() if term.block == block)
+
+
+def _gain(
+    old: Sequence[Request], before: SolvedDesign, new: Sequence[Request], after: SolvedDesign
+) -> float:
+    if before.optimum.converged and not after.optimum.converged:
+        return 0.0
+    return _cost(old, before) - _cost(new, after)
 
 
 def _cost(requests: Sequence[Request], result: SolvedDesign) -> float:

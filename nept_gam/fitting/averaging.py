@@ -28,6 +28,7 @@ _PROBED_ROWS = 3  # a network is about as rough along an input on any row
 _TAIL = 0.05  # what a series may leave out, in standard errors of the mean of all the rows
 _SAMPLING_ERROR = 0.6  # likewise; a curve's own standard error is three or more of those
 _COUNTS = (64, 160, 400, 1000, 2500, 6000)  # of rows, tried in turn
+_MOST_FEATURES = 1024  # on more rows than that, since the weights cost the cube of the fewer
 _RIDGES = np.geomspace(1e-10, 1e2, 13)  # relative to the largest eigenvalue; less shows rounding
 _TRIED_QUANTILES = np.array([0.1, 0.45, 0.85])  # uneven, so that no symmetry hides a change
 
@@ -49,6 +50,7 @@ class _Calibration:
     """
 
     def __init__(self, features: np.ndarray) -> None:
+        features = features[:, :_MOST_FEATURES] if len(features) > _MOST_FEATURES else features
         means = features.mean(axis=0)
         F = features - means
         is_short = F.shape[1] > len(F)
@@ -109,8 +111,28 @@ class Averager:
 
         It evaluates the function from `least` to `most` times, adding rows while their error shows.
         """
+        if len(axes) > 1 or isinstance(axes[0], Levels) or axes[0].size <= _SIZES[1]:
+            return self._series(function, axes, self._weights(function, axes, least, most))
+        # Rows differ most in the first terms of a long series, so those get most of the rows.
+        first = [replace(axes[0], size=max(axes[0].size // 4, _SIZES[0]))]
+        few = self._weights(function, axes, 0, 0, _COUNTS[:1])
+        series = self._series(function, axes, few)
+        rough = np.tensordot(axes[0].values([first[0].nodes()], HOST), series, 1)
+        series[: first[0].size] -= np.linalg.solve(first[0].values([first[0].nodes()], HOST), rough)
+        many = self._weights(function, first, least, most)
+        series[: first[0].size] += self._series(function, first, many)
+        return series
+
+    def _weights(
+        self,
+        function: Function,
+        axes: Sequence[FullAxis],
+        least: float,
+        most: float,
+        counts: Sequence[int] = _COUNTS,
+    ) -> np.ndarray:
         nodes = math.prod(axis.size for axis in axes)
-        counts = [count for count in _COUNTS if count <= max(most / nodes, _COUNTS[1])]
+        counts = [count for count in counts if count <= max(most / nodes, _COUNTS[1])]
         for count in counts[max(sum(count * nodes <= least for count in counts) - 1, 0) :]:
             if count >= self.total:
                 weights = np.full(self.total, 1 / self.total)
@@ -121,7 +143,7 @@ class Averager:
             weights, error = self._calibrations[count].weights(self._changes(function, axes, count))
             if error * (1 / count - 1 / self.total) <= _SAMPLING_ERROR**2 * self.noise:
                 break
-        return self._series(function, axes, weights)
+        return weights
 
     def _changes(self, function: Function, axes: Sequence[FullAxis], count: int) -> np.ndarray:
         """How the fitted function changes, on each row, among a few usual values of the axes."""

@@ -17,7 +17,8 @@ from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request, learn_requests
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
-from nept_gam.effects.roles import adapting, grouping, tabulating
+from nept_gam.effects.roles import Growing, adapting, grouping, tabulating
+from nept_gam.errors import FormulaError
 from nept_gam.fitting.adaptation import Adaptation, searches_on_sample, with_effects
 from nept_gam.fitting.solving import (
     Settings,
@@ -73,14 +74,16 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
         requests = with_direct_links(parametric, requests, rows, RESPONSE, WEIGHTS)
     last: SolvedDesign | None = None
 
-    def fit(requests: Sequence[Request], source: Source, rough: bool) -> SolvedDesign:
+    def fit(
+        requests: Sequence[Request], source: Source, rough: bool, is_settled: bool = False
+    ) -> SolvedDesign:
         nonlocal last
         with settings.progress.stage("start" if rough else "fit"):
             rule = settings.width_rule
             rule = rule._replace(solver="auto") if rough and rule.solver == "cg" else rule
             design = assemble(parametric, requests, rows.variables, rows.count, rule)
             own = settings if last is None else replace(settings, family=last.optimum.family)
-            earlier, last = {} if last is None else last.chosen_lambdas(), None
+            earlier, last = {} if last is None else last.chosen_lambdas(is_settled), None
             last = solve(design, source, own, rough, earlier)
         return last
 
@@ -90,6 +93,13 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
         )
         return fit(lighter, source, lighter is not requests or source is not rows.source)
 
+    def grown_fit(grown: Sequence[Request], source: Source) -> SolvedDesign:
+        design = assemble(parametric, grown, rows.variables, rows.count, settings.width_rule)
+        apart = set(design.smooths) - set(design.held_terms)
+        if any(isinstance(design.effect(term), Growing) for term in apart):
+            raise FormulaError("The direct solver cannot take so wide an effect.")
+        return fit(grown, source, False, True)
+
     result, is_light = None, any(tabulating(r.effect).for_pilot() is not r.effect for r in requests)
     if terms.adapts:
         requests = beside_covariates(parametric, requests, rows)
@@ -98,7 +108,8 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
     elif is_light:
         quick_fit(requests, _start(requests, rows, settings))  # for its λ
     if result is None or is_light:
-        result = fit(requests, rows.source, False)
+        result = fit(requests, rows.source, False, result is not None)
+    requests, result = Adaptation(rows, settings, grown_fit).grow(requests, result)
     while True:
         with settings.progress.stage("fit"):
             exact = _without_visible_shortcuts(requests, result, rows)

@@ -30,7 +30,9 @@ from nept_gam.design.profile import Axis, Levels, Polynomials
 from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Addition, Design
 from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.effects.network import Network
+from nept_gam.effects.network_inputs import NumericInput
 from nept_gam.fitting.averaging import Averager, FullAxis, Function, along
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.formula import Expression
@@ -38,6 +40,7 @@ from nept_gam.formula import Expression
 # The most evaluations of a network for one share, which are its nodes times the rows averaged over.
 # A fit spends several times that on its scales, and evaluates each row at least once besides.
 _EVALUATIONS, _EVALUATIONS_A_ROW, _MOST_EVALUATIONS = 14_000, 1, 200_000
+_FULL_SHARES = 4  # more divide as much among them, or they would cost many times the fit
 _FLOAT32_ERROR = 3e-7  # of a network's value, for a readout of unit variance
 _CHEAP_EVALUATIONS = 8000  # for all the shares: so few are worth making whatever the error
 
@@ -117,6 +120,7 @@ class _Giver:
         self._measure([route for each in routes.values() for route in each])
         least = _CHEAP_EVALUATIONS / len(planned)
         most = min(_EVALUATIONS + _EVALUATIONS_A_ROW * self.rows.count, _MOST_EVALUATIONS)
+        most = most * _FULL_SHARES // max(len(planned), _FULL_SHARES)
         alone = {share.origins[0] for share in planned if len(share.origins) == 1}
         left = self._function(self.design)
         for share in planned:
@@ -146,13 +150,25 @@ class _Giver:
             own = [key for key in self.block.all_keys if key in keys]
             is_settled = len(keys) == 1 or variables[own[0]].levels is not None
             key = own[0] if is_settled else Expression.column(name).key
-            axis = conversion.full_axis(variables[key], self.sample, 2)
+            axis = self._full_axis(key)
             if isinstance(axis, Polynomials) and key in slope_keys(self.block):
                 axis = replace(axis, warp=axis.warp.linear(np.array([axis.low, axis.high])))
             elif isinstance(axis, Polynomials) and not _has_two_values(self.sample[key], axis):
                 axis = self.averager.resolved(whole, axis, self.variances)
             axes[name] = axis
         return axes
+
+    def _full_axis(self, key: str) -> FullAxis:
+        """Along the network's own warp, in which it is smooth and so needs the fewest terms."""
+        axis, network = (
+            conversion.full_axis(self.rows.variables[key], self.sample, 2),
+            self.block.source,
+        )
+        if isinstance(network, MappedEffect) and key in self.block.keys:
+            source = network.input_map.sources[self.block.keys.index(key)]
+            if isinstance(axis, Polynomials) and isinstance(source, NumericInput):
+                return replace(axis, warp=source.warp)
+        return axis
 
     def _quick_block(self) -> Block:
         """The network in float32, which is much faster, unless its rounding would show."""

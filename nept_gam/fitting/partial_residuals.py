@@ -24,6 +24,8 @@ _NO_WEIGHT = 1e-16  # beside a term's heaviest cell or row, such a one is lost i
 _VALUES = " values of block {}"  # no expression's key begins with a space
 _STRETCHES = 5  # an outlier or two leave their median alone
 _MOST_DISPUTED = 64  # columns; a larger term has already been seen to have signal
+_MOST_SHARED = 128  # columns; more would cost a search as much as its own features do
+_LEAST_FREEDOM = 0.05  # the edf of a column that is held nearly still by its penalty
 _ROUNDING = 1e-13  # of a mean of equal values
 
 
@@ -120,7 +122,8 @@ class Residuals:
             if own.any():
                 inputs = [column[own] for column in block.inputs(columns)]
                 target, rows = pulls[own] / weights[own], float(factors[own].sum())
-                partials.append(self._partials(term, inputs, target, weights[own], rows, share))
+                item = self._partials(term, inputs, target, weights[own], rows, share)
+                partials.append(replace(item, lots=sample.lots[own]))
         return partials
 
     def _terms(self, position: int) -> list[Term]:
@@ -284,15 +287,21 @@ class Residuals:
             noise_rows=float(max(share * (rows - used), 1)),
             shared=self._shared(term, named, len(weights)),
             level=term.level,
+            backend=self.backend,
         )
 
     def _shared(self, term: Term, columns: dict[str, np.ndarray], count: int) -> np.ndarray | None:
-        design, blocks = self.design, []
+        """The columns that the main effects are freest to move. The rest stay as they are."""
+        design, spans = self.design, [self.design.spans[t] for t in main_effects(self.design, term)]
+        if not spans:
+            return None
+        own, blocks = np.r_[tuple(spans)], []
+        free = own[np.argsort(-self._edf[own].round(6), kind="stable")[:_MOST_SHARED]]
+        raw = np.sort(design.to_raw.own[free[self._edf[free] > _LEAST_FREEDOM]])
         columns = design.with_stand_ins(columns, count)
-        for other in main_effects(design, term):
-            first, span = design.raw_starts[other.block], design.raw_span(other)
-            dense = design.blocks[other.block].dense(columns, count, HOST)
-            blocks.append(dense[:, span.start - first : span.stop - first])
+        for first, block in design.placed_blocks().items():
+            if len(inside := raw[(raw >= first) & (raw < first + block.count)]):
+                blocks.append(block.dense(columns, count, HOST)[:, inside - first])
         return np.hstack(blocks) if blocks else None
 
 

@@ -16,15 +16,16 @@ from scipy.special import logsumexp
 
 from nept_gam.backends import HOST
 from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
-from nept_gam.design import sampling
 from nept_gam.design.repeats import counted
 from nept_gam.design.source import Columns
 from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.families import Family
+from nept_gam.numerics import sampling
 
 # Rarity raises a row's importance only beyond these, so ordinary data are sampled evenly.
 _USUAL_INPUT = 10.0  # a squared z-score, or how many times rarer than the average level
 _USUAL_RESPONSE = 4.0  # a squared z-score; rare events then make up a fifth of the sample
+_LOT_TURNS = 2**28  # the later digits of a hash are uniform also among the lowest hashes
 _PRIORITY, _PLAIN, _FULL = " priority", " plain importance", " importance"
 
 
@@ -32,6 +33,7 @@ _PRIORITY, _PLAIN, _FULL = " priority", " plain importance", " importance"
 class Sample:
     columns: Columns
     factors: np.ndarray  # on each row's weight, to undo its having been chosen for its response
+    lots: np.ndarray  # uniform numbers, by which the rows can be dealt into fair batches
 
 
 def informative_sample(
@@ -62,7 +64,8 @@ def informative_sample(
     # A row's chance of being kept is its importance over the first priority left out, up to 1.
     bar = priority[most] if len(priority) > most else plain.min()
     factors = np.minimum(plain[:most], bar) / np.minimum(full[:most], bar)
-    return Sample({key: column[:most] for key, column in found.items()}, factors)
+    lots = (full / priority)[:most] * _LOT_TURNS % 1
+    return Sample({key: column[:most] for key, column in found.items()}, factors, lots)
 
 
 def _information(family: Family, fair: Columns, columns: Columns) -> np.ndarray:

@@ -125,13 +125,13 @@ class SolvedDesign:
     def failing(self, failure: str | None) -> Self:
         return replace(self, optimum=replace(self.optimum, failure=failure)) if failure else self
 
-    def chosen_lambdas(self) -> Lambdas:
+    def chosen_lambdas(self, with_flat: bool = False) -> Lambdas:
         """Those that are worth starting another fit from."""
         penalty, point = self.problem.penalty, self.optimum.point
         values = zip(self.optimum.lambdas, _mean_entries(penalty), strict=True)
         # A term that was smoothed flat may not be flat on more rows, or beside better terms.
         flat = np.zeros(len(penalty.free), bool)
-        if len(point.rho):
+        if len(point.rho) and not with_flat:
             flat[penalty.free] = np.diag(point.hessian) < _FLAT
         named = zip(_penalty_names(self.design), values, flat, strict=True)
         return {name: value for name, value, is_flat in named if not is_flat}

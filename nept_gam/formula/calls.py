@@ -299,6 +299,8 @@ class Reader:
             return tuple(self.literal(child) for child in node.children)
         if node.kind == "name" and node.text in _CONSTANTS:
             return _CONSTANTS[node.text]
+        if node.kind == "name" and node.text in ("inf", "Inf"):
+            return "inf"  # as text, which only an option that has a use for it accepts
         if node.kind in ("name", "quoted"):
             raise self.error(
                 node,

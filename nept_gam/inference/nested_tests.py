@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nept_gam.design.terms import Term
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.prediction import dense_rows
 from nept_gam.inference.score_test import score_test
@@ -96,7 +96,7 @@ def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[
         is_apart = bool(columns.all()) and term.block > 0 and (term.is_smooth or is_lasting)
         if is_apart and len(added) > 1 and not is_lasting:
             is_held = model._fitted.posterior.unscaled.holds(design.spans[term])
-            is_apart = not is_held or isinstance(design.effect(term), Network)
+            is_apart = not is_held or isinstance(design.effect(term), MappedEffect)
         if is_apart and term.is_smooth:
             row = smooth_table(model._fitted, model._moved.tests).loc[term.label]
             yield NestedTest(row.ref_df, row.statistic, row.p_value, ADDED)

@@ -13,7 +13,7 @@ from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.model.posterior import Posterior
 from nept_gam.solvers.factorisation import Factorisation
 
-_MOST_DOUBT = 2.0  # in prior variances; it keeps D finite for a term that is smoothed away
+_MOST_DOUBT = 10.0  # in prior variances; it keeps D finite for a term that is smoothed away
 
 
 def summarise(result: SolvedDesign) -> Posterior:
@@ -66,6 +66,12 @@ def _shift_root(result: SolvedDesign, factor: Factorisation) -> np.ndarray | Non
     return factor.solve(likelihood.matrix.sums(summands).vectors)
 
 
+def _uncertain_parameters(design: Design) -> dict[int, float]:
+    """By block, for the effects that have any."""
+    counts = {t.block: adapting(design.effect(t)).uncertain_parameters for t in design.smooths}
+    return {block: count for block, count in counts.items() if count}
+
+
 def _doubt(design: Design, posterior: Posterior) -> np.ndarray:
     """Each parameter of an effect's prior that the data chose adds a degree of freedom of variance.
 
@@ -73,13 +79,12 @@ def _doubt(design: Design, posterior: Posterior) -> np.ndarray:
     A S A. Against the cross-product, the trace of A S A is Σ f (1 - f) over the shrinkage factors.
     """
     doubt = np.zeros(design.size)
-    for block in {term.block for term in design.smooths}:
+    for block, count in _uncertain_parameters(design).items():
         terms = [term for term in design.smooths if term.block == block]
-        if count := adapting(design.effect(terms[0])).uncertain_parameters:
-            own = np.r_[tuple(design.spans[term] for term in terms)]
-            traces = [posterior.traces(term.label, design.spans[term]) for term in terms]
-            undecided = sum(reference - edf for edf, reference in traces)
-            doubt[own] = posterior.penalty[own] * count / max(undecided, count / _MOST_DOUBT)
+        own = np.r_[tuple(design.spans[term] for term in terms)]
+        traces = [posterior.traces(term.label, design.spans[term]) for term in terms]
+        undecided = sum(reference - edf for edf, reference in traces)
+        doubt[own] = posterior.penalty[own] * count / max(undecided, count / _MOST_DOUBT)
     return doubt
 
 
@@ -87,6 +92,9 @@ def _deviance_and_scale(result: SolvedDesign, edf: float) -> tuple[float, float]
     fit, likelihood = result.optimum, result.likelihood
     family, criterion = fit.family, fit.point.criterion
     deviance, spare_rows = max(fit.point.deviance, 0.0), max(criterion.row_count - edf, 1e-3)
+    # Each learned parameter of a prior has fitted about one row's share of the noise.
+    learned = sum(_uncertain_parameters(result.design).values())
+    spare_rows /= 1 + learned / criterion.row_count
     if family.is_linear:
         if fit.rounds > 1:  # nearly exact, so only the residuals themselves are accurate
             deviance = likelihood.deviance(family, fit.beta)

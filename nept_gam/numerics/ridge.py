@@ -43,6 +43,11 @@ def best_ridge(
     return BestRidge(float(penalties[best]), float(costs[best]), scale)
 
 
+def vertex(below: float, at: float, above: float) -> float:
+    """Where the parabola through these values at −1, 0 and 1 is least, within that range."""
+    return float(np.clip((below - above) / max(2 * (below + above - 2 * at), 1e-12), -1, 1))
+
+
 def spectral_terms(strengths: np.ndarray, signal: np.ndarray, rest: float) -> RidgeTerms:
     """The terms rest + Σ z² λ / (λ + d) and Σ log(1 + d / λ).
 

@@ -8,7 +8,7 @@ import pandas as pd
 from nept_gam.backends import HOST
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.inference.significance import joint_table
 from nept_gam.model.fitted import Fitted
 from nept_gam.output.labels import input_value, shared_label
@@ -151,6 +151,6 @@ def _sharing_inputs(fitted: Fitted, term: Term) -> list[str]:
         for other in fitted.written_terms
         if other.block != term.block and columns(other) & columns(term)
         if not design.blocks[other.block].group_keys
-        if not (other.is_smooth and isinstance(design.effect(other), Network))
+        if not (other.is_smooth and isinstance(design.effect(other), MappedEffect))
     )
     return list(dict.fromkeys(shared_label(fitted, other) for other in others))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.design.parametric import ParametricTerm
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.inference import significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
@@ -238,7 +238,7 @@ def _relevance(fitted: Fitted) -> Table:
     """The scales of each network's inputs, from the largest."""
     rows = []
     for term in {term.block: term for term in fitted.design.smooths}.values():
-        if isinstance(network := fitted.design.effect(term), Network):
+        if isinstance(network := fitted.design.effect(term), MappedEffect):
             scales = network.scales
             label, largest = shared_label(fitted, term), max(scales.values()) or 1.0
             for j, name in enumerate(sorted(scales, key=scales.__getitem__, reverse=True)):

@@ -15,7 +15,7 @@ from nept_gam.data.keys import OFFSET
 from nept_gam.data.variable import flags_of
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
-from nept_gam.effects.network import Network
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
@@ -358,7 +358,7 @@ class _ViewBuilder:
     def _ranked(self, term: Term, keys: list[str]) -> list[str]:
         """The inputs, by how much the term varies along each; in a network, by their scales."""
         effect = self.fitted.design.effect(term) if term.is_smooth else None
-        if isinstance(effect, Network) and len(effect.scales) == len(keys):
+        if isinstance(effect, MappedEffect) and len(effect.scales) == len(keys):
             strengths = dict(zip(keys, effect.scales.values(), strict=True))
         else:
             support = self.model._support(term)

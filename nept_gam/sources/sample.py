@@ -11,12 +11,12 @@ import pandas as pd
 from nept_gam.data import Frame, RowCounts, Schema
 from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.data.missing import unflagged
-from nept_gam.design import sampling
 from nept_gam.design.requests import smoothed_keys
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.training import SAMPLE_ROWS, Training, TrainingRows
 from nept_gam.errors import DataError, held_warnings, warn
 from nept_gam.formula import Call
+from nept_gam.numerics import sampling
 from nept_gam.sources.coded import Coder, Streamed, changed_rows, joined
 from nept_gam.sources.parts import Parts, TablePart
 from nept_gam.sources.survey import extreme_rows, first_rows

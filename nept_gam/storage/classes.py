@@ -15,7 +15,9 @@ from nept_gam.domain import Domain, Extent, Holes, Relations
 from nept_gam.domain.runs import ExtentAxis
 from nept_gam.effects.factor_smooth import FactorSmooth
 from nept_gam.effects.fourier import Fourier
+from nept_gam.effects.input_map import InputMap
 from nept_gam.effects.margin import Margin
+from nept_gam.effects.matern import Matern
 from nept_gam.effects.network import Network
 from nept_gam.effects.network_inputs import FactorInput, NumericInput
 from nept_gam.effects.network_layers import Layers
@@ -106,6 +108,8 @@ CLASSES: dict[str, type] = {
     "margin": Margin,
     "fourier": Fourier,
     "wavelet": Wavelet,
+    "input_map": InputMap,
+    "matern": Matern,
     "network": Network,
     "network_layers": Layers,
     "network_number": NumericInput,

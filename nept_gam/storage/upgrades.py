@@ -87,6 +87,14 @@ def _from_version_1(node: Node) -> Node:
 
 
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
+    "network": {
+        "grows": False,
+        "searched_strength": 0,
+        "seed": 0,
+        "grown_depth": 1,
+        "scale_tuning": 1,
+        "scale_growth": 1,
+    },
     "fit": {"flag_noise": None},
     "schema": {"optional": []},
     "variable": {"average": None},
@@ -105,6 +113,11 @@ def _from_version_2(node: Node) -> Node:
         is_separated = any(note.startswith("There is separation") for note in fields["notes"])
         own = fields["posterior"]["fields"] | {"is_separated": is_separated}
         fields["posterior"] = _object("posterior", **own)
+    if name == "network":
+        own = {"sources": fields.pop("sources"), "scales": fields.pop("input_scales")}
+        fields["input_map"] = _object("input_map", **own, mixed=[], mixing=None)
+        fields["learns_map"] = fields.pop("chooses_scales")
+        fields["map_parameters"] = fields.pop("scale_parameters")
     if name == "posterior":
         held = {key: fields.pop(key) for key in ("inverse", "gram", "penalty")}
         fields["unscaled"] = _covariance(held, fields.pop("wide"))

@@ -41,6 +41,8 @@ TERMS = [
     "g + s(x1, by=g) + s(x2, by=x3)",
     "s(x1, k=300, sp=1) + wav(x2)",
     "s(x1) + nn(x3, x4, width=32)",
+    "s(x1) + gp(x3, x4, g, k=32) + gp(x2, h, k=8, nu=2.5, scale=1)",
+    "nn(x1, x2, x3, x4, g, width=32, layers=1)",
     "nn(x1, g, width=16, act='relu', scale=1) + nn(x2, width=16, act='tanh', scale=1, by=h)",
 ]
 

@@ -21,7 +21,6 @@ import pandas as pd
 from threadpoolctl import threadpool_info
 
 import nept_gam
-from nept_gam.effects.registry import effect_names
 from tests.benchmarks import large_tables
 from tests.benchmarks.accuracy_report import report
 from tests.benchmarks.accuracy_tables import (
@@ -163,9 +162,6 @@ def read_arguments() -> argparse.Namespace:
         parser.error("--missing is a share, from 0 to below 1")
     methods = [*(arguments.methods or USUAL_METHODS[arguments.size]), "LightGBM"]
     unable = NEED_COMPLETE_ROWS if arguments.missing else ()
-    if "gp" in methods and "gp" not in effect_names():
-        print("gp() is not registered, and is skipped.\n")
-        unable += ("gp",)
     arguments.methods = [each for each in OURS + PEERS if each in methods and each not in unable]
     is_large = arguments.size == "large"
     arguments.splits = arguments.splits or (1 if is_large else 2)

@@ -124,9 +124,11 @@ def test_scales_do_not_run_to_interpolation_beside_strong_splines():
 def test_a_factor_s_scale_stops_where_its_levels_share_nothing():
     rng = np.random.default_rng(0)
     x, level = rng.random(600), rng.integers(0, 2, 600)
-    y = np.where(level, np.sin(25 * x), np.cos(17 * x)) + 0.1 * rng.standard_normal(600)
-    model = nept_gam.fit("y ~ nn(x, C(level), width=64)", {"x": x, "level": level, "y": y})
-    assert 1 < model.effects["nn(x, C(level))"].scales["C(level)"] < 3
+    mu = np.where(level, np.sin(25 * x), np.cos(17 * x))
+    data = {"x": x, "level": level, "y": mu + 0.1 * rng.standard_normal(600)}
+    model = nept_gam.fit("y ~ nn(x, C(level), width=64)", data)
+    assert model.effects["nn(x, C(level))"].scales["C(level)"] < 3
+    assert np.std(model.fittedvalues - mu) < 0.04
 
 
 @pytest.mark.parametrize(

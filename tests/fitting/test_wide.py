@@ -172,7 +172,7 @@ def test_draws_have_the_posterior_covariance(terms):
 
 
 @pytest.mark.parametrize(
-    "terms", [f"nn(z, u, width=24, layers=1) + {A}", "nn(z, u, width=60, layers=1)"]
+    "terms", [f"nn(z, u, w, width=24, layers=1) + {A}", "nn(z, u, width=60, layers=1, sp=3)"]
 )
 def test_chosen_scales_widen_the_errors_as_in_a_dense_fit(terms):
     _, dense, wide = both(terms)

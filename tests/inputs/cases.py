@@ -17,6 +17,7 @@ TERMS = {
     "tp": "s(x, z, k=15)",
     "wav": "wav(x, levels=4) + g",
     "nn": "nn(x, z, g, width=24)",
+    "gp": "gp(x, z, g, k=24)",
     "te": "te(x, z, k=4)",
     "ti": "s(x, k=6) + ti(wav(x, levels=2), s(z, k=3))",
     "groups": 's(x, k=6) + s(x, g, bs="fs", k=4) + s(g, bs="re")',

@@ -50,6 +50,7 @@ _EFFECTS = {
     "wav({})": ["levels", "wavelet"],
     "nn({}, width=8)": ["act", "layers", "scale", "seed", "orthogonal"],
     "nn({}, {}, width=8)": ["act", "scale"],
+    "gp({}, {}, k=8)": ["scale", "orthogonal"],
     "fourier({}, period=2)": ["k"],
 }
 _VALUES = {

@@ -162,7 +162,7 @@ def test_repeated_rows_give_a_fair_sample(tmp_path, monkeypatch, tallied):
     drawn = kept.columns["x"][kept.fair]
     assert_allclose(np.mean(drawn[:20_000] == 1), 0.2, atol=0.015)
     if tallied:
-        rows = nept_gam.design.sampling.shuffled_rows(list(columns.values()), len(drawn))
+        rows = nept_gam.numerics.sampling.shuffled_rows(list(columns.values()), len(drawn))
         assert (drawn == columns["x"][rows]).all()
 
 

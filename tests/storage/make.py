@@ -34,6 +34,7 @@ RELATED = {
     "main_effects": "y ~ s(x, k=4) + g + nn(x, z, g, width=8, layers=1)",
     "slopes": 'y ~ s(x, g, bs="re") + nn(x, z, g, width=8, layers=1)',
     "cycle_and_groups": 'y ~ fourier(x, period=1, k=2) + s(g, bs="re") + nn(x, g, width=8)',
+    "matern": "y ~ z + gp(x, z, g, k=8)",
     "levels": "y ~ g + z + s(z, by=g, k=4) + wav(x, by=g, levels=3)",
     "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
 }
