@@ -25,11 +25,11 @@ def first_width_of_32(monkeypatch):
 def table(frequency, noise):
     generator = np.random.default_rng(0)
     data = pd.DataFrame(generator.random((1000, 3)), columns=list("abc"))
-    data["mu"] = np.sin(frequency * data.a * data.b) * np.cos(frequency * data.c)
+    data["mu"] = np.sin(frequency * data).prod(axis=1)  # no direction can be spared
     return data.assign(y=data.mu + noise * generator.standard_normal(1000))
 
 
-def fitted(term, frequency=6, noise=0.001, **options):
+def fitted(term, frequency=3, noise=0.001, **options):
     model = nept_gam.fit(f"y ~ {term}", table(frequency, noise), **options)
     miss = np.std(model.fittedvalues - table(frequency, noise).mu)
     return next(iter(model.effects.values())), miss
@@ -50,7 +50,7 @@ def test_a_simple_function_keeps_the_first_width_and_three_layers():
 
 @pytest.mark.parametrize(("options", "depth"), [("", 1), (", layers=2", 2), (', act="tanh"', 3)])
 def test_a_grown_network_keeps_to_the_definition_and_its_options(options, depth, tmp_path):
-    data = table(6, 0.001)
+    data = table(3, 0.001)
     nept_gam.fit(f"y ~ nn(a, b, c, seed=4, scale=2{options})", data).save(tmp_path / "model.gam")
     effect = nept_gam.load(tmp_path / "model.gam").effects["nn(a, b, c)"]
     assert effect.width > 32 and len(effect.weights) == depth
