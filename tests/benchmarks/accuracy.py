@@ -69,7 +69,7 @@ def loss(test: pd.DataFrame, predicted: np.ndarray) -> float:
 
 
 def run_ours(text: str, train: pd.DataFrame, test: pd.DataFrame, arguments) -> dict:
-    clock = time.perf_counter if arguments.size == "large" else time.process_time
+    clock = time.perf_counter if arguments.threads > 1 else time.process_time
     family = "binomial" if is_binary(train) else "gaussian"
     missing = "model" if arguments.missing else "drop"
     with warnings.catch_warnings(action="ignore", category=nept_gam.NeptGamWarning):
@@ -177,7 +177,7 @@ def main() -> None:
     for half, tables in halves.items():
         if records := [row for pair in tables.items() for row in measure(*pair, arguments)]:
             print(f"## The {half} half\n")
-            report(pd.DataFrame(records), by_wall_clock=arguments.size == "large")
+            report(pd.DataFrame(records), times_each_table=arguments.size == "large")
     if arguments.size == "large":
         print(f"Threads for each method: {arguments.threads}.")
     if "xRFM" in arguments.methods:

@@ -2,11 +2,12 @@
 
 Usage: python accuracy_peers.py METHOD SIZE FOLDER
 The folder holds train.csv and test.csv, and receives METHOD.json with predictions and the fit's
-seconds: by the wall clock if SIZE is large, and otherwise of the CPU.
+seconds: of the CPU on one thread, and otherwise by the wall clock.
 """
 
 import copy
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -129,7 +130,7 @@ def main(method: str, size: str, place: str) -> None:
     types = {name: x[name].astype("category").dtype for name in x.filter(regex="^f")}
     x, new = x.astype(types), test.drop(columns="y").astype(types)
     fit = large_boosting if (method, size) == ("LightGBM", "large") else METHODS[method]
-    clock = time.perf_counter if size == "large" else time.process_time
+    clock = time.process_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
     start = clock()
     predict = fit(x, y, new, y.nunique() == 2)
     result = {"seconds": clock() - start, "predicted": predict().tolist()}

@@ -7,7 +7,7 @@ BETTER = "better of the two"
 HEADINGS = {"nn": "with `nn()`", "gp": "with `gp()`", "splines": "splines alone"}
 
 
-def report(records: pd.DataFrame, by_wall_clock: bool) -> None:
+def report(records: pd.DataFrame, times_each_table: bool) -> None:
     """`records` has a row for each table, split and method."""
     losses = []
     for binary, group in records.groupby("binary"):
@@ -21,10 +21,10 @@ def report(records: pd.DataFrame, by_wall_clock: bool) -> None:
             f"{own.max():.3f} ({_name(own.idxmax())})" for _, own in ratios.items()
         ]
         seconds = _by_table(group, "seconds")
-        if not by_wall_clock:
+        if not times_each_table:
             shown.loc["mean CPU seconds"] = seconds.mean().map("{:.1f}".format)
         _print_table(f"{'Log loss' if binary else 'RMSE'} over LightGBM's", shown)
-        if by_wall_clock:
+        if times_each_table:
             times = _formatted(_with_means(seconds, simulated), "{:.1f}")
             slower = _with_means(seconds.div(seconds.LightGBM, axis=0), simulated)
             _print_table("Fit seconds (over LightGBM's)", times + _formatted(slower, " ({:.1f}×)"))
