@@ -41,6 +41,7 @@ SUBJECTS = {
     "s": Subject("s(z)", lambda d: 2 * np.exp(-30 * (d.z - 0.4) ** 2) + d.z),
     "wav": Subject("wav(z)", lambda d: 0.6 * np.sin(5 * d.z) + 1.5 * (d.z > 0.37) - (d.z > 0.8)),
     "nn": Subject("nn(z, w)", lambda d: 1.2 * np.sin(6 * d.z * d.w), "nn(z, w, width=32)"),
+    "gp": Subject("gp(z, w)", lambda d: 1.2 * np.sin(6 * d.z * d.w), "gp(z, w, k=32)"),
 }
 SETTINGS = [  # family, rows, and the correlation of x and z
     ("gaussian", 50, 0.0),
