@@ -3,8 +3,11 @@
 Its arrays never become host arrays, or mix with them, except through `asarray`, `set` and
 `asnumpy`. It offers only the names and keywords listed here. To add one, add it to its table:
 `test_stand_in.py` checks the tables against CuPy itself, where that is installed.
+
+A `Card` counts what crosses to and from the device, and each time that the host would wait for it.
 """
 
+import functools
 import inspect
 import operator
 import threading
@@ -19,8 +22,9 @@ import scipy.special
 
 from tests.backends import emulator
 
-UFUNCS = """abs add arcsinh arctan2 copysign cos exp expm1 floor fmax isfinite log log1p logaddexp
-    maximum minimum multiply rint signbit sin sqrt subtract tan tanh""".split()  # noqa: SIM905
+UFUNCS = """abs add arcsinh arctan2 ceil copysign cos divide exp expm1 floor fmax isfinite isnan
+    log log1p log2 log10 logaddexp maximum minimum multiply rint sign signbit sin sqrt subtract tan
+    tanh""".split()  # noqa: SIM905
 SPECIAL = "digamma erfcx expit gammaln log_ndtr logit ndtr ndtri xlogy".split()  # noqa: SIM905
 
 # Each function's parameters, in order. Those marked * must be device arrays, or lists of them.
@@ -32,30 +36,41 @@ FUNCTIONS = {
     "bincount": "*x *weights minlength",
     "clip": "*a a_min a_max *out",
     "concatenate": "*tup axis",
+    "count_nonzero": "*a",
+    "cumsum": "*a axis",
+    "diff": "*a",
     "empty": "shape dtype",
     "eye": "N",
     "flatnonzero": "*a",
     "full": "shape fill_value dtype",
     "full_like": "*a fill_value dtype",
     "interp": "*x *xp *fp",
+    "nonzero": "*a",
     "ones": "shape dtype",
     "ones_like": "*a dtype",
     "searchsorted": "*a *v side",
+    "sort": "*a",
     "stack": "*tup axis",
     "take": "*a *indices axis",
-    "unique": "*ar return_index return_inverse",
+    "unique": "*ar return_index return_inverse return_counts",
     "where": "*condition x y",
     "zeros": "shape dtype",
     "zeros_like": "*a dtype",
 }
+# The size of these functions' results depends on the values, so the host waits for them.
+WAITING = ("bincount", "flatnonzero", "nonzero", "unique")
 METHODS = {
-    **dict.fromkeys(("all", "any", "max", "min", "sum"), ("axis", "keepdims")),
-    **dict.fromkeys(("clip", "copy", "diagonal", "ravel", "reshape"), ()),
+    **dict.fromkeys(("all", "any", "max", "mean", "min", "sum"), ("axis", "keepdims")),
+    **dict.fromkeys(("argmax", "argmin"), ("axis",)),
+    **dict.fromkeys(("clip", "copy", "diagonal", "ravel", "reshape", "view"), ()),
     "astype": ("copy",),
 }
 ATTRIBUTES = ("dtype", "nbytes", "ndim", "shape", "size")
 
 _SCALARS = (bool, int, float, np.generic)
+_DLPACK_CUDA = 2
+_PLAIN, _TF32 = 1, 7  # CuPy's compute types
+_TF32_DROPPED_BITS = 13
 
 
 class OutOfMemoryError(MemoryError):
@@ -69,10 +84,31 @@ class Card:
         self.capacity, self.used = 8 << 30, 0
         self.hidden = 0  # taken by another program, after the free memory was read
         self.raises_linalg = False
-        self.launches = Counter()
-        self.uploaded = self.downloaded = self.waits = self.refusals = 0
+        self.float32_products = _PLAIN
+        self.pinned = weakref.WeakValueDictionary()  # page-locked host arrays, by id
         self.thread = threading.local()  # as in CUDA, each thread has its own current device
         self.devices_used = set()
+        self.reset_counts()
+
+    def reset_counts(self):
+        self.uploads, self.downloads = [], []  # the bytes of each
+        self.pinned_uploads = []  # those of `uploads` that came from page-locked memory
+        self.waits = []  # the cause of each synchronisation
+        self.launches = Counter()  # of raw and fused kernels, by name
+        self.refusals = 0
+
+    @property
+    def uploaded(self):
+        return sum(self.uploads)
+
+    @property
+    def downloaded(self):
+        return sum(self.downloads)
+
+    def wait(self, cause):
+        if getattr(self.thread, "fusing", False):
+            raise TypeError(f"A fused function is only traced, so it cannot use {cause}")
+        self.waits.append(cause)
 
     def allocate(self, values):
         self.devices_used.add(Device().id)
@@ -107,35 +143,75 @@ class DeviceArray:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key):
+        if _has_mask(key):
+            self.card.wait("a mask")
         return _call(operator.getitem, self, key)
 
     def __setitem__(self, key, value):
+        if _has_mask(key) and (isinstance(key, tuple) or getattr(value, "ndim", 0)):
+            self.card.wait("a mask")
         _call(operator.setitem, self, key, _operand(value))
 
     @property
     def T(self):
         return DeviceArray(self._values.T)
 
-    def set(self, host):
+    def set(self, host, stream=None):
+        """A copy from page-locked memory on a stream of its own is made as late as CUDA may."""
         values = self._values
         if (host.dtype, host.shape) != (values.dtype, values.shape) or not values.flags.forc:
             raise ValueError("set needs a contiguous array of the same type and shape")
-        self.card.uploaded += host.nbytes
-        values[...] = host
+        self.card.uploads.append(host.nbytes)
+        if is_pinned := id(_owner(host)) in self.card.pinned:
+            self.card.pinned_uploads.append(host.nbytes)
+        if is_pinned and stream is not None:
+            stream._queue.append(lambda: np.copyto(values, host))
+        else:
+            values[...] = host
 
-    def _read(self):
-        self.card.waits += 1
-        self.card.downloaded += self._values.nbytes
+    def _read(self, cause):
+        self.card.wait(cause)
+        self.card.downloads.append(self._values.nbytes)
         return self._values.copy()
 
+    def get(self):
+        return self._read("get")
+
+    def item(self):
+        return self._read("item").item()
+
+    def tolist(self):
+        return self._read("tolist").tolist()
+
     def __bool__(self):
-        return bool(self._read())
+        return bool(self._read("bool"))
 
     def __float__(self):
-        return float(self._read())
+        return float(self._read("float"))
 
     def __int__(self):
-        return int(self._read())
+        return int(self._read("int"))
+
+    @property
+    def __cuda_array_interface__(self):
+        return {**self._values.__array_interface__, "version": 3}
+
+    def __dlpack__(self, **_):
+        return self
+
+    def __dlpack_device__(self):
+        return _DLPACK_CUDA, Device().id
+
+
+def _has_mask(key):
+    parts = key if isinstance(key, tuple) else (key,)
+    return any(isinstance(part, DeviceArray) and part.dtype == bool for part in parts)
+
+
+def _owner(values):
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    return values
 
 
 def _unwrap(value):
@@ -155,9 +231,7 @@ def _wrap(result):
         return tuple(map(_wrap, result))
     if result is None:
         return None
-    owner = values = np.asarray(result)
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
+    owner = _owner(values := np.asarray(result))
     if id(owner) not in _allocated:
         DeviceArray.card.allocate(owner)
         _allocated[id(owner)] = owner
@@ -189,13 +263,25 @@ def _operator(name):
     return lambda self, *others: _call(getattr(np.ndarray, name), self, *map(_operand, others))
 
 
+def _matmul(a, b):
+    def rounded(values):
+        bits = np.array(values).view(np.uint32) + (1 << _TF32_DROPPED_BITS - 1)
+        return (bits >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS).view(np.float32)
+
+    if DeviceArray.card.float32_products == _TF32 and a.dtype == b.dtype == np.float32:
+        a, b = rounded(a), rounded(b)
+    return a @ b
+
+
 def _add_members():
     for name in ATTRIBUTES:
         setattr(DeviceArray, name, property(operator.attrgetter(f"_values.{name}")))
     for name, keywords in METHODS.items():
         setattr(DeviceArray, name, _method(name, keywords))
-    binary = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")
-    others = ("matmul", "neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")
+    binary = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+    binary += ("lshift", "rshift")
+    DeviceArray.__matmul__ = lambda self, other: _call(_matmul, self, _operand(other))
+    others = ("neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")
     for name in (*(side + name for name in binary for side in ("", "r", "i")), *others):
         setattr(DeviceArray, f"__{name}__", _operator(f"__{name}__"))
 
@@ -238,6 +324,8 @@ def _function(name, parameters):
         for key, value in signature.bind_partial(*arguments, **options).arguments.items():
             if key in on_device:
                 _need_device(f"{name}'s {key}", value)
+        if name in WAITING or (name == "where" and len(arguments) + len(options) == 1):
+            DeviceArray.card.wait(name)
         return _call(function, *arguments, **options)
 
     return call
@@ -246,22 +334,75 @@ def _function(name, parameters):
 def asarray(a):
     if isinstance(a, DeviceArray):
         return a
+    if hasattr(a, "__cuda_array_interface__"):
+        shared = SimpleNamespace(__array_interface__=a.__cuda_array_interface__, owner=a)
+        return _borrowed(np.asarray(shared))
     copy = np.array(a)
     if copy.dtype.kind not in "biuf":
         raise ValueError(f"Unsupported dtype {copy.dtype}")
-    DeviceArray.card.uploaded += copy.nbytes
+    DeviceArray.card.uploads.append(copy.nbytes)
     return _wrap(copy)
+
+
+def _borrowed(values):
+    """Memory that something else has allocated."""
+    _allocated[id(values)] = values
+    return DeviceArray(values)
+
+
+def from_dlpack(array):
+    if array.__dlpack_device__()[0] != _DLPACK_CUDA:
+        raise TypeError("CPU arrays cannot be directly imported to CuPy")
+    return array.__dlpack__()
+
+
+def empty_pinned(shape, dtype=float):
+    values = _empty(shape, dtype)
+    DeviceArray.card.pinned[id(values)] = values
+    return values
+
+
+def fuse(kernel_name=None):
+    """CuPy traces the function once, so nothing in it can depend on the arrays' values."""
+
+    def decorate(function):
+        @functools.wraps(function)
+        def call(*arguments):
+            card = DeviceArray.card
+            before, card.thread.fusing = getattr(card.thread, "fusing", False), True
+            card.launches[kernel_name or function.__name__] += not before
+            try:
+                return function(*map(_operand, arguments))
+            finally:
+                card.thread.fusing = before
+
+        return call
+
+    return decorate
+
+
+def get_compute_type(dtype):
+    return DeviceArray.card.float32_products if dtype == np.float32 else _PLAIN
+
+
+def set_compute_type(dtype, compute_type):
+    """As in CuPy, the setting is the whole process's."""
+    if dtype != np.float32 or compute_type not in (_PLAIN, _TF32):
+        raise ValueError(f"Unknown compute type: {compute_type}")
+    DeviceArray.card.float32_products = compute_type
 
 
 def asnumpy(a):
     _need_device("asnumpy's argument", a)
-    return a._read()
+    return a._read("asnumpy")
 
 
 def cholesky(a):
     """As in CuPy, failure gives an invalid but finite factor unless `errstate` asks for more."""
     _need_device("cholesky's argument", a)
     factor, failed = scipy.linalg.lapack.dpotrf(a._values, lower=True)
+    if DeviceArray.card.raises_linalg:
+        DeviceArray.card.wait("cholesky")
     if failed and DeviceArray.card.raises_linalg:
         raise np.linalg.LinAlgError("Error reported by potrf in cuSOLVER")
     return _wrap(np.ascontiguousarray(np.abs(factor) if failed else factor))
@@ -293,6 +434,7 @@ class Device:
         self.id = getattr(card.thread, "device", 0) if device is None else device
         self.mem_info = card.capacity - card.used, card.capacity
         self.attributes = {"MultiProcessorCount": 1}
+        self.compute_capability = "90"
 
     def __enter__(self):
         self._before, self._card.thread.device = Device().id, self.id
@@ -300,6 +442,16 @@ class Device:
 
     def __exit__(self, *_):
         self._card.thread.device = self._before
+
+
+class Stream:
+    def __init__(self, *, non_blocking=False):
+        self._queue = []
+
+    def synchronize(self):
+        DeviceArray.card.wait("a stream")
+        while self._queue:
+            self._queue.pop(0)()
 
 
 class RawKernel:
@@ -323,15 +475,19 @@ def modules(card):
             **{name: _function(name, parameters) for name, parameters in FUNCTIONS.items()},
             "asarray": asarray,
             "asnumpy": asnumpy,
+            "from_dlpack": from_dlpack,
+            "fuse": fuse,
             "get_default_memory_pool": lambda: pool,
             "is_available": lambda: True,
             "ndarray": DeviceArray,
             "RawKernel": RawKernel,
         },
-        "cupy.cuda": {"Device": Device},
+        "cupy._core": {"get_compute_type": get_compute_type, "set_compute_type": set_compute_type},
+        "cupy._core._routines_linalg": {"COMPUTE_TYPE_DEFAULT": _PLAIN, "COMPUTE_TYPE_TF32": _TF32},
+        "cupy.cuda": {"Device": Device, "get_current_stream": Stream, "Stream": Stream},
         "cupy.cuda.memory": {"OutOfMemoryError": OutOfMemoryError},
         "cupy.linalg": {"cholesky": cholesky},
-        "cupyx": {"errstate": errstate},
+        "cupyx": {"empty_pinned": empty_pinned, "errstate": errstate},
         "cupyx.scipy": {},
         "cupyx.scipy.linalg": {"solve_triangular": solve_triangular},
         "cupyx.scipy.special": {name: _ufunc(getattr(scipy.special, name)) for name in SPECIAL},

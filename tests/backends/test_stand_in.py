@@ -40,6 +40,48 @@ def test_cholesky_fails_in_silence(stand_in_gpu):
     assert np.isfinite(np.log(factor.diagonal())).all()
 
 
+@pytest.mark.parametrize(
+    ("work", "waits", "downloads"),
+    [
+        (lambda xp, x: (xp.sort(x) @ xp.where(x > 0, x, 0)).sum(), 0, []),
+        (lambda xp, x: x.__setitem__(x > 0, 2.0), 0, []),
+        (lambda xp, x: x[x > 0], 1, []),
+        (lambda xp, x: x.__setitem__(x > 0, x + 1), 1, []),
+        (lambda xp, x: (xp.unique(x), xp.flatnonzero(x), xp.where(x > 0)), 3, []),
+        (lambda xp, x: (float(x[0]), bool(x.any()), x.max().item()), 3, [8, 1, 8]),
+        (lambda xp, x: xp.asnumpy(x), 1, [24]),
+    ],
+)
+def test_transfers_and_waits_are_counted(stand_in_gpu, work, waits, downloads):
+    cupy = importlib.import_module("cupy")
+    work(cupy, cupy.asarray(np.ones(3)))
+    assert (len(stand_in_gpu.waits), stand_in_gpu.downloads) == (waits, downloads)
+    assert (stand_in_gpu.uploads, stand_in_gpu.pinned_uploads) == ([24], [])
+
+
+def test_a_pinned_buffer_that_is_used_again_too_soon_spoils_its_upload(stand_in_gpu):
+    cupy, cupyx = map(importlib.import_module, ("cupy", "cupyx"))
+    buffer, stream, x = cupyx.empty_pinned(4), cupy.cuda.Stream(), cupy.zeros(2)
+    buffer[:] = 1
+    x.set(buffer[:2], stream)
+    buffer[:] = 2
+    stream.synchronize()
+    assert (x.tolist(), stand_in_gpu.pinned_uploads) == ([2, 2], [16])
+
+
+def test_a_fused_function_cannot_branch_on_values(stand_in_gpu):
+    cupy = importlib.import_module("cupy")
+    with pytest.raises(TypeError, match="traced"):
+        cupy.fuse()(lambda x: x if x.any() else -x)(cupy.ones(3))
+
+
+def test_tf32_keeps_ten_bits(stand_in_gpu):
+    cupy = importlib.import_module("cupy")
+    a = cupy.asarray(np.float32([[1 + 2**-10 + 2**-12]]))
+    cupy._core.set_compute_type(np.float32, cupy._core._routines_linalg.COMPUTE_TYPE_TF32)
+    assert (a @ cupy.ones((1, 1), np.float32)).item() == 1 + 2**-10
+
+
 _HEAD = 'typedef long long integer; extern "C" __global__ void kernel(double* out) {'
 
 
