@@ -1,8 +1,8 @@
 """Cross-products under an autoregression, for any of its coefficients, from one pass.
 
 Z = [z, J] has a standardised residual z and its slopes J = Σ_k diag(slopes[k]) X_k, with X_k the
-columns of predictor k. With Q = T - H'H as in `series.precision`, Z'QZ is a weighted sum of lagged
-cross-products, less a correction from the edge rows. Among wide columns it is left as an operator.
+columns of predictor k. With Q = T - F'F - H'H as in `series.precision`, Z'QZ is a weighted sum of
+lagged cross-products, less a correction from the edge rows. Among wide columns it is an operator.
 """
 
 from collections.abc import Callable, Container
@@ -105,7 +105,7 @@ class CorrelatedSums:
     @property
     def residual_products(self) -> np.ndarray:
         """Σ z[t] z[t - d] at each of the precision's distances."""
-        return self._products[:, 0, 0]
+        return self._products[: len(self._precision.distances), 0, 0]
 
     def under(self, process: Autoregression) -> tuple[Sums, float] | None:
         """The sums and log|Q⁻¹|, or None if rounding leaves Q indefinite."""
@@ -170,22 +170,14 @@ def _bordered(sums: Sums) -> np.ndarray:
 
 
 def _lagged(jacobian: Jacobian, residuals: np.ndarray, precision: Precision) -> list[np.ndarray]:
-    """Likewise at each later distance. z rides along as one more raw column of predictor 0."""
+    """Likewise for the precision's other sums. z rides along as a raw column of predictor 0."""
     matrix, own = jacobian.matrix, jacobian.matrix.to_raw
     slopes = None if jacobian.is_unscaled else jacobian.slopes
     columns = {**matrix.columns, RESIDUAL: residuals if slopes is None else residuals / slopes[0]}
     blocks = {**matrix.blocks, own.raw_size: Block(None, by=RESIDUAL)}
     amounts = np.pad(own.amounts, ((0, 0), (1, 0)))
     to_raw = ColumnMap(own.raw_size + 1, np.append(own.raw_size, own.own), own.sources, amounts)
-    grams = lagged_products(
-        blocks,
-        matrix.predictors,
-        columns,
-        slopes,
-        precision.grid,
-        precision.distances[1:],
-        matrix.backend,
-    )
+    grams = lagged_products(blocks, matrix.predictors, columns, slopes, precision, matrix.backend)
     return [gram.mapped(to_raw).narrow_rows for gram in grams]
 
 

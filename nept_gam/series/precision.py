@@ -3,11 +3,15 @@
 With innovations of variance 1, an endless series has a Toeplitz precision T. A complete stretch
 has T - E'E, where E holds the filter's overhang at both ends (the Gohberg–Semencul formula).
 Integrating out the empty slots m leaves Q_oo - Q_om Q_mm⁻¹ Q_mo for the rows o, exactly. So
-Q = T - H'H, where H reaches only the rows near an end or a gap.
+Q = T - F'F - H'H, where H reaches only the rows near an end or a gap.
+
+With many series, F takes most rows of E out of H. Like T, F'F is a weighted sum of products between
+fixed pairs of rows, so those can be summed once for all coefficients.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -15,6 +19,18 @@ from scipy.linalg import lapack
 
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid
+
+_ROWS_WORTH_A_SUM = 1000  # fewer cost less in H than in a pass of their own
+_FEW_SUMS = 10  # for F, or as many as T has; they grow with the square of its lags
+
+
+class EndPairs(NamedTuple):
+    """The rows that two of the lags, by their positions, reach in the same rows of F."""
+
+    first: int
+    second: int
+    first_rows: np.ndarray
+    second_rows: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +67,17 @@ class Precision:
         self._which = which.ravel()
 
     def weights(self, process: Autoregression) -> np.ndarray:
-        """For each distance, the sum of T's entries above and below the diagonal."""
-        return np.bincount(self._which, np.outer(process.taps, process.taps).ravel())
+        """Those of T - F'F: at each distance, above and below the diagonal, then of `end_pairs`."""
+        own = process.coefficients
+        ends = [-own[j] * own[k] * (1 + (j != k)) for j, k, *_ in self.end_pairs]
+        return np.append(self._diagonals(process), ends)
 
     def lag_sums(self, values: np.ndarray) -> np.ndarray:
-        """Σ v[t] v[t - d], (distances, m), so that v'Tv is `weights` times these."""
+        """Σ v[t] v[t - d] and the like, (sums, m), so that v'(T - F'F)v is `weights` times them."""
         line = self._on_grid(values)
-        return np.array(
-            [np.einsum("ij,ij->j", line[d:], line[: len(line) - d]) for d in self.distances]
-        )
+        lagged = [np.einsum("ij,ij->j", line[d:], line[: len(line) - d]) for d in self.distances]
+        ends = [np.einsum("ij,ij->j", values[a], values[b]) for *_, a, b in self.end_pairs]
+        return np.array(lagged + ends)
 
     def times(self, process: Autoregression, edges: Edges, values: np.ndarray) -> np.ndarray:
         """Q @ values. T is the filter, run forward and then backward."""
@@ -72,11 +90,29 @@ class Precision:
             line[:-lag] -= coefficient * innovations[lag:]
         product = line[self.grid.slots]
         product[self.edge_rows] -= edges.transposed_times(edges.times(values[self.edge_rows]))
+        if self.end_pairs:
+            rows, picks = self._summed_pattern
+            summed = _filled(picks, process.coefficients)
+            product[rows] -= summed.T @ (summed @ values[rows])
         return product
+
+    @cached_property
+    def end_pairs(self) -> list[EndPairs]:
+        """A row of F holds some lag and all the longer ones, in consecutive entries."""
+        entries, pairs = self._overhangs[1], []
+        rows = self.grid.rows[entries.slots]
+        for j in range(len(self._lags)):
+            if len(own := np.flatnonzero(entries.picks == j)):
+                first = rows[own]
+                pairs += [
+                    EndPairs(j, k, first, first if j == k else rows[own + k - j])
+                    for k in range(j, len(self._lags))
+                ]
+        return pairs
 
     @property
     def edge_rows(self) -> np.ndarray:
-        """Those near an end or a gap."""
+        """Those that H reaches."""
         return self._patterns[0]
 
     def edges(self, process: Autoregression) -> Edges:
@@ -85,7 +121,7 @@ class Precision:
         log_determinant = len(self.grid.begins) * process.log_determinant
         if not self.grid.empty_count:
             return Edges(log_determinant, ends)
-        entries = self.weights(process) / np.where(self.distances, 2, 1)
+        entries = self._diagonals(process) / np.where(self.distances, 2, 1)
         empty_ends = _filled(overhang[1], process.coefficients)
         within = scipy.sparse.tril(_filled(around[1], entries) - empty_ends.T @ empty_ends)
         band = np.zeros(((within.row - within.col).max() + 1, within.shape[0]), order="F")
@@ -102,10 +138,37 @@ class Precision:
     ) -> tuple[np.ndarray, list[scipy.sparse.csr_array], list[scipy.sparse.csr_array]]:
         """The edge rows, and the picks of E and of T's empty rows: among those, then the empty."""
         grid = self.grid
-        overhang, around = _overhang(grid, self._lags), _around(grid.empty, self.distances)
-        slots = np.unique(np.r_[overhang.slots, around.slots])
-        both = slots[grid.rows[slots] >= 0], grid.empty
+        overhang, around = self._overhangs[0], _around(grid.empty, self.distances)
+        both = self._filled_among(np.r_[overhang.slots, around.slots]), grid.empty
         return grid.rows[both[0]], [*map(overhang.among, both)], [*map(around.among, both)]
+
+    @cached_property
+    def _summed_pattern(self) -> tuple[np.ndarray, scipy.sparse.csr_array]:
+        """The rows that F reaches, and its picks among them."""
+        slots = self._filled_among(self._overhangs[1].slots)
+        return self.grid.rows[slots], self._overhangs[1].among(slots)
+
+    @cached_property
+    def _overhangs(self) -> tuple["_Entries", "_Entries"]:
+        """The rows of E that stay in H, and F: those with only long lags and no empty slot."""
+        whole, order = _overhang(self.grid, self._lags), self._lags[-1]
+        most = min(max(len(self.distances), _FEW_SUMS), whole.height // _ROWS_WORTH_A_SUM)
+        long_lags = (int(np.sqrt(8 * most + 1)) - 1) // 2  # whose pairs are no more than that
+        is_kept = (whole.picks < len(self._lags) - long_lags) | (self.grid.rows[whole.slots] < 0)
+        kept = np.zeros(whole.height, bool)
+        kept[whole.rows[is_kept]] = kept[:order] = True  # one end stays, so that H is never empty
+        return whole.keep(kept), whole.keep(~kept)
+
+    def _diagonals(self, process: Autoregression) -> np.ndarray:
+        """For each distance, the sum of T's entries above and below the diagonal."""
+        return np.bincount(self._which, np.outer(process.taps, process.taps).ravel())
+
+    def _filled_among(self, slots: np.ndarray) -> np.ndarray:
+        """Those that hold a row, ascending and once each."""
+        is_met = np.zeros(self.grid.size, bool)
+        is_met[slots] = True
+        slots = np.flatnonzero(is_met)
+        return slots[self.grid.rows[slots] >= 0]
 
     def _on_grid(self, values: np.ndarray) -> np.ndarray:
         line = np.zeros((self.grid.size, values.shape[1]))
@@ -121,6 +184,11 @@ class _Entries:
     rows: np.ndarray  # ascending
     slots: np.ndarray
     picks: np.ndarray
+
+    def keep(self, kept: np.ndarray) -> "_Entries":
+        """The marked rows."""
+        own, places = kept[self.rows], np.cumsum(kept) - 1
+        return _Entries(int(kept.sum()), places[self.rows[own]], self.slots[own], self.picks[own])
 
     def among(self, slots: np.ndarray) -> scipy.sparse.csr_array:
         """The picks in the columns of the ascending `slots`."""

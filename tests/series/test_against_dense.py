@@ -7,6 +7,7 @@ from scipy import optimize, stats
 import nept_gam
 from nept_gam.backends import single_blas_thread
 from nept_gam.fitting.serial.search import _BARRIER as BARRIER
+from nept_gam.series import precision
 from tests.series import dense
 
 AR = {1: 0.6, 2: -0.1, 7: 0.3}
@@ -96,6 +97,27 @@ def test_estimates_minimise_the_exact_restricted_likelihood(layout):
     best = optimize.minimize(criterion, ours, bounds=bounds, options={"maxiter": 5, "eps": 1e-6})
     assert model.converged
     assert criterion(ours) - best.fun < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "worth"),  # so that the sums hold three lags, or the longest two or one
+    [
+        (FORMULA, {"weights": "w"}, 1),
+        (FORMULA, {}, 100),
+        ('y ~ s(x, k=8) + s(day, bs="re")', {"solver": "cg"}, 30),
+        ("y ~ s(x, k=5)", {"scale_formula": "~ x"}, 30),
+    ],
+)
+def test_summing_the_ends_once_changes_nothing(formula, options, worth, monkeypatch):
+    data = dense.series(AR, 16, groups=12).sample(frac=0.95, random_state=0)
+    data = data[(data.g != "meter 2") | (data.t < 9)].assign(day=lambda d: d.t.astype(str))
+    options = options | {"time": "t", "groups": "g", "ar": list(AR)}
+    expected = nept_gam.fit(formula, data, **options)
+    monkeypatch.setattr(precision, "_ROWS_WORTH_A_SUM", worth)
+    found = nept_gam.fit(formula, data, **options)
+    np.testing.assert_allclose(found.ar, expected.ar, atol=1e-5)
+    np.testing.assert_allclose(found.fittedvalues, expected.fittedvalues, atol=1e-5)
+    assert found.llf == pytest.approx(expected.llf, abs=1e-4)
 
 
 def test_whitened_residuals_are_the_innovations():

@@ -68,7 +68,8 @@ class SerialRows:
         """The sums at each distance, and the edge rows, are kept for every column held in full."""
         size, held = sum(d.size for d in designs), [term for d in designs for term in d.held_terms]
         near = len(self.precision.edge_rows) + self.grid.empty_count
-        entries = sum(term.count for term in held) * max(size * len(self.precision.distances), near)
+        sums = len(self.precision.distances) + len(self.precision.end_pairs)
+        entries = sum(term.count for term in held) * max(size * sums, near)
         if entries > _MOST_ENTRIES:
             largest = max(held, key=lambda term: term.count).label
             raise FormulaError(
