@@ -36,10 +36,11 @@ _ROWS_A_UNIT = 2  # with fewer, a wider readout draws nothing new
 _SOLVING_ROWS = 8  # times the width: choosing λ costs as much as a pass over that many rows
 _AMPLE_WIDTH = 1024  # has nearly the kernel of any wider readout
 _PILOT_SHARE = 0.375  # of the width; it leaves the other terms nearly the same residuals
-_FEW_INPUTS = 3  # so few are tabulated, and then the width costs nothing
+_FEW_INPUTS = 3  # so few are tabulated, and then a pilot may as well be the last fit
 _SEARCHED_ROWS = 20_000  # about what all the batches of a first search can visit twice
 _TUNING_ROWS_A_UNIT = 6  # with fewer, the rows and not the width would limit the scales
 _NEWS = 2.0  # a factor on the strength of the evidence; less hardly moves the best map
+_CHANCE_MISFIT = 2.5  # standard deviations, which noise alone passes once in 160 fits
 _MOST_GROWTH = 2**0.5  # twice the features resolve that much more along each of two inputs
 # 48² cells; the steps are those along one axis.
 _MOST_CELLS, _FEWEST_STEPS, _MOST_STEPS = 2304, 32, 1024
@@ -78,8 +79,12 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
         """With that many features, or other ones, for rows like `columns`."""
 
     @abstractmethod
+    def narrowed(self, width: int) -> Self:
+        """Its first features, up to that many, in a form that is quick on all the rows."""
+
     def for_trial(self, width: int) -> Self:
-        """Its first features, up to that many, in the form that is quickest to use once."""
+        """The same, in the form that is quickest on a few rows."""
+        return self.narrowed(width)
 
     @property
     def scales(self) -> dict[str, float]:
@@ -105,10 +110,10 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
 
     def for_pilot(self) -> Self:
         if self.width > 2 * _AMPLE_WIDTH:
-            return self.for_trial(_AMPLE_WIDTH)
-        is_searched = self.learns_map or self.map_parameters > 0
-        if is_searched and self.width >= FIRST_WIDTH and len(self.input_map.sources) > _FEW_INPUTS:
-            return self.for_trial(round(_PILOT_SHARE * self.width))
+            return self.narrowed(_AMPLE_WIDTH)
+        is_cheap = self.is_proven and len(self.input_map.sources) <= _FEW_INPUTS
+        if self.learns_map and self.width >= FIRST_WIDTH and not is_cheap:
+            return self.narrowed(round(_PILOT_SHARE * self.width))
         return self
 
     @property
@@ -142,9 +147,11 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
 
     @single_blas_thread()
     def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
-        """A map is searched for again only if the other terms or the rows have changed much."""
+        """A map is searched for again only if the evidence is new, and shows that it misses."""
         evidence, before = Evidence(residuals), self.searched_strength
         if not self.learns_map or before / _NEWS < evidence.strength < before * _NEWS:
+            return self
+        if self.is_proven and self._grid_steps and self._leaves_only_noise(evidence):
             return self
         if (found := self._search(self._searched_map, evidence, FIRST_WIDTH // 2).first()) is None:
             return self
@@ -174,6 +181,10 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
         half = wider.for_trial(self.width)._tuned(evidence, found.map)
         growth = min(max(math.exp(found.step - half.step), 1 / _MOST_GROWTH), _MOST_GROWTH)
         return replace(wider._on(found), scale_growth=growth)
+
+    def _leaves_only_noise(self, evidence: Evidence) -> bool:
+        trial, batch = self.for_trial(self.width), evidence.batch(JUDGED_ROWS)[0]
+        return all(trial._readout(data, evidence.backend).misfit < _CHANCE_MISFIT for data in batch)
 
     @property
     def _searched_map(self) -> InputMap:

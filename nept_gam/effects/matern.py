@@ -27,6 +27,7 @@ MOST_CENTRES = 8192  # L⁻ᵀ is dense, and then takes half a gigabyte
 ORDERS = (0.5, 1.5, 2.5, math.inf)
 # On the diagonal of the centres' kernel. With less, L⁻ᵀ would let the rounding of K'WK show.
 _JITTER = 1e-5
+_KERNEL_OPERATIONS = 300  # of a matrix product, in the time that one value of the kernel takes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -75,7 +76,7 @@ class Matern(MappedEffect):
     def resized(self, width: int, columns: Sequence[np.ndarray], redrawn: bool = False) -> Self:
         return replace(self, centres=_distinct_rows(columns, width, redrawn))
 
-    def for_trial(self, width: int) -> Self:
+    def narrowed(self, width: int) -> Self:
         return replace(self, centres=tuple(column[:width] for column in self.centres))
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
@@ -88,6 +89,10 @@ class Matern(MappedEffect):
             differs = encoded[j][:, None] != backend.constant(self.centres[j])
             squares += differs * (2 * input_map.scales[j] ** 2)
         return Rows.dense(_kernel(squares, self.nu, backend))
+
+    @property
+    def row_operations(self) -> float:
+        return 2.0 * self._to_squares.size + _KERNEL_OPERATIONS * self.width
 
     @cached_property
     def table(self) -> np.ndarray:

@@ -107,8 +107,12 @@ class Network(MappedEffect):
         is_plain = depth == 1 and self._tabulation is None
         return replace(self, layers=layers, evaluation="float64" if is_plain else self.evaluation)
 
+    def narrowed(self, width: int) -> Self:
+        evaluation = "table" if self.evaluation == "table" else "float32"
+        return replace(self, layers=self.layers.narrowed(width), evaluation=evaluation)
+
     def for_trial(self, width: int) -> Self:
-        return replace(self, layers=self.layers.narrowed(width), evaluation="float32")
+        return replace(self.narrowed(width), evaluation="float32")
 
     def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         return self._exact.block(self._exact.encode(columns))

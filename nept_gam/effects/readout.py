@@ -8,6 +8,7 @@ where the last term is ½ m log rss if φ is unknown. λ is profiled out, so tha
 ∂V/∂F = F (F'F + λI)⁻¹ − (y − Fθ) θ' / φ. With fewer rows than columns, FF' stands in for F'F.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,6 +116,19 @@ class ReadoutFit:
     @cached_property
     def residuals(self) -> Array:
         return self._target - self._block @ self.theta
+
+    @property
+    def misfit(self) -> float:
+        """How far merged rows lie from the fit, in standard deviations of what noise would leave.
+
+        It is infinite unless the rows within them tell the noise.
+        """
+        data, count = self.data, len(self.data.target)
+        if not data.spare or data.noise_rows < 2 * count:
+            return math.inf
+        noise = data.noise or data.spare / (data.noise_rows - count)
+        squares = float(self.residuals @ self.residuals) / noise
+        return (squares - (count - self.edf)) / math.sqrt(2 * count)
 
     def slopes(self, visit: Callable[[slice, Array], Result]) -> list[Result]:
         """What `visit` makes of ∂V/∂Φ on each chunk of rows, which it may overwrite."""

@@ -100,14 +100,14 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
             raise FormulaError("The direct solver cannot take so wide an effect.")
         return fit(grown, source, False, True)
 
-    result, is_light = None, any(tabulating(r.effect).for_pilot() is not r.effect for r in requests)
+    result = None
     if terms.adapts:
         requests = beside_covariates(parametric, requests, rows)
         adaptation = Adaptation(rows, settings, quick_fit)
         requests, result = adaptation.run(requests, _start(requests, rows, settings))
-    elif is_light:
+    elif _has_pilot(requests):
         quick_fit(requests, _start(requests, rows, settings))  # for its λ
-    if result is None or is_light:
+    if result is None or _has_pilot(requests):
         result = fit(requests, rows.source, False, result is not None)
     requests, result = Adaptation(rows, settings, grown_fit).grow(requests, result)
     while True:
@@ -117,6 +117,10 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
             return result
         del result
         requests, result = exact, fit(exact, rows.source, False)
+
+
+def _has_pilot(requests: Sequence[Request]) -> bool:
+    return any(tabulating(r.effect).for_pilot() is not r.effect for r in requests)
 
 
 def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) -> Source:

@@ -308,3 +308,23 @@ def test_a_factor_of_many_levels_has_a_scale_and_no_mixing():
     columns = [x, z, np.arange(1500) % 150]
     effect = learn(columns, width=128).refine([], [residuals_of(columns, np.sin(9 * (x - z)), 0.2)])
     assert effect.input_map.mixed == (0, 1) and effect.scales["x2"] < effect.scales["x0"] / 10
+
+
+@pytest.mark.parametrize(("detail", "is_kept"), [(0.0, True), (0.05, False)])
+def test_more_rows_start_a_new_search_only_if_the_map_misses(detail, is_kept):
+    x, z = columns = uniform(2000, 2)
+    smooth = np.sin(4 * x * z)
+    first = learn(columns, layers=1, width=128).refine([], [residuals_of(columns, smooth, 0.1)])
+    count = 100  # rows in each cell
+    merged = residuals_of(
+        columns,
+        smooth + detail * np.sin(60 * x),
+        0.1 / count**0.5,
+        1,
+        weights=np.full(2000, float(count)),
+        scale=0.01,
+        spare_squares=0.01 * 2000 * (count - 1),
+        noise_rows=2000 * count,
+        counts=np.full(2000, count),
+    )
+    assert first.is_proven and (first.refine([], [merged]) is first) == is_kept
