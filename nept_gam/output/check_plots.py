@@ -57,14 +57,19 @@ def _residuals(check: Diagnosis, ax: Axes) -> None:
     style.name_panel(ax, "Residuals against predictions", note, "linear predictor", _kind(check))
 
 
-def _bin_count(values: pd.Series) -> int:
-    return int(np.clip(np.sqrt(len(values)), 9, 60))
+def _bars(ax: Axes, values: pd.Series, span: tuple[float, float], density: bool) -> None:
+    """As one shape, since `hist` takes half a millisecond for each bar."""
+    count = int(np.clip(np.sqrt(len(values)), 9, 60))
+    heights, edges = np.histogram(values, count, span, density=density)
+    look: dict[str, Any] = {"color": _BLUE, "alpha": 0.6, "linewidth": 0}
+    bars = ax.fill_between(edges, np.append(heights, 0), step="post", **look)
+    bars.sticky_edges.y.append(0)
 
 
 def _histogram(check: Diagnosis, ax: Axes) -> None:
     values = check.residuals.iloc[:, 1]
     reach = max(3.5, values.abs().max())
-    ax.hist(values, _bin_count(values), range=(-reach, reach), density=True, color=_BLUE, alpha=0.6)
+    _bars(ax, values, (-reach, reach), True)
     grid = np.linspace(-reach, reach, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=_ORANGE, linewidth=1.3)
     style.name_panel(ax, "Distribution", "against the standard normal", _kind(check), "density")
@@ -116,6 +121,6 @@ def _plain_residuals(check: Diagnosis, ax: Axes) -> None:
 def _plain_histogram(check: Diagnosis, ax: Axes) -> None:
     values = check.residuals.residual
     low, high = np.quantile(values, [0.001, 0.999])
-    ax.hist(values, _bin_count(values), range=(low, high), color=_BLUE, alpha=0.6)
+    _bars(ax, values, (low, high), False)
     ax.axvline(0, linestyle="--", **_GUIDE)
     style.name_panel(ax, "Distribution", "the fitted quantile is at zero", "residual", "rows")

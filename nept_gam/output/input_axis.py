@@ -8,7 +8,7 @@ from matplotlib import dates, ticker
 
 from nept_gam.data import Variable
 from nept_gam.data.dates import calendar_range, require_calendar
-from nept_gam.output.style import set_label
+from nept_gam.output.style import RoundTicks, set_label
 
 _DURATIONS = {"days": 86_400.0, "hours": 3_600.0, "minutes": 60.0, "seconds": 1.0}
 _TAIL = 0.15  # the width of a compressed tail, as a share of the rest
@@ -47,7 +47,7 @@ class InputAxis:
 
     def apply(self, axis: Any) -> None:
         ax, side, label = axis.axes, axis.axis_name, self.name
-        locator: Any = ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10])
+        locator: Any = RoundTicks()
         if self.is_log:
             ax.set(**{f"{side}scale": "log"})
             axis.set_minor_locator(ticker.NullLocator())

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from nept_gam.inference.support import quantiles_of
 from nept_gam.output import style
@@ -25,6 +27,10 @@ def draw(ax: Axes, view: View, options: Options) -> None:
     painter = {"curves": _curves, "points": _points}.get(view.kind, _surface)
     painter(ax, view, options)
     style.set_title(ax, view.title, view.notes)
+
+
+def _figures(table: pd.DataFrame, *names: str) -> np.ndarray:
+    return np.column_stack([table[name].to_numpy() for name in names])
 
 
 def _row_names(view: View, layer: Layer, rows: np.ndarray) -> list[str]:
@@ -53,7 +59,7 @@ def _is_straight(view: View) -> bool:
     """Whether each curve has one slope throughout. An effect's must also stand out from noise."""
     is_clear = not view.layers[0].term.is_smooth
     for _, layer, rows, _ in _lines(view):
-        values, errors = layer.table[["estimate", "se"]].to_numpy()[rows].T
+        values, errors = _figures(layer.table, "estimate", "se")[rows].T
         slopes = np.diff(values) / np.diff(layer.columns[view.keys[0]][rows])
         if len(slopes) and np.ptp(slopes) > _BEND * np.abs(slopes).max():
             return False
@@ -81,7 +87,7 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
     dodge = _mark_values(ax, view, axis) * named if view.as_points else 0.0
     for j, (_, layer, rows, own) in enumerate(lines):
         colour, x = COLOURS[j if named else 0], layer.columns[key][rows]
-        figures = layer.table[["estimate", "lower", "upper"]].to_numpy()[rows]
+        figures = _figures(layer.table, "estimate", "lower", "upper")[rows]
         figures[~layer.near[rows]] = np.nan
         bulk.append(figures[axis.in_core(x), : 3 if named else 1].ravel())
         look: Any = {"lw": 1.6} if named else {"lw": 0.8, "alpha": 0.7 if len(lines) < 30 else 0.35}
@@ -123,7 +129,7 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
 def _missing_values(ax: Axes, view: View) -> list[np.ndarray]:
     """Draw each layer's in a strip beside the curves. Gives their estimates and intervals."""
     tables = [layer.missing for layer in view.layers if layer.missing is not None]
-    figures = [table[["estimate", "lower", "upper"]].to_numpy()[0] for table in tables]
+    figures = [_figures(table, "estimate", "lower", "upper")[0] for table in tables]
     if not figures:
         return []
     strip = ax.inset_axes((1.03, 0, 0.13, 1), sharey=ax)
@@ -155,7 +161,10 @@ def _rug(ax: Axes, places: list[np.ndarray]) -> None:
     height, colours = (0.016, COLOURS) if len(places) > 1 else (0.03, ("0.25",))
     look: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "linewidth": 0.6, "alpha": 0.5}
     for j, x in enumerate(places):
-        ax.vlines(x, height * j, height * (j + 0.9), color=colours[j], **look)
+        # Several times quicker than `vlines`, which slices a masked array for each mark.
+        ends = np.stack(np.broadcast_arrays(x[:, None], [height * j, height * (j + 0.9)]), axis=2)
+        ax.add_collection(LineCollection(list(ends), color=colours[j], **look), autolim=False)
+        ax.update_datalim(ends[:, 0], updatey=False)
 
 
 def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str, total: int) -> None:
@@ -203,12 +212,12 @@ def _points(ax: Axes, view: View, options: Options) -> None:
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(y)) / len(view.layers)
             _dots(ax, values, y + jitter, GREY, len(values) * len(view.layers))
             dots.append(values)
-    bulk = np.concatenate([layer.shown[["lower", "upper"]].to_numpy() for layer in view.layers])
+    bulk = np.concatenate([_figures(layer.shown, "lower", "upper") for layer in view.layers])
     _limit(ax.get_xlim(), ax.set_xlim, bulk.ravel(), dots)
     if options.type == "link":
         _zero_line(ax.axvline, ax.get_xlim())
     style.set_row_names(ax, order)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_locator(style.RoundTicks())
     style.set_label(ax.xaxis, view.quantity)
     if len(view.layers) > 1:
         style.set_legend(ax, handles, [layer.level for layer in view.layers], view.by)

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from nept_gam.backends import single_blas_thread
 from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, sentences, style
+from nept_gam.output.figure import QuickFigure
 from nept_gam.output.views import Options, views
 
 _DOTS_PER_INCH = 200  # sharp in print and on dense screens
@@ -47,7 +48,7 @@ def effect_pictures(
     pictures, options = [], Options()
     found = list(islice(views(model, None, options), most + 1))
     for view in found[:most]:
-        figure = Figure(style.PANEL_INCHES, layout="constrained")
+        figure = QuickFigure(style.PANEL_INCHES)
         panels.draw(figure.add_subplot(), view, options)
         part = int(view.is_scale)
         caption = sentences.describe(view, model._parts[part]._fitted, tests[part])

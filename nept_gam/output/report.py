@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
 from nept_gam.data import Variable
 from nept_gam.data.dates import require_calendar
@@ -20,6 +19,7 @@ from nept_gam.model.fitted import SCALE_PREFIX, Fitted
 from nept_gam.output import plots, style
 from nept_gam.output.check import Check
 from nept_gam.output.document import Report, Section
+from nept_gam.output.figure import QuickFigure
 from nept_gam.output.importance import importance
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
@@ -95,7 +95,7 @@ def _effects(model: Analysis, summary: Summary) -> Section:
     if not pictures:
         return Section("Effects")
     if len(table := importance(model) if _has_importance(model) else []) > 1:
-        figure = Figure(plots.importance_inches(table), layout="constrained")
+        figure = QuickFigure(plots.importance_inches(table))
         pictures.insert(0, Picture.of(plots.plot_importance(table, figure.gca()), "Importance"))
     reading = (
         f"Each term is shown alone, on the scale of the {model.family.link.name} link, with "
@@ -135,7 +135,7 @@ def _diagnostics(model: Analysis, row_labels: bool) -> Section:
     ]
     header = ["Check", "Term", "Measure", "Value", "p-value", "Flagged"]
     tables = [Table("Likely problems", problems), Table("Checks", rows, header, "lllrrr")]
-    figures = [Figure(style.PANEL_INCHES, layout="constrained") for _ in range(4)]
+    figures = [QuickFigure(style.PANEL_INCHES) for _ in range(4)]
     check.plot([figure.gca() for figure in figures])
     pictures = [Picture.of(f, f.gca().get_title("left") or f.gca().get_title()) for f in figures]
     return Section("Diagnostics", [verdict], [table for table in tables if table.rows], pictures)

@@ -6,10 +6,12 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nept_gam.errors import ArgumentError
+from nept_gam.output.figure import NOTE, QuickFigure
 from nept_gam.output.fonts import USUAL, drawable
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -18,7 +20,7 @@ GREY = "#666666"
 PANEL_INCHES = (4.2, 3.2)  # three fit across a screen
 
 
-class PyplotFigure(Figure):
+class PyplotFigure(QuickFigure):
     """A figure that a notebook shows once, whether or not it is the cell's value."""
 
     def _repr_mimebundle_(self, **_: Any) -> None:
@@ -29,11 +31,26 @@ class PyplotFigure(Figure):
             pyplot.close(self)
 
 
+class RoundTicks(ticker.MaxNLocator):
+    """Few, and none beyond the limits, since a tick takes a millisecond to make."""
+
+    def __init__(self, most_steps: int = 5) -> None:
+        super().__init__(most_steps, steps=[1, 2, 2.5, 5, 10])
+        self._most_steps = most_steps
+
+    def __call__(self) -> Any:
+        assert self.axis is not None
+        self.set_params(nbins=min(self._most_steps, max(self.axis.get_tick_space(), 2)))
+        ticks, (low, high) = super().__call__(), sorted(self.axis.get_view_interval())
+        slack = 1e-9 * (high - low)
+        return np.array([tick for tick in ticks if low - slack <= tick <= high + slack])
+
+
 def new_figure(width: float, height: float) -> Figure:
     """A figure that `pyplot.show()` knows of."""
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(width, height), layout="constrained", FigureClass=PyplotFigure)
+    return pyplot.figure(figsize=(width, height), FigureClass=PyplotFigure)
 
 
 def draw_four(panels: Sequence[Callable[[Any, Axes], None]], subject: Any, ax: Any) -> Figure:
@@ -76,6 +93,7 @@ def set_title(ax: Axes, title: str, notes: Sequence[str] = ()) -> None:
     note, properties = plain("; ".join(notes), 56)
     if note:
         place: Any = {"xy": (0, 1), "xycoords": "axes fraction", "textcoords": "offset points"}
+        place["label"] = NOTE
         ax.annotate(note, xytext=(0, 4), va="bottom", size=7.5, color=GREY, **place, **properties)
     text, properties = plain(title, 40)
     ax.set_title(text, loc="left", size=10, pad=6 + 9.5 * len(note.splitlines()), **properties)
@@ -122,3 +140,5 @@ def tidy(ax: Axes) -> None:
     ax.tick_params(labelsize=8, length=3)
     for axis in (ax.xaxis, ax.yaxis):
         axis.get_offset_text().set_fontsize(8)
+        if type(axis.get_major_locator()) is ticker.AutoLocator:
+            axis.set_major_locator(RoundTicks(6))
