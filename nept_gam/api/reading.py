@@ -137,8 +137,8 @@ def _coded(
     respond = partial(_with_response, main, schema, family=options.family)
     if isinstance(table, Parts):
         return sample_rows(table, Coder(reading, schema, respond), whole.effects, frame, counts)
-    frame, event = respond(frame)
-    rows = TrainingRows(frame.columns, schema.variables)
+    count, (frame, event) = len(frame), respond(frame)
+    rows = TrainingRows(frame.columns, schema.variables, span_variables=len(frame) == count)
     return rows, Training(frame), RowCounts.of(frame), event
 
 

@@ -43,7 +43,15 @@ class Backend(ABC):
     def constant(self, array: np.ndarray) -> Array:
         """A long-lived host array that never changes, copied to the device only once."""
 
-    def load(self, column: np.ndarray, rows: slice) -> Array:
+    @abstractmethod
+    def adopt(self, column: Array) -> Array:
+        """A whole data column from anywhere, which stays here for as long as the caller has it."""
+
+    def has_room(self, column_bytes: int) -> bool:
+        """Whether it can adopt so much, and still work."""
+        return True
+
+    def load(self, column: Array, rows: slice) -> Array:
         """Some rows of a data column that never changes. A device may keep the whole column."""
         return self.to_device(column[rows])
 

@@ -29,6 +29,9 @@ class CpuBackend(Backend):
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
 
+    def adopt(self, column: Array) -> Array:
+        return column if isinstance(column, np.ndarray) else column.get()
+
     def constant(self, array: np.ndarray) -> Array:
         return array
 

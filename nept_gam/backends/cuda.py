@@ -14,6 +14,7 @@ import numpy as np
 from nept_gam.backends import cuda_kernels
 from nept_gam.backends.base import Backend, Result, weighted_cross
 from nept_gam.backends.rows import Array, Piecewise, Rows
+from nept_gam.backends.threads import map_in_threads, thread_count
 from nept_gam.errors import NeptGamError
 
 _KERNELS = {name: cupy.RawKernel(cuda_kernels.SOURCE, name) for name in cuda_kernels.NAMES}
@@ -25,7 +26,8 @@ _LONGEST_SEGMENT = 256  # rows for one thread; longer ones would leave the last 
 _SORTED_ENTRIES = 512  # from this many products a row, sorting the rows costs less than the atomics
 _NARROW_ENTRIES = 64  # up to this many, a dense product is too thin for cuBLAS
 _CHUNK_BYTES = (1 << 16, 1 << 30)  # the least that a device short of memory gets, and the most
-_UPLOADED_ROWS = 1 << 22  # at once, so that a strided column is never copied whole on the host
+_STAGED_BYTES = 1 << 23  # in a page-locked buffer: its transfer then far outlasts the calls
+_STAGING_THREADS = 8  # their copies into those buffers keep up with the bus
 
 
 class DeviceMemoryError(NeptGamError, MemoryError):
@@ -80,7 +82,15 @@ class CudaBackend(Backend):
             self._constants[id(array)] = array, self.to_device(array)
         return self._constants[id(array)][1]
 
-    def load(self, column: np.ndarray, rows: slice) -> Array:
+    def adopt(self, column: Array) -> Array:
+        return column if isinstance(column, cupy.ndarray) else _upload(column)
+
+    def has_room(self, column_bytes: int) -> bool:
+        return column_bytes <= self._column_bytes
+
+    def load(self, column: Array, rows: slice) -> Array:
+        if isinstance(column, cupy.ndarray):
+            return column[rows]
         with self._lock:
             # A streamed column soon dies, and then its room and its id serve another.
             for key in [key for key, (host, _) in self._columns.items() if host() is None]:
@@ -221,9 +231,48 @@ def _integers(array: Array) -> Array:
 
 
 def _upload(column: np.ndarray) -> Array:
-    """Unlike `cupy.asarray`, this does not stage the whole column in page-locked memory."""
+    """Threads fill two page-locked buffers each, one while the other crosses the bus."""
     copy = cupy.empty(column.shape, dtype=column.dtype)
-    for first in range(0, len(column), _UPLOADED_ROWS):
-        rows = slice(first, first + _UPLOADED_ROWS)
-        copy[rows].set(np.ascontiguousarray(column[rows]))
+    step = max(_STAGED_BYTES // max(column[:1].nbytes, 1), 1)
+    firsts = range(0, len(column), step)
+    lanes, device = min(thread_count(), _STAGING_THREADS, len(firsts)), cupy.cuda.Device().id
+    stopped = threading.Event()
+
+    def send(lane: int) -> None:
+        own = firsts[lane::lanes]
+        with cupy.cuda.Device(device):
+            stream = cupy.cuda.Stream(non_blocking=True)
+            buffers = [cupyx.empty_pinned(column[:step].shape, column.dtype) for _ in own[:2]]
+            try:
+                for turn, first in enumerate(own):
+                    if stopped.is_set():
+                        break
+                    rows = slice(first, first + step)
+                    staged = buffers[turn % 2][: len(column) - first]
+                    staged[...] = column[rows]
+                    if turn:
+                        stream.synchronize()  # which frees the other buffer
+                    copy[rows].set(staged, stream)
+            finally:
+                stream.synchronize()
+
+    # The pool may have handed out memory that kernels in the current stream are still to use.
+    cupy.cuda.get_current_stream().synchronize()
+    map_in_threads(send, range(lanes), lanes, stopped.set)
     return copy
+
+
+def counterpart(name: str) -> Callable[..., Array]:
+    """CuPy's version of an elementwise function of NumPy or SciPy."""
+    own = {"remainder": _remainder, "floor_divide": _floor_divide}
+    return own.get(name) or getattr(cupy if hasattr(np, name) else cupyx.scipy.special, name)
+
+
+def _remainder(a: Array, b: Array) -> Array:
+    """Exact, as NumPy's is. CuPy's own rounds a / b first, so it has 1 % 0.1 as 0."""
+    rest = cupy.fmod(a, b)
+    return cupy.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    return cupy.rint((a - _remainder(a, b)) / b)

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import math
 import numbers
 import sys
 from dataclasses import dataclass, replace
@@ -11,6 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.backends import Array, Backend, scans
+from nept_gam.backends.arrays import (
+    NeedsHost,
+    beside,
+    is_on_device,
+    on_host,
+    shared_array,
+    shares_memory,
+    xp_of,
+)
 from nept_gam.data import integers
 from nept_gam.data.dates import zone_name
 from nept_gam.errors import DataError
@@ -33,53 +44,105 @@ class Column:
     """Row i holds `values[i]`, or `values[codes[i]]` if there are codes. Text always has codes.
 
     Times are seconds. Integers stay integers, so that long ids remain distinct.
+    On a device, only the arrays that have an entry for each row are there.
     """
 
     kind: str  # a key of DESCRIPTIONS
-    values: np.ndarray  # may be the caller's own memory
-    codes: np.ndarray | None = None
-    missing: np.ndarray | None = None  # None if no row is
+    values: Array  # the caller's own memory, unless `is_private`
+    codes: Array | None = None
+    missing: Array | None = None  # None if no row is
     zone: str | None = None
     categorical: bool = False  # declared a factor
     has_order: bool = False  # `values` are in an order that was declared for its levels
     mixed: bool = False  # text only because its objects are of several types
     as_text: "Column | None" = None  # how the values were written, if their type is a guess
+    is_private: bool = False
 
     def __len__(self) -> int:
-        return len(self.values if self.codes is None else self.codes)
+        return len(self.entries)
+
+    @property
+    def entries(self) -> Array:
+        """What it holds for each row."""
+        return self.values if self.codes is None else self.codes
 
     @property
     def is_factor(self) -> bool:
         return self.categorical or self.kind in ("text", "logical")
 
     @property
-    def exact(self) -> np.ndarray:
-        return self.values if self.codes is None else self.values[self.codes]
+    def exact(self) -> Array:
+        return self.values if self.codes is None else scans.looked_up(self.values, self.codes)
 
     @cached_property
-    def numbers(self) -> np.ndarray:
-        values = self.values.astype(np.float64, copy=False)
-        return values if self.codes is None else values[self.codes]
+    def numbers(self) -> Array:
+        values = scans.converted(self.values, np.float64)
+        return values if self.codes is None else scans.looked_up(values, self.codes)
 
-    def take(self, name: str, kept: np.ndarray | None) -> "Column":
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of its numbers. They also tell whether one is NaN or infinite, so one scan serves all."""
+        # Kept by hand, since in Python 3.11 all threads would wait on one cached_property.
+        if "_ends" not in self.__dict__:
+            self.__dict__["_ends"] = scans.ends(self.values if self.codes is None else self.numbers)
+        return self.__dict__["_ends"]
+
+    @property
+    def is_finite(self) -> bool:
+        return -math.inf < self.ends[0] and self.ends[1] < math.inf
+
+    def placed(self, backend: Backend) -> "Column":
+        if self.entries.dtype == object and backend.xp is not np:
+            raise NeedsHost
+        if (entries := backend.adopt(self.entries)) is self.entries:
+            return self
+        missing = None if self.missing is None else backend.adopt(self.missing)
+        if self.codes is None:
+            return replace(self, values=entries, missing=missing, is_private=True)
+        return replace(self, codes=scans.converted(entries, np.int64), missing=missing)
+
+    def detached(self) -> "Column":
+        """One that later changes to the caller's table leave alone."""
+        missing = None if self.missing is None else scans.copied(self.missing)
+        codes = None if self.codes is None else scans.copied(self.codes)
+        values = scans.copied(self.values)
+        return replace(self, values=values, codes=codes, missing=missing, is_private=True)
+
+    def checked(self) -> "Column":
+        """With its floats as float64, and any NaN or negative code marked as missing."""
+        if (codes := self.codes) is not None:
+            return _masked(self, codes < 0) if scans.ends(codes)[0] < 0 else self
+        if self.kind != "number" or self.values.dtype.kind != "f":
+            return self
+        if self.values.dtype != np.float64:
+            return replace(self, values=self.numbers, is_private=True).checked()
+        if not math.isnan(self.ends[0]):
+            return self
+        return _masked(self, scans.by_rows(xp_of(self.values).isnan, self.values))
+
+    def take(self, name: str, kept: Array | None) -> "Column":
         """The rows marked in `kept`, which must leave out the missing ones."""
         if kept is None:
             return self
-        as_text = self.as_text and self.as_text.take(name, kept)
+        as_text, entries = (
+            self.as_text and self.as_text.take(name, kept),
+            scans.marked(self.entries, kept),
+        )
         if self.codes is None:
-            return replace(self, values=self.values[kept], missing=None, as_text=as_text)
+            return replace(self, values=entries, missing=None, as_text=as_text, is_private=True)
         if self.mixed and not self.categorical:
-            return read_column(name, self.values[self.codes[kept]])
-        return replace(self, codes=self.codes[kept], missing=None, as_text=as_text)
+            return read_column(name, scans.looked_up(self.values, entries))
+        return replace(self, codes=entries, missing=None, as_text=as_text)
 
-    def keep(self, name: str, kept: np.ndarray | None) -> "Column":
+    def keep(self, name: str, kept: Array | None) -> "Column":
         """As `take`, but some of the rows may be missing."""
-        if kept is not None and self.missing is not None and self.missing[kept].any():
-            return self.at(np.flatnonzero(kept))
+        if kept is not None and self.missing is not None and (self.missing & kept).any():
+            return self.at(xp_of(kept).flatnonzero(kept))
         return self.take(name, kept)
 
-    def at(self, rows: np.ndarray) -> "Column":
+    def at(self, rows: Array) -> "Column":
         """The rows at these positions, missing ones included."""
+        rows = beside(self.entries, rows)
         missing = None if self.missing is None else self.missing[rows]
         missing = missing if missing is not None and missing.any() else None
         as_text = self.as_text and self.as_text.at(rows)
@@ -87,15 +150,28 @@ class Column:
             return replace(self, values=self.values[rows], missing=missing, as_text=as_text)
         return replace(self, codes=self.codes[rows], missing=missing, as_text=as_text)
 
-    def distinct(self) -> tuple[np.ndarray, list[Any]]:
+    def distinct(self) -> tuple[Array, list[Any]]:
         """Codes for the rows, and the plain Python value of each code. Every code occurs."""
-        if self.codes is None:
-            codes, values = pd.factorize(self.values)
-            return codes, values.tolist()
-        used = np.bincount(self.codes, minlength=len(self.values)) > 0
-        codes = self.codes if used.all() else (np.cumsum(used) - 1)[self.codes]
-        plain = self.values[used].tolist()
+        codes, values = self._factorised() if self.codes is None else (self.codes, self.values)
+        found = xp_of(codes).zeros(len(values), bool)
+        scans.scan(codes, lambda rows: found.__setitem__(codes[rows], True), lambda _: None)
+        if not (used := on_host(found)).all():
+            codes = scans.looked_up(np.cumsum(used) - 1, codes)
+        plain = values[used].tolist()
         return codes, list(map(str, plain)) if self.kind == "text" else plain
+
+    def _factorised(self) -> tuple[Array, np.ndarray]:
+        values = self.values
+        if values.dtype.kind in "iub" and len(values) > scans.HOST_STEP:
+            low, high = map(int, self.ends)
+            if high - low < len(values) and max(high, -low) < integers.LONG:
+                # Whole numbers in a short range are their own codes, and need no search.
+                codes = scans.by_rows(lambda some: some.astype(np.int64) - low, values)
+                return codes, np.arange(low, high + 1).astype(values.dtype)
+        if not is_on_device(values):
+            return pd.factorize(values)
+        levels, codes = xp_of(values).unique(values, return_inverse=True)
+        return codes, on_host(levels)
 
 
 def is_from(library: str, value: object, *types: str) -> bool:
@@ -105,6 +181,11 @@ def is_from(library: str, value: object, *types: str) -> bool:
 
 
 def read_column(name: str, data: Any) -> Column:
+    return stored_column(name, data).checked()
+
+
+def stored_column(name: str, data: Any) -> Column:
+    """Still to be `checked`. Plain numbers and categories are not even looked at."""
     if isinstance(data, Column):
         return data
     if is_from("polars", data, "Series") or is_from("narwhals", data, "Series"):
@@ -113,6 +194,8 @@ def read_column(name: str, data: Any) -> Column:
         return _from_arrow(name, data)
     if isinstance(data, list | tuple | range):
         data = np.fromiter(data, dtype=object, count=len(data))
+    if shares_memory(data):
+        data = as_array(name, data)
     if getattr(data, "ndim", None) != 1:
         raise DataError(f"{name!r} must be a flat list or array, with one value for each row.")
     if isinstance(data, np.ma.MaskedArray):
@@ -121,19 +204,28 @@ def read_column(name: str, data: Any) -> Column:
         if not isinstance(data.dtype, np.dtype):
             return _from_extension(name, getattr(data, "array", data))
         data = data.to_numpy()
-    return _from_numpy(name, np.asarray(data))
+    return _from_numpy(name, data if is_on_device(data) else np.asarray(data))
 
 
-def _masked(column: Column, missing: np.ndarray) -> Column:
+def as_array(name: str, data: Any) -> Array:
+    """For an array of any library that `shares_memory`."""
+    try:
+        return shared_array(data)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise DataError(f"{name!r} cannot be read as an array: {error}") from None
+
+
+def _masked(column: Column, missing: Array) -> Column:
     if not missing.any():
         return column
     return replace(column, missing=missing if column.missing is None else missing | column.missing)
 
 
-def _from_numpy(name: str, array: np.ndarray) -> Column:
+def _from_numpy(name: str, array: Array) -> Column:
     kind = array.dtype.kind
     if kind == "f":
-        return _masked(Column("number", array.astype(np.float64, copy=False)), np.isnan(array))
+        is_usual = array.dtype in (np.float32, np.float64)
+        return Column("number", array if is_usual else array.astype(np.float64))
     if kind in "iub":
         values = array.astype(array.dtype.newbyteorder("="), copy=False)
         return Column("logical" if kind == "b" else "number", values)
@@ -152,7 +244,7 @@ def _from_extension(name: str, array: Any) -> Column:
         return read_column(name, array.__arrow_array__())
     if isinstance(dtype, pd.StringDtype):
         codes, values = array.factorize()
-        return _coded(Column("text", np.asarray(values, dtype=object)), codes)
+        return Column("text", np.asarray(values, dtype=object), codes)
     if isinstance(dtype, pd.PeriodDtype):
         return _from_times(array.to_timestamp())
     if isinstance(dtype, pd.DatetimeTZDtype) or dtype.kind in "mM":
@@ -168,8 +260,9 @@ def _categorical(levels: Column, codes: np.ndarray, has_order: bool) -> Column:
     if levels.missing is not None:
         codes = np.where(levels.missing[codes], -1, codes)
     values = levels.exact if len(levels.values) else levels.values
-    levels = replace(levels, values=values, missing=None, categorical=True, has_order=has_order)
-    return _coded(levels, codes)
+    return replace(
+        levels, values=values, codes=codes, missing=None, categorical=True, has_order=has_order
+    )
 
 
 def _from_arrow(name: str, array: Any) -> Column:
@@ -182,7 +275,7 @@ def _from_arrow(name: str, array: Any) -> Column:
             levels, codes, has_order = arrow.levels_and_codes(array)
             if arrow.is_text(levels.type):
                 return _categorical(Column("text", np.asarray(levels)), codes, has_order)
-            return _categorical(_from_arrow(name, levels), codes, has_order)
+            return _categorical(_from_arrow(name, levels).checked(), codes, has_order)
         if arrow.is_text(kind):
             return replace(_from_arrow(name, array.dictionary_encode()), categorical=False)
         if isinstance(kind, pa.BaseExtensionType):
@@ -218,7 +311,7 @@ def _from_series(name: str, native: Any) -> Column:
         column = Column(
             "text", np.array(levels, object), categorical=dtype != nw.String, has_order=has_order
         )
-        return _coded(column, codes.cast(nw.Int64).fill_null(-1).to_numpy())
+        return replace(column, codes=codes.cast(nw.Int64).fill_null(-1).to_numpy())
     if dtype.is_nested():
         raise _unusable(name, str(dtype))
     if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
@@ -240,10 +333,6 @@ def _in_zone(name: str, column: Column, zone: str | None) -> Column:
         ) from None
 
 
-def _coded(levels: Column, codes: np.ndarray) -> Column:
-    return _masked(replace(levels, codes=codes), codes < 0)
-
-
 def _from_objects(name: str, array: np.ndarray) -> Column:
     try:
         codes, values = pd.factorize(array)
@@ -255,7 +344,7 @@ def _from_objects(name: str, array: np.ndarray) -> Column:
         return all(issubclass(found, wanted) for found in types)
 
     if all_are(str):
-        return _coded(Column("text", values), codes)
+        return Column("text", values, codes)
     if all_are(datetime.timedelta, np.timedelta64):
         levels = _from_times(pd.to_timedelta(values).array)
     elif all_are(bool, np.bool_):
@@ -273,7 +362,7 @@ def _from_objects(name: str, array: np.ndarray) -> Column:
     elif any(issubclass(found, complex | bytes | tuple) for found in types):
         raise _unusable(name, " and ".join(sorted(found.__name__ for found in types)))
     else:
-        return _coded(Column("text", values, mixed=True), codes)
+        return Column("text", values, codes, mixed=True)
     return _masked(replace(levels, values=levels.values[codes]), codes < 0)
 
 

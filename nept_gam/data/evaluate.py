@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import counterpart, xp_of
 from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column, read_column
 from nept_gam.data.dates import written_date
@@ -23,7 +25,11 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
     ">": np.greater,
     ">=": np.greater_equal,
 }
-_LOGIC: dict[str, Callable[..., Any]] = {"&": np.minimum, "|": np.maximum, "!": lambda x: 1 - x}
+_LOGIC: dict[str, Callable[..., Any]] = {
+    "&": lambda a, b: xp_of(a).minimum(a, b),
+    "|": lambda a, b: xp_of(a).maximum(a, b),
+    "!": lambda a: 1 - a,
+}
 _TIME_RESULTS = {
     ("timedelta", "+", "timedelta"): "timedelta",
     ("timedelta", "-", "timedelta"): "timedelta",
@@ -45,7 +51,7 @@ class Evaluator:
         columns: Mapping[str, Column],
         row_label: Callable[[int], object],
         state: dict[str, np.ndarray],
-        copies: np.ndarray | None = None,
+        copies: Array | None = None,
     ) -> None:
         self.columns, self.row_label, self.state, self.copies = columns, row_label, state, copies
 
@@ -56,22 +62,22 @@ class Evaluator:
         with np.errstate(all="ignore"):
             column = self.evaluate(expression)
         if column.kind != "text" and column.values.dtype.kind == "f":
-            self.check_finite(expression, column.numbers)
+            self.check_finite(expression, column)
         return column
 
-    def check_finite(self, expression: Expression, values: np.ndarray) -> None:
-        finite = np.isfinite(values)
-        if finite.all():
+    def check_finite(self, expression: Expression, column: Column) -> None:
+        if column.is_finite:
             return
-        place = tuple(np.argwhere(~finite)[0])
+        values = column.numbers
+        place = np.unravel_index(int(xp_of(values).isfinite(values).argmin()), values.shape)
         row = int(place[0])
         inputs = ", ".join(
-            f"{name} = {self.columns[name].numbers[row]:g}"
+            f"{name} = {float(self.columns[name].numbers[row]):g}"
             for name in expression.columns
             if self.columns[name].kind == "number" and expression.operation != "column"
         )
         raise DataError(
-            f"{expression.name!r} is {values[place]} in row {self.row_label(row)!r}"
+            f"{expression.name!r} is {float(values[place])} in row {self.row_label(row)!r}"
             f"{f', where {inputs}' if inputs else ''}. Every value must be finite: correct or "
             f"remove such rows{', or change the expression' if inputs else ''}."
         )
@@ -93,25 +99,27 @@ class Evaluator:
         if operation in _COMPARISONS:
             return Column("logical", self.compare(expression, *parts))
         if operation in _LOGIC:
-            return Column("logical", _LOGIC[operation](*map(self.truths, arguments, parts)))
+            truths = map(self.truths, arguments, parts)
+            return Column("logical", scans.by_rows(_LOGIC[operation], *truths))
         if operation == "ifelse":
             return self.choose(expression, *parts)
         kind = _TIME_RESULTS.get((parts[0].kind, operation, parts[-1].kind))
         values = [self.numbers(*pair, bool(kind)) for pair in zip(arguments, parts, strict=True)]
         zone = (parts[0].zone or parts[-1].zone) if kind == "zoned" else None
-        result = (function := ELEMENTWISE[operation][1])(*values)
+        function = ELEMENTWISE[operation][1]
+        result = scans.by_rows(lambda *some: counterpart(function, some[0])(*some), *values)
         if operation in integers.KEEP_WHOLE:
             result = integers.exactly(function, [part.exact for part in parts], result)
         return Column(kind or "number", result, zone=zone)
 
-    def argument(self, transform: Expression) -> np.ndarray:
+    def argument(self, transform: Expression) -> Array:
         """The numbers that poly() or scale() is applied to."""
         inner = transform.arguments[0]
         x = self.numbers(inner, self.evaluate(inner), dates=True)
-        self.check_finite(inner, x)
+        self.check_finite(inner, Column("number", x))
         return x
 
-    def numbers(self, expression: Expression, column: Column, dates: bool = False) -> np.ndarray:
+    def numbers(self, expression: Expression, column: Column, dates: bool = False) -> Array:
         name = expression.name
         if column.kind == "text":
             advice = conversion_advice(name, column.distinct()[1])
@@ -123,21 +131,21 @@ class Evaluator:
             )
         return column.numbers
 
-    def truths(self, expression: Expression, column: Column) -> np.ndarray:
-        values = self.numbers(expression, column)
-        return np.where(np.isnan(values), np.nan, values != 0)
+    def truths(self, expression: Expression, column: Column) -> Array:
+        return _compared(np.not_equal, self.numbers(expression, column), np.zeros(1))
 
     def choose(self, expression: Expression, test: Column, yes: Column, no: Column) -> Column:
         truths = self.truths(expression.arguments[0], test)
         if yes.kind == no.kind == "text":
-            self.check_finite(expression.arguments[0], truths)
-            return read_column(expression.name, np.where(truths == 1, _texts(yes), _texts(no)))
+            self.check_finite(expression.arguments[0], Column("logical", truths))
+            texts, *codes = _common_codes(yes, no)
+            return Column("text", texts, scans.by_rows(_either, truths, *codes))
         first, second = map(self.numbers, expression.arguments[1:], (yes, no))
-        chosen = np.where(truths == 1, first, np.where(truths == 0, second, np.nan))
-        choose = partial(np.where, truths == 1)
-        return Column("number", integers.exactly(choose, [yes.exact, no.exact], chosen))
+        chosen = scans.by_rows(_either_or_nan, truths, first, second)
+        exact = integers.exactly(partial(_either, truths), [yes.exact, no.exact], chosen)
+        return Column("number", exact)
 
-    def compare(self, expression: Expression, left: Column, right: Column) -> np.ndarray:
+    def compare(self, expression: Expression, left: Column, right: Column) -> Array:
         first, second = expression.arguments
         left = self.as_time(expression, first, left, right)
         right = self.as_time(expression, second, right, left)
@@ -151,8 +159,7 @@ class Evaluator:
             for side, own, other in ((first, left, right), (second, right, left)):
                 if integers.meets_by_rounding(own.exact, other.exact):
                     raise DataError(integers.ROUNDED.format(side.name))
-            a, b = left.numbers, right.numbers
-            rounded = np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))
+            rounded = _compared(compare, left.numbers, right.numbers)
             exact = integers.exactly(compare, [left.exact, right.exact], rounded)
             return exact.astype(np.float64, copy=False)
         if expression.operation not in ("==", "!="):
@@ -162,7 +169,7 @@ class Evaluator:
             _check_occurs(first, second, left)
             _check_occurs(second, first, right)
             self.state[expression.key] = np.empty(0)
-        return compare(_texts(left), _texts(right)).astype(np.float64)
+        return _compared(compare, *(1.0 * each for each in _common_codes(left, right)[1:]))
 
     def as_time(
         self, comparison: Expression, side: Expression, column: Column, other: Column
@@ -194,9 +201,28 @@ def without_value_checks(expressions: Iterable[Expression]) -> dict[str, np.ndar
     return {part.key: np.empty(0) for part in inside if part.operation in _COMPARISONS}
 
 
-def _texts(column: Column) -> np.ndarray:
-    codes, values = column.distinct()
-    return np.array(values, dtype=object)[codes]
+def _compared(compare: Callable[..., Any], first: Array, second: Array) -> Array:
+    def truths(a: Array, b: Array) -> Array:
+        xp = xp_of(a)
+        found = counterpart(compare, a)(a, b).astype(np.float64)
+        return xp.where(xp.isnan(a) | xp.isnan(b), np.nan, found)
+
+    return scans.by_rows(truths, first, second)
+
+
+def _either(truths: Array, yes: Array, no: Array) -> Array:
+    return xp_of(truths).where(truths == 1, yes, no)
+
+
+def _either_or_nan(truths: Array, yes: Array, no: Array) -> Array:
+    return _either(truths, yes, xp_of(truths).where(truths == 0, no, np.nan))
+
+
+def _common_codes(a: Column, b: Column) -> tuple[np.ndarray, Array, Array]:
+    """The texts of two columns, and the position among those of each one's rows."""
+    (first, own), (second, other) = a.distinct(), b.distinct()
+    places, texts = pd.factorize(np.array(own + other, object))
+    return texts, scans.looked_up(places, first), scans.looked_up(places[len(own) :], second)
 
 
 def _check_occurs(expression: Expression, other: Expression, column: Column) -> None:

@@ -2,36 +2,46 @@
 
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pandas as pd
+
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import xp_of
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Usable rows, as the package's own arrays of float64 values or int64 level positions."""
+    """Usable rows, as the package's own arrays of float64 values or int64 level positions.
 
-    columns: dict[str, np.ndarray]  # by expression key
+    The arrays are all on the host or all on one device.
+    """
+
+    columns: dict[str, Array]  # by expression key
     index: pd.Index  # of all input rows
-    kept: np.ndarray | None  # which input rows are here; None for all
-    weights: np.ndarray | None = None
+    kept: Array | None  # which input rows are here; None for all
+    weights: Array | None = None
     missing_counts: dict[str, int] = field(default_factory=dict)  # by data column
     zero_weight_count: int = 0
-    copies: np.ndarray | None = None  # how often each row occurs; None for once
+    copies: Array | None = None  # how often each row occurs; None for once
 
     def __len__(self) -> int:
-        return len(self.index) if self.kept is None else int(np.count_nonzero(self.kept))
-
-    def among(self, marks: np.ndarray) -> "Frame":
-        """Only the marked ones of its rows."""
-        kept = np.ones(len(self.index), bool) if self.kept is None else self.kept.copy()
-        kept[kept] = marks
-        weights, copies = (
-            None if each is None else each[marks] for each in (self.weights, self.copies)
+        return (
+            len(self.index) if self.kept is None else int(xp_of(self.kept).count_nonzero(self.kept))
         )
-        columns = {key: column[marks] for key, column in self.columns.items()}
+
+    def among(self, marks: Array) -> "Frame":
+        """Only the marked ones of its rows."""
+        kept = marks
+        if self.kept is not None:
+            kept = self.kept.copy()
+            kept[self.kept] = marks
+        weights, copies = (
+            None if each is None else scans.marked(each, marks)
+            for each in (self.weights, self.copies)
+        )
+        columns = {key: scans.marked(column, marks) for key, column in self.columns.items()}
         return replace(self, columns=columns, kept=kept, weights=weights, copies=copies)
 
     def row_label(self, row: int) -> object:
         """The caller's label for a row of `columns`."""
-        place = int(row if self.kept is None else np.flatnonzero(self.kept)[row])
+        place = int(row if self.kept is None else xp_of(self.kept).flatnonzero(self.kept)[row])
         return self.index[place : place + 1].tolist()[0]

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nept_gam.backends.arrays import NeedsHost, is_on_device, xp_of
+
 LONG = 2**53  # from here on, neighbouring whole numbers share a float64
 ROUNDED = (
     "{!r} holds floats beyond 2^53, where distinct ids can round to the same value. Read the "
@@ -27,6 +29,8 @@ def meets_by_rounding(floats: np.ndarray, wholes: np.ndarray) -> bool:
     """Whether a float equals the whole number beside it only once that has been rounded too."""
     if floats.dtype.kind != "f" or wholes.dtype.kind == "f" or not is_long(wholes):
         return False
+    if is_on_device(floats) or is_on_device(wholes):
+        raise NeedsHost
     floats, wholes = np.broadcast_arrays(floats, wholes)
     equal = floats == wholes.astype(np.float64)
     return floats[equal].tolist() != wholes[equal].tolist()
@@ -64,9 +68,11 @@ def exactly(
     if (
         any(each.dtype.kind not in "iuO" for each in operands)
         or not any(map(is_long, [*operands, rounded]))
-        or not np.isfinite(rounded).all()
+        or not xp_of(rounded).isfinite(rounded).all()
     ):
         return rounded
+    if is_on_device(rounded):
+        raise NeedsHost
     if all(each.dtype == np.int64 for each in operands) and np.abs(rounded).max() < 2**62:
         return np.asarray(operation(*operands))
     return np.asarray(operation(*(each.astype(object) for each in operands)))

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import beside, xp_of
 from nept_gam.data.column import DESCRIPTIONS, Column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
@@ -135,7 +137,7 @@ def learn_schema(
     schema = schema.with_averages(schema.totals(rows))
     for key, variable in schema.variables.items():
         if (marks := flagged(variable.flags, rows.columns)) is not None:
-            rows.columns[key][marks] = variable.filling
+            rows.columns[key][marks] = beside(marks, np.asarray(variable.filling))
     counts.warn_of_dropped()
     return schema, rows
 
@@ -189,9 +191,7 @@ def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Colum
     for name, column in kept.items():
         if column.kind == "number" and column.values.dtype.kind == "f":
             own, complete, _ = complete_part([name], kept, rows)
-            Evaluator(own, complete.row_label, {}).check_finite(
-                Expression.column(name), own[name].numbers
-            )
+            Evaluator(own, complete.row_label, {}).check_finite(Expression.column(name), own[name])
     return kept
 
 
@@ -205,7 +205,7 @@ def _choose_rows(
         name, column = _weight_column(table, given, role)
         own = values[role] = _checked_weights(name, column, table, whole=role == "freq_weights")
         used[name if used.get(name, column) is column else f"the {role}"] = column
-        if not own.all():
+        if not column.ends[0] > 0 and not own.all():
             weighed = own != 0 if weighed is None else weighed & (own != 0)
     counts = _missing_counts(used, weighed)
     kept = complete_rows(used.values())
@@ -218,15 +218,15 @@ def _choose_rows(
     zeros = 0
     if weighed is not None:
         kept = weighed if kept is None else kept & weighed
-        zeros = len(table) - int(np.count_nonzero(weighed))
+        zeros = len(table) - _count(weighed)
     if kept is not None:
-        values = {role: own[kept] for role, own in values.items()}
+        values = {role: scans.marked(own, kept) for role, own in values.items()}
     return Frame(
         {}, table.index, kept, values.get("weights"), counts, zeros, values.get("freq_weights")
     )
 
 
-def weight_values(table: DataTable, weights: Any) -> np.ndarray:
+def weight_values(table: DataTable, weights: Any) -> Array:
     """A weight for every row, from a column's name or an array; NaN where it is missing."""
     return _checked_weights(*_weight_column(table, weights), table)
 
@@ -237,38 +237,47 @@ def _weight_column(table: DataTable, weights: Any, role: str = "weights") -> tup
     return role, table.read(role, weights)
 
 
-def _checked_weights(
-    name: str, column: Column, table: DataTable, whole: bool = False
-) -> np.ndarray:
-    rows = Frame({}, table.index, complete_rows([column]))
-    values = np.full(len(table), np.nan)
+def _checked_weights(name: str, column: Column, table: DataTable, whole: bool = False) -> Array:
+    rows, xp = Frame({}, table.index, complete_rows([column])), xp_of(column.entries)
     if len(rows) == 0:
-        return values
+        return xp.full(len(table), np.nan)
     column = column.take(name, rows.kept)
     if column.kind == "text":
         refuse_disguised(name, column.distinct()[1])
     if column.kind not in ("number", "logical"):
         raise DataError(f"Weights must be numbers, but {name!r} holds {DESCRIPTIONS[column.kind]}.")
-    if (invalid := (column.numbers < 0) | np.isinf(column.numbers)).any():
-        row = int(invalid.argmax())
+    numbers = column.numbers
+    if column.ends[0] < 0 or not column.is_finite:
+        row = int(((numbers < 0) | ~xp.isfinite(numbers)).argmax())
         raise DataError(
-            f"{name!r} is {column.numbers[row]:g} in row {rows.row_label(row)!r}. "
+            f"{name!r} is {float(numbers[row]):g} in row {rows.row_label(row)!r}. "
             "Weights must be finite and not negative; a weight of 0 leaves a row out."
         )
-    if whole and (invalid := (column.numbers % 1 != 0) | (column.numbers > _MOST_COPIES)).any():
-        row = int(invalid.argmax())
+    if whole and len(invalid := scans.rows_where(_is_no_count, numbers)):
+        row = int(invalid[0])
         raise DataError(
-            f"{name!r} is {column.numbers[row]} in row {rows.row_label(row)!r}. freq_weights= "
+            f"{name!r} is {float(numbers[row])} in row {rows.row_label(row)!r}. freq_weights= "
             f"says how often a row occurs, so it takes whole numbers up to {_MOST_COPIES:g}. "
             "Round them, or give precisions, exposures and sampling weights as weights=."
         )
-    values[slice(None) if rows.kept is None else rows.kept] = column.numbers
+    if rows.kept is None:
+        return numbers if column.is_private else scans.copied(numbers)
+    values = xp.full(len(table), np.nan)
+    values[rows.kept] = numbers
     return values
 
 
-def _missing_counts(columns: Mapping[str, Column], among: np.ndarray | None) -> dict[str, int]:
+def _is_no_count(numbers: Array) -> Array:
+    return (xp_of(numbers).floor(numbers) < numbers) | (numbers > _MOST_COPIES)
+
+
+def _count(marks: Array) -> int:
+    return int(xp_of(marks).count_nonzero(marks))
+
+
+def _missing_counts(columns: Mapping[str, Column], among: Array | None) -> dict[str, int]:
     counts = {
-        name: int(np.count_nonzero(column.missing if among is None else column.missing & among))
+        name: _count(column.missing if among is None else column.missing & among)
         for name, column in columns.items()
         if column.missing is not None
     }

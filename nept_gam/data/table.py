@@ -1,14 +1,19 @@
 """The caller's table, whatever its library. A column is read only when it is asked for."""
 
+import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sized
+from functools import reduce
+from operator import or_
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from nept_gam.data.column import TIMES, Column, is_from, read_column
+from nept_gam.backends import HOST, Array, Backend, scans
+from nept_gam.backends.arrays import lies_on_gpu, shares_memory, xp_of
+from nept_gam.data.column import TIMES, Column, as_array, is_from, stored_column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.errors import DataError, no_such_column
@@ -24,10 +29,14 @@ class HasKinds(Protocol):
 class DataTable:
     """Named columns of equal length. It keeps what it has read, so make one for each call."""
 
+    backend: Backend = HOST  # where its columns are checked and kept
+    has_gpu_columns = False  # as the caller gave them
+
     def __init__(
         self, labels: Iterable[Any], fetch: Callable[[Any], Any], count: int, index: pd.Index | None
     ) -> None:
         self._labels, self._fetch = list(labels), fetch
+        self._stored: dict[str, Column] = {}
         self._columns: dict[str, Column] = {}
         self._has_index = index is not None
         self.names = tuple(map(str, self._labels))
@@ -36,27 +45,48 @@ class DataTable:
     def __len__(self) -> int:
         return len(self.index)
 
+    def on(self, backend: Backend) -> "DataTable":
+        if backend is self.backend:
+            return self
+        other = copy.copy(self)
+        other.backend, other._columns = backend, {}
+        return other
+
+    def detached(self, names: Iterable[str]) -> "DataTable":
+        """Those columns, safe from later changes to the caller's. Each stays where it was given."""
+        columns = {name: self.stored(name).detached() for name in names}
+        return DataTable(columns, columns.__getitem__, len(self), self.index)
+
     def column(self, name: str) -> Column:
         if name not in self._columns:
+            self._columns[name] = self.stored(name).placed(self.backend).checked()
+        return self._columns[name]
+
+    def stored(self, name: str) -> Column:
+        if name not in self._stored:
             if (count := self.names.count(name)) == 0:
                 if name in self.index.names:
                     raise DataError(f"{name!r} is the data's index. Call .reset_index() first.")
-                others = [other for other in self.names if other not in self._columns]
+                others = [other for other in self.names if other not in self._stored]
                 raise DataError(no_such_column(name, others))
             if count > 1:
                 raise DataError(f"The data has {count} columns named {name!r}. Keep only one.")
-            self._columns[name] = self.read(name, self._fetch(self._labels[self.names.index(name)]))
-        return self._columns[name]
+            values = self._fetch(self._labels[self.names.index(name)])
+            self._stored[name] = self.lined_up(name, values)
+        return self._stored[name]
 
     def take(self, rows: np.ndarray) -> "DataTable":
         """The rows at these positions."""
         return DataTable(
-            self.names, lambda name: self.column(name).at(rows), len(rows), self.index[rows]
+            self.names, lambda name: self.stored(name).at(rows), len(rows), self.index[rows]
         )
 
     def read(self, name: str, values: Any) -> Column:
-        """`values` as a column, if they surely line up with the rows."""
-        column = read_column(name, values)
+        return self.lined_up(name, values).placed(self.backend).checked()
+
+    def lined_up(self, name: str, values: Any) -> Column:
+        """`values` as a stored column, if they surely line up with the rows."""
+        column = stored_column(name, values)
         if len(column) != len(self):
             raise DataError(
                 f"{name!r} has {len(column):,} values, but the data has {len(self):,} rows."
@@ -90,13 +120,14 @@ class DataTable:
             return "time"
         # The first few values settle nearly every real column.
         parts = (column.values[:100], column.values) if column.values.dtype.kind == "f" else ()
-        return "real" if any((np.floor(part) < part).any() for part in parts) else "integer"
+        floor = xp_of(column.values).floor
+        return "real" if any(scans.total(lambda x: floor(x) < x, p) for p in parts) else "integer"
 
 
-def complete_rows(columns: Iterable[Column]) -> np.ndarray | None:
+def complete_rows(columns: Iterable[Column]) -> Array | None:
     """Which rows have a value in every column; None if all do."""
     masks = [column.missing for column in columns if column.missing is not None]
-    return ~np.logical_or.reduce(masks) if masks else None
+    return ~reduce(or_, masks) if masks else None
 
 
 def read_table(data: Any) -> DataTable:
@@ -154,11 +185,18 @@ def _from_mapping(data: Mapping[Any, Any]) -> DataTable:
 
     def fetch(label: Any) -> Any:
         value = data[label]
+        if shares_memory(value) and is_single(value):
+            value = as_array(str(label), value).item()
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
         return [value] * count if is_single(value) else value
 
+    # Neither way of sharing memory promises a length.
+    bare = (k for k, value in data.items() if shares_memory(value) and not isinstance(value, Sized))
+    data = {**data, **{label: as_array(str(label), data[label]) for label in bare}}
     columns = [value for value in data.values() if not is_single(value)]
     count = Counter(map(len, columns)).most_common(1)[0][0] if columns else 1
     indexes = (c.index for c in columns if isinstance(c, pd.Series) and len(c) == count)
-    return DataTable(data, fetch, count, next(indexes, None))
+    table = DataTable(data, fetch, count, next(indexes, None))
+    table.has_gpu_columns = any(map(lies_on_gpu, columns))
+    return table

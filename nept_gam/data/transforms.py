@@ -4,9 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigh_tridiagonal
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import beside, xp_of
 from nept_gam.errors import DataError
 from nept_gam.formula import Expression
+from nept_gam.numerics.sampling import unique
 
+_GLANCE = 1000  # rows, which nearly always hold enough distinct values
 _FEW_VALUES = 64  # with no more, the values and their counts are an exact rule
 
 
@@ -15,36 +19,40 @@ def learns(expression: Expression) -> bool:
     return operation == "scale" or (operation == "poly" and not expression.arguments[2].value)
 
 
-def learn_transform(
-    expression: Expression, x: np.ndarray, counts: np.ndarray | None = None
-) -> np.ndarray:
+def learn_transform(expression: Expression, x: Array, counts: Array | None = None) -> np.ndarray:
     """The state for values `x`, each of which occurs once, or `counts` times."""
     if expression.operation == "poly":
-        if (count := len(pd.unique(x))) <= (degree := _degree(expression)):
+        degree = _degree(expression)
+        if len(unique(x[:_GLANCE])) <= degree and (count := len(unique(x))) <= degree:
             raise DataError(
                 f"{expression.name} needs over {degree} distinct values, but there are "
                 f"{count}. Lower the degree."
             )
         return _recurrence(x, counts, degree)
     _, centred, scaled = (argument.value for argument in expression.arguments)
-    centre = np.clip(np.average(x, weights=counts), x.min(), x.max()) if centred else 0.0
-    total = len(x) if counts is None else counts.sum()
-    variance = np.average(np.square(x - centre), weights=counts) * total / max(total - 1, 1)
+    centre = float(np.clip(scans.average(x, counts), *scans.ends(x))) if centred else 0.0
+    total = len(x) if counts is None else float(counts.sum())
+    squares = scans.by_rows(lambda some: (some - centre) ** 2, x)
+    variance = scans.average(squares, counts) * total / max(total - 1, 1)
     return np.array([centre, (np.sqrt(variance) if scaled else 1.0) or 1.0])
 
 
-def transformed(expression: Expression, x: np.ndarray, state: np.ndarray | None) -> np.ndarray:
+def transformed(expression: Expression, x: Array, state: np.ndarray | None) -> Array:
     """Polynomials with a `state` are orthonormal on the training rows."""
+    return scans.by_rows(lambda some: _transformed(expression, some, state), x)
+
+
+def _transformed(expression: Expression, x: Array, state: np.ndarray | None) -> Array:
     degree = _degree(expression)
     if state is None:
-        return x.copy() if degree == 1 else x[:, None] ** np.arange(1, degree + 1)
+        return x.copy() if degree == 1 else x[:, None] ** beside(x, np.arange(1, degree + 1))
     if expression.operation == "scale":
         return (x - state[0]) / state[1]
     (centre, first), *steps = state
-    x, values = x - centre, np.empty((len(x), degree))
+    x, values = x - centre, xp_of(x).empty((len(x), degree))
     before, current, last = 0.0, first, 0.0
     for j, (shift, norm) in enumerate(steps):
-        values[:, j] = ((x - shift) * current - last * before) / norm
+        values[:, j] = ((x - shift) * current - before * last) / norm
         before, current, last = current, values[:, j], norm
     return values[:, 0] if degree == 1 else values
 
@@ -70,17 +78,17 @@ def _degree(expression: Expression) -> int:
     return int(str(expression.arguments[1].value)) if expression.operation == "poly" else 1
 
 
-def _recurrence(x: np.ndarray, counts: np.ndarray | None, degree: int) -> np.ndarray:
+def _recurrence(x: Array, counts: Array | None, degree: int) -> np.ndarray:
     """The centre and the constant polynomial, then a shift and a norm for each degree."""
-    centre = np.average(x, weights=counts)
-    first = (len(x) if counts is None else counts.sum()) ** -0.5
+    xp, centre = xp_of(x), scans.average(x, counts)
+    first = (len(x) if counts is None else float(counts.sum())) ** -0.5
     x, steps = x - centre, [(centre, first)]
-    current = np.full(len(x), first) if counts is None else first * np.sqrt(counts)
-    before, norm = np.zeros(len(x)), 0.0
+    current = xp.full(len(x), first) if counts is None else first * xp.sqrt(counts)
+    before, norm = xp.zeros(len(x)), np.float64(0)
     for _ in range(degree):
-        shift = (x * current * current).sum()
-        following = (x - shift) * current - norm * before
-        norm = np.sqrt(np.square(following).sum())
+        shift = float((x * current * current).sum())
+        following = (x - shift) * current - before * norm
+        norm = np.sqrt(float((following * following).sum()))
         before, current = current, following / norm
         steps.append((shift, norm))
     return np.array(steps)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import beside, on_host, xp_of
 from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, TIMES, Column
 from nept_gam.data.dates import calendar_range, to_times
@@ -64,14 +66,14 @@ class Variable:
             return 0
         return self.average.argmax() if self.levels else self.average.clip(self.low, self.high)
 
-    def totals(self, columns: Mapping[str, np.ndarray], copies: np.ndarray | None) -> np.ndarray:
+    def totals(self, columns: Mapping[str, Array], copies: Array | None) -> np.ndarray:
         """What its `average` is made of: the number of values in these coded rows, then sums."""
         rows = unflagged(self.flags, columns)
         values = columns[self.expression.key][rows]
-        counts = np.ones(len(values)) if copies is None else copies[rows]
-        if self.levels:
-            return np.r_[counts.sum(), np.bincount(values, counts, len(self.levels))]
-        return np.r_[counts.sum(), counts @ values]
+        xp = xp_of(values)
+        counts = xp.ones(len(values)) if copies is None else copies[rows]
+        sums = xp.bincount(values, counts, len(self.levels)) if self.levels else counts @ values
+        return np.r_[float(counts.sum()), on_host(sums)]
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -111,22 +113,23 @@ class Variable:
             return values
         return pd.Series(values, dtype=object if self.levels else None).mask(marks).array
 
-    def encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> np.ndarray:
+    def encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> Array:
         """The coded values for `columns`, which hold the kept `rows`."""
         if self.is_flag:
             return flag_values(columns[self.expression.columns[0]])
         own, complete, marks = complete_part(self.expression.columns, columns, rows)
         return self.spread(self._encode(own, complete, allow_unseen), marks)
 
-    def spread(self, coded: np.ndarray, marks: np.ndarray | None) -> np.ndarray:
+    def spread(self, coded: Array, marks: Array | None) -> Array:
         """Coded values in the marked rows, with the others filled."""
         if marks is None:
             return coded
-        whole = np.full((len(marks), *coded.shape[1:]), self.filling, coded.dtype)
-        whole[marks] = coded
+        whole = xp_of(marks).empty((len(marks), *coded.shape[1:]), coded.dtype)
+        whole[...] = beside(marks, np.asarray(self.filling))
+        whole[marks] = beside(marks, coded)
         return whole
 
-    def _encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> np.ndarray:
+    def _encode(self, columns: Mapping[str, Column], rows: Frame, allow_unseen: bool) -> Array:
         if len(rows) == 0:
             shape = (0,) if self.width == 1 else (0, self.width)
             return np.empty(shape, dtype=np.int64 if self.kind == "factor" else np.float64)
@@ -137,10 +140,11 @@ class Variable:
         codes, values = column.distinct()
         if column.kind == "number" and integers.is_long(column.values):
             values = self._long_ids(values)
-        positions = np.array([self._positions.get(v, -1) for v in values], dtype=np.int64)[codes]
-        if not allow_unseen and positions.min() < 0:
+        known = np.array([self._positions.get(v, -1) for v in values], dtype=np.int64)
+        positions = scans.looked_up(known, codes)
+        if not allow_unseen and known.min() < 0:
             row = int(positions.argmin())
-            label = _labels([values[codes[row]]], column.kind, column.zone)[0]
+            label = _labels([values[int(codes[row])]], column.kind, column.zone)[0]
             raise DataError(
                 f"{self.expression.name!r} has the level {label!r} in row {rows.row_label(row)!r}, "
                 f"which the model was not fitted with. {suggestion(label, self.levels)}"
@@ -161,8 +165,10 @@ def flags_of(keys: Iterable[str], variables: Mapping[str, Variable]) -> tuple[st
     return tuple(dict.fromkeys(flag for key in keys for flag in variables[key].flags))
 
 
-def flag_values(column: Column) -> np.ndarray:
-    return np.zeros(len(column)) if column.missing is None else column.missing.astype(np.float64)
+def flag_values(column: Column) -> Array:
+    if column.missing is None:
+        return xp_of(column.entries).zeros(len(column))
+    return scans.converted(column.missing, np.float64)
 
 
 def flag_variable(name: str, kind: str) -> Variable:
@@ -174,7 +180,7 @@ def flag_variable(name: str, kind: str) -> Variable:
 
 def complete_part(
     names: Sequence[str], columns: Mapping[str, Column], rows: Frame
-) -> tuple[Mapping[str, Column], Frame, np.ndarray | None]:
+) -> tuple[Mapping[str, Column], Frame, Array | None]:
     """Those columns and the rows in which they all have a value, and which of `rows` those are."""
     if (marks := complete_rows(columns[name] for name in names)) is None:
         return columns, rows, None
@@ -187,7 +193,7 @@ def learn_variable(
     rows: Frame,
     is_response: bool,
     known: Mapping[str, np.ndarray],
-) -> tuple[Variable, np.ndarray]:
+) -> tuple[Variable, Array]:
     """The variable, and its coded values for `columns`, which hold the kept `rows`."""
     state = {part.key: known[part.key] for part in expression.walk() if part.key in known}
     column = Evaluator(columns, rows.row_label, state, rows.copies).checked(expression)
@@ -196,18 +202,20 @@ def learn_variable(
     if is_response and column.kind == "logical" and expression.operation != "C":
         # Both levels stay, so that a response that is always true is coded as 1.
         kind, levels, level_values = "factor", ("False", "True"), [False, True]
-        coded = column.numbers.astype(np.int64)
+        coded, ends = scans.converted(column.exact, np.int64), column.ends
     elif column.is_factor or expression.operation == "C":
         level_values, coded = _learn_levels(expression, column)
         kind, levels = "factor", _labels(level_values, column.kind, column.zone)
+        ends = 0.0, len(levels) - 1.0
     else:
         kind, coded = _KINDS.get(column.kind, column.kind), _own_copy(column, expression)
+        ends = column.ends
     variable = Variable(
         expression,
         kind,
         levels,
-        low=float(coded.min()),
-        high=float(coded.max()),
+        low=ends[0],
+        high=ends[1],
         width=coded.shape[1] if coded.ndim == 2 else 1,
         value_kind=column.kind,
         level_values=tuple(level_values),
@@ -218,12 +226,14 @@ def learn_variable(
     return variable, coded
 
 
-def _own_copy(column: Column, expression: Expression) -> np.ndarray:
-    shared = expression.operation == "column" and column.numbers is column.values
-    return column.numbers.copy() if shared else np.ascontiguousarray(column.numbers)
+def _own_copy(column: Column, expression: Expression) -> Array:
+    numbers = column.numbers
+    if expression.operation == "column" and numbers is column.values and not column.is_private:
+        return scans.copied(numbers)
+    return xp_of(numbers).ascontiguousarray(numbers)
 
 
-def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np.ndarray]:
+def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], Array]:
     if column.kind == "logical" and column.codes is None:
         column = replace(column, values=column.values.astype(bool))
     codes, values = column.distinct()
@@ -239,7 +249,7 @@ def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], np
     if expression.operation == "C" and len(expression.arguments) == 2:
         levels.insert(0, levels.pop(_reference(expression, levels, column)))
     positions = {value: position for position, value in enumerate(levels)}
-    return levels, np.array([positions[value] for value in values], dtype=np.int64)[codes]
+    return levels, scans.looked_up(np.array([positions[v] for v in values], np.int64), codes)
 
 
 def _reference(expression: Expression, levels: list[Any], column: Column) -> int:
@@ -273,7 +283,7 @@ def _as_fitted(name: str, column: Column, fitted: str) -> Column:
     if (fitted, column.kind) == ("number", "text"):
         advice = conversion_advice(name, values)
         raise DataError(f"{name!r} held numbers in the fit, but now holds text, {advice}")
-    example = _labels([values[codes[0]]], column.kind, column.zone)[0]
+    example = _labels([values[int(codes[0])]], column.kind, column.zone)[0]
     if kinds == set(DATES):
         remedy = "Add or remove the zone with .dt.tz_localize()."
     elif fitted == "text":

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nept_gam.backends import Array
+from nept_gam.backends.arrays import beside, on_host
 from nept_gam.data.keys import COPIES
 from nept_gam.numerics import sampling
 
@@ -24,26 +25,30 @@ def observation_count(columns: Mapping[str, Array]) -> int:
     return int(columns[COPIES].sum()) if COPIES in columns else len(next(iter(columns.values())))
 
 
-def observations(columns: Mapping[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
-    """One observation for each of the positions `rows`."""
-    return {key: column[rows] for key, column in columns.items() if key != COPIES}
+def observations(columns: Mapping[str, Array], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """One observation for each of the positions `rows`, on the host."""
+    rows = beside(next(iter(columns.values()), None), rows)
+    return {key: on_host(column[rows]) for key, column in columns.items() if key != COPIES}
 
 
-def shuffled_observations(columns: Mapping[str, np.ndarray], most: int) -> np.ndarray:
+def shuffled_observations(
+    columns: Mapping[str, Array], most: int, ends: np.ndarray | None = None
+) -> np.ndarray:
     """The rows of up to `most` observations, of which any prefix is a fair sample.
 
-    It is the sample that the table would give with its rows repeated.
+    It is the sample that the table would give with its rows repeated. `ends` are those of the
+    other columns than `COPIES`, if they are known.
     """
     values = [column for key, column in columns.items() if key != COPIES]
     if COPIES not in columns:
-        return sampling.shuffled_rows(values, most)
-    copies, ends = columns[COPIES], sampling.ends_of(values)
+        return sampling.shuffled_rows(values, most, ends)
+    copies, ends = columns[COPIES], sampling.ends_of(values) if ends is None else ends
     count = int(copies.sum())
     rows, keys = sampling.hashed_rows(values, ends, sampling.row_share(most, count))
-    if len(np.unique(keys)) < most:
+    if len(sampling.unique(keys)) < most:
         rows, keys = sampling.hashed_rows(values, ends, 1.0)
     copies = copies[rows]
-    if (total := copies.sum()) > _MOST_DRAWN_FROM:
+    if (total := float(copies.sum())) > _MOST_DRAWN_FROM:
         # Each row's hash decides whether its share is rounded up or down.
-        copies = copies * (_MOST_DRAWN_FROM / total) + keys % np.uint64(1 << 20) / (1 << 20)
+        copies = copies * (_MOST_DRAWN_FROM / total) + (keys & np.uint64(2**20 - 1)) / 2.0**20
     return sampling.in_random_order(values, rows, keys, most, copies.astype(np.int64))

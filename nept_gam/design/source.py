@@ -8,10 +8,11 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from nept_gam.backends import Array, scans
 from nept_gam.data.keys import COPIES
 from nept_gam.design.repeats import counted, observation_count
 
-Columns: TypeAlias = Mapping[str, np.ndarray]
+Columns: TypeAlias = Mapping[str, Array]
 Total = TypeVar("Total")
 
 
@@ -41,11 +42,12 @@ class Source(ABC):
 
 
 class InMemory(Source):
-    """A single part."""
+    """A single part, on the host or on a device."""
 
     def __init__(self, columns: Columns) -> None:
         self.columns, self.keys = columns, tuple(columns)
         self.count = len(next(iter(columns.values())))
+        self._means: dict[tuple[str, str | None], float] = {}
 
     def fold(
         self, visit: Callable[[Columns], Total], merge: Callable[[Total, Total], Total]
@@ -53,9 +55,11 @@ class InMemory(Source):
         return visit(self.columns)
 
     def mean(self, key: str, weights: str | None = None) -> float:
-        own = self.columns.get(weights or "")
-        own = self.columns.get(COPIES) if own is None else counted(own, self.columns)
-        return float(np.average(self.columns[key], weights=own))
+        if (key, weights) not in self._means:
+            own = self.columns.get(weights or "")
+            own = self.columns.get(COPIES) if own is None else counted(own, self.columns)
+            self._means[key, weights] = scans.average(self.columns[key], own)
+        return self._means[key, weights]
 
 
 class Changed(Source):

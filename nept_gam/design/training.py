@@ -4,12 +4,13 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, Array
+from nept_gam.backends.arrays import is_on_device, on_host, picked
 from nept_gam.data import Frame, Variable
 from nept_gam.data.keys import COPIES, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.data.missing import flagged, unflagged
@@ -17,29 +18,55 @@ from nept_gam.design.repeats import observations, shuffled_observations
 from nept_gam.design.source import Changed, Columns, InMemory, Source
 from nept_gam.design.telling import telling_flags
 from nept_gam.effects.base import Input
-from nept_gam.numerics.sampling import distinct_values
+from nept_gam.numerics.sampling import distinct_values, ends_of, value_share
 
 SAMPLE_ROWS = 50_000  # they place a quantile to about 0.2%
 _THREADED_ROWS = 100_000  # shorter columns sort sooner than a thread starts
 _SHUFFLED_ROWS = 20_000  # as many as any check or plot uses
 
+Changes: TypeAlias = tuple[Callable[[Columns], Columns], ...]
+
+
+def changed(columns: Columns, changes: Changes) -> dict[str, Array]:
+    return dict(reduce(lambda rows, change: change(rows), changes, columns))
+
 
 class TrainingRows:
-    """The coded training columns, and the bounded views of them that effects learn from."""
+    """The coded training columns, and the bounded views of them that effects learn from.
+
+    The columns may be on a device, but the views are on the host. If they `span_variables`, each
+    reaches both ends of its variable's range, and need not be scanned for them.
+    """
 
     def __init__(
-        self, columns: Mapping[str, np.ndarray], variables: Mapping[str, Variable]
+        self, columns: Columns, variables: Mapping[str, Variable], span_variables: bool = False
     ) -> None:
         self.columns, self.variables = columns, variables
         self.source: Source = InMemory(columns)
         self.count = self.source.observation_count
         self._distinct: dict[str, np.ndarray] = {}
-        self._original = columns
-        self._changes: tuple[Callable[[Columns], Columns], ...] = ()
+        self._original, self._span_variables = columns, span_variables
+        self.changes: Changes = ()
 
     @cached_property
     def shuffled(self) -> np.ndarray:
-        return shuffled_observations(self.columns, SAMPLE_ROWS)
+        ends = self.ends([key for key in self.columns if key != COPIES])
+        return shuffled_observations(self.columns, SAMPLE_ROWS, ends)
+
+    @property
+    def is_on_device(self) -> bool:
+        return is_on_device(next(iter(self.columns.values())))
+
+    def ends(self, keys: Sequence[str]) -> np.ndarray:
+        """As `ends_of` those columns."""
+        found = []
+        for key in keys:
+            variable = self.variables.get(key) if self._span_variables else None
+            if variable is not None and variable.width == 1:
+                found.append((variable.low, variable.high))
+            else:
+                found.extend(ends_of([self.columns[key]]))
+        return np.array(found)
 
     def sample(self, most: int) -> dict[str, np.ndarray]:
         return observations(self.columns, self.shuffled[:most])
@@ -47,7 +74,7 @@ class TrainingRows:
     def changed(self, change: Callable[[Columns], Columns]) -> "TrainingRows":
         """The same rows and samples, with the columns that `change` makes of any of them."""
         other = copy.copy(self)
-        other.shuffled, other._changes = self.shuffled, (*self._changes, change)
+        other.shuffled, other.changes = self.shuffled, (*self.changes, change)
         other.columns = change(self.columns)
         if isinstance(self.source, InMemory):
             other.source = InMemory(other.columns)
@@ -57,18 +84,22 @@ class TrainingRows:
 
     def likewise(self, columns: Columns) -> dict[str, np.ndarray]:
         """Any rows, with the changes that these have had."""
-        if columns is self._original:
-            return dict(self.columns)
-        return dict(reduce(lambda rows, change: change(rows), self._changes, columns))
+        return dict(self.columns) if columns is self._original else changed(columns, self.changes)
 
     def sort(self, keys: Sequence[str]) -> None:
-        """Find these columns' distinct values, side by side."""
-        keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
-        columns = [self.present(key) for key in keys]
-        each = HOST.map if self.count >= _THREADED_ROWS else map
-        self._distinct.update(zip(keys, each(distinct_values, columns), strict=True))
+        """Find these columns' distinct values: side by side, unless each is shared out itself."""
 
-    def present(self, key: str) -> np.ndarray:
+        def distinct(key: str) -> np.ndarray:
+            variable = self.variables[key]
+            ends = np.array([variable.low, variable.high]) if self._span_variables else None
+            return distinct_values(self.present(key), ends)
+
+        keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
+        is_sorted_whole = self.count >= _THREADED_ROWS and value_share(self.source.count) == 1
+        each = HOST.map if is_sorted_whole and not self.is_on_device else map
+        self._distinct.update(zip(keys, each(distinct, keys), strict=True))
+
+    def present(self, key: str) -> Array:
         """A variable's values, without those that only fill a gap."""
         return self.columns[key][unflagged(self.variables[key].flags, self.columns)]
 
@@ -79,7 +110,11 @@ class TrainingRows:
     def input(self, key: str, without: Sequence[str] = ()) -> Input:
         """In the rows that have none of the flags `without`."""
         variable, column, count = self.variables[key], self.columns[key], self.count
-        sample: Any = column if count <= SAMPLE_ROWS else lambda: column[self.shuffled]
+
+        def sampled(values: Array) -> np.ndarray:
+            return on_host(values) if self.count <= SAMPLE_ROWS else picked(values, self.shuffled)
+
+        sample: Any = sampled(column) if count <= SAMPLE_ROWS else lambda: sampled(column)
         if variable.levels:
             distinct: np.ndarray = np.arange(len(variable.levels))
         elif variable.is_flag:  # one that tells nothing is passed off as a constant
@@ -88,8 +123,8 @@ class TrainingRows:
         else:
             distinct = self._distinct[key]
         if (marks := flagged(without, self.columns)) is not None:
-            rows = slice(None) if count <= SAMPLE_ROWS else self.shuffled
-            sample, count = column[rows][~marks[rows]], round(count * np.mean(~marks[rows]))
+            present = ~sampled(marks)
+            sample, count = sampled(column)[present], round(count * np.mean(present))
         elif not variable.levels and any(flag in self.columns for flag in variable.flags):
             distinct = np.union1d(distinct, variable.filling)
         return Input(

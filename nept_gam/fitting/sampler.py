@@ -6,15 +6,16 @@ level, an extreme input or a rare response. The uniform number is a hash of the 
 neither the order of the rows nor their split into parts matters.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, Array, Backend, scans
+from nept_gam.backends.arrays import backend_of, beside, on_host, picked, xp_of
 from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.design.repeats import counted
 from nept_gam.design.source import Columns
@@ -41,23 +42,40 @@ def informative_sample(
 ) -> Sample:
     """Up to `most` rows, which tell as much as they can of how the response depends on `keys`."""
     fair = rows.sample(SAMPLE_ROWS)
-    information = partial(_information, family, fair)
-    inputs = {key: _Rarity.of(fair[key], rows.columns[key], None) for key in keys}
-    response = _Rarity.of(fair[RESPONSE], rows.columns[RESPONSE], information(fair))
+    exposure = _exposure_level(family, fair)
+
+    def rarity(key: str, weights: np.ndarray | None) -> _Rarity:
+        return _Rarity.of(fair[key], rows.ends([key]), weights)
+
+    inputs = {key: rarity(key, None) for key in keys}
+    response = rarity(RESPONSE, _information(family, exposure, fair, HOST))
     hashed = [key for key in rows.variables if key in rows.source.keys]
-    ends = sampling.ends_of([rows.columns[key] for key in hashed])
+    ends = rows.ends(hashed)
+
+    def importances(columns: Columns, backend: Backend) -> tuple[Array, Array]:
+        """Without the rarity of the response, and with it."""
+        xp, y = backend.xp, columns[RESPONSE]
+        weights, plain = _information(family, exposure, columns, backend), xp.ones(len(y))
+        for key, rarity in inputs.items():
+            xp.maximum(plain, rarity(columns[key]) / _USUAL_INPUT, out=plain)
+        plain = counted(plain * weights, columns)
+        return plain, plain * xp.maximum(weights * response(y) / _USUAL_RESPONSE, 1)
 
     def visit(columns: Columns) -> Columns:
-        weights, plain = information(columns), np.ones(len(columns[RESPONSE]))
-        for key, rarity in inputs.items():
-            np.maximum(plain, rarity(columns[key]) / _USUAL_INPUT, out=plain)
-        plain = counted(plain * weights, columns)
-        full = plain * np.maximum(weights * response(columns[RESPONSE]) / _USUAL_RESPONSE, 1)
-        priority = full / sampling.uniform_hashes([columns[key] for key in hashed], ends)
-        return _highest({**columns, _PRIORITY: priority, _PLAIN: plain, _FULL: full}, most + 1)
+        backend = backend_of(columns[RESPONSE])
+
+        def priorities(uniform: Array, *some: Array) -> Array:
+            return importances(dict(zip(columns, some, strict=True)), backend)[1] / uniform
+
+        uniform = sampling.uniform_hashes([columns[key] for key in hashed], ends)
+        priority = scans.by_rows(priorities, uniform, *columns.values())
+        chosen = _highest(priority, most + 1)
+        kept = {key: picked(each, chosen) for key, each in {**columns, _PRIORITY: priority}.items()}
+        return kept | dict(zip((_PLAIN, _FULL), importances(kept, HOST), strict=True))
 
     def merge(a: Columns, b: Columns) -> Columns:
-        return _highest({key: np.concatenate([a[key], b[key]]) for key in a}, most + 1)
+        chosen = _highest(np.concatenate([a[_PRIORITY], b[_PRIORITY]]), most + 1)
+        return {key: np.concatenate([a[key], b[key]])[chosen] for key in a}
 
     found = dict(rows.source.fold(visit, merge))
     priority, plain, full = (found.pop(key)[: most + 1] for key in (_PRIORITY, _PLAIN, _FULL))
@@ -68,24 +86,33 @@ def informative_sample(
     return Sample({key: column[:most] for key, column in found.items()}, factors, lots)
 
 
-def _information(family: Family, fair: Columns, columns: Columns) -> np.ndarray:
-    """Each row's weight in a fit of the offset alone, since an exposure counts as a weight does."""
+def _exposure_level(family: Family, fair: Columns) -> float | None:
+    """The intercept in a fit of the offset alone, if the offset is an exposure."""
+    if OFFSET not in fair or family.link.name != "log":
+        return None
+    mean_exposure = logsumexp(fair[OFFSET], b=1 / len(fair[OFFSET]))
+    return float(np.log(np.abs(fair[RESPONSE]).mean() or 1) - mean_exposure)
+
+
+def _information(family: Family, level: float | None, columns: Columns, backend: Backend) -> Array:
+    """Each row's weight in that fit, since an exposure counts as a weight does."""
     y = columns[RESPONSE]
-    weights = columns[WEIGHTS] if WEIGHTS in columns else np.ones(len(y))
-    if OFFSET not in columns or family.link.name != "log":
+    weights = columns[WEIGHTS] if WEIGHTS in columns else backend.xp.ones(len(y))
+    if level is None:
         return weights
-    level = np.log(np.abs(fair[RESPONSE]).mean() or 1) - logsumexp(
-        fair[OFFSET], b=1 / len(fair[OFFSET])
-    )
-    return family.working(y, (columns[OFFSET] + level).clip(-100, 100), weights, HOST, False)[2]
+    return family.working(y, (columns[OFFSET] + level).clip(-100, 100), weights, backend, False)[2]
 
 
-def _highest(columns: Columns, count: int) -> Columns:
+def _highest(priority: Array, count: int) -> np.ndarray:
     """The rows of highest priority, in its order."""
-    lowness = -columns[_PRIORITY]
-    chosen = np.argpartition(lowness, min(count, len(lowness)) - 1)[:count]
-    chosen = chosen[np.argsort(lowness[chosen])]
-    return {key: column[chosen] for key, column in columns.items()}
+    xp, step = xp_of(priority), math.isqrt(len(priority) // count)
+    if step < 2:
+        rows = xp.arange(len(priority))
+    else:
+        # They reach at least as high as the highest of every nth row, which few others do.
+        bar = xp.sort(priority[::step])[-count]
+        rows = scans.rows_where(lambda some: some >= bar, priority)
+    return on_host(rows[xp.argsort(-priority[rows])[:count]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,18 +124,18 @@ class _Rarity:
     deviation: float = 1.0
 
     @classmethod
-    def of(cls, fair: np.ndarray, whole: np.ndarray, weights: np.ndarray | None) -> Self:
-        """`fair` is a fair sample, and `whole` has every level and both extremes."""
-        if whole.dtype.kind == "i":
-            counts = np.bincount(fair, minlength=whole.max() + 1) + 0.5
+    def of(cls, fair: np.ndarray, ends: np.ndarray, weights: np.ndarray | None) -> Self:
+        """`fair` is a fair sample, and `ends` are those of all the rows."""
+        if fair.dtype.kind == "i":
+            counts = np.bincount(fair, minlength=int(ends.max()) + 1) + 0.5
             return cls(counts.mean() / counts)
-        weights, span = np.ones(len(fair)) if weights is None else weights, np.ptp(whole) or 1.0
+        weights, span = np.ones(len(fair)) if weights is None else weights, np.ptp(ends) or 1.0
         mean = float(np.average(fair, weights=weights))
         variance = np.mean(weights * ((fair - mean) / span) ** 2)
         # What the sample lacks is as rare as one row in it.
         return cls(None, mean, span * np.sqrt(max(variance, weights.mean() / len(fair))))
 
-    def __call__(self, column: np.ndarray) -> np.ndarray:
+    def __call__(self, column: Array) -> Array:
         if self.by_level is not None:
-            return self.by_level[column]
+            return beside(column, self.by_level)[column]
         return ((column - self.mean) / self.deviation) ** 2

@@ -1,109 +1,144 @@
 """Bounded views of the rows that depend on their values alone, not on their order or units.
 
 Given each column's ends, a row or a value is chosen on its own. So the parts of a table can be
-visited apart, and together yield the view of the whole.
+visited apart, and together yield the view of the whole. Columns are scanned where they lie, and
+only the view comes to the host.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
-_STEP = 1 << 16  # rows hashed at once, which stay in the cache
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import is_on_device, on_host, xp_of
+
 _GRID = 65521 * np.sqrt(0.5)  # irrational, so that round values do not fall on its lines
 _FINE_GRID = _GRID * 2**20  # parts values that the grid for whole rows would merge
 _ODD = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, which mixes bits well
 _MOST_DISTINCT = 1 << 17  # values; they place a quantile to about 0.1%
 
 
-def shuffled_rows(columns: Sequence[np.ndarray], most: int) -> np.ndarray:
+def shuffled_rows(
+    columns: Sequence[Array], most: int, ends: np.ndarray | None = None
+) -> np.ndarray:
     """Up to `most` row positions in a pseudo-random order, so that any prefix is a fair sample."""
-    ends, count = ends_of(columns), len(columns[0])
+    ends, count = ends_of(columns) if ends is None else ends, len(columns[0])
     rows, keys = hashed_rows(columns, ends, row_share(most, count))
     if is_lumpy(keys, count, most):
         rows, keys = hashed_rows(columns, ends, 1.0)
     return in_random_order(columns, rows, keys, most)
 
 
-def ends_of(columns: Sequence[np.ndarray]) -> np.ndarray:
+def ends_of(columns: Sequence[Array]) -> np.ndarray:
     """The least and the greatest value, a row for each column or each column of a matrix."""
-    return np.array([(column.min(), column.max()) for column in _flat(columns)], float)
+    return np.array([scans.ends(column) for column in _flat(columns)])
 
 
 def row_share(most: int, count: int) -> float:
     return 1.2 * most / count
 
 
-def hashed_rows(
-    columns: Sequence[np.ndarray], ends: np.ndarray, share: float
-) -> tuple[np.ndarray, np.ndarray]:
+def hashed_rows(columns: Sequence[Array], ends: np.ndarray, share: float) -> tuple[Array, Array]:
     """The rows whose hash is in the lowest `share` of its range, and their hashes."""
-    chosen, hashes = [np.empty(0, np.int64)], [np.empty(0, np.uint64)]
-    for rows, keys in _hashes(columns, ends):
-        kept = np.flatnonzero(keys <= _bar(share))
-        chosen.append(kept + rows.start)
-        hashes.append(keys[kept])
-    return np.concatenate(chosen), np.concatenate(hashes)
+    flat = _flat(columns)
+
+    def visit(rows: slice) -> tuple[Array, Array]:
+        keys = _hashes([column[rows] for column in flat], ends)
+        kept = xp_of(keys).flatnonzero(keys <= _bar(share))
+        return kept + rows.start, keys[kept]
+
+    return scans.scan(flat[0], visit, _joined_pairs)
 
 
-def uniform_hashes(columns: Sequence[np.ndarray], ends: np.ndarray) -> np.ndarray:
+def uniform_hashes(columns: Sequence[Array], ends: np.ndarray) -> Array:
     """A number in (0, 1] for each row. Equal rows differ by their places among themselves."""
-    keys = np.concatenate([keys for _, keys in _hashes(columns, ends)])
-    tied = np.flatnonzero(pd.Series(keys).duplicated(keep=False))
-    tied = tied[np.lexsort([*(column[tied] for column in _flat(columns)), keys[tied]])]
-    keys[tied] += (np.arange(len(tied)) - np.searchsorted(keys[tied], keys[tied])).astype(np.uint64)
-    return (_scramble(keys) + 1.0) / 2**64
+    flat, xp = _flat(columns), xp_of(columns[0])
+    keys = scans.by_rows(lambda *some: _hashes(some, ends), *flat)
+    if len(tied := _tied_rows(keys)):
+        tied = tied[_lexical_order([*(column[tied] for column in flat), keys[tied]])]
+        own = keys[tied]
+        keys[tied] = own + (xp.arange(len(own)) - xp.searchsorted(own, own)).astype(np.uint64)
+    return scans.by_rows(lambda some: (_scramble(some.copy()) + 1.0) / 2.0**64, keys)
 
 
-def _hashes(columns: Sequence[np.ndarray], ends: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    columns = _flat(columns)
-    for rows in _steps(len(columns[0])):
-        keys = np.ones(len(columns[0][rows]), np.uint64)
-        for column, own in zip(columns, ends, strict=True):
-            keys *= _ODD
-            keys += _quantised(column[rows], own, _GRID)
-        yield rows, _scramble(keys)
+def _tied_rows(keys: Array) -> Array:
+    xp = xp_of(keys)
+    ordered = xp.sort(keys)
+    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return repeated
+    # A table by the hashes' first bits settles nearly every row. Others that it lets in are alone
+    # with their hashes, and so keep them.
+    shift = np.uint64(64 - min(len(repeated).bit_length() + 10, 26))
+    is_suspect = xp.zeros(1 << 64 - int(shift), bool)
+    is_suspect[(repeated >> shift).view(np.int64)] = True
+    return scans.rows_where(lambda some: is_suspect[(some >> shift).view(np.int64)], keys)
 
 
-def is_lumpy(keys: np.ndarray, count: int, most: int) -> bool:
+def _hashes(columns: Sequence[Array], ends: np.ndarray) -> Array:
+    keys = xp_of(columns[0]).ones(len(columns[0]), np.uint64)
+    for column, own in zip(columns, ends, strict=True):
+        keys *= _ODD
+        keys += _quantised(column, own, _GRID)
+    return _scramble(keys)
+
+
+def is_lumpy(keys: Array, count: int, most: int) -> bool:
     """Whether equal rows, which are taken or left together, have spoiled a sample of `count`."""
-    return len(keys) < count and len(pd.unique(keys)) < most
+    return len(keys) < count and len(unique(keys)) < most
 
 
 def in_random_order(
-    columns: Sequence[np.ndarray],
-    rows: np.ndarray,
-    keys: np.ndarray,
-    most: int,
-    copies: np.ndarray | None = None,
+    columns: Sequence[Array], rows: Array, keys: Array, most: int, copies: Array | None = None
 ) -> np.ndarray:
     """Up to `most` of `rows`, whose hashes are `keys`. Each stands for one row, or for `copies`."""
-    order = np.argsort(keys)
-    if (tied := np.diff(keys[order]) == 0).any():
-        ties = np.r_[tied, False] | np.r_[False, tied]
+    xp = xp_of(keys)
+    order = xp.argsort(keys)
+    bases, bounds = keys[order], xp.arange(len(rows) + 1)
+    firsts = bounds[:-1]
+    if (tied := bases[1:] == bases[:-1]).any():
+        ties = xp.zeros(len(rows), bool)
+        ties[1:] = tied
+        ties[:-1] |= tied
         among = order[ties]
         values = [column[rows[among]] for column in _flat(columns)]
-        order[ties] = among[np.lexsort([*values, keys[among]])]
-    bounds = np.arange(len(rows) + 1) if copies is None else np.r_[0, np.cumsum(copies[order])]
+        order[ties] = among[_lexical_order([*values, keys[among]])]
+        firsts = xp.searchsorted(bases, bases)
+    if copies is not None:
+        bounds = xp.concatenate([bounds[:1], xp.cumsum(copies[order])])
     # Rows with one hash are told apart by their places among themselves.
-    firsts = np.maximum.accumulate(np.where(np.r_[False, tied], 0, bounds[:-1]))
-    bases, total = keys[order] - firsts.astype(np.uint64), int(bounds[-1])
-    chosen, draws = [], []
-    for step in _steps(total):
-        places = np.arange(step.start, min(step.stop, total))
-        owners = places if copies is None else np.searchsorted(bounds, places, "right") - 1
+    bases, total = bases - bounds[firsts].astype(np.uint64), int(bounds[-1])
+
+    def draw(step: slice) -> tuple[Array, Array]:
+        places = xp.arange(step.start, step.stop)
+        owners = places if copies is None else xp.searchsorted(bounds, places, "right") - 1
         drawn = _scramble(bases[owners] + places.astype(np.uint64))
         kept = drawn <= _bar(2 * most / total)
-        chosen.append(owners[kept])
-        draws.append(drawn[kept])
-    return rows[order[np.concatenate(chosen)[np.argsort(np.concatenate(draws))[:most]]]]
+        return owners[kept], drawn[kept]
+
+    chosen, draws = scans.scan(xp.broadcast_to(bounds[:1], (total,)), draw, _joined_pairs)
+    return on_host(rows[order[chosen[xp.argsort(draws)[:most]]]])
 
 
-def distinct_values(column: np.ndarray) -> np.ndarray:
+def _lexical_order(columns: Sequence[Array]) -> Array:
+    """By the last column, then by the one before it, and so on."""
+    if not is_on_device(columns[0]):
+        return np.lexsort(columns)
+    # CuPy's lexsort takes columns of one type only, but its argsort is stable.
+    order = (xp := xp_of(columns[0])).argsort(columns[0])
+    for column in columns[1:]:
+        order = order[xp.argsort(column[order])]
+    return order
+
+
+def _joined_pairs(pairs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    return scans.joined([pair[0] for pair in pairs]), scans.joined([pair[1] for pair in pairs])
+
+
+def distinct_values(column: Array, ends: np.ndarray | None = None) -> np.ndarray:
     """Ascending, with both extremes. In a long column of many, a pseudo-random share of them."""
     if (share := value_share(len(column))) == 1:
-        return unique(column)
-    ends = ends_of([column])[0]
+        return on_host(unique(column))
+    ends = ends_of([column])[0] if ends is None else ends
     found = share_of_values(column, ends, share)
     if (wider := wider_share(share, len(found))) > share:
         found = share_of_values(column, ends, wider)
@@ -121,16 +156,14 @@ def wider_share(share: float, found: int) -> float:
     return min(1.0, 2 * share * _MOST_DISTINCT / max(found, 1))
 
 
-def share_of_values(column: np.ndarray, ends: np.ndarray, share: float) -> np.ndarray:
-    pieces = [column[:0]]
-    for rows in _steps(len(column)):
+def share_of_values(column: Array, ends: np.ndarray, share: float) -> np.ndarray:
+    def visit(rows: slice) -> Array:
         values = column[rows]
         if share < 1:
             values = values[_scramble(_quantised(values, ends, _FINE_GRID)) <= _bar(share)]
-        pieces.append(values if 4 * len(values) < _STEP else pd.unique(values))
-        if sum(map(len, pieces)) > 8 * _MOST_DISTINCT:
-            pieces = [pd.unique(np.concatenate(pieces))]
-    return unique(np.concatenate(pieces))
+        return unique(values)
+
+    return on_host(scans.scan(column, visit, lambda pieces: unique(scans.joined(pieces))))
 
 
 def with_ends(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -138,17 +171,18 @@ def with_ends(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.r_[ends[0], inner, ends[1]] if ends[0] < ends[1] else ends[:1]
 
 
-def unique(values: np.ndarray) -> np.ndarray:
-    ordered = np.sort(values)
-    repeated = ordered[1:] == ordered[:-1]
-    return ordered[np.r_[True, ~repeated]] if repeated.any() else ordered
+def unique(values: Array) -> Array:
+    xp = xp_of(values)
+    ordered, is_new = xp.sort(values), xp.ones(len(values), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered if is_new.all() else ordered[is_new]
 
 
-def _flat(columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _flat(columns: Sequence[Array]) -> list[Array]:
     return [part for column in columns for part in (column.T if column.ndim > 1 else [column])]
 
 
-def _quantised(values: np.ndarray, ends: np.ndarray, grid: float) -> np.ndarray:
+def _quantised(values: Array, ends: np.ndarray, grid: float) -> Array:
     moved = values - ends[0]
     moved *= grid / ((ends[1] - ends[0]) or 1.0)
     return moved.astype(np.int64).view(np.uint64)
@@ -158,11 +192,7 @@ def _bar(share: float) -> np.uint64:
     return np.uint64(min(int(share * 2**64), 2**64 - 1))
 
 
-def _steps(count: int) -> Iterator[slice]:
-    return (slice(first, first + _STEP) for first in range(0, count, _STEP))
-
-
-def _scramble(keys: np.ndarray) -> np.ndarray:
+def _scramble(keys: Array) -> Array:
     """Mix the bits of each key, in place."""
     keys *= _ODD
     keys ^= keys >> np.uint64(31)

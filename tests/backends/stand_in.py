@@ -22,9 +22,10 @@ import scipy.special
 
 from tests.backends import emulator
 
-UFUNCS = """abs add arcsinh arctan2 ceil copysign cos divide exp expm1 floor fmax isfinite isnan
-    log log1p log2 log10 logaddexp maximum minimum multiply rint sign signbit sin sqrt subtract tan
-    tanh""".split()  # noqa: SIM905
+UFUNCS = """abs absolute add arccos arcsin arcsinh arctan arctan2 ceil copysign cos cosh divide
+    equal exp expm1 floor fmax fmod greater greater_equal isfinite isnan less less_equal log log1p
+    log2 log10 logaddexp maximum minimum multiply negative not_equal power rint sign signbit sin
+    sinh sqrt subtract tan tanh""".split()  # noqa: SIM905
 SPECIAL = "digamma erfcx expit gammaln log_ndtr logit ndtr ndtri xlogy".split()  # noqa: SIM905
 
 # Each function's parameters, in order. Those marked * must be device arrays, or lists of them.
@@ -34,6 +35,7 @@ FUNCTIONS = {
     "ascontiguousarray": "*a dtype",
     "asfortranarray": "*a dtype",
     "bincount": "*x *weights minlength",
+    "broadcast_to": "*array shape",
     "clip": "*a a_min a_max *out",
     "concatenate": "*tup axis",
     "count_nonzero": "*a",
@@ -45,6 +47,7 @@ FUNCTIONS = {
     "full": "shape fill_value dtype",
     "full_like": "*a fill_value dtype",
     "interp": "*x *xp *fp",
+    "median": "*a",
     "nonzero": "*a",
     "ones": "shape dtype",
     "ones_like": "*a dtype",
