@@ -83,7 +83,7 @@ def _effect_terms(
             f"{'penalty' if penalties == 1 else 'penalties'}.",
             "sp",
         )
-    sp, terms = np.resize(request.sp, penalties), []
+    sp, terms = np.full(penalties, request.sp), []
     for j, copy in enumerate(block.each_copy):
         own = block.effect(j).diagonal_form() if block.level_blocks else form
         count = copy.raw.stop - copy.raw.start

@@ -17,6 +17,7 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.base import Effect
 from nept_gam.effects.mapped import MappedEffect
+from nept_gam.numerics.lapack import completed_basis, symmetric_eigen
 
 SMALLEST_PENALTY = 1e-13
 """Relative to the trace of a block's cross-product, whose rounding errors are about 1e-16 of it."""
@@ -87,18 +88,20 @@ def _centre_term(
         return replace(part, sources=np.array([constant]), amounts=-means[None, :]), term
     # The constraint uses up one null direction; taking the nearest solution matches mgcv.
     normal = means[is_null]
-    amounts = -np.outer(normal, means) / (normal @ normal)
-    amounts[:, is_null] = np.linalg.qr(normal[:, None], mode="complete")[0]
-    kept = np.arange(term.count) != np.argmax(is_null)
-    to_raw = ColumnMap(part.raw_size, np.where(is_null, -1, part.own), null, amounts)
-    return to_raw.keep(kept), term.keep(kept)
+    amounts = normal[:, None] * (means / -(normal @ normal))
+    amounts[:, is_null] = completed_basis(normal[:, None])
+    kept = np.arange(term.count) != is_null.argmax()
+    own = np.where(is_null, -1, part.own)
+    return ColumnMap(part.raw_size, own[kept], null, amounts[:, kept]), term.keep(kept)
 
 
 def _expresses(gram: Gram, columns: np.ndarray, target: int) -> bool:
     if not len(columns):
         return False
-    overlap = gram.among(columns, np.array([target]))[:, 0]
-    explained = overlap @ np.linalg.lstsq(gram.among(columns, columns), overlap, 1e-14)[0]
+    sums = gram.among(columns, np.concatenate([columns, [target]]))
+    values, vectors = symmetric_eigen(sums[:, :-1])
+    parts = zip((sums[:, -1] @ vectors).tolist(), values.tolist(), strict=True)
+    explained = sum(part * part / value for part, value in parts if value > 1e-14 * values[-1])
     return bool(explained > (1 - 1e-8) * gram.diagonal[target])
 
 

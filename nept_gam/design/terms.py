@@ -1,5 +1,6 @@
 """A design: its blocks, the terms that own its columns, and their penalties."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,12 +39,14 @@ class Term:
     @property
     def fixed_diagonal(self) -> np.ndarray:
         """The penalty on each column, or infinity where a λ that is still to be chosen acts."""
-        free = np.isnan(self.sp)
-        fixed = self.sp[~free] @ self.diagonals[~free]
-        return np.where(self.diagonals[free].any(axis=0), np.inf, fixed)
+        total = np.zeros(self.count)
+        for value, diagonal in zip(self.sp.tolist(), self.diagonals, strict=True):
+            total += np.where(diagonal, np.inf, 0) if math.isnan(value) else value * diagonal
+        return total
 
     def keep(self, kept: np.ndarray) -> "Term":
-        return replace(self, count=int(kept.sum()), diagonals=self.diagonals[:, kept])
+        diagonals = self.diagonals[:, kept]
+        return replace(self, count=diagonals.shape[1], diagonals=diagonals)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from nept_gam.effects.spline_fits import CLEAR_GAIN, SIZES, usable
 from nept_gam.effects.spline_search import Searchable, SplineSearch
 from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace, quantiles
 from nept_gam.effects.warp import Warp
+from nept_gam.numerics.lapack import completed_basis, right_singular
 
 DEFAULT_K = SIZES[0]  # as in mgcv
 MOST_K = 2000  # its table and its penalty are dense, and cost k³
@@ -80,14 +81,15 @@ class Spline(Searchable):
     def _diagonal_form(self) -> DiagonalForm:
         # The null space is known, and P's root has the square root of P's condition number.
         # An eigendecomposition of P would bend straight lines where knots are uneven.
-        root, (size, nullity) = self.space.root, self.space.null_space.shape
+        root, null_space = self.space.root, self.space.null_space
+        size, nullity = null_space.shape
         if not self.penalties:
             return DiagonalForm(None, np.zeros((0, size)))
-        rotation = np.linalg.qr(self.space.null_space, mode="complete")[0]
-        _, singular, vectors = np.linalg.svd(root @ rotation[:, nullity:], full_matrices=False)
+        rotation = completed_basis(null_space)
+        singular, vectors = right_singular(root @ rotation[:, nullity:])
         rotation[:, nullity:] = rotation[:, nullity:] @ vectors[::-1].T
         values = np.maximum(singular[::-1], 1e-16 * singular[0]) ** 2
-        values *= np.trace(self.penalties[0]) / values.sum()
+        values *= self.penalties[0].trace() / values.sum()
         return DiagonalForm(rotation, np.concatenate([np.zeros(nullity), values])[None, :])
 
     @property
@@ -133,7 +135,8 @@ class Spline(Searchable):
         return plain if plain.space.k >= self.space.k else self
 
     def _with_tamed(self, axis: SplineAxis) -> Self:
-        return replace(self, tamed=axis if isinstance(axis, Warp) and not axis.is_linear else None)
+        tamed = axis if isinstance(axis, Warp) and not axis.is_linear else None
+        return self if tamed is self.tamed else replace(self, tamed=tamed)
 
     def _ready_to_adapt(self, distinct: np.ndarray) -> Self:
         """A given k keeps the plain input, as in mgcv, unless the input is extreme."""

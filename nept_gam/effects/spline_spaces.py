@@ -7,9 +7,12 @@ from typing import Self
 import numpy as np
 
 from nept_gam.backends import Piecewise
+from nept_gam.numerics.lapack import solution
 
 _CLOSEST_KNOTS = 1e-11  # of the axis; closer ones differ only by rounding
-_GAUSS_POINTS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
+# The second derivatives of 1, t, t² and t³: at t = 1, and at the two Gauss points.
+_END_CURVATURE = np.array([0.0, 0, 2, 6])
+_GAUSS_CURVATURE = np.array([[0, 0, 2, 3 - 3**0.5], [0, 0, 2, 3 + 3**0.5]])
 _PADDING = 0.001  # of a P-spline's range at each end, as in mgcv
 
 
@@ -17,28 +20,28 @@ def bspline_pieces(knots: np.ndarray, degree: int) -> Piecewise:
     """The B-splines on `knots[degree:-degree]`, continued as straight lines at both ends."""
     breaks = knots[degree:-degree]
     count, widths = len(breaks) - 1, breaks[1:] - breaks[:-1]
-    near = knots[np.arange(count)[:, None] + np.arange(1, 2 * degree + 1)] - breaks[:-1, None]
-    near /= widths[:, None]
+    near = knots[np.arange(1, 2 * degree + 1)[:, None, None] + np.arange(count)] - breaks[:-1]
+    near /= widths
     # The Cox–de Boor recursion, applied to polynomials in t rather than to values.
-    polynomials = np.zeros((count, degree + 1, 1))
-    polynomials[:, 0] = 1
+    # They are held by function, power and piece, so that each operation is on adjacent numbers.
+    polynomials = np.zeros((degree + 1, degree + 1, count))
+    polynomials[0, 0] = 1
     for order in range(1, degree + 1):
-        left, right = near[:, None, degree - order : degree], near[:, None, degree : degree + order]
-        share = polynomials / (right - left)
+        left, right = near[degree - order : degree], near[degree : degree + order]
+        share = polynomials[:order] / (right - left)
         rising = -left * share
         rising[:, 1:] += share[:, :-1]
-        raised = np.zeros((count, degree + 1, order + 1))
-        raised[:, :, :-1] = polynomials - rising
-        raised[:, :, 1:] += rising
-        polynomials = raised
+        polynomials[:order] -= rising
+        polynomials[1 : order + 1] += rising
     coefficients = np.zeros((count + 2, degree + 1, degree + 1))
-    coefficients[1:-1] = polynomials
-    first, last = polynomials[0], polynomials[-1]
+    coefficients[1:-1] = polynomials.T
+    first, last = coefficients[1], coefficients[-2]
     # Each end piece is as wide as its neighbour, so they have the same slope in t.
     coefficients[0, :2] = first[0] - first[1], first[1]
     coefficients[-1, :2] = last.sum(axis=0), np.arange(degree + 1) @ last
-    breaks = np.concatenate([breaks[:1] - widths[0], breaks, breaks[-1:] + widths[-1]])
-    starts = np.concatenate([[0], np.arange(count), [count - 1]]).astype(np.int64)
+    breaks = np.concatenate([[breaks[0] - widths[0]], breaks, [breaks[-1] + widths[-1]]])
+    starts = np.arange(-1, count + 1, dtype=np.int64)
+    starts[0], starts[-1] = 0, count - 1
     return Piecewise(breaks, coefficients, starts, count + degree)
 
 
@@ -79,7 +82,7 @@ class CubicSpace:
         conditions = np.zeros((k + 2, k + 2))
         columns = self.pieces.starts[1:, None] + np.arange(4)
         conditions[np.arange(k)[:, None], columns] = polynomials[1:, 0]
-        start_curvature, end_curvature = 2 * polynomials[1, 2], [0, 0, 2, 6] @ polynomials[-2]
+        start_curvature, end_curvature = 2 * polynomials[1, 2], _END_CURVATURE @ polynomials[-2]
         values = np.eye(k + 2, k - self.cyclic)
         if self.cyclic:
             ratio = self.knots[1] / (1 - self.knots[-2])
@@ -88,20 +91,19 @@ class CubicSpace:
             values[k - 1, 0] = 1
         else:
             conditions[k, :4], conditions[k + 1, -4:] = start_curvature, end_curvature
-        return np.linalg.solve(conditions, values)
+        return solution(conditions, values)
 
     @cached_property
     def root(self) -> np.ndarray:
         """B with P = B'B, from two-point Gauss quadrature, which is exact here."""
-        polynomials, widths = self.pieces.coefficients[1:-1], np.diff(self.knots)
-        curvature = 2 * polynomials[:, 2:3] + 6 * _GAUSS_POINTS[:, None] * polynomials[:, 3:]
-        curvature /= np.sqrt(2 * widths**3)[:, None, None]
+        polynomials, widths = self.pieces.coefficients[1:-1], self.knots[1:] - self.knots[:-1]
+        curvature = _GAUSS_CURVATURE @ polynomials / np.sqrt(2 * widths**3)[:, None, None]
         local = self.table[np.arange(self.k - 1)[:, None] + np.arange(4)]
         return (curvature @ local).reshape(2 * self.k - 2, -1)
 
     @property
     def null_space(self) -> np.ndarray:
-        return np.ones((self.k - 1, 1)) if self.cyclic else np.vander(self.knots, 2, True)
+        return np.ones((self.k - 1, 1)) if self.cyclic else np.array([self.knots**0, self.knots]).T
 
 
 @dataclass(frozen=True)

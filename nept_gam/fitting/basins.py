@@ -7,9 +7,12 @@ from itertools import chain
 import numpy as np
 
 from nept_gam.fitting.criteria import Point
+from nept_gam.numerics.lapack import symmetric_eigen
 
 _CLEARLY_LOWER = 0.1  # in log-likelihood; less is not worth the rounds that follow
-_DEEPEST_SCAN = 30.0  # in log λ; rounding hides the eigenvalues that a smaller λ would free
+# In log λ. Rounding hides the eigenvalues that a smaller λ would free.
+_SHIFTS = np.arange(-1.0, -30.0, -0.5)
+_TIMES = np.exp(_SHIFTS)[:, None]
 _MOST_SCANNED = 300  # columns; more come with random groups or a network, whose λ has one basin
 
 
@@ -39,7 +42,7 @@ def _scanned(point: Point) -> Iterator[np.ndarray]:
 
 def _restarted(point: Point) -> Iterator[np.ndarray]:
     """A flat tensor product may gain only if the λ of all its margins fall together."""
-    is_flat = np.diag(point.hessian) < 0.01 if len(point.rho) > 1 else np.zeros(1, bool)
+    is_flat = point.hessian.diagonal() < 0.01 if len(point.rho) > 1 else np.zeros(1, bool)
     if is_flat.sum() < 2 or point.factor.is_stochastic:
         return
     acts, criterion = (point.scaled > 0) * 1.0, point.criterion
@@ -56,23 +59,22 @@ def _scan(point: Point, j: int) -> tuple[float, float]:
     along their vectors. If λ_j is multiplied by t, |H| is multiplied by Π (f + t (1 - f)) and the
     penalised deviance changes by Σ c² (t - 1) / (f + t (1 - f)).
     """
-    criterion, own = point.criterion, np.flatnonzero(point.scaled[j])
+    criterion, own = point.criterion, point.scaled[j].nonzero()[0]
     if len(own) > _MOST_SCANNED or own[-1] >= len(point.leading.gram):
         return 0.0, 0.0
-    gram, rows = point.leading.gram, point.leading.inverse[own]
-    penalty = point.scaled[j, own]
-    others = criterion.penalty.fixed_diagonal[own] + np.delete(point.scaled[:, own], j, 0).sum(0)
-    roots = np.sqrt(penalty)
-    freedom = (rows @ gram[:, own] + rows[:, own] * others) * (roots[:, None] / roots)
-    shares, vectors = np.linalg.eigh((freedom + freedom.T) / 2)
-    shares = shares.clip(0, 1)
-    shifts = np.arange(-1.0, -_DEEPEST_SCAN, -0.5)
-    times = np.exp(shifts)[:, None]
-    growth = shares + times * (1 - shares)
-    misfit = (times - 1) / growth @ (roots * point.beta[own] @ vectors) ** 2
+    gram, rows = point.leading.gram, point.leading.inverse.take(own, 0)
+    acting = point.scaled.take(own, 1)
+    penalty, acting[j] = acting[j].copy(), criterion.penalty.fixed_diagonal[own]
+    others, roots = acting.sum(axis=0), np.sqrt(penalty)
+    freedom = (rows @ gram.take(own, 1) + rows.take(own, 1) * others) * (roots[:, None] / roots)
+    shares, vectors = symmetric_eigen((freedom + freedom.T) / 2)
+    shares = np.minimum(np.maximum(shares, 0), 1)
+    growth = shares + _TIMES * (1 - shares)
+    misfit = (_TIMES - 1) / growth @ (roots * point.beta[own] @ vectors) ** 2
     if criterion.scale_rows is not None:
         share = np.maximum(misfit / point.penalised_deviance, 1e-12 - 1)
         misfit = criterion.scale_rows * np.log1p(share)
-    prior = np.log((others + times * penalty) / (others + penalty)).sum(axis=1)
-    rise = (misfit + np.log(growth).sum(axis=1) - prior) / 2
-    return -float(rise.min()), float(shifts[np.argmin(rise)])
+    prior = (others + _TIMES * penalty) / (others + penalty)
+    rise = (misfit + np.log(growth / prior).sum(axis=1)) / 2
+    lowest = rise.argmin()
+    return -float(rise[lowest]), float(_SHIFTS[lowest])

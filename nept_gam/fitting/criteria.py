@@ -35,8 +35,8 @@ class Slopes(NamedTuple):
         return Slopes(gradient, self.hessian / value - np.outer(gradient, gradient))
 
 
-def _total(*terms: Slopes) -> Slopes:
-    return Slopes(*(np.sum(parts, axis=0) for parts in zip(*terms, strict=True)))
+def _total(first: Slopes, second: Slopes) -> Slopes:
+    return Slopes(first.gradient + second.gradient, first.hessian + second.hessian)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +147,7 @@ class Point(SearchPoint):
         restriction = self.criterion.restriction
         return float(beta @ (self.diagonal * beta + (0 if restriction is None else restriction)))
 
-    @property
+    @cached_property
     def penalised_deviance(self) -> float:
         return max(self.deviance + self.roughness, 0) + self.criterion.floor
 
@@ -255,16 +255,17 @@ class Point(SearchPoint):
 
     def _marginal_slopes(self) -> Slopes:
         criterion, penalised = self.criterion, self.criterion.penalty.penalised
-        pulls = self.scaled * self.beta
-        first = pulls @ self.beta
-        misfit = Slopes(first, np.diag(first) + 2 * pulls @ self.beta_slopes)
-        if criterion.scale_rows is not None:
-            misfit = misfit.of_log(self.penalised_deviance).times(criterion.scale_rows)
+        pulls, factor = self.scaled * self.beta, self.random_factor
+        first, second = pulls @ self.beta, 2 * (pulls @ self.beta_slopes)
+        if (rows := criterion.scale_rows) is not None:  # then the misfit enters by its logarithm
+            relative = first / (misfit := self.penalised_deviance)
+            first, second = rows * relative, rows * (second / misfit - relative[:, None] * relative)
         scaled = self.scaled[:, penalised] if criterion.method == "ml" else self.scaled
-        shares = self.scaled[:, penalised] / self.diagonal[penalised]
-        first = scaled @ self.random_factor.inverse_diagonal - shares.sum(axis=1)
-        second = shares @ shares.T - self.random_factor.squared_traces(scaled)
-        return _total(misfit, Slopes(first, np.diag(first) + second)).times(0.5)
+        shares = self.scaled / np.where(penalised, self.diagonal, 1.0)
+        first += scaled @ factor.inverse_diagonal - shares.sum(axis=1)
+        second += shares @ shares.T - factor.squared_traces(scaled)
+        second.flat[:: len(first) + 1] += first
+        return Slopes(first / 2, second / 2)
 
     def _prediction_error(self) -> float:
         """GCV on a log scale or, where the scale is known, AIC."""

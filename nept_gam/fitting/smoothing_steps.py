@@ -18,19 +18,29 @@ def smoothing_steps(point: SearchPoint, search: Search, is_estimate: bool) -> li
     minima. Each λ is therefore judged by its own gradient g and curvature h, as g² / h.
     """
     gradient, hessian, flat = point.gradient, point.hessian, search.tolerance + point.noise
-    curvature, sizes = np.diag(hessian), np.abs(gradient)
-    tails = (np.abs(gradient + curvature) < _TAIL_MISMATCH * sizes) & (sizes < _TAIL_GRADIENT)
-    unfinished = gradient**2 > flat * np.maximum(curvature, flat)
-    # A tail that falls toward smaller λ has a better fit further down, however flat it is here.
-    unfinished |= tails & (gradient > 1e-4 * flat) & (not is_estimate)
-    free = ~search.is_blocked(point)
-    if not (unfinished & free).any():
+    tails, moving, is_finished = [], [], True
+    # A loop, since NumPy takes several times as long over so few numbers.
+    each = gradient.tolist(), hessian.diagonal().tolist(), search.is_blocked(point).tolist()
+    for j, (slope, curvature, is_blocked) in enumerate(zip(*each, strict=True)):
+        size = abs(slope)
+        is_tail = abs(slope + curvature) < _TAIL_MISMATCH * size and size < _TAIL_GRADIENT
+        is_open = slope * slope > flat * max(curvature, flat)
+        # A tail that falls toward smaller λ has a better fit further down, however flat it is here.
+        is_open = is_open or (is_tail and slope > 1e-4 * flat and not is_estimate)
+        # Where slopes are estimates a move costs new passes, so a λ moves only when it has to.
+        if not is_blocked and (is_open or (curvature > 10 * flat and not is_estimate)):
+            moving.append(j)
+            tails += [j] * is_tail
+            is_finished = is_finished and not is_open
+    if is_finished:
         return []
-    # Where slopes are estimates a move costs new passes, so a λ moves only when it has to.
-    moving = free & (unfinished | ((curvature > 10 * flat) & (not is_estimate)))
-    step, longest = np.zeros(len(free)), _LONGEST_ESTIMATED_STEP if is_estimate else search.longest
-    step[moving] = descent_step(gradient[moving], hessian[np.ix_(moving, moving)], longest)
-    if not (tails & moving).any():
+    step = np.zeros(len(gradient))
+    longest = _LONGEST_ESTIMATED_STEP if is_estimate else search.longest
+    among = hessian.take(moving, 0).take(moving, 1)
+    step[moving] = descent_step(gradient.take(moving), among, longest)
+    if not tails:
         return halvings(step)
-    stride = np.clip(_TAIL_STRIDE * step, -search.longest, search.longest)
-    return [np.where(tails, stride, step), *halvings(step)]
+    stride = step.copy()
+    for j in tails:
+        stride[j] = min(max(_TAIL_STRIDE * step[j], -search.longest), search.longest)
+    return [stride, *halvings(step)]

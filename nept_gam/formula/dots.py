@@ -23,6 +23,8 @@ def settled(
     effects: Sequence[Call], parametric: Sequence[Sequence[Expression]], reserved: Collection[str]
 ) -> tuple[Call, ...]:
     """The effects, with no dot on a `reserved` column or giving a column a second term."""
+    if not any(call.dot for call in effects):
+        return tuple(effects)
     # Each term's `by` and inputs.
     terms: list[tuple[Expression | None, Sequence[Expression]]] = [(None, t) for t in parametric]
     terms += [(call.by, replace(call, by=None).expressions) for call in effects if not call.dot]

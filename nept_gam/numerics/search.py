@@ -10,8 +10,10 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
+from nept_gam.numerics.lapack import symmetric_eigen
+
 _AT_A_BOUND = 1e-4  # a start from an earlier fit misses by a little, and rounding hides that step
-_MOST_HALVINGS = 10  # a thousandth of a Newton step that still fails is lost in rounding
+_HALVES = 0.5 ** np.arange(10)  # a thousandth of a Newton step that still fails is lost in rounding
 _UNSEEN_GAIN = 0.1  # in log-likelihood; a search that stalls with less left has converged
 
 AnyPoint = TypeVar("AnyPoint", bound="SearchPoint")
@@ -104,25 +106,29 @@ class Search:
         if free.any() and np.isfinite(hessian).all():
             among = hessian[np.ix_(free, free)]
             step[free] = descent_step(point.gradient[free], among, self.longest)
-        return np.clip(point.position + step, self.low, self.high) - point.position
+        return self._bounded(point.position + step) - point.position
+
+    def _bounded(self, position: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(position, self.low), self.high)
 
     def _tried(self, point: AnyPoint, step: np.ndarray) -> AnyPoint | None:
-        other = point.moved(np.clip(point.position + step, self.low, self.high))
+        other = point.moved(self._bounded(point.position + step))
         return other if other is not None and point.rise_to(other) < 0 else None
 
 
 def halvings(step: np.ndarray) -> list[np.ndarray]:
-    return [step / 2**count for count in range(_MOST_HALVINGS)]
+    return list(_HALVES[:, None] * step)
 
 
 def descent_step(gradient: np.ndarray, hessian: np.ndarray, longest: float) -> np.ndarray:
     """−H⁻¹ g with H's eigenvalues made positive, and no part longer than `longest`."""
-    scales = np.sqrt(np.maximum(np.abs(np.diag(hessian)), np.abs(gradient) / longest) + 1e-300)
-    values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
-    along = vectors.T @ (gradient / scales) / np.maximum(np.abs(values), 1e-8)
+    scales = np.sqrt(np.maximum(abs(hessian.diagonal()), abs(gradient) / longest) + 1e-300)
+    values, vectors = symmetric_eigen(hessian / (scales[:, None] * scales))
+    along = (gradient / scales) @ vectors / np.maximum(abs(values), 1e-8)
     step = -(vectors @ along) / scales
-    clipped = np.clip(step, -longest, longest)
-    shortened = step * longest / max(float(np.abs(step).max(initial=0)), longest)
+    if (length := max(map(abs, step.tolist()), default=0.0)) <= longest:
+        return step
+    clipped, shortened = step.clip(-longest, longest), step * longest / length
     # Clipping each part keeps one flat direction from holding back the rest, if it goes downhill.
     return clipped if gradient @ clipped < 0.5 * gradient @ shortened else shortened
 
