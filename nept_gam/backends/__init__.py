@@ -10,7 +10,7 @@ from nept_gam.backends.choice import (
     why_no_gpu,
 )
 from nept_gam.backends.current import CallersDevice
-from nept_gam.backends.rows import Array, Piecewise, Rows
+from nept_gam.backends.rows import Array, Cross, Piecewise, Rows
 from nept_gam.backends.threads import single_blas_thread
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Array",
     "Backend",
     "CallersDevice",
+    "Cross",
     "Piecewise",
     "Rows",
     "Workload",

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nept_gam.backends.rows import Array, Piecewise, Rows
+from nept_gam.backends.rows import Array, Cross, Piecewise, Rows
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_LONG_ROW = 100  # from this many values a row, a matrix product beats scattering
+LONG_ROW = 100  # from this many values a row, a matrix product beats scattering
 
 
 def weighted_cross(a: Array, b: Array, weights: Array) -> Array:
@@ -135,7 +135,7 @@ class Backend(ABC):
         """Add entry (i, j) of A' diag(weights) B to `out[i * stride + j]`."""
         if a.start is None and b.start is None:
             out += self._dense_cross(a.values, b.values, weights).ravel()
-        elif min(len(a.offsets), len(b.offsets)) >= _LONG_ROW:
+        elif min(len(a.offsets), len(b.offsets)) >= LONG_ROW:
             for chosen, places in self._same_columns(a, b, stride):
                 left = a.values[chosen]
                 right = left if a is b else b.values[chosen]
@@ -144,11 +144,16 @@ class Backend(ABC):
         else:
             self._add_local_cross(a, b, weights, out, stride)
 
+    def add_crosses(self, crosses: Sequence[Cross]) -> None:
+        """Several on the same rows, which a device may take together."""
+        for cross in crosses:
+            self.add_cross(*cross)
+
     def add_quadratic(self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array) -> None:
         """Add a_i' M b_i to `out[i]`, with entry (i, j) of M at `matrix[i * stride + j]`."""
         if a.start is None and b.start is None:
             out += self._row_dots(a.values @ matrix.reshape(a.size, b.size), b.values)
-        elif min(len(a.offsets), len(b.offsets)) >= _LONG_ROW:
+        elif min(len(a.offsets), len(b.offsets)) >= LONG_ROW:
             for chosen, places in self._same_columns(a, b, stride):
                 out[chosen] += self._row_dots(a.values[chosen] @ matrix[places], b.values[chosen])
         else:

@@ -1,15 +1,15 @@
 """The CPU with compiled row loops, for data large enough to repay loading them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from nept_gam.backends import kernels
+from nept_gam.backends.base import LONG_ROW
 from nept_gam.backends.cpu import CpuBackend
-from nept_gam.backends.rows import Array, Piecewise, Rows, flattened
+from nept_gam.backends.rows import Array, Cross, Piecewise, Rows, flattened
 
-_NO_WEIGHTS = np.empty(0)
 _LEAST_RUN_WIDTH = 12  # values a row; on fewer, BLAS is no quicker than the kernel
 _PRODUCTS_A_RUN = 100_000  # on average, to repay a run's calls from Python
 
@@ -33,6 +33,23 @@ def _long_runs(rows: Rows, stride: int) -> Iterator[tuple[slice, np.ndarray]] | 
     return ((slice(a, b), places + start[a] * (stride + 1)) for a, b in pairwise(bounds))
 
 
+def _is_short(a: Rows, b: Rows) -> bool:
+    """Whether no matrix product could beat the kernel on them."""
+    width = min(len(a.offsets), len(b.offsets))
+    is_local = a.start is not None or b.start is not None
+    return is_local and width < (_LEAST_RUN_WIDTH if a is b else LONG_ROW)
+
+
+def _scatter(crosses: Sequence[Cross]) -> None:
+    jobs, alive = [], []
+    for a, b, weights, out, stride in crosses:
+        assert out.dtype == np.float64 and out.flags.c_contiguous
+        alive.append(None if weights is None else np.ascontiguousarray(weights, np.float64))
+        place = 0 if alive[-1] is None else alive[-1].ctypes.data
+        jobs.append((*a.addresses, *b.addresses, place, out.ctypes.data, stride))
+    kernels.add_crosses(np.array(jobs, np.int64), len(crosses[0].a))
+
+
 def fastest_cpu() -> CpuBackend:
     """With numba's compiler off, NumPy is far quicker than the kernels would be as Python."""
     return CompiledBackend() if kernels.CAN_COMPILE else CpuBackend()
@@ -47,7 +64,7 @@ class CompiledBackend(CpuBackend):
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         _, terms, width = pieces.coefficients.shape
-        values, start = np.zeros((len(x), width)), np.empty(len(x), np.int64)
+        values, start = np.empty((len(x), width)), np.empty(len(x), np.int64)
         kernels.piecewise(
             flattened(x),
             flattened(pieces.breaks),
@@ -71,6 +88,16 @@ class CompiledBackend(CpuBackend):
         kernels.multiply(*rows.flat[:3], flattened(right), right.shape[1], out.reshape(-1))
         return out
 
+    def add_crosses(self, crosses: Sequence[Cross]) -> None:
+        short = []
+        for cross in crosses:
+            if _is_short(cross.a, cross.b):
+                short.append(cross)
+            else:
+                self.add_cross(*cross)
+        if short:
+            _scatter(short)
+
     def _add_local_cross(
         self, a: Rows, b: Rows, weights: Array | None, out: Array, stride: int
     ) -> None:
@@ -79,8 +106,7 @@ class CompiledBackend(CpuBackend):
                 values, own = a.values[rows], None if weights is None else weights[rows]
                 out[places] += self._dense_cross(values, values, own)
             return
-        flat_weights = _NO_WEIGHTS if weights is None else flattened(weights)
-        kernels.add_cross(*_pair(a, b), flat_weights, out, stride)
+        _scatter([Cross(a, b, weights, out, stride)])
 
     def _add_local_quadratic(
         self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array

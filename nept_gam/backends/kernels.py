@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, njit, types, uint64
+from numba import carray, config, njit, types, uint64
 from numba.extending import intrinsic
 
 from nept_gam.backends.rows import Array
 
 CAN_COMPILE = not config.DISABLE_JIT
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
+_ROWS_A_BLOCK = 8  # on average, to repay clearing it and adding it up
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
 
 
@@ -41,6 +42,25 @@ def _kernel(function: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _four_at(context: Any, builder: Any, signature: Any, arguments: Any, position: int) -> Any:
+    """The address of four values, from the array at that position and the index after it."""
+    array = context.make_array(signature.args[position])
+    data = array(context, builder, arguments[position]).data
+    return builder.bitcast(builder.gep(data, [arguments[position + 1]]), _FOUR.as_pointer())
+
+
+def _four_times(builder: Any, value: Any) -> Any:
+    copies = ir.Constant(_FOUR, ir.Undefined)
+    for lane in range(4):
+        copies = builder.insert_element(copies, value, ir.IntType(32)(lane))
+    return copies
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, address: Any) -> Any:
+    term = builder.fmul(a, b, flags=["contract"])
+    return builder.fadd(builder.load(address, align=8), term, flags=["contract"])
+
+
 @intrinsic
 def _add_four(_: Any, out: Any, at: Any, factor: Any, source: Any, first: Any) -> Any:
     """out[at:at + 4] += factor * source[first:first + 4], in one vector instruction.
@@ -49,20 +69,43 @@ def _add_four(_: Any, out: Any, at: Any, factor: Any, source: Any, first: Any) -
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(position: int) -> Any:
-            array = context.make_array(signature.args[position])
-            data = array(context, builder, arguments[position]).data
-            return builder.bitcast(builder.gep(data, [arguments[position + 1]]), _FOUR.as_pointer())
-
-        factors = ir.Constant(_FOUR, ir.Undefined)
-        for lane in range(4):
-            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
-        target = address(0)
-        term = builder.fmul(factors, builder.load(address(3), align=8), flags=["contract"])
-        total = builder.fadd(builder.load(target, align=8), term, flags=["contract"])
+        target, values = (_four_at(context, builder, signature, arguments, j) for j in (0, 3))
+        factors = _four_times(builder, arguments[2])
+        total = _multiply_add(builder, factors, builder.load(values, align=8), target)
         builder.store(total, target, align=8)
 
     return types.void(out, types.uint64, types.float64, source, types.uint64), generate
+
+
+@intrinsic
+def _set_cubics(_: Any, out: Any, at: Any, t: Any, source: Any, first: Any) -> Any:
+    """out[at + j] = Σ_d source[first + 4 d + j] t^d for j and d below 4, by Horner's rule."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, lowest = (_four_at(context, builder, signature, arguments, j) for j in (0, 3))
+        terms = [builder.gep(lowest, [ir.IntType(64)(power)]) for power in range(4)]
+        ts, total = _four_times(builder, arguments[2]), builder.load(terms.pop(), align=8)
+        for term in reversed(terms):
+            total = _multiply_add(builder, total, ts, term)
+        builder.store(total, target, align=8)
+
+    return types.void(out, types.uint64, types.float64, source, types.uint64), generate
+
+
+def _reader(kind: Any) -> Any:
+    """Makes an array of the `count` values of that kind at an address. Address 0 gives none."""
+
+    @intrinsic
+    def pointer(_: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(kind)(types.int64), generate
+
+    return njit(inline="always")(lambda at, count: carray(pointer(at), count * (at != 0)))
+
+
+_floats, _integers = _reader(types.float64), _reader(types.int64)
 
 
 @njit(inline="always")
@@ -103,6 +146,11 @@ def piecewise(
         t = (x[i] - breaks[piece]) / (breaks[piece + uint64(1)] - breaks[piece])
         start[i] = starts[piece]
         row, first, power = uint64(i) * width, piece * uint64(terms) * width, 1.0
+        if width == 4 and terms == 4:
+            _set_cubics(values, row, t, coefficients, first)
+            continue
+        for k in range(width):
+            values[row + k] = 0.0
         for _ in range(terms):
             _add_scaled(values, row, power, coefficients, first, width)
             first += width
@@ -136,7 +184,73 @@ def multiply(
 
 
 @_kernel
-def add_cross(
+def add_crosses(jobs: Array, count: int) -> None:
+    """One call serves any number of pairs of `count` rows, and holds no GIL between them.
+
+    A job is `Rows.addresses` of A and of B, the addresses of the weights and `out`, and the stride.
+    """
+    for j in range(len(jobs)):
+        a_at, a_starts_at, a_offsets_at, _, a_width, a_run, a_size = jobs[j, :7]
+        b_at, b_starts_at, _, b_runs_at, b_width, b_run, b_size = jobs[j, 7:14]
+        a, a_start = _floats(a_at, count * a_width), _integers(a_starts_at, count)
+        b, b_start = _floats(b_at, count * b_width), _integers(b_starts_at, count)
+        weights, out, stride = _floats(jobs[j, 14], count), _floats(jobs[j, 15], 1), jobs[j, 16]
+        step = b_size if a_starts_at != 0 and a_starts_at != b_starts_at else 0
+        blocks = (a_size - 1) * step + b_size
+        is_spline = b_width == 4 and b_run == 4 and b_starts_at != 0
+        if is_spline and a_run == a_width and a_width in (1, 4) and blocks * _ROWS_A_BLOCK <= count:
+            # Rows add to overlapping places in `out`, which stalls the processor. Blocks do not.
+            sums = _aligned_zeros(blocks * a_width * 4)
+            if a_width == 1:
+                _add_to_blocks(a, a_start, 1, b, b_start, weights, sums, step)
+            else:
+                _add_to_blocks(a, a_start, 4, b, b_start, weights, sums, step)
+            for block in range(blocks):
+                row, column = (
+                    block // b_size if step else block * (a_starts_at != 0),
+                    block % b_size,
+                )
+                if row + a_width <= a_size and column + 4 <= b_size:
+                    for k in range(a_width):
+                        at, first = (row + k) * stride + column, 4 * (block * a_width + k)
+                        _add_four(out, uint64(at), 1.0, sums, uint64(first))
+        else:
+            a_offsets, b_runs = (
+                _integers(a_offsets_at, a_width),
+                _integers(b_runs_at, b_width // b_run),
+            )
+            _add_cross(a, a_start, a_offsets, b, b_start, b_runs, b_run, weights, out, stride)
+
+
+@njit(inline="always")
+def _aligned_zeros(count: int) -> Array:
+    """They start where a line of the cache does."""
+    zeros = np.zeros(count + 8)
+    return zeros[-np.int64(zeros.ctypes.data) // 8 % 8 :]
+
+
+@njit(inline="always")
+def _add_to_blocks(
+    a: Array,
+    a_start: Array,
+    width: int,
+    b: Array,
+    b_start: Array,
+    weights: Array,
+    sums: Array,
+    step: int,
+) -> None:
+    """Each pair of starts has a block of `width` × 4 sums. A constant width unrolls the loop."""
+    for i in range(uint64(len(b_start))):
+        block = uint64((a_start[i] * step if step else 0) + b_start[i]) * uint64(width)
+        weight = weights[i] if len(weights) else 1.0
+        for j in range(width):
+            value = weight * a[i * uint64(width) + uint64(j)]
+            _add_four(sums, (block + uint64(j)) * uint64(4), value, b, i * uint64(4))
+
+
+@njit(**_OPTIONS)
+def _add_cross(
     a: Array,
     a_start: Array,
     a_offsets: Array,

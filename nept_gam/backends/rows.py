@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -58,6 +58,14 @@ class Rows:
             self.__dict__["_flat"] = parts
         return parts
 
+    @property
+    def addresses(self) -> tuple[int, ...]:
+        """Of the arrays of `flat`, with 0 for no starts; then the row's width, `run` and `size`."""
+        if (known := self.__dict__.get("_addresses")) is None:
+            places = (each.ctypes.data if len(each) else 0 for each in self.flat)
+            known = self.__dict__["_addresses"] = (*places, len(self.offsets), self.run, self.size)
+        return known
+
     def take(self, chosen: Array) -> "Rows":
         start = None if self.start is None else self.start[chosen]
         return Rows(self.values[chosen], start, self.offsets, self.size)
@@ -71,6 +79,16 @@ class Rows:
         start = codes * self.size if self.start is None else codes * self.size + self.start
         values = self.values.astype(np.float64, copy=False)
         return Rows(values, start, self.offsets, self.size * count)
+
+
+class Cross(NamedTuple):
+    """Entry (i, j) of A' diag(weights) B is to be added to `out[i * stride + j]`."""
+
+    a: Rows
+    b: Rows
+    weights: Array | None
+    out: Array
+    stride: int
 
 
 @dataclass(frozen=True, eq=False)

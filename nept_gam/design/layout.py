@@ -4,7 +4,7 @@ Blocks that are dense, or small enough that dense is quicker, are stacked into o
 stay as local rows. Sums are taken between these parts, and only then multiplied by the tables.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations_with_replacement
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.backends import HOST, Array, Backend, Cross, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.parts import (
     Pair,
@@ -90,18 +90,18 @@ class Layout:
             for r in parts
         ]
 
-    def add_cross(
+    def crosses(
         self, parts: Sequence[Rows], weights: Array | None, outs: Sequence[Array]
-    ) -> None:
-        """Add a chunk to the sums of every pair."""
+    ) -> Iterator[Cross]:
+        """What adds a chunk to the sums of every pair."""
         for pair, out in zip(self.pairs, outs, strict=True):
             a, b, own = parts[pair.a], parts[pair.b], self._entry(weights, pair)
             if pair.shape == "diagonal":
                 squares = replace(a, values=a.values**2)
                 left = self.backend.xp.ones(len(a)) if own is None else own
-                self.backend.add_cross(Rows.dense(left[:, None]), squares, None, out, a.size)
+                yield Cross(Rows.dense(left[:, None]), squares, None, out, a.size)
             else:
-                self.backend.add_cross(a, b, own, out[pair.origin :], pair.stride)
+                yield Cross(a, b, own, out[pair.origin :], pair.stride)
 
     def multiply(self, parts: Sequence[Rows], lifted: Sequence[Array]) -> Array:
         """X B for a chunk, (n, m) for each predictor, with B as `lift` gives it."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.backends import HOST, Array, Backend, Cross, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.column_map import ColumnMap
@@ -180,12 +180,12 @@ class ModelMatrix:
             lane.totals = lane.totals + np.asarray(new.totals, float)
             if not lane.vectors:
                 lane.vectors = [[xp.zeros(part.size) for part in chunk.parts] for _ in new.vectors]
+            crosses = list(layout.crosses(chunk.parts, new.weights, lane.pairs)) if gram else []
             for vector, outs in zip(new.vectors, lane.vectors, strict=True):
                 lefts = [Rows.dense(row[:, None]) for row in vector.reshape(-1, vector.shape[-1])]
                 for part, own, out in zip(layout.parts, chunk.parts, outs, strict=True):
-                    backend.add_cross(lefts[part.predictor], own, None, out, own.size)
-            if gram:
-                layout.add_cross(chunk.parts, new.weights, lane.pairs)
+                    crosses.append(Cross(lefts[part.predictor], own, None, out, own.size))
+            backend.add_crosses(crosses)
             if weights is not None and new.weights is not None:
                 weights[..., chunk.rows] = backend.to_host(new.weights)
 
