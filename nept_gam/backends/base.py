@@ -1,5 +1,7 @@
 """What a device must do, written with array operations that NumPy and CuPy share."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -55,6 +57,10 @@ class Backend(ABC):
         """Some rows of a data column that never changes. A device may keep the whole column."""
         return self.to_device(column[rows])
 
+    def chunk_rows(self, row_bytes: int, count: int) -> int:
+        """How many of `count` rows a chunk should have."""
+        return self.chunk_bytes // row_bytes
+
     def new_cache(self) -> dict[Any, Any]:
         """A place for arrays that can be computed again, which is emptied if memory runs out."""
         return {}
@@ -98,6 +104,33 @@ class Backend(ABC):
             values += xp.take(coefficients, piece, axis=1)
         start = self.constant(pieces.starts)[piece]
         return Rows.window(xp.ascontiguousarray(values.T), start, pieces.size)
+
+    def chebyshev(self, points: Sequence[Array], degree: int) -> Array:
+        """In a row for each point, the products T_i(x) T_j(y) … with i + j + … ≤ `degree`.
+
+        `points` has one to three coordinates, and the last one's degree changes fastest.
+        """
+        *leading, last = (self._chebyshev_rows(t, degree) for t in points)
+        values, start = self._padded(math.comb(degree + len(points), degree), len(points[0])), 0
+        for head in itertools.product(range(degree + 1), repeat=len(leading)):
+            if (count := degree + 1 - sum(head)) > 0:
+                factor = math.prod(rows[k] for rows, k in zip(leading, head, strict=True))
+                self.xp.multiply(last[:count], factor, out=values[start : start + count])
+                start += count
+        return self.xp.ascontiguousarray(values.T)
+
+    def _chebyshev_rows(self, t: Array, degree: int) -> Array:
+        """T_0(t) … T_degree(t), one a row, by T_k = 2t T_(k−1) − T_(k−2)."""
+        rows, twice = self._padded(degree + 1, len(t)), 2 * t
+        rows[0], rows[1:2] = 1, t
+        for k in range(2, degree + 1):
+            self.xp.multiply(twice, rows[k - 1], out=rows[k])
+            rows[k] -= rows[k - 2]
+        return rows
+
+    def _padded(self, count: int, length: int) -> Array:
+        """Rows an odd number of cache lines apart, which makes transposing them fast."""
+        return self.xp.empty((count, (length | 15) + 9))[:, :length]
 
     def product(self, first: Rows, second: Rows) -> Rows:
         """The Kronecker product of each row of `first` with the same row of `second`."""

@@ -1,5 +1,6 @@
 """The CPU with compiled row loops, for data large enough to repay loading them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -10,6 +11,10 @@ from nept_gam.backends.base import LONG_ROW
 from nept_gam.backends.cpu import CpuBackend
 from nept_gam.backends.rows import Array, Cross, Piecewise, Rows, flattened
 
+_SHORT_ROW_BYTES = 2048  # those of a network's layers are longer, and should stay in the cache
+_LONG_CHUNK_BYTES = (
+    1 << 24
+)  # Python then takes a few percent of a spline's pass; more is no quicker
 _LEAST_RUN_WIDTH = 12  # values a row; on fewer, BLAS is no quicker than the kernel
 _PRODUCTS_A_RUN = 100_000  # on average, to repay a run's calls from Python
 
@@ -62,6 +67,13 @@ class CompiledBackend(CpuBackend):
         """A worker in another process may have its compiler off."""
         return fastest_cpu, ()
 
+    def chunk_rows(self, row_bytes: int, count: int) -> int:
+        """Short rows are done so soon that threads would queue for the GIL between small chunks."""
+        usual = super().chunk_rows(row_bytes, count)
+        if row_bytes > _SHORT_ROW_BYTES:
+            return usual
+        return min(max(usual, -(-count // self.lanes)), _LONG_CHUNK_BYTES // row_bytes)
+
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         _, terms, width = pieces.coefficients.shape
         values, start = np.empty((len(x), width)), np.empty(len(x), np.int64)
@@ -76,6 +88,12 @@ class CompiledBackend(CpuBackend):
             start,
         )
         return Rows.window(values, start, pieces.size)
+
+    def chebyshev(self, points: Sequence[Array], degree: int) -> Array:
+        values = np.empty((len(points[0]), math.comb(degree + len(points), degree)))
+        x, y, z = [np.empty(0)] * (3 - len(points)) + [flattened(each) for each in points]
+        kernels.chebyshev(x, y, z, degree, values.reshape(-1))
+        return values
 
     def _outer(self, a: Array, b: Array) -> Array:
         out = np.zeros((len(a), a.shape[1] * b.shape[1]))

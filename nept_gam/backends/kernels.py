@@ -158,6 +158,27 @@ def piecewise(
 
 
 @_kernel
+def chebyshev(x: Array, y: Array, z: Array, degree: int, out: Array) -> None:
+    """An empty `x` or `y` has the constant alone."""
+    size, at, one = uint64(degree + 1), uint64(0), uint64(1)
+    x_size, y_size = size if len(x) else one, size if len(y) else one
+    tx, ty, tz = np.ones(size + one), np.ones(size + one), np.ones(size + one)
+    for row in range(uint64(len(z))):
+        a, b, c = x[row] if len(x) else 0.0, y[row] if len(y) else 0.0, z[row]
+        tx[1], ty[1], tz[1] = a, b, c
+        a0, a1, b0, b1, c0, c1 = 1.0, a, 1.0, b, 1.0, c
+        for k in range(uint64(2), size):
+            a0, a1, b0, b1, c0, c1 = a1, 2 * a * a1 - a0, b1, 2 * b * b1 - b0, c1, 2 * c * c1 - c0
+            tx[k], ty[k], tz[k] = a1, b1, c1
+        for i in range(x_size):
+            for j in range(min(y_size, size - i)):
+                factor, k = tx[i] * ty[j], uint64(0)
+                while k < size - i - j:
+                    out[at] = factor * tz[k]
+                    at, k = at + one, k + one
+
+
+@_kernel
 def outer(count: int, a: Array, b: Array, out: Array) -> None:
     a_width, b_width = uint64(len(a) // count), uint64(len(b) // count)
     for i in range(uint64(count)):

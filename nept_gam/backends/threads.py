@@ -135,7 +135,7 @@ def map_in_threads(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     threads: int,
-    stop: Callable[[], None],
+    stop: Callable[[], None] = lambda: None,
 ) -> list[Result]:
     if min(threads, len(items)) <= 1:
         return [function(item) for item in items]

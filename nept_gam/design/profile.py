@@ -17,7 +17,6 @@ from nept_gam.effects.base import DerivedColumns
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Grouping
 from nept_gam.effects.warp import Warp
-from nept_gam.numerics.chebyshev import chebyshev_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Polynomials:
 
     def values(self, columns: Sequence[Array], backend: Backend) -> Array:
         place = self.warp(backend.xp.clip(columns[0], self.low, self.high), backend)
-        return chebyshev_rows(2 * place - 1, self.size - 1, backend).T
+        return backend.chebyshev([2 * place - 1], self.size - 1)
 
     def nodes(self) -> np.ndarray:
         """`size` values of the number, ends included, at which to interpolate."""

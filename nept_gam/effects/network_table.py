@@ -7,10 +7,9 @@ polynomials come from that interpolant, and their error is measured against the 
 import bisect
 import itertools
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.cells import cell_of
 from nept_gam.effects.network_inputs import FactorInput, NetworkInput
 from nept_gam.effects.network_layers import ScaledLayers
-from nept_gam.numerics.chebyshev import chebyshev_rows, chebyshev_transform, padded_rows
+from nept_gam.numerics.chebyshev import chebyshev_transform
 
 _MOST_AXES = 3  # the nodes multiply with each
 _DEGREES = (5, 6, 7, 9, 12, 16, 21)  # tried in turn, since a lower one has narrower rows
@@ -90,17 +89,15 @@ class PolynomialGrid:
         return self.groups * math.prod(self.cells) * self.width
 
     def rows(self, group: Array, positions: Sequence[Array], backend: Backend) -> Rows:
-        xp, cell, polynomials = backend.xp, group, []
+        cell, points = group, []
         for position, count in zip(positions, self.cells, strict=True):
             place = cell_of(position, count)
-            cell, within = cell * count + place, position * count - place
-            polynomials.append(chebyshev_rows(2 * within - 1, self.degree, backend))
-        if len(polynomials) > 1:
-            values = padded_rows(self.width, len(cell), backend)
-            _fill_products(polynomials, self.degree, values, backend)
-        else:
-            values = polynomials[0] if polynomials else xp.ones((1, len(cell)))
-        return Rows.window(xp.ascontiguousarray(values.T), cell * self.width, self.size)
+            cell = cell * count + place
+            points.append(2 * (position * count - place) - 1)
+        values = (
+            backend.chebyshev(points, self.degree) if points else backend.xp.ones((len(cell), 1))
+        )
+        return Rows.window(values, cell * self.width, self.size)
 
     def table(self, series: np.ndarray) -> np.ndarray:
         """T, from the Chebyshev series over the box, of shape (groups, *terms, columns)."""
@@ -232,15 +229,3 @@ def _along(matrix: np.ndarray, array: np.ndarray, axis: int) -> np.ndarray:
 
 def _size(rows: np.ndarray) -> float:
     return float(np.linalg.norm(rows)) / math.sqrt(len(rows))
-
-
-def _fill_products(polynomials: Sequence[Array], degree: int, out: Array, backend: Backend) -> None:
-    """The products of one row from each axis, in the order of `PolynomialGrid.powers`."""
-    *leading, last = polynomials
-    start = 0
-    for head in itertools.product(range(degree + 1), repeat=len(leading)):
-        count = degree + 1 - sum(head)
-        if count > 0:
-            factor = reduce(operator.mul, (rows[k] for rows, k in zip(leading, head, strict=True)))
-            backend.xp.multiply(factor, last[:count], out=out[start : start + count])
-            start += count

@@ -65,14 +65,11 @@ class IntervalWavelets:
         return self._translates(levels) @ columns
 
     def design(self, u: np.ndarray, levels: int) -> Sparse:
-        """Every function up to `levels` at u. Each is evaluated on its own grid, for speed."""
-        blocks = []
-        for level in range(self.coarsest, max(levels, self.coarsest) + 1):
-            rows = self.rows(u, level, HOST)
-            pointers = np.arange(len(u) + 1) * len(rows.offsets)
-            parts = (rows.values.ravel(), HOST.columns(rows).ravel(), pointers)
-            local = scipy.sparse.csr_array(parts, shape=(len(u), rows.size))
-            blocks.append((local @ _newest_functions(self, level)).tocsc())
+        """Every function up to `levels` at u, which ascends. Each is evaluated on its own grid."""
+        blocks = [
+            _newest_functions(self, level).at(self.rows(u, level, HOST))
+            for level in range(self.coarsest, max(levels, self.coarsest) + 1)
+        ]
         design = scipy.sparse.hstack(blocks, format="csc")
         return design if levels >= self.coarsest else design[:, : 1 << levels]
 
@@ -133,12 +130,42 @@ def interval_wavelets(name: str) -> IntervalWavelets:
     return IntervalWavelets(np.array(pywt.Wavelet(name).rec_lo))
 
 
+class _Stacked:
+    """Functions with short supports, of which those far enough apart share a dense column."""
+
+    def __init__(self, functions: Sparse, span: int) -> None:
+        """`functions` are in the translates of φ, of which `span` reach a cell."""
+        entries, bounds = functions.tocoo(), functions.indptr[:-1]
+        self._first = np.minimum.reduceat(functions.indices, bounds) - (span - 1)  # cells
+        self._last = np.maximum.reduceat(functions.indices, bounds)
+        beyond = np.searchsorted(
+            np.minimum.accumulate(self._first[::-1])[::-1], self._last, "right"
+        )
+        width = int((beyond - np.arange(len(beyond))).max())
+        self._columns = np.zeros((functions.shape[0], width))
+        self._columns[entries.row, entries.col % width] = entries.data
+
+    def at(self, rows: Rows) -> Sparse:
+        """Their values, given those of the translates at ascending points."""
+        values, count = HOST.multiply(rows, self._columns), len(self._first)
+        cells = np.asarray(rows.start)
+        firsts = np.searchsorted(cells, self._first)
+        lengths = np.searchsorted(cells, self._last, "right") - firsts
+        pointers = np.r_[0, np.cumsum(lengths)]
+        places = np.arange(pointers[-1]) + np.repeat(firsts - pointers[:-1], lengths)
+        columns = np.repeat(np.arange(count) % values.shape[1], lengths)
+        data = values.ravel()[places * values.shape[1] + columns]
+        return Sparse((data, places, pointers), shape=(len(rows), count))
+
+
 @cache
-def _newest_functions(basis: IntervalWavelets, levels: int) -> scipy.sparse.csr_array:
-    """The functions that a grid holds and no coarser one does, in its translates of φ."""
+def _newest_functions(basis: IntervalWavelets, levels: int) -> _Stacked:
+    """The functions that a grid holds and no coarser one does."""
     if levels == basis.coarsest:
-        return basis.table(np.arange(1 << levels), levels).tocsr()
-    return (basis._translates(levels) @ basis._wavelets(levels - 1)).tocsr()
+        functions = basis.table(np.arange(1 << levels), levels)
+    else:
+        functions = basis._translates(levels) @ basis._wavelets(levels - 1)
+    return _Stacked(Sparse(functions), len(basis.lowpass) - 1)
 
 
 def _highpass(lowpass: np.ndarray) -> np.ndarray:

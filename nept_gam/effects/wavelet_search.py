@@ -11,12 +11,14 @@ import numpy as np
 from scipy.linalg import cholesky, lapack
 
 from nept_gam.backends import HOST
+from nept_gam.backends.threads import map_in_threads
 from nept_gam.effects.wavelet_basis import Sparse, interval_wavelets
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_log_ratio
 from nept_gam.numerics.marginal import marginal_cost
 
 _MOST_FUNCTIONS = 500  # each round factorises a dense matrix of this size
+_POINTS_FOR_THREADS = 4000  # with fewer, rival searches would only queue for the GIL
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
 _ONE_SIDED = 0.9  # |Σ ψ| / Σ |ψ| over the points, which is 1 under a single lobe
 _LOWEST_CEILING = 3.0  # on a prior variance, over that of a typical measurement
@@ -44,10 +46,10 @@ def has_signal(noise: Noise, y: np.ndarray, levels: int, curve_count: int) -> bo
 
 def best_search(noise: Noise, names: Sequence[str], levels: int) -> "WaveletSearch":
     """A finished search in the wavelet that suits the curve best."""
-    rivals = [WaveletSearch(noise, name, levels) for name in names]
+    threads = HOST.lanes if len(noise.curve.u) >= _POINTS_FOR_THREADS else 1
+    rivals = map_in_threads(lambda name: WaveletSearch(noise, name, levels), names, threads)
     for margin in _HOPELESS:
-        for search in rivals:
-            search.advance()
+        map_in_threads(WaveletSearch.advance, rivals, threads)
         lowest = max(search.merit for search in rivals) - margin
         rivals = [search for search in rivals if search.merit >= lowest]
     return rivals[0]

@@ -189,8 +189,7 @@ class Residuals:
             cells = {j: self._cells(j, requests[j], chunk, summed, row_count) for j in requests}
             lane.update(_added(lane, cells) if lane else cells)
 
-        # Chunks much shorter than the list of cells would spend their time on empty cells.
-        return reduce(_added, fold_chunks(backend, row_count, self._row_bytes // 4, dict, add))
+        return reduce(_added, fold_chunks(backend, row_count, self._row_bytes, dict, add))
 
     def _cells(
         self,

@@ -1,6 +1,7 @@
 """Every backend's operations on local rows, against dense algebra."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import PPoly
 
-from nept_gam.backends import Piecewise, Rows, choose_backend
+from nept_gam.backends import Cross, Piecewise, Rows, choose_backend
 
 quick = settings(
     max_examples=30,
@@ -115,7 +116,7 @@ def test_add_quadratic(backend, first, second, count, seed):
 @pytest.mark.parametrize("shape", [(False, 1, 4, 300), (False, 3, 8, 301), WIDE])
 def test_sums_kept_as_a_band(backend, shape):
     rng = np.random.default_rng(0)
-    rows, R = draw(shape, 200, rng, backend)
+    rows, R = draw(shape, 2500 if shape[1:3] == (1, 4) else 200, rng, backend)
     reach = int(rows.offsets[-1])
     band = backend.xp.zeros(rows.size * (2 * reach + 1))
     backend.add_cross(rows, rows, None, band[reach:], 2 * reach)
@@ -139,6 +140,32 @@ def test_piecewise(backend, count, terms, width, seed):
     rows = backend.piecewise(backend.to_device(np.c_[x, x])[:, 0], pieces)
     check(backend, rows.values, PPoly(scaled.transpose(1, 0, 2)[::-1], breaks)(x))
     check(backend, rows.start, (x[:, None] >= breaks[1:-1]).sum(axis=1))
+
+
+@pytest.mark.parametrize(("axes", "degree"), [(1, 0), (1, 7), (2, 1), (2, 5), (3, 6)])
+def test_chebyshev(backend, axes, degree):
+    points = np.random.default_rng(0).uniform(-1, 1, (axes, 50))
+    powers = [each for each in np.ndindex(*[degree + 1] * axes) if sum(each) <= degree]
+    expected = np.cos(np.arccos(points).T[:, None, :] * powers).prod(axis=2)
+    check(backend, backend.chebyshev(list(map(backend.to_device, points)), degree), expected)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_add_crosses_of_every_pair_together(backend, weighted):
+    rng, count = np.random.default_rng(0), 3000
+    kinds = [SPLINE, (False, 1, 4, 7), (True, 1, 1, 0), (False, 1, 1, 5), (True, 1, 4, 0)]
+    parts = [draw(shape, count, rng, backend) for shape in [*kinds, (False, 2, 2, 3)]]
+    w = rng.uniform(-1, 2, count) if weighted else np.ones(count)
+    weights, pairs = backend.to_device(w) if weighted else None, list(product(parts, parts))
+    outs = [backend.xp.ones(a.size * b.size) for (a, _), (b, _) in pairs]
+    backend.add_crosses(
+        [
+            Cross(a, b, weights, out, b.size)
+            for ((a, _), (b, _)), out in zip(pairs, outs, strict=True)
+        ]
+    )
+    for ((_, A), (_, B)), out in zip(pairs, outs, strict=True):
+        check(backend, out, 1 + ((A.T * w) @ B).ravel())
 
 
 def test_cholesky_solves_and_inverts(backend):

@@ -49,6 +49,6 @@ def test_the_transform_is_the_inner_product_with_the_broken_line(name):
     st.lists(st.floats(0, 1), min_size=1, max_size=20),
 )
 def test_any_subset_on_a_finer_grid_gives_the_same_functions(name, numbers, places):
-    kept, u = np.array(sorted(numbers)), np.array(places)
+    kept, u = np.array(sorted(numbers)), np.sort(places)
     expected = interval_wavelets(name).design(u, 7).toarray()[:, kept]
     np.testing.assert_allclose(functions(name, u, 9, kept), expected, atol=5e-3)
