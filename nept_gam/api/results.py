@@ -121,10 +121,10 @@ def _column_name(weights: Any) -> str | None:
 
 def _fit_info(result: SolvedDesign, settings: Settings) -> dict[str, Any]:
     optimum = result.optimum
-    is_stochastic = optimum.point.factor.is_stochastic
+    factor = optimum.point.factor
     return {
-        "solver": "cg" if settings.solver == "cg" or is_stochastic else "direct",
-        "stochastic": is_stochastic,
+        "solver": "cg" if settings.solver == "cg" or factor.is_stochastic else "direct",
+        "stochastic": factor.has_estimated_variances,
         "device": settings.backend.name,
         "iterations": optimum.solver_iterations,
         "residual": optimum.residual,

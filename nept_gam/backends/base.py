@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 LONG_ROW = 100  # from this many values a row, a matrix product beats scattering
+FACTORISED_MATRICES = 16  # a direct solve holds up to ten at once, and the rows need room too
 
 
 def weighted_cross(a: Array, b: Array, weights: Array) -> Array:
@@ -33,6 +34,7 @@ class Backend(ABC):
     chunk_bytes: int  # the size that a chunk's rows should have
     cache_bytes = 200 << 20  # the most that rows kept between passes may take
     affordable_work = 1.2e12  # rows × columns² of a fit that nobody asked to be so wide
+    most_factorised = 0  # the columns of wide networks whose own cross-product it solves directly
     lanes = 1  # how many chunks are worked on at once
 
     @abstractmethod
@@ -40,6 +42,14 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, array: Array) -> np.ndarray: ...
+
+    def received(self, array: Array, source: "Backend") -> Array:
+        """An array of `source` as one of this backend's, which copies only between devices."""
+        return array if source.name == self.name else self.to_device(source.to_host(array))
+
+    def sparse_matrix(self, matrix: Any) -> Any:
+        """A SciPy matrix in a form whose `@` and `.T @` take this device's matrices."""
+        return matrix
 
     @abstractmethod
     def constant(self, array: np.ndarray) -> Array:
@@ -74,7 +84,19 @@ class Backend(ABC):
         """The lower factor, or None if the matrix is not positive definite."""
 
     @abstractmethod
-    def cholesky_solve(self, factor: Array, right: Array) -> Array: ...
+    def solve_triangular(self, factor: Array, right: Array, transposed: bool = False) -> Array:
+        """The solution of a system in a lower factor, or in its transpose."""
+
+    def cholesky_solve(self, factor: Array, right: Array) -> Array:
+        return self.solve_triangular(factor, self.solve_triangular(factor, right), True)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """a @ b, for matrices that may be large."""
+        return a @ b
+
+    def cross(self, a: Array) -> Array:
+        """a' a, likewise."""
+        return a.T @ a
 
     def cholesky_inverse(self, factor: Array) -> Array:
         return self.cholesky_solve(factor, self.xp.eye(len(factor)))

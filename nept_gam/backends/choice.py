@@ -35,6 +35,7 @@ class Workload:
     coefficients: int  # those that are held in dense matrices
     wide_coefficients: int
     iterating_seconds: float  # one core's, for a row, in the passes of conjugate gradients
+    factorisable: int = 0  # the wide coefficients, if a large enough GPU solves for them directly
 
     def core_seconds(self, row_count: int) -> float:
         local, dense = self.local_values, self.dense_values
@@ -79,9 +80,11 @@ def choose_device(work: Workload, row_count: int) -> str:
     """What "auto" stands for. CuPy is imported only for a fit that would repay it."""
     if work.core_seconds(row_count) / HOST.lanes < _GPU_START_SECONDS or why_no_gpu():
         return "cpu"
-    from nept_gam.backends.cuda import free_bytes
+    from nept_gam.backends.cuda import free_bytes, most_factorised
 
-    return "cuda" if work.device_bytes <= free_bytes() else "cpu"
+    factorised = work.factorisable if work.factorisable <= most_factorised() else 0
+    needed = work.device_bytes + 8 * _SQUARE_MATRICES * factorised**2
+    return "cuda" if needed <= free_bytes() else "cpu"
 
 
 def choose_backend(device: str, row_count: int) -> Backend:

@@ -8,9 +8,10 @@ import scipy.sparse
 import scipy.special
 from scipy.linalg import lapack
 
+from nept_gam.backends import panels
 from nept_gam.backends.base import Backend, Item, Result
 from nept_gam.backends.rows import Array, Rows
-from nept_gam.backends.threads import map_in_threads, thread_count, threads_for
+from nept_gam.backends.threads import map_in_threads, thread_count
 
 
 class CpuBackend(Backend):
@@ -44,24 +45,25 @@ class CpuBackend(Backend):
         return map_in_threads(function, items, self.lanes if len(items) > 1 else 1, stop)
 
     def cholesky(self, matrix: Array) -> Array | None:
-        # The transpose of a symmetric matrix is the same matrix in LAPACK's order.
-        with threads_for(len(matrix) ** 3 / 3):
-            factor, failed = lapack.dpotrf(matrix.T, lower=True)
-        return None if failed else factor
+        return panels.cholesky(matrix)
+
+    def solve_triangular(self, factor: Array, right: Array, transposed: bool = False) -> Array:
+        return panels.solve_triangular(factor, right, transposed)
 
     def cholesky_solve(self, factor: Array, right: Array) -> Array:
-        if not right.size:
-            return right
+        if not right.size or panels.is_long(2.0 * len(factor) * right.size):
+            return super().cholesky_solve(factor, right)
         return lapack.dpotrs(factor, right, lower=True)[0]
 
     def cholesky_inverse(self, factor: Array) -> Array:
-        if not factor.size:
-            return factor
-        with threads_for(len(factor) ** 3 / 1.5):
-            lower = lapack.dpotri(factor, lower=True)[0]
-        inverse = lower.T + lower
-        inverse.flat[:: len(inverse) + 1] /= 2
-        return inverse
+        return panels.cholesky_inverse(factor)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        are_matrices = all(isinstance(each, np.ndarray) and each.ndim == 2 for each in (a, b))
+        return panels.product(a, b) if are_matrices else a @ b
+
+    def cross(self, a: Array) -> Array:
+        return panels.cross(a)
 
     def sparse(self, rows: Rows) -> Any:
         width = len(rows.offsets)

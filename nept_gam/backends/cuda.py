@@ -1,8 +1,10 @@
 """An NVIDIA GPU, through CuPy. Importing this module imports CuPy."""
 
+import math
 import threading
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import cupy
@@ -12,7 +14,7 @@ import cupyx.scipy.special
 import numpy as np
 
 from nept_gam.backends import cuda_kernels
-from nept_gam.backends.base import Backend, Result, weighted_cross
+from nept_gam.backends.base import FACTORISED_MATRICES, Backend, Result, weighted_cross
 from nept_gam.backends.rows import Array, Piecewise, Rows
 from nept_gam.backends.threads import map_in_threads, thread_count
 from nept_gam.errors import NeptGamError
@@ -38,6 +40,35 @@ class _Cache(dict[Any, Any]):
     """A dict that can be referred to weakly."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Entries:
+    """A sparse matrix as a list, so that rows of very unequal length take no longer."""
+
+    blocks: int  # of a kernel's grid, at most
+    values: Array
+    rows: Array
+    columns: Array
+    shape: tuple[int, ...]
+
+    @property
+    def T(self) -> "_Entries":
+        return _Entries(self.blocks, self.values, self.columns, self.rows, self.shape[::-1])
+
+    def __matmul__(self, right: Array) -> Array:
+        out, count = cupy.zeros((self.shape[0], right.shape[1])), len(self.values)
+        listed = count, self.values, self.rows, self.columns
+        arguments = *listed, _doubles(right), right.shape[1], out
+        _launch("add_listed", count * right.shape[1], self.blocks, arguments)
+        return out
+
+
+def most_factorised() -> int:
+    """From the size of the card, or of CuPy's pool, and not from what happens to be free."""
+    total = cupy.cuda.Device().mem_info[1]
+    total = min(total, cupy.get_default_memory_pool().get_limit() or total)
+    return math.isqrt(total // (8 * FACTORISED_MATRICES))
+
+
 def free_bytes() -> int:
     """What CuPy could still allocate, within any limit set on its pool."""
     pool = cupy.get_default_memory_pool()
@@ -59,6 +90,7 @@ class CudaBackend(Backend):
         free = free_bytes()
         self.chunk_bytes = int(np.clip(free // 32, *_CHUNK_BYTES))
         self.cache_bytes = self._column_bytes = free // 3
+        self.most_factorised = most_factorised()
         self._blocks = _BLOCKS_A_PROCESSOR * cupy.cuda.Device().attributes["MultiProcessorCount"]
         # Holding each host array keeps its id from being used again.
         self._constants: dict[int, tuple[np.ndarray, Array]] = {}
@@ -79,7 +111,8 @@ class CudaBackend(Backend):
 
     def constant(self, array: np.ndarray) -> Array:
         if id(array) not in self._constants:
-            self._constants[id(array)] = array, self.to_device(array)
+            copy = self.to_device if isinstance(array, np.ndarray) else self.sparse_matrix
+            self._constants[id(array)] = array, copy(array)
         return self._constants[id(array)][1]
 
     def adopt(self, column: Array) -> Array:
@@ -139,12 +172,17 @@ class CudaBackend(Backend):
             return None
         return cupy.asfortranarray(factor)  # or every solve would make this copy
 
-    def cholesky_solve(self, factor: Array, right: Array) -> Array:
+    def solve_triangular(self, factor: Array, right: Array, transposed: bool = False) -> Array:
         if not right.size:
             return right.copy()  # cuBLAS refuses a leading dimension of zero
-        solve = cupyx.scipy.linalg.solve_triangular
-        half = solve(factor, right, lower=True)
-        return solve(factor, half, lower=True, trans="T", overwrite_b=True)
+        trans = "T" if transposed else "N"
+        return cupyx.scipy.linalg.solve_triangular(factor, right, lower=True, trans=trans)
+
+    def sparse_matrix(self, matrix: Any) -> "_Entries":
+        listed = matrix.tocoo()
+        rows, columns = (_integers(self.to_device(each)) for each in (listed.row, listed.col))
+        values = _doubles(self.to_device(listed.data))
+        return _Entries(self._blocks, values, rows, columns, matrix.shape)
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         count, terms, width = pieces.coefficients.shape
@@ -208,11 +246,16 @@ class CudaBackend(Backend):
         return _doubles(rows.values), start, self._offsets[key], len(offsets)
 
     def _launch(self, name: str, items: int, arguments: tuple[Any, ...], shared: int = 0) -> None:
-        """Run a kernel with up to `items` threads, and `shared` numbers of memory a block."""
-        if items:
-            blocks = min(-(-items // _THREADS), self._blocks)
-            typed = tuple(map(_kernel_argument, arguments))
-            _KERNELS[name]((blocks,), (_THREADS,), typed, shared_mem=8 * shared)
+        _launch(name, items, self._blocks, arguments, shared)
+
+
+def _launch(
+    name: str, items: int, blocks: int, arguments: tuple[Any, ...], shared: int = 0
+) -> None:
+    """Run a kernel with up to `items` threads, and `shared` numbers of memory a block."""
+    if items:
+        grid, typed = (min(-(-items // _THREADS), blocks),), tuple(map(_kernel_argument, arguments))
+        _KERNELS[name](grid, (_THREADS,), typed, shared_mem=8 * shared)
 
 
 def _kernel_argument(value: Any) -> Any:

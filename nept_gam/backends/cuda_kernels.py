@@ -72,6 +72,19 @@ extern "C" __global__ void multiply(
 }
 """
 
+_ADD_LISTED = """
+extern "C" __global__ void add_listed(
+    integer count, const double* values, const integer* rows, const integer* places,
+    const double* right, integer columns, double* out
+) {
+    EACH(item, count * columns) {
+        const integer entry = item / columns, k = item - entry * columns;
+        const double term = values[entry] * right[places[entry] * columns + k];
+        atomicAdd(&out[rows[entry] * columns + k], term);
+    }
+}
+"""
+
 # A thread follows one pair of values through a segment of rows, and sums in a register until the
 # rows move to other columns. Sorted data, the worst case for atomics, therefore needs the fewest.
 # With a `private_length`, each block sums into its own copy of `out` in shared memory.
@@ -152,5 +165,5 @@ extern "C" __global__ void add_quadratic(
 }
 """
 
-SOURCE = _COMMON + _PIECEWISE + _OUTER + _MULTIPLY + _ADD_CROSS + _ADD_QUADRATIC
-NAMES = ("piecewise", "outer", "multiply", "add_cross", "add_quadratic")
+SOURCE = _COMMON + _PIECEWISE + _OUTER + _MULTIPLY + _ADD_LISTED + _ADD_CROSS + _ADD_QUADRATIC
+NAMES = ("piecewise", "outer", "multiply", "add_listed", "add_cross", "add_quadratic")

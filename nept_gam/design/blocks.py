@@ -90,7 +90,7 @@ class Block:
         if table is None or self.rotation is None:
             table = self.rotation if table is None else table
         else:
-            table = table @ self.rotation
+            table = HOST.matmul(table, self.rotation)
         if scipy.sparse.issparse(table):
             small = table.shape[0] * table.shape[1] <= max(10_000, 10 * table.nnz)
             table = table.toarray() if small else scipy.sparse.csr_array(table)
@@ -215,24 +215,25 @@ class Block:
             return means
         return raw_means.reshape(self.copies, -1).sum(axis=0)
 
-    def lift(self, coefficients: np.ndarray) -> np.ndarray:
-        """T @ coefficients, for every copy."""
+    def lift(self, coefficients: Array, on: Backend = HOST) -> Array:
+        """T @ coefficients, for every copy. They are an array of the backend `on`."""
         if not self.has_table:
             return coefficients
         if self.copies == 1:
-            return self.each_copy[0].table @ coefficients
-        lifted = np.zeros((self.pattern.size, *coefficients.shape[1:]))
+            return on.matmul(on.constant(self.each_copy[0].table), coefficients)
+        lifted = on.xp.zeros((self.pattern.size, *coefficients.shape[1:]))
         for copy in self.each_copy:
-            if coefficients[copy.raw].any():
-                lifted[copy.local] = copy.table @ coefficients[copy.raw]
+            # A GPU would have to be waited for.
+            if on.name != "cpu" or coefficients[copy.raw].any():
+                lifted[copy.local] = on.matmul(on.constant(copy.table), coefficients[copy.raw])
         return lifted
 
-    def reduce(self, sums: np.ndarray) -> np.ndarray:
-        """T' @ sums, for every copy."""
+    def reduce(self, sums: Array, on: Backend = HOST) -> Array:
+        """T' @ sums, likewise."""
         if not self.has_table:
             return sums
-        parts = [copy.table.T @ sums[copy.local] for copy in self.each_copy]
-        return parts[0] if self.copies == 1 else np.concatenate(parts)
+        parts = [on.matmul(on.constant(own.table).T, sums[own.local]) for own in self.each_copy]
+        return parts[0] if self.copies == 1 else on.xp.concatenate(parts)
 
     @cached_property
     def _dense_table(self) -> np.ndarray:
@@ -259,7 +260,7 @@ def _effect_rows(effect: Effect, inputs: list[Array], backend: Backend) -> Rows:
     seen = None
     for position in grouping(effect).group_inputs:
         codes = inputs[position]
-        if int(codes.min()) < 0:
+        if backend.name != "cpu" or int(codes.min()) < 0:  # a GPU would have to be waited for
             seen = codes >= 0 if seen is None else seen & (codes >= 0)
             inputs[position] = backend.xp.maximum(codes, 0)
     rows = checked_rows(effect, inputs, backend)

@@ -19,6 +19,7 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
 from nept_gam.design.lagged_products import lagged_products
 from nept_gam.design.matrix import ModelMatrix, Sums, wide_blocks
+from nept_gam.design.operators import Operator
 from nept_gam.series.precision import Edges, Precision
 from nept_gam.series.process import Autoregression
 
@@ -214,7 +215,7 @@ class _WideSums:
             self._level,
             narrow_rows=narrow_rows,
             wide_diagonal=self._level.wide_diagonal * np.repeat(ratios, counts),
-            wide_times=times,
+            wide_times=Operator(times),
             links=0 * self._level.links,
             is_diagonal_rough=True,
         )

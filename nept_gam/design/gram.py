@@ -4,16 +4,15 @@ A wide term has too many columns for a dense matrix. Its products with the narro
 diagonal are kept, and the rest is an operator. Most models have no wide term.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from nept_gam.backends import HOST, Backend
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.nesting import Links, Nesting
-
-Operator = Callable[[np.ndarray], np.ndarray]
+from nept_gam.design.operators import Operator
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +46,11 @@ class Gram:
             return self.times_within_wide(matrix) + other.times_within_wide(matrix)
 
         is_rough = self.is_diagonal_rough or other.is_diagonal_rough
-        return Gram(self.is_wide, rows, diagonal, times, links, is_rough)
+        return Gram(self.is_wide, rows, diagonal, Operator(times), links, is_rough)
 
     def __rmul__(self, factor: float) -> "Gram":
         """With every row's weight multiplied."""
-        own = self.wide_times
-        times = None if own is None else lambda matrix: factor * own(matrix)
+        times = None if self.wide_times is None else float(factor) * self.wide_times
         rows, diagonal = factor * self.narrow_rows, factor * self.wide_diagonal
         return Gram(
             self.is_wide, rows, diagonal, times, factor * self.links, self.is_diagonal_rough
@@ -94,11 +92,11 @@ class Gram:
         return product.reshape(vectors.shape)
 
     def times_within_wide(self, matrix: np.ndarray) -> np.ndarray:
-        if self.wide_times is not None:
-            return self.wide_times(matrix)
-        product = self.wide_diagonal[:, None] * matrix
-        self.links.add_product(matrix, product)
-        return product
+        return self.wide_operator(HOST)(matrix)
+
+    def wide_operator(self, backend: Backend) -> Operator:
+        """Among the wide columns. It is on `backend` unless a pass elsewhere takes the products."""
+        return self.wide_times or self.links.operator(self.wide_diagonal, backend)
 
     def with_wide(self, nesting: Nesting, times: Operator) -> "Gram":
         """With the products among the wide columns, which `times` applies."""
@@ -110,13 +108,7 @@ class Gram:
         rows, wide = self.narrow_rows[np.ix_(kept[~self.is_wide], kept)], kept[self.is_wide]
         if wide.all():
             return replace(self, is_wide=self.is_wide[kept], narrow_rows=rows)
-
-        def times(matrix: np.ndarray) -> np.ndarray:
-            padded = np.zeros((len(wide), matrix.shape[1]))
-            padded[wide] = matrix
-            return self.times_within_wide(padded)[wide]
-
-        own = times if self.wide_times and wide.any() else None
+        own = self.wide_times.among(wide) if self.wide_times and wide.any() else None
         diagonal, links = self.wide_diagonal[wide], self.links.keep(wide)
         return Gram(self.is_wide[kept], rows, diagonal, own, links, self.is_diagonal_rough)
 
@@ -133,11 +125,7 @@ class Gram:
         amounts = amounts[amounts.any(axis=1)]
         # With the sources mixed in, the wide part gains amounts' half + half' amounts.
         half = self.among(sources, to_raw.own[is_wide]) + self.among(sources, sources) @ amounts / 2
-
-        def times(matrix: np.ndarray) -> np.ndarray:
-            gained = amounts.T @ (half @ matrix) + half.T @ (amounts @ matrix)
-            return self.times_within_wide(matrix) + gained
-
+        times = self.wide_operator(HOST).plus_pair(amounts, half)
         diagonal = self.wide_diagonal + 2 * (amounts * half).sum(axis=0)
         return Gram(is_wide, narrow_rows, diagonal, times, self.links)
 

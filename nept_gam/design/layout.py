@@ -48,7 +48,11 @@ class Layout:
         if paired:
             local = _choose_local(blocks, row_count, backend, lagged)
         else:
-            local = [at for at, b in blocks.items() if b.pattern.start is not None or b.count > 8]
+            local = [
+                at
+                for at, b in blocks.items()
+                if b.pattern.start is not None or b.is_wide or b.count > 8
+            ]
         self.parts, self._stacks = [], []
         for at in local:
             own = slice(at, at + blocks[at].count)
@@ -159,16 +163,19 @@ class Layout:
         lengths = self.predictors.weights(lambda j, k: (halves[j] * halves[k]).sum(axis=1), np)
         return self.backend.to_device(lengths)
 
-    def lift(self, coefficients: np.ndarray) -> list[Array]:
-        """Raw coefficients (columns, m) as coefficients of each part's rows, on the device."""
-        lifted = [part.lift(coefficients[part.columns]) for part in self.parts]
-        return [self.backend.to_device(np.ascontiguousarray(part)) for part in lifted]
+    def lift(self, coefficients: Array, on: Backend = HOST) -> list[Array]:
+        """Raw coefficients (columns, m) as coefficients of each part's rows, on the device.
 
-    def reduce(self, sums: Sequence[np.ndarray], size: int) -> np.ndarray:
+        They are an array of the backend `on`. If that is a GPU, no part may be a stack.
+        """
+        lifted = [part.lift(coefficients[part.columns], on) for part in self.parts]
+        return [self.backend.received(on.xp.ascontiguousarray(part), on) for part in lifted]
+
+    def reduce(self, sums: Sequence[Array], size: int, on: Backend = HOST) -> Array:
         """Sums (part's size, m) against each part's rows as sums against the raw columns."""
-        reduced = np.zeros((size, sums[0].shape[1]))
+        reduced = on.xp.zeros((size, sums[0].shape[1]))
         for part, values in zip(self.parts, sums, strict=True):
-            reduced[part.columns] = part.reduce(values)
+            reduced[part.columns] = part.reduce(values, on)
         return reduced
 
     def reduce_pairs(

@@ -18,10 +18,12 @@ from nept_gam.design.layout import Layout
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.nesting import Meetings, Nesting
 from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
+from nept_gam.design.wide_products import wide_operator
 
 Symmetric: TypeAlias = np.ndarray | LowRank
 
 ALL_LANES_BYTES = 500 << 20  # of the sums that threads fill side by side
+_HELD_WEIGHT_BYTES = 128  # of the cache's room for each row, of which its weights then take little
 _MANY_COLUMNS = 500  # with fewer, any product of them takes a millisecond
 _ROWS_WORTH_SORTING = 40_000  # fewer are summed by NumPy, to which their order is nothing
 
@@ -173,6 +175,7 @@ class ModelMatrix:
         visit, row_bytes = self._visitor(coefficients, matrix)
         # What is not held of the cross-product is applied later, by passes with these weights.
         weights = self._unit_weights() if gram and self._wide is not None else None
+        holder = self._weight_holder
 
         def add(lane: _Lane, rows: slice) -> None:
             chunk = visit(rows)
@@ -187,7 +190,7 @@ class ModelMatrix:
                     crosses.append(Cross(lefts[part.predictor], own, None, out, own.size))
             backend.add_crosses(crosses)
             if weights is not None and new.weights is not None:
-                weights[..., chunk.rows] = backend.to_host(new.weights)
+                weights[..., chunk.rows] = holder.received(new.weights, backend)
 
         def begin() -> _Lane:
             return _Lane([xp.zeros(pair.length) for pair in layout.pairs if gram])
@@ -196,7 +199,7 @@ class ModelMatrix:
         lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes)
         with np.errstate(all="ignore"):
             sums = Sums(self._vectors(lanes), np.asarray(sum(lane.totals for lane in lanes)))
-            return replace(sums, gram=self._gram(lanes, weights)) if gram else sums
+            return replace(sums, gram=self._gram(lanes, weights, holder)) if gram else sums
 
     def evaluate(
         self, coefficients: np.ndarray, matrix: Symmetric | None = None
@@ -220,20 +223,23 @@ class ModelMatrix:
         fold_chunks(self.backend, self.row_count, row_bytes, lambda: None, store)
         return products.reshape(*products.shape[:-1], *coefficients.shape[1:]), quadratic
 
-    def gram_times(self, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """X' diag(weights) X @ vectors in one pass, with no cross-product formed."""
+    def gram_times(self, weights: Array, vectors: Array, on: Backend = HOST) -> Array:
+        """X' diag(weights) X @ vectors in one pass, with no cross-product formed.
+
+        The vectors and the result are arrays of the backend `on`; a GPU needs a `wide_part`.
+        """
         predictors, every = self.predictors, range(self.predictors.count)
         pairs = [(j, k) for j in every for k in every if predictors.meet(j, k)]
         held = {pair: predictors.weight(weights, *pair) for pair in pairs}
 
         def terms(chunk: Chunk, j: int) -> list[tuple[Array, Array]]:
             return [
-                (predictors.value(chunk.products, k), self.backend.load(own, chunk.rows))
+                (predictors.value(chunk.products, k), self.backend.to_device(own[chunk.rows]))
                 for (row, k), own in held.items()
                 if row == j
             ]
 
-        return self._transposed(terms, vectors.shape[1], vectors)
+        return self._transposed(terms, vectors.shape[1], vectors, on)
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         """X' @ values, which are (n, m) for each predictor."""
@@ -243,6 +249,10 @@ class ModelMatrix:
             return [(self.backend.to_device(own), None)]
 
         return self._transposed(terms, values.shape[-1], None)
+
+    def parts_of(self, rows: slice) -> list[Rows]:
+        """Those rows of each of the layout's parts."""
+        return self._visitor(None, None)[0](rows).parts
 
     def explicit(self) -> np.ndarray | scipy.sparse.csr_array:
         """X itself, for a few rows. It is sparse where wide blocks have local rows."""
@@ -265,11 +275,12 @@ class ModelMatrix:
         self,
         terms: Callable[[Chunk, int], Sequence[tuple[Array, Array | None]]],
         count: int,
-        vectors: np.ndarray | None,
-    ) -> np.ndarray:
+        vectors: Array | None,
+        on: Backend = HOST,
+    ) -> Array:
         """Σ X_j' diag(w) V over the `terms` (V, w) of each predictor j. V has `count` columns."""
         backend, parts = self.backend, self.layout.parts
-        visit, row_bytes = self._visitor(vectors, None)
+        visit, row_bytes = self._visitor(vectors, None, on)
 
         def add(outs: list[Array], rows: slice) -> None:
             chunk = visit(rows)
@@ -285,8 +296,8 @@ class ModelMatrix:
         # A few products cost less than making the rows, which should then stay in the CPU's cache.
         least = 16 if count <= 4 and not self._keeps_rows else 1024
         lanes = fold_chunks(backend, self.row_count, row_bytes, begin, add, most_lanes, least)
-        by_part = [self._total(same).reshape(-1, count) for same in zip(*lanes, strict=True)]
-        return self.to_raw.reduce(self.layout.reduce(by_part, self.to_raw.raw_size))
+        by_part = [self._total(same, on).reshape(-1, count) for same in zip(*lanes, strict=True)]
+        return self.to_raw.reduce(self.layout.reduce(by_part, self.to_raw.raw_size, on))
 
     def _few_columns(self) -> np.ndarray | None:
         """Those that are not zero, if forming them is far less work than lifting a whole matrix.
@@ -298,8 +309,15 @@ class ModelMatrix:
         few = self.to_raw.nonzero_columns()
         return few if 0 < 4 * len(few) * (self.row_count + self.size) < self.size**2 else None
 
-    def _unit_weights(self) -> np.ndarray:
-        return np.ones((*self.predictors.weight_shape, self.row_count))
+    @property
+    def _weight_holder(self) -> Backend:
+        """Where the rows' weights are kept. A fit may hold those of a few working models."""
+        return (
+            self.backend if _HELD_WEIGHT_BYTES * self.row_count < self.backend.cache_bytes else HOST
+        )
+
+    def _unit_weights(self) -> Array:
+        return self._weight_holder.xp.ones((*self.predictors.weight_shape, self.row_count))
 
     @cached_property
     def _wide(self) -> "ModelMatrix | None":
@@ -339,12 +357,14 @@ class ModelMatrix:
         meetings, (visit, row_bytes) = Meetings(blocks), self._visitor(None, None)
 
         def note(_: None, rows: slice) -> None:
+            if not meetings.is_needed:
+                return
             groups = {
-                blocks.index(block): backend.to_host(own.start) // (own.size // block.group_count)
+                blocks.index(block): own.start // (own.size // block.group_count)
                 for part, own in zip(self.layout.parts, visit(rows).parts, strict=True)
-                if (block := part.block) is not None and block.group_count
+                if (block := part.block) is not None and block.group_count and own.start is not None
             }
-            meetings.add(groups)
+            meetings.add(groups, backend)
 
         if meetings.is_needed:
             fold_chunks(backend, self.row_count, row_bytes, lambda: None, note, most_lanes=1)
@@ -365,13 +385,13 @@ class ModelMatrix:
         return np.argsort(places, kind="stable")
 
     def _visitor(
-        self, coefficients: np.ndarray | None, matrix: Symmetric | None
+        self, coefficients: Array | None, matrix: Symmetric | None, on: Backend = HOST
     ) -> tuple[Callable[[slice], Chunk], int]:
         """What makes a chunk, and the bytes that one of its rows takes."""
         layout, lifted, forms, low_rank, count = self.layout, None, None, None, 0
         roots = {}
         if coefficients is not None:
-            lifted = layout.lift(self.to_raw.lift(coefficients.reshape(self.size, -1)))
+            lifted = layout.lift(self.to_raw.lift(coefficients.reshape(self.size, -1)), on)
             count += lifted[0].shape[1]
         if isinstance(matrix, LowRank):
             matrix = matrix.lifted(self.to_raw)
@@ -418,11 +438,11 @@ class ModelMatrix:
     def _keeps_rows(self) -> bool:
         return self._revisited and self._row_bytes * self.row_count <= self.backend.cache_bytes
 
-    def _total(self, arrays: Sequence[Array]) -> np.ndarray:
+    def _total(self, arrays: Sequence[Array], on: Backend = HOST) -> Array:
         first = arrays[0]
         for other in arrays[1:]:
             first += other
-        return self.backend.to_host(first)
+        return on.received(first, self.backend)
 
     def _vectors(self, lanes: list[_Lane]) -> np.ndarray:
         if not (count := len(lanes[0].vectors)):
@@ -433,11 +453,11 @@ class ModelMatrix:
         ]
         return self.to_raw.reduce(self.layout.reduce(by_part, self.to_raw.raw_size))
 
-    def _gram(self, lanes: list[_Lane], weights: np.ndarray | None) -> Gram:
+    def _gram(self, lanes: list[_Lane], weights: Array | None, holder: Backend) -> Gram:
         is_wide = wide_columns(self.blocks, self.to_raw.raw_size)
         pairs = [self._total(same) for same in zip(*(lane.pairs for lane in lanes), strict=True)]
         narrow_rows, diagonal = self.layout.reduce_pairs(pairs, is_wide)
         gram = Gram(is_wide, narrow_rows, diagonal, None)
         if (wide := self._wide) is not None and weights is not None:
-            gram = gram.with_wide(wide.nesting, partial(wide.gram_times, weights))
+            gram = gram.with_wide(wide.nesting, wide_operator(wide, weights, holder))
         return gram.mapped(self.to_raw)

@@ -13,45 +13,51 @@ from operator import add
 import numpy as np
 import scipy.sparse
 
+from nept_gam.backends import Array, Backend
 from nept_gam.design.blocks import Block
+from nept_gam.design.operators import Operator
 from nept_gam.design.predictors import Predictors
+
+_UNSEEN = -1  # the parent of a group that has had no rows
 
 
 class Meetings:
-    """For each group of one block, the lowest and highest group of another that share its rows."""
+    """For each group of one block, the group of another that has all its rows, while that holds."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         counts = {j: block.group_count for j, block in enumerate(blocks) if block.group_count}
-        self._ranges = {
-            (a, b): (np.full(counts[a], counts[b]), np.zeros(counts[a], np.int64))
-            for a, b in permutations(counts, 2)
-        }
+        self._parents = {(a, b): np.full(counts[a], _UNSEEN) for a, b in permutations(counts, 2)}
 
     @property
     def is_needed(self) -> bool:
-        return bool(self._ranges)
+        return bool(self._parents)
 
-    def add(self, groups: Mapping[int, np.ndarray]) -> None:
+    def add(self, groups: Mapping[int, Array], backend: Backend) -> None:
         """`groups` has, for each block with groups, the group of each row."""
-        for (a, b), (lowest, highest) in self._ranges.items():
-            np.minimum.at(lowest, groups[a], groups[b])
-            np.maximum.at(highest, groups[a], groups[b])
+        for a, b in list(self._parents):
+            found = backend.xp.full(len(self._parents[a, b]), _UNSEEN, np.int64)
+            found[groups[a]] = groups[b]  # of several for one place, any may stay
+            is_nested = bool((found[groups[a]] == groups[b]).all())
+            self._join((a, b), backend.to_host(found) if is_nested else None)
 
     def merged(self, other: "Meetings") -> "Meetings":
         """On the rows of both."""
         both = copy(self)
-        both._ranges = {
-            pair: (
-                np.minimum(low, other._ranges[pair][0]),
-                np.maximum(high, other._ranges[pair][1]),
-            )
-            for pair, (low, high) in self._ranges.items()
-        }
+        both._parents = dict(self._parents)
+        for pair in self._parents:
+            both._join(pair, other._parents.get(pair))
         return both
 
     def parents(self) -> dict[tuple[int, int], np.ndarray]:
         """For each pair of blocks of which the first is nested in the second, its parent groups."""
-        return {pair: high for pair, (low, high) in self._ranges.items() if (low >= high).all()}
+        return {pair: groups.clip(0) for pair, groups in self._parents.items()}
+
+    def _join(self, pair: tuple[int, int], new: np.ndarray | None) -> None:
+        old = self._parents[pair]
+        if new is None or ((old != new) & (np.minimum(old, new) != _UNSEEN)).any():
+            del self._parents[pair]
+        else:
+            self._parents[pair] = np.maximum(old, new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,10 +150,20 @@ class Links:
         entries = [self.entries[j][np.flatnonzero(kept)] for j in own]
         return Links([places[self.tiers[j]] for j in own], entries)
 
-    def add_product(self, matrix: np.ndarray, out: np.ndarray) -> None:
-        for tier, entries in zip(self.tiers, self.entries, strict=True):
-            out += entries @ matrix[tier]
-            out[tier] += entries.T @ matrix
+    def operator(self, diagonal: np.ndarray, backend: Backend) -> Operator:
+        """The matrix with these links and `diagonal`."""
+        scales = backend.to_device(diagonal[:, None])
+        tiers = [backend.to_device(tier) for tier in self.tiers]
+        linked = [backend.sparse_matrix(entries) for entries in self.entries]
+
+        def times(matrix: Array) -> Array:
+            product = scales * matrix
+            for tier, entries in zip(tiers, linked, strict=True):
+                product += entries @ matrix[tier]
+                product[tier] += entries.T @ matrix
+            return product
+
+        return Operator(times, backend)
 
     def factorise(self, diagonal: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray] | None:
         """Triangular V and pivots d with V' A V = diag(d), for A with these links and `diagonal`.

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import add
+from typing import Any
 
 import numpy as np
 
-from nept_gam.backends import Backend
+from nept_gam.backends import Array, Backend
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.column_map import ColumnMap
@@ -23,8 +24,10 @@ from nept_gam.design.matrix import (
     wide_blocks,
 )
 from nept_gam.design.nesting import Meetings, Nesting
+from nept_gam.design.operators import Operator
 from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
 from nept_gam.design.source import Columns, InMemory, Source
+from nept_gam.design.wide_products import SparseCross, is_sparse, sparse_cross
 
 
 def model_matrix(
@@ -61,10 +64,11 @@ class _PartMatrix(ModelMatrix):
         self, summands: Callable[[Chunk], Summands], coefficients: np.ndarray | None
     ) -> np.ndarray:
         weights, (visit, row_bytes) = self._unit_weights(), self._visitor(coefficients, None)
+        holder = self._weight_holder
 
         def store(_: None, rows: slice) -> None:
             if (own := summands(chunk := visit(rows)).weights) is not None:
-                weights[..., chunk.rows] = self.backend.to_host(own)
+                weights[..., chunk.rows] = holder.received(own, self.backend)
 
         fold_chunks(self.backend, self.row_count, row_bytes, lambda: None, store)
         return weights
@@ -109,18 +113,24 @@ class PartedMatrix:
         )
         sums, whole = Sums(to_raw.reduce(total.vectors), total.totals), total.gram
         if gram and have_products(wide_blocks(self.blocks, self.predictors)[0]):
-            whole = whole.with_wide(self._nesting, partial(self._wide_times, summands, raw))
+            whole = whole.with_wide(self._nesting, self._wide_operator(summands, raw))
         return replace(sums, gram=whole.mapped(to_raw)) if gram else sums
 
-    def _wide_times(
-        self, summands: Callable[[Chunk], Summands], raw: np.ndarray | None, vectors: np.ndarray
-    ) -> np.ndarray:
-        def visit(columns: Columns) -> np.ndarray:
-            # No weight is kept for each row, so the pass works them out again.
-            part = self._part(columns, False)
-            return part.wide_part(False).gram_times(part.weights(summands, raw), vectors)
+    def _wide_operator(
+        self, summands: Callable[[Chunk], Summands], raw: np.ndarray | None
+    ) -> Operator:
+        def summed(term: Callable[[ModelMatrix, Array], Any]) -> Any:
+            def visit(columns: Columns) -> Any:
+                # No weight is kept for each row, so the pass works them out again.
+                part = self._part(columns, False)
+                return term(part.wide_part(False), part.weights(summands, raw))
 
-        return self._source.fold(visit, np.add)
+            return self._source.fold(visit, add)
+
+        wide = list(wide_blocks(self.blocks, self.predictors)[0].values())
+        if self.backend.name == "cpu" and is_sparse(wide, self.row_count):
+            return Operator(SparseCross(partial(summed, sparse_cross)))
+        return Operator(lambda v: summed(lambda part, weights: part.gram_times(weights, v)))
 
     @cached_property
     def _nesting(self) -> Nesting:

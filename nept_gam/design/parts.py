@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from nept_gam.backends import HOST, Rows
+from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.design.blocks import Block
 
 _PANEL_ENTRIES = 1 << 20  # 8 MB, which is worth a thread
@@ -25,11 +25,11 @@ class Part:
     def is_wide(self) -> bool:
         return self.block is not None and self.block.is_wide
 
-    def lift(self, coefficients: np.ndarray) -> np.ndarray:
-        return coefficients if self.block is None else self.block.lift(coefficients)
+    def lift(self, coefficients: Array, on: Backend = HOST) -> Array:
+        return coefficients if self.block is None else self.block.lift(coefficients, on)
 
-    def reduce(self, sums: np.ndarray) -> np.ndarray:
-        return sums if self.block is None else self.block.reduce(sums)
+    def reduce(self, sums: Array, on: Backend = HOST) -> Array:
+        return sums if self.block is None else self.block.reduce(sums, on)
 
 
 @dataclass(frozen=True)

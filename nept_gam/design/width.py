@@ -4,6 +4,7 @@ from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 from nept_gam.design.blocks import Block
+from nept_gam.design.wide_products import is_sparse
 from nept_gam.errors import FormulaError
 
 MOST_COEFFICIENTS = 1_000_000  # each has 64 or more draws, so 0.5 GB
@@ -13,6 +14,9 @@ MOST_NARROW_BY_WIDE = 300_000_000  # 2.4 GB
 _LEAST_ELIMINATED = 200  # columns; with fewer, a dense factor is as quick and tells more
 _LEAST_MATRIX_FREE = 600  # likewise; it leaves the default network of 512 dense
 _EXACTNESS = 4  # the direct solver is worth this many times the wait
+_PATIENCE = 2.0  # seconds, which it is always worth for a network, or for groups of few rows
+_INFORMED_ROWS = 10  # for each coefficient; with fewer, the probes' errors are largest
+_SPARSE_GAIN = 3.5  # how much quicker the iterations are on a sparse cross-product
 _DIRECT_BYTES = 1500 << 20  # for eight matrices; it is fixed, so that no machine changes a result
 
 # Measured on one core, in seconds: for a floating-point operation in a matrix product, for one
@@ -52,8 +56,12 @@ def choose_wide(
     count, copies = max(by_levels, default=(0, 1))
     meeting = narrow - count + count / copies
     direct = _NEWTON_STEPS * _OPERATION * narrow * meeting * (meeting + 6 * wide)
-    iterative = _iterative_seconds([blocks[j] for j in matrix_free], size, row_count)
-    if direct < max(2.0, _EXACTNESS * iterative) and 64 * narrow * size <= _DIRECT_BYTES:
+    free = [blocks[j] for j in matrix_free]
+    iterative, patience = _iterative_seconds(free, size, row_count), _PATIENCE
+    if keys is None and is_sparse(free, row_count):
+        iterative /= _SPARSE_GAIN
+        patience *= row_count < _INFORMED_ROWS * max((block.count for block in free), default=0)
+    if direct < max(patience, _EXACTNESS * iterative) and 64 * narrow * size <= _DIRECT_BYTES:
         return eliminated
     return matrix_free
 

@@ -7,6 +7,7 @@ from nept_gam.design.assembly import assemble
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
 from nept_gam.design.training import TrainingRows
+from nept_gam.design.wide_products import factorisable_size
 from nept_gam.design.width import WidthRule, pass_seconds
 from nept_gam.effects.roles import tabulating
 
@@ -39,5 +40,12 @@ def expected_workload(
     iterating, wide_count = pass_seconds(wide, coefficients), sum(block.count for block in wide)
     operations = sum(tabulating(request.effect).row_operations for request in requests)
     return Workload(
-        local, dense, operations, passes, coefficients - wide_count, wide_count, iterating
+        local,
+        dense,
+        operations,
+        passes,
+        coefficients - wide_count,
+        wide_count,
+        iterating,
+        factorisable_size(wide),
     )

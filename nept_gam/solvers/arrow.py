@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
@@ -84,29 +83,29 @@ class ArrowFactor(Cholesky):
             if (factor := Cholesky.of(block, penalty[own], HOST)) is None:
                 return None
             factors.append(factor)
-            halves.append(_below(factor, rows))
+            halves.append(factor.below_there(rows))
         stacked = np.vstack(halves)
-        last = Cholesky.of(arrow.corner - stacked.T @ stacked, penalty[arrow.shared], HOST)
+        last = Cholesky.of(arrow.corner - HOST.cross(stacked), penalty[arrow.shared], HOST)
         return None if last is None else cls(arrow, penalty, factors, halves, last)
 
     @cached_property
     def log_determinant(self) -> float:
         return self._last.log_determinant + sum(own.log_determinant for _, own, _ in self._groups)
 
-    @property
-    def lower(self) -> np.ndarray:
+    @cached_property
+    def _lower(self) -> Array:
         """In the columns' own order, where it is dense."""
-        return scipy.linalg.cholesky(self._arrow.matrix + np.diag(self._penalty), lower=True)
+        return HOST.cholesky(self._arrow.matrix + np.diag(self._penalty))
 
-    def solve(self, right: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
+    def solve_there(self, right: Array) -> Array:
         shared, solution = self._arrow.shared, np.empty(right.shape)
         rest = right[shared].astype(float)
         for own, factor, half in self._groups:
-            solution[own] = _below(factor, right[own])
+            solution[own] = factor.below_there(right[own])
             rest -= half.T @ solution[own]
         solution[shared] = solved = self._last.solve(rest)
         for own, factor, half in self._groups:
-            solution[own] = _below(factor, solution[own] - half @ solved, transposed=True)
+            solution[own] = factor.below_there(solution[own] - half @ solved, transposed=True)
         return solution
 
     @cached_property
@@ -134,8 +133,8 @@ class ArrowFactor(Cholesky):
         return traces
 
     def sandwich(self, diagonal: np.ndarray) -> np.ndarray:
-        root, scaled = self._root, self._inverse * diagonal[:, None]
-        product = root @ (root.T @ scaled)
+        root, scaled = self._root, self.inverse_there * diagonal[:, None]
+        product = HOST.matmul(root, HOST.matmul(root.T, scaled))
         for own, factor, _ in self._groups:
             product[own] += factor.inverse @ scaled[own]
         return product
@@ -145,14 +144,14 @@ class ArrowFactor(Cholesky):
         """V."""
         shared = self._arrow.shared
         root = np.empty((len(self._penalty), len(shared)))
-        root[shared] = last = _below(self._last, np.eye(len(shared)), transposed=True)
+        root[shared] = last = self._last.below_there(np.eye(len(shared)), transposed=True)
         for own, factor, half in self._groups:
-            root[own] = -_below(factor, half @ last, transposed=True)
+            root[own] = -factor.below_there(half @ last, transposed=True)
         return root
 
     @cached_property
-    def _inverse(self) -> Array:
-        inverse = self._root @ self._root.T
+    def inverse_there(self) -> Array:
+        inverse = HOST.cross(self._root.T)
         for own, factor, _ in self._groups:
             inverse[np.ix_(own, own)] += factor.inverse
         return inverse
@@ -162,11 +161,4 @@ def penalty_sandwich(inverse: np.ndarray, gram: np.ndarray, penalty: np.ndarray)
     """A S A, where S = diag(penalty) and A, the `inverse`, is that of gram + S."""
     if (arrow := Arrow.within(gram)) and (factor := ArrowFactor.of_arrow(arrow, penalty)):
         return factor.sandwich(penalty)
-    return (inverse * penalty) @ inverse
-
-
-def _below(factor: Cholesky, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-    """The solution of a system in the lower factor, or in its transpose."""
-    if not right.size:
-        return right
-    return scipy.linalg.lapack.dtrtrs(factor.lower, right, lower=True, trans=int(transposed))[0]
+    return HOST.cross(inverse * np.sqrt(penalty)[:, None])

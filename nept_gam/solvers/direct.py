@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 
 from nept_gam.backends import Array, Backend
 from nept_gam.solvers.factorisation import Factorisation, Leading
@@ -36,31 +35,41 @@ class Cholesky(Factorisation):
 
     def solve(self, right: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
         """Exact, so within any `tolerance`."""
-        backend = self._backend
-        return backend.to_host(backend.cholesky_solve(self._lower, backend.to_device(right)))
+        return self._backend.to_host(self.solve_there(self._backend.to_device(right)))
+
+    def solve_there(self, right: Array) -> Array:
+        """With the backend's arrays, as in all that ends in `there`."""
+        return self._backend.cholesky_solve(self._lower, right)
+
+    def below_there(self, right: Array, transposed: bool = False) -> Array:
+        """L⁻¹ @ right, or L⁻ᵀ @ right."""
+        return self._backend.solve_triangular(self._lower, right, transposed)
 
     @property
     def inverse(self) -> np.ndarray:
-        return self._backend.to_host(self._inverse)
+        return self._backend.to_host(self.inverse_there)
+
+    @cached_property
+    def inverse_there(self) -> Array:
+        return self._backend.cholesky_inverse(self._lower)
 
     @cached_property
     def inverse_diagonal(self) -> np.ndarray:
-        return self._backend.to_host(self._inverse.diagonal())
+        return self._backend.to_host(self.inverse_there.diagonal())
 
     def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
-        squared = self._inverse * self._inverse
-        return self._backend.to_host(self._backend.to_device(diagonals) @ squared) @ diagonals.T
+        backend, squared = self._backend, self.inverse_there * self.inverse_there
+        return backend.to_host(backend.matmul(backend.to_device(diagonals), squared)) @ diagonals.T
 
     def root(self) -> np.ndarray:
-        return scipy.linalg.solve_triangular(self.lower, np.eye(len(self.lower)), lower=True).T
+        return self._backend.to_host(self.root_there())
+
+    def root_there(self) -> Array:
+        return self.below_there(self._backend.xp.eye(len(self._lower))).T
 
     def leading(self, narrow_rows: np.ndarray) -> Leading:
         return Leading(narrow_rows, self.inverse)
 
     def sandwich(self, diagonal: np.ndarray) -> np.ndarray:
-        half = self._inverse * self._backend.to_device(np.sqrt(diagonal))
-        return self._backend.to_host(half @ half.T)
-
-    @cached_property
-    def _inverse(self) -> Array:
-        return self._backend.cholesky_inverse(self._lower)
+        half = self.inverse_there * self._backend.to_device(np.sqrt(diagonal))
+        return self._backend.to_host(self._backend.cross(half.T))

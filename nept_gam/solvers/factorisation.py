@@ -32,6 +32,11 @@ class Factorisation(ABC):
     is_stochastic = False  # whether the determinant and the traces are estimates from probes
 
     @property
+    def has_estimated_variances(self) -> bool:
+        """Whether `inverse` is one, which it may be where all else is exact."""
+        return self.is_stochastic
+
+    @property
     @abstractmethod
     def log_determinant(self) -> float: ...
 

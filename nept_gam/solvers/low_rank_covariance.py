@@ -47,7 +47,7 @@ class LowRankCovariance(Covariance):
 
         As all λ grow together, trace(E_j A E_k A) moves by twice the spread.
         """
-        gram, split = factor.corner.gram, len(factor.schur_gram)
+        gram, split = factor.gram, len(factor.schur_gram)
         diagonals, growth = np.vstack([scaled, factor.penalty]), np.exp(_RHO_DIFFERENCE)
         here, heavier = factor.squared_traces(diagonals), factor_at(growth * factor.penalty)
         there = here if heavier is None else heavier.squared_traces(growth * diagonals)
@@ -153,7 +153,7 @@ class LowRankCovariance(Covariance):
 def _figures(factor: WideFactor, span: slice, beta: np.ndarray) -> TermFigures:
     own = np.zeros((len(beta), 1))
     own[span, 0] = beta[span]
-    image = factor.corner.gram.times(own)
+    image = factor.gram.times(own)
     gain = factor.gain_from(span, own, image + factor.penalty[:, None] * own)
     moments = float(image[0, 0]), float(np.sum(own * image))
     return TermFigures(moments, gain, factor.spectrum_ratio(span))

@@ -7,14 +7,15 @@ a wide network, has a spectrum that falls quickly, and gets a randomised Nyströ
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
-from nept_gam.backends import HOST
+from nept_gam.backends import Array, Backend
 from nept_gam.backends.threads import threads_for
-from nept_gam.design.gram import Gram
+from nept_gam.solvers.direct import Cholesky
+from nept_gam.solvers.products import WideProducts
 
 _FIRST_RANK = 128  # each later pass doubles the rank
 _MOST_NEW_RANK = 400  # in one pass, which bounds its memory
@@ -29,39 +30,43 @@ _RESOLVED = 1e-13  # of the largest eigenvalue; smaller ones are rounding
 class Preconditioner:
     """P⁻¹ = R (I + basis diag(gains) basis')⁻¹ R', with R = unit diag(pivots)^-½.
 
-    `unit` is sparse and triangular, and `basis` has orthonormal columns.
+    `unit` is sparse and triangular, and `basis` has orthonormal columns. The basis, and the
+    matrices that P⁻¹ is applied to, are on the backend's device.
     """
 
     unit: scipy.sparse.csr_array
     pivots: np.ndarray
-    basis: np.ndarray
+    basis: Array
     gains: np.ndarray
+    backend: Backend
 
     @cached_property
     def root(self) -> scipy.sparse.csr_array:
         """R."""
-        return scipy.sparse.csr_array(self.unit @ scipy.sparse.diags_array(self.pivots**-0.5))
+        unit = self.unit
+        values = unit.data * self.pivots[unit.indices] ** -0.5
+        return scipy.sparse.csr_array((values, unit.indices, unit.indptr), unit.shape)
 
-    def solve(self, right: np.ndarray) -> np.ndarray:
-        if not len(self.gains) and self.unit.nnz == len(self.pivots):
-            return right / self.pivots[:, None]
-        return self.root @ self._power(self.root.T @ right, -1)
+    def solve(self, right: Array) -> Array:
+        if not len(self.gains) and self._is_diagonal:
+            return right * self._scales**2
+        return self._rooted(self._changed(self._rooted(right, True), self._changes[0]))
 
-    def half(self, right: np.ndarray) -> np.ndarray:
+    def half(self, right: Array) -> Array:
         """F @ right, where F F' = P⁻¹."""
-        return self.root @ self._power(right, -0.5)
+        return self._rooted(self._changed(right, self._changes[1]))
 
-    def half_transposed(self, right: np.ndarray) -> np.ndarray:
-        return self._power(self.root.T @ right, -0.5)
+    def half_transposed(self, right: Array) -> Array:
+        return self._changed(self._rooted(right, True), self._changes[1])
 
     @property
     def log_determinant(self) -> float:
         return float(np.log(self.pivots).sum() + np.log1p(self.gains).sum())
 
-    def removed(self) -> np.ndarray:
+    def removed(self) -> Array:
         """C with P⁻¹ = R R' - C C'."""
-        removed = self.root @ self.basis
-        removed *= np.sqrt(self._shares)
+        removed = self._rooted(self.basis)
+        removed *= self.backend.to_device(np.sqrt(self._shares))
         return removed
 
     @cached_property
@@ -71,14 +76,36 @@ class Preconditioner:
     def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
         """trace(P⁻¹ E_j P⁻¹ E_k) for the diagonal matrices in the rows of `diagonals`."""
         used = np.flatnonzero(diagonals.any(axis=1))
+        own, traces = diagonals[used], np.zeros((len(diagonals),) * 2)
         # R is diagonal wherever the basis acts.
-        traces = -2 * (diagonals * self._removed_diagonal / self.pivots) @ diagonals.T
-        sparse = [self.root.T @ scipy.sparse.diags_array(diagonals[j]) @ self.root for j in used]
-        dense = [self._removed_cross(diagonals[j]) for j in used]
-        for a, j in enumerate(used):
-            for b, k in enumerate(used):
-                traces[j, k] += sparse[a].multiply(sparse[b]).sum() + np.vdot(dense[a], dense[b])
+        among = -2 * (own * self._removed_diagonal / self.pivots) @ own.T
+        if self._is_diagonal:
+            among += (own / self.pivots**2) @ own.T
+        elif len(used):
+            sparse = [self.root.T @ scipy.sparse.diags_array(each) @ self.root for each in own]
+            among += [[a.multiply(b).sum() for a in sparse] for b in sparse]
+        if len(self.gains) and len(used):
+            dense = np.array([self._removed_cross(each).ravel() for each in own])
+            among += dense @ dense.T
+        traces[np.ix_(used, used)] = among
         return traces
+
+    @property
+    def _is_diagonal(self) -> bool:
+        return self.unit.nnz == len(self.pivots)
+
+    @cached_property
+    def _scales(self) -> Array:
+        return self.backend.to_device(self.pivots[:, None] ** -0.5)
+
+    @cached_property
+    def _root_there(self) -> Any:
+        return self.backend.sparse_matrix(self.root)
+
+    @cached_property
+    def _changes(self) -> Array:
+        """What the powers -1 and -½ of the middle matrix add along each vector of the basis."""
+        return self.backend.to_device((1 + self.gains[:, None]) ** [[[-1.0]], [[-0.5]]] - 1)
 
     @cached_property
     def _shares(self) -> np.ndarray:
@@ -86,106 +113,157 @@ class Preconditioner:
 
     @cached_property
     def _removed_diagonal(self) -> np.ndarray:
-        return np.einsum("ij,ij,j->i", self.basis, self.basis, self._shares) / self.pivots
+        if not len(self.gains):
+            return np.zeros(len(self.pivots))
+        backend = self.backend
+        return backend.to_host(self.basis**2 @ backend.to_device(self._shares)) / self.pivots
 
     def _removed_cross(self, diagonal: np.ndarray) -> np.ndarray:
         """C' diag(diagonal) C."""
-        relative = diagonal / self.pivots
+        relative, backend = diagonal / self.pivots, self.backend
         if np.ptp(relative) <= 1e-12 * relative.max():
             return np.diag(relative[0] * self._shares)
-        half = self.basis[relative > 0] * np.sqrt(relative[relative > 0, None])
-        return half.T @ half * np.sqrt(np.outer(self._shares, self._shares))
+        acting = np.flatnonzero(relative > 0)
+        half = self.basis[backend.to_device(acting)]
+        half *= backend.to_device(np.sqrt(relative[acting, None]))
+        return backend.to_host(backend.cross(half)) * np.sqrt(np.outer(self._shares, self._shares))
 
-    def _power(self, right: np.ndarray, power: float) -> np.ndarray:
+    def _rooted(self, right: Array, transposed: bool = False) -> Array:
+        if self._is_diagonal:
+            return right * self._scales
+        return (self._root_there.T if transposed else self._root_there) @ right
+
+    def _changed(self, right: Array, changes: Array) -> Array:
         if not len(self.gains):
             return right
-        factors = (1 + self.gains) ** power - 1
-        return right + self.basis @ (factors[:, None] * (self.basis.T @ right))
+        return right + self.basis @ (changes * (self.basis.T @ right))
 
 
 class Sketch:
-    """The leading eigenvectors of one term's cross-product, scaled by the shape of its penalty."""
+    """The leading eigenvectors of one term's cross-product, scaled by the shape of its penalty.
 
-    def __init__(self, span: slice, shape: np.ndarray, entries_a_rank: int) -> None:
-        self.span, self._roots = span, np.sqrt(shape / shape.mean())[:, None]
-        self.vectors, self.values = np.empty((len(shape), 0)), np.empty(0)
+    They are on the backend's device, and only matrices of rank × rank come to the host.
+    """
+
+    def __init__(
+        self, span: slice, shape: np.ndarray, entries_a_rank: int, backend: Backend
+    ) -> None:
+        self.span, self._backend, self._shape = span, backend, shape / shape.mean()
+        self._roots = backend.to_device(np.sqrt(self._shape)[:, None])
+        self.vectors, self.values = backend.xp.empty((len(shape), 0)), np.empty(0)
         self.left_out = np.inf  # the sum of the eigenvalues that it lacks
         self._rank = 0
         self._most = min(len(shape), _MOST_RANK, _MOST_SKETCH_ENTRIES // entries_a_rank + 1)
 
-    def reach(self, gram: Gram, level: float) -> None:
+    def reach(self, products: WideProducts, level: float) -> None:
         """Take a higher rank, while there is room, until little is left out beside `level`.
 
         Forty more products in one pass cost about as much as one more pass, so depth pays.
         """
         while self._rank < self._most and self.left_out > _MISSED_SHARE * self._rank * level:
             count = int(np.clip(self._rank, _FIRST_RANK, _MOST_NEW_RANK))
-            self._extend(gram, min(count, self._most - self._rank))
+            self._extend(products, min(count, self._most - self._rank))
 
-    def _extend(self, gram: Gram, count: int) -> None:
+    def _extend(self, products: WideProducts, count: int) -> None:
         """Add a Nyström approximation of the remainder, which equals one from all the tests."""
-        size = len(self._roots)
+        backend, size = self._backend, len(self._shape)
+        times, there = backend.matmul, backend.to_device
         tests = np.random.default_rng(self._rank).standard_normal((size, count))
-        tests = tests / np.sqrt(size) if count < size else np.eye(size)
-        images = self._times(gram, tests)
-        with threads_for(8.0 * size * (self._rank + count) ** 2):
-            images -= self.vectors @ (self.values[:, None] * (self.vectors.T @ tests))
-            values, vectors = np.linalg.eigh(tests.T @ images)
-            real = values > _RESOLVED * max(values[-1], self.values.max(initial=0))
-            self._absorb(images @ (vectors[:, real] / np.sqrt(values[real])))
-        self._rank += count
-        self.left_out = max(self._remaining_trace(gram), 0.0) if real.all() else 0.0
-
-    def _remaining_trace(self, gram: Gram) -> float:
-        """By difference or, where the diagonal is too rough for that, by Hutchinson's estimate."""
-        if not gram.is_diagonal_rough:
-            return float(
-                np.sum(gram.wide_diagonal[self.span] / self._roots[:, 0] ** 2) - self.values.sum()
+        tests = there(tests / np.sqrt(size) if count < size else np.eye(size))
+        images = self._times(products, tests)
+        if len(self.values):
+            images -= times(
+                self.vectors, there(self.values[:, None]) * times(self.vectors.T, tests)
             )
-        tests = np.random.default_rng(self._rank).choice(
-            [-1.0, 1.0], (len(self._roots), _TRACE_PROBES)
-        )
-        known = self.values @ np.square(self.vectors.T @ tests)
-        return float(np.vdot(tests, self._times(gram, tests)) - known.sum()) / _TRACE_PROBES
+        values, vectors = _eigenpairs(backend.to_host(times(tests.T, images)))
+        real = values > _RESOLVED * max(values[-1], self.values.max(initial=0))
+        if real.any():
+            self._absorb(times(images, there(vectors[:, real] / np.sqrt(values[real]))))
+        self._rank += count
+        self.left_out = max(self._remaining_trace(products), 0.0) if real.all() else 0.0
 
-    def _times(self, gram: Gram, tests: np.ndarray) -> np.ndarray:
-        padded = np.zeros((len(gram.wide_diagonal), tests.shape[1]))
+    def _remaining_trace(self, products: WideProducts) -> float:
+        """By difference or, where the diagonal is too rough for that, by Hutchinson's estimate."""
+        backend, gram = self._backend, products.gram
+        if not gram.is_diagonal_rough:
+            return float(np.sum(gram.wide_diagonal[self.span] / self._shape) - self.values.sum())
+        shape = len(self._shape), _TRACE_PROBES
+        tests = backend.to_device(np.random.default_rng(self._rank).choice([-1.0, 1.0], shape))
+        known = self.values @ np.square(backend.to_host(self.vectors.T @ tests))
+        return (float((tests * self._times(products, tests)).sum()) - known.sum()) / _TRACE_PROBES
+
+    def _times(self, products: WideProducts, tests: Array) -> Array:
+        padded = self._backend.xp.zeros((len(products.gram.wide_diagonal), tests.shape[1]))
         padded[self.span] = tests / self._roots
-        return gram.times_within_wide(padded)[self.span] / self._roots
+        return products.within(padded)[self.span] / self._roots
 
-    def _absorb(self, root: np.ndarray) -> None:
+    def _absorb(self, root: Array) -> None:
         """Add root root'."""
-        root = np.hstack([self.vectors * np.sqrt(self.values), root])
-        values, vectors = np.linalg.eigh(root.T @ root)
+        backend, there = self._backend, self._backend.to_device
+        root = backend.xp.concatenate([self.vectors * there(np.sqrt(self.values)), root], axis=1)
+        values, vectors = _eigenpairs(backend.to_host(backend.cross(root)))
         kept = np.flatnonzero(values > _RESOLVED * values.max(initial=0))[::-1]
         self.values = values[kept]
-        self.vectors = root @ (vectors[:, kept] / np.sqrt(self.values))
+        self.vectors = backend.matmul(root, there(vectors[:, kept] / np.sqrt(self.values)))
         del root
         # The weakest vectors have lost their orthogonality to rounding.
         if len(kept) and self.values[-1] < 1e-6 * self.values[0]:
-            lower = HOST.cholesky(self.vectors.T @ self.vectors)
-            self.vectors = scipy.linalg.solve_triangular(
-                lower, self.vectors.T, lower=True, overwrite_b=True
-            ).T
+            lower = backend.cholesky(backend.cross(self.vectors))
+            self.vectors = backend.solve_triangular(lower, self.vectors.T).T
+
+
+def _eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    with threads_for(8.0 * len(matrix) ** 3):
+        return np.linalg.eigh(matrix)
 
 
 def precondition(
-    gram: Gram, penalty: np.ndarray, sketches: Sequence[Sketch]
+    products: WideProducts, penalty: np.ndarray, sketches: Sequence[Sketch]
 ) -> Preconditioner | None:
     """None if C is seen not to be positive definite. `penalty` is over the wide columns."""
+    gram, xp = products.gram, products.backend.xp
     diagonal, bases, gains = gram.wide_diagonal + penalty, [], []
     for sketch in sketches:
         level = float(penalty[sketch.span].mean())
-        sketch.reach(gram, level)
+        sketch.reach(products, level)
         # What the sketch leaves out of the trace is spread evenly.
         raised = 1 + sketch.left_out / len(sketch.vectors) / level
         diagonal[sketch.span] = raised * penalty[sketch.span]
         rank = int((sketch.values > 1e-5 * level).sum())
-        padding = (sketch.span.start, len(penalty) - sketch.span.stop)
-        vectors = sketch.vectors[:, :rank]
-        bases.append(np.pad(vectors, (padding, (0, 0))) if any(padding) else vectors)
+        bases.append(vectors := sketch.vectors[:, :rank])
+        if len(vectors) < len(penalty):
+            bases[-1] = xp.zeros((len(penalty), rank))
+            bases[-1][sketch.span] = vectors
         gains.append(sketch.values[:rank] / (raised * level))
     if (factors := gram.links.factorise(diagonal)) is None:
         return None
-    basis = bases[0] if len(bases) == 1 else np.hstack([np.empty((len(penalty), 0)), *bases])
-    return Preconditioner(*factors, basis, np.concatenate([np.empty(0), *gains]))
+    if len(bases) != 1:
+        bases = [xp.concatenate([xp.empty((len(penalty), 0)), *bases], axis=1)]
+    return Preconditioner(*factors, bases[0], np.r_[(np.empty(0), *gains)], products.backend)
+
+
+@dataclass(frozen=True, eq=False)
+class Factorised:
+    """What stands in for a `Preconditioner` where C itself has a Cholesky factor."""
+
+    factor: Cholesky
+
+    def solve(self, right: Array) -> Array:
+        return self.factor.solve_there(right)
+
+    def half(self, right: Array) -> Array:
+        return self.factor.below_there(right, transposed=True)
+
+    def half_transposed(self, right: Array) -> Array:
+        return self.factor.below_there(right)
+
+    @property
+    def log_determinant(self) -> float:
+        return self.factor.log_determinant
+
+    @property
+    def inverse_diagonal(self) -> np.ndarray:
+        return self.factor.inverse_diagonal
+
+    def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
+        return self.factor.squared_traces(diagonals)

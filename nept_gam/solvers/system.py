@@ -29,6 +29,7 @@ class Solver:
     sketched: Sequence[slice] = ()  # the wide terms without groups, among the wide columns
     iterated: Sequence[slice] = ()  # if any, the last solve is by CG, preconditioned by these
     is_costly: bool = False  # whether a good first λ is worth some work
+    iterates: bool = False  # whether conjugate gradients were asked for
 
     @classmethod
     def of(cls, designs: Sequence[Design], backend: Backend, iterates: bool) -> Self:
@@ -43,10 +44,11 @@ class Solver:
                     narrow.append(span)
                 elif is_wide and not grouping(design.effect(term)).group_inputs:
                     sketched.append(span)
-        return cls(backend, sketched, narrow if iterates and not firsts[1] else (), firsts[1] > 0)
+        iterated = narrow if iterates and not firsts[1] else ()
+        return cls(backend, sketched, iterated, firsts[1] > 0, iterates)
 
     def system(self, gram: Gram) -> "System":
-        return System(gram, self, Workspace(self.sketched))
+        return System(gram, self, Workspace(self.sketched, self.backend, not self.iterates))
 
 
 class System:
@@ -57,7 +59,7 @@ class System:
     def factor(self, penalty: np.ndarray) -> Factorisation | None:
         """None if gram + diag(penalty) is not positive definite."""
         if self.gram.is_wide.any():
-            return WideFactor.of(self.gram, penalty, self.backend, self.workspace)
+            return WideFactor.of(self.gram, penalty, self.workspace)
         if self._arrow is not None:
             return ArrowFactor.of_arrow(self._arrow, penalty)
         return Cholesky.of(self._on_device, penalty, self.backend)
@@ -76,9 +78,7 @@ class System:
         each term's coefficients among `beta`, by its label.
         """
         if isinstance(factor, WideFactor):
-            at = partial(
-                WideFactor.unprobed, self.gram, backend=self.backend, workspace=self.workspace
-            )
+            at = partial(WideFactor.unprobed, self.gram, workspace=self.workspace)
             return LowRankCovariance.of_factor(factor, scaled, beta, spans, at)
         gram, inverse = factor.leading(self.gram.narrow_rows)
         return DenseCovariance(inverse=inverse, gram=gram, penalty=penalty)

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import stats
 
 import nept_gam
-from nept_gam.design import assembly
+from nept_gam.design import assembly, wide_products
 from nept_gam.diagnostics import concurvity
 from tests.fitting.groups import grouped
 
@@ -221,3 +221,25 @@ def test_auto_iterates_only_where_that_is_far_cheaper(levels, rows, solver, coef
     model = nept_gam.fit(f"y ~ {CROSSED}", grouped(rows, levels))
     assert model.fit_info["solver"] == solver
     assert len(model._fitted.posterior.unscaled.gram) == coefficients_held
+
+
+@pytest.mark.parametrize(("rows", "solver"), [(4000, "direct"), (20_000, "cg")])
+def test_auto_waits_longer_for_an_exact_fit_of_small_groups(rows, solver):
+    assert nept_gam.fit(f"y ~ {CROSSED}", grouped(rows, 800)).fit_info["solver"] == solver
+
+
+@pytest.mark.parametrize("scale", [None, "~ s(b, bs='re')"])
+def test_the_sparse_cross_product_gives_the_fit_of_the_passes(scale, monkeypatch):
+    def fit():
+        formula, options = f"y ~ {CROSSED} + {SLOPE}", {"weights": "w", "scale_formula": scale}
+        return nept_gam.fit(formula, grouped(1200, 40), solver="cg", **options)
+
+    monkeypatch.setattr(wide_products, "_SUMMED_PRODUCTS", 20_000)
+    monkeypatch.setattr(wide_products, "_LEAST_BAND_ENTRIES", 100)
+    monkeypatch.setattr(wide_products, "_THREADED_PRODUCTS", 50_000)
+    monkeypatch.setattr(type(wide_products.HOST), "lanes", 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(wide_products, "_MOST_SPARSE_ENTRIES", 0)
+        by_passes = fit()
+    monkeypatch.setattr(wide_products, "_ENTRIES_A_VALUE", 100)
+    assert_series_equal(fit().params, by_passes.params, atol=1e-6)

@@ -1,0 +1,117 @@
+"""Dense algebra on the CPU in calls of a fraction of a second, since Ctrl-C waits for each call."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import lapack
+
+from nept_gam.backends.threads import thread_count, threads_for
+
+_CALL_OPERATIONS = 1.5e10  # for each thread: under half a second
+_PANEL = 384  # columns; BLAS is near its peak on products this thick
+_LEAST_STEP = 64  # rows of a product; fewer would wait on memory
+
+
+def is_long(operations: float) -> bool:
+    return operations > _CALL_OPERATIONS and operations > _CALL_OPERATIONS * thread_count()
+
+
+def steps(count: int, operations: float) -> list[slice]:
+    """Equal parts of `count` items, which take that many `operations` in all."""
+    if not is_long(operations):
+        return [slice(0, count)]
+    parts = int(min(-(-operations // (_CALL_OPERATIONS * thread_count())), count / _LEAST_STEP + 1))
+    return [slice(count * j // parts, count * (j + 1) // parts) for j in range(parts)]
+
+
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b, for two matrices."""
+    operations = 2.0 * a.size * b.shape[1]
+    with threads_for(operations):
+        if not is_long(operations):
+            return a @ b
+        out = np.empty((len(a), b.shape[1]), np.result_type(a, b))
+        if len(a) >= b.shape[1]:
+            for rows in steps(len(a), operations):
+                np.matmul(a[rows], b, out=out[rows])
+        else:
+            for columns in steps(b.shape[1], operations):
+                np.matmul(a, b[:, columns], out=out[:, columns])
+        return out
+
+
+def cross(a: np.ndarray) -> np.ndarray:
+    """a' a, of which only one triangle is worked out."""
+    size, operations = a.shape[1], float(a.size * a.shape[1])
+    if not is_long(operations):
+        with threads_for(operations):
+            return a.T @ a
+    out = np.empty((size, size), a.dtype)
+    for own, later in _panels(size):
+        out[own, own] = product(a[:, own].T, a[:, own])
+        out[later, own] = below = product(a[:, later].T, a[:, own])
+        out[own, later] = below.T
+    return out
+
+
+def cholesky(matrix: np.ndarray) -> np.ndarray | None:
+    """The lower factor, in Fortran's order; None if the matrix is not positive definite."""
+    size = len(matrix)
+    # The transpose of a symmetric matrix is the same matrix in LAPACK's order.
+    if not is_long(size**3 / 3):
+        with threads_for(size**3 / 3):
+            factor, failed = lapack.dpotrf(matrix.T, lower=True)
+        return None if failed else factor
+    upper = np.zeros((size, size))
+    for own, later in _panels(size):
+        done, width = upper[: own.start, own.start :], own.stop - own.start
+        rows = matrix[own, own.start :] - product(done[:, :width].T, done)
+        corner, failed = lapack.dpotrf(rows[:, :width].T, lower=True)
+        if failed:
+            return None
+        upper[own, own], upper[own, later] = corner.T, solve_triangular(corner, rows[:, width:])
+    return upper.T
+
+
+def solve_triangular(lower: np.ndarray, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """The solution of a system in `lower`, or in its transpose."""
+    if not right.size:
+        return right
+
+    def solve(some: np.ndarray) -> np.ndarray:
+        return lapack.dtrtrs(lower, some, lower=True, trans=int(transposed))[0]
+
+    with threads_for(operations := float(len(lower) * right.size)):
+        if right.ndim == 1 or not is_long(operations):
+            return solve(right)
+        lower, out = np.asfortranarray(lower), np.empty(right.shape, order="F")
+        for columns in steps(right.shape[1], operations):
+            out[:, columns] = solve(right[:, columns])
+        return out
+
+
+def cholesky_inverse(lower: np.ndarray) -> np.ndarray:
+    """(L L')⁻¹. A large one grows from its last corner, by Takahashi's recurrence."""
+    if not (size := len(lower)):
+        return lower
+    if size <= _PANEL or not is_long(size**3 / 1.5):
+        with threads_for(size**3 / 1.5):
+            half = lapack.dpotri(lower, lower=True)[0]
+        inverse = half.T + half
+        inverse.flat[:: size + 1] /= 2
+        return inverse
+    inverse = np.empty((size, size))
+    for own, later in reversed(list(_panels(size))):
+        corner = np.asfortranarray(lower[own, own])
+        pull = solve_triangular(corner, lower[later, own].T, transposed=True)
+        inverse[own, later] = beside = -product(pull, inverse[later, later])
+        inverse[later, own], through = beside.T, product(pull, beside.T)
+        inverse[own, own] = cholesky_inverse(corner) - (through + through.T) / 2
+    return inverse
+
+
+def _panels(size: int) -> Iterator[tuple[slice, slice]]:
+    """The columns of each, and those after it."""
+    for first in range(0, size, _PANEL):
+        end = min(first + _PANEL, size)
+        yield slice(first, end), slice(end, size)

@@ -1,0 +1,35 @@
+"""X'WX = [[K, B], [B', C]], with its wide columns last, as products on one device."""
+
+from functools import cached_property
+
+from nept_gam.backends import Array, Backend
+from nept_gam.design.gram import Gram
+from nept_gam.design.operators import Operator
+
+
+class WideProducts:
+    """Every matrix that it takes or gives is an array of the backend."""
+
+    def __init__(self, gram: Gram, backend: Backend) -> None:
+        self.gram, self.backend = gram, backend
+        self.narrow_rows = backend.to_device(gram.narrow_rows)
+
+    @property
+    def side(self) -> Array:
+        """B'."""
+        return self.narrow_rows[:, self.gram.narrow_size :].T
+
+    @cached_property
+    def operator(self) -> Operator:
+        return self.gram.wide_operator(self.backend)
+
+    def within(self, matrix: Array) -> Array:
+        """C @ matrix."""
+        return self.operator.on(self.backend)(matrix)
+
+    def times(self, matrix: Array) -> Array:
+        split = self.gram.narrow_size
+        product = self.narrow_rows.T @ matrix[:split]
+        product[:split] = self.narrow_rows @ matrix
+        product[split:] += self.within(matrix[split:])
+        return product
