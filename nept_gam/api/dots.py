@@ -27,7 +27,7 @@ def with_dots_expanded(
     calls = [call for formula in formulas for call in formula.effects if call.dot]
     if not calls:
         return formulas
-    written = [part for formula in formulas for part in _written(formula)]
+    written = [part for formula in formulas for part in predictors(formula)]
     factors = [part.arguments[0] for part in written if part.operation == "C"]
     labels = {name for part in factors if part.operation == "column" for name in part.columns}
     names = list(dict.fromkeys(name for call in calls for name in _columns(call)))
@@ -46,7 +46,7 @@ def with_dots_expanded(
             _check_text(name, census)
     may_separate = not options.family.is_linear and options.family.quantile_level is None
     expanded = [_expanded(formula, found, labels, may_separate) for formula in formulas]
-    used = {name for formula in expanded for part in _written(formula) for name in part.columns}
+    used = {name for formula in expanded for part in predictors(formula) for name in part.columns}
     reasons |= dict.fromkeys(found, f"has over {_MOST_JOINT_LEVELS} levels")
     _warn_of_left_out({name: why for name, why in reasons.items() if why and name not in used})
     return expanded
@@ -56,7 +56,7 @@ def _columns(call: Call) -> tuple[str, ...]:
     return call.dot.columns if call.dot else ()
 
 
-def _written(formula: Formula) -> Iterator[Expression]:
+def predictors(formula: Formula) -> Iterator[Expression]:
     yield from (part for term in formula.parametric for part in term)
     yield from (part for call in formula.effects for part in call.expressions)
     yield from formula.offsets

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from nept_gam.api.arguments import FitOptions
 from nept_gam.api.model import Model
-from nept_gam.api.reading import Observations, read_observations
+from nept_gam.api.placement import reading_backend, there_or_on_host
+from nept_gam.api.reading import Observations, open_data, read_observations
 from nept_gam.api.results import finished_model
 from nept_gam.api.series_request import SeriesRequest
-from nept_gam.backends import HOST, choose_backend, choose_device, single_blas_thread
+from nept_gam.backends import HOST, Backend, choose_backend, choose_device, single_blas_thread
+from nept_gam.data import DataTable
 from nept_gam.design.training import TrainingRows
 from nept_gam.design.workload import expected_workload
 from nept_gam.errors import warn
@@ -19,6 +22,7 @@ from nept_gam.fitting.location_scale import fit_location_scale
 from nept_gam.fitting.quantile.stages import fit_quantile
 from nept_gam.fitting.solving import Settings
 from nept_gam.progress import Progress
+from nept_gam.sources.parts import Parts
 
 _PIRLS_PASSES = 8  # of a usual fit, with those for the weights' slopes
 
@@ -84,34 +88,60 @@ def fit(
     )
     with Progress(progress) as timer:
         with timer.stage("data"):
-            observed = read_observations(formula, data, options, timer)
-            timeline, errors = (
-                in_time.arrange(observed.schema, observed.training.frame)
-                if in_time
-                else (None, None)
-            )
-        with timer.stage("bases"):
-            terms = [Terms.learn(each, observed.rows) for each in observed.formulas]
-            settings = Settings(observed.family, method, select, solver, HOST, timer, errors)
-            settings = _on_device(settings, device, terms[0], observed)
-        parts = settings.backend.within_memory(lambda: _solved(terms, observed.rows, settings))
-        model = finished_model(formula, parts, observed, timeline, options, settings)
+            table = open_data(data, options, timer)
+            backend: Backend = HOST
+            if isinstance(table, DataTable):
+                trial = partial(_tried_device, formula, options, len(table))
+                backend = reading_backend(table, options, trial)
+        model = there_or_on_host(partial(_model, formula, table, options, timer), backend)
     for note in model._fitted.notes:
         warn(note)
     return model
 
 
-def _on_device(settings: Settings, device: str, terms: Terms, observed: Observations) -> Settings:
-    rows = observed.rows
-    if device == "auto" and not observed.is_local:
-        device = "cpu"  # a GPU here says nothing of the workers
-    if device == "auto":
-        passes = (1 if settings.family.is_linear else _PIRLS_PASSES) + terms.adapts
-        work = expected_workload(
-            terms.parametric, terms.requests, rows, settings.width_rule, passes
+def _model(
+    formula: str, table: DataTable | Parts, options: FitOptions, timer: Progress, reader: Backend
+) -> Model:
+    """The columns are read on the backend `reader`."""
+    with timer.stage("data"):
+        observed, in_time = read_observations(formula, table, options, reader), options.in_time
+        timeline, errors = (
+            in_time.arrange(observed.schema, observed.training.frame) if in_time else (None, None)
         )
-        device = choose_device(work, rows.source.count)
-    return replace(settings, backend=choose_backend(device, rows.source.count))
+    with timer.stage("bases"):
+        terms = [Terms.learn(each, observed.rows) for each in observed.formulas]
+        settings = replace(_settings(observed, options, timer), backend=reader, errors=errors)
+        if reader is HOST:
+            device, count = options.device, observed.rows.source.count
+            device = (
+                _auto_device(settings, terms[0], observed, count) if device == "auto" else device
+            )
+            settings = replace(settings, backend=choose_backend(device, count))
+    parts = settings.backend.within_memory(lambda: _solved(terms, observed.rows, settings))
+    return finished_model(formula, parts, observed, timeline, options, settings)
+
+
+def _settings(observed: Observations, options: FitOptions, timer: Progress) -> Settings:
+    return Settings(observed.family, options.method, options.select, options.solver, HOST, timer)
+
+
+def _auto_device(settings: Settings, terms: Terms, observed: Observations, row_count: int) -> str:
+    if not observed.is_local:
+        return "cpu"  # a GPU here says nothing of the workers
+    passes = (1 if settings.family.is_linear else _PIRLS_PASSES) + terms.adapts
+    rows, rule = observed.rows, settings.width_rule
+    work = expected_workload(terms.parametric, terms.requests, rows, rule, passes)
+    return choose_device(work, row_count)
+
+
+def _tried_device(formula: str, options: FitOptions, row_count: int, some: DataTable) -> str:
+    """What "auto" stands for on `row_count` rows like these."""
+    weights = options.weights if isinstance(options.weights, str) else None
+    copies = options.freq_weights if isinstance(options.freq_weights, str) else None
+    options = replace(options, weights=weights, freq_weights=copies)
+    observed = read_observations(formula, some, options, HOST)
+    terms = Terms.learn(observed.formulas[0], observed.rows)
+    return _auto_device(_settings(observed, options, Progress(False)), terms, observed, row_count)
 
 
 def _solved(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> Sequence[FormulaFit]:

@@ -66,7 +66,7 @@ class Model(Analysis):
         if parts := read_parts(new):
             return parts.map(partial(self._without_rows.predict, type=type, exclude=exclude))
         check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
-        predictor = self._predictor(new, exclude, offset=type in ("response", "link"))
+        predictor = self._predictor(new, exclude, type in ("response", "link"), type != "lpmatrix")
         index = predictor.frame.index
         if type == "terms":
             return prediction.term_table(predictor)
@@ -299,16 +299,19 @@ class Model(Analysis):
         return Saved(fitted, self.statistics, supports, part, moved=self._moved)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("_fitted", "_training", "_supports", "_moved", "statistics", "scale_model")
-        return without_caches({name: value for name, value in vars(self).items() if name in kept})
+        kept = ("_fitted", "_supports", "_moved", "statistics", "scale_model")
+        state = {name: value for name, value in vars(self).items() if name in kept}
+        return without_caches(state | {"_training": self._training})
 
-    def _predictor(self, new: Any, exclude: Labels, offset: bool = True) -> Predictor:
+    def _predictor(
+        self, new: Any, exclude: Labels, offset: bool = True, in_place: bool = False
+    ) -> Predictor:
         terms = prediction.included_terms(self._fitted, exclude)
         data = self._all_rows("A call without new data") if new is None else new
-        return Predictor.of(self._fitted, data, terms, offset)
+        return Predictor.of(self._fitted, data, terms, offset, in_place=in_place)
 
     def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Prediction:
-        return Prediction.of(self._predictor(new, exclude), weights, _is_link(type))
+        return Prediction.of(self._predictor(new, exclude, in_place=True), weights, _is_link(type))
 
     @property
     def _without_rows(self) -> "Model":

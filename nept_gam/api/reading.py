@@ -1,23 +1,24 @@
 """From the formulas and a table to coded rows, with the response as the family takes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
-import numpy as np
-
 from nept_gam.api.arguments import FitOptions
-from nept_gam.api.dots import with_dots_expanded
+from nept_gam.api.dots import predictors, with_dots_expanded
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import as_repeated, as_sampled
+from nept_gam.backends import HOST, Backend
+from nept_gam.backends.arrays import NeedsHost
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, SCALE_OFFSET, WEIGHTS
 from nept_gam.design.requests import read_ids_as_groups
 from nept_gam.design.source import Columns
 from nept_gam.design.training import Training, TrainingRows
 from nept_gam.effects.registry import dot_meanings, effect_names
-from nept_gam.errors import ArgumentError, DataError, FormulaError
+from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warnings
 from nept_gam.families import Family
 from nept_gam.families.contract import check_family
 from nept_gam.formula import Expression, Formula, parse_formula
@@ -27,6 +28,8 @@ from nept_gam.sources.coded import Coder
 from nept_gam.sources.parts import Parts
 from nept_gam.sources.sample import sample_rows
 from nept_gam.sources.survey import survey
+
+_SPARE_COLUMNS = 2  # for weights, and the response as the family takes it
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,8 @@ class Observations:
     event: str | None  # the label that a binary response counts as 1
     family: Family  # with starting values for its parameters
     is_local: bool  # whether passes over the rows run in this process
+    # If the rows are on a device: what codes them again on the host, for the model to keep.
+    host_training: Callable[[], Training] | None
 
     @property
     def schema(self) -> Schema:
@@ -47,20 +52,21 @@ class Observations:
 
 
 def read_observations(
-    formula: str, data: Any, options: FitOptions, timer: Progress
+    formula: str, table: DataTable | Parts, options: FitOptions, backend: Backend
 ) -> Observations:
-    table = _open(data, options, timer)
-    main, *others = formulas = _parsed(formula, table, options)
-    # One formula with the inputs of all, so that they get the same rows.
-    whole = replace(
-        main,
-        parametric=sum((each.parametric for each in formulas), ()),
-        effects=sum((each.effects for each in formulas), ()),
-        offsets=sum((each.offsets for each in formulas), ()),
-    )
+    """A table in memory is checked and coded on that backend, and its rows stay there."""
+    formulas, copy = _parsed(formula, table, options), None
+    if has_dots := any(call.dot for each in formulas for call in each.effects):
+        formulas = tuple(with_dots_expanded(_with_groups(formulas, table), table, options))
+    if backend is not HOST and isinstance(table, DataTable):
+        copy, options = _copy_for(backend, table, _merged(formulas), options)
+        table = copy.on(backend)
+    main, *others = formulas = formulas if has_dots else _with_groups(formulas, table)
+    whole = _merged(formulas)
     expressions, column_keys = _expressions(whole, table, options.in_time)
     optional = _optional_columns(whole, column_keys, options)
-    rows, training, counts, event = _coded(main, whole, expressions, table, options, optional)
+    code = partial(_coded, main, whole, expressions, options=options, optional=optional)
+    rows, training, counts, event = code(table)
     rows, counts = as_repeated(rows, counts)
     rows, family = as_sampled(rows, options.family, [part.key for part in main.response])
     if keys := [part.key for other in others for part in other.offsets]:
@@ -68,12 +74,13 @@ def read_observations(
     family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     check_family(family, rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     is_local = not isinstance(table, Parts) or table.is_local
+    again = None if copy is None else partial(_coded_again, code, copy)
     return Observations(
-        formulas, column_keys, rows, training, counts, optional, event, family, is_local
+        formulas, column_keys, rows, training, counts, optional, event, family, is_local, again
     )
 
 
-def _open(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
+def open_data(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
     if (parts := read_parts(data)) is None:
         return read_table(data)
     if options.in_time:
@@ -99,8 +106,43 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
         if not scale.intercept:
             raise FormulaError("scale_formula needs its intercept. Remove the -1 or the 0.")
         formulas.append(scale)
-    formulas = [replace(f, effects=tuple(read_ids_as_groups(f.effects, table))) for f in formulas]
-    return tuple(with_dots_expanded(formulas, table, options))
+    return tuple(formulas)
+
+
+def _with_groups(formulas: Sequence[Formula], table: DataTable | Parts) -> tuple[Formula, ...]:
+    return tuple(replace(f, effects=tuple(read_ids_as_groups(f.effects, table))) for f in formulas)
+
+
+def _merged(formulas: Sequence[Formula]) -> Formula:
+    """One formula with the inputs of all, so that they get the same rows."""
+    return replace(
+        formulas[0],
+        parametric=sum((each.parametric for each in formulas), ()),
+        effects=sum((each.effects for each in formulas), ()),
+        offsets=sum((each.offsets for each in formulas), ()),
+    )
+
+
+def _copy_for(
+    backend: Backend, table: DataTable, whole: Formula, options: FitOptions
+) -> tuple[DataTable, FitOptions]:
+    """The columns and the weights that the fit reads, safe from later changes by the caller."""
+    parts = [*whole.response, *predictors(whole)]
+    names = [name for part in parts for name in part.columns]
+    coded = {*parts, *map(Expression.column, names)}
+    if not backend.reserve(8 * len(table) * (len(coded) + _SPARE_COLUMNS)):
+        raise NeedsHost
+    copy = table.detached(dict.fromkeys([*names, *options.reserved_columns]))
+    weights, copies = (
+        given if given is None or isinstance(given, str) else table.lined_up(role, given).detached()
+        for role, given in (("weights", options.weights), ("freq_weights", options.freq_weights))
+    )
+    return copy, replace(options, weights=weights, freq_weights=copies)
+
+
+def _coded_again(code: Callable[[DataTable], tuple[Any, ...]], table: DataTable) -> Training:
+    with held_warnings():  # the fit has given them
+        return code(table)[1]
 
 
 def _optional_columns(whole: Formula, names: Iterable[str], options: FitOptions) -> tuple[str, ...]:
@@ -143,16 +185,14 @@ def _coded(
 
 
 def _with_scale_offset(keys: Sequence[str], columns: Columns) -> Columns:
-    return {**columns, SCALE_OFFSET: np.sum([columns[key] for key in keys], axis=0)}
+    return {**columns, SCALE_OFFSET: reduce(add, (columns[key] for key in keys))}
 
 
 def _expressions(
     formula: Formula, table: DataTable | Parts, in_time: SeriesRequest | None
 ) -> tuple[list[Expression], dict[str, str]]:
     """The predictors, and for each data column the key of one that holds it."""
-    used: list[Expression] = [part for term in formula.parametric for part in term]
-    used += [part for call in formula.effects for part in call.expressions] + [*formula.offsets]
-    holders = {}
+    used, holders = list(predictors(formula)), {}
     for name in dict.fromkeys(name for part in used for name in part.columns):
         plain = Expression.column(name)
         factors = [part for part in used if part.operation == "C" and part.arguments[0] == plain]
@@ -196,13 +236,13 @@ def _with_response(
     )
     columns = frame.columns | {RESPONSE: response.y}
     if formula.offsets:
-        columns[OFFSET] = np.sum([columns[part.key] for part in formula.offsets], axis=0)
+        columns[OFFSET] = reduce(add, (columns[part.key] for part in formula.offsets))
     if frame.copies is not None:
         columns[COPIES] = frame.copies
     if response.weights is None:
         return replace(frame, columns=columns), response.event
     columns[WEIGHTS] = response.weights
     if not (tried := response.weights > 0).all():
-        zeros = frame.zero_weight_count + (~tried).sum()
+        zeros = frame.zero_weight_count + int((~tried).sum())
         return replace(frame, columns=columns, zero_weight_count=zeros).among(tried), response.event
     return replace(frame, columns=columns), response.event

@@ -1,7 +1,8 @@
 """From solved designs to the model that `fit` returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from nept_gam.api.arguments import FitOptions
 from nept_gam.api.model import Model
 from nept_gam.api.reading import Observations, response_name
 from nept_gam.data.keys import WEIGHTS
+from nept_gam.design.training import Changes, Training, changed
 from nept_gam.fitting.estimation import FormulaFit
 from nept_gam.fitting.missing_values import with_missing_values
 from nept_gam.fitting.moving import with_main_effects
@@ -48,13 +50,22 @@ def finished_model(
             fitted = _with_scale_part(fitted, observed.formulas[1], parts[1], settings)
             kept = replace(kept, scale_part=observed.training.following(parts[1].rows))
         fitted = with_missing_noise(fitted, parts[0].rows)
-        model = Model(with_domain(fitted, parts[0].rows, main.effects), kept)
+        fitted = with_domain(fitted, parts[0].rows, main.effects)
+        if (again := observed.host_training) is not None:
+            _ = fitted.domain  # learned now, so that the rows need not stay on the device
+            return Model(fitted, partial(_host_training, again, parts[0].rows.changes))
+        model = Model(fitted, kept)
     if kept.fair is not None:
         # The files or the cluster may be gone by the time that a summary is asked for.
         with timer.stage("statistics"):
             for own, part in zip(model._parts, parts, strict=True):
                 own.statistics = fit_statistics(own._fitted, part.rows.source)
     return model
+
+
+def _host_training(coded: Callable[[], Training], changes: Changes) -> Training:
+    frame = coded().frame
+    return Training(replace(frame, columns=changed(frame.columns, changes)))
 
 
 def _main_part(

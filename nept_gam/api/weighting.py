@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from nept_gam.backends import Array
+from nept_gam.backends.arrays import all_on_host, picked, xp_of
 from nept_gam.data import RowCounts
 from nept_gam.data.keys import COPIES, RESPONSE, WEIGHTS
 from nept_gam.design.repeats import counted, observations, shuffled_observations
@@ -36,7 +38,7 @@ def as_repeated(rows: TrainingRows, counts: RowCounts) -> tuple[TrainingRows, Ro
     """The rows and their counts, with each row taken as often as it occurs."""
     if COPIES not in rows.columns:
         return rows, counts
-    count, held = rows.source.observation_count, np.arange(len(rows.columns[COPIES]))
+    count, held = rows.source.observation_count, None
     counts = replace(counts, given=counts.given + count - counts.used, used=count)
     if not isinstance(rows.source, InMemory):
         rows, held = copy.copy(rows), rows.shuffled
@@ -44,7 +46,8 @@ def as_repeated(rows: TrainingRows, counts: RowCounts) -> tuple[TrainingRows, Ro
         sample = {key: column[held] for key, column in rows.columns.items()}
         rows.shuffled = held[shuffled_observations(sample, SAMPLE_ROWS)]
     if count <= _WRITTEN_OUT:
-        every = np.repeat(held, rows.columns[COPIES][held].astype(np.int64))
+        held = np.arange(rows.source.count) if held is None else held
+        every = np.repeat(held, picked(rows.columns[COPIES], held).astype(np.int64))
         rows = TrainingRows(observations(rows.columns, every), rows.variables)
     return rows, counts
 
@@ -61,11 +64,11 @@ def as_sampled(
         return rows, family
     mean = rows.source.mean(RESPONSE, WEIGHTS)
 
-    def summands(chunk: Columns) -> dict[str, np.ndarray]:
+    def summands(chunk: Columns) -> dict[str, Array]:
         y, weights = chunk[RESPONSE], chunk[WEIGHTS]
         return {
             "proportions": (y > 0) & (y < 1),
-            "fractions": np.abs(weights - np.rint(weights)) > 1e-9 * weights,
+            "fractions": abs(weights - xp_of(y).rint(weights)) > 1e-9 * weights,
             "squares": (weights * (y - mean)) ** 2,
             "information": weights * mean * (1 - mean),
         }
@@ -85,7 +88,7 @@ def as_sampled(
         rows = rows.changed(lambda columns: {**columns, WEIGHTS: columns[WEIGHTS] / effect})
         return rows, sampled
     if effect > _SLIGHT_EFFECT:
-        _question_counts(rows.columns, response_keys, mean, effect)
+        _question_counts(all_on_host(rows.columns), response_keys, mean, effect)
     return rows, family
 
 

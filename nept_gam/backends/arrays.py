@@ -82,7 +82,7 @@ def shared_array(value: Any) -> Array:
     """A NumPy or CuPy array on its memory. One from another GPU is copied to the current one."""
     if not lies_on_gpu(value):
         return np.asarray(value) if hasattr(value, "__array__") else np.from_dlpack(value)
-    if "cupy" not in sys.modules and (reason := why_no_gpu()):
+    if not sys.modules.get("cupy") and (reason := why_no_gpu()):
         raise RuntimeError(f"it is on a GPU, but {reason}")
     cupy = sys.modules["cupy"]
     is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, cupy.ndarray)

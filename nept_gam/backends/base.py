@@ -59,8 +59,8 @@ class Backend(ABC):
     def adopt(self, column: Array) -> Array:
         """A whole data column from anywhere, which stays here for as long as the caller has it."""
 
-    def has_room(self, column_bytes: int) -> bool:
-        """Whether it can adopt so much, and still work."""
+    def reserve(self, column_bytes: int) -> bool:
+        """Set room aside for adopted columns, unless too little would be left to work in."""
         return True
 
     def load(self, column: Array, rows: slice) -> Array:

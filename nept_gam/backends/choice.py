@@ -1,6 +1,8 @@
 """Which backend serves a request."""
 
 import importlib
+import importlib.util
+import sys
 from dataclasses import dataclass
 
 from nept_gam.backends.base import Backend
@@ -53,6 +55,11 @@ class Workload:
         square = _SQUARE_MATRICES * self.coefficients**2
         wide = _WIDE_MATRICES * self.wide_coefficients * (self.coefficients + _RIGHT_SIDES)
         return 8 * (square + wide) + _LEAST_WORKSPACE
+
+
+def may_have_gpu() -> bool:
+    """Whether CuPy is installed, which is not imported for this."""
+    return bool(sys.modules.get("cupy") or importlib.util.find_spec("cupy"))
 
 
 def why_no_gpu() -> str | None:

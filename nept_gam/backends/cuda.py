@@ -118,8 +118,10 @@ class CudaBackend(Backend):
     def adopt(self, column: Array) -> Array:
         return column if isinstance(column, cupy.ndarray) else _upload(column)
 
-    def has_room(self, column_bytes: int) -> bool:
-        return column_bytes <= self._column_bytes
+    def reserve(self, column_bytes: int) -> bool:
+        if fits := column_bytes <= self._column_bytes:
+            self._column_bytes -= column_bytes
+        return fits
 
     def load(self, column: Array, rows: slice) -> Array:
         if isinstance(column, cupy.ndarray):

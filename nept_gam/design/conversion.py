@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, Array
+from nept_gam.backends.arrays import backend_of
 from nept_gam.data import Variable
 from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
@@ -90,18 +91,21 @@ def mean_products(
 
 
 def _products(pairs: Sequence[tuple[Block, Block]], columns: Columns) -> list[np.ndarray]:
-    def add(totals: list[np.ndarray], rows: slice) -> None:
+    backend = backend_of(first := next(iter(columns.values())))
+
+    def add(totals: list[Array], rows: slice) -> None:
         chunk = {key: column[rows] for key, column in columns.items()}
         count = rows.stop - rows.start
         for total, (a, b) in zip(totals, pairs, strict=True):
-            total += counted(a.dense(chunk, count, HOST).T, chunk) @ b.dense(chunk, count, HOST)
+            left = counted(a.dense(chunk, count, backend).T, chunk)
+            total += left @ b.dense(chunk, count, backend)
 
-    def begin() -> list[np.ndarray]:
-        return [np.zeros((a.count, b.count)) for a, b in pairs]
+    def begin() -> list[Array]:
+        return [backend.xp.zeros((a.count, b.count)) for a, b in pairs]
 
     row_bytes = 8 * max(a.count + b.count for a, b in pairs)
-    lanes = fold_chunks(HOST, len(next(iter(columns.values()))), row_bytes, begin, add)
-    return [np.sum(same, axis=0) for same in zip(*lanes, strict=True)]
+    lanes = fold_chunks(backend, len(first), row_bytes, begin, add)
+    return [backend.to_host(sum(same)) for same in zip(*lanes, strict=True)]
 
 
 def least_squares(target: Axis, gram: np.ndarray, cross: np.ndarray) -> np.ndarray:

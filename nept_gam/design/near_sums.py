@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
+from nept_gam.backends.arrays import on_host
 from nept_gam.data import Variable
 from nept_gam.numerics.thinning import stride
 
@@ -33,7 +34,7 @@ def near_sums(
     step = stride(
         len(columns[keys[0]]), 3 * max(_ROWS, 2 * len(keys))
     )  # so it takes at least a third
-    values = np.column_stack([columns[key][::step] for key in keys])
+    values = np.column_stack([on_host(columns[key][::step]) for key in keys])
     unit = values - list(centres.values())
     peaks = np.abs(unit).max(axis=0).clip(1e-300)
     unit /= peaks

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from nept_gam.backends import Array, Backend, Rows
+from nept_gam.backends import Array, Backend, Rows, scans
 from nept_gam.data import Variable
 from nept_gam.data.missing import flagged
 from nept_gam.data.variable import flags_of
@@ -302,17 +302,17 @@ def _standardise(column: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndar
     """A centre and a scale for each column. Scales are powers of two, which round nothing."""
     centres, scales = [], []
     for x in column.reshape(len(column), -1).T:
-        low, high = float(x.min()), float(x.max())
-        centre = min(max(float(x.mean()), low), high) if centred else 0.0
+        low, high = scans.ends(x)
+        centre = min(max(scans.average(x), low), high) if centred else 0.0
         peak = max(high - centre, centre - low)
-        spread = 1.0
-        if peak > 0:
-            z = x - centre
-            z /= peak
-            spread = peak * math.sqrt(np.einsum("i,i", z, z) / len(z))
+        spread = peak * _root_mean_square(x, centre, peak) if peak > 0 else 1.0
         centres.append(centre)
         scales.append(_power_of_two(spread))
     return np.array(centres), np.array(scales)
+
+
+def _root_mean_square(x: Array, centre: float, unit: float) -> float:
+    return math.sqrt(scans.total(lambda some: ((some - centre) / unit) ** 2, x) / len(x))
 
 
 def _power_of_two(value: float) -> float:
@@ -366,7 +366,7 @@ def _with_prior(
     assert flag.average is not None
     entry, scale = 1.0, term.scales[-1]
     if len(term.keys) > 1 and scale is not None:
-        entry = float(np.mean((columns[term.keys[-1]] / scale) ** 2)) or 1.0
+        entry = _root_mean_square(columns[term.keys[-1]], 0.0, scale.item()) ** 2 or 1.0
     each = max(float(flag.average[0]) * row_count / len(term.names), 1.0)
     return replace(term, prior=(_SHRINKAGE / each, entry))
 

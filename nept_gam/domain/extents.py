@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nept_gam.backends import Array
+from nept_gam.backends.arrays import beside, on_host, xp_of
 from nept_gam.domain.runs import LEVEL_STEP, ExtentAxis, Runs
 
 RULES = ("linear", "constant")
@@ -87,29 +89,31 @@ class Extent:
         return cls(block, rule, axis, lows, highs, *_gaps(runs, levels, counts, axis, long_share))
 
     def outside(
-        self, columns: Mapping[str, np.ndarray], ends: tuple[float, float], among: np.ndarray | None
+        self, columns: Mapping[str, Array], ends: tuple[float, float], among: Array | None
     ) -> Outside | None:
         """Of the rows marked in `among`, or all. Their two `ends` settle most calls."""
         axis = self.axis
         is_within = not axis.groups and self.lows[0] <= ends[0] and ends[1] <= self.highs[0]
         if is_within and not len(self.gaps):
             return None
-        values = axis.values(columns)
-        levels = axis.levels(columns) if axis.groups else np.zeros(1, np.int64)
-        marks = (values < self.lows[levels]) | (values > self.highs[levels])
+        xp = xp_of(values := axis.values(columns))
+        levels = axis.levels(columns) if axis.groups else xp.zeros(1, np.int64)
+        lows, highs = beside(values, self.lows), beside(values, self.highs)
+        marks = (values < lows[levels]) | (values > highs[levels])
         if len(self.gaps):
             places = axis.places(columns)
-            near = np.flatnonzero((places > self.gaps[0]) & (places < self.gaps[-1]))
-            marks[near] |= np.searchsorted(self.gaps, places[near]) % 2 == 1
-        if not len(rows := np.flatnonzero(marks if among is None else marks & among)):
+            near = xp.flatnonzero((places > self.gaps[0]) & (places < self.gaps[-1]))
+            marks[near] |= xp.searchsorted(beside(values, self.gaps), places[near]) % 2 == 1
+        if not len(found := xp.flatnonzero(marks if among is None else marks & among)):
             return None
-        values, levels = values[rows], np.broadcast_to(levels, len(marks))[rows]
+        rows, values = on_host(found), on_host(values[found])
+        levels = on_host(levels[found]) if axis.groups else np.zeros(len(rows), np.int64)
         below, above = values < self.lows[levels], values > self.highs[levels]
         left = np.where(above, self.highs[levels], -np.inf)
         right = np.where(below, self.lows[levels], np.inf)
         stretches = len(self.gaps) + 2 + 2 * levels + above
         if (within := ~below & ~above).any():
-            own = places[rows[within]]
+            own = on_host(places[found])[within]
             stretches[within] = after = np.searchsorted(self.gaps, own)
             left[within] = values[within] - axis.length * (own - self.gaps[after - 1])
             right[within] = values[within] + axis.length * (self.gaps[after] - own)

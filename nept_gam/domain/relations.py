@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import beside, xp_of
 from nept_gam.domain.runs import first_column
 
 _LEAST_EXPLAINED = 0.25  # below it, rows off the relation are mostly outside the ranges too
@@ -12,6 +14,7 @@ _TIGHT = 0.02  # the share left unexplained, below which the terms can trade lar
 _ROUNDING = 1e-6  # in standard deviations: that of a copy held in single precision
 _PADDING = 0.1  # of the residuals' range, at each end
 _CHUNK_ROWS = 8192  # so that the inputs' copies stay in the cache
+_DEVICE_VALUES = 1 << 25  # in those copies on a GPU, which gains from long steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,28 +65,25 @@ class Relations:
             tuple(keys), ends, centres, deviations, coefficients, followers, is_tight, bounds
         )
 
-    def residuals(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    def residuals(self, columns: Mapping[str, Array]) -> Array:
         """A row for each relation. An input that is not in `columns` is at its centre."""
-        present = [
-            (j, first_column(columns[key])) for j, key in enumerate(self.keys) if key in columns
-        ]
-        count = len(present[0][1])
-        residuals = np.empty((len(self.followers), count))
-        inputs = np.zeros((len(self.keys), min(count, _CHUNK_ROWS)))
-        for first in range(0, count, _CHUNK_ROWS):
-            rows = slice(first, first + _CHUNK_ROWS)
-            chunk = inputs[:, : count - first]
-            for j, column in present:
-                column[rows].clip(*self.ends[:, j], out=chunk[j])
-                chunk[j] -= self.centres[j]
-            residuals[:, rows] = self.coefficients @ chunk
+        present = [j for j, key in enumerate(self.keys) if key in columns]
+        inputs = [first_column(columns[self.keys[j]]) for j in present]
+        xp, count = xp_of(inputs[0]), len(inputs[0])
+        coefficients = beside(inputs[0], self.coefficients[:, present])
+        residuals = xp.empty((len(self.followers), count))
+        step = _CHUNK_ROWS if xp is np else _DEVICE_VALUES // len(present)
+        centred = xp.empty((len(present), min(count, step)))
+        for first in range(0, count, step):
+            rows, chunk = slice(first, first + step), centred[:, : count - first]
+            for j, column, own in zip(present, inputs, chunk, strict=True):
+                xp.clip(column[rows], *self.ends[:, j], own)
+                own -= self.centres[j]
+            residuals[:, rows] = coefficients @ chunk
         return residuals
 
-    def extremes(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        residuals = self.residuals(columns)
-        return np.array(
-            [residuals.min(axis=1, initial=np.inf), residuals.max(axis=1, initial=-np.inf)]
-        )
+    def extremes(self, columns: Mapping[str, Array]) -> np.ndarray:
+        return np.array([scans.ends(each) for each in self.residuals(columns)]).T
 
     def bounded(self, extremes: np.ndarray, row_count: int) -> "Relations":
         """With the `extremes` of all the rows, padded for new rows that the regressions missed."""

@@ -6,10 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from nept_gam.backends import Array
+from nept_gam.backends.arrays import on_host, xp_of
+
 LEVEL_STEP = 4.0  # between levels' places, which leaves room for a cycle's previous and next turn
 
 
-def first_column(column: np.ndarray) -> np.ndarray:
+def first_column(column: Array) -> Array:
     """The first column of a polynomial is linear in its input, and stands for it."""
     return column if column.ndim == 1 else column[:, 0]
 
@@ -28,23 +31,24 @@ class ExtentAxis:
     length: float  # the range or the period
     periodic: bool
 
-    def values(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    def values(self, columns: Mapping[str, Array]) -> Array:
         if self.key is None:
-            return np.zeros(len(columns[self.groups[0]]))
+            return xp_of(codes := columns[self.groups[0]]).zeros(len(codes))
         return first_column(columns[self.key])
 
-    def levels(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    def levels(self, columns: Mapping[str, Array]) -> Array:
         """Each row's cell, or -1 in an unseen group."""
         codes = [columns[key] for key in self.groups]
         codes = [(each != 0).astype(np.int64) if each.dtype.kind == "f" else each for each in codes]
-        if len(codes) == 1:
-            return codes[0]
-        cells = np.ravel_multi_index(codes, self.sizes, mode="clip")
-        return np.where(np.min(codes, axis=0) < 0, -1, cells)
+        cells, xp = codes[0], xp_of(codes[0])
+        for own, size in zip(codes[1:], self.sizes[1:], strict=True):
+            cells = xp.where((cells < 0) | (own < 0), -1, cells * size + own)
+        return cells
 
-    def places(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    def places(self, columns: Mapping[str, Array]) -> Array:
         places = (self.values(columns) - self.origin) / self.length
-        places = places - np.floor(places) if self.periodic else places.clip(0, 1, out=places)
+        xp = xp_of(places)
+        places = places - xp.floor(places) if self.periodic else xp.clip(places, 0, 1, places)
         places += LEVEL_STEP * self.levels(columns) + 1 if self.groups else 1
         return places
 
@@ -59,26 +63,27 @@ class Runs:
     tolerance: float
 
     @classmethod
-    def of(cls, places: np.ndarray, copies: np.ndarray | None, tolerance: float) -> Self:
-        if copies is not None:
-            return cls._joined(places, places, copies, tolerance)
-        places = np.sort(places)
-        starts = np.flatnonzero(np.diff(places, prepend=-np.inf) > tolerance)
-        ends = np.append(starts[1:], len(places))
-        return cls(places[starts], places[ends - 1], ends - starts, tolerance)
+    def of(cls, places: Array, copies: Array | None, tolerance: float) -> Self:
+        xp = xp_of(places)
+        if copies is None:
+            places, before = xp.sort(places), xp.arange(len(places) + 1)
+        else:
+            places = places[order := xp.argsort(places)]
+            before = xp.concatenate([xp.zeros(1), xp.cumsum(copies[order])])
+        is_bound = xp.ones(len(places) + 1, bool)
+        is_bound[1:-1] = places[1:] - places[:-1] > tolerance
+        bounds = xp.flatnonzero(is_bound)
+        firsts, lasts = on_host(places[bounds[:-1]]), on_host(places[bounds[1:] - 1])
+        return cls(firsts, lasts, np.diff(on_host(before[bounds])), tolerance)
 
-    def completed(self, places: np.ndarray, copies: np.ndarray | None) -> Self:
+    def completed(self, places: Array, copies: Array | None) -> Self:
         """The runs of `places`, given these of a sample. Its longest run needs no sorting."""
         core = np.argmax(self.counts)
         first, last = self.firsts[core], self.lasts[core]
-        rest = np.flatnonzero((places < first) | (places > last))
-        if 2 * len(rest) > len(places):
-            others = self.of(places, copies, self.tolerance)
-            return self._joined(*others._with(first, last, 0), self.tolerance)
-        counts = np.ones(len(rest)) if copies is None else copies[rest]
-        total = len(places) if copies is None else copies.sum()
-        others = type(self)(places[rest], places[rest], counts, self.tolerance)
-        return self._joined(*others._with(first, last, total - counts.sum()), self.tolerance)
+        rest = xp_of(places).flatnonzero((places < first) | (places > last))
+        others = self.of(places[rest], None if copies is None else copies[rest], self.tolerance)
+        inside = (len(places) if copies is None else float(copies.sum())) - others.counts.sum()
+        return self._joined(*others._with(first, last, inside), self.tolerance)
 
     def __add__(self, other: Self) -> Self:
         return self._joined(*self._with(other.firsts, other.lasts, other.counts), self.tolerance)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
+from nept_gam.backends.scans import average
 from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, total
 from nept_gam.families.beta_peak import peak_logit
 from nept_gam.families.links import LINKS
@@ -47,8 +48,8 @@ class Beta(ShapedFamily):
         check.require((y > 0) & (y < 1), y, "values strictly between 0 and 1", remedy)
 
     def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
-        mean = np.average(y, weights=w)
-        variance = max(np.average((y - mean) ** 2, weights=w), 1e-300)
+        mean = average(y, w)
+        variance = max(average((y - mean) ** 2, w), 1e-300)
         usual = float(np.clip(mean * (1 - mean) / variance - 1, 0.5, 1e6))
         return {"precision": usual / self.usual_weight}
 

@@ -9,12 +9,20 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
+from nept_gam.backends.arrays import xp_of
 from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families.base import Family, Pair, Working
 from nept_gam.families.dispersion import QuasiFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import count_quantile
-from nept_gam.families.response import Response, ResponseCheck, boolean_values, is_boolean, listed
+from nept_gam.families.response import (
+    Response,
+    ResponseCheck,
+    boolean_values,
+    is_boolean,
+    is_whole,
+    listed,
+)
 from nept_gam.families.special import poisson_peak
 
 
@@ -104,10 +112,10 @@ class Binomial(Family):
             remedy = "Its columns are successes and failures, so check any subtraction."
             check.require(counts >= 0, counts, "counts of 0 or more", remedy)
         if self.has_likelihood:
-            odd = np.where(np.abs(hits - np.rint(hits)) >= 1e-3, hits, misses)
+            odd = xp_of(hits).where(is_whole(hits), misses, hits)
             check.expect_whole(odd, odd, "For other amounts use family='quasibinomial'.")
         trials = hits + misses
-        y = hits / np.where(trials > 0, trials, 1.0)
+        y = hits / xp_of(hits).where(trials > 0, trials, 1.0)
         return Response(y, trials if check.weights is None else trials * check.weights)
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
@@ -123,7 +131,7 @@ class Binomial(Family):
         if check.weights is None:
             check.require(binary, y, "0 or 1", remedy)
         else:
-            check.expect_whole(np.where(binary, 0.0, y * check.weights), y, remedy)
+            check.expect_whole(xp_of(y).where(binary, 0.0, y * check.weights), y, remedy)
 
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         # Heavy weights must not start a row so near 0 or 1 that the first step overshoots.

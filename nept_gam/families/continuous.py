@@ -29,7 +29,7 @@ class RealFamily(Family):
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         if self.link.name == "identity":
             return
-        mean = np.sum(y if check.weights is None else y * check.weights)
+        mean = float((y if check.weights is None else y * check.weights).sum())
         if mean == 0 or (mean < 0 and self.link.name != "inverse"):
             raise DataError(
                 f"The response {check.name!r} has a mean {'below' if mean else 'of'} zero, which "

@@ -16,6 +16,10 @@ _UNSEEN = 1e-3  # a deviance this far below zero in a row changes no result
 _MISMATCH = 0.05  # of a score; a lost factor or sign is far more
 
 
+def is_built_in(family: Family) -> bool:
+    return type(family) in BUILT_IN.values()
+
+
 def check_family(family: Family, y: np.ndarray, weights: np.ndarray | None) -> None:
     if isinstance(family, tuple(BUILT_IN.values())):
         return

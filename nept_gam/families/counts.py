@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
+from nept_gam.backends.scans import average
 from nept_gam.families.base import Derivatives, Pair, Working, total
 from nept_gam.families.dispersion import DispersionFamily, QuasiFamily
 from nept_gam.families.links import LINKS
@@ -164,15 +165,15 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     }
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        size = float(np.average(y, weights=w)) or 1.0
+        size = average(y, w) or 1.0
         return ShapedFamily.started(replace(self, size=size), y, w)
 
     def weight_parts(self, vector: np.ndarray) -> np.ndarray:
         return np.array([np.zeros(len(vector)), -np.log1p(self.size * np.exp(-vector))])
 
     def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:
-        mean = np.average(y, weights=w)
-        excess = np.average((y - mean) ** 2, weights=w) - mean
+        mean = average(y, w)
+        excess = average((y - mean) ** 2, w) - mean
         return {"theta": float(np.clip(mean**2 / excess, 0.1, 100)) if excess > 0 else 100.0}
 
     def variance(self, mu: Array, backend: Backend) -> Array:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import xp_of
 from nept_gam.errors import DataError, warn
 
 
@@ -12,8 +14,8 @@ from nept_gam.errors import DataError, warn
 class Response:
     """What is fitted. For the binomial kinds `y` is a proportion and `weights` include trials."""
 
-    y: np.ndarray
-    weights: np.ndarray | None
+    y: Array
+    weights: Array | None
     event: str | None = None
 
 
@@ -23,10 +25,10 @@ class ResponseCheck:
 
     name: str
     family: str
-    weights: np.ndarray | None
+    weights: Array | None
     row_label: Callable[[int], object]
 
-    def require(self, good: np.ndarray, values: np.ndarray, allowed: str, remedy: str) -> None:
+    def require(self, good: Array, values: Array, allowed: str, remedy: str) -> None:
         """Raise a DataError that shows the first of `values` that is not `good`."""
         if found := self._first_fault(good, values):
             raise DataError(
@@ -34,20 +36,23 @@ class ResponseCheck:
                 f"but {found}. {remedy}"
             )
 
-    def expect_whole(self, counts: np.ndarray, values: np.ndarray, remedy: str) -> None:
+    def expect_whole(self, counts: Array, values: Array, remedy: str) -> None:
         """Warn, showing the first of `values` whose entry of `counts` is not whole."""
-        if found := self._first_fault(np.abs(counts - np.rint(counts)) < 1e-3, values):
+        if found := self._first_fault(scans.by_rows(is_whole, counts), values):
             warn(
                 f"The {self.family} family expects whole counts from the response {self.name!r}, "
                 f"but {found}. The fit goes on, but its standard errors may mislead. {remedy}"
             )
 
-    def without_unused(self, values: np.ndarray, filler: float) -> np.ndarray:
+    def without_unused(self, values: Array, filler: float) -> Array:
         """`values` as floats, with a harmless `filler` in the rows of weight zero."""
-        values = np.asarray(values, dtype=np.float64)
-        return values if self.weights is None else np.where(self.weights > 0, values, filler)
+        xp = xp_of(values)
+        values = xp.asarray(values).astype(np.float64, copy=False)
+        if self.weights is None or (is_used := self.weights > 0).all():
+            return values
+        return xp.where(is_used, values, filler)
 
-    def _first_fault(self, good: np.ndarray, values: np.ndarray) -> str | None:
+    def _first_fault(self, good: Array, values: Array) -> str | None:
         if self.weights is not None:
             good = good | (self.weights == 0)
         if good.all():
@@ -56,15 +61,19 @@ class ResponseCheck:
         label = self.row_label(row)
         label = label.item() if isinstance(label, np.generic) else label
         more = f" (and {others:,} more)" if others else ""
-        return f"row {label!r} has {values[row]:.10g}{more}"
+        return f"row {label!r} has {float(values[row]):.10g}{more}"
+
+
+def is_whole(counts: Array) -> Array:
+    return abs(counts - xp_of(counts).rint(counts)) < 1e-3
 
 
 def is_boolean(levels: tuple[str, ...]) -> bool:
     return set(levels) <= {"False", "True"}
 
 
-def boolean_values(positions: np.ndarray, levels: tuple[str, ...]) -> np.ndarray:
-    return np.array([level == "True" for level in levels], dtype=np.float64)[positions]
+def boolean_values(positions: Array, levels: tuple[str, ...]) -> Array:
+    return scans.looked_up(np.array([level == "True" for level in levels], float), positions)
 
 
 def listed(levels: tuple[str, ...]) -> str:

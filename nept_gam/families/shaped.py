@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
+from nept_gam.backends.arrays import xp_of
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Derivatives, Family, Pair
 
@@ -125,7 +126,7 @@ class ShapedFamily(Family):
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
         if not self.estimated:
             return self
-        guesses = self.guesses(y, np.ones_like(y) if w is None else w)
+        guesses = self.guesses(y, xp_of(y).ones_like(y) if w is None else w)
         return self.with_parameters(np.array([p.to_free(guesses[p.name]) for p in self._free]))
 
     def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
+from nept_gam.backends.arrays import xp_of
 from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, total
 from nept_gam.families.continuous import RealFamily
 from nept_gam.families.shaped import Parameter, ShapedFamily
@@ -40,10 +41,11 @@ class StudentT(ShapedFamily, RealFamily):
         return low + shift, high + shift
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        roots = np.ones(1) if w is None else np.sqrt(w)
-        gaps = roots * np.abs(y - np.median(y))
+        xp = xp_of(y)
+        roots = xp.ones(1) if w is None else xp.sqrt(w)
+        gaps = roots * abs(y - xp.median(y))
         # A normal's sd is 1.5 times its median gap. Where most values are equal, that gap is zero.
-        spread = 1.5 * np.median(gaps) or np.mean(gaps) or roots[0] * (np.abs(y[0]) or 1.0)
+        spread = 1.5 * xp.median(gaps) or gaps.mean() or roots[0] * (abs(y[0]) or 1.0)
         return ShapedFamily.started(replace(self, spread=float(spread)), y, w)
 
     def guesses(self, y: np.ndarray, w: np.ndarray) -> dict[str, float]:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
+from nept_gam.backends.scans import average
 from nept_gam.families.base import Derivatives, Pair, total
 from nept_gam.families.counts import poisson_draws
 from nept_gam.families.dispersion import DispersionFamily
@@ -38,7 +39,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
     )
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        size = float(np.average(y, weights=w)) or 1.0
+        size = average(y, w) or 1.0
         return ShapedFamily.started(replace(self, size=size), y, w)
 
     def weight_parts(self, vector: np.ndarray) -> np.ndarray:

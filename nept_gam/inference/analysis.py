@@ -1,5 +1,6 @@
 """A fitted state with any rows that were kept, and the figures that follow from them."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,11 +24,22 @@ from nept_gam.model.fitted import Fitted
 class Analysis:
     """What `Model` is built on, and all that summaries, plots and comparisons need of it."""
 
-    def __init__(self, fitted: Fitted, training: Training | None) -> None:
-        self._fitted, self._training = fitted, training
-        self._supports: dict[str, Support] = {}
+    def __init__(self, fitted: Fitted, training: Training | Callable[[], Training] | None) -> None:
+        """A function gives the rows when they are first needed."""
+        self._fitted, self._supports = fitted, dict[str, Support]()
+        if callable(training):
+            self._find_training = training
+            return
+        self._training = training
         if training is not None and training.fair is not None:
             _ = fitted.domain  # learned now, since the files or the cluster may be gone later
+
+    @cached_property
+    @single_blas_thread()
+    def _training(self) -> Training | None:
+        training = self._find_training()
+        del self._find_training  # with the columns that it holds
+        return training
 
     @cached_property
     def scale_model(self) -> Self | None:

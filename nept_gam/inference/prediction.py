@@ -1,17 +1,21 @@
 """Predictions for new rows, with their variances."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import add, or_
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, choose_backend, why_no_gpu
+from nept_gam.backends.arrays import NeedsHost, on_host, xp_of
 from nept_gam.data import DataTable, Frame, read_table, weight_values
 from nept_gam.data.keys import OFFSET, for_scale
+from nept_gam.data.missing import flag_of
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
@@ -19,6 +23,7 @@ from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.taming import Taming
+from nept_gam.inference.unknowns import Unknowns
 from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.model.fitted import Fitted
 
@@ -41,9 +46,18 @@ class Predictor:
 
     @classmethod
     def of(
-        cls, fitted: Fitted, data: Any, terms: list[Term], offset: bool = True, warns: bool = True
+        cls,
+        fitted: Fitted,
+        data: Any,
+        terms: list[Term],
+        offset: bool = True,
+        warns: bool = True,
+        in_place: bool = False,
     ) -> "Predictor":
-        """On the user's rows, of which only the columns that the terms need are read."""
+        """On the user's rows, of which only the columns that the terms need are read.
+
+        If `in_place`, columns on a GPU stay there. That serves values and errors, but no matrix.
+        """
         if isinstance(data, Training):
             return cls(fitted, terms, data.frame, were_fitted=True)
         design, table = fitted.design, read_table(data)
@@ -54,9 +68,11 @@ class Predictor:
         keys += fitted.offset_keys * offset
         unseen = {key for block in blocks for key in block.group_keys} - fixed
         unseen |= {key for block in blocks if takes_flags(block.source) for key in block.all_keys}
-        frame = fitted.schema.encode(table, list(dict.fromkeys(keys)), allow_unseen=unseen)
+        encode = partial(fitted.schema.encode, keys=list(dict.fromkeys(keys)), allow_unseen=unseen)
+        frame = _on_gpu(fitted, table, encode) if in_place and table.has_gpu_columns else None
+        frame = encode(table) if frame is None else frame
         if offset and fitted.offset_keys:
-            frame.columns[OFFSET] = np.sum([frame.columns[k] for k in fitted.offset_keys], axis=0)
+            frame.columns[OFFSET] = reduce(add, (frame.columns[k] for k in fitted.offset_keys))
         predictor = cls(fitted, terms, frame)
         predictor.table = table
         if warns:
@@ -79,7 +95,7 @@ class Predictor:
 
     @property
     def offset(self) -> np.ndarray | float:
-        return self.frame.columns.get(OFFSET, 0.0)
+        return on_host(self.frame.columns.get(OFFSET, 0.0))
 
     @cached_property
     def taming(self) -> Taming:
@@ -125,17 +141,19 @@ class Predictor:
             block, columns = self.fitted.design.blocks[term.block], self.frame.columns
             if not block.group_keys:
                 continue
-            rows = np.flatnonzero(np.any([columns[key] < 0 for key in block.group_keys], axis=0))
-            if len(rows):
+            marks = reduce(or_, (columns[key] < 0 for key in block.group_keys))
+            if len(rows := on_host(xp_of(marks).flatnonzero(marks))):
                 stand_in = self.taming.inputs(term.block, rows)
                 yield term, rows, stand_in | {k: stand_in[k].clip(0) for k in block.group_keys}
 
-    def scale_part(self, warns: bool = True) -> "Predictor | None":
+    def scale_part(self, warns: bool = True, in_place: bool = False) -> "Predictor | None":
         """That of the log sd in a location-scale model, on all of the same input rows."""
         if (part := self.fitted.scale_part) is None:
             return None
         if self.table is not None:
-            return Predictor.of(part, self.table, list(part.design.terms), warns=warns)
+            return Predictor.of(
+                part, self.table, list(part.design.terms), warns=warns, in_place=in_place
+            )
         frame = replace(self.frame, columns=for_scale(self.frame.columns))
         return Predictor(part, list(part.design.terms), frame, self._were_fitted)
 
@@ -181,6 +199,18 @@ class Predictor:
                 f"Extrapolating beyond the training data: {listed}. The data says little there. "
                 "get_prediction(...).summary_frame() marks each such row."
             )
+
+
+def _on_gpu(fitted: Fitted, table: DataTable, encode: Callable[[DataTable], Frame]) -> Frame | None:
+    """None where the rows need the host, as for inputs that are to be averaged over."""
+    if why_no_gpu():
+        return None
+    with suppress(NeedsHost, MemoryError):
+        frame = encode(table.on(choose_backend("cuda", len(table))))
+        has_gaps = any(flag_of(name).key in frame.columns for name in fitted.schema.optional)
+        if len(frame) and not has_gaps and not Unknowns(fitted, frame.columns).unseen:
+            return replace(frame, kept=None if frame.kept is None else on_host(frame.kept))
+    return None
 
 
 def linear_predictor(fitted: Fitted, columns: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -260,9 +290,9 @@ def term_table(predictor: Predictor) -> pd.DataFrame:
     for term in (t for t in predictor.terms if t.block != 0 and t not in fitted.flag_owners):
         values, by = values_of([term]), fitted.design.blocks[term.block].by
         if own := [each for each in fitted.flag_terms_of(term) if each in predictor.terms]:
-            levels = (
-                None if by is None or term.level is None else predictor.frame.columns[by].clip(0)
-            )
+            levels = None
+            if by is not None and term.level is not None:
+                levels = on_host(predictor.frame.columns[by]).clip(0)
             values += values_of(own) * (levels is None or levels == term.level)
         columns[term.label] = predictor.spread(values)
     return pd.DataFrame(columns, predictor.frame.index)
@@ -341,7 +371,7 @@ class Prediction:
             if family.is_linear:
                 variance = fitted.posterior.scale / self._weights
                 obs_reach: np.ndarray | float = reach
-                if (part := predictor.scale_part()) is not None:
+                if (part := predictor.scale_part(in_place=True)) is not None:
                     own = _with_offset(part)
                     values, errors = (predictor.aligned(part, v) for v in own)
                     variance = variance * np.exp(2 * values)

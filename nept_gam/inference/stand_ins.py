@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from nept_gam.backends import Array, Backend, Rows
+from nept_gam.backends.arrays import picked
 from nept_gam.design.blocks import Block
 from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
@@ -108,7 +109,7 @@ def move_of(
         return move, None
     deviations = np.sqrt(variances)
     if block.by is not None and not block.by_levels:
-        deviations *= columns[block.by][outside.rows]
+        deviations *= picked(columns[block.by], outside.rows)
     if fitted.family.link.name == "log":
         deviations = deviations.clip(-_MOST_LOG_DRIFT, _MOST_LOG_DRIFT)
     return move, Drift(outside.rows, deviations, outside.stretches, places)

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.backends import HOST
+from nept_gam.backends.arrays import all_on_host, on_host, picked
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import ModelMatrix, Symmetric
@@ -110,7 +111,7 @@ class Taming:
     def inputs(self, position: int, rows: np.ndarray) -> dict[str, np.ndarray]:
         """What stands in for the inputs of a block that is never blended, in ascending `rows`."""
         keys = self.fitted.design.blocks[position].all_keys
-        inputs = {key: self.columns[key][rows] for key in keys}
+        inputs = {key: picked(self.columns[key], rows) for key in keys}
         for key, move in _among(self._moves.get(position, {}), rows):
             inputs[key][move.rows] = move.first
         return inputs
@@ -124,13 +125,13 @@ class Taming:
             block, rows = fitted.design.blocks[position], np.flatnonzero(remoteness)
             own = [e for e in fitted.domain.extents if e.block == position and e.rule == TAME]
             axis = own[0].axis
-            levels = axis.levels(self.columns)[rows] if axis.groups else 0 * rows
+            levels = picked(axis.levels(self.columns), rows) if axis.groups else 0 * rows
             deviations = remoteness[rows]
             for level in np.unique(levels).tolist():
                 wiggle = sum(behaviour_of(fitted, extent, level).wiggle for extent in own)
                 deviations[levels == level] *= (2 * wiggle) ** 0.5
             if block.by is not None and not block.by_levels:
-                deviations *= self.columns[block.by][rows]
+                deviations *= picked(self.columns[block.by], rows)
             drifts[block] = Drift.shared(rows, deviations, levels)
         if drift := self._whereabouts.unknowns.drift(self._whereabouts.keys, self._sums):
             drifts[UNKNOWN] = drift
@@ -167,7 +168,7 @@ class Taming:
         given = self._within_ranges(rows)
         kept = given | {key: given[key] - excess[rows] for key, excess in strays.items()}
         usual = self._part(kept).evaluate(*self._posterior)[1]
-        self.columns = dict(self.columns)
+        self.columns = all_on_host(self.columns)
         for key, excess in strays.items():
             variances = self._part(kept | {key: given[key]}).evaluate(*self._posterior)[1]
             shares = self._distrust(variances - usual)
@@ -187,7 +188,7 @@ class Taming:
             return
         columns = self._within_ranges(rows)
         inside, (to_raw, beta, covariance) = self._part(columns), self._posterior
-        is_same = all((columns[key] == self.columns[key][rows]).all() for key in columns)
+        is_same = all((columns[key] == picked(self.columns[key], rows)).all() for key in columns)
         totals = sums[rows] if is_same else inside.evaluate(to_raw, beta)[0]
         own, other = (each - each.clip(low, high) for each in (sums[rows], totals))
         excess = np.where(own * other > 0, np.sign(own) * np.minimum(abs(own), abs(other)), 0)
@@ -220,7 +221,7 @@ class Taming:
             for position in sorted(self._tame_blocks.intersection(self._whereabouts.positions)):
                 block = self.fitted.design.blocks[position]
                 if {*holes.keys} <= {*block.keys} and not interacting(block.source).sees_holes:
-                    remoteness = holes.remoteness(self.columns)
+                    remoteness = holes.remoteness({k: on_host(self.columns[k]) for k in holes.keys})
                     if (incomplete := self._whereabouts.incomplete) is not None:
                         remoteness = remoteness * ~incomplete
                     found[position] = np.maximum(found.get(position, 0), remoteness)
@@ -297,7 +298,7 @@ class Taming:
     ) -> tuple[np.ndarray, np.ndarray]:
         blocks, columns = self._stand_ins(to_raw, rows, moves, scales)
         count = self.count if rows is None else len(rows)
-        backend, paired = self.fitted.backend(count), covariance is not None
+        backend, paired = self.fitted.backend_for(columns, count), covariance is not None
         matrix = ModelMatrix(blocks, to_raw, columns, count, backend, paired=paired)
         return matrix.evaluate(beta, covariance)
 
@@ -317,6 +318,8 @@ class Taming:
         blocks, columns = design.placed_blocks(to_raw), self.columns
         if rows is not None:
             columns, scales = observations(columns, rows), None if scales is None else scales[rows]
+        elif moves is not None:
+            columns = all_on_host(columns)
         columns = design.with_stand_ins(columns, self.count if rows is None else len(rows))
         unknowns = Unknowns(self.fitted, dict(columns))
         if moves is None:

@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from nept_gam.backends import Array, scans
+from nept_gam.backends.arrays import beside, on_host, xp_of
 from nept_gam.data.missing import flagged
 from nept_gam.design.terms import Term
 from nept_gam.domain import Extent
@@ -33,11 +35,14 @@ class Cause:
 
 @dataclass(frozen=True, eq=False)
 class Whereabouts:
-    """Some coded rows beside the domain of some terms."""
+    """Some coded rows beside the domain of some terms.
+
+    Columns on a device must have no gaps and no unseen levels that a network reads.
+    """
 
     fitted: Fitted
     terms: Collection[Term]
-    columns: Mapping[str, np.ndarray]
+    columns: Mapping[str, Array]
 
     @cached_property
     def positions(self) -> dict[int, list[int | None]]:
@@ -70,7 +75,8 @@ class Whereabouts:
             if levels := self.positions.get(extent.block):
                 block, among = self.fitted.design.blocks[extent.block], None
                 if block.by and len(levels) < block.by_levels:
-                    among = np.isin(self.columns[block.by], np.array(levels))
+                    is_chosen = np.isin(np.arange(block.by_levels + 1), np.array(levels))
+                    among = scans.looked_up(is_chosen, self.columns[block.by])
                 elif block.by in extent.axis.groups and block.by and not block.by_levels:
                     among = self.columns[block.by] != 0
                 if (unplaced := self._unplaced(extent)) is not None:
@@ -131,9 +137,10 @@ class Whereabouts:
         low, high = relations.bounds
         if self.incomplete is not None:
             residuals[:, self.incomplete] = (low + high)[:, None] / 2
-        left = known & ((residuals.min(axis=1) < low) | (residuals.max(axis=1) > high))
+        least, most = on_host(residuals.min(axis=1)), on_host(residuals.max(axis=1))
+        left = known & ((least < low) | (most > high))
         return {
-            j: residuals[j] - residuals[j].clip(low[j], high[j])
+            j: on_host(residuals[j] - residuals[j].clip(low[j], high[j]))
             for j in np.flatnonzero(left).tolist()
         }
 
@@ -157,7 +164,7 @@ class Whereabouts:
 
     def _ends_of(self, key: str | None) -> tuple[float, float]:
         if key is not None and key not in self._ends:
-            self._ends[key] = self.columns[key].min(), self.columns[key].max()
+            self._ends[key] = scans.ends(self.columns[key])
         return self._ends[key]
 
     def _unknown(self) -> Iterator[Cause]:
@@ -176,7 +183,7 @@ class Whereabouts:
             least, most = self._ends_of(key)
             if (excess := max(variable.low - least, most - variable.high)) > 0:
                 marks = (column < variable.low) | (column > variable.high)
-                rows = np.flatnonzero(marks.reshape(len(marks), -1).any(axis=1))
+                rows = on_host(xp_of(marks).flatnonzero(marks.reshape(len(marks), -1).any(axis=1)))
                 is_far = excess > _FAR * (variable.high - variable.low)
                 span = self._span(key, variable.low, variable.high) if is_far else ""
                 yield Cause(rows, is_far, f"{variable.expression.name!r} is outside {span}")
@@ -207,7 +214,7 @@ class Whereabouts:
 
     def _in_holes(self, thorough: bool) -> Iterator[Cause]:
         """Unless `thorough`, only some of very many rows are looked at."""
-        cells: dict[str, np.ndarray] = {}
+        cells: dict[str, Array] = {}
         for holes in self.fitted.domain.holes:
             can_be_far = holes.depths.max() == DEEPEST
             if not (self._keys.issuperset(holes.keys) and (thorough or can_be_far)):
@@ -215,14 +222,16 @@ class Whereabouts:
             step = 1 if thorough else stride(len(self.columns[holes.keys[0]]), _MOST_PROBED_ROWS)
             for key, edges in zip(holes.keys, holes.edges, strict=True):
                 if key not in cells:
-                    cells[key] = np.searchsorted(edges, first_column(self.columns[key])[::step])
-            depths = holes.depths[cells[holes.keys[0]], cells[holes.keys[1]]]
+                    values = first_column(self.columns[key])[::step]
+                    cells[key] = xp_of(values).searchsorted(beside(values, edges), values)
+            first, second = (cells[key] for key in holes.keys)
+            depths = beside(first, holes.depths)[first, second]
             if self.incomplete is not None:
                 depths[self.incomplete[::step]] = 0
             if depths.any():
                 text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
-                rows = step * np.flatnonzero(depths)
-                yield Cause(rows, depths.max() == DEEPEST, text + ", at least" * (step > 1))
+                rows = step * on_host(xp_of(depths).flatnonzero(depths))
+                yield Cause(rows, int(depths.max()) == DEEPEST, text + ", at least" * (step > 1))
 
     def _off_relations(self, strays: Mapping[int, np.ndarray]) -> Iterator[Cause]:
         relations = self.fitted.domain.relations

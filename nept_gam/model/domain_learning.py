@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from nept_gam.backends import HOST, single_blas_thread
+from nept_gam.backends.arrays import all_on_host, on_host
 from nept_gam.data import Variable
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE
 from nept_gam.data.missing import unflagged
 from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
+from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.design.repeats import observations
 from nept_gam.design.requests import extrapolation_rule
 from nept_gam.design.source import Columns, InMemory
@@ -59,7 +61,7 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
     wanted = list(_wanted_extents(fitted, calls, rows.columns))
     # Every nth row shows whether anything is unusual; what is kept does not depend on the order.
     step = stride(len(rows.columns[RESPONSE]), _FIRST_LOOK_ROWS)
-    look = {key: column[::step] for key, column in rows.columns.items()}
+    look = {key: on_host(column[::step]) for key, column in rows.columns.items()}
     sampled = _sampled_runs(wanted, look, rows.variables, not isinstance(rows.source, InMemory))
     keys = _free_inputs(fitted, wanted)
     relations, holes = _joint(fitted, keys, look)
@@ -289,21 +291,17 @@ def _joint(
     return Relations.find(keys, sample, ends), holes
 
 
-def _sums(fitted: Fitted, columns: Columns) -> np.ndarray:
-    """Of all the terms, without the offset."""
-    matrix = fitted.matrix(fitted.design.to_raw, columns, len(columns[RESPONSE]), paired=False)
-    return matrix.evaluate(fitted.posterior.beta)[0]
-
-
 def _with_sizes(domain: Domain, fitted: Fitted, rows: TrainingRows, is_small: bool) -> Domain:
     """With the spread of the responses, and the range of the fit, which its extreme rows set."""
-    columns, fair = rows.columns, slice(None)
-    if not is_small:
-        numbers = [c for c in columns.values() if c.ndim == 1 and c.dtype.kind == "f"]
-        extremes = [find(column) for column in numbers for find in (np.argmin, np.argmax)]
+    if is_small:
+        columns, fair = all_on_host(rows.columns), slice(None)
+    else:
+        numbers = [c for c in rows.columns.values() if c.ndim == 1 and c.dtype.kind == "f"]
+        extremes = [int(row) for column in numbers for row in (column.argmin(), column.argmax())]
         chosen = np.append(rows.shuffled[:_FIRST_LOOK_ROWS], extremes)
-        columns, fair = observations(columns, chosen), slice(-len(extremes))
-    sums, link = _sums(fitted, columns), fitted.family.link
+        columns, fair = observations(rows.columns, chosen), slice(-len(extremes))
+    matrix = fitted.matrix(fitted.design.to_raw, columns, len(columns[RESPONSE]), paired=False)
+    sums, link = matrix.evaluate(fitted.posterior.beta)[0], fitted.family.link
     eta = (sums + columns.get(OFFSET, 0.0))[fair]
     with np.errstate(all="ignore"):
         residuals = (columns[RESPONSE][fair] - link.inverse(eta, HOST)) / link.slope(eta, HOST)
@@ -343,8 +341,16 @@ def _valid_range(fitted: Fitted, rows: TrainingRows) -> tuple[float, float] | No
         return None
 
     def ends(columns: Columns) -> tuple[float, float]:
-        eta = _sums(fitted, columns) + columns.get(OFFSET, 0.0)
-        return float(eta.min()), float(eta.max())
+        found: list[float] = []
+
+        def note(chunk: Chunk) -> Summands:
+            eta = chunk.products[:, 0] + chunk.columns.get(OFFSET, 0.0)
+            found.extend((float(eta.min()), float(eta.max())))
+            return Summands()
+
+        matrix = fitted.matrix(fitted.design.to_raw, columns, len(columns[RESPONSE]), paired=False)
+        matrix.sums(note, fitted.posterior.beta)
+        return min(found), max(found)
 
     low, high = rows.source.fold(ends, lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
     if least < 0 and low < 0 < high:  # a Gaussian fit may lie on both sides of a pole

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.backends import Backend, choose_backend, why_no_gpu
+from nept_gam.backends import Array, Backend, choose_backend, why_no_gpu
+from nept_gam.backends.arrays import is_on_device
 from nept_gam.data import RowCounts, Schema, Variable
 from nept_gam.data.missing import flagged, unflagged
 from nept_gam.data.variable import flags_of
@@ -155,9 +156,15 @@ class Fitted:
         on_gpu = self.fit_info["device"] == "cuda" and row_count > 100_000 and not why_no_gpu()
         return choose_backend("cuda" if on_gpu else "cpu", row_count)
 
+    def backend_for(self, columns: Mapping[str, Array], count: int) -> Backend:
+        """Columns on a GPU are used there."""
+        on_gpu = any(map(is_on_device, columns.values()))
+        return choose_backend("cuda", count) if on_gpu else self.backend(count)
+
     def matrix(
-        self, to_raw: ColumnMap, columns: Mapping[str, np.ndarray], count: int, paired: bool
+        self, to_raw: ColumnMap, columns: Mapping[str, Array], count: int, paired: bool
     ) -> ModelMatrix:
         blocks = self.design.placed_blocks(to_raw)
         columns = self.design.with_stand_ins(columns, count)
-        return ModelMatrix(blocks, to_raw, columns, count, self.backend(count), paired=paired)
+        backend = self.backend_for(columns, count)
+        return ModelMatrix(blocks, to_raw, columns, count, backend, paired=paired)

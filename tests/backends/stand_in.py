@@ -321,7 +321,12 @@ def _function(name, parameters):
     names = [each.lstrip("*") for each in parameters.split()]
     signature = inspect.Signature([inspect.Parameter(each, either) for each in names])
     on_device = {each[1:] for each in parameters.split() if each[0] == "*"}
-    function = {"empty": _empty, "interp": _interp}.get(name, getattr(np, name))
+    own = {
+        "argsort": functools.partial(np.argsort, kind="stable"),
+        "empty": _empty,
+        "interp": _interp,
+    }
+    function = own.get(name, getattr(np, name))
 
     def call(*arguments, **options):
         for key, value in signature.bind_partial(*arguments, **options).arguments.items():
