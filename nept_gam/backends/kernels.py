@@ -17,7 +17,7 @@ from nept_gam.backends.rows import Array
 
 CAN_COMPILE = not config.DISABLE_JIT
 _OPTIONS = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
-_ROWS_A_BLOCK = 8  # on average, to repay clearing it and adding it up
+_ROWS_A_BLOCK = 2  # on average, to repay clearing it and adding it up
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
 
 
@@ -75,6 +75,29 @@ def _add_four(_: Any, out: Any, at: Any, factor: Any, source: Any, first: Any) -
         builder.store(total, target, align=8)
 
     return types.void(out, types.uint64, types.float64, source, types.uint64), generate
+
+
+@intrinsic
+def _add_outer(_: Any, out: Any, at: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
+    """out[at + 4 k + m] += a[i + k] * b[j + m] for k and m below 4, with all loads first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first, left, right = (
+            _four_at(context, builder, signature, arguments, k) for k in (0, 2, 4)
+        )
+        left, right = (
+            builder.bitcast(left, _FOUR.element.as_pointer()),
+            builder.load(right, align=8),
+        )
+        totals = {}
+        for k in map(ir.IntType(64), range(4)):
+            factors = _four_times(builder, builder.load(builder.gep(left, [k])))
+            target = builder.gep(first, [k])
+            totals[target] = _multiply_add(builder, factors, right, target)
+        for target, total in totals.items():
+            builder.store(total, target, align=8)
+
+    return types.void(out, types.uint64, a, types.uint64, b, types.uint64), generate
 
 
 @intrinsic
@@ -216,25 +239,24 @@ def add_crosses(jobs: Array, count: int) -> None:
         a, a_start = _floats(a_at, count * a_width), _integers(a_starts_at, count)
         b, b_start = _floats(b_at, count * b_width), _integers(b_starts_at, count)
         weights, out, stride = _floats(jobs[j, 14], count), _floats(jobs[j, 15], 1), jobs[j, 16]
-        step = b_size if a_starts_at != 0 and a_starts_at != b_starts_at else 0
-        blocks = (a_size - 1) * step + b_size
+        is_own = a_starts_at == b_starts_at
+        step, moves = a_width if is_own else a_size, a_start[:0] if is_own else a_start
         is_spline = b_width == 4 and b_run == 4 and b_starts_at != 0
-        if is_spline and a_run == a_width and a_width in (1, 4) and blocks * _ROWS_A_BLOCK <= count:
+        if is_spline and a_run == a_width <= 4 and b_size * step * _ROWS_A_BLOCK <= count:
             # Rows add to overlapping places in `out`, which stalls the processor. Blocks do not.
-            sums = _aligned_zeros(blocks * a_width * 4)
+            sums = _aligned_zeros(b_size * step * 4)
             if a_width == 1:
-                _add_to_blocks(a, a_start, 1, b, b_start, weights, sums, step)
+                _add_to_blocks(a, moves, 1, b, b_start, weights, sums, step)
+            elif a_width == 4 and len(moves) and not len(weights):
+                _add_spline_pairs(a, moves, b, b_start, sums, step)
+            elif a_width == 4:
+                _add_to_blocks(a, moves, 4, b, b_start, weights, sums, step)
             else:
-                _add_to_blocks(a, a_start, 4, b, b_start, weights, sums, step)
-            for block in range(blocks):
-                row, column = (
-                    block // b_size if step else block * (a_starts_at != 0),
-                    block % b_size,
-                )
-                if row + a_width <= a_size and column + 4 <= b_size:
-                    for k in range(a_width):
-                        at, first = (row + k) * stride + column, 4 * (block * a_width + k)
-                        _add_four(out, uint64(at), 1.0, sums, uint64(first))
+                _add_to_blocks(a, moves, a_width, b, b_start, weights, sums, step)
+            for column in range(b_size - 3):
+                for k in range(step):
+                    at, first = (column * is_own + k) * stride + column, 4 * (column * step + k)
+                    _add_four(out, uint64(at), 1.0, sums, uint64(first))
         else:
             a_offsets, b_runs = (
                 _integers(a_offsets_at, a_width),
@@ -261,13 +283,28 @@ def _add_to_blocks(
     sums: Array,
     step: int,
 ) -> None:
-    """Each pair of starts has a block of `width` × 4 sums. A constant width unrolls the loop."""
+    """A block has four sums, for a start of B and one of `step` columns of A.
+
+    A constant width unrolls the loop.
+    """
     for i in range(uint64(len(b_start))):
-        block = uint64((a_start[i] * step if step else 0) + b_start[i]) * uint64(width)
+        block = uint64(b_start[i] * step + (a_start[i] if len(a_start) else 0))
         weight = weights[i] if len(weights) else 1.0
         for j in range(width):
             value = weight * a[i * uint64(width) + uint64(j)]
             _add_four(sums, (block + uint64(j)) * uint64(4), value, b, i * uint64(4))
+
+
+@njit(**_OPTIONS)
+def _add_spline_pairs(
+    a: Array, a_start: Array, b: Array, b_start: Array, sums: Array, step: int
+) -> None:
+    """The commonest case of `_add_to_blocks`. A row's place is found while the last is added."""
+    last, four, following = uint64(len(b_start) - 1), uint64(4), b_start[0] * step + a_start[0]
+    for i in range(uint64(len(b_start))):
+        at, ahead = uint64(following) * four, min(i + uint64(1), last)
+        following = b_start[ahead] * step + a_start[ahead]
+        _add_outer(sums, at, a, i * four, b, i * four)
 
 
 @njit(**_OPTIONS)

@@ -154,7 +154,9 @@ def test_chebyshev(backend, axes, degree):
 def test_add_crosses_of_every_pair_together(backend, weighted):
     rng, count = np.random.default_rng(0), 3000
     kinds = [SPLINE, (False, 1, 4, 7), (True, 1, 1, 0), (False, 1, 1, 5), (True, 1, 4, 0)]
-    parts = [draw(shape, count, rng, backend) for shape in [*kinds, (False, 2, 2, 3)]]
+    parts = [
+        draw(shape, count, rng, backend) for shape in [*kinds, (False, 2, 2, 3), (True, 1, 3, 0)]
+    ]
     w = rng.uniform(-1, 2, count) if weighted else np.ones(count)
     weights, pairs = backend.to_device(w) if weighted else None, list(product(parts, parts))
     outs = [backend.xp.ones(a.size * b.size) for (a, _), (b, _) in pairs]
