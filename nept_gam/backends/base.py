@@ -31,6 +31,7 @@ class Backend(ABC):
     xp: Any  # numpy or cupy
     special: Any  # scipy.special or cupyx.scipy.special
     has_kernels = False
+    fuses = False  # whether it has `elementwise`
     chunk_bytes: int  # the size that a chunk's rows should have
     cache_bytes = 200 << 20  # the most that rows kept between passes may take
     affordable_work = 1.2e12  # rows × columns² of a fit that nobody asked to be so wide
@@ -112,6 +113,17 @@ class Backend(ABC):
         After an error or Ctrl-C, `stop` is called to cut short the items that are still running.
         """
         return [function(item) for item in items]
+
+    def together(self, *arrays: Array) -> list[Array]:
+        """The same arrays, which fused code works out here, in one kernel."""
+        return list(arrays)
+
+    def elementwise(self, code: str, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
+        """Run C statements that set o0, o1, … from a0, a1, …, which broadcast to the outputs.
+
+        They may call what `fusion.PREAMBLE` defines.
+        """
+        raise NotImplementedError
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         xp, breaks = self.xp, self.constant(pieces.breaks)

@@ -3,8 +3,9 @@
 import math
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import cupy
@@ -15,6 +16,7 @@ import numpy as np
 
 from nept_gam.backends import cuda_kernels
 from nept_gam.backends.base import FACTORISED_MATRICES, Backend, Result, weighted_cross
+from nept_gam.backends.fusion import PREAMBLE
 from nept_gam.backends.rows import Array, Piecewise, Rows
 from nept_gam.backends.threads import map_in_threads, thread_count
 from nept_gam.errors import NeptGamError
@@ -82,7 +84,7 @@ class CudaBackend(Backend):
     name = "cuda"
     xp = cupy
     special = cupyx.scipy.special
-    has_kernels = True
+    has_kernels = fuses = True
     affordable_work = 100 * Backend.affordable_work
 
     def __init__(self) -> None:
@@ -138,9 +140,9 @@ class CudaBackend(Backend):
             return self._columns[id(column)][1][rows]
 
     def new_cache(self) -> dict[Any, Any]:
-        cache = _Cache()
-        self._caches.append(weakref.ref(cache))
-        return cache
+        kept = _Cache()
+        self._caches.append(weakref.ref(kept))
+        return kept
 
     def within_memory(self, work: Callable[[], Result], in_chunks: bool = False) -> Result:
         while True:
@@ -162,8 +164,8 @@ class CudaBackend(Backend):
         self.cache_bytes = self._column_bytes = 0
         self._columns.clear()
         for reference in self._caches:
-            if cache := reference():
-                cache.clear()
+            if kept := reference():
+                kept.clear()
 
     def cholesky(self, matrix: Array) -> Array | None:
         # By default CuPy returns an invalid factor in silence.
@@ -185,6 +187,13 @@ class CudaBackend(Backend):
         rows, columns = (_integers(self.to_device(each)) for each in (listed.row, listed.col))
         values = _doubles(self.to_device(listed.data))
         return _Entries(self._blocks, values, rows, columns, matrix.shape)
+
+    def elementwise(self, code: str, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
+        parameters = (
+            ", ".join(f"{each.dtype} {letter}{j}" for j, each in enumerate(arrays))
+            for letter, arrays in (("a", inputs), ("o", outputs))
+        )
+        _elementwise_kernel(*parameters, code)(*inputs, *outputs)
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         count, terms, width = pieces.coefficients.shape
@@ -258,6 +267,15 @@ def _launch(
     if items:
         grid, typed = (min(-(-items // _THREADS), blocks),), tuple(map(_kernel_argument, arguments))
         _KERNELS[name](grid, (_THREADS,), typed, shared_mem=8 * shared)
+
+
+@cache
+def _elementwise_kernel(inputs: str, outputs: str, code: str) -> Any:
+    # Contracted products would round otherwise than in the formulas, which avoid cancellation.
+    options = ("--fmad=false",)
+    return cupy.ElementwiseKernel(
+        inputs, outputs, code, "fused", preamble=PREAMBLE, options=options
+    )
 
 
 def _kernel_argument(value: Any) -> Any:

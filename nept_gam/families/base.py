@@ -11,6 +11,7 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.errors import ArgumentError, DataError, check_choice, warn
 from nept_gam.families.differences import STEP, gradient_and_hessian, slopes
+from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS, Link
 from nept_gam.families.quantiles import mixture_interval
 from nept_gam.families.response import Response, ResponseCheck, boolean_values, is_boolean, listed
@@ -192,6 +193,7 @@ class Family(ABC):
             eta = np.maximum(eta, 1e-100)
         return np.clip(self.link.inverse(eta, HOST), low, high)
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         """A valid linear predictor to start from, given the weighted `mean` of all of y."""
         return self.link(0.75 * y + (0.25 * mean or 0.1), backend)
@@ -214,10 +216,12 @@ class Family(ABC):
         """The residual z that `ar` correlates, and −∂z/∂η. z² must be part of the deviance."""
         raise NotImplementedError
 
+    @fused
     def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
         """As `working`, with positive weights that lead toward the optimum from far away."""
         return self.working(y, eta, w, backend, False)
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         """The derivative of the observed weight with respect to η; by default, a difference."""
         expected = self.working(y, eta, backend.xp.ones_like(w), backend, False)[2]
@@ -251,6 +255,7 @@ class Family(ABC):
 
     # The likelihood, and the parameters that it estimates.
 
+    @fused
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
         """Each row's log-likelihood."""
         deviance = self.deviance(y, eta, w, backend)
@@ -295,6 +300,7 @@ class Family(ABC):
         """A search over the parameters keeps the scale and λ constant in this unit."""
         return float(self.weight_parts(self.free_parameters)[0].sum())
 
+    @fused
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
@@ -365,9 +371,19 @@ def total(rows: Array, backend: Backend, copies: Array = None) -> float:
     return float(backend.to_host((rows if copies is None else rows * copies).sum()))
 
 
+def totals(rows: Sequence[Array], backend: Backend, copies: Array = None) -> list[float]:
+    counted = backend.together(*(each if copies is None else each * copies for each in rows))
+    return [float(each.sum()) for each in counted]
+
+
+def takes_shortcuts(backend: Backend) -> bool:
+    """Whether to look at the rows for a way to save arithmetic. A GPU would only wait for that."""
+    return backend.name == "cpu"
+
+
 def shared_weight(w: Array, backend: Backend) -> Array:
-    """`w` with 1 in the place of 0, cut to its first entry where all are equal."""
-    if total(w[:1], backend) > 0 and total(w != w[:1], backend) == 0:
+    """`w` with 1 in the place of 0, perhaps cut to its first entry where all are equal."""
+    if takes_shortcuts(backend) and total(w[:1], backend) > 0 and total(w != w[:1], backend) == 0:
         return w[:1]
     return backend.xp.where(w > 0, w, 1.0)
 

@@ -9,8 +9,9 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.backends.scans import average
-from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, total
+from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, totals
 from nept_gam.families.beta_peak import peak_logit
+from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated
 from nept_gam.families.response import ResponseCheck
@@ -53,6 +54,7 @@ class Beta(ShapedFamily):
         usual = float(np.clip(mean * (1 - mean) / variance - 1, 0.5, 1e6))
         return {"precision": usual / self.usual_weight}
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         return self.link(0.8 * y + 0.2 * mean, backend)
 
@@ -88,11 +90,13 @@ class Beta(ShapedFamily):
         a, b = (precision * backend.special.expit(side) for side in (logit, -logit))
         return (w > 0) * self._log_density(y, a, b, precision, backend)
 
+    @fused
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
         precision = self._precisions(w, backend)
         a, b = self._shapes(eta, precision, backend)
         return (w > 0) * self._log_density(y, a, b, precision, backend)
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         gap = self.saturated_loglik(y, w, 1.0, backend) - self.loglik(y, eta, w, 1.0, backend)
         return 2 * backend.xp.maximum(gap, 0.0)
@@ -101,6 +105,7 @@ class Beta(ShapedFamily):
         """logit y less its expectation."""
         return backend.special.logit(y) - backend.special.digamma(a) + backend.special.digamma(b)
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """With shapes a = φ μ and b = φ (1 − μ), the score is φ μ′ (logit y − ψ(a) + ψ(b)).
 
@@ -114,6 +119,7 @@ class Beta(ShapedFamily):
             weight -= score * self.link.bend(eta, backend)[0]
         return self.deviance(y, eta, w, backend), score, weight
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         a, b = self._shapes(eta, self._precisions(w, backend), backend)
         slope = self._values[0] * w * self.link.slope(eta, backend)
@@ -129,11 +135,9 @@ class Beta(ShapedFamily):
         a, b = self._shapes(eta, own, backend)
         first = own * digamma(own) + a * (xp.log(y) - digamma(a)) + b * (xp.log1p(-y) - digamma(b))
         second = own * own * trigamma(own) - a * a * trigamma(a) - b * b * trigamma(b)
-        return (
-            total(self._log_density(y, a, b, own, backend), backend, copies),
-            np.array([total(first, backend, copies)]) / self._values[0],
-            np.array([[total(second, backend, copies)]]) / self._values[0] ** 2,
-        )
+        rows = self._log_density(y, a, b, own, backend), first, second
+        (value, first, second), precision = totals(rows, backend, copies), self._values[0]
+        return value, np.array([first / precision]), np.array([[second / precision**2]])
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         precision = self._values[0] * w

@@ -11,8 +11,9 @@ from scipy import special
 from nept_gam.backends import Array, Backend
 from nept_gam.backends.arrays import xp_of
 from nept_gam.errors import ArgumentError, DataError
-from nept_gam.families.base import Family, Pair, Working
+from nept_gam.families.base import Family, Pair, Working, takes_shortcuts
 from nept_gam.families.dispersion import QuasiFamily
+from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import count_quantile
 from nept_gam.families.response import (
@@ -33,8 +34,8 @@ def _binomial_cdf(count: np.ndarray, mu: np.ndarray, trials: np.ndarray) -> np.n
     return np.where(count < 0, 0.0, np.where(count >= trials, 1.0, below))
 
 
-def _has_fractions(y: Array, backend: Backend) -> bool:
-    return bool(backend.to_host(((y > 0) & (y < 1)).any()))
+def _may_have_fractions(y: Array, backend: Backend) -> bool:
+    return not takes_shortcuts(backend) or bool(((y > 0) & (y < 1)).any())
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ class Binomial(Family):
         else:
             check.expect_whole(xp_of(y).where(binary, 0.0, y * check.weights), y, remedy)
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         # Heavy weights must not start a row so near 0 or 1 that the first step overshoots.
         trust = backend.xp.minimum(w, 10.0)
@@ -144,6 +146,7 @@ class Binomial(Family):
     def variance_slope(self, mu: Array, backend: Backend) -> Array:
         return 1 - 2 * mu
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         if self.is_canonical:
             return self._logit_working(y, eta, w, backend)[0]
@@ -152,7 +155,7 @@ class Binomial(Family):
 
     def _deviance_from_loss(self, y: Array, loss: Array, w: Array, backend: Backend) -> Array:
         """Turn the cross-entropy `loss` into the deviance, in place."""
-        if _has_fractions(y, backend):
+        if _may_have_fractions(y, backend):
             loss += backend.special.xlogy(y, y) + backend.special.xlogy(1 - y, 1 - y)
             backend.xp.maximum(loss, 0.0, out=loss)
         loss *= w
@@ -176,6 +179,7 @@ class Binomial(Family):
         odds *= w
         return self._deviance_from_loss(y, loss, w, backend), score, odds
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """With h = μ′ / μ and m = μ′ / (1 − μ), the score is w (y h − (1 − y) m).
 
@@ -191,6 +195,7 @@ class Binomial(Family):
             weight = hit * miss
         return self.deviance(y, eta, w, backend), w * (y * hit - (1 - y) * miss), w * weight
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         if self.is_canonical:
             return -w * self.link.slope(eta, backend) * backend.xp.tanh(eta / 2)
@@ -201,7 +206,7 @@ class Binomial(Family):
         return w * ((1 - y) * miss_bend - y * hit_bend)
 
     def saturated_loglik(self, y: Array, w: Array, scale: float, backend: Backend) -> Array:
-        if not _has_fractions(y, backend):
+        if not _may_have_fractions(y, backend):
             return backend.xp.zeros_like(y)
         # A binomial is two Poisson counts, given their sum.
         parts = poisson_peak(w * y, backend) + poisson_peak(w * (1 - y), backend)

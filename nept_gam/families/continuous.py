@@ -8,8 +8,9 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.errors import DataError
-from nept_gam.families.base import Family, Pair, half_log_precision, shared_weight, total
+from nept_gam.families.base import Family, Pair, half_log_precision, shared_weight
 from nept_gam.families.dispersion import DispersionFamily, ScaledFamily
+from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated, invert_positive, on_distinct
 from nept_gam.families.response import ResponseCheck
@@ -37,6 +38,7 @@ class RealFamily(Family):
                 "Use the identity link."
             )
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         if self.link.name == "identity":
             return y.copy()
@@ -102,6 +104,7 @@ class _PositiveFamily(ScaledFamily, DispersionFamily):
         remedy = "For positive values with exact zeros use family='tweedie'."
         check.require(y > 0, y, "values above 0", remedy)
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         return self.link(0.9 * y + 0.1 * mean, backend)
 
@@ -129,13 +132,11 @@ class Gamma(_PositiveFamily):
         shift = LOG_2PI + 2 * (backend.xp.log(y) + stirling_error(shape, backend))
         return half_log_precision(w, scale, backend, shift)
 
-    def _saturated_slopes(
-        self, w: Array, scale: float, backend: Backend, copies: Array
-    ) -> tuple[float, float]:
+    def _saturated_slopes(self, w: Array, scale: float, backend: Backend) -> tuple[Array, Array]:
         shape, rows = shared_weight(w, backend) / scale, w > 0
         first = shape * stirling_error(shape, backend, 1)
         second = first + shape**2 * stirling_error(shape, backend, 2)
-        return total(rows * (first - 0.5), backend, copies), -total(rows * second, backend, copies)
+        return rows * (first - 0.5), rows * -second
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         below = special.gammainc(w / scale, y / mu * w / scale)

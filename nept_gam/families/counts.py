@@ -9,8 +9,9 @@ from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.scans import average
-from nept_gam.families.base import Derivatives, Pair, Working, total
+from nept_gam.families.base import Derivatives, Pair, Working, takes_shortcuts, totals
 from nept_gam.families.dispersion import DispersionFamily, QuasiFamily
+from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import count_quantile
 from nept_gam.families.response import ResponseCheck
@@ -50,6 +51,7 @@ class _CountFamily(DispersionFamily):
             )
             check.expect_whole(y, y, remedy)
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         return self.link(y + (min(mean, 1.0) / 2 or 0.1), backend)
 
@@ -125,6 +127,7 @@ class Poisson(_CountFamily):
         rows *= 2
         return rows
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         if not self.is_canonical:
             return super().working(y, eta, w, backend, observed)
@@ -201,10 +204,13 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
         theta, mu = self._values[0], self.mean(eta, backend)
         residual = y - mu
         relative = residual / (mu + theta)
-        value = -total(w * self.unit_deviance(y, mu, backend), backend) / 2
         log_shift = log_ratio(y + theta, mu + theta, residual, backend)
-        first = total(w * (log_shift - relative), backend)
-        second = total(w * relative**2 / (y + theta), backend)
+        of_mean = (
+            self.unit_deviance(y, mu, backend),
+            log_shift - relative,
+            relative**2 / (y + theta),
+        )
+        rows = [w * each for each in of_mean]
 
         y, w = _tally(y, w, backend)
         shifted = y + theta
@@ -213,10 +219,11 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
             for order in (1, 2)
         )
         gap = y / (2 * theta * shifted)
-        value += total(self.saturated_loglik(y, w, scale, backend), backend)
-        first += total(w * (slope + gap), backend)
-        second += total(w * (bend - gap * (1 / theta + 1 / shifted)), backend)
-        return value, np.array([first]), np.array([[second]])
+        rows += [self.saturated_loglik(y, w, scale, backend), w * (slope + gap)]
+        rows += [w * (bend - gap * (1 / theta + 1 / shifted))]
+        deviance, first, second, *saturated = totals(rows, backend)
+        value, first, second = np.add([-deviance / 2, first, second], saturated)
+        return float(value), np.array([first]), np.array([[second]])
 
     def _unit_and_size(self, mu: np.ndarray, dispersion: np.ndarray) -> Pair:
         return dispersion, np.full(np.shape(mu), self._values[0])
@@ -225,7 +232,7 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
 def _tally(y: Array, w: Array, backend: Backend) -> tuple[Array, Array]:
     """Each count once with its total weight, where that is shorter than the rows."""
     xp = backend.xp
-    if not len(y) or total((y >= len(y)) | (y != xp.rint(y)), backend):
+    if not (len(y) and takes_shortcuts(backend)) or ((y >= len(y)) | (y != xp.rint(y))).any():
         return y, w
     weights = xp.bincount(y.astype(np.int64), weights=w)
     return xp.arange(len(weights), dtype=np.float64), weights

@@ -7,6 +7,7 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.families.base import Family, Pair, Working
+from nept_gam.families.fusing import fused
 from nept_gam.families.response import ResponseCheck
 
 
@@ -21,17 +22,21 @@ class HalfNormal(Family):
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y > 0, y, "values above 0", "Take their absolute values.")
 
+    @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         return backend.xp.log(y + mean / 4)
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         return self.working(y, eta, w, backend, False)[0]
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         log_ratio = 2 * (backend.xp.log(y) - eta)
         ratio = backend.xp.exp(log_ratio)
         return w * (ratio - 1 - log_ratio), w * (ratio - 1), 2 * w * (ratio if observed else 1.0)
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         return -4 * w * (y * backend.xp.exp(-eta)) ** 2
 

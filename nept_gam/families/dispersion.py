@@ -5,7 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from nept_gam.backends import Array, Backend
-from nept_gam.families.base import Derivatives, Family, Working, total
+from nept_gam.families.base import Derivatives, Family, Working, totals
+from nept_gam.families.fusing import fused
 
 
 class DispersionFamily(Family):
@@ -22,9 +23,11 @@ class DispersionFamily(Family):
     def unit_deviance(self, y: Array, mu: Array, backend: Backend) -> Array:
         """d(y, μ) = 2 ∫ (y − t) / V(t) dt, from μ to y."""
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         return w * self.unit_deviance(y, self.mean(eta, backend), backend)
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """With g = w μ′ / V, the score is g (y − μ) and the expected weight g μ′.
 
@@ -39,6 +42,7 @@ class DispersionFamily(Family):
             weight -= score * (bend - slope * self.log_variance_slopes(mu, backend)[0])
         return w * self.unit_deviance(y, mu, backend), score, weight
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         """With c = d log g / dη, it is g (μ″ + 2 c μ′ − (y − μ) (c² + c′))."""
         mu, slope = self.mean(eta, backend), self.link.slope(eta, backend)
@@ -55,19 +59,19 @@ class DispersionFamily(Family):
 class ScaledFamily(Family):
     """Has exact derivatives in its only parameter φ, since loglik = saturated − deviance / 2φ."""
 
+    @fused
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:
-        misfit = total(self.deviance(y, eta, w, backend), backend, copies) / (2 * scale)
-        value = total(self.saturated_loglik(y, w, scale, backend), backend, copies) - misfit
-        first, second = self._saturated_slopes(w, scale, backend, copies)
-        return value, np.array([first + misfit]), np.array([[second - misfit]])
+        rows = [self.deviance(y, eta, w, backend), self.saturated_loglik(y, w, scale, backend)]
+        rows += self._saturated_slopes(w, scale, backend)
+        deviance, saturated, first, second = totals(rows, backend, copies)
+        misfit = deviance / (2 * scale)
+        return saturated - misfit, np.array([first + misfit]), np.array([[second - misfit]])
 
-    def _saturated_slopes(
-        self, w: Array, scale: float, backend: Backend, copies: Array
-    ) -> tuple[float, float]:
-        """Two derivatives in log φ of the sum of `saturated_loglik`; here, those of −½ log φ."""
-        return -total(w > 0, backend, copies) / 2, 0.0
+    def _saturated_slopes(self, w: Array, scale: float, backend: Backend) -> tuple[Array, Array]:
+        """Two derivatives in log φ of `saturated_loglik`; here, those of −½ log φ."""
+        return -0.5 * (w > 0), backend.xp.zeros_like(w)
 
 
 class QuasiFamily(ScaledFamily):

@@ -7,6 +7,7 @@ import numpy as np
 
 from nept_gam.backends import Array, Backend
 from nept_gam.families.base import Family, Working
+from nept_gam.families.fusing import fused
 from nept_gam.families.response import ResponseCheck
 
 
@@ -35,9 +36,11 @@ class LocationScale(Family):
         z = gain * (y - eta[0])
         return z, backend.xp.stack([gain, z])
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         return self.working(y, eta, w, backend, True)[0]
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         xp, precision, residuals = backend.xp, backend.xp.exp(-2 * eta[1]), y - eta[0]
         squares = precision * (w * residuals**2 + self.least**2)
@@ -46,6 +49,7 @@ class LocationScale(Family):
         weights = xp.stack([w * precision, 2 * squares if observed else squares + 1])
         return squares + 2 * (eta[1] - math.log(self.least)), score, weights
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         """Of the scale's weight alone. That of the mean's is in the `restriction`."""
         slopes = backend.xp.zeros((2, 2, len(y)))

@@ -13,6 +13,7 @@ from nept_gam.data.keys import SPREAD
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Pair, Working
 from nept_gam.families.continuous import RealFamily
+from nept_gam.families.fusing import fused
 
 _LEAST_TAIL = 1e-6  # a rarer quantile has hardly a row beyond it, even among millions
 
@@ -85,10 +86,12 @@ class Quantile(RealFamily):
         loss = xp.maximum(tau * place, (tau - 1) * place) + xp.log1p(decay) - least
         return 2 * self.learning_rate * self.bandwidth * w * loss
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         place = self._place(y, eta)
         return self._deviance(place, backend.xp.exp(-abs(place)), w, backend)
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         place, xp = self._place(y, eta), backend.xp
         decay, gain = xp.exp(-abs(place)), self.learning_rate * w / self.spread
@@ -97,6 +100,7 @@ class Quantile(RealFamily):
         curvature = tail * (1 - tail) / self.bandwidth if observed else self.density
         return self._deviance(place, decay, w, backend), score, gain * curvature / self.spread
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         tanh = backend.xp.tanh(self._place(y, eta) / 2)
         gain = self.learning_rate * w / (4 * self.bandwidth**2 * self.spread**3)

@@ -12,6 +12,7 @@ from nept_gam.backends import Array, Backend
 from nept_gam.backends.arrays import xp_of
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Derivatives, Family, Pair
+from nept_gam.families.fusing import fused
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ class ShapedFamily(Family):
         """A starting value for each parameter, by name, from the response and the weights."""
         return {p.name: p.default for p in self.parameters}
 
+    @fused
     def likelihood_derivatives(
         self, y: Array, eta: Array, w: Array, scale: float, backend: Backend, copies: Array = None
     ) -> Derivatives:

@@ -9,8 +9,9 @@ from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.backends.arrays import xp_of
-from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, total
+from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, totals
 from nept_gam.families.continuous import RealFamily
+from nept_gam.families.fusing import fused
 from nept_gam.families.shaped import Parameter, ShapedFamily
 from nept_gam.families.special import trigamma
 
@@ -74,10 +75,12 @@ class StudentT(ShapedFamily, RealFamily):
         gain = backend.xp.sqrt(w) / (sigma * math.sqrt(df))
         return (y - self.mean(eta, backend)) * gain, gain
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         z, _ = self._scaled_residual(y, eta, w, backend)
         return (self._values[0] + 1) * backend.xp.log1p(z * z)
 
+    @fused
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         """With z from `_scaled_residual`, the deviance is (df + 1) log(1 + z²)."""
         df = self._values[0]
@@ -92,6 +95,7 @@ class StudentT(ShapedFamily, RealFamily):
             weight = heft * slope**2 * (df / (df + 3))
         return heft * backend.xp.log1p(square), score, weight
 
+    @fused
     def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
         # The weights of EM, scaled to the mean of the expected ones. Those themselves would let a
         # far outlier hold the fit almost still.
@@ -100,6 +104,7 @@ class StudentT(ShapedFamily, RealFamily):
         pull = heft * slope / (1 + z * z)
         return heft * backend.xp.log1p(z * z), pull * z, pull * slope * (heft / (heft + 2))
 
+    @fused
     def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
         z, gain = self._scaled_residual(y, eta, w, backend)
         bend, bend_slope = self.link.bend(eta, backend)
@@ -119,8 +124,9 @@ class StudentT(ShapedFamily, RealFamily):
         square = self._scaled_residual(y, eta, w, backend)[0] ** 2
         damping = 1 / (1 + square)
         share = copies * square * damping
-        n, logs = total(copies, backend), total(backend.xp.log1p(square), backend, copies)
-        shares, bends = total(share, backend), total(share * damping, backend)
+        saturated = copies * self.saturated_loglik(y, w, scale, backend)
+        rows = copies, copies * backend.xp.log1p(square), share, share * damping, saturated
+        n, logs, shares, bends, peak = totals(rows, backend)
         half, heft = df / 2, df + 1
         digammas = special.digamma(half + 0.5) - special.digamma(half) - 1 / df
         trigammas = (trigamma(half + 0.5) - trigamma(half)) / 2 + 1 / df**2
@@ -130,7 +136,7 @@ class StudentT(ShapedFamily, RealFamily):
         by_sigma = (heft * shares - n) / sigma
         by_sigma_sigma = -by_sigma / sigma - 2 * heft * bends / sigma**2
         return (
-            total(self.saturated_loglik(y, w, scale, backend), backend, copies) - heft * logs / 2,
+            peak - heft * logs / 2,
             np.array([by_df, by_sigma]),
             np.array([[by_df_df, by_df_sigma], [by_df_sigma, by_sigma_sigma]]),
         )

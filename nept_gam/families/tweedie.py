@@ -9,7 +9,7 @@ from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.scans import average
-from nept_gam.families.base import Derivatives, Pair, total
+from nept_gam.families.base import Derivatives, Pair, totals
 from nept_gam.families.counts import poisson_draws
 from nept_gam.families.dispersion import DispersionFamily
 from nept_gam.families.links import LINKS
@@ -88,7 +88,8 @@ class Tweedie(ShapedFamily, DispersionFamily):
         if not len(log_y := log_y[positive]):
             return float(-misfit), gradient, hessian
         copies, lattice = copies[positive], Lattice.over(log_y, w[positive], power, backend)
-        nodes, masses = lattice.gather([copies, copies * log_y, copies * log_y**2], backend)
+        amounts = backend.together(copies, copies * log_y, copies * log_y**2)
+        nodes, masses = lattice.gather(amounts, backend)
         series = SeriesTerms.at(nodes, power, scale)
         first, second = series.derivatives(masses)
         value = masses[0] @ (series.value - math.log(self.size)) - masses[1].sum() - misfit
@@ -109,7 +110,7 @@ class Tweedie(ShapedFamily, DispersionFamily):
         slope = sum(term * first for term, first, _ in terms)
         bend = sum(term * (first * first + second) for term, first, second in terms)
         misfit = w * self.unit_deviance(y, mu, backend) / 2
-        return np.array([total(rows, backend) for rows in (misfit, slope, bend)])
+        return np.array(totals((misfit, slope, bend), backend))
 
     def _compound(self, mu: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         """The mean number of gamma terms in y, and each term's shape and scale."""

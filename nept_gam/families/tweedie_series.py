@@ -38,7 +38,6 @@ class Lattice:
         step = (power - 1) / 16
         place = ((2 - power) * log_y + backend.xp.log(w)) / step
         cell = backend.xp.floor(place)
-        low, high = (float(backend.to_host(end)) for end in (cell.min(), cell.max()))
         lead = _STENCIL // 2 - 1
         place -= cell - lead
         gaps = [place - node for node in range(_STENCIL)]
@@ -47,6 +46,8 @@ class Lattice:
             others = [other for other in range(_STENCIL) if other != node]
             divisor = math.prod(node - other for other in others)
             weights.append(math.prod((gaps[other] for other in others), start=1 / divisor))
+        cell, *weights = backend.together(cell, *weights)
+        low, high = float(cell.min()), float(cell.max())
         start = (cell - low).astype(np.int64)
         return cls((low - lead) * step, step, start, weights, int(high - low) + _STENCIL)
 

@@ -14,6 +14,7 @@ from nept_gam.design.matrix import Chunk, Matrix, Summands
 from nept_gam.design.repeats import counted, observation_count
 from nept_gam.families import Family
 from nept_gam.families.base import Working
+from nept_gam.families.fusing import fused
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel
@@ -46,6 +47,38 @@ def observed_in(columns: Mapping[str, Array], values: Array, backend: Backend) -
     elif OFFSET in columns:
         values = values + columns[OFFSET]
     return y, values, columns[WEIGHTS] if WEIGHTS in columns else xp.ones(len(y))
+
+
+@fused
+def _first_rows(
+    family: Family,
+    y: Array,
+    offset: Array,
+    prior: Array,
+    backend: Backend,
+    eta: Array | None,
+    copies: Array | None,
+    mean: float,
+    level: float,
+) -> Working:
+    """w z, w and w z², for the weights w and the response z of a first working model."""
+    if family.is_linear:
+        target, weights = y - offset - level, prior
+    else:
+        eta = family.start(y, prior, mean, backend) if eta is None else eta
+        _, score, weights = family.working(y, eta, prior, backend, False)
+        target = eta - offset - level + backend.xp.where(weights > 0, score / weights, 0)
+    weights = weights if copies is None else weights * copies
+    pull = weights * target
+    return pull, weights, pull * target
+
+
+@fused
+def _misfit_rows(family: Family, y: Array, eta: Array, prior: Array, backend: Backend) -> Working:
+    mu = family.link.inverse(eta, backend)
+    relative = (y - mu) / backend.xp.maximum(family.variance(mu, backend), 1e-300)
+    skew = relative * family.variance_slope(mu, backend)
+    return family.deviance(y, eta, prior, backend), prior * relative * (y - mu), skew
 
 
 class Likelihood:
@@ -96,16 +129,11 @@ class Likelihood:
 
         def summands(chunk: Chunk) -> Summands:
             y, offset, prior = self.observed(chunk)
-            if family.is_linear:
-                target, weights = y - offset - level, prior
-            else:
-                eta = chunk.columns.get(START)
-                eta = family.start(y, prior, mean, backend) if eta is None else eta
-                _, score, weights = family.on(chunk.columns).working(y, eta, prior, backend, False)
-                target = eta - offset - level + backend.xp.where(weights > 0, score / weights, 0)
-            weights = counted(weights, chunk.columns)
-            pull = weights * target
-            totals = float((pull * target).sum()), float(weights.sum())
+            given = chunk.columns.get(START), chunk.columns.get(COPIES)
+            pull, weights, squares = _first_rows(
+                family.on(chunk.columns), y, offset, prior, backend, *given, mean, level
+            )
+            totals = float(squares.sum()), float(weights.sum())
             if plain:
                 return Summands([pull], totals)
             return Summands(
@@ -155,15 +183,7 @@ class Likelihood:
         backend = self.backend
 
         def summands(chunk: Chunk) -> Summands:
-            y, eta, prior = self.observed(chunk)
-            mu = family.link.inverse(eta, backend)
-            relative = (y - mu) / backend.xp.maximum(family.variance(mu, backend), 1e-300)
-            deviance = family.deviance(y, eta, prior, backend)
-            rows = (
-                deviance,
-                prior * relative * (y - mu),
-                relative * family.variance_slope(mu, backend),
-            )
+            rows = _misfit_rows(family, *self.observed(chunk), backend)
             return Summands(totals=[float(counted(each, chunk.columns).sum()) for each in rows])
 
         deviance, pearson, skew = self.matrix.sums(summands, beta).totals

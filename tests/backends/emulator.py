@@ -107,12 +107,15 @@ def _library(source):
         _ENTRY.format(name=name, casts=", ".join(f"({t})w[{i}]" for i, t in enumerate(types)))
         for name, types in signatures(source).items()
     ]
+    # Fortified longjmp refuses to change stacks.
+    return _compiled(_SHIM + source + "".join(entries), "-O1", "-U_FORTIFY_SOURCE", "-x", "c++")
+
+
+def _compiled(text, *options):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
-        # Fortified longjmp refuses to change stacks.
-        options = ["-O1", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-x", "c++", "-o", path, "-"]
-        text = _SHIM + source + "".join(entries)
-        subprocess.run([COMPILER, *options], input=text, text=True, check=True)
+        command = [COMPILER, *options, "-shared", "-fPIC", "-o", path, "-", "-lm"]
+        subprocess.run(command, input=text, text=True, check=True)
         return ctypes.PyDLL(str(path))  # keeps the GIL, since the shim has one grid
 
 
@@ -128,6 +131,49 @@ def _word(declared, value):
     if not valid:
         raise TypeError(f"A kernel's {declared} was given {value!r}")
     return value.ctypes.data if isinstance(value, np.ndarray) else int(value)
+
+
+_LOOP = """
+#include <math.h>
+#include <stdbool.h>
+#define __device__ static
+#define __noinline__
+typedef double float64;
+{preamble}
+void loop(long long count, void** arrays) {{
+    for (long long i = 0; i < count; ++i) {{ {loads} {code} {stores} }}
+}}
+"""
+
+
+@cache
+def _loop(inputs, outputs, code, preamble):
+    """As C, which compiles in a tenth of the time."""
+    declared = [*inputs, *outputs]
+    entries = [f"(({kind}*)arrays[{j}])[i]" for j, (kind, _) in enumerate(declared)]
+    lines = [
+        (f"{k} {name} = {e};", f"{e} = {name};")
+        for (k, name), e in zip(declared, entries, strict=True)
+    ]
+    loads, stores = zip(*lines, strict=True)
+    text = _LOOP.format(
+        loads="".join(loads), code=code, preamble=preamble, stores="".join(stores[len(inputs) :])
+    )
+    return _compiled(text, "-O0", "-nostdlib", "-x", "c").loop
+
+
+def run_elementwise(inputs, outputs, code, preamble, arguments):
+    """`inputs` and `outputs` are pairs of a type and a name."""
+    for (kind, name), value in zip((*inputs, *outputs), arguments, strict=True):
+        if value.dtype != kind:
+            raise TypeError(f"The kernel's {kind} {name} was given {value.dtype}")
+    given, results = arguments[: len(inputs)], arguments[len(inputs) :]
+    shape = results[0].shape
+    if any(each.shape != shape or not each.flags.c_contiguous for each in results):
+        raise ValueError("Out shape is mismatched")
+    arrays = [*(np.broadcast_to(each, shape).copy() for each in given), *results]
+    addresses = (ctypes.c_void_p * len(arrays))(*(each.ctypes.data for each in arrays))
+    _loop(inputs, outputs, code, preamble)(ctypes.c_int64(results[0].size), addresses)
 
 
 def launch(source, name, blocks, threads, arguments, shared_bytes):

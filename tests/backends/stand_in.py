@@ -10,6 +10,7 @@ A `Card` counts what crosses to and from the device, and each time that the host
 import functools
 import inspect
 import operator
+import re
 import threading
 import weakref
 from collections import Counter
@@ -71,6 +72,9 @@ METHODS = {
 ATTRIBUTES = ("dtype", "nbytes", "ndim", "shape", "size")
 
 _SCALARS = (bool, int, float, np.generic)
+# Views, copies of memory, and calls into cuBLAS.
+_WITHOUT_KERNEL = """ascontiguousarray copy diagonal _empty _matmul ravel reshape solve_triangular
+    view zeros zeros_like""".split()  # noqa: SIM905
 _DLPACK_CUDA = 2
 _PLAIN, _TF32 = 1, 7  # CuPy's compute types
 _TF32_DROPPED_BITS = 13
@@ -98,6 +102,7 @@ class Card:
         self.pinned_uploads = []  # those of `uploads` that came from page-locked memory
         self.waits = []  # the cause of each synchronisation
         self.launches = Counter()  # of raw and fused kernels, by name
+        self.kernels = set()  # about those that CuPy would compile for array operations
         self.refusals = 0
 
     @property
@@ -241,7 +246,24 @@ def _wrap(result):
     return DeviceArray(values)
 
 
+def _kind(value):
+    """What CuPy compiles a kernel anew for."""
+    if not isinstance(value, np.ndarray):
+        return "number" if isinstance(value, _SCALARS) else None
+    return value.dtype, 1 if value.flags.c_contiguous else -value.ndim
+
+
+def _note_kernel(name, arguments):
+    name = re.sub(r"^__i?(\w+)__$", r"\1", name) if name != "__invert__" else name
+    is_view = name == "getitem" and not any(
+        isinstance(k, np.ndarray) for k in np.index_exp[arguments[1]]
+    )
+    if not (is_view or name in _WITHOUT_KERNEL):
+        DeviceArray.card.kernels.add((name, *map(_kind, arguments)))
+
+
 def _call(function, *arguments, **options):
+    _note_kernel(getattr(function, "func", function).__name__, _unwrap(arguments))
     options = {name: _unwrap(value) for name, value in options.items()}
     with np.errstate(all="ignore"):
         return _wrap(function(*_unwrap(arguments), **options))
@@ -472,6 +494,21 @@ class RawKernel:
         emulator.launch(self.code, self.name, blocks, threads, _unwrap(args), shared_mem)
 
 
+class ElementwiseKernel:
+    def __init__(self, in_params, out_params, operation, name, *, preamble="", options=()):
+        self._parameters = [
+            tuple(tuple(each.split()) for each in listed.split(","))
+            for listed in (in_params, out_params)
+        ]
+        self.operation, self.name, self.preamble = operation, name, preamble
+
+    def __call__(self, *arguments):
+        card, arguments = DeviceArray.card, _unwrap([*map(_operand, arguments)])
+        card.launches[self.name] += 1
+        card.kernels.add((self.operation, *map(_kind, arguments)))
+        emulator.run_elementwise(*self._parameters, self.operation, self.preamble, arguments)
+
+
 def modules(card):
     """What to put in `sys.modules` for `card` to be the GPU."""
     DeviceArray.card = card
@@ -488,6 +525,7 @@ def modules(card):
             "get_default_memory_pool": lambda: pool,
             "is_available": lambda: True,
             "ndarray": DeviceArray,
+            "ElementwiseKernel": ElementwiseKernel,
             "RawKernel": RawKernel,
         },
         "cupy._core": {"get_compute_type": get_compute_type, "set_compute_type": set_compute_type},
