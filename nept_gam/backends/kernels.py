@@ -247,6 +247,8 @@ def add_crosses(jobs: Array, count: int) -> None:
             sums = _aligned_zeros(b_size * step * 4)
             if a_width == 1:
                 _add_to_blocks(a, moves, 1, b, b_start, weights, sums, step)
+            elif a_width == 2:
+                _add_to_blocks(a, moves, 2, b, b_start, weights, sums, step)
             elif a_width == 4 and len(moves) and not len(weights):
                 _add_spline_pairs(a, moves, b, b_start, sums, step)
             elif a_width == 4:

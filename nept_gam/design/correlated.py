@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from nept_gam.backends import HOST
 from nept_gam.data.keys import RESIDUAL
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
@@ -28,6 +29,7 @@ _BATCH_ENTRIES = 1 << 23  # of an array with a row for each of the table's: 64 M
 # entries. Its error is then small beside the noise of so many rows.
 _PROBE_ENTRIES, _FEWEST_PROBES = 1 << 20, 4
 _FEWEST_WIDE_PROBES = 32  # a wide root ends in this many draws, which are exact for whole series
+_MOST_NESTED_SLOTS = 4  # columns a group; with more, passes for a few probes cost less
 _RATIO_PROBES = 8  # a preconditioner needs its scale only roughly
 
 
@@ -61,21 +63,27 @@ class Jacobian:
         return self.matrix.transposed_times(each[0] if len(each) == 1 else each)
 
     def part(self, rows: np.ndarray | slice, columns: np.ndarray) -> "Jacobian":
-        whole, to_raw, slopes = self.matrix, self.matrix.to_raw.keep(columns), self.slopes[:, rows]
-        used = to_raw.used(np.arange(to_raw.size))
-        blocks = {at: b for at, b in whole.blocks.items() if used[at : at + b.count].any()}
-        own = {key: whole.columns[key][rows] for block in blocks.values() for key in block.all_keys}
-        matrix = ModelMatrix(
-            blocks,
-            to_raw,
-            own,
-            slopes.shape[1],
-            whole.backend,
-            predictors=whole.predictors,
-            paired=False,
-            revisited=True,
-        )
-        return Jacobian(matrix, slopes)
+        return Jacobian(part_of(self.matrix, rows, columns, True), self.slopes[:, rows])
+
+
+def part_of(
+    whole: ModelMatrix, rows: np.ndarray | slice, columns: np.ndarray, revisited: bool = False
+) -> ModelMatrix:
+    """For products alone, with only the blocks that the marked columns need."""
+    to_raw = whole.to_raw.keep(columns)
+    used = to_raw.used(np.arange(to_raw.size))
+    blocks = {at: b for at, b in whole.blocks.items() if used[at : at + b.count].any()}
+    own = {key: whole.columns[key][rows] for block in blocks.values() for key in block.all_keys}
+    return ModelMatrix(
+        blocks,
+        to_raw,
+        own,
+        len(range(whole.row_count)[rows] if isinstance(rows, slice) else rows),
+        whole.backend,
+        predictors=whole.predictors,
+        paired=False,
+        revisited=revisited,
+    )
 
 
 class CorrelatedSums:
@@ -102,6 +110,19 @@ class CorrelatedSums:
         self._wide = None
         if gram.is_wide.any():
             self._wide = _WideSums(jacobian, gram, precision, series_keys)
+
+    @staticmethod
+    def can_move(level: Gram) -> bool:
+        """Whether all of Z's products will be held."""
+        return not level.is_wide.any()
+
+    def move(self, step: np.ndarray) -> None:
+        """Make z into z - J step."""
+        fitted = np.append(1.0, -step)
+        row = self._products @ fitted
+        self._products[:, 0], self._products[:, :, 0] = row, row
+        self._products[:, 0, 0] = row @ fitted
+        self._at_edges[:, 0] = self._at_edges @ fitted
 
     @property
     def residual_products(self) -> np.ndarray:
@@ -149,7 +170,7 @@ class CorrelatedSums:
         if self._wide is None:
             return traces
         few = self._fewer(root, len(self._precision.grid.slots))[self._narrow :]
-        return traces + self._wide.lag_sums(few).sum(axis=1)
+        return traces + self._wide.lag_traces(few)
 
     def _fewer(self, root: np.ndarray, row_count: int) -> np.ndarray:
         least = _FEWEST_PROBES if self._wide is None else _FEWEST_WIDE_PROBES
@@ -198,7 +219,7 @@ class _WideSums:
             self._nesting = jacobian.matrix.wide_part(revisited=False).nesting
 
     def gram(self, process: Autoregression, edges: Edges, narrow_rows: np.ndarray) -> Gram:
-        times = partial(self._times, process, edges)
+        times = partial(self._around, partial(self._precision.times, process, edges))
         if self._nesting is not None:
             diagonal = self._nesting.diagonal(times)
             return Gram(
@@ -220,14 +241,30 @@ class _WideSums:
             is_diagonal_rough=True,
         )
 
-    def lag_sums(self, vectors: np.ndarray) -> np.ndarray:
+    def lag_traces(self, vectors: np.ndarray) -> np.ndarray:
+        """The precision's lag sums of J @ vectors, added over the columns."""
+        if self._nested_sums is None:
+            return self._lag_sums(vectors).sum(axis=1)
+        return np.array([np.vdot(vectors, times(vectors)) for times in self._nested_sums])
+
+    @cached_property
+    def _nested_sums(self) -> list[Operator] | None:
+        """J'PJ for each of those sums, so that the search makes no pass for its slopes."""
+        nesting, precision = self._nesting, self._precision
+        if nesting is None or len(nesting.slots) > _MOST_NESTED_SLOTS:
+            return None
+        each = (partial(precision.partners, which) for which in range(precision.sum_count))
+        operators = (partial(self._around, partners) for partners in each)
+        return [nesting.links(own).operator(nesting.diagonal(own), HOST) for own in operators]
+
+    def _lag_sums(self, vectors: np.ndarray) -> np.ndarray:
         each = (self._jacobian.times(some) for some in self._batches(vectors))
         return np.hstack([self._precision.lag_sums(values) for values in each])
 
-    def _times(self, process: Autoregression, edges: Edges, vectors: np.ndarray) -> np.ndarray:
-        jacobian, precision = self._jacobian, self._precision
-        each = (precision.times(process, edges, jacobian.times(v)) for v in self._batches(vectors))
-        return np.hstack([jacobian.transposed_times(values) for values in each])
+    def _around(self, inner: Callable[[np.ndarray], np.ndarray], vectors: np.ndarray) -> np.ndarray:
+        """J' inner(J @ vectors)."""
+        each = (inner(self._jacobian.times(some)) for some in self._batches(vectors))
+        return np.hstack([self._jacobian.transposed_times(values) for values in each])
 
     def _batches(self, vectors: np.ndarray) -> list[np.ndarray]:
         step = max(_BATCH_ENTRIES // self._precision.grid.size, 1)
@@ -243,4 +280,4 @@ class _WideSums:
         for block in self._blocks.values():
             signs.append(rng.choice([-1.0, 1.0], (block.count, _RATIO_PROBES)))
         vectors = scipy.linalg.block_diag(*signs)
-        return self.lag_sums(vectors), self.at_edges.times(vectors)
+        return self._lag_sums(vectors), self.at_edges.times(vectors)

@@ -1,11 +1,12 @@
 """Cross-products of the rows with earlier rows: one pass, unless the sums are very large."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from nept_gam.backends import Array, Backend, Rows
+from nept_gam.backends import Array, Backend, Cross, Rows
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.gram import Gram
@@ -63,11 +64,10 @@ class _Passes:
             if rows.min() >= 0:
                 parts = self._parts(slice(int(rows[0]), int(rows[-1]) + 1), len(rows))
             else:
-                parts = self._parts(rows.clip(0), len(rows), rows >= 0)
-            now = [part.take(slice(reach, None)) for part in parts]
+                parts = self._with_zeros(rows)
+            now = slice(reach, None)
             for distance, outs in zip(distances.tolist(), totals, strict=True):
-                before = [part.take(slice(reach - distance, -distance)) for part in parts]
-                self._add_pairs(now, before, outs)
+                self._add_pairs(parts, now, slice(reach - distance, -distance), outs)
 
         return self._fold(grid.size - 2 * reach, len(distances), add)
 
@@ -75,31 +75,61 @@ class _Passes:
         is_own = pairs.first == pairs.second
 
         def add(totals: list[PairSums], own: slice) -> None:
-            first = self._parts(pairs.first_rows[own], own.stop - own.start)
-            second = first if is_own else self._parts(pairs.second_rows[own], own.stop - own.start)
-            self._add_pairs(first, second, totals[0])
+            count, rows = own.stop - own.start, pairs.first_rows[own]
+            if is_own:
+                crosses = self.layout.crosses(self._parts(rows, count), None, totals[0])
+                self.layout.backend.add_crosses(list(crosses))
+            else:
+                parts = self._parts(np.concatenate([rows, pairs.second_rows[own]]), 2 * count)
+                self._add_pairs(parts, slice(count), slice(count, None), totals[0])
 
         return self._fold(len(pairs.first_rows), 1, add, is_own)[0]
 
-    def _parts(
-        self, rows: slice | np.ndarray, count: int, is_present: np.ndarray | None = None
-    ) -> list[Rows]:
+    def _parts(self, rows: slice | np.ndarray, count: int) -> list[Rows]:
         layout, backend = self.layout, self.layout.backend
         chunk = {key: backend.to_device(column[rows]) for key, column in self.columns.items()}
         parts = layout.evaluate(chunk, count)
-        if self.scalings is None and is_present is None:
+        if self.scalings is None:
             return parts
-        scalings = np.ones((1, 1)) if self.scalings is None else self.scalings[:, rows]
-        factors = backend.to_device(scalings if is_present is None else scalings * is_present)
+        factors = backend.to_device(np.ascontiguousarray(self.scalings[:, rows]))
         pairs = zip(parts, layout.parts, strict=True)
         return [values.scaled(factors[part.predictor]) for values, part in pairs]
 
-    def _add_pairs(self, now: list[Rows], before: list[Rows], outs: PairSums) -> None:
-        backend = self.layout.backend
+    def _with_zeros(self, rows: np.ndarray) -> list[Rows]:
+        """Of these rows, with zeros for those that are -1."""
+        parts = self._parts(rows, len(rows))
+        empty = self.layout.backend.to_device(np.flatnonzero(rows < 0))
+        # A view may be of something that an effect keeps.
+        parts = [p if p.values.base is None else replace(p, values=p.values.copy()) for p in parts]
+        for part in parts:
+            part.values[empty] = 0
+        return parts
+
+    def _add_pairs(self, parts: list[Rows], now: slice, before: slice, outs: PairSums) -> None:
+        """Those of the rows `now` with the rows `before`, both ways round for different parts."""
+        backend, shifted, whole = self.layout.backend, [], []
+        later, earlier = ([part.take(rows) for part in parts] for rows in (now, before))
+
+        @cache
+        def partners(j: int) -> Rows:
+            """Dense rows can be added up first, which leaves one product in the place of two."""
+            values = backend.xp.zeros_like(parts[j].values)
+            values[now] = earlier[j].values
+            values[before] += later[j].values
+            return Rows.dense(values)
+
         for pair, out in zip(self.layout.pairs, outs, strict=True):
-            backend.add_cross(now[pair.a], before[pair.b], None, out, pair.stride)
-            if pair.a != pair.b and now is not before:
-                backend.add_cross(before[pair.a], now[pair.b], None, out, pair.stride)
+            a, b, into = pair.a, pair.b, (None, out, pair.stride)
+            if a == b:
+                shifted.append(Cross(later[a], earlier[b], *into))
+            elif parts[a].start is None:
+                whole.append(Cross(partners(a), parts[b], *into))
+            elif parts[b].start is None:
+                whole.append(Cross(parts[a], partners(b), *into))
+            else:
+                shifted += [Cross(later[a], earlier[b], *into), Cross(earlier[a], later[b], *into)]
+        backend.add_crosses(shifted)
+        backend.add_crosses(whole)
 
     def _fold(
         self,

@@ -79,6 +79,21 @@ class Precision:
         ends = [np.einsum("ij,ij->j", values[a], values[b]) for *_, a, b in self.end_pairs]
         return np.array(lagged + ends)
 
+    @property
+    def sum_count(self) -> int:
+        return len(self.distances) + len(self.end_pairs)
+
+    def partners(self, which: int, values: np.ndarray) -> np.ndarray:
+        """P @ values, for the symmetric P that makes v'Pv that one of the `lag_sums`."""
+        if which < len(self.distances):
+            line, slots, distance = self._on_grid(values), self.grid.slots, self.distances[which]
+            return (line.take(slots - distance, 0) + line.take(slots + distance, 0)) / 2
+        *_, first, second = self.end_pairs[which - len(self.distances)]
+        product = np.zeros_like(values)
+        np.add.at(product, first, values[second] / 2)
+        np.add.at(product, second, values[first] / 2)
+        return product
+
     def times(self, process: Autoregression, edges: Edges, values: np.ndarray) -> np.ndarray:
         """Q @ values. T is the filter, run forward and then backward."""
         line = self._on_grid(values)

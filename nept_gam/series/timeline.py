@@ -1,7 +1,7 @@
 """Rows put in order of series and time, on a grid of equal steps."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -90,16 +90,18 @@ class Timeline:
             order = order[np.argsort(narrow[order], kind="stable")]
             series, times = series[order], times[order]
             continues = series[1:] == series[:-1]
-        within = slice(None) if continues.all() else continues
-        earlier, later = times[:-1][within], times[1:][within]
-        if (earlier == later).any():
-            row = int(np.argmax(continues & (times[1:] == times[:-1])))
+        earlier, later = times[:-1], times[1:]
+        if (is_repeated := continues & (earlier == later)).any():
+            row = int(is_repeated.argmax())
             labels = map(label, np.sort(np.arange(len(times))[order][row : row + 2]).tolist())
             raise DataError(_repeated(clock, times[row], *labels))
         if np.isnan(clock.step):
-            clock = Clock(clock.time, clock.groups, _usual_step(clock.time, earlier, later))
+            rows = _evenly_among(continues)
+            clock = replace(clock, step=_usual_step(clock.time, earlier[rows], later[rows]))
         intervals = np.zeros(len(times), np.int64)
-        intervals[1:][within] = clock.count_steps(earlier, later)
+        intervals[1:] = continues
+        rows = np.flatnonzero(continues & (later - earlier != clock.step))
+        intervals[rows + 1] = clock.count_steps(earlier[rows], later[rows])
         return cls(clock, order, series, times, intervals)
 
     @cached_property
@@ -131,16 +133,17 @@ class Grid:
         intervals = timeline.intervals.copy()
         self.first_rows = np.flatnonzero((intervals == 0) | (intervals > longest_gap))
         intervals[self.first_rows] = 0
-        lengths = np.maximum(np.add.reduceat(intervals, self.first_rows) + 1, reach)
+        spans = np.add.reduceat(intervals, self.first_rows)
+        lengths = np.maximum(spans + 1, reach)
         self.ends = np.cumsum(lengths + reach)
         self.begins = self.ends - lengths
         self.size, self.empty_count = (
             int(self.ends[-1]) + reach,
             int(lengths.sum()) - len(intervals),
         )
-        last_slots = self.begins + np.add.reduceat(intervals, self.first_rows)
+        last_slots = self.begins + spans
         intervals[self.first_rows] = self.begins - np.append(0, last_slots[:-1])
-        self.slots = np.cumsum(intervals)
+        self.slots = np.cumsum(intervals, out=intervals)
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -160,6 +163,14 @@ class Grid:
         ]
 
 
+def _evenly_among(marks: np.ndarray) -> np.ndarray:
+    """The positions of a sample of the marks, which are nearly all set."""
+    unset = np.flatnonzero(~marks)
+    count = len(marks) - len(unset)
+    ranks = np.linspace(0, count - 1, min(count, _SAMPLED_INTERVALS)).astype(int)
+    return ranks + np.searchsorted(unset - np.arange(len(unset)), ranks, "right")
+
+
 def _usual_step(time: Variable, earlier: np.ndarray, later: np.ndarray) -> float:
     """The shortest interval that is common."""
     if not len(earlier):
@@ -167,13 +178,12 @@ def _usual_step(time: Variable, earlier: np.ndarray, later: np.ndarray) -> float
             f"No series has two rows, so {time.expression.name!r} has no step. groups= should "
             "name the column that tells the series apart, not the rows."
         )
-    chosen = np.linspace(0, len(earlier) - 1, min(len(earlier), _SAMPLED_INTERVALS)).astype(int)
-    intervals = later[chosen] - earlier[chosen]
+    intervals = later - earlier
     shortest = np.quantile(intervals, 0.05, method="lower")
     single = intervals[np.abs(intervals / shortest - 1) < 1.5 * SLACK]
     step = float(np.quantile(single, 0.5, method="lower"))
     if time.kind == "datetime" and step > 0.9 * MONTH:
-        days = pd.DatetimeIndex(time.decode(later[chosen])).day
+        days = pd.DatetimeIndex(time.decode(later)).day
         if np.ptp(days) <= 5 or np.ptp(single) > DAY / 2:
             return round(step / MONTH) * MONTH
     # Fractions, such as twelfths of a year, come rounded.

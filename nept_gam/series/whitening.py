@@ -39,9 +39,19 @@ def _whiten_irregular(
     given = np.sort(np.clip(given, first[:, None], rows[:, None]), axis=1)
     used = np.diff(given, axis=1, append=rows[:, None]) > 0
     places = np.where(used, slots[rows, None] - slots[given], 0)
+    # Many series begin alike, and many gaps are alike.
+    as_bytes = places.view(np.dtype((np.void, places.strides[0]))).ravel()
+    _, examples, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
+    weights, unexplained = _best_predictions(process, places[examples])
+    predicted = np.einsum("ij,ij->i", weights[kinds], values[given])
+    return (values[rows] - predicted) / np.sqrt(unexplained[kinds])
+
+
+def _best_predictions(process: Autoregression, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights on the values so many steps back, 0 being none, and the variance left."""
+    used = places > 0
     among = process.correlations(np.abs(places[:, :, None] - places[:, None, :]))
     among = np.where(used[:, :, None] & used[:, None, :], among, np.eye(used.shape[1]))
     with_own = process.correlations(places) * used
     weights = np.linalg.solve(among, with_own[:, :, None])[:, :, 0]
-    unexplained = 1 - (weights * with_own).sum(axis=1)
-    return (values[rows] - (weights * values[given]).sum(axis=1)) / np.sqrt(unexplained)
+    return weights, 1 - (weights * with_own).sum(axis=1)

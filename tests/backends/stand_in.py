@@ -164,6 +164,10 @@ class DeviceArray:
     def T(self):
         return DeviceArray(self._values.T)
 
+    @property
+    def base(self):
+        return None if self._values.base is None else DeviceArray(self._values.base)
+
     def set(self, host, stream=None):
         """A copy from page-locked memory on a stream of its own is made as late as CUDA may."""
         values = self._values

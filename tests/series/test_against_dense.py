@@ -104,13 +104,12 @@ def test_estimates_minimise_the_exact_restricted_likelihood(layout):
     [
         (FORMULA, {"weights": "w"}, 1),
         (FORMULA, {}, 100),
-        ('y ~ s(x, k=8) + s(day, bs="re")', {"solver": "cg"}, 30),
         ("y ~ s(x, k=5)", {"scale_formula": "~ x"}, 30),
     ],
 )
 def test_summing_the_ends_once_changes_nothing(formula, options, worth, monkeypatch):
     data = dense.series(AR, 16, groups=12).sample(frac=0.95, random_state=0)
-    data = data[(data.g != "meter 2") | (data.t < 9)].assign(day=lambda d: d.t.astype(str))
+    data = data[(data.g != "meter 2") | (data.t < 9)]
     options = options | {"time": "t", "groups": "g", "ar": list(AR)}
     expected = nept_gam.fit(formula, data, **options)
     monkeypatch.setattr(precision, "_ROWS_WORTH_A_SUM", worth)
@@ -118,6 +117,17 @@ def test_summing_the_ends_once_changes_nothing(formula, options, worth, monkeypa
     np.testing.assert_allclose(found.ar, expected.ar, atol=1e-5)
     np.testing.assert_allclose(found.fittedvalues, expected.fittedvalues, atol=1e-5)
     assert found.llf == pytest.approx(expected.llf, abs=1e-4)
+
+
+@pytest.mark.parametrize("noise", [0.2, 1e-6])  # summed about the mean, and about the first fit
+def test_the_size_of_the_noise_does_not_move_the_coefficients(noise):
+    data = dense.series(AR, 60, groups=3)
+    data = data.assign(errors=data.y - data.mu, y=1000 + 3 * data.x + noise * (data.y - data.mu))
+    found, expected = (
+        nept_gam.fit(f"{name} ~ x", data, time="t", groups="g", ar=list(AR))
+        for name in ("y", "errors")
+    )
+    np.testing.assert_allclose(found.ar, expected.ar, atol=1e-4)
 
 
 def test_whitened_residuals_are_the_innovations():

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import nept_gam
 from nept_gam.design import assembly, width
+from nept_gam.series import precision
 from tests.series import dense
 
 AR = {1: 0.6, 3: 0.2}
@@ -133,3 +134,13 @@ def test_a_wide_term_moves_to_its_own_lasting_effects(monkeypatch):
 def test_a_model_of_wide_terms_alone(monkeypatch, data):
     held, wide = both(monkeypatch, f"y ~ 0 + {SERIES} + offset(mu)", data)
     assert max(distance(held, wide)) < 0.01
+
+
+@pytest.mark.parametrize("terms", [f'{SERIES} + s(x, g, bs="re")', 's(h, bs="re")'])
+def test_the_ends_may_be_summed_once(monkeypatch, data, terms):
+    monkeypatch.setattr(precision, "_ROWS_WORTH_A_SUM", 1)
+    held, wide = both(
+        monkeypatch, f"y ~ s(x, k=6) + trend + {terms}", data, "cg" if "h" in terms else "auto"
+    )
+    assert_allclose((wide.ar.estimate - held.ar.estimate) / held.ar.se, 0, atol=0.05)
+    assert distance(held, wide)[0] < 0.05

@@ -26,11 +26,14 @@ class SerialErrors:
 
     def __init__(self, timeline: Timeline, wanted: Autoregression, columns: Columns) -> None:
         within = timeline.intervals[1:] > 0
+
+        def is_steady(codes: np.ndarray) -> bool:
+            return not ((codes[1:] != codes[:-1]) & within).any()
+
         self.series_keys = frozenset(
             key
             for key, column in columns.items()
-            if column.dtype.kind == "i"
-            and not np.any(np.diff(column[timeline.order]), where=within)
+            if column.dtype.kind == "i" and is_steady(column[timeline.order])
         )
         self._rows, self._columns = SerialRows(timeline, wanted, self.series_keys), columns
         self._rows.require_pairs()

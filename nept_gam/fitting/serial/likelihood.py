@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.backends import HOST
-from nept_gam.design.correlated import CorrelatedSums, Jacobian, fewer_columns
+from nept_gam.design.correlated import CorrelatedSums, Jacobian, fewer_columns, part_of
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Sums
 from nept_gam.errors import DataError
@@ -34,6 +34,7 @@ _SEARCH = Search(tolerance=1e-5, most_steps=60, longest=2.0)
 _ROUNDINGS = 1000  # residuals within this many are those of an exact fit, and tell nothing
 _PERSISTENT = 0.95  # a first coefficient at which a trend no longer gains by following the errors
 _CONFUSABLE_SHARE = 0.005  # of the rows, as degrees of freedom; fewer cannot follow the errors
+_LEAST_UNEXPLAINED = 1e-3  # of the deviance, so that at most three digits cancel
 _LEVERAGE_PROBES = 32  # leverages are used only in sums over many rows
 
 
@@ -78,17 +79,20 @@ class SerialLikelihood(Likelihood):
     def working(
         self, family: Family, beta: np.ndarray, observed: bool, gram: Gram | None = None
     ) -> SerialWorking:
-        residuals, jacobian = self._standardised(family, beta)
+        anchor = self._anchor(beta)
+        residuals, jacobian = self._standardised(family, anchor)
         if self.independent is None:
             level, rest = self._split(family, beta)
             total_weight = float(np.square(jacobian.slopes).sum())
         else:
-            plain, rest = self.independent.criterion.working.moved(beta), None
+            plain, rest = self.independent.criterion.working.moved(anchor), None
             level = Sums(plain.score[:, None], np.array([residuals @ residuals]), plain.gram)
             total_weight = plain.total_weight
         sums = CorrelatedSums(
             jacobian, residuals, level, self.rows.precision, self.rows.series_keys
         )
+        if anchor is not beta:
+            sums.move(beta - anchor)
         if self.independent is None and self._held_variance is None:
             self._held_variance = self._unit_variance(residuals)
         return self._at_start(
@@ -169,8 +173,21 @@ class SerialLikelihood(Likelihood):
         squares = np.vdot(z, precision.times(self.process, precision.edges(self.process), z))
         return float(np.clip(len(z) / max(squares, 1e-300), 1, 100 * self.process.variance))
 
+    def _anchor(self, beta: np.ndarray) -> np.ndarray:
+        """Where to sum the residuals. Those about the mean take no pass, but cost some digits."""
+        if self.independent is None or not self._is_new:
+            return beta
+        plain = self.independent.criterion.working
+        if plain.centre[1:].any() or not CorrelatedSums.can_move(plain.gram):
+            return beta
+        is_noisy = plain.moved(beta).deviance > _LEAST_UNEXPLAINED * plain.deviance
+        return plain.centre if is_noisy else beta
+
     def _standardised(self, family: Family, beta: np.ndarray) -> tuple[np.ndarray, Jacobian]:
-        rows = observed_in(self.matrix.columns, self.matrix.evaluate(beta)[0], HOST)
+        matrix = self.matrix
+        if not beta[1:].any():
+            matrix, beta = part_of(matrix, slice(None), np.arange(len(beta)) == 0), beta[:1]
+        rows = observed_in(self.matrix.columns, matrix.evaluate(beta)[0], HOST)
         residuals, slopes = family.standardised(*rows, HOST)
         return residuals, Jacobian(self.matrix, np.atleast_2d(slopes))
 

@@ -40,8 +40,9 @@ class SerialRows:
     @cached_property
     def _pairs(self) -> np.ndarray:
         """How many pairs of rows lie at each of the precision's distances."""
-        rows, slots = self.grid.rows, self.grid.slots
-        return np.array([np.count_nonzero(rows[slots - d] >= 0) for d in self.precision.distances])
+        is_held, size = self.grid.rows >= 0, self.grid.size
+        distances = self.precision.distances
+        return np.array([np.count_nonzero(is_held[d:] & is_held[: size - d]) for d in distances])
 
     def yule_walker(self, products: np.ndarray) -> np.ndarray:
         """The open coefficients that suit residuals with these sums of lagged products."""
@@ -68,8 +69,7 @@ class SerialRows:
         """The sums at each distance, and the edge rows, are kept for every column held in full."""
         size, held = sum(d.size for d in designs), [term for d in designs for term in d.held_terms]
         near = len(self.precision.edge_rows) + self.grid.empty_count
-        sums = len(self.precision.distances) + len(self.precision.end_pairs)
-        entries = sum(term.count for term in held) * max(size * sums, near)
+        entries = sum(term.count for term in held) * max(size * self.precision.sum_count, near)
         if entries > _MOST_ENTRIES:
             largest = max(held, key=lambda term: term.count).label
             raise FormulaError(
