@@ -10,6 +10,7 @@ from nept_gam.backends.base import Backend
 from nept_gam.backends.choice import HOST, choose_backend, why_no_gpu
 from nept_gam.backends.rows import Array
 
+SHARING_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)  # for a type that is not shared
 _DLPACK_GPUS = (2, 13)  # CUDA's own memory, and managed memory
 
 
@@ -64,17 +65,17 @@ def counterpart(function: Callable[..., Any], like: Array) -> Callable[..., Arra
 def shares_memory(value: object) -> bool:
     """Whether it offers its memory by DLPack or by the CUDA array interface."""
     return not isinstance(value, np.ndarray) and (
-        hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+        hasattr(value, "__dlpack__") or lies_on_gpu(value)
     )
 
 
 def lies_on_gpu(value: Any) -> bool:
     """For an array of any library."""
-    if not hasattr(value, "__dlpack_device__"):
-        return hasattr(value, "__cuda_array_interface__")
     try:
-        return value.__dlpack_device__()[0] in _DLPACK_GPUS
-    except (BufferError, TypeError, ValueError):  # as from Arrow, for a type that DLPack lacks
+        if hasattr(value, "__dlpack_device__"):
+            return value.__dlpack_device__()[0] in _DLPACK_GPUS
+        return hasattr(value, "__cuda_array_interface__")
+    except SHARING_ERRORS:
         return False
 
 

@@ -50,6 +50,8 @@ def joined(pieces: list[Array]) -> Array:
 
 def by_rows(function: Callable[..., Array], *columns: Array) -> Array:
     """A function that treats each row on its own. A column of one value stands for a constant."""
+    if all(type(column) is np.ndarray and len(column) <= HOST_STEP for column in columns):
+        return function(*columns)
     like = max(columns, key=lambda column: (is_on_device(column), len(column)))
     columns = tuple(beside(like, column) for column in columns)
     if len(steps_of(like)) == 1:
@@ -68,6 +70,8 @@ def converted(column: Array, dtype: type | np.dtype) -> Array:
 
 
 def copied(column: Array, dtype: type | np.dtype | None = None) -> Array:
+    if len(column) <= HOST_STEP:
+        return column.copy() if dtype is None else column.astype(dtype)
     return _filled(xp_of(column).empty(column.shape, dtype or column.dtype), column.__getitem__)
 
 
@@ -77,7 +81,8 @@ def _filled(out: Array, part: Callable[[slice], Array]) -> Array:
 
 
 def looked_up(table: np.ndarray, codes: Array) -> Array:
-    return by_rows(beside(codes, table).__getitem__, codes)
+    table = beside(codes, table)
+    return by_rows(lambda some: table[some.astype(np.int64, copy=False)], codes)
 
 
 def marked(column: Array, marks: Array) -> Array:
@@ -103,13 +108,17 @@ def rows_where(test: Callable[[Array], Array], column: Array) -> Array:
 
 def ends(column: Array) -> tuple[float, float]:
     """The least and the greatest value. Both are NaN if a value is."""
-    if not column.size:
-        return math.inf, -math.inf
+    if len(column) <= HOST_STEP:
+        return _ends(column)
 
     def outermost(found: list[tuple[float, float]]) -> tuple[float, float]:
         return float(np.min(found)), float(np.max(found))
 
-    return scan(column, lambda r: (float(column[r].min()), float(column[r].max())), outermost)
+    return scan(column, lambda rows: _ends(column[rows]), outermost)
+
+
+def _ends(values: Array) -> tuple[float, float]:
+    return (float(values.min()), float(values.max())) if values.size else (math.inf, -math.inf)
 
 
 def total(function: Callable[..., Array], *columns: Array) -> float:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from nept_gam.backends import Array, Backend, scans
 from nept_gam.backends.arrays import (
+    SHARING_ERRORS,
     NeedsHost,
     beside,
     is_on_device,
@@ -152,26 +153,40 @@ class Column:
 
     def distinct(self) -> tuple[Array, list[Any]]:
         """Codes for the rows, and the plain Python value of each code. Every code occurs."""
-        codes, values = self._factorised() if self.codes is None else (self.codes, self.values)
+        codes: Array = self.codes
+        values = self.values
+        if codes is None and (counted := self._as_own_codes()):
+            codes, values = counted
+        elif codes is None:
+            codes, values = _factorised(values)
+            return codes, values.tolist()
         found = xp_of(codes).zeros(len(values), bool)
-        scans.scan(codes, lambda rows: found.__setitem__(codes[rows], True), lambda _: None)
+
+        def note(rows: slice) -> None:
+            found[codes[rows].astype(np.int64, copy=False)] = True
+
+        scans.scan(codes, note, lambda _: None)
         if not (used := on_host(found)).all():
             codes = scans.looked_up(np.cumsum(used) - 1, codes)
         plain = values[used].tolist()
         return codes, list(map(str, plain)) if self.kind == "text" else plain
 
-    def _factorised(self) -> tuple[Array, np.ndarray]:
-        values = self.values
-        if values.dtype.kind in "iub" and len(values) > scans.HOST_STEP:
-            low, high = map(int, self.ends)
-            if high - low < len(values) and max(high, -low) < integers.LONG:
-                # Whole numbers in a short range are their own codes, and need no search.
-                codes = scans.by_rows(lambda some: some.astype(np.int64) - low, values)
-                return codes, np.arange(low, high + 1).astype(values.dtype)
-        if not is_on_device(values):
-            return pd.factorize(values)
-        levels, codes = xp_of(values).unique(values, return_inverse=True)
-        return codes, on_host(levels)
+    def _as_own_codes(self) -> tuple[Array, np.ndarray] | None:
+        """Codes and values for many whole numbers in a short range, which need no search."""
+        if self.values.dtype.kind not in "iub" or len(self) <= scans.HOST_STEP:
+            return None
+        low, high = map(int, self.ends)
+        if high - low >= len(self) or max(high, -low) >= integers.LONG:
+            return None
+        codes = scans.by_rows(lambda some: some.astype(np.int64) - low, self.values)
+        return codes, np.arange(low, high + 1).astype(self.values.dtype)
+
+
+def _factorised(values: Array) -> tuple[Array, np.ndarray]:
+    if not is_on_device(values):
+        return pd.factorize(values)
+    levels, codes = xp_of(values).unique(values, return_inverse=True)
+    return codes, on_host(levels)
 
 
 def is_from(library: str, value: object, *types: str) -> bool:
@@ -194,13 +209,14 @@ def stored_column(name: str, data: Any) -> Column:
         return _from_arrow(name, data)
     if isinstance(data, list | tuple | range):
         data = np.fromiter(data, dtype=object, count=len(data))
-    if shares_memory(data):
+    is_pandas = isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+    if not is_pandas and shares_memory(data):
         data = as_array(name, data)
     if getattr(data, "ndim", None) != 1:
         raise DataError(f"{name!r} must be a flat list or array, with one value for each row.")
     if isinstance(data, np.ma.MaskedArray):
         return _masked(read_column(name, data.data), np.ma.getmaskarray(data))
-    if isinstance(data, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if is_pandas:
         if not isinstance(data.dtype, np.dtype):
             return _from_extension(name, getattr(data, "array", data))
         data = data.to_numpy()
@@ -211,7 +227,7 @@ def as_array(name: str, data: Any) -> Array:
     """For an array of any library that `shares_memory`."""
     try:
         return shared_array(data)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except SHARING_ERRORS as error:
         raise DataError(f"{name!r} cannot be read as an array: {error}") from None
 
 

@@ -185,14 +185,14 @@ def _from_mapping(data: Mapping[Any, Any]) -> DataTable:
 
     def fetch(label: Any) -> Any:
         value = data[label]
-        if shares_memory(value) and is_single(value):
+        if is_single(value) and shares_memory(value):
             value = as_array(str(label), value).item()
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
         return [value] * count if is_single(value) else value
 
     # Neither way of sharing memory promises a length.
-    bare = (k for k, value in data.items() if shares_memory(value) and not isinstance(value, Sized))
+    bare = (k for k, value in data.items() if not isinstance(value, Sized) and shares_memory(value))
     data = {**data, **{label: as_array(str(label), data[label]) for label in bare}}
     columns = [value for value in data.values() if not is_single(value)]
     count = Counter(map(len, columns)).most_common(1)[0][0] if columns else 1

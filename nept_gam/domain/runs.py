@@ -81,7 +81,9 @@ class Runs:
         core = np.argmax(self.counts)
         first, last = self.firsts[core], self.lasts[core]
         rest = xp_of(places).flatnonzero((places < first) | (places > last))
-        others = self.of(places[rest], None if copies is None else copies[rest], self.tolerance)
+        others = type(self)(np.empty(0), np.empty(0), np.empty(0), self.tolerance)
+        if len(rest):
+            others = self.of(places[rest], None if copies is None else copies[rest], self.tolerance)
         inside = (len(places) if copies is None else float(copies.sum())) - others.counts.sum()
         return self._joined(*others._with(first, last, inside), self.tolerance)
 

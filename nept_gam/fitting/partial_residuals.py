@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nept_gam.backends import HOST, Array, Backend
+from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.backends.rows import Cross
 from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.main_effects import main_effects
@@ -51,7 +52,13 @@ class _Cells:
         if count is None:
             ids, cells = xp.unique(cells, return_inverse=True)
             ids, count = backend.to_host(ids), len(ids)
-        return cls(ids, backend.to_host(xp.stack([xp.bincount(cells, v, count) for v in values])))
+        if not backend.has_kernels:
+            return cls(ids, np.stack([np.bincount(cells, each, count) for each in values]))
+        # NumPy's bincount holds the GIL while it looks for the last cell, and CuPy's waits twice.
+        sums, ones = xp.zeros((len(values), count)), xp.ones((len(cells), 1))
+        pair = Rows.window(ones, cells, count), Rows.dense(ones)
+        backend.add_crosses([Cross(*pair, v, out, 1) for v, out in zip(values, sums, strict=True)])
+        return cls(ids, backend.to_host(sums))
 
     def __add__(self, other: "_Cells") -> "_Cells":
         if self.ids is None and other.ids is None:
@@ -183,13 +190,13 @@ class Residuals:
         def add(lane: dict[int, _Cells], rows: slice) -> None:
             chunk = {key: backend.load(column, rows) for key, column in columns.items()}
             weight, score, square = self._working(chunk, backend)
-            # Without weights, CuPy's bincount is unreliable for many cells.
             summed = [weight, score, backend.xp.ones(len(score)), square]
             summed = [counted(each, chunk) for each in summed + [score**2] * (not is_even)]
             cells = {j: self._cells(j, requests[j], chunk, summed, row_count) for j in requests}
             lane.update(_added(lane, cells) if lane else cells)
 
-        return reduce(_added, fold_chunks(backend, row_count, self._row_bytes, dict, add))
+        # Each effect makes many short calls on a chunk, which hold the GIL between them.
+        return reduce(_added, fold_chunks(backend, row_count, self._row_bytes // 2, dict, add))
 
     def _cells(
         self,

@@ -38,7 +38,7 @@ class Analysis:
     @single_blas_thread()
     def _training(self) -> Training | None:
         training = self._find_training()
-        del self._find_training  # with the columns that it holds
+        self._find_training = lambda: training  # which frees the columns that it held
         return training
 
     @cached_property

@@ -161,9 +161,13 @@ def share_of_values(column: Array, ends: np.ndarray, share: float) -> np.ndarray
         values = column[rows]
         if share < 1:
             values = values[_scramble(_quantised(values, ends, _FINE_GRID)) <= _bar(share)]
-        return unique(values)
+        return values if 4 * len(values) < rows.stop - rows.start else unique(values)
 
-    return on_host(scans.scan(column, visit, lambda pieces: unique(scans.joined(pieces))))
+    def join(pieces: list[Array]) -> Array:
+        values = scans.joined(pieces)
+        return values if len(values) < 2 * _MOST_DISTINCT else unique(values)
+
+    return on_host(unique(scans.scan(column, visit, join)))
 
 
 def with_ends(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -172,6 +176,8 @@ def with_ends(values: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def unique(values: Array) -> Array:
+    if not len(values):  # which not every CuPy can sort
+        return values
     xp = xp_of(values)
     ordered, is_new = xp.sort(values), xp.ones(len(values), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]

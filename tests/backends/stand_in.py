@@ -358,6 +358,8 @@ def _function(name, parameters):
         for key, value in signature.bind_partial(*arguments, **options).arguments.items():
             if key in on_device:
                 _need_device(f"{name}'s {key}", value)
+        if name in ("argsort", "sort") and not arguments[0].size:
+            raise RuntimeError("Not every CuPy can sort an empty array")
         if name in WAITING or (name == "where" and len(arguments) + len(options) == 1):
             DeviceArray.card.wait(name)
         return _call(function, *arguments, **options)
