@@ -14,7 +14,7 @@ from tests.benchmarks.case import (
     under_gb,
     under_seconds,
 )
-from tests.benchmarks.sides import bam, gam, gamrs, lmer, method, ours, qgam, tam, threaded
+from tests.benchmarks.sides import bam, gam, gamrs, gpboost, lmer, method, ours, qgam, tam, threaded
 from tests.benchmarks.workloads import MIXED, SPLINES, mixed, splines
 
 MILLION = 1_000_000
@@ -254,6 +254,17 @@ def wide() -> Iterator[Case]:
     sides, targets = [ours(formula, then="summary().as_text()")], [under_seconds(60), under_gb(2)]
     title = "50,000 crossed levels, four splines and a summary"
     yield Case("crossed-50k", title, datasets.crossed, MILLION, sides, targets)
+    own = ours('y ~ x1 + x2 + s(a, bs="re") + s(b, bs="re")')
+    own = replace(own, figures="result.variance_components()['variance'].iloc[:2]")
+    for thousands, times in ((2, 3), (20, 6)):
+        yield Case(
+            f"groups-{thousands}k",
+            f"{thousands},000 crossed levels and two lines",
+            datasets.crossed_beside_lines,
+            20_000 * thousands,
+            [own, gpboost(["a", "b"], ["x1", "x2"])],
+            [faster(times, "GPBoost"), figures_agree("variances", 0.02, "GPBoost")],
+        )
     sides = [ours(f"y ~ nn({', '.join(_EIGHT)}, width=16384, layers=1)")]
     yield Case("wide-nn", "Network of width 16,384", _eight_inputs, 20_000, sides, [under_gb(2)])
     own = ours('y ~ service + s(s, bs="re") + s(d, bs="re") + s(dept, bs="re")')

@@ -67,6 +67,14 @@ def crossed(n: int) -> pd.DataFrame:
     return _add_factor(_add_factor(splines(n), "a", n // 40, 1), "b", n // 40, 2)
 
 
+def crossed_beside_lines(n: int) -> pd.DataFrame:
+    """The same factors, with a mean that is otherwise linear in x1 and x2."""
+    rng = np.random.default_rng(0)
+    data = uniform_inputs(rng, n, 2)
+    data = with_noise(data, data.x1 - 2 * data.x2, 2, rng)
+    return _add_factor(_add_factor(data, "a", n // 40, 1), "b", n // 40, 2)
+
+
 def in_time(n: int, workload: Callable[[int], pd.DataFrame]) -> pd.DataFrame:
     """With errors that are autoregressive at lags 1 and 48 of `t`, and 1,000 stretches `g`."""
     data, t = workload(n), np.arange(n)

@@ -53,6 +53,20 @@ def gamrs(terms: str, family: str = "gaussian", method: str = "REML") -> Side:
     return Side(name, "peers", "gamrs", timed, setup, fitted=fitted, blas_threads=False)
 
 
+def gpboost(groups: list[str], numbers: list[str]) -> Side:
+    """Random intercepts beside linear terms, with GPBoost's defaults."""
+    setup = (
+        "import numpy as np\nfrom gpboost import GPModel\n"
+        f"groups = np.column_stack([data[name].cat.codes for name in {groups!r}])\n"
+        f"X = np.column_stack([np.ones(len(data)), data[{numbers!r}]])"
+    )
+    model = "GPModel(group_data=groups, num_parallel_threads=threads)"
+    timed = f"(model := {model}, model.fit(y=data.y.to_numpy(), X=X))[0]"
+    fitted = "result.predict(group_data_pred=groups[: len(sample)], X_pred=X[: len(sample)])['mu']"
+    figures = "result.get_cov_pars().to_numpy().ravel()[1:]"
+    return Side("GPBoost", "peers", "gpboost", timed, setup, fitted=fitted, figures=figures)
+
+
 def tam(formula: str) -> Side:
     timed = f"StaticTAM(formula={formula!r}).auto_fit(data, criterion='reml')"
     fitted = "result.predict(sample)['Estimatedy']"
