@@ -73,11 +73,9 @@ ATTRIBUTES = ("dtype", "nbytes", "ndim", "shape", "size")
 
 _SCALARS = (bool, int, float, np.generic)
 # Views, copies of memory, and calls into cuBLAS.
-_WITHOUT_KERNEL = """ascontiguousarray copy diagonal _empty _matmul ravel reshape solve_triangular
+_WITHOUT_KERNEL = """ascontiguousarray copy diagonal _empty matmul ravel reshape solve_triangular
     view zeros zeros_like""".split()  # noqa: SIM905
 _DLPACK_CUDA = 2
-_PLAIN, _TF32 = 1, 7  # CuPy's compute types
-_TF32_DROPPED_BITS = 13
 
 
 class OutOfMemoryError(MemoryError):
@@ -91,7 +89,6 @@ class Card:
         self.capacity, self.used = 8 << 30, 0
         self.hidden = 0  # taken by another program, after the free memory was read
         self.raises_linalg = False
-        self.float32_products = _PLAIN
         self.pinned = weakref.WeakValueDictionary()  # page-locked host arrays, by id
         self.thread = threading.local()  # as in CUDA, each thread has its own current device
         self.devices_used = set()
@@ -114,8 +111,6 @@ class Card:
         return sum(self.downloads)
 
     def wait(self, cause):
-        if getattr(self.thread, "fusing", False):
-            raise TypeError(f"A fused function is only traced, so it cannot use {cause}")
         self.waits.append(cause)
 
     def allocate(self, values):
@@ -292,16 +287,6 @@ def _operator(name):
     return lambda self, *others: _call(getattr(np.ndarray, name), self, *map(_operand, others))
 
 
-def _matmul(a, b):
-    def rounded(values):
-        bits = np.array(values).view(np.uint32) + (1 << _TF32_DROPPED_BITS - 1)
-        return (bits >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS).view(np.float32)
-
-    if DeviceArray.card.float32_products == _TF32 and a.dtype == b.dtype == np.float32:
-        a, b = rounded(a), rounded(b)
-    return a @ b
-
-
 def _add_members():
     for name in ATTRIBUTES:
         setattr(DeviceArray, name, property(operator.attrgetter(f"_values.{name}")))
@@ -309,7 +294,7 @@ def _add_members():
         setattr(DeviceArray, name, _method(name, keywords))
     binary = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
     binary += ("lshift", "rshift")
-    DeviceArray.__matmul__ = lambda self, other: _call(_matmul, self, _operand(other))
+    DeviceArray.__matmul__ = lambda self, other: _call(np.matmul, self, _operand(other))
     others = ("neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")
     for name in (*(side + name for name in binary for side in ("", "r", "i")), *others):
         setattr(DeviceArray, f"__{name}__", _operator(f"__{name}__"))
@@ -398,36 +383,6 @@ def empty_pinned(shape, dtype=float):
     return values
 
 
-def fuse(kernel_name=None):
-    """CuPy traces the function once, so nothing in it can depend on the arrays' values."""
-
-    def decorate(function):
-        @functools.wraps(function)
-        def call(*arguments):
-            card = DeviceArray.card
-            before, card.thread.fusing = getattr(card.thread, "fusing", False), True
-            card.launches[kernel_name or function.__name__] += not before
-            try:
-                return function(*map(_operand, arguments))
-            finally:
-                card.thread.fusing = before
-
-        return call
-
-    return decorate
-
-
-def get_compute_type(dtype):
-    return DeviceArray.card.float32_products if dtype == np.float32 else _PLAIN
-
-
-def set_compute_type(dtype, compute_type):
-    """As in CuPy, the setting is the whole process's."""
-    if dtype != np.float32 or compute_type not in (_PLAIN, _TF32):
-        raise ValueError(f"Unknown compute type: {compute_type}")
-    DeviceArray.card.float32_products = compute_type
-
-
 def asnumpy(a):
     _need_device("asnumpy's argument", a)
     return a._read("asnumpy")
@@ -470,7 +425,6 @@ class Device:
         self.id = getattr(card.thread, "device", 0) if device is None else device
         self.mem_info = card.capacity - card.used, card.capacity
         self.attributes = {"MultiProcessorCount": 1}
-        self.compute_capability = "90"
 
     def __enter__(self):
         self._before, self._card.thread.device = Device().id, self.id
@@ -527,15 +481,12 @@ def modules(card):
             "asarray": asarray,
             "asnumpy": asnumpy,
             "from_dlpack": from_dlpack,
-            "fuse": fuse,
             "get_default_memory_pool": lambda: pool,
             "is_available": lambda: True,
             "ndarray": DeviceArray,
             "ElementwiseKernel": ElementwiseKernel,
             "RawKernel": RawKernel,
         },
-        "cupy._core": {"get_compute_type": get_compute_type, "set_compute_type": set_compute_type},
-        "cupy._core._routines_linalg": {"COMPUTE_TYPE_DEFAULT": _PLAIN, "COMPUTE_TYPE_TF32": _TF32},
         "cupy.cuda": {"Device": Device, "get_current_stream": Stream, "Stream": Stream},
         "cupy.cuda.memory": {"OutOfMemoryError": OutOfMemoryError},
         "cupy.linalg": {"cholesky": cholesky},

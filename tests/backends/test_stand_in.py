@@ -69,19 +69,6 @@ def test_a_pinned_buffer_that_is_used_again_too_soon_spoils_its_upload(stand_in_
     assert (x.tolist(), stand_in_gpu.pinned_uploads) == ([2, 2], [16])
 
 
-def test_a_fused_function_cannot_branch_on_values(stand_in_gpu):
-    cupy = importlib.import_module("cupy")
-    with pytest.raises(TypeError, match="traced"):
-        cupy.fuse()(lambda x: x if x.any() else -x)(cupy.ones(3))
-
-
-def test_tf32_keeps_ten_bits(stand_in_gpu):
-    cupy = importlib.import_module("cupy")
-    a = cupy.asarray(np.float32([[1 + 2**-10 + 2**-12]]))
-    cupy._core.set_compute_type(np.float32, cupy._core._routines_linalg.COMPUTE_TYPE_TF32)
-    assert (a @ cupy.ones((1, 1), np.float32)).item() == 1 + 2**-10
-
-
 _HEAD = 'typedef long long integer; extern "C" __global__ void kernel(double* out) {'
 
 
