@@ -20,8 +20,8 @@ from nept_gam.design.parts import Part
 _MOST_SPARSE_ENTRIES = 25_000_000  # 300 MB, and a fit may hold three such matrices
 _ENTRIES_A_VALUE = 3  # of the sparse C that cost what one of a row's values does in a pass
 _SUMMED_PRODUCTS = 1 << 24  # in one call, which then takes about a tenth of a second
-_LEAST_BAND_ENTRIES = 60_000  # for a thread; against 32 probes they take a millisecond
-_THREADED_PRODUCTS = 2_000_000  # about a millisecond, which repays waking the threads
+_LEAST_BAND_ENTRIES = 150_000  # for a thread; against 32 probes they take two milliseconds
+_THREADED_PRODUCTS = 4_000_000  # about two milliseconds, which repays waking the threads
 
 
 class WideMatrix(Protocol):
@@ -60,7 +60,7 @@ def wide_operator(matrix: WideMatrix, weights: Array, holder: Backend) -> Operat
 def factorisable_size(wide: Sequence[Block]) -> int:
     """How many columns these blocks have, if half or more are dense; otherwise 0."""
     size = sum(block.count for block in wide)
-    dense = [b.count for b in wide if b.pattern.start is None and not b.has_table]
+    dense = [block.count for block in wide if block.pattern.start is None]
     return size if size <= 2 * sum(dense) else 0
 
 

@@ -17,7 +17,6 @@ import scipy.sparse
 
 from nept_gam.backends import Array, Backend
 from nept_gam.design.gram import Gram
-from nept_gam.errors import DataError
 from nept_gam.solvers.conjugate import IterativeSolution, conjugate_gradients
 from nept_gam.solvers.direct import Cholesky
 from nept_gam.solvers.preconditioner import Factorised, Preconditioner, Sketch, precondition
@@ -145,8 +144,7 @@ class FactorisedCorner(Corner):
     @cached_property
     def _sketched(self) -> Corner:
         corner = self._workspace.sketched_corner(self.products, self.penalty, self.eliminated[0])
-        if corner is None:  # only negative weights could hide that C is definite
-            raise DataError('The wide terms have no stable variances. Use solver="cg".')
+        assert corner is not None, "every diagonal block of a positive definite C is so too"
         return corner
 
 

@@ -92,6 +92,7 @@ def networks_are_wide(monkeypatch):
         (NETWORK, {"family": "binomial"}),
         (NETWORK, {"family": "gamma", "method": "ml"}),
         (f"{NETWORK} + s(a, bs='re')", {}),
+        ("gp(z, u, k=60, scale=1)", {}),
     ],
     ids=str,
 )
