@@ -234,10 +234,10 @@ class Backend(ABC):
 
     def _dense_cross(self, a: Array, b: Array, weights: Array | None) -> Array:
         if weights is None:
-            return a.T @ b
+            return self.cross(a) if a is b else self.matmul(a.T, b)
         if a is b and a.shape[1] > 8 and float(weights.min()) >= 0:
             scaled = a * self.xp.sqrt(weights)[:, None]
-            return scaled.T @ scaled  # one operand twice halves the work
+            return self.cross(scaled)  # one operand twice halves the work
         return weighted_cross(a, b, weights)
 
     def _same_columns(self, a: Rows, b: Rows, stride: int) -> Iterator[tuple[Array, Array]]:

@@ -1,27 +1,51 @@
 """Dense algebra on the CPU in calls of a fraction of a second, since Ctrl-C waits for each call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 from scipy.linalg import lapack
 
-from nept_gam.backends.threads import thread_count, threads_for
+from nept_gam.backends.threads import INTERRUPT_SECONDS, Result, thread_count, threads_for
 
-_CALL_OPERATIONS = 1.5e10  # for each thread: under half a second
+CALL_OPERATIONS = 1.5e10  # for each thread: under half a second
+_EIGEN_OPERATIONS = 8  # times n³, counting those that wait on memory for more
 _PANEL = 384  # columns; BLAS is near its peak on products this thick
 _LEAST_STEP = 64  # rows of a product; fewer would wait on memory
 
 
 def is_long(operations: float) -> bool:
-    return operations > _CALL_OPERATIONS and operations > _CALL_OPERATIONS * thread_count()
+    return operations > CALL_OPERATIONS and operations > CALL_OPERATIONS * thread_count()
 
 
 def steps(count: int, operations: float) -> list[slice]:
     """Equal parts of `count` items, which take that many `operations` in all."""
     if not is_long(operations):
         return [slice(0, count)]
-    parts = int(min(-(-operations // (_CALL_OPERATIONS * thread_count())), count / _LEAST_STEP + 1))
+    parts = int(min(-(-operations // (CALL_OPERATIONS * thread_count())), count / _LEAST_STEP + 1))
     return [slice(count * j // parts, count * (j + 1) // parts) for j in range(parts)]
+
+
+def aside(operations: float, call: Callable[[], Result]) -> Result:
+    """For a decomposition that cannot be cut, by a `call` that releases the GIL, as NumPy's do.
+
+    After Ctrl-C it runs to its end in its own thread, and its result is dropped.
+    """
+    if operations <= CALL_OPERATIONS:
+        return call()
+    pool = ThreadPoolExecutor(1)
+    try:
+        future = pool.submit(call)
+        while wait([future], INTERRUPT_SECONDS).not_done:
+            pass
+        return future.result()
+    finally:
+        pool.shutdown(wait=False)
+
+
+def eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a symmetric matrix, ascending."""
+    return aside(_EIGEN_OPERATIONS * len(matrix) ** 3, lambda: np.linalg.eigh(matrix))
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -108,6 +132,20 @@ def cholesky_inverse(lower: np.ndarray) -> np.ndarray:
         inverse[later, own], through = beside.T, product(pull, beside.T)
         inverse[own, own] = cholesky_inverse(corner) - (through + through.T) / 2
     return inverse
+
+
+def triangular_inverse(lower: np.ndarray) -> np.ndarray:
+    """L⁻¹, in Fortran's order. It may take the place of `lower`."""
+    size = len(lower)
+    if size <= _PANEL or not is_long(size**3 / 3):
+        with threads_for(size**3 / 3):
+            return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+    first, last = slice(size // 2), slice(size // 2, size)
+    pulled = solve_triangular(lower[last, last], lower[last, first])
+    lower[last, first] = -solve_triangular(lower[first, first], pulled.T, transposed=True).T
+    for half in (first, last):
+        lower[half, half] = triangular_inverse(lower[half, half])
+    return lower
 
 
 def _panels(size: int) -> Iterator[tuple[slice, slice]]:

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREADED_OPERATIONS = 1e9  # about 15 ms on one core, which repays waking the threads
-_INTERRUPT_SECONDS = 0.1  # so that Ctrl-C seems immediate
+INTERRUPT_SECONDS = 0.1  # so that Ctrl-C seems immediate
 
 
 class _BlasLimit:
@@ -145,7 +145,7 @@ def map_in_threads(
             pending = set(futures)
             while pending:
                 # A wait with no end misses an interrupt that is no POSIX signal, as on Windows.
-                done, pending = wait(pending, _INTERRUPT_SECONDS, FIRST_EXCEPTION)
+                done, pending = wait(pending, INTERRUPT_SECONDS, FIRST_EXCEPTION)
                 for future in done:
                     future.result()
             return [future.result() for future in futures]

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
+from nept_gam.backends import HOST
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
@@ -140,8 +141,8 @@ def _overlaps(design: Design, gram: Gram, sizes: np.ndarray, row_count: int) -> 
     roots = np.sqrt(np.maximum(sizes[loose], 1e-300))
     unit = (gram.among(loose, loose) + np.diag(penalties[loose])) / np.outer(roots, roots)
     tolerance = 1e-12 + 1e-16 * row_count
-    lower, failed = lapack.dpotrf(unit, lower=True) if len(loose) else (unit, False)
-    if not failed and (np.diag(lower) ** 2 > 1e3 * tolerance).all():
+    lower = HOST.cholesky(unit) if len(loose) else unit
+    if lower is not None and (np.diag(lower) ** 2 > 1e3 * tolerance).all():
         return []
     overlaps = []
     for owner, dropped, partners in _dependent(design, unit, owners[loose], tolerance):

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from nept_gam.backends.arrays import on_host
+from nept_gam.backends.panels import aside
 from nept_gam.data import Variable
 from nept_gam.numerics.thinning import stride
 
@@ -39,7 +40,8 @@ def near_sums(
     peaks = np.abs(unit).max(axis=0).clip(1e-300)
     unit /= peaks
     sizes = np.linalg.norm(unit, axis=0)
-    remainders = np.abs(np.diag(np.linalg.qr(unit, mode="r"))) / sizes[: len(unit)].clip(1)
+    upper = aside(2.0 * unit.size * len(keys), lambda: np.linalg.qr(unit, mode="r"))
+    remainders = np.abs(np.diag(upper)) / sizes[: len(unit)].clip(1)
     independent: list[int] = []
     for j, remainder in enumerate(remainders):
         if remainder < _SMALL_REMAINDER:

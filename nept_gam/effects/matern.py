@@ -12,10 +12,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import lapack
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.backends.threads import threads_for
+from nept_gam.backends.panels import triangular_inverse
 from nept_gam.effects.base import Input
 from nept_gam.effects.input_map import InputMap
 from nept_gam.effects.mapped import FIRST_WIDTH, MappedEffect, check_input_count
@@ -98,9 +97,8 @@ class Matern(MappedEffect):
     def table(self) -> np.ndarray:
         kernel = self.rows(self.centres, HOST).values
         kernel[np.diag_indices(self.width)] = 1 + _JITTER
-        factor = HOST.cholesky(kernel)
-        with threads_for(self.width**3 / 3):
-            return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
+        factor: Array = HOST.cholesky(kernel)
+        return triangular_inverse(factor).T
 
     @cached_property
     def _to_squares(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from nept_gam.effects.input_map import InputMap
 from nept_gam.effects.network_inputs import FactorInput
 
 ACTIVATIONS = ("cos", "relu", "tanh")
+_DRAWN_ROWS = 1024  # of weights in one call, for which Ctrl-C waits
 _CHUNK_ROWS = 256  # a layer's values for as many stay in the cache
 
 
@@ -28,10 +29,12 @@ class Layers:
         generator = np.random.default_rng(seed)
         weights, biases = [], []
         for layer in range(depth):
-            if layer == 0:
-                weights.append(generator.standard_normal((input_size, width)))
-            else:
-                weights.append(generator.normal(0, width**-0.5, (width, width)))
+            weight = np.empty((width if layer else input_size, width))
+            for first in range(0, len(weight), _DRAWN_ROWS):
+                generator.standard_normal(out=weight[first : first + _DRAWN_ROWS])
+            if layer:
+                weight *= width**-0.5
+            weights.append(weight)
             if activation == "cos":
                 biases.append(generator.uniform(0, 2 * math.pi, width))
             else:
@@ -84,7 +87,7 @@ class ScaledLayers:
             z += xp.take(backend.constant(lookup), encoded[j], axis=0)
         for layer in range(layers.depth):
             if layer:
-                z = z @ backend.constant(layers.weights[layer])
+                z = backend.matmul(z, backend.constant(layers.weights[layer]))
                 z += backend.constant(layers.biases[layer])
             if layers.activation == "relu":
                 # NumPy compares with a row three times as fast as with a scalar.

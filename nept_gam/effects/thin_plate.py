@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.backends.panels import eigenpairs
 from nept_gam.effects.base import Input, PartialResiduals
 from nept_gam.effects.cells import CELLS, cell_of
 from nept_gam.effects.options import shrinkage_note, whole_number
@@ -222,7 +223,7 @@ def _leading_eigenvectors(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.nd
             images = matrix @ scipy.linalg.lu(images, permute_l=True, check_finite=False)[0]
         span = scipy.linalg.qr(images, mode="economic", check_finite=False)[0]
         images = matrix @ span
-    values, vectors = np.linalg.eigh(span.T @ images)
+    values, vectors = eigenpairs(HOST.matmul(span.T, images))
     leading = vectors[:, np.argsort(-np.abs(values))[:k]]
     return span @ leading, images @ leading
 

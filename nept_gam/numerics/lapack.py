@@ -3,6 +3,10 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from nept_gam.backends.panels import CALL_OPERATIONS, aside
+
+_SVD_OPERATIONS = 22  # times n³, for a square matrix
+
 
 def symmetric_eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ascending eigenvalues and their vectors, from the lower triangle."""
@@ -12,6 +16,8 @@ def symmetric_eigen(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def right_singular(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The descending singular values, and the right vectors as rows."""
+    if (operations := _SVD_OPERATIONS * matrix.size * min(matrix.shape)) > CALL_OPERATIONS:
+        return aside(operations, lambda: np.linalg.svd(matrix, full_matrices=False))[1:]
     _, values, vectors = _checked(*lapack.dgesdd(matrix, full_matrices=False))
     return values, vectors
 

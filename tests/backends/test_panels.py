@@ -1,10 +1,14 @@
 """Large dense algebra, cut into short calls, against LAPACK's single ones."""
 
+import _thread
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from nept_gam.backends import HOST, panels
+from nept_gam.numerics import lapack
 
 RNG = np.random.default_rng(0)
 TALL = RNG.standard_normal((90, 50))
@@ -13,7 +17,7 @@ MATRIX = TALL.T @ TALL
 
 @pytest.fixture(autouse=True)
 def _all_is_long(monkeypatch):
-    for name, value in (("_CALL_OPERATIONS", 100), ("_PANEL", 12), ("_LEAST_STEP", 7)):
+    for name, value in (("CALL_OPERATIONS", 100), ("_PANEL", 12), ("_LEAST_STEP", 7)):
         monkeypatch.setattr(panels, name, value)
 
 
@@ -30,6 +34,36 @@ def test_a_factor_solves_and_inverts():
     assert_allclose(HOST.cholesky_solve(factor, TALL.T), np.linalg.solve(MATRIX, TALL.T))
     assert_allclose(inverse := HOST.cholesky_inverse(factor), np.linalg.inv(MATRIX))
     assert np.array_equal(inverse, inverse.T)
+
+
+def test_a_triangle_is_inverted():
+    lower = np.linalg.cholesky(MATRIX)
+    assert_allclose(panels.triangular_inverse(lower.copy()), np.linalg.inv(lower), atol=1e-14)
+
+
+def test_decompositions_run_aside(monkeypatch):
+    monkeypatch.setattr(lapack, "CALL_OPERATIONS", 100)
+    values, vectors = panels.eigenpairs(MATRIX)
+    assert_allclose(vectors * values @ vectors.T, MATRIX)
+    singular, right = lapack.right_singular(TALL)
+    assert_allclose(right.T * singular**2 @ right, MATRIX)
+
+
+@pytest.mark.skipif(
+    threading.current_thread() is not threading.main_thread(), reason="Ctrl-C goes to that thread"
+)
+def test_ctrl_c_does_not_wait_for_a_decomposition():
+    may_end, has_ended = threading.Event(), threading.Event()
+
+    def call():
+        _thread.interrupt_main()
+        may_end.wait(30)
+        has_ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        panels.aside(1e12, call)
+    assert not has_ended.is_set()
+    may_end.set()
 
 
 def test_the_inverse_survives_extreme_penalties():

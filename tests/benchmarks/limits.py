@@ -40,6 +40,12 @@ CASES = {
     "width": ("nn(x0, x1, width=16384, layers=1)", 2_000, 2),
     "layers": ("nn(x0, x1, layers=64)", 2_000, 2),
     "network inputs": (f"nn({', '.join(_columns(1_000))})", 2_000, 1_000),
+    "weights": ("nn(x0, x1, width=9900, layers=2)", 2_000, 2),
+    "centres": ("gp(x0, x1, x2, k=8192, scale=1)", 10_000, 3),
+    "dense": ("te(x0, x1, k=100) + s(x2, k=2000)", 20_000, 3),
+    "curves": ('s(x0, h, bs="fs", k=10)', 1_999_980, 1),
+    "crossed": ('s(a, bs="re") + s(b, bs="re")', 1_999_996, 1),
+    "dense by wide": ('s(x0, k=295) + s(g, bs="re")', 1_999_000, 1),
     "groups": ('s(g, bs="re")', 1_999_998, 1),
 }
 
@@ -49,6 +55,8 @@ def run_case(name: str, seconds: float, gigabytes: float) -> None:
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.random((rows, columns)), columns=_columns(columns))
     data["g"], data["y"] = np.arange(rows) // 2, rng.normal(np.sin(6 * data.x0), 0.3)
+    data["h"], data["a"] = np.arange(rows) // 20, np.arange(rows) // 4
+    data["b"] = rng.permutation(data["a"])
     resource.setrlimit(resource.RLIMIT_DATA, (int(gigabytes * 2**30),) * 2)
     ticks = [time.process_time()]
 
