@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.calibration [--only wav nn] [--null-draws 200] [--real-draws 40]
 
-Each model has a real s(x) beside the term under test. The command prints two Markdown tables, and
-fails if a figure misses its target.
+Each model has a real s(x) beside the term under test. The command prints Markdown tables, and fails
+if a figure of the first two misses its target.
 """
 
 import argparse
@@ -134,11 +134,41 @@ def coverage_row(subject: Subject, draws: int) -> tuple[str, bool]:
     return f"| `{subject.term}` | {cells} |", bool(holds)
 
 
+MANY_INPUTS = {  # their number, and the truth on a matrix of them, uniform from −1 to 1
+    "a ridge, 6 inputs": (
+        6,
+        lambda x: np.sin(1.5 * (x[0] + x[1] - x[2])) + np.tanh(3 * x[0] * x[3]),
+    ),
+    "two pairs, 16 inputs": (16, lambda x: 2 * np.sin(2.5 * x[0] * x[1]) + 2 * x[2] * x[3]),
+    "a step, 4 inputs": (4, lambda x: (x[0] > 0.2) * (x[1] + 1) + np.sin((x[1] + 1) * (x[2] + 1))),
+}
+MANY_INPUTS_ROWS, MANY_INPUTS_NOISE = 1500, 0.4
+
+
+def many_inputs_row(name: str, draws: int) -> str:
+    """The coverage of the mean and of new responses, where the input map has much to learn."""
+
+    def shares(count: int, truth: Callable, seed: int) -> tuple[float, float]:
+        rng = np.random.default_rng([2, count, seed])
+        x = rng.uniform(-1, 1, (count, 2 * MANY_INPUTS_ROWS))
+        data = pd.DataFrame(x.T).add_prefix("x").assign(y=rng.normal(truth(x), MANY_INPUTS_NOISE))
+        model = nept_gam.fit(f"y ~ s(.) + {name}(.)", data[::2])
+        new, mean = data[1::2], pd.Series(truth(x))[1::2]
+        with warnings.catch_warnings(action="ignore", category=nept_gam.NeptGamWarning):
+            found = model.get_prediction(new).summary_frame()
+        band = mean.between(found.mean_ci_lower, found.mean_ci_upper)
+        return band.mean(), new.y.between(found.obs_ci_lower, found.obs_ci_upper).mean()
+
+    means = (np.mean([shares(*each, j) for j in range(draws)], 0) for each in MANY_INPUTS.values())
+    return f"| `s(.) + {name}(.)` | {' | '.join(f'{a:.1%}, {b:.1%}' for a, b in means)} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", nargs="+", choices=SUBJECTS, default=list(SUBJECTS))
     parser.add_argument("--null-draws", type=int, default=200)
     parser.add_argument("--real-draws", type=int, default=40)
+    parser.add_argument("--many-draws", type=int, default=5)
     options, misses = parser.parse_args(), []
     settings = [f"{family}, {rows:,} rows, r = {r:g}" for family, rows, r in SETTINGS]
     for header, row, draws in [
@@ -151,6 +181,12 @@ def main() -> None:
             line, holds = row(SUBJECTS[name], draws)
             print(line, flush=True)
             misses += [line] * (not holds)
+    if names := [name for name in options.only if name in ("nn", "gp") and options.many_draws]:
+        print(
+            f"\n| Model | {' | '.join(MANY_INPUTS)} |\n" + "| --- " * (len(MANY_INPUTS) + 1) + "|"
+        )
+        for name in names:
+            print(many_inputs_row(name, options.many_draws), flush=True)
     if misses:
         sys.exit("Outside the targets:\n" + "\n".join(misses))
 
