@@ -118,7 +118,9 @@ def _model(
             )
             settings = replace(settings, backend=choose_backend(device, count))
     parts = settings.backend.within_memory(lambda: _solved(terms, observed.rows, settings))
-    return finished_model(formula, parts, observed, timeline, options, settings)
+    model = finished_model(formula, parts, observed, timeline, options, settings)
+    settings.backend.forget()  # a model that was fitted in stages still refers to it
+    return model
 
 
 def _settings(observed: Observations, options: FitOptions, timer: Progress) -> Settings:

@@ -23,11 +23,8 @@ def reading_backend(
     table: DataTable, options: FitOptions, choose_device: Callable[[DataTable], str]
 ) -> Backend:
     """`choose_device` tells what "auto" stands for, from a few rows of the table."""
-    family = options.family
-    # Series are put in order on the host, as are the weights and responses of fits in stages.
-    # A user's family is promised NumPy arrays.
-    is_staged = options.in_time or options.scale_formula or family.quantile_level
-    if options.device == "cpu" or is_staged or not is_built_in(family):
+    # A series is put in order on the host, and a user's family is promised NumPy arrays.
+    if options.device == "cpu" or options.in_time or not is_built_in(options.family):
         return HOST
     if table.has_gpu_columns:
         is_wanted = not why_no_gpu()

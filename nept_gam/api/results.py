@@ -52,8 +52,9 @@ def finished_model(
         fitted = with_missing_noise(fitted, parts[0].rows)
         fitted = with_domain(fitted, parts[0].rows, main.effects)
         if (again := observed.host_training) is not None:
-            _ = fitted.domain  # learned now, so that the rows need not stay on the device
-            return Model(fitted, partial(_host_training, again, parts[0].rows.changes))
+            return Model(
+                fitted, partial(_host_training, again, [part.rows.changes for part in parts])
+            )
         model = Model(fitted, kept)
     if kept.fair is not None:
         # The files or the cluster may be gone by the time that a summary is asked for.
@@ -63,9 +64,11 @@ def finished_model(
     return model
 
 
-def _host_training(coded: Callable[[], Training], changes: Changes) -> Training:
+def _host_training(coded: Callable[[], Training], changes: Sequence[Changes]) -> Training:
+    """With the changes that the fit of each formula made to the rows."""
     frame = coded().frame
-    return Training(replace(frame, columns=changed(frame.columns, changes)))
+    main, *scale = (Training(replace(frame, columns=changed(frame.columns, c))) for c in changes)
+    return replace(main, scale_part=scale[0]) if scale else main
 
 
 def _main_part(

@@ -76,6 +76,9 @@ class Backend(ABC):
         """A place for arrays that can be computed again, which is emptied if memory runs out."""
         return {}
 
+    def forget(self) -> None:  # noqa: B027
+        """Free what it has kept on the device. It still works afterwards."""
+
     def within_memory(self, work: Callable[[], Result], in_chunks: bool = False) -> Result:
         """The result of `work`, which a device that runs out of memory starts again with less."""
         return work()

@@ -162,6 +162,14 @@ class CudaBackend(Backend):
 
     def _stop_keeping(self) -> None:
         self.cache_bytes = self._column_bytes = 0
+        self._drop_rows()
+
+    def forget(self) -> None:
+        self._drop_rows()
+        self._constants.clear()
+        self._offsets.clear()
+
+    def _drop_rows(self) -> None:
         self._columns.clear()
         for reference in self._caches:
             if kept := reference():

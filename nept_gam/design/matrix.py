@@ -202,23 +202,30 @@ class ModelMatrix:
             return replace(sums, gram=self._gram(lanes, weights, holder)) if gram else sums
 
     def evaluate(
-        self, coefficients: np.ndarray, matrix: Symmetric | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """X @ coefficients and, if `matrix` is given, the diagonal of X @ matrix @ X'."""
-        if isinstance(matrix, np.ndarray) and (few := self._few_columns()) is not None:
+        self, coefficients: np.ndarray, matrix: Symmetric | None = None, on: Backend = HOST
+    ) -> tuple[Array, Array]:
+        """X @ coefficients and, if `matrix` is given, the diagonal of X @ matrix @ X'.
+
+        Both are arrays of the backend `on`.
+        """
+        if (
+            on is HOST
+            and isinstance(matrix, np.ndarray)
+            and (few := self._few_columns()) is not None
+        ):
             columns, _ = self.evaluate((np.arange(self.size)[:, None] == few) * 1.0)
             half = columns @ matrix[np.ix_(few, few)]
             return columns @ coefficients[few], np.einsum("ij,ij->i", half, columns)
         predictors, columns = self.predictors, coefficients.reshape(self.size, -1)
-        products = np.empty((*predictors.weight_shape[:1], self.row_count, columns.shape[1]))
-        quadratic = np.empty((*predictors.weight_shape, 0 if matrix is None else self.row_count))
+        products = on.xp.empty((*predictors.weight_shape[:1], self.row_count, columns.shape[1]))
+        quadratic = on.xp.empty((*predictors.weight_shape, 0 if matrix is None else self.row_count))
         visit, row_bytes = self._visitor(columns, matrix)
 
         def store(_: None, rows: slice) -> None:
             chunk = visit(rows)
-            products[..., chunk.rows, :] = self.backend.to_host(chunk.products)
+            products[..., chunk.rows, :] = on.received(chunk.products, self.backend)
             if matrix is not None:
-                quadratic[..., chunk.rows] = self.backend.to_host(chunk.quadratic)
+                quadratic[..., chunk.rows] = on.received(chunk.quadratic, self.backend)
 
         fold_chunks(self.backend, self.row_count, row_bytes, lambda: None, store)
         return products.reshape(*products.shape[:-1], *coefficients.shape[1:]), quadratic

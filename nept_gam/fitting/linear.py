@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nept_gam.backends import Backend
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.backends.arrays import is_on_device
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
@@ -32,8 +33,9 @@ class Linear:
         backend = result.likelihood.backend
         return cls(design.placed_blocks(), design.to_raw, optimum.beta, inverse, backend)
 
-    def __call__(self, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
-        """Its values and, if they were asked for, their variances at a scale of 1."""
+    def __call__(self, columns: Columns) -> tuple[Array, Array]:
+        """Its values and, if asked for, their variances at a scale of 1, where the columns are."""
         count, paired = len(columns[RESPONSE]), self.inverse is not None
         matrix = ModelMatrix(self.blocks, self.to_raw, columns, count, self.backend, paired=paired)
-        return matrix.evaluate(self.beta, self.inverse)
+        on = self.backend if is_on_device(columns[RESPONSE]) else HOST
+        return matrix.evaluate(self.beta, self.inverse, on)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nept_gam.backends.arrays import xp_of
 from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESPONSE, SCALE_OFFSET, WEIGHTS, for_scale
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
@@ -32,8 +33,9 @@ class _Precisions:
 
     def __call__(self, columns: Columns) -> Columns:
         eta = self.log_deviation(columns)[0] + columns.get(SCALE_OFFSET, 0.0)
-        prior = columns.get(WEIGHTS, np.ones(len(eta)))
-        return {**columns, WEIGHTS: prior * np.exp(-2 * eta), PRIOR_WEIGHTS: prior}
+        xp = xp_of(eta)
+        prior = columns[WEIGHTS] if WEIGHTS in columns else xp.ones(len(eta))
+        return {**columns, WEIGHTS: prior * xp.exp(-2 * eta), PRIOR_WEIGHTS: prior}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +49,11 @@ class _Sizes:
     def __call__(self, columns: Columns) -> Columns:
         values, variances = self.mean(columns)
         weighted = columns if self.precisions is None else self.precisions(columns)
-        spare = np.clip(1 - variances * weighted.get(WEIGHTS, 1.0), _LEAST_SPARE, 1)
+        xp = xp_of(values)
+        spare = xp.clip(1 - variances * weighted.get(WEIGHTS, 1.0), _LEAST_SPARE, 1)
         residuals = columns[RESPONSE] - columns.get(OFFSET, 0.0) - values
         squares = columns.get(WEIGHTS, 1.0) * residuals**2 / spare
-        return for_scale(columns) | {RESPONSE: np.sqrt(squares + self.least**2), WEIGHTS: spare}
+        return for_scale(columns) | {RESPONSE: xp.sqrt(squares + self.least**2), WEIGHTS: spare}
 
 
 def fit_location_scale(

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.backends import HOST, single_blas_thread
-from nept_gam.backends.arrays import all_on_host, on_host
+from nept_gam.backends import HOST, scans, single_blas_thread
+from nept_gam.backends.arrays import all_on_host, backend_of, on_host
 from nept_gam.data import Variable
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE
 from nept_gam.data.missing import unflagged
 from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
-from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.design.repeats import observations
 from nept_gam.design.requests import extrapolation_rule
 from nept_gam.design.source import Columns, InMemory
@@ -53,7 +52,8 @@ class _Wanted:
 def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fitted:
     """`calls` are the formula's effects, and `rows` those that were fitted."""
     learn: Any = partial(_domain, fitted, rows, calls)
-    return replace(fitted, valid_range=_valid_range(fitted, rows), domain=learn)
+    domain = learn() if rows.is_on_device else learn  # or the rows would have to stay there
+    return replace(fitted, valid_range=_valid_range(fitted, rows), domain=domain)
 
 
 @single_blas_thread()
@@ -341,16 +341,10 @@ def _valid_range(fitted: Fitted, rows: TrainingRows) -> tuple[float, float] | No
         return None
 
     def ends(columns: Columns) -> tuple[float, float]:
-        found: list[float] = []
-
-        def note(chunk: Chunk) -> Summands:
-            eta = chunk.products[:, 0] + chunk.columns.get(OFFSET, 0.0)
-            found.extend((float(eta.min()), float(eta.max())))
-            return Summands()
-
-        matrix = fitted.matrix(fitted.design.to_raw, columns, len(columns[RESPONSE]), paired=False)
-        matrix.sums(note, fitted.posterior.beta)
-        return min(found), max(found)
+        y = columns[RESPONSE]
+        matrix = fitted.matrix(fitted.design.to_raw, columns, len(y), paired=False)
+        sums = matrix.evaluate(fitted.posterior.beta, on=backend_of(y))[0]
+        return scans.ends(sums + columns.get(OFFSET, 0.0))
 
     low, high = rows.source.fold(ends, lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
     if least < 0 and low < 0 < high:  # a Gaussian fit may lie on both sides of a pole

@@ -67,19 +67,23 @@ def long_host_arrays(length):
     """The package's functions that held, or gave back, a NumPy array of that length."""
     found = set()
 
-    def watch(frame, event, result):
-        if event == "return" and frame.f_code.co_filename.startswith(PACKAGE):
-            for value in (result, *frame.f_locals.values()):
-                if type(value) is np.ndarray and length in value.shape:
-                    found.add(frame.f_code.co_qualname.split(".<")[0])
+    def enter(frame, *_):
+        frame.f_trace_lines = False
+        return watch if frame.f_code.co_filename.startswith(PACKAGE) else None
 
-    threading.setprofile(watch)
-    sys.setprofile(watch)
+    def watch(frame, _, result):
+        for value in (result, *frame.f_locals.values()):
+            if type(value) is np.ndarray and length in value.shape:
+                found.add(frame.f_code.co_qualname.split(".<")[0])
+
+    before = sys.gettrace(), threading.gettrace()
+    sys.settrace(enter)
+    threading.settrace(enter)
     try:
         yield found
     finally:
-        sys.setprofile(None)
-        threading.setprofile(None)
+        sys.settrace(before[0])
+        threading.settrace(before[1])
 
 
 def assert_same_fit(model, expected, new, within=1e-4):
@@ -94,7 +98,7 @@ def assert_same_fit(model, expected, new, within=1e-4):
 
 
 LONG_FITS = {
-    "mixed": ("y ~ s(x1) + wav(x2) + nn(x3, x4, width=32)", {}, "y x1 x2 x3 x4"),
+    "mixed": ("y ~ s(x1) + wav(x2) + nn(x3, x4, width=64, layers=2)", {}, "y x1 x2 x3 x4"),
     "factors": (
         "y ~ g + x4 + s(split, by=g, k=5) + s(x1, k=5) + s(id, bs='re') + offset(x3 / 9)",
         {"weights": "w"},
@@ -105,6 +109,8 @@ LONG_FITS = {
         {"family": "poisson"},
         "count x1 near exposure",
     ),
+    "scale": ("y ~ s(x1, k=5)", {"scale_formula": "~ x2 + offset(x3 / 9)"}, "y x1 x2 x3"),
+    "quantile": ("y ~ x1", {"family": families.Quantile(0.8)}, "y x1"),
 }
 
 
@@ -127,7 +133,8 @@ def test_a_column_goes_up_once_and_is_only_copied_on_the_host(stand_in_gpu, as_i
     assert long == [size for size in stand_in_gpu.pinned_uploads if size % ROWS == 0]
     assert sum(long) == sum(column.nbytes for column in whole)
     assert not [size for size in stand_in_gpu.downloads if size % ROWS == 0 < size]
-    assert max(stand_in_gpu.downloads) < 8 * ROWS
+    if name != "mixed":  # whose cross-products are larger
+        assert max(stand_in_gpu.downloads) < 8 * ROWS
     reading = {"stored_column", "_from_numpy", "_categorical", "Column.entries", "Column.detached"}
     copying = {"copied", "_filled", "scan", "steps_of", "is_on_device", "xp_of", "shares_memory"}
     assert holders - reading - copying == {"CudaBackend.adopt", "_upload"}
@@ -231,7 +238,9 @@ SHORT_FITS = [
     ("y ~ s(x1, k=5) + s(x3, k=5) + nn(x1, x3, width=8, scale=1)", {"weights": "count"}),
     ("y ~ C(long) + x1:I(long %% 3)", {}),
     ("y ~ s(date, k=5) + single + nullable", {}),
-    ("y ~ s(x1, k=5)", {"scale_formula": "~ x2"}),
+    ("y ~ s(x1) + g", {"scale_formula": "~ s(x2)", "weights": "w"}),
+    ("y ~ s(x1, k=5) + offset(x2)", {"family": families.Quantile(0.3), "weights": "w"}),
+    ("y ~ s(x1, k=5)", {"time": "step", "ar": 1}),
     ("event ~ s(x1, k=5)", {"family": "binomial", "weights": "w"}),
     ("cbind(count, id) ~ s(x1, k=5)", {"family": "binomial"}),
     ("exposure ~ s(x1, k=5)", {"family": families.Gamma(link="inverse")}),
@@ -244,6 +253,7 @@ SHORT_FITS = [
 def varied():
     data = table(600)
     return data.assign(
+        step=np.arange(600),
         hundreds=100 * data.id,
         holed=data.x1.mask(data.x3 < 0.1),
         holed2=data.x4.mask(data.w < 0.7),
@@ -263,7 +273,8 @@ def test_gpu_columns_give_the_fit_of_host_columns(formula, options):
     expected = nept_gam.fit(formula, data, device="cpu", **options)
     model = nept_gam.fit(formula, on_gpu(data), device="cuda", **options)
     assert_same_fit(model, expected, data[:100], 0.01 if "nn(" in formula else 1e-4)
-    assert_series_equal(model.fittedvalues, expected.fittedvalues, rtol=1e-3, atol=1e-3)
+    for own, other in zip(model._parts, expected._parts, strict=True):
+        assert_series_equal(own.residuals(), other.residuals(), rtol=1e-3, atol=1e-3)
     assert_series_equal(expected.predict(on_gpu(data)), expected.predict(data), rtol=1e-6)
 
 
@@ -330,6 +341,11 @@ def test_gpu_columns_never_come_to_the_host(stand_in_gpu, as_if_long, wrap):
     assert not holders
     assert not [size for size in stand_in_gpu.downloads if size % ROWS == 0 < size]
     assert_same_fit(model, expected, data[:100])
+    del columns
+    assert stand_in_gpu.used >= 8 * ROWS
+    assert_series_equal(model.fittedvalues, expected.fittedvalues, rtol=1e-6)
+    gc.collect()
+    assert stand_in_gpu.used == 0
 
 
 def test_dlpack_columns_on_the_host_need_no_gpu():

@@ -6,7 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from nept_gam.backends import HOST
+from nept_gam.backends import Array
+from nept_gam.backends.arrays import backend_of, xp_of
 from nept_gam.data.keys import OFFSET, RESPONSE, SCALE_OFFSET, SPREAD, START, WEIGHTS, for_scale
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.source import Columns
@@ -38,11 +39,11 @@ class _Centre:
     linear: Linear
     family: Quantile
 
-    def __call__(self, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, columns: Columns) -> tuple[Array, Array]:
         """Its values, and each row's residual if left out."""
         values, variances = self.linear(columns)
         y, eta, prior = columns[RESPONSE], values + columns.get(OFFSET, 0.0), _weights(columns)
-        return eta, left_out(self.family, y, eta, prior, variances, HOST)
+        return eta, left_out(self.family, y, eta, prior, variances, backend_of(y))
 
 
 def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> FormulaFit:
@@ -62,8 +63,9 @@ def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings)
     floor = _SIZE_FLOOR * _scatter(residuals, sample, rows).typical_size(family.tau) + least
     log_spread = _log_spread(scale, rows, centre, floor, settings)
 
-    def spreads(columns: Columns) -> np.ndarray:
-        return np.exp(log_spread(columns)[0] + columns.get(SCALE_OFFSET, 0.0))
+    def spreads(columns: Columns) -> Array:
+        eta = log_spread(columns)[0] + columns.get(SCALE_OFFSET, 0.0)
+        return xp_of(eta).exp(eta)
 
     scatter = Scatter.of_sample(residuals, spreads(sample), _weights(sample), rows.count)
     height, middle = scatter.quantile(family.tau), replace(centre.linear, inverse=None)
@@ -137,8 +139,12 @@ def _log_spread(
     scale: Terms, rows: TrainingRows, centre: _Centre, floor: float, settings: Settings
 ) -> Linear:
     """A least-squares fit to log |residual|, which no tail can upset, with a mean of zero."""
-    sizes = rows.changed(lambda c: for_scale(c) | {RESPONSE: np.log(abs(centre(c)[1]) + floor)})
-    result = estimate(scale, sizes, replace(settings, family=Gaussian()))
+
+    def sizes(columns: Columns) -> Columns:
+        residuals = centre(columns)[1]
+        return for_scale(columns) | {RESPONSE: xp_of(residuals).log(abs(residuals) + floor)}
+
+    result = estimate(scale, rows.changed(sizes), replace(settings, family=Gaussian()))
     fit = result.optimum
     gram, beta = fit.point.criterion.working.gram, fit.beta.copy()
     beta[0] -= gram.narrow_rows[0] @ beta / gram.narrow_rows[0, 0]
@@ -149,8 +155,9 @@ def _log_spread(
     )
 
 
-def _weights(columns: Columns) -> np.ndarray:
-    return columns[WEIGHTS] if WEIGHTS in columns else np.ones(len(columns[RESPONSE]))
+def _weights(columns: Columns) -> Array:
+    y = columns[RESPONSE]
+    return columns[WEIGHTS] if WEIGHTS in columns else xp_of(y).ones(len(y))
 
 
 def _scatter(values: np.ndarray, sample: Columns, rows: TrainingRows) -> Scatter:
