@@ -98,6 +98,14 @@ class Backend(ABC):
         """a @ b, for matrices that may be large."""
         return a @ b
 
+    def scaled(self, matrix: Array, factors: Array) -> Array:
+        """matrix * factors, likewise. The factors are a column or a whole matrix."""
+        return matrix * factors
+
+    def assign(self, target: Array, matrix: Array) -> None:
+        """target[:] = matrix, likewise."""
+        target[:] = matrix
+
     def cross(self, a: Array) -> Array:
         """a' a, likewise."""
         return a.T @ a
@@ -196,7 +204,9 @@ class Backend(ABC):
 
     def multiply(self, rows: Rows, right: Array) -> Array:
         """R @ right, for `right` of shape (size, m)."""
-        return rows.values @ right if rows.start is None else self._local_multiply(rows, right)
+        if rows.start is None:
+            return self.matmul(rows.values, right)
+        return self._local_multiply(rows, right)
 
     @abstractmethod
     def _local_multiply(self, rows: Rows, right: Array) -> Array: ...
@@ -222,7 +232,7 @@ class Backend(ABC):
     def add_quadratic(self, a: Rows, b: Rows, matrix: Array, stride: int, out: Array) -> None:
         """Add a_i' M b_i to `out[i]`, with entry (i, j) of M at `matrix[i * stride + j]`."""
         if a.start is None and b.start is None:
-            out += self._row_dots(a.values @ matrix.reshape(a.size, b.size), b.values)
+            out += self._row_dots(self.matmul(a.values, matrix.reshape(a.size, b.size)), b.values)
         elif min(len(a.offsets), len(b.offsets)) >= LONG_ROW:
             for chosen, places in self._same_columns(a, b, stride):
                 out[chosen] += self._row_dots(a.values[chosen] @ matrix[places], b.values[chosen])

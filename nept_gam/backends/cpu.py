@@ -62,6 +62,16 @@ class CpuBackend(Backend):
         are_matrices = all(isinstance(each, np.ndarray) and each.ndim == 2 for each in (a, b))
         return panels.product(a, b) if are_matrices else a @ b
 
+    def scaled(self, matrix: Array, factors: Array) -> Array:
+        out = np.empty(matrix.shape)
+        for rows in panels.bands(len(out), out.size):
+            np.multiply(matrix[rows], factors[rows], out=out[rows])
+        return out
+
+    def assign(self, target: Array, matrix: Array) -> None:
+        for rows in panels.bands(len(target), target.size):
+            target[rows] = matrix[rows]
+
     def cross(self, a: Array) -> Array:
         return panels.cross(a)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,8 +11,10 @@ from scipy.linalg import lapack
 from nept_gam.backends.threads import INTERRUPT_SECONDS, Result, thread_count, threads_for
 
 CALL_OPERATIONS = 1.5e10  # for each thread: under half a second
+_CALL_ENTRIES = 1 << 24  # about a tenth of a second, even into fresh memory
 _EIGEN_OPERATIONS = 8  # times n³, counting those that wait on memory for more
 _PANEL = 384  # columns; BLAS is near its peak on products this thick
+_TALL = 4  # a product whose sums are this many times as long as its sides is cut along the sums
 _LEAST_STEP = 64  # rows of a product; fewer would wait on memory
 
 
@@ -24,6 +28,12 @@ def steps(count: int, operations: float) -> list[slice]:
         return [slice(0, count)]
     parts = int(min(-(-operations // (CALL_OPERATIONS * thread_count())), count / _LEAST_STEP + 1))
     return [slice(count * j // parts, count * (j + 1) // parts) for j in range(parts)]
+
+
+def bands(count: int, entries: int) -> list[slice]:
+    """Parts of the `count` rows of a matrix with that many `entries`, for work on each entry."""
+    step = max(_CALL_ENTRIES * count // max(entries, 1), 1)
+    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 def aside(operations: float, call: Callable[[], Result]) -> Result:
@@ -54,6 +64,8 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     with threads_for(operations):
         if not is_long(operations):
             return a @ b
+        if len(b) > _TALL * max(len(a), b.shape[1]):
+            return reduce(iadd, (a[:, inner] @ b[inner] for inner in steps(len(b), operations)))
         out = np.empty((len(a), b.shape[1]), np.result_type(a, b))
         if len(a) >= b.shape[1]:
             for rows in steps(len(a), operations):
@@ -67,9 +79,9 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def cross(a: np.ndarray) -> np.ndarray:
     """a' a, of which only one triangle is worked out."""
     size, operations = a.shape[1], float(a.size * a.shape[1])
-    if not is_long(operations):
+    if len(a) > _TALL * size or not is_long(operations):
         with threads_for(operations):
-            return a.T @ a
+            return reduce(iadd, (a[rows].T @ a[rows] for rows in steps(len(a), operations)))
     out = np.empty((size, size), a.dtype)
     for own, later in _panels(size):
         out[own, own] = product(a[:, own].T, a[:, own])
@@ -142,7 +154,9 @@ def triangular_inverse(lower: np.ndarray) -> np.ndarray:
             return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
     first, last = slice(size // 2), slice(size // 2, size)
     pulled = solve_triangular(lower[last, last], lower[last, first])
-    lower[last, first] = -solve_triangular(lower[first, first], pulled.T, transposed=True).T
+    pulled = solve_triangular(lower[first, first], pulled.T, transposed=True)
+    for own, _ in _panels(len(pulled)):
+        lower[last, own] = -pulled[own].T
     for half in (first, last):
         lower[half, half] = triangular_inverse(lower[half, half])
     return lower

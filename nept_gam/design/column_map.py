@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
+from nept_gam.backends.panels import bands
+
 
 @dataclass(frozen=True, eq=False)
 class ColumnMap:
@@ -68,10 +70,18 @@ class ColumnMap:
         """M' @ sums."""
         if self._is_identity:
             return sums
-        reduced = sums[self.own]
-        reduced[self.own < 0] = 0
+        if len(pieces := bands(self.size, sums.size)) <= 1:
+            return self._reduced(sums, slice(None))
+        reduced = np.empty((self.size, *sums.shape[1:]))
+        for columns in pieces:
+            reduced[columns] = self._reduced(sums, columns)
+        return reduced
+
+    def _reduced(self, sums: np.ndarray, columns: slice) -> np.ndarray:
+        reduced = sums[self.own[columns]]
+        reduced[self.own[columns] < 0] = 0
         if len(self.sources):
-            reduced += self.amounts.T @ sums[self.sources]
+            reduced += self.amounts[:, columns].T @ sums[self.sources]
         return reduced
 
     def sparse(self) -> scipy.sparse.csr_array:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.backends import HOST, Backend
+from nept_gam.backends.panels import bands
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.nesting import Links, Nesting
 from nept_gam.design.operators import Operator
@@ -117,7 +118,7 @@ class Gram:
         is_wide = (to_raw.own >= 0) & self.is_wide[to_raw.own]
         if not is_wide.any():
             return Gram.dense(_times(self.against(to_raw), to_raw))
-        narrow_rows = np.ascontiguousarray(to_raw.reduce(self.against(to_raw.keep(~is_wide)).T).T)
+        narrow_rows = _times(self.against(to_raw.keep(~is_wide)), to_raw)
         amounts = to_raw.amounts[:, is_wide]
         if not amounts.any():
             return replace(self, is_wide=is_wide, narrow_rows=narrow_rows)
@@ -132,8 +133,10 @@ class Gram:
 
 def _times(matrix: np.ndarray, to_raw: ColumnMap) -> np.ndarray:
     """matrix @ M, along the rows, since transposing a large matrix costs more than the product."""
-    product = matrix.take(to_raw.own, axis=1)
-    product[:, to_raw.own < 0] = 0
-    if len(to_raw.sources):
-        product += matrix[:, to_raw.sources] @ to_raw.amounts
+    product, unowned = np.empty((len(matrix), to_raw.size)), np.flatnonzero(to_raw.own < 0)
+    for rows in bands(len(product), product.size):
+        own = matrix[rows].take(to_raw.own, axis=1, out=product[rows], mode="wrap")
+        own[:, unowned] = 0
+        if len(to_raw.sources):
+            own += matrix[rows, to_raw.sources] @ to_raw.amounts
     return product

@@ -49,8 +49,15 @@ class Pair:
 
 def reduce_full(a: Part, b: Part, entries: np.ndarray) -> np.ndarray:
     """T_a' entries T_b."""
-    panels = np.array_split(entries, 1 + entries.size // _PANEL_ENTRIES, axis=1)
-    half = np.hstack(HOST.map(a.reduce, panels)) if len(panels) > 1 else a.reduce(entries)
+    half, count = entries, 1 + entries.size // _PANEL_ENTRIES
+    if count == 1:
+        half = a.reduce(entries)
+    elif a.block is not None and a.block.has_table:
+        half = np.empty((a.block.count, entries.shape[1]))
+        panels = zip(
+            *(np.array_split(each, count, axis=1) for each in (half, entries)), strict=True
+        )
+        HOST.map(lambda pair: np.copyto(pair[0], a.reduce(pair[1])), list(panels))
     return b.reduce(half.T).T
 
 
@@ -67,7 +74,9 @@ def _own_sums(part: Part, entries: np.ndarray, is_band: bool) -> list[tuple[Any,
 
 def reduce_band(part: Part, band: np.ndarray) -> np.ndarray:
     corners = _own_sums(part, band, True)
-    reduced = [sums if table is None else table.T @ (sums @ table) for table, sums in corners]
+    reduced = [
+        sums if table is None else HOST.matmul(table.T, sums @ table) for table, sums in corners
+    ]
     dense = [each if isinstance(each, np.ndarray) else each.toarray() for each in reduced]
     return scipy.linalg.block_diag(*((each + each.T) / 2 for each in dense))
 
@@ -76,7 +85,9 @@ def reduce_to_diagonal(part: Part, pair: Pair, entries: np.ndarray) -> np.ndarra
     if pair.shape == "diagonal":
         return entries.ravel()
     corners = _own_sums(part, entries, pair.shape == "band")
-    return np.concatenate([(table * (sums @ table)).sum(axis=0) for table, sums in corners])
+    return np.concatenate(
+        [(table * HOST.matmul(sums, table)).sum(axis=0) for table, sums in corners]
+    )
 
 
 def lift_diagonal(part: Part, pair: Pair, diagonal: np.ndarray) -> np.ndarray:
@@ -85,7 +96,9 @@ def lift_diagonal(part: Part, pair: Pair, diagonal: np.ndarray) -> np.ndarray:
     if part.block is None or not part.block.has_table:
         matrix = scipy.sparse.coo_array(scipy.sparse.diags_array(diagonal))
     else:
-        corners = [(own.table * diagonal[own.raw]) @ own.table.T for own in part.block.each_copy]
+        corners = [
+            HOST.matmul(own.table * diagonal[own.raw], own.table.T) for own in part.block.each_copy
+        ]
         matrix = scipy.sparse.coo_array(scipy.sparse.block_diag(corners))
     flat, inside = np.zeros(pair.length), np.ones(matrix.nnz, bool)
     rows, columns = matrix.row.astype(np.int64), matrix.col.astype(np.int64)
@@ -102,7 +115,7 @@ def lift_band(part: Part, matrix: np.ndarray) -> np.ndarray:
     for copy in part.block.each_copy:
         table, corner = copy.table, matrix[copy.raw, copy.raw]
         step = copy.local.stop - copy.local.start
-        half = corner if table is None else table @ corner
+        half = corner if table is None else HOST.matmul(table, corner)
         # Row by row, the band of T M T' is a thin product; take it in panels.
         for first in range(0, step, _PANEL_ROWS):
             rows = np.arange(first, min(first + _PANEL_ROWS, step))

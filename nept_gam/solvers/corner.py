@@ -108,8 +108,7 @@ class Corner(ABC):
     @cached_property
     def eliminated(self) -> tuple[Array, Array]:
         """U = C⁻¹ B', and B U."""
-        side = self.backend.xp.ascontiguousarray(self.products.side)
-        half = self.preconditioner.half_transposed(side)
+        half = self.preconditioner.half_transposed(self.products.side)
         return self.preconditioner.half(half), self.backend.cross(half)
 
     @property

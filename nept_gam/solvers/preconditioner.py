@@ -49,7 +49,7 @@ class Preconditioner:
 
     def solve(self, right: Array) -> Array:
         if not len(self.gains) and self._is_diagonal:
-            return right * self._scales**2
+            return self.backend.scaled(right, self._scales**2)
         return self._rooted(self._changed(self._rooted(right, True), self._changes[0]))
 
     def half(self, right: Array) -> Array:
@@ -130,7 +130,7 @@ class Preconditioner:
 
     def _rooted(self, right: Array, transposed: bool = False) -> Array:
         if self._is_diagonal:
-            return right * self._scales
+            return self.backend.scaled(right, self._scales)
         return (self._root_there.T if transposed else self._root_there) @ right
 
     def _changed(self, right: Array, changes: Array) -> Array:

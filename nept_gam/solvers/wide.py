@@ -84,7 +84,7 @@ class WideFactor(Factorisation):
         columns = backend.xp.zeros((len(self.penalty), split + sum(p.shape[1] for p in parts)))
         columns[:split, :split], first = root, 0
         for part in (backend.matmul(self._eliminated, -root), *parts):
-            columns[split:, first : (first := first + part.shape[1])] = part
+            backend.assign(columns[split:, first : (first := first + part.shape[1])], part)
         return backend.to_host(columns)
 
     def _iterate(self, right: Array, tolerance: float) -> IterativeSolution:
@@ -130,10 +130,12 @@ class WideFactor(Factorisation):
         if not len(used):
             return traces
         acting, across, turned = backend.to_device(wide[used]), np.zeros(traces.shape), []
-        across[used] = backend.to_host(acting @ self._pulled**2) @ narrow.T
+        across[used] = (
+            backend.to_host(acting @ backend.scaled(self._pulled, self._pulled)) @ narrow.T
+        )
         traces += across + across.T
         for j, diagonal in zip(used, acting, strict=True):
-            pulled = diagonal[:, None] * self._pulled
+            pulled = backend.scaled(self._pulled, diagonal[:, None])
             traces[j] += 2 * wide @ self._against_eliminated(preconditioner.solve(pulled))
             turned.append(backend.matmul(pulled.T, self._eliminated))
         pairs = [backend.column_dots(a, b.T).sum() for a in turned for b in turned]

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import nept_gam
 from nept_gam.backends import HOST, panels
+from nept_gam.design import parts, width
 from nept_gam.numerics import lapack
+from tests.fitting.groups import grouped
 
 RNG = np.random.default_rng(0)
 TALL = RNG.standard_normal((90, 50))
@@ -26,6 +29,22 @@ def test_products():
     assert_allclose(HOST.matmul(TALL, MATRIX), TALL @ MATRIX)
     assert_allclose(HOST.matmul(MATRIX, TALL.T), MATRIX @ TALL.T)
     assert_allclose(HOST.cross(TALL), MATRIX)
+    assert_allclose(HOST.cross(TALL[:, :9]), MATRIX[:9, :9])
+    assert_allclose(HOST.matmul(TALL[:, :9].T, TALL[:, :7]), MATRIX[:9, :7])
+
+
+@pytest.mark.parametrize("terms", ["te(z, u, k=5)", "s(a, bs='re') + s(z, a, bs='re')"])
+def test_a_fit_is_the_same_in_short_calls(terms, monkeypatch):
+    formula, data = f"y ~ h + s(x, k=8) + {terms}", grouped(500, 40)
+    monkeypatch.setattr(width, "_LEAST_ELIMINATED", 30)
+    monkeypatch.setattr(panels, "_CALL_ENTRIES", 50)
+    monkeypatch.setattr(parts, "_PANEL_ENTRIES", 50)
+    found = nept_gam.fit(formula, data)
+    monkeypatch.undo()
+    monkeypatch.setattr(width, "_LEAST_ELIMINATED", 30)
+    expected = nept_gam.fit(formula, data)
+    assert_allclose(found.params, expected.params, atol=1e-8)
+    assert_allclose(found.bse, expected.bse, atol=1e-8)
 
 
 def test_a_factor_solves_and_inverts():
