@@ -5,7 +5,7 @@ axis's ticks twenty times. If its internals change, the savings here are lost an
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -39,7 +39,8 @@ class QuickFigure(Figure):
                 if type(ax) is Axes:
                     memory.keep_steps_of(ax)
             if is_rehearsal and engine is not None and panels:
-                engine.execute(self)
+                with suppress(ValueError):  # as in any drawing
+                    engine.execute(self)
             else:
                 super().draw(renderer)
 
