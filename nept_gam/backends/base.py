@@ -142,11 +142,11 @@ class Backend(ABC):
         left = breaks[piece]
         t = (x - left) / (breaks[piece + 1] - left)
         # With the rows last, each operation runs over one long stretch of memory.
-        highest, *lower = self.constant(pieces.highest_first)
-        values = xp.take(highest, piece, axis=1)
-        for coefficients in lower:
+        terms = xp.take(self.constant(pieces.highest_first), piece, axis=2)
+        values = terms[0]
+        for power in range(1, len(terms)):
             values *= t
-            values += xp.take(coefficients, piece, axis=1)
+            values += terms[power]
         start = self.constant(pieces.starts)[piece]
         return Rows.window(xp.ascontiguousarray(values.T), start, pieces.size)
 
@@ -198,9 +198,10 @@ class Backend(ABC):
         """R as a dense float64 matrix."""
         if rows.start is None:
             return rows.values.astype(np.float64, copy=False)
-        dense = self.xp.zeros((len(rows), rows.size))
-        dense[self.xp.arange(len(rows))[:, None], self.columns(rows)] = rows.values
-        return dense
+        dense = self.xp.zeros(len(rows) * rows.size)
+        firsts = self.xp.arange(0, len(dense), rows.size) + rows.start
+        dense[firsts[:, None] + self.to_device(rows.offsets)] = rows.values
+        return dense.reshape(len(rows), rows.size)
 
     def multiply(self, rows: Rows, right: Array) -> Array:
         """R @ right, for `right` of shape (size, m)."""

@@ -13,6 +13,9 @@ from nept_gam.backends.base import Backend, Item, Result
 from nept_gam.backends.rows import Array, Rows
 from nept_gam.backends.threads import map_in_threads, thread_count
 
+# With these, making a sparse matrix takes longer than multiplying by all its zeros.
+_MANY_COLUMNS, _FEW_PRODUCTS = 8, 1_000_000
+
 
 class CpuBackend(Backend):
     name = "cpu"
@@ -84,6 +87,8 @@ class CpuBackend(Backend):
     def _local_multiply(self, rows: Rows, right: Array) -> Array:
         if len(rows) * right.shape[1] < 2000:
             return np.einsum("ij,ijk->ik", rows.values, right[self.columns(rows)])
+        if right.shape[1] >= _MANY_COLUMNS and len(rows) * right.size < _FEW_PRODUCTS:
+            return self.expand(rows) @ right
         return self.sparse(rows) @ right
 
     def _add_local_cross(

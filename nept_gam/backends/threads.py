@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -38,7 +38,7 @@ def _blas() -> Any:
 
 def _blas_threads() -> int:
     counts = [library.num_threads for library in _blas().lib_controllers]
-    return min(counts, default=os.cpu_count() or 1)
+    return min(counts) if counts else os.cpu_count() or 1
 
 
 @cache
@@ -115,12 +115,15 @@ def single_blas_thread() -> Iterator[None]:
             _restore(own if _limit.holders else own | _limit.lowered)
 
 
-@contextmanager
-def threads_for(operations: float) -> Iterator[None]:
+def threads_for(operations: float) -> AbstractContextManager[None]:
     """Give BLAS its threads back for one step, if the step is long enough to gain from them."""
     if operations < _THREADED_OPERATIONS or _limit.holders != 1 or _limit.allowed == 1:
-        yield
-        return
+        return nullcontext()
+    return _all_threads()
+
+
+@contextmanager
+def _all_threads() -> Iterator[None]:
     libraries = _blas().lib_controllers
     try:
         with _limit.lock:

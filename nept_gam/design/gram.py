@@ -74,7 +74,7 @@ class Gram:
 
     def among(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The entries of narrow `rows` in `columns`."""
-        return self.narrow_rows[np.ix_(self._row_of[rows], columns)]
+        return self.narrow_rows[self._row_of[rows][:, None], columns]
 
     def against(self, narrow: ColumnMap) -> np.ndarray:
         """M' gram, for a map that draws on narrow columns alone."""

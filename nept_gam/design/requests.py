@@ -64,7 +64,7 @@ def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> C
         ]
         inputs = [p.as_factor() if isinstance(p, Expression) and p in ids else p for p in inputs]
     if not _has_groups(call):
-        return replace(call, inputs=tuple(inputs))
+        return call if tuple(inputs) == call.inputs else replace(call, inputs=tuple(inputs))
     kinds = {part: table.kind(part) for part in plain}
     groups = [part for part in plain if kinds[part] == "integer"]
     if len(plain) == 1 and kinds[plain[0]] == "time":
@@ -90,7 +90,7 @@ def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> C
 
 
 def smoothed_keys(calls: Sequence[Call]) -> list[str]:
-    return [part.key for call in calls for part in replace(call, by=None).expressions]
+    return [part.key for call in calls for part in call.input_expressions]
 
 
 def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:

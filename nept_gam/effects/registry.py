@@ -3,6 +3,7 @@
 import inspect
 import keyword
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 import scipy.sparse
@@ -95,6 +96,7 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
     return effect
 
 
+@cache
 def _options_of(effect_class: type[Effect]) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(effect_class.learn).parameters
     return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from functools import cache
 
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families.base import Family
@@ -101,10 +102,15 @@ def _named(name: str) -> Family:
         if name.casefold() in ("quantile", "median"):
             hint = "For a quantile write family=nept_gam.families.Quantile(0.5), with its level."
         raise ArgumentError(f"Unknown family {name!r}. {hint}")
-    fields = inspect.signature(known[name]).parameters.values()
-    if needed := [f"{each.name}=..." for each in fields if each.default is each.empty]:
+    if needed := _needed_values(known[name]):
         raise ArgumentError(
             f"The family {name!r} needs values. "
             f"Write family={known[name].__name__}({', '.join(needed)})."
         )
     return known[name]()
+
+
+@cache
+def _needed_values(family_class: type[Family]) -> list[str]:
+    fields = inspect.signature(family_class).parameters.values()
+    return [f"{each.name}=..." for each in fields if each.default is each.empty]

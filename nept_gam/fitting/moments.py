@@ -25,7 +25,7 @@ def first_rho(
     penalty = problem.penalty
 
     def of_free(values: np.ndarray | float) -> np.ndarray:
-        return np.broadcast_to(values, len(penalty.free))[penalty.free]
+        return np.full(len(penalty.free), values)[penalty.free]
 
     low, high = penalty.bounds(problem.information)
     high = np.clip(np.log(of_free(problem.most_lambdas)), low, high)

@@ -139,6 +139,8 @@ class SolvedDesign:
 
 def matching_lambdas(design: Design, penalty: Penalty, lambdas: Lambdas) -> np.ndarray:
     """For each penalty, its entry in `lambdas` if that was for the same basis, or NaN."""
+    if not lambdas:
+        return np.full(len(penalty.fixed), np.nan)
     found = [lambdas.get(name, (np.nan, np.nan)) for name in _penalty_names(design)]
     values, means = np.reshape(found, (-1, 2)).T
     return np.where(np.isclose(means, _mean_entries(penalty), atol=0), values, np.nan)

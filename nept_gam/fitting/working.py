@@ -73,7 +73,8 @@ class Penalty:
         for j, diagonal in enumerate(self.free_diagonals):
             informed = (diagonal > 0) & (information > 0)
             if informed.any():
-                rho[j] = np.median(np.log(information[informed] / diagonal[informed]))
+                ratios = np.sort(np.log(information[informed] / diagonal[informed]))
+                rho[j] = (ratios[len(ratios) // 2] + ratios[(len(ratios) - 1) // 2]) / 2
         return rho
 
     def bounds(self, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

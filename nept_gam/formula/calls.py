@@ -78,10 +78,16 @@ class Call:
     @property
     def expressions(self) -> tuple[Expression, ...]:
         """Every expression in it, with `by` and those of nested effects."""
+        found = self.input_expressions
+        return found if self.by is None else (*found, self.by)
+
+    @property
+    def input_expressions(self) -> tuple[Expression, ...]:
+        """Those but its own `by`."""
         found: list[Expression] = []
         for part in self.inputs:
             found += part.expressions if isinstance(part, Call) else [part]
-        return tuple(found) if self.by is None else (*found, self.by)
+        return tuple(found)
 
     def error(self, message: str, option: str | None = None) -> FormulaError:
         """An error with a mark under `option` if the formula gave it, or else under the call."""

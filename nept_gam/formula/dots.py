@@ -27,7 +27,7 @@ def settled(
         return tuple(effects)
     # Each term's `by` and inputs.
     terms: list[tuple[Expression | None, Sequence[Expression]]] = [(None, t) for t in parametric]
-    terms += [(call.by, replace(call, by=None).expressions) for call in effects if not call.dot]
+    terms += [(call.by, call.input_expressions) for call in effects if not call.dot]
     read = [(by, {name for part in parts for name in part.columns}) for by, parts in terms]
 
     def settle(call: Call) -> Call:
