@@ -222,8 +222,8 @@ def _warn_of_left_out(reasons: Mapping[str, str]) -> None:
     if reasons:
         shown = [f"{name!r}, which {why}" for name, why in reasons.items()][:_SHOWN]
         more = f"; and {len(reasons) - _SHOWN:,} more" if len(reasons) > _SHOWN else ""
-        first = Expression.column(next(iter(reasons))).key
+        names = " - ".join(Expression.column(name).key for name in [*reasons][:_SHOWN])
         warn(
             f"The dot leaves out {'; '.join(shown)}{more}. To use such a column, give it a term "
-            f"of its own. To silence this, subtract it by ending the formula with - {first}."
+            f"of its own. To silence this, subtract it by ending the formula with - {names}."
         )

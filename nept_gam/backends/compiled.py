@@ -55,6 +55,11 @@ def _scatter(crosses: Sequence[Cross]) -> None:
     kernels.add_crosses(np.array(jobs, np.int64), len(crosses[0].a))
 
 
+# glibc returns each chunk's memory to the system, and faults it in again for the next, until a
+# larger block has been freed (mallopt(3), M_MMAP_THRESHOLD). This one is never touched.
+np.empty(31 << 20, np.uint8)
+
+
 def fastest_cpu() -> CpuBackend:
     """With numba's compiler off, NumPy is far quicker than the kernels would be as Python."""
     return CompiledBackend() if kernels.CAN_COMPILE else CpuBackend()

@@ -96,12 +96,13 @@ class RowCounts:
                 f"of {self.given:,}.{causes}"
             )
 
-    def warn_of_dropped(self) -> None:
+    def warn_of_dropped(self, keeps_gaps: bool) -> None:
         if self.missing:
+            advice = "" if keeps_gaps else ' missing="model" keeps rows that lack inputs.'
             warn(
                 f"Dropped {self.given - self.used - self.zero_weight:,} of {self.given:,} rows for "
                 f"missing values ({_listed(self.missing)}). Fill them in to keep those rows, or "
-                'drop them yourself to silence this. missing="model" keeps rows that lack inputs.'
+                f"drop them yourself to silence this.{advice}"
             )
 
 
@@ -138,7 +139,7 @@ def learn_schema(
     for key, variable in schema.variables.items():
         if (marks := flagged(variable.flags, rows.columns)) is not None:
             rows.columns[key][marks] = beside(marks, np.asarray(variable.filling))
-    counts.warn_of_dropped()
+    counts.warn_of_dropped(bool(optional))
     return schema, rows
 
 

@@ -17,7 +17,7 @@ def copied_inputs(design: Design, rows: TrainingRows) -> Iterator[tuple[str, str
 
     def numbers(keys: tuple[str, ...]) -> list[str]:
         variables = ((key, rows.variables[key]) for key in keys)
-        return [key for key, each in variables if each.levels is None and each.width == 1]
+        return [k for k, v in variables if v.levels is None and v.width == 1 and not v.is_flag]
 
     # A spline's free line is aliased with that of a copy, which is found without a sample.
     others = (t for t in design.smooths if t.selects or not isinstance(design.effect(t), Spline))

@@ -7,10 +7,11 @@ each one `COPIES` times, and a sample is drawn from the observations and has no 
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.backends import Array
 from nept_gam.backends.arrays import beside, on_host
-from nept_gam.data.keys import COPIES
+from nept_gam.data.keys import COPIES, RESPONSE
 from nept_gam.numerics import sampling
 
 _MOST_DRAWN_FROM = 10_000_000  # a draw visits each observation, so more are thinned first
@@ -23,6 +24,25 @@ def counted(values: Array, columns: Mapping[str, Array]) -> Array:
 
 def observation_count(columns: Mapping[str, Array]) -> int:
     return int(columns[COPIES].sum()) if COPIES in columns else len(next(iter(columns.values())))
+
+
+def telling_share(sample: Mapping[str, np.ndarray], count: int) -> float:
+    """The share of `count` observations that tell of the noise, going by a sample of them.
+
+    Rows that agree in every column may be one observation written twice. Counted apart, they would
+    reward a fit through every row without bound. They are no such copies if other rows with equal
+    inputs differ in their response.
+    """
+    inputs, size = np.zeros(len(sample[RESPONSE]), np.uint64), len(sample[RESPONSE])
+    for key, column in sample.items():
+        for values in column.reshape(size, -1).T if key != RESPONSE else ():
+            inputs = pd.util.hash_array(inputs) + pd.util.hash_array(values)
+    rows = pd.util.hash_array(inputs) + pd.util.hash_array(sample[RESPONSE])
+    repeats = np.unique(rows, return_counts=True)[1]
+    differing = len(repeats) - len(np.unique(inputs))
+    # Rows that the sample has once stand for as many that it has not seen (Good, 1953).
+    distinct = len(repeats) + np.count_nonzero(repeats == 1) * (count / size - 1)
+    return float(1 - (1 - distinct / count) / (1 + differing) ** 2)
 
 
 def observations(columns: Mapping[str, Array], rows: np.ndarray) -> dict[str, np.ndarray]:

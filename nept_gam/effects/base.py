@@ -63,6 +63,7 @@ class PartialResiduals:
     level: int | None = None  # of a `by` factor
     disputed: np.ndarray | None = None  # the part of a cell's target that other terms could draw
     lots: np.ndarray | None = None  # a uniform number for each row, which its values alone decide
+    telling_share: float = 1.0  # of `noise_rows`; the others may only be copies of those
     backend: Backend = HOST  # where the fit runs
     on_rows: Callable[[int, float], None] = field(default=lambda count, total: None)  # for the bar
 

@@ -94,7 +94,8 @@ class MapSearch:
         more = max(descent.parameters(whole, effort, True) - few, 1.0)
         units = _enough(2 * self._edf(whole))
         before, after = (self._tune(space.map_at(each), units) for each in (simple, whole))
-        kept = _share_kept(after.gain - before.gain, more)
+        free_rows = max(self._rows / self._share - few - self._edf(simple), 1.0)
+        kept = _share_kept(after.gain - before.gain, more, free_rows)
         found = space.map_at(simple + kept * (whole - simple))
         step = (before if kept == 0 else after if kept == 1 else self._tune(found, units)).step
         return FoundMap(found, step, few + kept * more)
@@ -195,8 +196,13 @@ def _enough(edf: float) -> int:
     return _NARROW << math.ceil(math.log2(max(_UNITS_AN_EDF * edf / _NARROW, 1)))
 
 
-def _share_kept(gain: float, parameters: float) -> float:
-    """Of the warps and the mixing: none for a gain that noise might give, and all well above it."""
+def _share_kept(gain: float, parameters: float, free_rows: float) -> float:
+    """Of the warps and the mixing: none for a gain that noise might give, and all well above it.
+
+    Parameters that use up the rows gain without bound. So the gain is measured as the share of the
+    squares that it explains, which noise raises evenly with each parameter.
+    """
+    gain = -free_rows / 2 * math.expm1(-2 * max(gain, 0) / free_rows)
     chance = _CHANCE_SHARE * parameters + _CHANCE_DEVIATIONS * math.sqrt(parameters)
     return float(
         np.clip((gain - chance) / ((1 - _CHANCE_SHARE) * parameters + _CLEAR_SIGNAL), 0, 1)

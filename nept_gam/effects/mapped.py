@@ -120,6 +120,10 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
     def adapts(self) -> bool:
         return self.learns_map
 
+    def for_given_lambda(self) -> Self:
+        """A wider effect has other scales, which that λ would not suit."""
+        return replace(self, grows=False)
+
     def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int] | None:
         """A grid finer than the features can resolve, if there is one of few enough cells."""
         if not (steps := self._grid_steps):
@@ -233,6 +237,10 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
     @property
     def is_proven(self) -> bool:
         return self.map_parameters > 0
+
+    @property
+    def is_at_start(self) -> bool:
+        return self.learns_map and not self.is_proven and len(self.input_map.sources) > 1
 
     @property
     def uncertain_parameters(self) -> float:

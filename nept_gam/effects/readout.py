@@ -25,9 +25,10 @@ Result = TypeVar("Result")
 
 _FEWEST_ROWS = 4  # free ones; fewer cannot tell signal from noise
 # Times the trace of F'F: from what rounding could outweigh, to a readout that draws nothing.
-_PENALTIES = {4: np.geomspace(1e-6, 1e1, 12), 8: np.geomspace(1e-12, 1e3, 24)}
+_PENALTIES = {4: np.geomspace(1e-6, 1e1, 12), 8: np.geomspace(1e-10, 1e3, 21)}
 _ZOOMS, _NEAR = 2, 0.05  # they leave log λ that near its best, where V is a parabola
 _ROUNDING = 1e-13  # of a sum of squares, as a share of the whole
+_LONE_ROWS, _FARTHEST = 3, 2.0  # normal noise seldom has a value that many times the next few
 _ALIASED = 1e-10  # an eigenvalue of the shared columns' correlations; less is rounding
 
 
@@ -56,6 +57,8 @@ class ReadoutData:
         removed = _span(roots, None if item.shared is None else item.shared[rows])
         centred = roots * (item.target[rows] - np.median(item.target[rows]))
         target = centred - removed @ (removed.T @ centred)
+        if item.counts is None and not item.scale_known:
+            target = _tamed(target, removed)
         free_rows, squares = len(rows) - removed.shape[1], float(target @ target)
         if free_rows < _FEWEST_ROWS or squares <= _ROUNDING**2 * (centred @ centred):
             return None
@@ -65,6 +68,7 @@ class ReadoutData:
         if not is_merged or spare <= _ROUNDING * squares:
             # More noise rows than free rows would reward interpolation without bound.
             noise_rows = min(noise_rows, free_rows)
+        noise_rows = max(noise_rows - (1 - item.telling_share) * max(noise_rows, len(rows)), 1.0)
         total = squares + spare
         noise = item.scale / unit / total if item.scale_known else None
         columns = [column[rows] for column in item.columns]
@@ -178,7 +182,11 @@ class ReadoutFit:
     def _choose_penalty(self, penalties: np.ndarray) -> None:
         """Set λ as `penalty`, and at it `value`, `edf` and 1 / φ as `precision`."""
         data, shifted = self.data, tridiagonal_terms(self._gram, self._right)
-        rows, unit = (data.noise_rows, 1.0) if data.noise is None else (None, data.noise)
+        # A known scale is only a floor: a map must not pass overdispersion off as detail.
+        rows, (least, unit) = (
+            data.noise_rows,
+            (0.0, 1.0) if data.noise is None else (1.0, data.noise),
+        )
 
         def terms(penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             quadratic, log_ratios = shifted(penalties)
@@ -187,16 +195,35 @@ class ReadoutFit:
 
         size = max(np.trace(self._gram), 1e-4 * len(data.target))
         penalties = size * penalties + self._least_penalty
-        near = best_ridge(terms, penalties, rows, zooms=_ZOOMS).penalty
+        near = best_ridge(terms, penalties, rows, least, _ZOOMS).penalty
         # Off the grid, or a change in rounding could move λ by a step, and a descent with it.
-        costs = marginal_cost(*terms(near * np.exp([-_NEAR, 0, _NEAR])), rows)
+        costs = marginal_cost(*terms(near * np.exp([-_NEAR, 0, _NEAR])), rows, least)
         best = np.clip(near * np.exp([_NEAR * vertex(*costs)]), *penalties[[0, -1]])
-        self.penalty, cost, scale = best_ridge(terms, best, rows)
-        self.value = cost - float(marginal_cost(1 / unit, 0.0, rows))
+        self.penalty, cost, scale = best_ridge(terms, best, rows, least)
+        self.value = cost - float(marginal_cost(1 / unit, 0.0, rows, least))
         self.precision = 1 / (scale * unit)
         # The edf is minus the slope of log|I + F'F / λ| in log λ.
         looser, own = shifted(self.penalty * np.array([0.99, 1]))[1]
         self.edf = float(looser - own) / 0.01
+
+
+def _tamed(target: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    """With its few largest values pulled in, or a map would stretch its inputs to set them apart.
+
+    What each has passed to its neighbours through the `removed` columns goes too.
+    """
+    few = min(_LONE_ROWS + len(target) // 1000, len(target) // 10)
+    for _ in range(few):
+        sizes = np.abs(target)
+        row, bound = np.argmax(sizes), _FARTHEST * np.partition(sizes, -few - 1)[-few - 1]
+        if not sizes[row] > bound > 0:
+            break
+        alone = -removed @ removed[row]
+        alone[row] += 1
+        without = target - target[row] / alone[row] * alone
+        bound = _FARTHEST * np.partition(np.abs(without), -few)[-few]
+        target = without + min(bound / sizes[row], 1) * (target - without)
+    return target
 
 
 def _span(roots: np.ndarray, shared: np.ndarray | None) -> np.ndarray:

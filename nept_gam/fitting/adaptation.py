@@ -180,8 +180,11 @@ class Adaptation:
         partials: dict[int, list[PartialResiduals]] = {}
         for part, share in found:
             partials |= errors.allow_for(part, result, share) if errors else part
-        on_rows = self._settings.progress.add_rows
-        return {j: [replace(each, on_rows=on_rows) for each in own] for j, own in partials.items()}
+        on_rows, share = self._settings.progress.add_rows, self._settings.telling_share
+        return {
+            j: [replace(each, on_rows=on_rows, telling_share=share) for each in own]
+            for j, own in partials.items()
+        }
 
 
 def _is_unchanged(old: PartialResiduals, new: PartialResiduals) -> bool:

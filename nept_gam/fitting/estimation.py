@@ -14,6 +14,7 @@ from nept_gam.design.direct_links import with_direct_links
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.missing import with_flag_terms
 from nept_gam.design.parametric import Parametric
+from nept_gam.design.repeats import telling_share
 from nept_gam.design.requests import Request, learn_requests
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
@@ -72,6 +73,10 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
     parametric, requests = terms.parametric, terms.requests
     if not settings.select:
         requests = with_direct_links(parametric, requests, rows, RESPONSE, WEIGHTS)
+    # A network can have a column for every row.
+    if settings.errors is None and searches_on_sample(requests) and not settings.family.scale_known:
+        share = telling_share(rows.sample(_START_ROWS), rows.count)
+        settings = replace(settings, telling_share=share)
     last: SolvedDesign | None = None
 
     def fit(

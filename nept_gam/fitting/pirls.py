@@ -51,7 +51,8 @@ class _Loop:
         self.row_count = self.likelihood.observation_count
         self.rho, self.low, self.high = first_rho(problem, first, family.scale_known)
         self.nullity = problem.penalty.nullity if problem.method == "reml" else 0
-        self.scale_rows = None if family.scale_known else max(self.row_count - self.nullity, 1.0)
+        telling = problem.telling_share * self.row_count
+        self.scale_rows = None if family.scale_known else max(telling - self.nullity, 1.0)
         # Unless some are given, every λ follows the unit that the family gives to its weights.
         self.follows = not problem.penalty.fixed_diagonal.any()
         self.growth = 1.0  # of that unit, since the first working model
@@ -278,6 +279,7 @@ class _Loop:
     ) -> WorkingModel:
         roughness += self.problem.least_deviance * self.growth
         scale = (deviance + roughness) / (self.scale_rows or 1)
+        scale *= self.problem.telling_share  # which is for the choice of λ alone
         update = update_parameters(
             self.likelihood,
             self.family,
@@ -300,7 +302,8 @@ class _Loop:
         working = self._working_at(beta)
         if self.scale_rows is not None:
             roughness *= np.exp(self.follows * shift)
-            self.scale_rows = (working.deviance + roughness) / update.scale
+            rows = (working.deviance + roughness) / update.scale
+            self.scale_rows = self.problem.telling_share * rows
         return working
 
     @property

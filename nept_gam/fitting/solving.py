@@ -75,6 +75,7 @@ class Settings:
     backend: Backend
     progress: Progress
     errors: CorrelatedErrors | None = None
+    telling_share: float = 1.0  # of the rows; the others only copy them
 
     @property
     def width_rule(self) -> WidthRule:
@@ -112,7 +113,8 @@ class SolvedDesign:
             loglik = self.likelihood.parameter_slopes(family, scale, optimum.beta)[0]
             squares = point.roughness / scale - 2 * loglik - len(flat) * np.log(scale)
             return float(marginal_cost(squares, ratio))
-        spare = None if family.scale_known else max(criterion.row_count - len(flat), 1)
+        rows = self.problem.telling_share * criterion.row_count
+        spare = None if family.scale_known else max(rows - len(flat), 1)
         return float(marginal_cost(point.penalised_deviance, ratio, spare))
 
     def expected_gram(self) -> Gram | None:
@@ -187,6 +189,7 @@ def solve(
         least_deviance=_rounding(first, family, mean),
         leanings=leanings(design, settings.select),
         is_rough=rough,
+        telling_share=settings.telling_share,
     )
     return SolvedDesign(design, overlaps, *_optimised(design, problem, first, settings))
 

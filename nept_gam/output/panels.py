@@ -132,7 +132,7 @@ def _missing_values(ax: Axes, view: View) -> list[np.ndarray]:
     figures = [_figures(table, "estimate", "lower", "upper")[0] for table in tables]
     if not figures:
         return []
-    strip = ax.inset_axes((1.03, 0, 0.13, 1), sharey=ax)
+    strip = ax.inset_axes((1.07, 0, 0.13, 1), sharey=ax)
     style.tidy(strip)
     for j, (estimate, lower, upper) in enumerate(figures):
         strip.vlines(j, lower, upper, color=COLOURS[j], linewidth=1.6, zorder=3)

@@ -236,13 +236,14 @@ def _autoregression(fitted: Fitted) -> Table:
 
 def _relevance(fitted: Fitted) -> Table:
     """The scales of each network's inputs, from the largest."""
-    rows = []
+    rows, unlearned = [], False
     for term in {term.block: term for term in fitted.design.smooths}.values():
         if isinstance(network := fitted.design.effect(term), MappedEffect):
-            scales = network.scales
+            scales, unlearned = network.scales, unlearned or network.is_at_start
             label, largest = shared_label(fitted, term), max(scales.values()) or 1.0
             for j, name in enumerate(sorted(scales, key=scales.__getitem__, reverse=True)):
                 relevance = f"{scales[name] / largest:.0%}"
                 rows.append((label * (j == 0), name, number(scales[name], 3), relevance))
     note = "The larger an input's scale, the faster the effect may change with it."
+    note += " Equal scales mean that too little signal was found to learn them." * unlearned
     return Table("Input relevance", rows, ["Effect", "Input", "Scale", "Relative"], "llrr", note)

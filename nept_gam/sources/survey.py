@@ -129,7 +129,7 @@ def survey(
                 [coded.min(axis=0), coded.max(axis=0)], (len(frame), *coded.shape[1:])
             )
         frame.columns[key] = coded
-    counts.warn_of_dropped()
+    counts.warn_of_dropped(bool(optional))
     return _measured(parts, reading, schema) if optional else schema, frame, reading, counts
 
 

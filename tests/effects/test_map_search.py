@@ -59,8 +59,10 @@ def scales_of(effect):
 
 @pytest.mark.parametrize("known", [False, True])
 @pytest.mark.parametrize("rows", [40, 150])
-def test_criterion_is_the_restricted_likelihood(rows, known):
+def test_criterion_is_the_restricted_likelihood(rows, known, monkeypatch):
+    monkeypatch.setattr("nept_gam.effects.readout._FARTHEST", np.inf)  # no row is pulled in
     effect, partial = awkward_problem(rows, known)
+    partial = replace(partial, scale=0.08)
     roots = np.sqrt(partial.weights)
     contrasts = null_space(np.column_stack([np.ones(rows), partial.shared]).T * roots).T * roots
     block, target = contrasts @ effect.basis(partial.columns), contrasts @ partial.target
@@ -68,7 +70,8 @@ def test_criterion_is_the_restricted_likelihood(rows, known):
     def criterion(log_penalty):
         covariance = np.eye(len(target)) + block @ block.T / np.exp(log_penalty)
         squares = target @ np.linalg.solve(covariance, target) + partial.spare_squares
-        misfit = squares / partial.scale if known else partial.noise_rows * np.log(squares)
+        scale = max(squares / partial.noise_rows, partial.scale * known)
+        misfit = squares / scale + partial.noise_rows * np.log(scale)
         return (np.linalg.slogdet(covariance)[1] + misfit) / 2
 
     expected = minimize_scalar(criterion, bounds=(-12, 5)).fun - criterion(50)
