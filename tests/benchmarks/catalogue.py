@@ -44,7 +44,7 @@ def _spline_fits() -> Iterator[Case]:
     title = "Four splines"
     yield Case("splines-1m", title, splines, MILLION, [*sides, threaded(sides[-1])], [faster(10)])
     yield Case("splines-10k", title, splines, 10_000, sides, [faster(1, "gamrs")])
-    yield Case("splines-1k", title, splines, 1000, sides, [faster(1, "bam")])
+    yield Case("splines-1k", title, splines, 1000, sides, [faster(1, "gamrs")])
     for family in ("poisson", "binomial"):
         sides = [ours(SPLINES, family), bam(_R_SPLINES, f"{family}()")]
         sides.append(gamrs(_GAMRS_SPLINES, family, "fREML"))
@@ -65,7 +65,7 @@ def _neural_fits() -> Iterator[Case]:
     nearest = bam('y ~ s(x1, bs="ps", k=20) + s(x2, bs="ps", k=100) + te(x3, x4, k=12)')
     sides.append(replace(nearest, rival=False))
     title = "Spline, wavelet and network"
-    targets = [faster(20, "TAM"), under_gb(1), rmse_at_most(0.6, "bam")]
+    targets = [faster(100, "TAM"), under_gb(1), rmse_at_most(0.6, "bam")]
     yield Case("mixed-1m", title, mixed, MILLION, sides, targets, peer_limit=200)
     yield Case("mixed-2k", title, mixed, 2000, sides, [faster(2, "TAM")])
     theirs = tam(f"y ~ n(x1, others='{'|'.join(_EIGHT[1:])}', {network}, act='relu')")
@@ -179,7 +179,8 @@ def toolkit() -> Iterator[Case]:
         for name, (own, theirs) in _TERMS.items():
             sides = [ours(f"y ~ {own}"), peer(f"y ~ {theirs or own}")]
             title = f"`{own}`" + (f" beside `{theirs}`" if theirs else "")
-            yield case(f"{name}-{size}", title, datasets.every_term, sides=sides)
+            targets = [faster(3 if name in ("wav", "nn") and peer is bam else 1)]
+            yield case(f"{name}-{size}", title, datasets.every_term, sides=sides, targets=targets)
 
 
 def _r_picture(call: str) -> str:
@@ -278,7 +279,6 @@ def wide() -> Iterator[Case]:
 
 
 def series() -> Iterator[Case]:
-    target = faster(1 / 5, "without ar", "5 times the time without `ar`")
     automatic = "y ~ s(x1) + s(x2) + s(x3) + s(x4)"
     for name, title, formula, data, options in (
         ("lag-1", "Four splines", SPLINES, splines, "ar=1"),
@@ -289,7 +289,8 @@ def series() -> Iterator[Case]:
     ):
         sides = [ours(formula, options=f"time='t', {options}")]
         sides.append(replace(ours(formula), name="without ar"))
-        make = partial(datasets.in_time, workload=data)
+        make, times = partial(datasets.in_time, workload=data), 3 if name == "groups" else 5
+        target = faster(1 / times, "without ar", f"{times} times the time without `ar`")
         yield Case(f"ar-{name}", f"{title}, `{options}`", make, MILLION, sides, [target])
 
 
