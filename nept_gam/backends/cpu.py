@@ -62,8 +62,9 @@ class CpuBackend(Backend):
         return panels.cholesky_inverse(factor)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        are_matrices = all(isinstance(each, np.ndarray) and each.ndim == 2 for each in (a, b))
-        return panels.product(a, b) if are_matrices else a @ b
+        if not (isinstance(b, np.ndarray) and a.ndim == b.ndim == 2):
+            return a @ b
+        return panels.product(a, b) if isinstance(a, np.ndarray) else panels.sparse_product(a, b)
 
     def scaled(self, matrix: Array, factors: Array) -> Array:
         out = np.empty(matrix.shape)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import reduce
 from operator import iadd
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,6 +13,7 @@ from nept_gam.backends.threads import INTERRUPT_SECONDS, Result, thread_count, t
 
 CALL_OPERATIONS = 1.5e10  # for each thread: under half a second
 _CALL_ENTRIES = 1 << 24  # about a tenth of a second, even into fresh memory
+_PRODUCTS_AN_ENTRY = 32  # with a sparse matrix, that take about as long
 _EIGEN_OPERATIONS = 8  # times n³, counting those that wait on memory for more
 _PANEL = 384  # columns; BLAS is near its peak on products this thick
 _TALL = 4  # a product whose sums are this many times as long as its sides is cut along the sums
@@ -74,6 +76,25 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
             for columns in steps(b.shape[1], operations):
                 np.matmul(a, b[:, columns], out=out[:, columns])
         return out
+
+
+def sparse_product(a: Any, b: np.ndarray) -> np.ndarray:
+    """a @ b, for a sparse matrix and a dense one."""
+    if len(parts := bands(a.shape[0], a.nnz * b.shape[1] // _PRODUCTS_AN_ENTRY)) <= 1:
+        return a @ b
+    a, b, out = a.tocsr(), np.ascontiguousarray(b), np.empty((a.shape[0], b.shape[1]))
+    for rows in parts:
+        out[rows] = a[rows] @ b
+    return out
+
+
+def symmetric(matrix: np.ndarray) -> np.ndarray:
+    """(matrix + matrix') / 2."""
+    mean = np.empty(matrix.shape)
+    for rows in bands(len(matrix), matrix.size):
+        np.add(matrix[rows], matrix[:, rows].T, out=mean[rows])
+        mean[rows] /= 2
+    return mean
 
 
 def cross(a: np.ndarray) -> np.ndarray:

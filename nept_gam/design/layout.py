@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Cross, Rows
-from nept_gam.backends.panels import bands
+from nept_gam.backends.panels import bands, symmetric
 from nept_gam.design.blocks import Block
 from nept_gam.design.parts import (
     Pair,
@@ -195,7 +195,7 @@ class Layout:
                 reduce_band(a, entries) if pair.shape == "band" else reduce_full(a, b, entries)
             )
             if a is b and pair.shape != "band":
-                reduced = _symmetric(reduced)
+                reduced = symmetric(reduced)
             for first, second, values in ((a, b, reduced), (b, a, reduced.T))[: 1 + (a is not b)]:
                 if not first.is_wide:
                     rows = row_of[first.columns]
@@ -247,15 +247,6 @@ class Layout:
         if first.run > second.run if has_kernels else first.start is None and a != b:
             a, b, first, second = b, a, second, first
         return Pair(a, b, second.size, 0, first.size * second.size, "full")
-
-
-def _symmetric(matrix: np.ndarray) -> np.ndarray:
-    """(matrix + matrix') / 2."""
-    mean = np.empty(matrix.shape)
-    for rows in bands(len(matrix), matrix.size):
-        np.add(matrix[rows], matrix[:, rows].T, out=mean[rows])
-        mean[rows] /= 2
-    return mean
 
 
 def _corner(rows: Any, columns: Any) -> tuple[Any, Any]:

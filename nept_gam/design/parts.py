@@ -8,6 +8,7 @@ import scipy.linalg
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
+from nept_gam.backends.panels import symmetric
 from nept_gam.design.blocks import Block
 
 _PANEL_ENTRIES = 1 << 20  # 8 MB, which is worth a thread
@@ -75,10 +76,11 @@ def _own_sums(part: Part, entries: np.ndarray, is_band: bool) -> list[tuple[Any,
 def reduce_band(part: Part, band: np.ndarray) -> np.ndarray:
     corners = _own_sums(part, band, True)
     reduced = [
-        sums if table is None else HOST.matmul(table.T, sums @ table) for table, sums in corners
+        sums if table is None else HOST.matmul(table.T, HOST.matmul(sums, table))
+        for table, sums in corners
     ]
     dense = [each if isinstance(each, np.ndarray) else each.toarray() for each in reduced]
-    return scipy.linalg.block_diag(*((each + each.T) / 2 for each in dense))
+    return scipy.linalg.block_diag(*map(symmetric, dense))
 
 
 def reduce_to_diagonal(part: Part, pair: Pair, entries: np.ndarray) -> np.ndarray:

@@ -52,6 +52,14 @@ def test_auto_leaves_a_gpu_that_cannot_hold_the_solver(stand_in_gpu):
     assert choose_device(work, 1000) == "cpu"
 
 
+def test_auto_leaves_a_large_card_too_full_for_its_direct_solve(stand_in_gpu):
+    network = work_of("y ~ nn(x2, x3, width=16384, layers=1)")
+    stand_in_gpu.capacity = 40 << 30
+    assert choose_device(network, 20_000) == "cuda"
+    stand_in_gpu.used = 30 << 30
+    assert choose_device(network, 20_000) == "cpu"
+
+
 def test_auto_counts_wide_terms_by_their_own_cost_and_memory(stand_in_gpu):
     network = work_of("y ~ s(x1, k=5) + nn(x2, x3, width=16384, layers=1)")
     assert (network.coefficients, network.wide_coefficients) == (6, 16384)

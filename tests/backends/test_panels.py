@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import nept_gam
@@ -53,6 +54,14 @@ def test_a_factor_solves_and_inverts():
     assert_allclose(HOST.cholesky_solve(factor, TALL.T), np.linalg.solve(MATRIX, TALL.T))
     assert_allclose(inverse := HOST.cholesky_inverse(factor), np.linalg.inv(MATRIX))
     assert np.array_equal(inverse, inverse.T)
+
+
+def test_work_on_each_entry(monkeypatch):
+    monkeypatch.setattr(panels, "_CALL_ENTRIES", 300)
+    thinned = TALL * (TALL > 1)
+    assert_allclose(HOST.matmul(scipy.sparse.csc_array(thinned), MATRIX), thinned @ MATRIX)
+    assert_allclose(panels.symmetric(TALL[:50]), (TALL[:50] + TALL[:50].T) / 2)
+    assert_allclose(HOST.scaled(TALL, TALL[:, :1]), TALL * TALL[:, :1])
 
 
 def test_a_triangle_is_inverted():

@@ -42,7 +42,7 @@ CASES = {
     "network inputs": (f"nn({', '.join(_columns(1_000))})", 2_000, 1_000),
     "weights": ("nn(x0, x1, width=9900, layers=2)", 2_000, 2),
     "centres": ("gp(x0, x1, x2, k=8192, scale=1)", 10_000, 3),
-    "dense": (" + ".join(f"fourier({x}, period=1, k=999, sp=1)" for x in _columns(6)), 3_000, 6),
+    "dense": (" + ".join(f"s({x}, k=499, sp=1)" for x in _columns(24)), 20_000, 24),
     "curves": ('s(x0, h, bs="fs", k=10)', 1_999_980, 1),
     "crossed": ('s(a, bs="re") + s(b, bs="re")', 1_999_996, 1),
     "dense by wide": ('s(x0, k=295) + s(g, bs="re")', 1_999_000, 1),
