@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from nept_gam.api.arguments import FitOptions
-from nept_gam.api.reading import read_observations
+from nept_gam.api.reading import open_data, read_observations
 from nept_gam.backends import HOST
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.source import InMemory, Source
@@ -79,7 +79,8 @@ def joint(first, second, source=InMemory, solver="auto"):
     options = FitOptions(
         Gaussian(), None, None, "reml", False, "raise", solver, "cpu", second, None
     )
-    observed = read_observations(first, table(), options, timer := Progress(False))
+    timer = Progress(False)
+    observed = read_observations(first, open_data(table(), options, timer), options, HOST)
     rows, settings = observed.rows, Settings(Gaussian(), "reml", False, solver, HOST, timer)
     starts = [estimate(Terms.learn(each, rows), rows, settings) for each in observed.formulas]
     found = fit_jointly(starts, ThreeClasses(), source(rows.columns), settings)
