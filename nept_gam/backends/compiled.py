@@ -12,9 +12,9 @@ from nept_gam.backends.cpu import CpuBackend
 from nept_gam.backends.rows import Array, Cross, Piecewise, Rows, flattened
 
 _SHORT_ROW_BYTES = 2048  # those of a network's layers are longer, and should stay in the cache
-_LONG_CHUNK_BYTES = (
-    1 << 24
-)  # Python then takes a few percent of a spline's pass; more is no quicker
+# Python takes a tenth of a spline's pass at the first size, and under half that at the second.
+_LONG_CHUNK_BYTES = 16 << 20, 64 << 20
+_LONGEST_CHUNKS_A_SHARE = 4  # so the chunks in hand never take much memory beside the table
 _LEAST_RUN_WIDTH = 12  # values a row; on fewer, BLAS is no quicker than the kernel
 _PRODUCTS_A_RUN = 100_000  # on average, to repay a run's calls from Python
 
@@ -77,7 +77,9 @@ class CompiledBackend(CpuBackend):
         usual = super().chunk_rows(row_bytes, count)
         if row_bytes > _SHORT_ROW_BYTES:
             return usual
-        return min(max(usual, -(-count // self.lanes)), _LONG_CHUNK_BYTES // row_bytes)
+        share, (long, longest) = -(-count // self.lanes), _LONG_CHUNK_BYTES
+        most = min(max(share * row_bytes // _LONGEST_CHUNKS_A_SHARE, long), longest)
+        return min(max(usual, share), most // row_bytes)
 
     def piecewise(self, x: Array, pieces: Piecewise) -> Rows:
         _, terms, width = pieces.coefficients.shape
