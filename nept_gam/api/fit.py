@@ -11,7 +11,14 @@ from nept_gam.api.placement import reading_backend, there_or_on_host
 from nept_gam.api.reading import Observations, open_data, read_observations
 from nept_gam.api.results import finished_model
 from nept_gam.api.series_request import SeriesRequest
-from nept_gam.backends import HOST, Backend, choose_backend, choose_device, single_blas_thread
+from nept_gam.backends import (
+    HOST,
+    Backend,
+    choose_backend,
+    choose_device,
+    has_cupy,
+    single_blas_thread,
+)
 from nept_gam.data import DataTable
 from nept_gam.design.training import TrainingRows
 from nept_gam.design.workload import expected_workload
@@ -128,8 +135,8 @@ def _settings(observed: Observations, options: FitOptions, timer: Progress) -> S
 
 
 def _auto_device(settings: Settings, terms: Terms, observed: Observations, row_count: int) -> str:
-    if not observed.is_local:
-        return "cpu"  # a GPU here says nothing of the workers
+    if not (observed.is_local and has_cupy()):  # a GPU here would say nothing of the workers
+        return "cpu"
     passes = (1 if settings.family.is_linear else _PIRLS_PASSES) + terms.adapts
     rows, rule = observed.rows, settings.width_rule
     work = expected_workload(terms.parametric, terms.requests, rows, rule, passes)

@@ -7,6 +7,7 @@ from nept_gam.backends.choice import (
     check_device,
     choose_backend,
     choose_device,
+    has_cupy,
     may_have_gpu,
     why_no_gpu,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "check_device",
     "choose_backend",
     "choose_device",
+    "has_cupy",
     "may_have_gpu",
     "single_blas_thread",
     "why_no_gpu",

@@ -1,6 +1,5 @@
 """Which backend serves a request."""
 
-import importlib
 import importlib.util
 import sys
 from dataclasses import dataclass
@@ -60,6 +59,11 @@ class Workload:
 def may_have_gpu() -> bool:
     """Whether CuPy is installed, which is not imported for this."""
     return bool(sys.modules.get("cupy") or importlib.util.find_spec("cupy"))
+
+
+def has_cupy() -> bool:
+    """Without importing it."""
+    return "cupy" in sys.modules or importlib.util.find_spec("cupy") is not None
 
 
 def why_no_gpu() -> str | None:

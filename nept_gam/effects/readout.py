@@ -29,6 +29,7 @@ _PENALTIES = {4: np.geomspace(1e-6, 1e1, 12), 8: np.geomspace(1e-10, 1e3, 21)}
 _ZOOMS, _NEAR = 2, 0.05  # they leave log λ that near its best, where V is a parabola
 _ROUNDING = 1e-13  # of a sum of squares, as a share of the whole
 _LONE_ROWS, _FARTHEST = 3, 2.0  # normal noise seldom has a value that many times the next few
+_THREADED_WORK = 6e7  # rows × width²; less is done before threads have started
 _ALIASED = 1e-10  # an eigenvalue of the shared columns' correlations; less is rounding
 
 
@@ -100,9 +101,9 @@ class ReadoutFit:
         edges = np.arange(parts + 1) * count // parts
         self._chunks = list(map(slice, edges[:-1].tolist(), edges[1:].tolist()))
         self._is_dual = count < width and table is None
-        overlap = sum(backend.map(lambda rows: self._fill(features, rows), self._chunks))
+        overlap = sum(self._map(lambda rows: self._fill(features, rows), self._chunks))
         halves = [slice(count // 2), slice(count // 2, count)]
-        grams = backend.map(lambda rows: self._project(rows, overlap), halves)
+        grams = self._map(lambda rows: self._project(rows, overlap), halves)
         gram = self._block @ self._block.T if self._is_dual else grams[0] + grams[1]
         right = self._target if self._is_dual else self._target @ self._block
         self._gram, self._right = (backend.to_host(a).astype(np.float64) for a in (gram, right))
@@ -145,7 +146,7 @@ class ReadoutFit:
             slope *= self._roots[rows, None]
             return visit(rows, slope)
 
-        return self.backend.map(backward, self._chunks)
+        return self._map(backward, self._chunks)
 
     def information(self, changes: np.ndarray) -> np.ndarray:
         """J' Σ⁻¹ J, where Σ is the target's covariance and J = ∂(Φθ)/∂p for some parameters p.
@@ -163,6 +164,10 @@ class ReadoutFit:
     def _inverse(self) -> np.ndarray:
         factor = HOST.cholesky(self._gram + self.penalty * np.eye(len(self._gram)))
         return np.zeros_like(self._gram) if factor is None else HOST.cholesky_inverse(factor)
+
+    def _map(self, function: Callable[[slice], Result], chunks: list[slice]) -> list[Result]:
+        is_long = len(self._block) * self.width**2 >= _THREADED_WORK
+        return self.backend.map(function, chunks) if is_long else list(map(function, chunks))
 
     def _on_device(self, array: np.ndarray) -> Array:
         return self.backend.to_device(array.astype(self._block.dtype))
