@@ -16,7 +16,7 @@ from nept_gam.backends import (
     Backend,
     choose_backend,
     choose_device,
-    has_cupy,
+    may_have_gpu,
     single_blas_thread,
 )
 from nept_gam.data import DataTable
@@ -135,7 +135,7 @@ def _settings(observed: Observations, options: FitOptions, timer: Progress) -> S
 
 
 def _auto_device(settings: Settings, terms: Terms, observed: Observations, row_count: int) -> str:
-    if not (observed.is_local and has_cupy()):  # a GPU here would say nothing of the workers
+    if not (observed.is_local and may_have_gpu()):  # a GPU here would say nothing of the workers
         return "cpu"
     passes = (1 if settings.family.is_linear else _PIRLS_PASSES) + terms.adapts
     rows, rule = observed.rows, settings.width_rule

@@ -7,7 +7,6 @@ from nept_gam.backends.choice import (
     check_device,
     choose_backend,
     choose_device,
-    has_cupy,
     may_have_gpu,
     why_no_gpu,
 )
@@ -27,7 +26,6 @@ __all__ = [
     "check_device",
     "choose_backend",
     "choose_device",
-    "has_cupy",
     "may_have_gpu",
     "single_blas_thread",
     "why_no_gpu",

@@ -58,11 +58,6 @@ class Workload:
 
 def may_have_gpu() -> bool:
     """Whether CuPy is installed, which is not imported for this."""
-    return bool(sys.modules.get("cupy") or importlib.util.find_spec("cupy"))
-
-
-def has_cupy() -> bool:
-    """Without importing it."""
     return "cupy" in sys.modules or importlib.util.find_spec("cupy") is not None
 
 

@@ -208,8 +208,7 @@ def _is_proven(old: Sequence[Request], new: Sequence[Request]) -> bool:
 
 
 def _most_edf(result: SolvedDesign, block: int) -> float:
-    point, spans = result.optimum.point, result.design.spans
-    edf = 1 - point.diagonal * point.factor.inverse_diagonal
+    edf, spans = result.optimum.point.column_edf, result.design.spans
     return max(float(edf[span].sum()) for term, span in spans.items() if term.block == block)
 
 

@@ -127,6 +127,11 @@ class Point(SearchPoint):
     def beta(self) -> np.ndarray:
         return self.criterion.working.centre + self.step
 
+    @property
+    def column_edf(self) -> np.ndarray:
+        """Each coefficient's effective degrees of freedom."""
+        return 1 - self.diagonal * self.factor.inverse_diagonal
+
     @cached_property
     def roughness(self) -> float:
         return float(self.beta @ (self.diagonal * self.beta))

@@ -44,7 +44,7 @@ def rho_hessian(problem: PenalisedProblem, fit: Optimum) -> np.ndarray:
 
 def _of_small_groups(problem: PenalisedProblem, point: Point) -> list[int]:
     """The places in rho of the terms with groups that take a visible share of the information."""
-    edf = 1 - point.diagonal * point.factor.inverse_diagonal
+    edf = point.column_edf
     spans = [s for s in problem.grouped if edf[s].sum() > _VISIBLE_SHARE * point.information]
     return [j for j, own in enumerate(point.scaled) if any(own[span].any() for span in spans)]
 

@@ -83,7 +83,7 @@ class Residuals:
             for position, (at, block) in placed
             if raw[at : at + block.count].any()
         }
-        self._edf = 1 - fit.point.diagonal * fit.point.factor.inverse_diagonal
+        self._edf = fit.point.column_edf
         widths = [len(block.pattern.offsets) for block in design.blocks]
         self._row_bytes = 8 * (max(widths) + 4 * len(widths) + 8)
 
