@@ -7,7 +7,7 @@ change without touching the upgrades that are already here.
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-VERSION = 3
+VERSION = 4
 
 Node: TypeAlias = dict[str, Any]
 """An object as it is saved: {"type": its name, "fields": {field: JSON}}."""
@@ -150,5 +150,16 @@ def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
     )
 
 
-UPGRADES: dict[int, Callable[[Node], Node]] = {1: _from_version_1, 2: _from_version_2}
+_ADDED_IN_4: dict[str, dict[str, Any]] = {}
+
+
+def _from_version_3(node: Node) -> Node:
+    return node | {"fields": _ADDED_IN_4.get(node["type"], {}) | node["fields"]}
+
+
+UPGRADES: dict[int, Callable[[Node], Node]] = {
+    1: _from_version_1,
+    2: _from_version_2,
+    3: _from_version_3,
+}
 """For each older version, a function from one of its objects to the next version's."""
