@@ -1,6 +1,7 @@
 """Estimators for scikit-learn. They need the extra: `pip install "nept_gam[sklearn]"`."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +42,8 @@ class _Estimator(BaseEstimator):
     method: str
     select: bool
     device: str
+    knots: Mapping[str, Any] | None
+    objects: Mapping[str, Any] | None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -98,6 +101,8 @@ class _Estimator(BaseEstimator):
             columns | {response: y},
             family=family,
             weights=weights,
+            knots=self.knots,
+            objects=self.objects,
             missing="model",
             progress=False,
             **options,  # type: ignore[arg-type]
@@ -121,7 +126,7 @@ class GAMRegressor(RegressorMixin, _Estimator):
         terms: A formula's right side, on a frame's column names or on x0, x1, … By default each
             number gets a curve and each factor a random effect.
         select: Whether effects can vanish. It is on, as a table of features often has idle ones.
-        family, method, device: As for `nept_gam.fit`.
+        family, method, device, knots, objects: As for `nept_gam.fit`.
     """
 
     def __init__(
@@ -132,9 +137,12 @@ class GAMRegressor(RegressorMixin, _Estimator):
         method: str = "reml",
         select: bool = True,
         device: str = "auto",
+        knots: Mapping[str, Any] | None = None,
+        objects: Mapping[str, Any] | None = None,
     ) -> None:
         self.terms, self.family = terms, family
         self.method, self.select, self.device = method, select, device
+        self.knots, self.objects = knots, objects
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         columns, y, weights = self._training(X, y, sample_weight)
@@ -160,8 +168,11 @@ class GAMClassifier(ClassifierMixin, _Estimator):
         method: str = "reml",
         select: bool = True,
         device: str = "auto",
+        knots: Mapping[str, Any] | None = None,
+        objects: Mapping[str, Any] | None = None,
     ) -> None:
         self.terms, self.method, self.select, self.device = terms, method, select, device
+        self.knots, self.objects = knots, objects
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         columns, y, weights = self._training(X, y, sample_weight)

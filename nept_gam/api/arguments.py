@@ -1,5 +1,6 @@
 """The options of `fit`, checked alone and against each other."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,16 @@ from nept_gam.api.weighting import check_frequencies
 from nept_gam.backends import check_device
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.families import Family
+
+
+def check_named(name: str, value: object) -> None:
+    if value is not None and not (
+        isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+    ):
+        raise ArgumentError(
+            f'{name} must be a dict with names for keys, such as {{"x": [0, 12]}}, not '
+            f"{repr(value)[:60]}."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +35,16 @@ class FitOptions:
     device: str
     scale_formula: str | None
     in_time: SeriesRequest | None
+    knots: Mapping[str, Any] | None = None
+    objects: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("reml", "ml", "gcv"))
         check_choice("solver", self.solver, ("auto", "direct", "cg"))
         check_device(self.device)
         check_flag("select", self.select)
+        check_named("knots", self.knots)
+        check_named("objects", self.objects)
         if self.method == "gcv":
             self._check_gcv()
         family = self.family

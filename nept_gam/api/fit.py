@@ -1,11 +1,12 @@
 """`fit`: from a formula and a table to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.knots import check_knots_used
 from nept_gam.api.model import Model
 from nept_gam.api.placement import reading_backend, there_or_on_host
 from nept_gam.api.reading import Observations, open_data, read_observations
@@ -44,6 +45,8 @@ def fit(
     freq_weights: Any = None,
     method: str = "reml",
     select: bool = False,
+    knots: Mapping[str, Any] | None = None,
+    objects: Mapping[str, Any] | None = None,
     missing: str = "drop",
     solver: str = "auto",
     device: str = "auto",
@@ -66,6 +69,8 @@ def fit(
             with its rows repeated.
         method: How λ is chosen: "reml", "ml" or "gcv".
         select: Whether to penalise each effect's null space too, so that it can vanish.
+        knots: For some inputs of splines, their knots, such as `{"month": [0.5, 12.5]}`.
+        objects: The values of the names in options, such as `{"nb": nb}` for `xt=list(nb=nb)`.
         missing: "drop" rows with a missing value, with a warning; "raise" an error; or "model"
             missing inputs, which keeps their rows in the fit and in predictions.
         solver: "direct", "cg" (conjugate gradients) or "auto".
@@ -92,6 +97,8 @@ def fit(
         device,
         scale_formula,
         in_time,
+        knots=knots,
+        objects=objects,
     )
     with Progress(progress) as timer:
         with timer.stage("data"):
@@ -117,6 +124,7 @@ def _model(
         )
     with timer.stage("bases"):
         terms = [Terms.learn(each, observed.rows) for each in observed.formulas]
+        check_knots_used(observed.rows, [request for each in terms for request in each.requests])
         settings = replace(_settings(observed, options, timer), backend=reader, errors=errors)
         if reader is HOST:
             device, count = options.device, observed.rows.source.count

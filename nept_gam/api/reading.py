@@ -8,6 +8,7 @@ from typing import Any
 
 from nept_gam.api.arguments import FitOptions
 from nept_gam.api.dots import predictors, with_dots_expanded
+from nept_gam.api.knots import coded_knots
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import as_repeated, as_sampled
 from nept_gam.backends import HOST, Backend
@@ -67,6 +68,7 @@ def read_observations(
     optional = _optional_columns(whole, column_keys, options)
     code = partial(_coded, main, whole, expressions, options=options, optional=optional)
     rows, training, counts, event = code(table)
+    rows.knots = coded_knots(options.knots, whole.effects, rows.variables)
     rows, counts = as_repeated(rows, counts)
     rows, family = as_sampled(rows, options.family, [part.key for part in main.response])
     if keys := [part.key for other in others for part in other.offsets]:
@@ -94,13 +96,11 @@ def open_data(data: Any, options: FitOptions, timer: Progress) -> DataTable | Pa
 
 def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[Formula, ...]:
     reserved = [*options.reserved_columns, *(table.lost_names if isinstance(table, Parts) else ())]
-    names, dots = effect_names(), dot_meanings()
-    formulas = [parse_formula(text, table.names, names, reserved, dots=dots)]
+    parse = partial(parse_formula, dots=dot_meanings(), objects=options.objects)
+    formulas = [parse(text, table.names, names := effect_names(), reserved)]
     if options.scale_formula is not None:
         try:
-            scale = parse_formula(
-                options.scale_formula, table.names, names, reserved, formulas[0].response, dots
-            )
+            scale = parse(options.scale_formula, table.names, names, reserved, formulas[0].response)
         except FormulaError as error:
             raise FormulaError(f"scale_formula: {error}") from None
         if not scale.intercept:

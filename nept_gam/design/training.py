@@ -47,6 +47,7 @@ class TrainingRows:
         self._distinct: dict[str, np.ndarray] = {}
         self._original, self._span_variables = columns, span_variables
         self.changes: Changes = ()
+        self.knots: Mapping[str, np.ndarray] = {}  # those that the user gave, by key
 
     @cached_property
     def shuffled(self) -> np.ndarray:
@@ -134,6 +135,7 @@ class TrainingRows:
             row_count=count,
             levels=variable.levels,
             is_time=variable.kind in ("datetime", "timedelta"),
+            knots=self.knots.get(key),
         )
 
 

@@ -40,6 +40,7 @@ class Input:
     levels: tuple[str, ...] | None = None  # a factor's levels; its values are their positions
     is_time: bool = False  # a date or a duration, in seconds
     margin: "Effect | None" = None  # set where the formula wrote an effect, as in te(s(x), z)
+    knots: np.ndarray | None = None  # from fit(knots=), in the order given and the input's units
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,7 @@ class Effect(ABC):
     centred: ClassVar[bool] = True  # made to sum to zero over the rows, beside an intercept
     takes_factors: ClassVar[bool] = False
     takes_margins: ClassVar[bool] = False  # other effects as inputs, as te() does
+    takes_knots: ClassVar[bool] = False  # it acts on `Input.knots`; otherwise they are refused
     dot: ClassVar[str | None] = None  # f(.) is a term for "each" column, or for all "together"
 
     @classmethod

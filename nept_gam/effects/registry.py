@@ -33,6 +33,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "gp": Matern,
 }
 _OUTER_OPTIONS = ("by", "sp", "extrapolate")
+_OF_MGCV = ("k", "m", "d", "bs", "xt", "id", "pc")
 _CHUNK = 2000  # rows of a user's basis to try at once, which is 32 MB for 2,000 columns
 _ROUNDING = 1e-3  # of a basis, which may be summed in single precision
 _registered: dict[str, type[Effect]] = {}
@@ -83,7 +84,7 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
     """The effect that a formula calls `name`, learned from its inputs."""
     if not inputs:
         raise FormulaError(f"it needs an input, as in {name}(x).")
-    options = dict(options)
+    options = _without_defaults(options) if name in _BUILT_IN else dict(options)
     if name == "s":
         effect_class = smooth_class(options.pop("bs", None), len(inputs))
     else:
@@ -94,6 +95,16 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
     if name in _registered:
         _check_contract(effect, inputs)
     return effect
+
+
+def _without_defaults(options: Mapping[str, object]) -> dict[str, object]:
+    """mgcv asks for a default by k=-1, NA or NULL. Within a list, that is None."""
+    options = dict(options)
+    if isinstance(k := options.get("k"), tuple):
+        options["k"] = tuple(None if each == -1 else each for each in k)
+    elif k == -1:
+        options["k"] = None
+    return {n: value for n, value in options.items() if value is not None or n not in _OF_MGCV}
 
 
 @cache

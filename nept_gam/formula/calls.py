@@ -1,21 +1,18 @@
 """What the calls in a formula mean: effects, their options, and expressions over columns."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, Expression
+from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options, plain
 from nept_gam.formula.syntax import Node, marked
 
 MAX_DEGREE = 25  # higher ones swing wildly, where a spline would not
 
-_NUMBERS = {"pi": math.pi, "np.pi": math.pi, "math.pi": math.pi, "np.e": math.e, "math.e": math.e}
-_TRUTHS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
-_CONSTANTS = {**_NUMBERS, **_TRUTHS, "NULL": None, "None": None, "NA": None}
+# mgcv's options that are numbers or words, which may come from `objects` in a list or an array.
+_PLAIN_OPTIONS = ("k", "m", "d", "bs", "sp", "fx", "pc")
 _ALIASES = {
     "factor": "C",
     "as.factor": "C",
@@ -43,7 +40,7 @@ _MISPLACED = {
     "offset": "offset() must be a term of its own, on the right of the ~.",
     "cbind": "cbind() must be the whole left side of the formula.",
 }
-FUNCTION_NAMES = frozenset({*_SIGNATURES, *_ALIASES, *_MISPLACED, "c"})
+FUNCTION_NAMES = frozenset({*_SIGNATURES, *_ALIASES, *_MISPLACED, "c", "list"})
 
 
 @dataclass(frozen=True)
@@ -94,7 +91,7 @@ class Call:
         return marked(self.text, *self.option_spans.get(option or "", self.span), message)
 
 
-class Reader:
+class Reader(LiteralReader):
     """Gives meaning to the nodes of one formula."""
 
     def __init__(
@@ -103,12 +100,10 @@ class Reader:
         columns: Sequence[str],
         effect_names: Collection[str],
         dots: Mapping[str, str],
+        objects: Mapping[str, Any],
     ) -> None:
-        self.text, self.columns, self.effect_names = text, dict.fromkeys(columns), effect_names
-        self.dots = dots
-
-    def error(self, node: Node, message: str) -> FormulaError:
-        return marked(self.text, node.start, node.end, message)
+        super().__init__(text, objects)
+        self.columns, self.effect_names, self.dots = dict.fromkeys(columns), effect_names, dots
 
     def input(self, node: Node) -> Expression | Call:
         if node.kind == "call" and node.text in self.effect_names:
@@ -126,7 +121,8 @@ class Reader:
         by = None
         if (given := values.pop("by", None)) and not self.is_nothing(given):
             by = self.variable(given)
-        options = {name: self.literal(value) for name, value in values.items()}
+        options = Options((name, self.literal(value)) for name, value in values.items())
+        options |= {name: plain(options[name]) for name in _PLAIN_OPTIONS if name in options}
         call = Call(node.text, inputs, by, options, self.text, (node.start, node.end), spans)
         for margin in inputs:
             if isinstance(margin, Call) and margin.dot is not None:
@@ -168,15 +164,7 @@ class Reader:
 
     def is_nothing(self, node: Node) -> bool:
         is_word = node.kind == "name" and node.text not in self.columns
-        return is_word and _CONSTANTS.get(node.text, True) is None
-
-    def split(self, node: Node) -> tuple[list[Node], dict[str, Node]]:
-        """A call's positional arguments, and its keywords by name."""
-        keywords: dict[str, Node] = {}
-        for child in node.children:
-            if child.kind == "keyword" and keywords.setdefault(child.text, child) is not child:
-                raise self.error(child, f"{child.text}= is given twice.")
-        return [child for child in node.children if child.kind != "keyword"], keywords
+        return is_word and CONSTANTS.get(node.text, True) is None
 
     def bind(self, node: Node, parameters: Sequence[str], required: int) -> dict[str, Node]:
         """A call's arguments by parameter."""
@@ -209,7 +197,7 @@ class Reader:
         if node.kind in ("number", "text"):
             return Expression.constant(self.literal(node))
         if node.kind == "name" and node.text not in self.columns:
-            constant = _NUMBERS.get(node.text, _TRUTHS.get(node.text))
+            constant = NUMBERS.get(node.text, TRUTHS.get(node.text))
             if constant is not None and len(node.text) > 1:  # a stray T or F is likelier a typo
                 return Expression.constant(float(constant))
         if node.kind in ("name", "quoted"):
@@ -286,7 +274,7 @@ class Reader:
     def degree(self, node: Node | None) -> int:
         if node is None:
             return 1
-        if (value := self.literal(node)) not in range(1, MAX_DEGREE + 1):
+        if (value := plain(self.literal(node))) not in range(1, MAX_DEGREE + 1):
             raise self.error(node, f"The degree is a whole number, up to a limit of {MAX_DEGREE}.")
         return int(value)
 
@@ -296,49 +284,3 @@ class Reader:
         if not isinstance(value := self.literal(node), str | int | float):
             raise self.error(node, 'Expected one level, as in C(g, ref="b").')
         return int(value) if isinstance(value, bool) else value
-
-    def literal(self, node: Node) -> Any:
-        """An option's value: None, a truth value, a number, text, or a tuple of these."""
-        if node.kind == "text":
-            return node.text
-        if node.kind == "list" or (node.kind == "call" and node.text == "c"):
-            return tuple(self.literal(child) for child in node.children)
-        if node.kind == "name" and node.text in _CONSTANTS:
-            return _CONSTANTS[node.text]
-        if node.kind == "name" and node.text in ("inf", "Inf"):
-            return "inf"  # as text, which only an option that has a use for it accepts
-        if node.kind in ("name", "quoted"):
-            raise self.error(
-                node,
-                f"An option cannot be the name {node.text!r}. Write its value in the formula, "
-                f'or put text in quotes: "{node.text}".',
-            )
-        if node.kind != "number":
-            return self.arithmetic(node)
-        digits = node.text.removesuffix("L").replace("_", "")
-        if not math.isfinite(value := float(digits)):
-            raise self.error(node, "This number is too large.")
-        if digits.isdigit():
-            return int(digits.lstrip("0") or "0")
-        return int(value) if node.text.endswith("L") and value.is_integer() else value
-
-    def arithmetic(self, node: Node) -> float:
-        name, operands = node.text, [*node.children]
-        if node.kind == "call":
-            name = self.function_name(node)
-        elif node.kind == "prefix":
-            operands.insert(0, replace(node, kind="number", text="0"))
-        if node.kind == "keyword" or ELEMENTWISE.get(name, (None,))[0] != len(operands):
-            raise self.error(node, "Expected a number, text in quotes, TRUE, FALSE or a list.")
-        values = [self.literal(operand) for operand in operands]
-        if not all(type(value) in (int, float) for value in values):
-            raise self.error(node, "Arithmetic in an option takes single numbers only.")
-        with np.errstate(all="ignore"):
-            result = float(ELEMENTWISE[name][1](*map(float, values)))
-        if not math.isfinite(result):
-            raise self.error(node, "This is not a finite number.")
-        if not all(isinstance(value, int) for value in values):
-            return result
-        if name in ("+", "-", "*"):  # a float would round a long id, such as a negative ref=
-            return int(ELEMENTWISE[name][1](*values, dtype=object))
-        return int(result) if result.is_integer() else result

@@ -46,14 +46,16 @@ def parse_formula(
     spoken_for: Collection[str] = (),
     response: tuple[Expression, ...] = (),
     dots: Mapping[str, str] | None = None,
+    objects: Mapping[str, Any] | None = None,
 ) -> Formula:
     """Read a formula over `columns`, in which a call of one of `effect_names` is an effect.
 
     A dot leaves out the columns that are `spoken_for`, such as the weights. Given a `response`,
     the formula is a right side alone. `dots` has the `Effect.dot` of the effects that take a dot.
+    A bare name in an option is one of the `objects`.
     """
     left, right = (None, read_right_side(text)) if response else read_syntax(text)
-    reader = Reader(text, columns, effect_names, dots or {})
+    reader = Reader(text, columns, effect_names, dots or {}, objects or {})
     response = response if left is None else _response(reader, left)
     algebra = _Algebra(reader, (*response, *map(Expression.column, spoken_for)), right)
     terms = algebra.terms()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from nept_gam.api.arguments import check_named
 from nept_gam.api.fit import fit
 from nept_gam.api.series_request import SeriesRequest, is_whole
 from nept_gam.backends import single_blas_thread
@@ -76,7 +77,8 @@ def backtest(
     )
     if (request := SeriesRequest.of(time, groups, options.get("ar"))) is None:
         raise ArgumentError("backtest() needs time=, the column that puts the rows in order.")
-    rows = _OrderedRows.of(formula, read_table(data), request, options.get("missing", "drop"))
+    check_named("objects", options.get("objects"))
+    rows = _OrderedRows.of(formula, read_table(data), request, options)
     weights = options.pop("weights", None)
     if weights is not None and not isinstance(weights, str):
         weights = weight_values(rows.table, weights)
@@ -111,9 +113,17 @@ class _OrderedRows:
     steps: np.ndarray
 
     @classmethod
-    def of(cls, formula: str, table: DataTable, request: SeriesRequest, missing: str) -> Self:
+    def of(
+        cls, formula: str, table: DataTable, request: SeriesRequest, options: dict[str, Any]
+    ) -> Self:
+        missing, objects = options.get("missing", "drop"), options.get("objects")
         response = parse_formula(
-            formula, table.names, effect_names(), request.columns, dots=dot_meanings()
+            formula,
+            table.names,
+            effect_names(),
+            request.columns,
+            dots=dot_meanings(),
+            objects=objects,
         ).response
         schema, frame = learn_schema(table, request.expressions, response=response, missing=missing)
         line = request.timeline(schema, frame)

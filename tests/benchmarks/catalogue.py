@@ -1,8 +1,10 @@
 """Every speed case, by group. To add one, yield a `Case` from a group's function."""
 
-from collections.abc import Iterator
+import importlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from tests.benchmarks import datasets
 from tests.benchmarks.case import (
@@ -308,6 +310,14 @@ def spread() -> Iterator[Case]:
     yield Case("quantile-50k", title, data, 50_000, sides, [faster(5)], peer_limit=300)
 
 
+def _more_groups() -> Iterator[Callable[[], Iterator[Case]]]:
+    """Each cases_NAME.py has a group, which is its function NAME."""
+    for path in sorted(Path(__file__).parent.glob("cases_*.py")):
+        module = importlib.import_module(f"tests.benchmarks.{path.stem}")
+        yield getattr(module, path.stem.removeprefix("cases_"))
+
+
 GROUPS = {
-    group.__name__: list(group()) for group in (headline, toolkit, methods, series, spread, wide)
+    group.__name__: list(group())
+    for group in (headline, toolkit, methods, series, spread, wide, *_more_groups())
 }

@@ -1,5 +1,6 @@
 """Models on real data whose mgcv results are stored in results/. `make.py` rebuilds them."""
 
+import importlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -39,6 +40,15 @@ def load(case: Case) -> pd.DataFrame:
 def stored(case: Case) -> dict:
     """What mgcv gave; `make.R` says what each key holds."""
     return json.loads((RESULTS / f"{case.name}.json").read_text())
+
+
+def every_case() -> list[Case]:
+    """Those here, and the `CASES` of each cases_*.py."""
+    paths = sorted(RESULTS.parent.glob("cases_*.py"))
+    modules = [importlib.import_module(f"tests.reference.{path.stem}") for path in paths]
+    cases = [*CASES, *(case for module in modules for case in getattr(module, "CASES", ()))]
+    assert len({case.name for case in cases}) == len(cases), "two cases share a name"
+    return cases
 
 
 def _as_text(*columns):
@@ -105,6 +115,11 @@ def _case(name, table, formula, family=("gaussian", "gaussian"), r=None, knots=N
         options += f", weights={weights}"
     if arguments.get("select"):
         options += ", select=TRUE"
+    if gamma := arguments.get("gamma"):
+        options += f", gamma={gamma}"
+    if isinstance(knots, dict):  # for both packages, where text is for mgcv alone
+        arguments["knots"] = knots
+        knots = ", ".join(f"{x}=c({', '.join(map(str, at))})" for x, at in knots.items())
     if knots:
         options += f", knots=list({knots})"
     loose = any(mark in r for mark in ('"tp"', "te(", "ti(")) or family[1].startswith("tw")

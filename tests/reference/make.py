@@ -1,4 +1,4 @@
-"""Rebuild the stored mgcv results: `python tests/reference/make.py [case names]`.
+"""Rebuild the stored mgcv results: `python -m tests.reference.make [case names]`.
 
 Needs `Rscript` on the PATH, with the packages mgcv and jsonlite.
 """
@@ -9,11 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cases import CASES, RESULTS, load
+from tests.reference.cases import RESULTS, every_case, load
 
 
 def main(names: list[str]) -> None:
-    by_name = {case.name: case for case in CASES}
+    by_name = {case.name: case for case in every_case()}
     RESULTS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         jobs = []

@@ -6,7 +6,9 @@ import pytest
 
 import nept_gam
 from nept_gam.backends import HOST
-from tests.reference.cases import CASES, load, stored
+from tests.reference.cases import every_case, load, stored
+
+CASES = every_case()
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
