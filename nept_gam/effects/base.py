@@ -115,6 +115,11 @@ class Effect(ABC):
         return diagonalise(self.penalties)
 
     @property
+    def penalises_constant(self) -> bool:
+        """Whether Φ spans the constant, and the penalties reach that too, as with shrinkage."""
+        return False
+
+    @property
     def description(self) -> str:
         """The basis in a few words, for the summary."""
         return ""

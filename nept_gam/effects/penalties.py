@@ -57,6 +57,15 @@ def diagonalise(penalties: Sequence[np.ndarray], nullity: int | None = None) -> 
     return DiagonalForm(rotation, diagonals * norms[:, None])
 
 
+def with_shrinkage(diagonal: np.ndarray, share: float) -> np.ndarray:
+    """A penalty's eigenvalues, with its zeros raised to that `share` of the least of the others.
+
+    One λ can then remove the whole effect (Marra and Wood, 2011). If all are zero, all become 1.
+    """
+    positive = diagonal[diagonal > 0]
+    return np.where(diagonal > 0, diagonal, share * positive.min() if len(positive) else 1.0)
+
+
 def _eigen(matrix: np.ndarray, nullity: int | None) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = np.linalg.eigh(matrix)
     if values[0] < -1e-8 * abs(values[-1]):
