@@ -59,7 +59,7 @@ class ReadoutData:
         centred = roots * (item.target[rows] - np.median(item.target[rows]))
         target = centred - removed @ (removed.T @ centred)
         if item.counts is None and not item.scale_known:
-            target = _tamed(target, removed)
+            target = tamed(target, removed)
         free_rows, squares = len(rows) - removed.shape[1], float(target @ target)
         if free_rows < _FEWEST_ROWS or squares <= _ROUNDING**2 * (centred @ centred):
             return None
@@ -212,7 +212,7 @@ class ReadoutFit:
         self.edf = float(looser - own) / 0.01
 
 
-def _tamed(target: np.ndarray, removed: np.ndarray) -> np.ndarray:
+def tamed(target: np.ndarray, removed: np.ndarray) -> np.ndarray:
     """With its few largest values pulled in, or a map would stretch its inputs to set them apart.
 
     What each has passed to its neighbours through the `removed` columns goes too.

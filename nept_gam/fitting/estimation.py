@@ -21,11 +21,8 @@ from nept_gam.design.training import TrainingRows
 from nept_gam.effects.roles import Growing, adapting, grouping, tabulating
 from nept_gam.errors import FormulaError
 from nept_gam.fitting.adaptation import Adaptation, searches_on_sample, with_effects
-from nept_gam.fitting.solving import (
-    Settings,
-    SolvedDesign,
-    solve,
-)
+from nept_gam.fitting.lone_rows import LoneRows
+from nept_gam.fitting.solving import Settings, SolvedDesign, solve
 from nept_gam.formula import Formula
 
 _START_ROWS = 20_000  # enough to place each λ within a step or two of its last value
@@ -80,13 +77,20 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
     last: SolvedDesign | None = None
 
     def fit(
-        requests: Sequence[Request], source: Source, rough: bool, is_settled: bool = False
+        requests: Sequence[Request],
+        source: Source,
+        rough: bool,
+        is_settled: bool = False,
+        is_grown: bool = False,
     ) -> SolvedDesign:
         nonlocal last
         with settings.progress.stage("start" if rough else "fit"):
             rule = settings.width_rule
             rule = rule._replace(solver="auto") if rough and rule.solver == "cg" else rule
             design = assemble(parametric, requests, rows.variables, rows.count, rule)
+            apart = filter(design.is_wide, design.smooths)
+            if is_grown and any(isinstance(design.effect(term), Growing) for term in apart):
+                raise FormulaError("The direct solver cannot take so wide an effect.")
             own = settings if last is None else replace(settings, family=last.optimum.family)
             earlier, last = {} if last is None else last.chosen_lambdas(is_settled), None
             last = solve(design, source, own, rough, earlier)
@@ -99,21 +103,21 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
         return fit(lighter, source, lighter is not requests or source is not rows.source)
 
     def grown_fit(grown: Sequence[Request], source: Source) -> SolvedDesign:
-        design = assemble(parametric, grown, rows.variables, rows.count, settings.width_rule)
-        apart = set(design.smooths) - set(design.held_terms)
-        if any(isinstance(design.effect(term), Growing) for term in apart):
-            raise FormulaError("The direct solver cannot take so wide an effect.")
-        return fit(grown, source, False, True)
+        return fit(grown, source, False, True, is_grown=True)
 
-    result = None
+    result, lone = None, LoneRows.find(parametric, requests, rows, settings)
+    searched = rows if lone is None else lone.rows
     if terms.adapts:
         requests = beside_covariates(parametric, requests, rows)
-        adaptation = Adaptation(rows, settings, quick_fit)
-        requests, result = adaptation.run(requests, _start(requests, rows, settings))
-    elif _has_pilot(requests):
-        quick_fit(requests, _start(requests, rows, settings))  # for its λ
-    if result is None or _has_pilot(requests):
+        adaptation = Adaptation(searched, settings, quick_fit)
+        requests, result = adaptation.run(requests, _start(requests, searched, settings))
+    elif _has_pilot(requests) or lone:
+        quick_fit(requests, _start(requests, searched, settings))  # for its λ
+    pilot = lone and (result or last)
+    if result is None or _has_pilot(requests) or lone:
         result = fit(requests, rows.source, False, result is not None)
+    if lone and pilot and (held := lone.with_floors(requests, pilot, result)) is not requests:
+        requests, result = held, fit(held, rows.source, False)
     requests, result = Adaptation(rows, settings, grown_fit).grow(requests, result)
     while True:
         with settings.progress.stage("fit"):

@@ -108,6 +108,12 @@ class Residuals:
         known = {_VALUES.format(position): own for position, own in values.items()}
         return replace(sample, columns={**sample.columns, **known})
 
+    def standardised(self, columns: Columns) -> np.ndarray:
+        """Each row's working residual, times the root of its weight."""
+        with np.errstate(all="ignore"):
+            _, score, square = self._working(columns, HOST)
+        return np.sign(score) * np.sqrt(square)
+
     def by_rows(self, sample: Sample, position: int) -> list[PartialResiduals]:
         """Those for one block, with a row for each of the `evaluated` sample's."""
         columns, block, count = sample.columns, self.design.blocks[position], len(sample.factors)

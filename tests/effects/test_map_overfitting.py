@@ -8,7 +8,7 @@ import pytest
 
 import nept_gam
 from nept_gam.design.repeats import telling_share
-from nept_gam.effects.readout import _tamed
+from nept_gam.effects.readout import tamed
 
 NOISE = 0.3
 
@@ -60,9 +60,9 @@ def test_an_outlier_is_pulled_in_with_what_it_passed_to_its_neighbours():
         np.abs(spoilt - clean)[:-1].max()
         > 10
         > 2
-        > np.abs(_tamed(spoilt, removed) - clean)[:-1].max()
+        > np.abs(tamed(spoilt, removed) - clean)[:-1].max()
     )
-    np.testing.assert_array_equal(_tamed(clean, removed), clean)
+    np.testing.assert_array_equal(tamed(clean, removed), clean)
 
 
 def test_a_heavy_tailed_family_resists_a_gross_outlier():
@@ -71,6 +71,18 @@ def test_a_heavy_tailed_family_resists_a_gross_outlier():
         "y ~ gp(.)", data.assign(y=data.y + 25 * (data.index == 2)), family="student_t"
     )
     assert np.std(predictions(model, new)["mean"] - new.mu) < NOISE / 2
+
+
+@pytest.mark.parametrize("name", ["nn", "gp"])
+def test_a_gross_outlier_in_a_corner_does_not_choose_lambda(name):
+    data, new = table(300, 4)
+    corner = data.index == (data.x2 + data.x3).idxmin()
+    spoilt = data.assign(y=data.y + 15 * corner)
+    errors = [
+        np.std(predictions(nept_gam.fit(formula, spoilt), new)["mean"] - new.mu)
+        for formula in (f"y ~ s(.) + {name}(.)", "y ~ s(.)")
+    ]
+    assert errors[0] < errors[1]
 
 
 def test_overdispersion_is_not_taken_for_detail():
