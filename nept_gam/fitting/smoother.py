@@ -29,6 +29,7 @@ class Smoother:
         point = criterion.at(rho) if self.may_be_indefinite else criterion.near(rho, high)
         if point is None:
             return None
+        low = np.minimum(low, point.rho)  # a better basin may have been found beyond the bound
         if self.limits:
             low, high = self.limits.bounds(point.rho, low, high)
         tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN

@@ -9,6 +9,7 @@ import nept_gam
 from nept_gam import families
 from nept_gam.design.gram import Gram
 from nept_gam.fitting.criteria import Criterion
+from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.solvers.system import Solver
 
@@ -91,3 +92,14 @@ def test_no_nearby_lambda_scores_better(family, method):
     # The parabola through the three has its minimum at the chosen λ.
     assert down + up > 2 * same
     assert abs(0.1 * (up - down) / (2 * (down + up - 2 * same))) < 0.02
+
+
+def test_a_search_that_starts_below_its_bounds_still_converges():
+    """A better basin can lie there."""
+
+    def search(low, start):
+        return Smoother(low, np.full(3, 20.0), None, 50, False, False)(criterion("reml", 0), start)
+
+    best = search(np.full(3, -20.0), RHO).point
+    found = search(best.rho + 3, best.rho - 0.5)
+    assert found.converged and found.point.value == pytest.approx(best.value, abs=1e-4)
