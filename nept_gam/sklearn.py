@@ -41,6 +41,7 @@ class _Estimator(BaseEstimator):
     terms: str | None
     method: str
     select: bool
+    gamma: float
     device: str
     knots: Mapping[str, Any] | None
     objects: Mapping[str, Any] | None
@@ -101,6 +102,7 @@ class _Estimator(BaseEstimator):
             columns | {response: y},
             family=family,
             weights=weights,
+            gamma=self.gamma,
             knots=self.knots,
             objects=self.objects,
             missing="model",
@@ -126,7 +128,7 @@ class GAMRegressor(RegressorMixin, _Estimator):
         terms: A formula's right side, on a frame's column names or on x0, x1, … By default each
             number gets a curve and each factor a random effect.
         select: Whether effects can vanish. It is on, as a table of features often has idle ones.
-        family, method, device, knots, objects: As for `nept_gam.fit`.
+        family, method, gamma, device, knots, objects: As for `nept_gam.fit`.
     """
 
     def __init__(
@@ -136,13 +138,14 @@ class GAMRegressor(RegressorMixin, _Estimator):
         family: Any = "gaussian",
         method: str = "reml",
         select: bool = True,
+        gamma: float = 1.0,
         device: str = "auto",
         knots: Mapping[str, Any] | None = None,
         objects: Mapping[str, Any] | None = None,
     ) -> None:
         self.terms, self.family = terms, family
         self.method, self.select, self.device = method, select, device
-        self.knots, self.objects = knots, objects
+        self.gamma, self.knots, self.objects = gamma, knots, objects
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         columns, y, weights = self._training(X, y, sample_weight)
@@ -167,12 +170,13 @@ class GAMClassifier(ClassifierMixin, _Estimator):
         *,
         method: str = "reml",
         select: bool = True,
+        gamma: float = 1.0,
         device: str = "auto",
         knots: Mapping[str, Any] | None = None,
         objects: Mapping[str, Any] | None = None,
     ) -> None:
         self.terms, self.method, self.select, self.device = terms, method, select, device
-        self.knots, self.objects = knots, objects
+        self.gamma, self.knots, self.objects = gamma, knots, objects
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         columns, y, weights = self._training(X, y, sample_weight)

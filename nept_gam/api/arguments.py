@@ -12,6 +12,8 @@ from nept_gam.backends import check_device
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.families import Family
 
+_LEAST_GAMMA, _MOST_GAMMA = 0.01, 1000  # 1.4 is usual, and half the log of the rows gives BIC
+
 
 def check_named(name: str, value: object) -> None:
     if value is not None and not (
@@ -35,6 +37,7 @@ class FitOptions:
     device: str
     scale_formula: str | None
     in_time: SeriesRequest | None
+    gamma: float = 1.0
     knots: Mapping[str, Any] | None = None
     objects: Mapping[str, Any] | None = None
 
@@ -43,6 +46,15 @@ class FitOptions:
         check_choice("solver", self.solver, ("auto", "direct", "cg"))
         check_device(self.device)
         check_flag("select", self.select)
+        gamma: Any = self.gamma
+        if type(gamma) is bool or not (
+            isinstance(gamma, int | float | np.integer | np.floating)
+            and _LEAST_GAMMA <= gamma <= _MOST_GAMMA
+        ):
+            raise ArgumentError(
+                f"gamma must be a number from {_LEAST_GAMMA} to {_MOST_GAMMA:,}, such as 1.4, not "
+                f"{gamma!r}."
+            )
         check_named("knots", self.knots)
         check_named("objects", self.objects)
         if self.method == "gcv":

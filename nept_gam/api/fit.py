@@ -45,6 +45,7 @@ def fit(
     freq_weights: Any = None,
     method: str = "reml",
     select: bool = False,
+    gamma: float = 1.0,
     knots: Mapping[str, Any] | None = None,
     objects: Mapping[str, Any] | None = None,
     missing: str = "drop",
@@ -69,6 +70,7 @@ def fit(
             with its rows repeated.
         method: How λ is chosen: "reml", "ml" or "gcv".
         select: Whether to penalise each effect's null space too, so that it can vanish.
+        gamma: Above 1 it gives smoother fits, as if λ were chosen from 1 / gamma as many rows.
         knots: For some inputs of splines, their knots, such as `{"month": [0.5, 12.5]}`.
         objects: The values of the names in options, such as `{"nb": nb}` for `xt=list(nb=nb)`.
         missing: "drop" rows with a missing value, with a warning; "raise" an error; or "model"
@@ -97,6 +99,7 @@ def fit(
         device,
         scale_formula,
         in_time,
+        gamma=gamma,
         knots=knots,
         objects=objects,
     )
@@ -139,7 +142,8 @@ def _model(
 
 
 def _settings(observed: Observations, options: FitOptions, timer: Progress) -> Settings:
-    return Settings(observed.family, options.method, options.select, options.solver, HOST, timer)
+    chosen = observed.family, options.method, options.select, options.solver
+    return Settings(*chosen, HOST, timer, gamma=float(options.gamma))
 
 
 def _auto_device(settings: Settings, terms: Terms, observed: Observations, row_count: int) -> str:

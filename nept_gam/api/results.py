@@ -83,6 +83,7 @@ def _main_part(
         family=result.optimum.family,
         method=options.method,
         select=bool(options.select),
+        gamma=settings.gamma,
         schema=observed.schema,
         offset_keys=tuple(each.key for each in main.offsets),
         column_keys=observed.column_keys,

@@ -11,6 +11,7 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.constraints import needed_constants
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.requests import Request
+from nept_gam.design.shared_ids import shared_means
 from nept_gam.design.terms import Design, Term
 from nept_gam.design.width import WidthRule, check_size, choose_wide
 from nept_gam.errors import FormulaError
@@ -34,6 +35,9 @@ def assemble(
         terms.append(Term(each.label, block, None, count, diagonals, sp, False))
     for request in requests:
         block_terms, effect_block = _effect_terms(request, len(blocks), variables)
+        if request.id is not None and sum(other.id == request.id for other in requests) > 1:
+            means = shared_means(effect_block, request.inputs)
+            block_terms = [replace(term, shared_means=means) for term in block_terms]
         terms += block_terms
         blocks.append(effect_block)
     size = sum(term.count for term in terms)
@@ -89,7 +93,7 @@ def _effect_terms(
         count = copy.raw.stop - copy.raw.start
         label, level = (f"{request.label}[{levels[j]}]", j) if levels else (request.label, None)
         diagonals = own.diagonals.reshape(penalties, count)
-        terms.append(Term(label, position, level, count, diagonals, sp, True))
+        terms.append(Term(label, position, level, count, diagonals, sp, True, id=request.id))
     return terms, block
 
 

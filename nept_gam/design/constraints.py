@@ -46,6 +46,7 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
             means = block.pooled_means(
                 raw_means[first : first + block.count] / (present or 1.0), term.level
             )
+            means = means if term.shared_means is None else term.shared_means
             part, term = _centre_term(part, term, places[0], means, raw_gram)
         elif places:
             own = np.array(places[:1])

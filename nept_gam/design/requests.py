@@ -10,6 +10,7 @@ from nept_gam.data.table import HasKinds
 from nept_gam.data.variable import flags_of
 from nept_gam.design.filling import Filler
 from nept_gam.design.missing import silencing_flags, takes_flags
+from nept_gam.design.shared_ids import id_of, rows_for, with_shared_options
 from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
 from nept_gam.domain.extents import RULES, TAME
 from nept_gam.effects.base import Effect, Input
@@ -19,7 +20,7 @@ from nept_gam.effects.roles import adapting
 from nept_gam.errors import DataError, FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 
-_TERM_OPTIONS = {"sp", "fx", "extrapolate"}
+_TERM_OPTIONS = {"sp", "fx", "id", "extrapolate"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,10 @@ class Request:
     sp: tuple[float, ...]  # NaN where λ is to be chosen; one value stands for all
     flags: tuple[str, ...] = ()  # of the rows in which it takes its average
     filler: Filler | None = None
+
+    @property
+    def id(self) -> str | None:
+        return id_of(self.call)
 
 
 def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
@@ -97,12 +102,15 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
     for call in calls:
         _check_variables(call, rows.variables)
     rows.sort(smoothed_keys(calls))
-    requests, labels = [], []
+    requests, labels, calls = [], [], with_shared_options(calls)
     for call in calls:
         options = dict(call.options)
         sp = _smoothing_parameters(call, options.pop("sp", None), options.pop("fx", False))
         options.pop("extrapolate", None)
-        effect, inputs, keys, flags = _learn_despite_gaps(call, options, rows)
+        options.pop("id", None)
+        effect, inputs, keys, flags = _learn_despite_gaps(
+            call, options, rows_for(call, calls, rows)
+        )
         if extrapolation_rule(call) != TAME and all(each.levels for each in inputs):
             raise call.error(
                 f"{call.label}: extrapolate= applies to numeric inputs, and it has none.",
@@ -196,8 +204,8 @@ def _learn(
             continue
         if len(part.inputs) != 1 or part.by is not None or _TERM_OPTIONS & set(part.options):
             raise part.error(
-                f"{part.label}: a margin has one input, and by=, sp= and extrapolate= belong to "
-                "the whole term."
+                f"{part.label}: a margin has one input, and by=, sp=, id= and extrapolate= belong "
+                "to the whole term."
             )
         margin, (only,), (key,) = _learn(part, part.options, rows, without)
         inputs.append(replace(only, margin=margin))

@@ -29,6 +29,8 @@ class Term:
     sp: np.ndarray  # for each penalty, the given λ or NaN
     is_smooth: bool
     selects: bool = False  # its last penalty is on what the others leave free
+    id: str | None = None  # terms with the same one share each λ
+    shared_means: np.ndarray | None = None  # and are centred by these, not by their own rows'
 
     @property
     def penalty_labels(self) -> list[str]:
@@ -218,13 +220,22 @@ class Design:
         return [key for key in dict.fromkeys(needed) if key not in own]
 
     def penalty_diagonals(self) -> np.ndarray:
-        """Every penalty over all the columns, a row each."""
+        """Every penalty over all the columns, a row each. Those that share a λ are summed in the
+        row of their leader, and the others' rows are empty.
+        """
         diagonals = np.zeros((sum(len(term.sp) for term in self.terms), self.size))
         row = 0
         for term, span in self.spans.items():
-            diagonals[row : row + len(term.sp), span] = term.diagonals
+            diagonals[self.penalty_leaders[row : row + len(term.sp)], span] = term.diagonals
             row += len(term.sp)
         return diagonals
+
+    @cached_property
+    def penalty_leaders(self) -> np.ndarray:
+        """For each penalty, the position of the first that has the same λ."""
+        names = [(t if t.id is None else t.id, j) for t in self.terms for j in range(len(t.sp))]
+        firsts: dict[object, int] = {}
+        return np.array([firsts.setdefault(name, at) for at, name in enumerate(names)], np.int64)
 
     @cached_property
     def parametric_columns(self) -> np.ndarray:

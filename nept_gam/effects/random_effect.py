@@ -26,7 +26,8 @@ class RandomEffect(Grouping):
     row_norm: float
 
     @classmethod
-    def learn(cls, inputs: Sequence[Input]) -> Self:
+    def learn(cls, inputs: Sequence[Input], *, k: object = None, m: object = None) -> Self:
+        """`k` and `m` have no effect, as in mgcv, where published models often give them."""
         counts = tuple(None if each.levels is None else len(each.levels) for each in inputs)
         if all(count is None for count in counts):
             raise FormulaError(

@@ -32,7 +32,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "nn": Network,
     "gp": Matern,
 }
-_OUTER_OPTIONS = ("by", "sp", "extrapolate")
+_OUTER_OPTIONS = ("by", "sp", "id", "extrapolate")
 _OF_MGCV = ("k", "m", "d", "bs", "xt", "id", "pc")
 _CHUNK = 2000  # rows of a user's basis to try at once, which is 32 MB for 2,000 columns
 _ROUNDING = 1e-3  # of a basis, which may be summed in single precision

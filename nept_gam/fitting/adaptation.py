@@ -134,7 +134,7 @@ class Adaptation:
             adaptive = {
                 j: request for j, request in blocks.items() if adapting(request.effect).adapts
             }
-            partials = self._partials(adaptive, result, source)
+            partials = _pooled(self._partials(adaptive, result, source), adaptive)
             effects = [
                 self._refined(j, request, partials[j]) if partials.get(j) else request.effect
                 for j, request in blocks.items()
@@ -187,6 +187,17 @@ class Adaptation:
         }
 
 
+def _pooled(
+    partials: dict[int, list[PartialResiduals]], requests: dict[int, Request]
+) -> dict[int, list[PartialResiduals]]:
+    """Effects with one id get the residuals of them all, and so propose the same basis."""
+    shared: dict[object, list[PartialResiduals]] = {}
+    names = {j: j if request.id is None else request.id for j, request in requests.items()}
+    for j, name in names.items():
+        shared.setdefault(name, []).extend(partials.get(j, ()))
+    return {j: shared[name] for j, name in names.items()}
+
+
 def _is_unchanged(old: PartialResiduals, new: PartialResiduals) -> bool:
     """Whether the target has moved by little beside its noise, and the noise by little itself."""
     if len(old.target) != len(new.target) or old.scale_known != new.scale_known:
@@ -221,4 +232,5 @@ def _gain(
 
 
 def _cost(requests: Sequence[Request], result: SolvedDesign) -> float:
-    return result.criterion + sum(adapting(request.effect).complexity for request in requests)
+    choices = {r.id or r: adapting(r.effect).complexity for r in requests}
+    return result.criterion + result.problem.gamma * sum(choices.values())

@@ -75,6 +75,6 @@ def _scan(point: Point, j: int) -> tuple[float, float]:
         share = np.maximum(misfit / point.penalised_deviance, 1e-12 - 1)
         misfit = criterion.scale_rows * np.log1p(share)
     prior = (others + _TIMES * penalty) / (others + penalty)
-    rise = (misfit + np.log(growth / prior).sum(axis=1)) / 2
+    rise = (misfit + criterion.gamma * np.log(growth / prior).sum(axis=1)) / 2
     lowest = rise.argmin()
     return -float(rise[lowest]), float(_SHIFTS[lowest])

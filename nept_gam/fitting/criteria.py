@@ -45,6 +45,9 @@ class Criterion:
 
     Outside the Gaussian family the weights depend on β. The score's change through them is, to
     first order, tilt'β / 2; with that term its minimum is that of the exact Laplace criterion.
+
+    `gamma` multiplies the price of complexity: the edf under GCV, and otherwise the determinants.
+    That is gamma times the marginal likelihood of 1 / gamma as many rows, which is mgcv's.
     """
 
     method: str
@@ -56,6 +59,7 @@ class Criterion:
     least_deviance: float  # rounding in the response: a fit closer than this is exact
     tilt: np.ndarray | None = None
     restriction: np.ndarray | None = None  # r, where the family adds r'β to the deviance
+    gamma: float = 1.0
 
     @cached_property
     def score(self) -> np.ndarray:
@@ -183,7 +187,7 @@ class Point(SearchPoint):
         if criterion.method == "gcv":
             value = self._prediction_error()
         else:
-            ratio = self.log_determinant_ratio
+            ratio = criterion.gamma * self.log_determinant_ratio
             value = float(marginal_cost(self.penalised_deviance, ratio, criterion.scale_rows))
         value += criterion.working.log_determinant / 2
         return value if criterion.tilt is None else value + float(criterion.tilt @ self.step) / 2
@@ -231,9 +235,23 @@ class Point(SearchPoint):
         """K such that a change in the cross-product moves the criterion by trace(K change) / 2."""
         criterion = self.criterion
         if criterion.method == "gcv":
-            rows = criterion.row_count
-            by_edf = 1 if criterion.scale_rows is None else rows / (rows - self.edf)
-            return 2 * by_edf * self._sandwich
+            return 2 * self._edf_price * self._sandwich
+        inverse = self._random_inverse
+        return inverse if criterion.gamma == 1 else criterion.gamma * inverse
+
+    @property
+    def _edf_price(self) -> float:
+        """The slope of GCV in the edf."""
+        rows, gamma = self.criterion.row_count, self.criterion.gamma
+        return gamma * (1 if self.criterion.scale_rows is None else rows / self._spare_rows)
+
+    @property
+    def _spare_rows(self) -> float:
+        return self.criterion.row_count - self.criterion.gamma * self.edf
+
+    @property
+    def _random_inverse(self) -> Symmetric:
+        criterion = self.criterion
         if criterion.method == "reml":
             return self.factor.inverse
         penalised = criterion.penalty.penalised
@@ -267,25 +285,25 @@ class Point(SearchPoint):
             first, second = rows * relative, rows * (second / misfit - relative[:, None] * relative)
         scaled = self.scaled[:, penalised] if criterion.method == "ml" else self.scaled
         shares = self.scaled / np.where(penalised, self.diagonal, 1.0)
-        first += scaled @ factor.inverse_diagonal - shares.sum(axis=1)
-        second += shares @ shares.T - factor.squared_traces(scaled)
+        first += criterion.gamma * (scaled @ factor.inverse_diagonal - shares.sum(axis=1))
+        second += criterion.gamma * (shares @ shares.T - factor.squared_traces(scaled))
         second.flat[:: len(first) + 1] += first
         return Slopes(first / 2, second / 2)
 
     def _prediction_error(self) -> float:
         """GCV on a log scale or, where the scale is known, AIC."""
-        rows = self.criterion.row_count
+        rows, spent = self.criterion.row_count, self.criterion.gamma * self.edf
         if self.criterion.scale_rows is None:
-            return self.deviance / 2 + self.edf
-        if self.edf >= rows:
+            return self.deviance / 2 + spent
+        if spent >= rows:
             return np.inf
-        return rows * float(np.log(self._floored_deviance) / 2 - np.log1p(-self.edf / rows))
+        return rows * float(np.log(self._floored_deviance) / 2 - np.log1p(-spent / rows))
 
     def _prediction_slopes(self) -> Slopes:
         scaled, inverse, moves = self.scaled, self.leading.inverse, self.beta_slopes
         first = scaled @ (np.diag(self._sandwich) - self.factor.inverse_diagonal)
         second = 2 * scaled @ (inverse * (inverse - self._sandwich)) @ scaled.T
-        edf = Slopes(first, np.diag(first) + second)
+        edf = Slopes(first, np.diag(first) + second).times(self.criterion.gamma)
         curvature = Slopes(
             np.zeros(len(first)), 2 * moves.T @ self.criterion.working.gram.times(moves)
         )
@@ -293,7 +311,7 @@ class Point(SearchPoint):
         if self.criterion.scale_rows is None:
             return _total(deviance.times(0.5), edf)
         rows = self.criterion.row_count
-        spare = edf.times(-1).of_log(rows - self.edf)
+        spare = edf.times(-1).of_log(self._spare_rows)
         return _total(deviance.of_log(self._floored_deviance).times(rows / 2), spare.times(-rows))
 
     def _linear_slopes(self, vector: np.ndarray) -> Slopes:

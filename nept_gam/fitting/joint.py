@@ -89,6 +89,7 @@ def fit_jointly(
         start=np.concatenate([start.optimum.lambdas / start.optimum.scale for start in starts]),
         fallback=beta,
         least_deviance=0.0,
+        gamma=settings.gamma,
     )
     optimum = fit_penalised(problem, family, likelihood.working(family, beta, False))
     return JointFit(starts, design, likelihood, optimum, settings.errors is not None)

@@ -245,9 +245,8 @@ class Likelihood:
             return WeightSlopes(sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:])
         # A scale is corrected for all of the mean's coefficients, whatever the criterion is.
         sums = self.matrix.sums(summands, np.column_stack([beta, point.step]), point.factor.inverse)
-        return WeightSlopes(
-            sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:-1], sums.vectors[:, -1]
-        )
+        tilt = point.criterion.gamma * sums.vectors[:, 0]
+        return WeightSlopes(tilt, sums.totals, sums.vectors[:, 1:-1], sums.vectors[:, -1])
 
     def _restriction(self, family: Family, chunk: Chunk) -> Array:
         """The family's, and what the first predictor's coming step will do to the others' scores.

@@ -56,7 +56,7 @@ def update_parameters(
     scale: float,
     beta: np.ndarray,
     roughness: float,
-    nullity: int,
+    nullity: float,
     correction: np.ndarray,
     follows: bool,
 ) -> Update:

@@ -50,7 +50,7 @@ class _Loop:
         self.system = problem.solver.system(first.gram)
         self.row_count = self.likelihood.observation_count
         self.rho, self.low, self.high = first_rho(problem, first, family.scale_known)
-        self.nullity = problem.penalty.nullity if problem.method == "reml" else 0
+        self.nullity = problem.gamma * problem.penalty.nullity if problem.method == "reml" else 0
         telling = problem.telling_share * self.row_count
         self.scale_rows = None if family.scale_known else max(telling - self.nullity, 1.0)
         # Unless some are given, every λ follows the unit that the family gives to its weights.
@@ -168,6 +168,7 @@ class _Loop:
             self.problem.least_deviance * self.growth,
             self.tilt,
             self.restriction,
+            self.problem.gamma,
         )
 
     def _minimise(self, most_steps: int) -> Minimum[Point] | None:
@@ -227,7 +228,7 @@ class _Loop:
             return was_observed or was_at_first
         beta, deviance, working = found
         unit_slopes = part_slopes(family, family.free_parameters)[0, 1]
-        correction = unit_slopes * (0 if self.follows else point.edf / 2)
+        correction = unit_slopes * (0 if self.follows else self.problem.gamma * point.edf / 2)
         wants_tilt = self.tilt is not None or (near and self._needs_tilt(point))
         if wants_tilt and not family.is_restricted:
             correction = self._take_weight_slopes(point, beta)

@@ -29,6 +29,7 @@ class PenalisedProblem:
     leanings: np.ndarray | float = 0.0  # added to each log λ that has no earlier one to start from
     is_rough: bool = False  # it stops early, since it is only a start for another fit
     telling_share: float = 1.0  # of the rows, that count toward the scale when λ is chosen
+    gamma: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)

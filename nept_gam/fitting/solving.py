@@ -76,6 +76,7 @@ class Settings:
     progress: Progress
     errors: CorrelatedErrors | None = None
     telling_share: float = 1.0  # of the rows; the others only copy them
+    gamma: float = 1.0
 
     @property
     def width_rule(self) -> WidthRule:
@@ -108,13 +109,14 @@ class SolvedDesign:
             return point.value
         flat = np.flatnonzero(~criterion.penalty.penalised & (criterion.method == "reml"))
         volume = np.linalg.slogdet(criterion.working.gram.among(flat, flat))[1]
-        ratio = point.log_determinant_ratio + criterion.working.log_determinant - volume
+        ratio = criterion.gamma * (point.log_determinant_ratio - volume)
+        ratio, nullity = ratio + criterion.working.log_determinant, criterion.gamma * len(flat)
         if len(family.free_parameters):
             loglik = self.likelihood.parameter_slopes(family, scale, optimum.beta)[0]
-            squares = point.roughness / scale - 2 * loglik - len(flat) * np.log(scale)
+            squares = point.roughness / scale - 2 * loglik - nullity * np.log(scale)
             return float(marginal_cost(squares, ratio))
         rows = self.problem.telling_share * criterion.row_count
-        spare = None if family.scale_known else max(rows - len(flat), 1)
+        spare = None if family.scale_known else max(rows - nullity, 1)
         return float(marginal_cost(point.penalised_deviance, ratio, spare))
 
     def expected_gram(self) -> Gram | None:
@@ -190,6 +192,7 @@ def solve(
         leanings=leanings(design, settings.select),
         is_rough=rough,
         telling_share=settings.telling_share,
+        gamma=settings.gamma,
     )
     return SolvedDesign(design, overlaps, *_optimised(design, problem, first, settings))
 

@@ -22,7 +22,7 @@ def variance_components(fitted: Fitted, alpha: float) -> pd.DataFrame:
     if posterior.scale_rows is not None:
         pulls = posterior.lambdas[chosen] * (diagonals[chosen] @ posterior.mode**2)
         slopes += pulls / (posterior.scale_rows * posterior.criterion_scale)
-        spread += 2 / posterior.scale_rows
+        spread += 2 * fitted.gamma / posterior.scale_rows
     spread += np.einsum("ij,jk,ik->i", slopes, posterior.rho_covariance(1e-8), slopes)
     reach = np.minimum(-special.ndtri(alpha / 2) * np.sqrt(spread) / 2, 300)
     if fitted.method == "gcv":
@@ -37,5 +37,6 @@ def variance_components(fitted: Fitted, alpha: float) -> pd.DataFrame:
         },
         [*(label for term in design.terms for label in term.penalty_labels), "scale"],
     )
+    table = table.iloc[[*design.penalty_leaders, -1]].set_axis(table.index)
     table = table.iloc[[*design.listed_penalties, -1]]
     return table.iloc[:-1] if fitted.family.scale_known or fitted.scale_part else table

@@ -183,14 +183,15 @@ def corrected_edf(fitted: Fitted) -> float:
 def _criterion(fitted: Fitted, totals: Totals) -> float:
     """UBRE or GCV, or minus the log marginal likelihood with all its constants."""
     posterior, count, edf = fitted.posterior, fitted.rows.used, float(fitted.posterior.edf.sum())
+    gamma = fitted.gamma
     if fitted.method == "gcv":
         if fitted.family.scale_known:
-            return (posterior.deviance + 2 * edf) / count - 1
-        return count * posterior.deviance / max(count - edf, 1e-3) ** 2
+            return (posterior.deviance + 2 * gamma * edf) / count - 1
+        return count * posterior.deviance / max(count - gamma * edf, 1e-3) ** 2
     parts = [part for part in (fitted, fitted.scale_part) if part is not None]
     loglik = totals["loglik"] + _gain_from_correlation(fitted, totals, posterior.criterion_scale)
     roughness = sum(part.posterior.roughness / part.posterior.criterion_scale for part in parts)
-    return float(marginal_cost(roughness - 2 * loglik, sum(map(_log_ratio, parts))))
+    return float(marginal_cost((roughness - 2 * loglik) / gamma, sum(map(_log_ratio, parts))))
 
 
 def _log_ratio(fitted: Fitted) -> float:
@@ -198,7 +199,8 @@ def _log_ratio(fitted: Fitted) -> float:
     posterior, design = fitted.posterior, fitted.design
     if fitted.method != "reml":
         return posterior.log_determinant_ratio
-    flat = (posterior.penalty == 0).sum() * np.log(2 * np.pi * posterior.criterion_scale)
+    variance = posterior.criterion_scale / fitted.gamma
+    flat = (posterior.penalty == 0).sum() * np.log(2 * np.pi * variance)
     # The determinant is of the parametric columns as written, not as scaled inside.
     scales = design.parametric.to_user.diagonal()[design.parametric_columns]
     return float(posterior.log_determinant_ratio - flat - 2 * np.log(scales).sum())

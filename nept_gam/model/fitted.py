@@ -71,6 +71,7 @@ class Fitted:
     valid_range: tuple[float, float] | None = None  # of η, where the link can give a wrong mean
     # A row's variance over the usual one is the first of these, plus one for each flag that it has.
     flag_noise: np.ndarray | None = None
+    gamma: float = 1.0
     domain: Domain = _DeferredDomain()  # type: ignore[assignment]
 
     @property

@@ -31,6 +31,8 @@ def summarise(result: SolvedDesign) -> Posterior:
     hessian = information = np.empty((0, 0))
     if len(point.rho):
         hessian, moves = rho_hessian(result.problem, fit), point.beta_slopes
+        # The likelihood itself is that of fewer rows.
+        hessian = hessian / criterion.gamma
         information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
     spans = {term.label: span for term, span in result.design.spans.items()}
     posterior = Posterior(
@@ -40,7 +42,7 @@ def summarise(result: SolvedDesign) -> Posterior:
         edf=edf,
         scale=float(scale),
         deviance=float(deviance),
-        lambdas=criterion.penalty.lambdas(point.rho),
+        lambdas=criterion.penalty.lambdas(point.rho)[result.design.penalty_leaders],
         chosen=criterion.penalty.free,
         rho_hessian=hessian,
         rho_information=information,

@@ -93,8 +93,11 @@ class Summary:
         parts = [part._fitted for part in model._parts]
         edf = f"{mark}{sum(part.posterior.edf.sum() for part in parts):,.2f}"
         size = sum(part.design.size for part in parts)
+        method += " with selection" * fitted.select + f", gamma {fitted.gamma:g}" * (
+            fitted.gamma != 1
+        )
         rows = [
-            ("Method", f"{method}{' with selection' * fitted.select}, criterion {mark}{shown}"),
+            ("Method", f"{method}, criterion {mark}{shown}"),
             *(_quantile_facts(model) or _likelihood_facts(model, mark)),
             *((name, number(value)) for name, value in fitted.family.tuning.items()),
             ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),

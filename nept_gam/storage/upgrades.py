@@ -150,7 +150,10 @@ def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
     )
 
 
-_ADDED_IN_4: dict[str, dict[str, Any]] = {}
+_ADDED_IN_4: dict[str, dict[str, Any]] = {
+    "term": {"id": None, "shared_means": None},
+    "fit": {"gamma": 1.0},
+}
 
 
 def _from_version_3(node: Node) -> Node:

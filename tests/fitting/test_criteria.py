@@ -27,20 +27,21 @@ DIAGONALS = RNG.random((4, SIZE)) * np.array(
 RHO = np.array([0.5, 2.0, -1.0])
 
 
-def criterion(method, scale_known, tilt=None):
+def criterion(method, scale_known, tilt=None, gamma=1.0):
     centre = np.linspace(-1, 1, SIZE)
     gram, residuals = Gram.dense(X.T @ X), Y - X @ centre
     working = WorkingModel(centre, gram, X.T @ residuals, residuals @ residuals, ROWS)
     penalty = Penalty(DIAGONALS, np.array([np.nan, np.nan, np.nan, 3.0]))
     rows = None if scale_known else ROWS - FREE * (method == "reml")
-    return Criterion(method, working, penalty, Solver().system(gram), ROWS, rows, 0, tilt)
+    system = Solver().system(gram)
+    return Criterion(method, working, penalty, system, ROWS, rows, 0, tilt, gamma=gamma)
 
 
-@pytest.mark.parametrize("tilt", [None, np.cos(np.arange(SIZE))])
+@pytest.mark.parametrize(("tilt", "gamma"), [(None, 1.0), (np.cos(np.arange(SIZE)), 1.4)])
 @pytest.mark.parametrize("scale_known", [False, True])
 @pytest.mark.parametrize("method", ["reml", "ml", "gcv"])
-def test_slopes_match_finite_differences(method, scale_known, tilt):
-    at = criterion(method, scale_known, tilt).at
+def test_slopes_match_finite_differences(method, scale_known, tilt, gamma):
+    at = criterion(method, scale_known, tilt, gamma).at
     pairs = [(at(RHO + step), at(RHO - step)) for step in 1e-5 * np.eye(len(RHO))]
 
     def differences(figure):

@@ -36,6 +36,7 @@ RELATED = {
     "cycle_and_groups": 'y ~ fourier(x, period=1, k=2) + s(g, bs="re") + nn(x, g, width=8)',
     "matern": "y ~ z + gp(x, z, g, k=8)",
     "levels": "y ~ g + z + s(z, by=g, k=4) + wav(x, by=g, levels=3)",
+    "shared_id": "y ~ s(x, k=4, id=1) + s(z, id=1)",
     "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
 }
 

@@ -208,7 +208,8 @@ class Profiled(SearchPoint):
         point, whitening, forms = self.point, self._whitening, self._forms(process)
         variance = whitening.variance(process)
         squares = variance * forms.misfit + point.roughness + point.criterion.floor
-        ratio = variance * forms.trace + whitening.log_correlation(process, forms.log_determinant)
+        trace = point.criterion.gamma * variance * forms.trace
+        ratio = trace + whitening.log_correlation(process, forms.log_determinant)
         return marginal_cost(squares, ratio, point.criterion.scale_rows) + self._barrier(process)
 
     @cached_property
