@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def lagged_products(
     grid, distances = precision.grid, precision.distances[1:]
     layout = Layout(blocks, grid.size, backend, True, predictors, lagged=True)
     columns = {key: columns[key] for block in blocks.values() for key in block.all_keys}
-    passes = _Passes(layout, columns, scalings)
+    passes = _Passes(layout, columns, [] if scalings is None else list(scalings))
     at_once = max(ALL_LANES_BYTES // (8 * layout.pair_entries * backend.lanes), 1)
     is_wide = wide_columns(blocks, max(at + block.count for at, block in blocks.items()))
 
@@ -53,18 +53,14 @@ def lagged_products(
 class _Passes:
     layout: Layout
     columns: Columns
-    scalings: np.ndarray | None
+    scalings: list[np.ndarray]
 
     def at_distances(self, grid: Grid, distances: np.ndarray) -> list[PairSums]:
         reach, row_of_slot = int(distances[-1]), grid.rows
 
         def add(totals: list[PairSums], own: slice) -> None:
             # An empty slot holds a row of zeros, so that each distance is a plain shift.
-            rows = row_of_slot[own.start : own.stop + reach]
-            if rows.min() >= 0:
-                parts = self._parts(slice(int(rows[0]), int(rows[-1]) + 1), len(rows))
-            else:
-                parts = self._with_zeros(rows)
+            parts = self._in_slots(row_of_slot[own.start : own.stop + reach])
             now = slice(reach, None)
             for distance, outs in zip(distances.tolist(), totals, strict=True):
                 self._add_pairs(parts, now, slice(reach - distance, -distance), outs)
@@ -77,28 +73,36 @@ class _Passes:
         def add(totals: list[PairSums], own: slice) -> None:
             count, rows = own.stop - own.start, pairs.first_rows[own]
             if is_own:
-                crosses = self.layout.crosses(self._parts(rows, count), None, totals[0])
+                crosses = self.layout.crosses(self._picked(rows), None, totals[0])
                 self.layout.backend.add_crosses(list(crosses))
             else:
-                parts = self._parts(np.concatenate([rows, pairs.second_rows[own]]), 2 * count)
+                parts = self._picked(np.concatenate([rows, pairs.second_rows[own]]))
                 self._add_pairs(parts, slice(count), slice(count, None), totals[0])
 
         return self._fold(len(pairs.first_rows), 1, add, is_own)[0]
 
-    def _parts(self, rows: slice | np.ndarray, count: int) -> list[Rows]:
-        layout, backend = self.layout, self.layout.backend
-        chunk = {key: backend.to_device(column[rows]) for key, column in self.columns.items()}
-        parts = layout.evaluate(chunk, count)
-        if self.scalings is None:
+    def _parts(self, take: Callable[[np.ndarray], Array], count: int) -> list[Rows]:
+        """`take` gives the rows of a column, on the device."""
+        chunk = {key: take(column) for key, column in self.columns.items()}
+        parts = self.layout.evaluate(chunk, count)
+        if not self.scalings:
             return parts
-        factors = backend.to_device(np.ascontiguousarray(self.scalings[:, rows]))
-        pairs = zip(parts, layout.parts, strict=True)
+        factors, pairs = list(map(take, self.scalings)), zip(parts, self.layout.parts, strict=True)
         return [values.scaled(factors[part.predictor]) for values, part in pairs]
 
-    def _with_zeros(self, rows: np.ndarray) -> list[Rows]:
-        """Of these rows, with zeros for those that are -1."""
-        parts = self._parts(rows, len(rows))
-        empty = self.layout.backend.to_device(np.flatnonzero(rows < 0))
+    def _picked(self, rows: np.ndarray) -> list[Rows]:
+        return self._parts(lambda column: self.layout.backend.to_device(column[rows]), len(rows))
+
+    def _in_slots(self, rows: np.ndarray) -> list[Rows]:
+        """Of successive rows, with zeros where one is -1."""
+        backend, last = self.layout.backend, max(int(rows.max()), 0)
+        first = int(rows.min(initial=last, where=rows >= 0))
+        stretch = partial(backend.load, rows=slice(first, last + 1))
+        if rows.min() >= 0:
+            return self._parts(stretch, len(rows))
+        places = backend.to_device(np.maximum(rows - first, 0))
+        empty = backend.to_device(np.flatnonzero(rows < 0))
+        parts = self._parts(lambda column: stretch(column)[places], len(rows))
         # A view may be of something that an effect keeps.
         parts = [p if p.values.base is None else replace(p, values=p.values.copy()) for p in parts]
         for part in parts:

@@ -2,6 +2,7 @@
 
 import gc
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -83,3 +84,17 @@ def test_a_limit_on_cupys_pool_is_obeyed(stand_in_gpu):
 
     cupy.get_default_memory_pool().get_limit = lambda: 3 << 20
     assert choose_backend("cuda", 1).cache_bytes == 1 << 20
+
+
+def test_an_autoregression_finds_its_columns_on_the_device(stand_in_gpu, monkeypatch):
+    """It adds the residuals, and the places of the rows among the gaps."""
+    monkeypatch.setattr("nept_gam.model.recent._SAMPLED_ROWS", 1000)
+    rng, count = np.random.default_rng(0), 30_000
+    data = {f"x{j}": rng.random(count) for j in range(6)}
+    data |= {"y": rng.standard_normal(count), "t": np.arange(count)}
+    formula, sent = "y ~ " + " + ".join(f"s(x{j}, k=4)" for j in range(6)), []
+    for ar in (None, 1):
+        del stand_in_gpu.uploads[:]
+        nept_gam.fit(formula, data, device="cuda", time="t", ar=ar)
+        sent.append(sum(stand_in_gpu.uploads))
+    assert sent[1] - sent[0] < 4 * 8 * count

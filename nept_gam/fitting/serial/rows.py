@@ -32,6 +32,8 @@ class SerialRows:
 
     def in_order(self, columns: Columns) -> Columns:
         """A column is sorted once, however many fits use it."""
+        if isinstance(self.timeline.order, slice):
+            return columns  # a GPU knows the same arrays again
         for key, column in columns.items():
             if self._ordered.get(key, (None,))[0] is not column:
                 self._ordered[key] = column, column[self.timeline.order]
