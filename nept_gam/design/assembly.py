@@ -10,6 +10,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.constraints import needed_constants
 from nept_gam.design.parametric import Parametric
+from nept_gam.design.points import point_of
 from nept_gam.design.requests import Request
 from nept_gam.design.shared_ids import shared_means
 from nept_gam.design.terms import Design, Term
@@ -39,7 +40,7 @@ def assemble(
             means = shared_means(effect_block, request.inputs)
             block_terms = [replace(term, shared_means=means) for term in block_terms]
         terms += block_terms
-        blocks.append(effect_block)
+        blocks.append(replace(effect_block, point=point_of(request, requests, variables)))
     size = sum(term.count for term in terms)
     if not size:
         raise FormulaError("The formula has no terms to fit. Write y ~ 1 for an intercept alone.")

@@ -43,6 +43,7 @@ class Block:
     is_wide: bool = False  # too many columns for a dense cross-product
     flags: tuple[str, ...] = ()  # it is zero in a row that has one of these set
     filler: Filler | None = None  # of a network whose inputs have gaps
+    point: tuple[float, ...] = ()  # the inputs at which `pc=` makes the effect zero
 
     @property
     def all_keys(self) -> tuple[str, ...]:

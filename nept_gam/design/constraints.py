@@ -1,7 +1,7 @@
 """The one place where terms are made identifiable. It works on cross-products, never on rows.
 
 Every step keeps the penalties diagonal: it only adds unpenalised or other terms' columns to a
-column, or drops columns.
+column, reflects columns where their penalty is the identity, or drops columns.
 """
 
 from collections.abc import Container, Iterator, Sequence
@@ -23,6 +23,8 @@ from nept_gam.numerics.lapack import completed_basis, symmetric_eigen
 SMALLEST_PENALTY = 1e-13
 """Relative to the trace of a block's cross-product, whose rounding errors are about 1e-16 of it."""
 
+_LEAST_LEVER = 1e-5  # of a constraint, in the null space; columns would grow by its inverse
+
 
 @dataclass(frozen=True)
 class Overlap:
@@ -34,7 +36,10 @@ class Overlap:
 
 
 def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
-    """Make each effect sum to zero over the rows, and take its average where it lacks an input."""
+    """Make each effect sum to zero over the rows, or be zero at its point.
+
+    Where it lacks an input, it takes its average.
+    """
     parts, terms = [], []
     for term, span in design.spans.items():
         part, block = design.to_raw.keep(span), design.blocks[term.block]
@@ -47,10 +52,14 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
                 raw_means[first : first + block.count] / (present or 1.0), term.level
             )
             means = means if term.shared_means is None else term.shared_means
-            part, term = _centre_term(part, term, places[0], means, raw_gram)
-        elif places:
-            own = np.array(places[:1])
-            means = raw_gram.among(own, part.own) / (raw_gram.diagonal[own] + 1e-300)
+            part, term = _constrained(part, term, block, places[0], means, raw_gram)
+        elif block.point:
+            values = _at_point(block, term.level or 0)
+            part, term = _constrained(part, term, block, places[0], values, raw_gram)
+        if len(places) > 1:
+            own, raw = np.array(places[:1]), np.flatnonzero(part.used(np.arange(part.size)))
+            sums = part.among(raw).reduce(raw_gram.among(own, raw).T).T
+            means = sums / (raw_gram.diagonal[own] + 1e-300)
             part = part.plus(slice(None), np.array(places), np.vstack([-means, means]))
         parts.append(part)
         terms.append(term)
@@ -59,7 +68,7 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
 
 def _is_centred(block: Block) -> bool:
     """With a numeric `by`, a constant is a slope in that variable, which belongs to the term."""
-    is_plain = block.by is None or block.by_levels > 0
+    is_plain = (block.by is None or block.by_levels > 0) and not block.point
     return isinstance(block.source, Effect) and block.source.centred and is_plain
 
 
@@ -69,9 +78,9 @@ def needed_constants(block: Block) -> list[tuple[str | None, int, tuple[str, ...
     The first is 1 where the block acts. An effect that is not centred also needs one for all rows.
     """
     own = block.by, block.by_levels, block.flags
-    if _is_centred(block):
-        return [own]
-    return [own, (block.by, block.by_levels, ())] if block.flags and not block.group_keys else []
+    if block.flags and not block.group_keys and not _is_centred(block):
+        return [own, (block.by, block.by_levels, ())]
+    return [own] if block.point or _is_centred(block) else []
 
 
 def _constant(design: Design, by: str | None, levels: int, flags: tuple[str, ...]) -> slice:
@@ -81,20 +90,59 @@ def _constant(design: Design, by: str | None, levels: int, flags: tuple[str, ...
     return slice(design.raw_starts[position], design.raw_starts[position] + max(levels, 1))
 
 
-def _centre_term(
-    part: ColumnMap, term: Term, constant: int, means: np.ndarray, gram: Gram
+def _at_point(block: Block, level: int) -> np.ndarray:
+    """That level's raw columns."""
+    columns = {key: np.zeros(1) for key in block.flags}
+    if block.by is not None:
+        columns[block.by] = np.array([level if block.by_levels else 1.0])
+    columns |= {key: np.array([x]) for key, x in zip(block.keys, block.point, strict=True)}
+    return block.dense(columns, 1, HOST)[0, block.each_copy[level].raw]
+
+
+def _constrained(
+    part: ColumnMap, term: Term, block: Block, constant: int, normal: np.ndarray, gram: Gram
 ) -> tuple[ColumnMap, Term]:
-    is_null = ~term.diagonals.any(axis=0)
-    null = part.own[is_null]
-    if not _expresses(gram, null, constant):
-        return replace(part, sources=np.array([constant]), amounts=-means[None, :]), term
+    """With normal'β = 0 where the basis spans the constant, and otherwise shifted by normal'β."""
+    effect, is_null = block.effect(term.level), term.diagonals.sum(axis=0) == 0
+    if effect.centred:
+        if _expresses(gram, part.own[is_null], constant):
+            return _using_up_null(part, term, normal, is_null)
+        if not effect.penalises_constant or block.is_wide:
+            return replace(part, sources=np.array([constant]), amounts=-normal[None, :]), term
+    if np.linalg.norm(normal[is_null]) > _LEAST_LEVER * np.linalg.norm(normal):
+        return _using_up_null(part, term, normal, is_null)
+    return _conditioned(part, term, normal, ~is_null)
+
+
+def _using_up_null(
+    part: ColumnMap, term: Term, normal: np.ndarray, is_null: np.ndarray
+) -> tuple[ColumnMap, Term]:
     # The constraint uses up one null direction; taking the nearest solution matches mgcv.
-    normal = means[is_null]
-    amounts = normal[:, None] * (means / -(normal @ normal))
-    amounts[:, is_null] = completed_basis(normal[:, None])
+    null, lever = part.own[is_null], normal[is_null]
+    amounts = lever[:, None] * (normal / -(lever @ lever))
+    amounts[:, is_null] = completed_basis(lever[:, None])
     kept = np.arange(term.count) != is_null.argmax()
     own = np.where(is_null, -1, part.own)
     return ColumnMap(part.raw_size, own[kept], null, amounts[:, kept]), term.keep(kept)
+
+
+def _conditioned(
+    part: ColumnMap, term: Term, normal: np.ndarray, held: np.ndarray
+) -> tuple[ColumnMap, Term]:
+    """The prior given the constraint: a reflection, where the penalty is the identity.
+
+    That is exact for one penalty. Of several it takes the sum, since their λ are not known yet.
+    """
+    roots = np.sqrt(term.diagonals.sum(axis=0)[held])
+    mirror = normal[held] / roots
+    if not mirror.any():  # an interaction can be zero there already
+        return part, term
+    pivot = np.abs(mirror).argmax()
+    mirror[pivot] += np.copysign(np.linalg.norm(mirror), mirror[pivot])
+    amounts = np.zeros((len(roots), term.count))
+    amounts[:, held] = np.outer(mirror / roots, mirror * roots) * (-2 / (mirror @ mirror))
+    kept = np.arange(term.count) != np.flatnonzero(held)[pivot]
+    return replace(part, sources=part.own[held], amounts=amounts).keep(kept), term.keep(kept)
 
 
 def _expresses(gram: Gram, columns: np.ndarray, target: int) -> bool:

@@ -20,7 +20,7 @@ from nept_gam.effects.roles import adapting
 from nept_gam.errors import DataError, FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 
-_TERM_OPTIONS = {"sp", "fx", "id", "extrapolate"}
+_TERM_OPTIONS = {"sp", "fx", "id", "pc", "extrapolate"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +104,11 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
     rows.sort(smoothed_keys(calls))
     requests, labels, calls = [], [], with_shared_options(calls)
     for call in calls:
-        options = dict(call.options)
-        sp = _smoothing_parameters(call, options.pop("sp", None), options.pop("fx", False))
-        options.pop("extrapolate", None)
-        options.pop("id", None)
+        options = {name: each for name, each in call.options.items() if name not in _TERM_OPTIONS}
+        fx = call.options.get("fx", False)
+        if isinstance(fx, tuple) and call.name in ("te", "ti"):  # one for each margin
+            options["fx"], fx = fx, False
+        sp = _smoothing_parameters(call, call.options.get("sp"), fx)
         effect, inputs, keys, flags = _learn_despite_gaps(
             call, options, rows_for(call, calls, rows)
         )
@@ -204,8 +205,8 @@ def _learn(
             continue
         if len(part.inputs) != 1 or part.by is not None or _TERM_OPTIONS & set(part.options):
             raise part.error(
-                f"{part.label}: a margin has one input, and by=, sp=, id= and extrapolate= belong "
-                "to the whole term."
+                f"{part.label}: a margin has one input, and by=, sp=, id=, pc= and extrapolate= "
+                "belong to the whole term."
             )
         margin, (only,), (key,) = _learn(part, part.options, rows, without)
         inputs.append(replace(only, margin=margin))

@@ -11,10 +11,9 @@ from nept_gam.design.terms import Term
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.effects.base import Effect
-from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.mapped import MappedEffect
 from nept_gam.effects.random_effect import RandomEffect
-from nept_gam.effects.spline import CyclicSpline
+from nept_gam.effects.roles import periodic
 from nept_gam.effects.tensor import Tensor
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.inference.significance import term_edf
@@ -209,9 +208,8 @@ def _places(effect: Effect, columns: list[np.ndarray]) -> list[np.ndarray]:
     """The inputs, with a periodic one as its phase."""
     if isinstance(effect, Tensor):
         return [_places(m.effect, [x])[0] for m, x in zip(effect.margins, columns, strict=True)]
-    if isinstance(effect, Fourier):
-        return [effect.cycle(columns[0])]
-    return [effect.axis(columns[0])] if isinstance(effect, CyclicSpline) else columns
+    cycle = periodic(effect).cycle_along(0) if len(columns) == 1 else None
+    return columns if cycle is None else [cycle(columns[0])]
 
 
 def calibration(sample: CheckedRows) -> Iterator[Finding]:

@@ -12,7 +12,10 @@ from nept_gam.effects.base import Effect, Input, Table, checked_rows
 from nept_gam.effects.penalties import DiagonalForm, as_matrix, diagonalise
 from nept_gam.effects.roles import interpolating
 from nept_gam.effects.scaling import probes
+from nept_gam.effects.spline_adaptive import AdaptiveSpline
 from nept_gam.effects.spline_spaces import quantiles
+from nept_gam.effects.spline_variants import TwicePenalisedSpline
+from nept_gam.errors import FormulaError
 
 _WORST_INTERPOLATION = 1e10  # a condition number that still leaves six digits
 _FAR_OUT = 3  # Tukey's fence, in interquartile ranges beyond a quartile
@@ -34,11 +37,18 @@ class Margin:
     @classmethod
     def learn(cls, effect: Effect, column: Input, *, centre: bool, compact: bool) -> Self:
         """`compact` trades wider rows for fewer columns of R, where many can be saved."""
+        if isinstance(effect, AdaptiveSpline | TwicePenalisedSpline):
+            raise FormulaError(
+                f"a margin has one penalty, and that of {column.name!r} has several. Write it as "
+                "an s() of its own, beside a ti() with plain margins."
+            )
         values, size = [probes(column.distinct)], coefficient_count(effect, column)
         null = _null_space(effect, size)
         if not effect.centred:
             return cls(effect, size, False, null.shape[1], None, False)
-        adds_constant = not _spans_constant(effect.basis(values) @ null)
+        adds_constant = not (
+            effect.penalises_constant or _spans_constant(effect.basis(values) @ null)
+        )
         rows = effect.rows(values, HOST)
         # Local weights that sum to one let the constant live in the table.
         sums_to_one = np.abs(rows.values.sum(axis=1) - 1).max() < 1e-9
@@ -57,7 +67,7 @@ class Margin:
         parts = np.array_split(x, len(x) * self.size // 1_000_000 + 1)
         sums = np.sum([np.ones(len(part)) @ self.basis(part) for part in parts], axis=0)
         change = np.linalg.qr(sums[:, None], mode="complete")[0][:, 1:]
-        return replace(self, change=change, nullity=self.nullity - 1)
+        return replace(self, change=change, nullity=max(self.nullity - 1, 0))
 
     def _interpolating(self) -> Self:
         """Make coefficients the function's values (Wood, 2006), as cubic splines' already are."""

@@ -39,15 +39,19 @@ class Cycle:
 
     @classmethod
     def learn(cls, column: Input, period: object) -> Self:
-        low, high = column.distinct[[0, -1]].tolist()
-        length = _length(column, period)
-        if not _LEAST_TURNS < ((high - low) / length or 1) < _MOST_TURNS:
+        cycle = cls(float(column.distinct[0]), _length(column, period))
+        if not cycle.suits(column):
             raise OptionError(
                 f"period={period!r} is out of all proportion to the range of {column.name!r}. "
                 "Give it in the same units.",
                 "period",
             )
-        return cls(low, length)
+        return cycle
+
+    def suits(self, column: Input) -> bool:
+        low, high = column.distinct[[0, -1]].tolist()
+        turns = max(high - self.origin, self.origin - low) / self.period
+        return ((high - low) / self.period or 1) > _LEAST_TURNS and turns < _MOST_TURNS
 
     def __call__(self, x: Array, backend: Backend = HOST) -> Array:
         turns = (x - self.origin) / self.period
@@ -65,13 +69,13 @@ class Cycle:
         return waves
 
     def phases(self, distinct: np.ndarray) -> np.ndarray:
-        """The distinct phases, ascending from 0, with those that differ by rounding merged."""
+        """The distinct phases, ascending and with 0, those that differ by rounding merged."""
         rounding = 1e-9 + 1e-15 * np.abs(distinct[[0, -1]]).max() / self.period
         if len(distinct) > _MOST_PHASES:
             # An even stride could fall in step with the period.
             places = np.arange(_MOST_PHASES) * GOLDEN % 1
             distinct = distinct[(places * len(distinct)).astype(np.intp)]
-        phases = np.sort(self(distinct))
+        phases = np.sort(np.append(0.0, self(distinct)))
         new = (np.diff(phases) > rounding) & (phases[1:] < 1 - rounding)
         return np.concatenate([[0.0], phases[1:][new]])
 

@@ -32,7 +32,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "nn": Network,
     "gp": Matern,
 }
-_OUTER_OPTIONS = ("by", "sp", "id", "extrapolate")
+_OUTER_OPTIONS = ("by", "sp", "id", "pc", "extrapolate")
 _OF_MGCV = ("k", "m", "d", "bs", "xt", "id", "pc")
 _CHUNK = 2000  # rows of a user's basis to try at once, which is 32 MB for 2,000 columns
 _ROUNDING = 1e-3  # of a basis, which may be summed in single precision
@@ -86,7 +86,7 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
         raise FormulaError(f"it needs an input, as in {name}(x).")
     options = _without_defaults(options) if name in _BUILT_IN else dict(options)
     if name == "s":
-        effect_class = smooth_class(options.pop("bs", None), len(inputs))
+        effect_class = smooth_class(options.pop("bs", None), len(inputs), options.get("m"))
     else:
         effect_class = (_BUILT_IN | _registered)[name]
     _check_options(name, effect_class, options)

@@ -5,6 +5,8 @@ from nept_gam.effects.factor_smooth import FactorSmooth
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
+from nept_gam.effects.spline_adaptive import AdaptiveSpline
+from nept_gam.effects.spline_variants import BSpline, CyclicPSpline, ShrunkSpline
 from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.errors import suggestion
 
@@ -12,15 +14,19 @@ BASES: dict[str, type[Effect]] = {
     "cr": CubicSpline,
     "ps": PSpline,
     "cc": CyclicSpline,
+    "cs": ShrunkSpline,
+    "bs": BSpline,
+    "cp": CyclicPSpline,
+    "ad": AdaptiveSpline,
     "tp": ThinPlate,
     "re": RandomEffect,
     "fs": FactorSmooth,
 }
 
 
-def smooth_class(bs: object, input_count: int) -> type[Effect]:
-    if bs is None:
-        return CubicSpline if input_count == 1 else ThinPlate
+def smooth_class(bs: object, input_count: int, m: object = None) -> type[Effect]:
+    if bs is None:  # mgcv's default is the thin plate, so an m is meant for that
+        return CubicSpline if input_count == 1 and m is None else ThinPlate
     if not isinstance(bs, str) or bs not in BASES:
         raise OptionError(f"there is no basis bs={bs!r}. {suggestion(bs, BASES)}", "bs")
     return BASES[bs]

@@ -1,4 +1,4 @@
-"""Splines of one input: `s(x)` with bs="cr", "ps" or "cc"."""
+"""Splines of one input: what they share, and `s(x)` with bs="cr", "ps" or "cc"."""
 
 import math
 from abc import abstractmethod
@@ -17,17 +17,24 @@ from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Interpolating, Periodic
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
-from nept_gam.effects.spline_fits import CLEAR_GAIN, SIZES, usable
+from nept_gam.effects.spline_fits import CLEAR_GAIN, usable
+from nept_gam.effects.spline_knots import DEFAULT_K as DEFAULT_K
+from nept_gam.effects.spline_knots import MOST_K as MOST_K
+from nept_gam.effects.spline_knots import b_spline_knots, cycle_of, full_set, size_of
 from nept_gam.effects.spline_search import Searchable, SplineSearch
-from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace, quantiles
+from nept_gam.effects.spline_spaces import (
+    CubicSpace,
+    DerivativeSpace,
+    DifferenceSpace,
+    Space,
+    quantiles,
+)
 from nept_gam.effects.warp import Warp
 from nept_gam.numerics.lapack import completed_basis, right_singular
 
-DEFAULT_K = SIZES[0]  # as in mgcv
-MOST_K = 2000  # its table and its penalty are dense, and cost k³
+MOST_DEGREE = 7  # polynomial pieces of higher degree lose too many digits
 
 SplineAxis = Warp | Cycle
-Space = CubicSpace | DifferenceSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +43,12 @@ class Spline(Searchable):
 
     bs: ClassVar[str]
     dot = "each"
+    takes_knots = True
 
     axis: SplineAxis
     space: Space
     row_norm: float
-    automatic: bool  # no k was given
+    automatic: bool  # neither k nor knots were given
     few_values: int | None  # the number of distinct values, where it limited k
     tamed: Warp | None = None  # the axis that `refine` weighs against the plain one
 
@@ -91,6 +99,10 @@ class Spline(Searchable):
         values = np.maximum(singular[::-1], 1e-16 * singular[0]) ** 2
         values *= self.penalties[0].trace() / values.sum()
         return DiagonalForm(rotation, np.concatenate([np.zeros(nullity), values])[None, :])
+
+    @property
+    def penalises_constant(self) -> bool:
+        return not self.space.null_space.shape[1]
 
     @property
     def _is_warped(self) -> bool:
@@ -149,9 +161,14 @@ class CubicSpline(Spline):
     bs = "cr"
 
     @classmethod
-    def learn(cls, inputs: Sequence[Input], *, k: object = None) -> Self:
-        distinct = only_input(inputs).distinct
-        spline = cls._on(distinct, Warp.if_extreme(distinct), _size(k, 3), k is None)
+    def learn(cls, inputs: Sequence[Input], *, k: object = None, m: object = None) -> Self:
+        column = only_input(inputs)
+        distinct = column.distinct
+        orders_of(m)  # as in mgcv, it has no effect
+        if column.knots is not None:
+            axis = Warp.linear(knots := full_set(column, k, 3))
+            return cls._build(axis, CubicSpace.through(axis(knots)), distinct, len(knots), False)
+        spline = cls._on(distinct, Warp.if_extreme(distinct), size_of(k, 3), k is None)
         return spline._ready_to_adapt(distinct)
 
     @classmethod
@@ -163,22 +180,27 @@ class CubicSpline(Spline):
         return self._on(column.distinct, axis, k, self.automatic)
 
 
-class PSpline(Spline, Interpolating):
-    """B-splines of degree m[0] + 1 on even knots, with differences of order m[1] penalised."""
+class EvenSpline(Spline, Interpolating):
+    """B-splines, on even knots unless others are given."""
 
-    bs = "ps"
+    takes_four_knots: ClassVar[bool] = False
     axis: Warp
-    space: DifferenceSpace
+    space: DifferenceSpace | DerivativeSpace
 
     @classmethod
-    def learn(cls, inputs: Sequence[Input], *, k: object = None, m: object = 2) -> Spline:
-        distinct = only_input(inputs).distinct
-        order, differences = (whole_number("m", each, 0, 6) for each in one_for_each("m", m, 2))
-        least = max(order + 2, differences + 1)
-        size = _size(k, least)
+    def _like(
+        cls, smallest: DifferenceSpace | DerivativeSpace, column: Input, k: object
+    ) -> "Self | CubicSpline":
+        distinct, least, degree = column.distinct, smallest.k, smallest.degree
+        if column.knots is not None:
+            axis = Warp.linear(distinct)
+            knots = axis(b_spline_knots(column, k, least, degree, cls.takes_four_knots))
+            space = replace(smallest, k=len(knots) - degree - 1, knots=knots)
+            return cls._build(axis, space, distinct, space.k, False)
+        size = size_of(k, least)
         if len(distinct) < least:
-            return CubicSpline.learn(inputs, k=max(size, 3))
-        space = DifferenceSpace(min(size, len(distinct)), order + 1, differences)
+            return CubicSpline.learn([column], k=max(size, 3))
+        space = replace(smallest, k=min(size, len(distinct)))
         # Even knots do not follow the data, so a nearer outlier is enough to waste most of them.
         axis = Warp.if_uneven(distinct)
         return cls._build(axis, space, distinct, size, k is None)._ready_to_adapt(distinct)
@@ -188,11 +210,22 @@ class PSpline(Spline, Interpolating):
         if self.automatic and size == len(column.distinct) > DEFAULT_K:
             # A knot for each value; with fewer, the curve swings at its ends.
             size += self.space.degree - 1
-        space = DifferenceSpace(size, self.space.degree, self.space.differences)
-        return self._build(axis, space, column.distinct, k, self.automatic)
+        return self._build(axis, replace(self.space, k=size), column.distinct, k, self.automatic)
 
     def even_grid(self, count: int) -> np.ndarray:
         return self.axis.inverse(np.linspace(0, 1, count))
+
+
+class PSpline(EvenSpline):
+    """B-splines of degree m[0] + 1, with differences of order m[1] penalised."""
+
+    bs = "ps"
+
+    @classmethod
+    def learn(cls, inputs: Sequence[Input], *, k: object = None, m: object = None) -> Spline:
+        degree, differences = difference_orders(m)
+        smallest = DifferenceSpace(max(degree, differences) + 1, degree, differences)
+        return cls._like(smallest, only_input(inputs), k)
 
 
 class CyclicSpline(Spline, Periodic):
@@ -202,10 +235,18 @@ class CyclicSpline(Spline, Periodic):
     axis: Cycle
 
     @classmethod
-    def learn(cls, inputs: Sequence[Input], *, k: object = None, period: object = None) -> Self:
+    def learn(
+        cls, inputs: Sequence[Input], *, k: object = None, m: object = None, period: object = None
+    ) -> Self:
         column = only_input(inputs)
-        cycle, size = Cycle.learn(column, period), _size(k, 4)
-        return cls._on(column.distinct, cycle, size, k is None)
+        cycle = cycle_of(column, period)
+        orders_of(m)  # as in mgcv, it has no effect
+        if column.knots is None or len(column.knots) == 2:
+            automatic = k is None and column.knots is None
+            return cls._on(column.distinct, cycle, size_of(k, 4), automatic)
+        knots = (full_set(column, k, 4) - cycle.origin) / cycle.period
+        space = CubicSpace.through(knots, cyclic=True)
+        return cls._build(cycle, space, cycle.phases(column.distinct), space.k, False)
 
     @classmethod
     def _on(cls, distinct: np.ndarray, cycle: Cycle, k: int, automatic: bool) -> Self:
@@ -232,5 +273,16 @@ def _are_plain(*axes: SplineAxis) -> bool:
     return all(isinstance(axis, Warp) and axis.is_linear for axis in axes)
 
 
-def _size(k: object, least: int) -> int:
-    return DEFAULT_K if k is None else whole_number("k", k, least, MOST_K)
+def orders_of(m: object) -> list[int | None]:
+    """The numbers in `m`, with None for an NA."""
+    given = m if isinstance(m, tuple | list) and m else [m]
+    return [each if each is None else whole_number("m", each, 0, MOST_DEGREE) for each in given]
+
+
+def difference_orders(m: object) -> tuple[int, int]:
+    """A P-spline's degree, and the order of its differences."""
+    order, differences = (
+        2 if each is None else whole_number("m", each, 0, MOST_DEGREE - 1)
+        for each in one_for_each("m", m, 2)
+    )
+    return order + 1, differences

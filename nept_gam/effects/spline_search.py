@@ -23,7 +23,7 @@ from nept_gam.effects.spline_fits import (
     leaves_signal,
 )
 from nept_gam.effects.spline_noise import FEWEST_IN_SERIES, Points, may_wander
-from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace, quantiles
+from nept_gam.effects.spline_spaces import Space, quantiles
 from nept_gam.effects.warp import Warp
 
 AnySpline = TypeVar("AnySpline", bound="Searchable")
@@ -38,7 +38,7 @@ class Searchable(Adapting):
     """What the search needs of a spline."""
 
     axis: Warp | Cycle
-    space: CubicSpace | DifferenceSpace
+    space: Space
     automatic: bool
     few_values: int | None
     tamed: Warp | None

@@ -1,15 +1,16 @@
 """Spline spaces on [0, 1]: local B-splines, a table of boundary conditions and a penalty."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from nept_gam.backends import Piecewise
+from nept_gam.backends import HOST, Piecewise, Rows
 from nept_gam.numerics.lapack import solution
 
-_CLOSEST_KNOTS = 1e-11  # of the axis; closer ones differ only by rounding
+CLOSEST_KNOTS = 1e-11  # of the axis; closer ones differ only by rounding
 # The second derivatives of 1, t, t² and t³: at t = 1, and at the two Gauss points.
 _END_CURVATURE = np.array([0.0, 0, 2, 6])
 _GAUSS_CURVATURE = np.array([[0, 0, 2, 3 - 3**0.5], [0, 0, 2, 3 + 3**0.5]])
@@ -45,6 +46,11 @@ def bspline_pieces(knots: np.ndarray, degree: int) -> Piecewise:
     return Piecewise(breaks, coefficients, starts, count + degree)
 
 
+def even_knots(k: int, degree: int) -> np.ndarray:
+    """Those of k B-splines that cover [0, 1]."""
+    return np.arange(-degree, k + 1) * ((1 + 2 * _PADDING) / (k - degree)) - _PADDING
+
+
 def quantiles(ascending: np.ndarray, count: int) -> np.ndarray:
     """`count` evenly spaced quantiles, the extremes among them."""
     places = np.arange(count) * (len(ascending) - 1) / (count - 1)
@@ -64,7 +70,7 @@ class CubicSpace:
     def through(cls, knots: np.ndarray, cyclic: bool = False) -> Self:
         """The space on ascending knots from 0 to 1, less any that differ only by rounding."""
         inner = knots[1:-1]
-        apart = (inner - knots[:-2] > _CLOSEST_KNOTS) & (inner < 1 - _CLOSEST_KNOTS)
+        apart = (inner - knots[:-2] > CLOSEST_KNOTS) & (inner < 1 - CLOSEST_KNOTS)
         return cls(np.concatenate([[0.0], inner[apart], [1.0]]), cyclic)
 
     @property
@@ -106,22 +112,32 @@ class CubicSpace:
         return np.ones((self.k - 1, 1)) if self.cyclic else np.array([self.knots**0, self.knots]).T
 
 
-@dataclass(frozen=True)
-class DifferenceSpace:
-    """Eilers and Marx's P-splines: even knots and a penalty on differences of coefficients."""
+@dataclass(frozen=True, eq=False)
+class BSplineSpace:
+    """k B-splines, whose knots are even unless all k + degree + 1 are given."""
 
     k: int
     degree: int
-    differences: int
+    knots: np.ndarray | None = field(default=None, kw_only=True)
+
+    @property
+    def all_knots(self) -> np.ndarray:
+        return even_knots(self.k, self.degree) if self.knots is None else self.knots
 
     @cached_property
     def pieces(self) -> Piecewise:
-        step = (1 + 2 * _PADDING) / (self.k - self.degree)
-        return bspline_pieces(np.arange(-self.degree, self.k + 1) * step - _PADDING, self.degree)
+        return bspline_pieces(self.all_knots, self.degree)
 
     @property
-    def table(self) -> None:
+    def table(self) -> np.ndarray | None:
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class DifferenceSpace(BSplineSpace):
+    """Eilers and Marx's P-splines, with a penalty on differences of coefficients."""
+
+    differences: int
 
     @cached_property
     def root(self) -> np.ndarray:
@@ -130,3 +146,59 @@ class DifferenceSpace:
     @property
     def null_space(self) -> np.ndarray:
         return np.vander(np.linspace(-1, 1, self.k), self.differences, True)
+
+
+class CyclicDifferenceSpace(DifferenceSpace):
+    """P-splines whose last coefficient is followed by the first. k + 1 knots run from 0 to 1."""
+
+    @property
+    def all_knots(self) -> np.ndarray:
+        own = np.arange(self.k) / self.k if self.knots is None else self.knots
+        turns, places = np.divmod(np.arange(-self.degree, self.k + self.degree + 1), self.k)
+        return turns + own[places]
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        return self._wrapped(self.degree)
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        return np.diff(self._wrapped(self.differences), self.differences, axis=0)
+
+    @property
+    def null_space(self) -> np.ndarray:
+        return np.ones((self.k, min(self.differences, 1)))
+
+    def _wrapped(self, extra: int) -> np.ndarray:
+        return np.eye(self.k)[np.arange(self.k + extra) % self.k]
+
+
+@dataclass(frozen=True, eq=False)
+class DerivativeSpace(BSplineSpace):
+    """B-splines with a penalty on the integrated square of the derivative of that `order`."""
+
+    order: int
+
+    @cached_property
+    def root(self) -> np.ndarray:
+        """B with P = B'B, from as many Gauss points a piece as make the quadrature exact."""
+        polynomials = self.pieces.coefficients[1:-1, self.order :]
+        widths, count = np.diff(self.pieces.breaks)[1:-1], polynomials.shape[1]
+        places, weights = np.polynomial.legendre.leggauss(count)
+        falling = [math.perm(power + self.order, self.order) for power in range(count)]
+        slopes = np.vander((places + 1) / 2, count, True) * falling * np.sqrt(weights / 2)[:, None]
+        local = slopes @ polynomials * widths[:, None, None] ** (0.5 - self.order)
+        starts = np.arange(len(widths)).repeat(count)
+        return HOST.expand(Rows.window(local.reshape(len(starts), -1), starts, self.k))
+
+    @property
+    def null_space(self) -> np.ndarray:
+        """The polynomials of lower degree, whose coefficients Marsden's identity gives."""
+        knots, sums = self.all_knots, np.zeros((self.k, self.order + 1))
+        knots, sums[:, 0] = (knots - knots.mean()) / np.ptp(knots), 1
+        for j in range(1, self.degree + 1):  # the symmetric sums of each function's inner knots
+            sums[:, 1:] += sums[:, :-1] * knots[j : j + self.k, None]
+        return sums[:, :-1]
+
+
+Space = CubicSpace | DifferenceSpace | DerivativeSpace

@@ -12,14 +12,15 @@ import scipy.sparse
 from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, Table
 from nept_gam.effects.margin import Margin, coefficient_count
-from nept_gam.effects.options import OptionError, one_for_each, whole_number
+from nept_gam.effects.options import OptionError, flag, one_for_each, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.roles import Grouping, Periodic, Tabulating, grouping, periodic, tabulating
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.smooth import smooth_class
-from nept_gam.effects.spline import MOST_K, CubicSpline, CyclicSpline
+from nept_gam.effects.spline import CubicSpline, CyclicSpline
+from nept_gam.effects.spline_knots import MOST_K
 from nept_gam.effects.warp import Warp, skewedness
 from nept_gam.errors import FormulaError
 
@@ -37,13 +38,20 @@ class Tensor(Grouping, Periodic, Tabulating):
 
     takes_factors = True
     takes_margins = True
+    takes_knots = True
 
     margins: tuple[Margin, ...]
     row_norm: float
 
     @classmethod
     def learn(
-        cls, inputs: Sequence[Input], *, k: object = None, bs: object = None, period: object = None
+        cls,
+        inputs: Sequence[Input],
+        *,
+        k: object = None,
+        bs: object = None,
+        period: object = None,
+        fx: object = False,
     ) -> Self:
         if len(inputs) > _MOST_MARGINS:
             raise FormulaError(f"it has {len(inputs)} margins, over the limit of {_MOST_MARGINS}.")
@@ -54,6 +62,10 @@ class Tensor(Grouping, Periodic, Tabulating):
         compact = local > _MOST_LOCAL_COLUMNS
         margins = tuple(
             Margin.learn(*pair, centre=not cls.centred, compact=compact) for pair in pairs
+        )
+        margins = tuple(
+            replace(margin, nullity=margin.size) if flag("fx", is_free) else margin
+            for margin, is_free in zip(margins, one_for_each("fx", fx, len(margins)), strict=True)
         )
         if k is None and len(inputs) <= _MOST_MARGINS_WITH_TAILS:
             margins = tuple(
@@ -134,6 +146,10 @@ class Tensor(Grouping, Periodic, Tabulating):
         return replace(self, margins=tuple(margins))
 
     @property
+    def penalises_constant(self) -> bool:
+        return self.centred and any(margin.effect.penalises_constant for margin in self.margins)
+
+    @property
     def group_inputs(self) -> tuple[int, ...]:
         return tuple(
             j for j, margin in enumerate(self.margins) if grouping(margin.effect).group_inputs
@@ -170,12 +186,14 @@ def _check_size(size: int) -> None:
 def _has_tails(margin: Margin, column: Input) -> bool:
     """Whether it is the default curve of a plain column, with ends to lie beyond."""
     has_no_ends = grouping(margin.effect).group_inputs or periodic(margin.effect).periodic_inputs
-    return column.margin is None and not has_no_ends
+    return column.margin is None and column.knots is None and not has_no_ends
 
 
-def _usual_size(column: Input, margin_count: int) -> int:
+def _usual_size(column: Input, margin_count: int) -> int | None:
     """Long tails use up knots, so their margin gets more, one at a time, while that stays cheap."""
-    if margin_count > _MOST_MARGINS_WITH_TAILS:
+    if column.knots is not None and len(column.knots) > 2:
+        return None  # their number tells
+    if margin_count > _MOST_MARGINS_WITH_TAILS or column.knots is not None:
         return _MARGIN_K
     return _MARGIN_K + math.ceil(_MOST_ADDED_KNOTS * skewedness(column.distinct))
 
@@ -187,13 +205,15 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
         if value is not None and not bare:
             raise OptionError(f"every margin is an effect, so give {name} inside them.", name)
     classes = [smooth_class(each, 1) for each in one_for_each("bs", bs, len(bare))]
-    sizes = one_for_each(
-        "k", [_usual_size(each, len(inputs)) for each in bare] if k is None else k, len(bare)
-    )
-    _check_size(math.prod(whole_number("k", size, 1, MOST_K) for size in sizes))
-    if period is not None and CyclicSpline not in classes:
-        raise OptionError('the option period applies only to margins with bs="cc".', "period")
-    periods = iter(one_for_each("period", period, classes.count(CyclicSpline)))
+    sizes = [
+        _usual_size(each, len(inputs)) if size is None else whole_number("k", size, 1, MOST_K)
+        for each, size in zip(bare, one_for_each("k", k, len(bare)), strict=True)
+    ]
+    _check_size(math.prod(size or 1 for size in sizes))
+    cycles = sum(issubclass(each, CyclicSpline) for each in classes)
+    if period is not None and not cycles:
+        raise OptionError('period applies only to margins with bs="cc" or bs="cp".', "period")
+    periods = iter(one_for_each("period", period, cycles))
     learned = []
     for each, effect_class, size in zip(bare, classes, sizes, strict=True):
         if each.levels is not None and effect_class is not RandomEffect:
@@ -201,13 +221,13 @@ def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: obje
                 f"{each.name!r} is a factor. Write by={each.name} for a surface a level, or the "
                 f'margin s({each.name}, bs="re") for random ones.'
             )
-        options = {} if effect_class is RandomEffect else {"k": size}
-        if effect_class is CyclicSpline:
+        options: dict[str, object] = {} if effect_class is RandomEffect else {"k": size}
+        if issubclass(effect_class, CyclicSpline):
             options["period"] = next(periods)
         effect = effect_class.learn([each], **options)
-        if k is None and isinstance(effect, CubicSpline):
+        if k is None and size and each.knots is None and isinstance(effect, CubicSpline):
             # With so few knots, even a near outlier would stretch a quarter of the curve.
             axis = Warp.if_uneven(each.distinct)
-            effect = effect.rebuilt(each, axis, _usual_size(each, len(inputs)))
+            effect = effect.rebuilt(each, axis, size)
         learned.append(effect)
     return [learned.pop(0) if each.margin is None else each.margin for each in inputs]

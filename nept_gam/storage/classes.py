@@ -24,7 +24,19 @@ from nept_gam.effects.network_layers import Layers
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
-from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace
+from nept_gam.effects.spline_adaptive import AdaptiveSpline
+from nept_gam.effects.spline_spaces import (
+    CubicSpace,
+    CyclicDifferenceSpace,
+    DerivativeSpace,
+    DifferenceSpace,
+)
+from nept_gam.effects.spline_variants import (
+    BSpline,
+    CyclicPSpline,
+    ShrunkSpline,
+    TwicePenalisedSpline,
+)
 from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.effects.warp import Warp
@@ -96,6 +108,13 @@ CLASSES: dict[str, type] = {
     "cubic_spline": CubicSpline,
     "p_spline": PSpline,
     "cyclic_spline": CyclicSpline,
+    "shrunk_spline": ShrunkSpline,
+    "b_spline": BSpline,
+    "twice_penalised_spline": TwicePenalisedSpline,
+    "cyclic_p_spline": CyclicPSpline,
+    "adaptive_spline": AdaptiveSpline,
+    "derivative_space": DerivativeSpace,
+    "cyclic_difference_space": CyclicDifferenceSpace,
     "cubic_space": CubicSpace,
     "difference_space": DifferenceSpace,
     "warp": Warp,

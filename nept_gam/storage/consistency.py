@@ -24,8 +24,16 @@ from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
-from nept_gam.effects.spline import MOST_K
-from nept_gam.effects.spline_spaces import CubicSpace, DifferenceSpace
+from nept_gam.effects.spline_adaptive import MOST_ZONES, AdaptiveSpline
+from nept_gam.effects.spline_knots import MOST_K
+from nept_gam.effects.spline_spaces import (
+    BSplineSpace,
+    CubicSpace,
+    CyclicDifferenceSpace,
+    DerivativeSpace,
+    DifferenceSpace,
+)
+from nept_gam.effects.spline_variants import TwicePenalisedSpline
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
 from nept_gam.formula import Expression
@@ -230,8 +238,12 @@ def _check_alone(part: Any) -> None:
         case Expression(operation=name) if name not in ("column", "constant"):
             if name.isidentifier() and name not in FUNCTION_NAMES and name not in ELEMENTWISE:
                 raise FormulaError(f"The saved model calls {name!r}, which no formula may.")
-        case DifferenceSpace(k=k, degree=degree, differences=differences):
-            _require(0 < degree < k <= MOST_K and degree < 10 > differences >= 0, "a spline's size")
+        case DifferenceSpace(differences=order) | DerivativeSpace(order=order):
+            _check_b_splines(part, order)
+        case TwicePenalisedSpline(space=space, second_order=order):
+            _require(0 <= order <= space.degree and order != space.order, "a spline's penalties")
+        case AdaptiveSpline(zones=zones):
+            _require(0 <= zones <= MOST_ZONES, "a spline's penalties")
         case CubicSpace(knots=knots):
             _require(1 < len(knots) <= MOST_K and (np.diff(knots) > 0).all(), "a spline's knots")
         case LowRank(base=base, columns=columns, root_places=places):
@@ -250,6 +262,17 @@ def _check_alone(part: Any) -> None:
         case Margin(change=change, own_size=size):
             fits = change is None or len(change) == size + part.adds_constant
             _require(fits and size <= MOST_COEFFICIENTS, "a margin's size")
+
+
+def _check_b_splines(space: BSplineSpace, order: int) -> None:
+    k, degree, is_cyclic = space.k, space.degree, isinstance(space, CyclicDifferenceSpace)
+    _require(0 < degree < k + is_cyclic and k <= MOST_K and degree < 10, "a spline's size")
+    most = degree if isinstance(space, DerivativeSpace) else 9
+    _require(0 <= order <= most, "a spline's penalty")
+    if space.knots is not None:
+        _require(space.knots.shape == (k + 1 + degree * (not is_cyclic),), "a spline's knots")
+        steps = np.diff(space.all_knots)
+        _require((steps >= 0).all() and (steps[degree:-degree] > 0).all(), "a spline's knots")
 
 
 @cache
