@@ -1,9 +1,11 @@
 """The package's exceptions and its one warning."""
 
 import difflib
+import math
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import product
@@ -12,6 +14,7 @@ from types import FrameType
 import numpy as np
 
 _OWN_FRAMES = ("nept_gam.", "contextlib")  # the latter wraps decorated functions
+_LONGEST_NAME = 200  # characters that are compared, which bounds the time
 _held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 
 
@@ -62,16 +65,56 @@ def held_warnings() -> Iterator[list[str]]:
         _held.reset(token)
 
 
-def suggestion(name: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `choices`, or lists them if none is near."""
+def suggestion(name: object, choices: Iterable[str], known: Mapping[str, str] | None = None) -> str:
+    """A sentence that offers the one of `choices` that `name` is a slip for, or else lists them.
+
+    `known` has the advice for names, in lower case, that mean something which is not among them.
+    """
     choices = list(choices)
-    folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(str(name).casefold(), folded, n=1):
-        return f"Did you mean {folded[nearest[0]]!r}?"
+    if advice := (known or {}).get(str(name).casefold()):
+        return advice
+    if (meant := _likely_meant(str(name), choices)) is not None:
+        return f"Did you mean {meant!r}?"
     if not choices:
         return "There are none to choose from."
     listed = ", ".join(map(repr, choices[:12]))
     return f"Choose from {listed}{', …' if len(choices) > 12 else '.'}"
+
+
+def _likely_meant(name: str, choices: list[str]) -> str | None:
+    """The one choice that is nearest, if it is few slips away, or else the one that it begins."""
+    spellings: dict[str, str] = {}
+    for choice in choices:
+        spellings.setdefault(_bare(choice), choice)
+    name = _bare(name[:_LONGEST_NAME])
+    near = {each: _slips(name, each) for each in difflib.get_close_matches(name, spellings, 5)}
+    # A slip in every four letters is about what typing gives, and unrelated words have more.
+    fewest = min([*near.values(), max(1, len(name) // 4)])
+    found = [each for each, slips in near.items() if slips == fewest]
+    found = found or [each for each in spellings if len(name) > 2 and each.startswith(name)]
+    return spellings[found[0]] if len(found) == 1 else None
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"(?<!\d)[\s._]|[\s._](?!\d)", "", name).casefold()
+
+
+def _slips(a: str, b: str) -> float:
+    """The characters to add, drop, swap or replace.
+
+    The first is seldom mistyped ("min" is no slip for "sin"), and x3 is no slip for x2.
+    """
+    rows: list[list[float]] = [[*range(len(b) + 1)]]
+    for i, own in enumerate(a, 1):
+        rows.append(row := [i])
+        for j, other in enumerate(b, 1):
+            replacing = (own != other) * (2 if i == j == 1 else 1)
+            row.append(min(row[-1] + 1, rows[i - 1][j] + 1, rows[i - 1][j - 1] + replacing))
+            if i > 1 and j > 1 and a[i - 2 : i] == other + b[j - 2]:
+                row[j] = min(row[j], rows[i - 2][j - 2] + 1)
+    numbers = [re.sub(r"\D", "", each) for each in (a, b)]
+    is_renumbered = len(numbers[0]) == len(numbers[1]) and numbers[0] != numbers[1]
+    return math.inf if is_renumbered else rows[-1][-1]
 
 
 def no_such_column(name: str, columns: Iterable[str]) -> str:

@@ -1,18 +1,65 @@
 """The options of `fit`, checked alone and against each other."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from inspect import signature
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import check_frequencies
 from nept_gam.backends import check_device
-from nept_gam.errors import ArgumentError, check_choice, check_flag
+from nept_gam.errors import ArgumentError, check_choice, check_flag, suggestion, warn
 from nept_gam.families import Family
+from nept_gam.families.from_text import own_name_if_weights_differ
+from nept_gam.families.registry import registered_families
+from nept_gam.formula import unsupported
 
 _LEAST_GAMMA, _MOST_GAMMA = 0.01, 1000  # 1.4 is usual, and half the log of the rows gives BIC
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_METHODS = {"reml": "reml", "ml": "ml", "gcv": "gcv", "freml": "reml", "gcv.cp": "gcv"}
+
+
+def resolve_method(method: object) -> str:
+    """Ours for any of mgcv's spellings."""
+    if not isinstance(method, str) or method.lower() not in _METHODS:
+        hint = suggestion(method, ["REML", "ML", "GCV", "fREML", "GCV.Cp"], unsupported.METHODS)
+        raise ArgumentError(f"Unknown method {method!r}. {hint}")
+    return _METHODS[method.lower()]
+
+
+def check_keywords(names: Iterable[str], known: Collection[str]) -> None:
+    """Those of `fit`, which people also call with the arguments of gam() and bam()."""
+    for name in (name for name in names if name not in known):
+        hint = unsupported.ARGUMENTS.get(name.replace("_", ".").casefold())
+        raise ArgumentError(f"Unknown option of fit() {name!r}. {hint or suggestion(name, known)}")
+
+
+def with_keywords_checked(function: Function) -> Function:
+    known = tuple(signature(function).parameters)
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        check_keywords(keywords, known)
+        return function(*arguments, **keywords)
+
+    return cast(Function, checked)
+
+
+def warn_of_weights(family: object, weights: object) -> None:
+    """A call that is pasted from R must not change its meaning unseen."""
+    if weights is None or not isinstance(family, str) or family in registered_families():
+        return
+    if own := own_name_if_weights_differ(family):
+        warn(
+            f"With family={family!r}, mgcv takes weights as repeats of rows, and here they are "
+            f'precisions. For repeats give freq_weights=. For precisions write family="{own}".'
+        )
 
 
 def check_named(name: str, value: object) -> None:
@@ -42,7 +89,6 @@ class FitOptions:
     objects: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        check_choice("method", self.method, ("reml", "ml", "gcv"))
         check_choice("solver", self.solver, ("auto", "direct", "cg"))
         check_device(self.device)
         check_flag("select", self.select)

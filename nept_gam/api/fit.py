@@ -5,7 +5,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from nept_gam.api.arguments import FitOptions
+from nept_gam.api.arguments import (
+    FitOptions,
+    resolve_method,
+    warn_of_weights,
+    with_keywords_checked,
+)
 from nept_gam.api.knots import check_knots_used
 from nept_gam.api.model import Model
 from nept_gam.api.placement import reading_backend, there_or_on_host
@@ -35,6 +40,7 @@ from nept_gam.sources.parts import Parts
 _PIRLS_PASSES = 8  # of a usual fit, with those for the weights' slopes
 
 
+@with_keywords_checked
 @single_blas_thread()
 def fit(
     formula: str,
@@ -63,12 +69,13 @@ def fit(
         formula: Such as `"y ~ s(x1) + wav(x2) + nn(x3, x4) + g"`. It is never run as Python.
         data: A pandas or polars frame, an Arrow table, a dict of columns, the path of a
             Parquet file or folder, or a Dask frame.
-        family: A name, an object from `nept_gam.families`, or a statsmodels family.
+        family: A name, R's spelling such as `"Gamma(link=log)"`, an object from
+            `nept_gam.families`, or a statsmodels family.
         weights: Each row's precision, such as its exposure or its number of trials, as a column
             name or an array. Rows of weight zero are left out.
         freq_weights: How often each row occurs, given likewise. The fit is that of the table
             with its rows repeated.
-        method: How λ is chosen: "reml", "ml" or "gcv".
+        method: How λ is chosen: "reml", "ml" or "gcv", or mgcv's "fREML" and "GCV.Cp".
         select: Whether to penalise each effect's null space too, so that it can vanish.
         gamma: Above 1 it gives smoother fits, as if λ were chosen from 1 / gamma as many rows.
         knots: For some inputs of splines, their knots, such as `{"month": [0.5, 12.5]}`.
@@ -87,12 +94,11 @@ def fit(
     """
     is_series = any(each is not None for each in (time, groups, ar))
     in_time = SeriesRequest.of(time, groups, ar) if is_series else None
-    family, method = resolve_family(family), method.lower() if isinstance(method, str) else method
     options = FitOptions(
-        family,
+        resolve_family(family),
         weights,
         freq_weights,
-        method,
+        resolve_method(method),
         select,
         missing,
         solver,
@@ -103,6 +109,7 @@ def fit(
         knots=knots,
         objects=objects,
     )
+    warn_of_weights(family, weights)
     with Progress(progress) as timer:
         with timer.stage("data"):
             table = open_data(data, options, timer)

@@ -21,6 +21,7 @@ from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import ArgumentError, FormulaError, check_choice, held_warnings, suggestion
+from nept_gam.formula import unsupported
 from nept_gam.formula.calls import FUNCTION_NAMES
 
 _BUILT_IN: dict[str, type[Effect]] = {
@@ -128,7 +129,8 @@ def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, 
             choices = " or ".join(f'bs="{bs}"' for bs in bases)
             raise OptionError(f"the option {option} applies only with {choices}.", option)
         names = [*known, *["bs"] * (name == "s"), *_OUTER_OPTIONS]
-        raise OptionError(f"it has no option {option!r}. {suggestion(option, names)}", option)
+        advice = suggestion(option, names, unsupported.OPTIONS if "k" in known else None)
+        raise OptionError(f"it has no option {option!r}. {advice}", option)
     for option, parameter in known.items():
         if parameter.default is parameter.empty and option not in options:
             raise OptionError(f"it needs the option {option}=.", option)

@@ -9,6 +9,7 @@ from nept_gam.effects.spline_adaptive import AdaptiveSpline
 from nept_gam.effects.spline_variants import BSpline, CyclicPSpline, ShrunkSpline
 from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.errors import suggestion
+from nept_gam.formula import unsupported
 
 BASES: dict[str, type[Effect]] = {
     "cr": CubicSpline,
@@ -28,5 +29,7 @@ def smooth_class(bs: object, input_count: int, m: object = None) -> type[Effect]
     if bs is None:  # mgcv's default is the thin plate, so an m is meant for that
         return CubicSpline if input_count == 1 and m is None else ThinPlate
     if not isinstance(bs, str) or bs not in BASES:
-        raise OptionError(f"there is no basis bs={bs!r}. {suggestion(bs, BASES)}", "bs")
+        raise OptionError(
+            f"there is no basis bs={bs!r}. {suggestion(bs, BASES, unsupported.BASES)}", "bs"
+        )
     return BASES[bs]

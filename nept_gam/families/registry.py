@@ -1,15 +1,14 @@
 """The families that have a name, and what a user may pass as `family=`."""
 
-import inspect
 import sys
-from functools import cache
 
-from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family
 from nept_gam.families.beta import Beta
 from nept_gam.families.binomial import Binomial, QuasiBinomial
 from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
+from nept_gam.families.from_text import from_text
 from nept_gam.families.links import LINKS
 from nept_gam.families.pinball import Quantile
 from nept_gam.families.student import StudentT
@@ -31,18 +30,6 @@ BUILT_IN: dict[str, type[Family]] = {
     "quantile": Quantile,
 }
 _registered: dict[str, type[Family]] = {}
-
-# Other packages' names, which are too unlike ours for a spelling suggestion to find.
-_KNOWN_AS = {
-    "normal": "gaussian",
-    "bernoulli": "binomial",
-    "logistic": "binomial",
-    "nb": "negative_binomial",
-    "negbin": "negative_binomial",
-    "tw": "tweedie",
-    "scat": "student_t",
-    "t": "student_t",
-}
 
 
 def register_family(name: str, family_class: type[Family]) -> None:
@@ -73,11 +60,12 @@ def registered_families() -> dict[str, type[Family]]:
 
 
 def resolve_family(family: object) -> Family:
-    """The family meant by a name, by one of our family objects or by one of statsmodels'."""
+    """The family meant by text, by one of our family objects or by one of statsmodels'."""
     if isinstance(family, Family):
         return family
     if isinstance(family, str):
-        return _named(family)
+        known = {name: each for name, each in BUILT_IN.items() if each is not Quantile}
+        return from_text(family, known | _registered)
     if isinstance(family, type):
         raise ArgumentError(
             f"family= needs an object, not the class {family.__name__}. Write {family.__name__}()."
@@ -93,24 +81,3 @@ def resolve_family(family: object) -> Family:
         "family= must be a name such as 'poisson', an object from nept_gam.families or one of "
         f"statsmodels' families, not {type(family).__name__}."
     )
-
-
-def _named(name: str) -> Family:
-    known = {key: cls for key, cls in BUILT_IN.items() if cls is not Quantile} | _registered
-    if name not in known:
-        hint = suggestion(_KNOWN_AS.get(name.casefold(), name), known)
-        if name.casefold() in ("quantile", "median"):
-            hint = "For a quantile write family=nept_gam.families.Quantile(0.5), with its level."
-        raise ArgumentError(f"Unknown family {name!r}. {hint}")
-    if needed := _needed_values(known[name]):
-        raise ArgumentError(
-            f"The family {name!r} needs values. "
-            f"Write family={known[name].__name__}({', '.join(needed)})."
-        )
-    return known[name]()
-
-
-@cache
-def _needed_values(family_class: type[Family]) -> list[str]:
-    fields = inspect.signature(family_class).parameters.values()
-    return [f"{each.name}=..." for each in fields if each.default is each.empty]

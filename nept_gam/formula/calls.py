@@ -8,6 +8,7 @@ from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, Expression
 from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options, plain
 from nept_gam.formula.syntax import Node, marked
+from nept_gam.formula.unsupported import FUNCTIONS
 
 MAX_DEGREE = 25  # higher ones swing wildly, where a spline would not
 
@@ -166,22 +167,6 @@ class Reader(LiteralReader):
         is_word = node.kind == "name" and node.text not in self.columns
         return is_word and CONSTANTS.get(node.text, True) is None
 
-    def bind(self, node: Node, parameters: Sequence[str], required: int) -> dict[str, Node]:
-        """A call's arguments by parameter."""
-        positional, keywords = self.split(node)
-        for name, keyword in keywords.items():
-            if name not in parameters:
-                advice = suggestion(name, parameters)
-                raise self.error(keyword, f"{node.text}() has no option {name!r}. {advice}")
-        free = [name for name in parameters if name not in keywords]
-        bound = {name: keyword.children[0] for name, keyword in keywords.items()}
-        bound.update(zip(free, positional, strict=False))
-        if len(positional) > len(free) or not bound.keys() >= set(parameters[:required]):
-            optional = "".join(f"[, {name}]" for name in parameters[required:])
-            usage = f"{node.text}({', '.join(parameters[:required])}{optional})"
-            raise self.error(node, f"Wrong number of arguments. Write {usage}.")
-        return bound
-
     def variable(self, node: Node) -> Expression:
         """An expression that varies by row."""
         expression = self.expression(node, outermost=True)
@@ -237,7 +222,9 @@ class Reader(LiteralReader):
         if name not in _SIGNATURES:
             known = [*self.effect_names, *_MISPLACED, *_SIGNATURES, *_ALIASES]
             advice = suggestion(name, filter(str.isidentifier, known))
-            message = f"Unknown function {node.text!r}. {advice} Or compute it as a new column."
+            advice += " Or compute it as a new column."
+            advice = FUNCTIONS.get(name.rpartition("::")[2].casefold(), advice)
+            message = f"Unknown function {node.text!r}. {advice}"
             raise marked(self.text, node.start, node.start + len(node.text), message)
         return name
 

@@ -1,7 +1,7 @@
 """The values of options: constants, lists and arithmetic, or objects that the caller named."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -55,6 +55,22 @@ class LiteralReader:
             if child.kind == "keyword" and keywords.setdefault(child.text, child) is not child:
                 raise self.error(child, f"{child.text}= is given twice.")
         return [child for child in node.children if child.kind != "keyword"], keywords
+
+    def bind(self, node: Node, parameters: Sequence[str], required: int) -> dict[str, Node]:
+        """A call's arguments by parameter."""
+        positional, keywords = self.split(node)
+        for name, keyword in keywords.items():
+            if name not in parameters:
+                advice = suggestion(name, parameters)
+                raise self.error(keyword, f"{node.text}() has no option {name!r}. {advice}")
+        free = [name for name in parameters if name not in keywords]
+        bound = {name: keyword.children[0] for name, keyword in keywords.items()}
+        bound.update(zip(free, positional, strict=False))
+        if len(positional) > len(free) or not bound.keys() >= set(parameters[:required]):
+            optional = "".join(f"[, {name}]" for name in parameters[required:])
+            usage = f"{node.text}({', '.join(parameters[:required])}{optional})"
+            raise self.error(node, f"Wrong number of arguments. Write {usage}.")
+        return bound
 
     def literal(self, node: Node) -> Any:
         """None, a truth value, a number, text, a tuple or a dict of these, or a named object."""

@@ -15,12 +15,14 @@ NAME = re.compile(rf"(?:[^\W\d]|\.[^\W\d])[\w.{_MARKS}]*")
 _TOKEN = re.compile(
     rf"""(?P<space>\s+)
     |(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
-    |(?P<name>{NAME.pattern})
+    |(?P<name>(?:[A-Za-z][A-Za-z0-9.]*::)?{NAME.pattern})
     |(?P<quoted>`(?:[^`\\]|\\.)*`)
     |(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
     |(?P<symbol>\*\*|//|%in%|%/%|%%|[<>=!]=|&&|\|\||[-+*/^:~%<>=!&|()\[\],.])""",
     re.VERBOSE | re.DOTALL,
 )
+# R's packages whose functions mean the same here. The lag() of stats does not shift values.
+_PACKAGE = re.compile(r"^(?:mgcv|scam|splines|base|MASS|stats(?!::lag))::")
 _ESCAPE = re.compile(r"""\\([\\`"'])""")
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -86,6 +88,15 @@ def read_right_side(text: str) -> Node:
     return parser.right_side()
 
 
+def read_value(text: str) -> Node:
+    """The tree of one name or call, such as a family's."""
+    parser = _parser(text)
+    node = parser.value()
+    if parser.next.kind != "end":
+        raise parser.unexpected("nothing more")
+    return node
+
+
 def _parser(text: str) -> "_Parser":
     if not isinstance(text, str):
         raise FormulaError(f'A formula is text such as "y ~ s(x)", not {type(text).__name__}.')
@@ -107,7 +118,8 @@ def _tokens(text: str) -> Iterator[Token]:
             message = f"Unexpected {text[place]!r}. If it is in a name, put the name in backticks."
             raise marked(text, place, place, message)
         if match.lastgroup != "space":
-            yield Token(str(match.lastgroup), match[0], place, match.end())
+            word = _PACKAGE.sub("", match[0]) if match.lastgroup == "name" else match[0]
+            yield Token(str(match.lastgroup), word, place, match.end())
         place = match.end()
     yield Token("end", "", place, place)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from nept_gam.api.arguments import check_named
+from nept_gam.api.arguments import check_keywords, check_named
 from nept_gam.api.fit import fit
 from nept_gam.api.series_request import SeriesRequest, is_whole
 from nept_gam.backends import single_blas_thread
@@ -15,7 +15,7 @@ from nept_gam.data import DataTable, read_table, weight_values
 from nept_gam.data.dates import DAY, written_date
 from nept_gam.data.schema import learn_schema
 from nept_gam.effects.registry import dot_meanings, effect_names
-from nept_gam.errors import ArgumentError, DataError, check_choice
+from nept_gam.errors import ArgumentError, DataError
 from nept_gam.formula import parse_formula
 from nept_gam.inference.forecast import forecast_table
 from nept_gam.inference.prediction import Predictor
@@ -69,8 +69,7 @@ def backtest(
         alpha: One minus the coverage of the intervals.
         options: Passed to `fit`, such as `ar`, `family` and `weights`.
     """
-    for name in options:
-        check_choice("option of fit()", name, tuple(signature(fit).parameters))
+    check_keywords(options, tuple(signature(fit).parameters))
     every = horizon if every is None else every
     _check_counts(
         horizon=horizon, every=every, refits=refits, season=1 if season is None else season

@@ -41,7 +41,6 @@ def test_resolve(given, expected):
     ("call", "message"),
     [
         (lambda: resolve_family("poison"), "Did you mean 'poisson'"),
-        (lambda: resolve_family("nb"), "Did you mean 'negative_binomial'"),
         (lambda: resolve_family(families.Poisson), r"Write Poisson\(\)"),
         (lambda: resolve_family(None), "must be a name"),
         (lambda: resolve_family(sm.Binomial(sm.links.LogLog())), "LogLog link"),

@@ -1,0 +1,95 @@
+"""What R's packages have and this one lacks, each with the nearest thing that works.
+
+A name that is listed here is no typing slip, so its error never offers a name that looks like it.
+"""
+
+
+def _each(advice: dict[str, str]) -> dict[str, str]:
+    return {name.casefold(): text for names, text in advice.items() for name in names.split()}
+
+
+_CLASSIFIER = "nept_gam.sklearn.GAMClassifier"
+FAMILIES = _each(
+    {
+        "normal": 'Write "gaussian".',
+        "bernoulli logistic binary": 'Write "binomial".',
+        "t": 'Write "student_t".',
+        "lognormal": 'Write log(y) ~ … with "gaussian", or use "gamma".',
+        "quantile median elf": "For a quantile write family=nept_gam.families.Quantile(0.5), with "
+        "its level.",
+        "multinom multinomial categorical": "A response has at most two classes. Fit each class "
+        f'against the rest with "binomial", as {_CLASSIFIER} does.',
+        "ocat ordinal": "A response has at most two classes. Fit each threshold, as in "
+        'I(y > 2) ~ …, with "binomial".',
+        "zip ziplss": 'For many zeros use "nb" or "tw", or fit I(y > 0) ~ … with "binomial" and '
+        "the positive rows apart.",
+        "cox.ph cox coxph": "Split each subject's time into intervals, and fit the events with "
+        '"poisson", s(time) and offset(log(exposure)).',
+        "cnorm clog cpois bcg": "Censored responses are not supported. For times to an event, "
+        'split them into intervals and use "poisson" with offset(log(exposure)).',
+        "gaulss": 'Use "gaussian", with the second formula as scale_formula="~ …".',
+        "gammals": 'Use "gamma", whose scale is constant, or log(y) ~ … with scale_formula=.',
+        "twlss": 'Use "tw", whose power and scale are constant.',
+        "shash gevlss gumbls": "For a changing spread use scale_formula=, and for a tail "
+        "nept_gam.families.Quantile(0.95).",
+        "mvn gfam": "A model has one response and one family. Fit each response apart.",
+        "quasi": 'Choose by the variance: "gaussian" for a constant, "quasipoisson" for μ, '
+        '"quasibinomial" for μ(1 − μ), "gamma" for μ², or "inverse_gaussian" for μ³.',
+    }
+)
+METHODS = _each(
+    {
+        "P-REML NCV QNCV": 'Use "REML". For correlated errors, give ar=.',
+        "P-ML": 'Use "ML".',
+        "GACV.Cp GACV UBRE Cp AIC": 'Use "GCV.Cp", which is UBRE where the scale is known.',
+    }
+)
+ARGUMENTS = _each(
+    {
+        "discrete nthreads cluster chunk.size samfrac gc.level use.chol": "Remove it: large "
+        "tables are fitted exactly, in chunks, on as many threads as OMP_NUM_THREADS allows.",
+        "offset": "Write it in the formula, as in y ~ s(x) + offset(log(exposure)).",
+        "sp min.sp": "Give λ in its term, as in s(x, sp=0.1).",
+        "paraPen H": 'For a ridge penalty on a factor or a slope write s(g, bs="re").',
+        "rho AR.start correlation": "Write ar=1 to estimate the correlation or ar={1: rho} to fix "
+        "it, with time= for the order of the rows and groups= for the series.",
+        "random": "Write random effects in the formula, as in y ~ s(x) + (1 | g).",
+        "subset": "Filter the table first, as in data[data.x > 0].",
+        "na.action": 'Use missing="drop", "raise" or "model".',
+        "scale": 'The family decides whether the scale is estimated, as in "quasipoisson".',
+        "link": 'Give it in the family, as in family="binomial(link=probit)".',
+        "contrasts": 'Factors have treatment contrasts, and C(g, ref="b") sets the reference.',
+        "drop.unused.levels": 'Remove it: bs="re" and bs="fs" predict for levels with no rows.',
+        "drop.intercept": "Write - 1 in the formula.",
+        "control optimizer in.out start coef mustart etastart": "Remove it: the search has no "
+        "settings. Read model.converged after the fit.",
+        "fit G": 'For the model matrix, call model.predict(data, type="lpmatrix").',
+    }
+)
+BASES = _each(
+    {
+        "so sf sw": 'There are no soap films. bs="tp" ignores the boundary, and bs="mrf" follows '
+        "it on regions with neighbours.",
+        "micx micv mdcx mdcv": 'Give two shapes, as in shape=c("increasing", "convex").',
+    }
+)
+OPTIONS = _each({"df": "Give the size as k=, with fx=TRUE for no penalty."})
+FUNCTIONS = _each(
+    {
+        "lo loess pspline smooth.spline pb": "For a smooth curve write s(x).",
+        "rcs nsk cr": "For a natural spline write ns(x, df=4), or s(x) to penalise it.",
+        "cc": 'For a cyclic spline write s(x, bs="cc", period=…).',
+        "min": "For the smaller of two values in each row write pmin(a, b).",
+        "max": "For the larger of two values in each row write pmax(a, b).",
+        "mean sd center standardize": "To centre or standardise a column write scale(x).",
+        "sum median var rank cut interaction paste": "Compute it as a new column.",
+        "seq rep quantile range length nlevels": "Write the values out, as in c(1, 2, 3), or name "
+        "them in objects=.",
+        "is.na": 'missing="model" keeps incomplete rows and gives the gaps a term of their own.',
+        "as.integer": "Write as.numeric(), floor() or round().",
+        "as.character": "To read values as levels write C(g).",
+        "Surv strata": FAMILIES["cox.ph"],
+        "list": 'A model has one formula, and scale_formula="~ …" gives a second for the spread.',
+        "crossbasis": "For a distributed lag write dlag(x, lags=21), with time=.",
+    }
+)
