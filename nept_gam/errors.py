@@ -104,17 +104,16 @@ def _slips(a: str, b: str) -> float:
 
     The first is seldom mistyped ("min" is no slip for "sin"), and x3 is no slip for x2.
     """
-    rows: list[list[float]] = [[*range(len(b) + 1)]]
+    rows = [[*range(len(b) + 1)]]
     for i, own in enumerate(a, 1):
         rows.append(row := [i])
         for j, other in enumerate(b, 1):
-            replacing = (own != other) * (2 if i == j == 1 else 1)
-            row.append(min(row[-1] + 1, rows[i - 1][j] + 1, rows[i - 1][j - 1] + replacing))
+            row.append(min(row[-1] + 1, rows[i - 1][j] + 1, rows[i - 1][j - 1] + (own != other)))
             if i > 1 and j > 1 and a[i - 2 : i] == other + b[j - 2]:
                 row[j] = min(row[j], rows[i - 2][j - 2] + 1)
     numbers = [re.sub(r"\D", "", each) for each in (a, b)]
     is_renumbered = len(numbers[0]) == len(numbers[1]) and numbers[0] != numbers[1]
-    return math.inf if is_renumbered else rows[-1][-1]
+    return math.inf if is_renumbered else rows[-1][-1] + (a[:1] != b[:1])
 
 
 def no_such_column(name: str, columns: Iterable[str]) -> str:

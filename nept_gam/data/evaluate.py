@@ -15,7 +15,7 @@ from nept_gam.data.dates import written_date
 from nept_gam.data.text import conversion_advice
 from nept_gam.data.transforms import learn_transform, learns, transformed
 from nept_gam.errors import DataError, suggestion
-from nept_gam.formula.expression import ELEMENTWISE, Expression
+from nept_gam.formula.expression import ELEMENTWISE, TRANSFORMS, Expression
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
@@ -90,7 +90,7 @@ class Evaluator:
             return read_column(expression.name, [expression.value])
         if operation == "C":
             return self.evaluate(arguments[0])
-        if operation in ("poly", "scale"):
+        if operation in TRANSFORMS:
             x = self.argument(expression)
             if learns(expression) and expression.key not in self.state:
                 self.state[expression.key] = learn_transform(expression, x, self.copies)
@@ -101,6 +101,13 @@ class Evaluator:
         if operation in _LOGIC:
             truths = map(self.truths, arguments, parts)
             return Column("logical", scans.by_rows(_LOGIC[operation], *truths))
+        if operation == "as.numeric":
+            if parts[0].categorical:
+                raise DataError(
+                    f"In R, {expression.name} gives the positions of a factor's levels, not their "
+                    "values. Add the one that you mean as a column, with .cat.codes or .astype()."
+                )
+            return Column("number", self.numbers(arguments[0], parts[0]))
         if operation == "ifelse":
             return self.choose(expression, *parts)
         kind = _TIME_RESULTS.get((parts[0].kind, operation, parts[-1].kind))

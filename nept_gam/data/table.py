@@ -17,7 +17,7 @@ from nept_gam.data.column import TIMES, Column, as_array, is_from, stored_column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.errors import DataError, no_such_column
-from nept_gam.formula import Expression
+from nept_gam.formula.expression import TRANSFORMS, Expression
 
 
 class HasKinds(Protocol):
@@ -104,7 +104,7 @@ class DataTable:
 
     def kind(self, expression: Expression, state: Mapping[str, np.ndarray] | None = None) -> str:
         """One of "factor", "digits" (as text), "time", "integer" (all whole) and "real"."""
-        if expression.operation in ("C", "poly", "scale"):
+        if expression.operation in ("C", *TRANSFORMS):
             return "factor" if expression.operation == "C" else "real"
         columns = {name: self.column(name) for name in expression.columns}
         frame = Frame({}, self.index, complete_rows(columns.values()))

@@ -1,4 +1,4 @@
-"""poly() and scale(): what they learn from the training values, and their values after that."""
+"""What poly(), scale(), ns() and bs() learn from the training values, and their values after."""
 
 import numpy as np
 import pandas as pd
@@ -6,8 +6,10 @@ from scipy.linalg import eigh_tridiagonal
 
 from nept_gam.backends import Array, scans
 from nept_gam.backends.arrays import beside, xp_of
+from nept_gam.data.regression_splines import learn_knots, spline_columns, telling_values
 from nept_gam.errors import DataError
-from nept_gam.formula import Expression
+from nept_gam.formula.expression import TRANSFORMS, Expression
+from nept_gam.formula.regression_splines import PARAMETERS as SPLINES
 from nept_gam.numerics.sampling import unique
 
 _GLANCE = 1000  # rows, which nearly always hold enough distinct values
@@ -16,11 +18,13 @@ _FEW_VALUES = 64  # with no more, the values and their counts are an exact rule
 
 def learns(expression: Expression) -> bool:
     operation = expression.operation
-    return operation == "scale" or (operation == "poly" and not expression.arguments[2].value)
+    return operation in TRANSFORMS and not (operation == "poly" and expression.arguments[2].value)
 
 
 def learn_transform(expression: Expression, x: Array, counts: Array | None = None) -> np.ndarray:
     """The state for values `x`, each of which occurs once, or `counts` times."""
+    if expression.operation in SPLINES:
+        return learn_knots(expression, x, counts)
     if expression.operation == "poly":
         degree = _degree(expression)
         if len(unique(x[:_GLANCE])) <= degree and (count := len(unique(x))) <= degree:
@@ -43,6 +47,8 @@ def transformed(expression: Expression, x: Array, state: np.ndarray | None) -> A
 
 
 def _transformed(expression: Expression, x: Array, state: np.ndarray | None) -> Array:
+    if expression.operation in SPLINES and state is not None:
+        return spline_columns(expression, x, state)
     degree = _degree(expression)
     if state is None:
         return x.copy() if degree == 1 else x[:, None] ** beside(x, np.arange(1, degree + 1))
@@ -64,6 +70,8 @@ def quadrature(
 
     They are Gauss's rule for the distribution of `x`, which has all the moments that matter.
     """
+    if expression.operation in SPLINES:
+        return telling_values(expression, x, counts)
     size = _degree(expression) + 1
     codes, values = pd.factorize(x)
     if len(values) <= max(size, _FEW_VALUES):

@@ -15,6 +15,7 @@ from nept_gam.design.requests import Request
 from nept_gam.design.shared_ids import shared_means
 from nept_gam.design.terms import Design, Term
 from nept_gam.design.width import WidthRule, check_size, choose_wide
+from nept_gam.effects.mapped import MappedEffect
 from nept_gam.errors import FormulaError
 
 
@@ -45,6 +46,8 @@ def assemble(
     if not size:
         raise FormulaError("The formula has no terms to fit. Write y ~ 1 for an intercept alone.")
     eligible = {t.block for t in terms if t.is_smooth and (t.fixed_diagonal > 0).all()}
+    # The wide solvers take whole blocks, and by=ordered() leaves out the first level.
+    eligible &= {term.block for term in terms if not term.level}
     for position in choose_wide(blocks, sorted(eligible), size, row_count, rule):
         blocks[position] = replace(blocks[position], is_wide=True)
     is_wide = np.repeat([blocks[t.block].is_wide for t in terms], [t.count for t in terms])
@@ -55,8 +58,8 @@ def assemble(
     constants.pop((None, 0, ()), None)
     blocks += [Block(None, by=by, by_levels=levels, flags=flags) for by, levels, flags in constants]
     raw = ColumnMap.identity(sum(block.count for block in blocks))
-    own = np.argsort(is_wide, kind="stable") + (terms[0].block != 0)
-    return Design(tuple(blocks), tuple(terms), raw.keep(own), parametric)
+    design = Design(tuple(blocks), tuple(terms), raw, parametric)
+    return replace(design, to_raw=raw.keep(np.r_[tuple(map(design.raw_span, terms))]))
 
 
 def _effect_terms(
@@ -95,7 +98,11 @@ def _effect_terms(
         label, level = (f"{request.label}[{levels[j]}]", j) if levels else (request.label, None)
         diagonals = own.diagonals.reshape(penalties, count)
         terms.append(Term(label, position, level, count, diagonals, sp, True, id=request.id))
-    return terms, block
+    if call.is_by_ordered and isinstance(request.effect, MappedEffect):
+        raise call.error(f"{call.label} takes no by=ordered(). Give the factor as an input.", "by")
+    if call.is_by_ordered and len(terms) == 1:
+        raise call.error(f"{call.label}: by= has one level, so no differences.", "by")
+    return terms[call.is_by_ordered :], block
 
 
 def _probe(keys: Sequence[str], variables: Mapping[str, Variable]) -> tuple[np.ndarray, ...]:

@@ -209,10 +209,12 @@ def _departures(design: Design, overlaps: Sequence[Overlap]) -> set[int]:
         if any(other.block == term.block and other is not term for other in overlap.others):
             found.add(term.block)
     # On axes that are warped differently, no column is an exact copy of others.
+    # Without a curve for the first level, the others sum to no common one.
+    complete = {term.block for term in design.terms if term.level == 0} - reduced
     common = [set(b.keys) for b in design.blocks if _is_plain_curve(b) and b.by is None]
     for position, block in enumerate(design.blocks):
         is_shared = any(keys >= set(block.keys) or keys <= set(block.keys) for keys in common)
-        if is_shared and block.by_levels and _is_plain_curve(block) and position not in reduced:
+        if is_shared and position in complete and _is_plain_curve(block):
             found.add(position)
     return found
 

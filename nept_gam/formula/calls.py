@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nept_gam.errors import FormulaError, no_such_column, suggestion
-from nept_gam.formula.expression import ELEMENTWISE, Expression
+from nept_gam.formula.expression import ELEMENTWISE, SEVERAL_COLUMNS, Expression
 from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options, plain
+from nept_gam.formula.regression_splines import PARAMETERS as SPLINE_PARAMETERS
+from nept_gam.formula.regression_splines import SplineSettings
 from nept_gam.formula.syntax import Node, marked
 from nept_gam.formula.unsupported import FUNCTIONS
 
@@ -17,6 +19,9 @@ _PLAIN_OPTIONS = ("k", "m", "d", "bs", "sp", "fx", "pc")
 _ALIASES = {
     "factor": "C",
     "as.factor": "C",
+    "ordered": "C",
+    "as.ordered": "C",
+    "relevel": "C",
     "where": "ifelse",
     "minimum": "pmin",
     "maximum": "pmax",
@@ -35,6 +40,8 @@ _SIGNATURES = {
     "log": (("x", "base"), 1),
     "poly": (("x", "degree", "raw"), 1),
     "scale": (("x", "center", "scale"), 1),
+    **{name: (parameters, 1) for name, parameters in SPLINE_PARAMETERS.items()},
+    "as.numeric": (("x",), 1),
     "ifelse": (("test", "yes", "no"), 3),
 }
 _MISPLACED = {
@@ -64,6 +71,7 @@ class Call:
     span: tuple[int, int] = field(compare=False, repr=False)
     option_spans: dict[str, tuple[int, int]] = field(compare=False, repr=False)
     dot: Dot | None = None
+    is_by_ordered: bool = False  # the first level of `by` has no copy of the effect
 
     @property
     def label(self) -> str:
@@ -125,6 +133,8 @@ class Reader(LiteralReader):
         options = Options((name, self.literal(value)) for name, value in values.items())
         options |= {name: plain(options[name]) for name in _PLAIN_OPTIONS if name in options}
         call = Call(node.text, inputs, by, options, self.text, (node.start, node.end), spans)
+        if given and given.kind == "call" and given.text in ("ordered", "as.ordered"):
+            call = replace(call, is_by_ordered=True)
         for margin in inputs:
             if isinstance(margin, Call) and margin.dot is not None:
                 raise margin.error("An effect inside another takes one column, and not a dot.")
@@ -189,7 +199,7 @@ class Reader(LiteralReader):
             return self.column(node, node.text)
         if node.kind == "call":
             expression = self.function(node)
-            if expression.operation in ("poly", "C") and not outermost:
+            if expression.operation in ("C", *SEVERAL_COLUMNS) and not outermost:
                 raise self.error(node, f"{node.text}() cannot be part of another expression.")
             if node.text == "Q":
                 return expression
@@ -236,7 +246,13 @@ class Reader(LiteralReader):
             if bound["name"].kind != "text":
                 raise self.error(node, 'Q() takes a column\'s name in quotes: Q("wind speed").')
             return self.column(node, bound["name"].text)
-        parts = [self.expression(bound[parameter]) for parameter in parameters[:required]]
+        parts = [self.expression(bound[each], name == "C") for each in parameters[:required]]
+        if name == "C" and parts[0].operation in ("C", *SEVERAL_COLUMNS):
+            if parts[0].operation != "C":
+                raise self.error(node, f"{parts[0].name} cannot be part of another expression.")
+            if "ref" not in bound:
+                return parts[0]
+            parts = [parts[0].arguments[0]]
         if name == "I":
             return parts[0]
         if "base" in bound:
@@ -246,24 +262,15 @@ class Reader(LiteralReader):
         if "ref" in bound:
             settings = [self.reference(bound["ref"])]
         elif name == "poly":
-            settings = [self.degree(bound.get("degree")), self.flag(bound.get("raw"), False)]
+            settings = [
+                self.whole(bound.get("degree"), "The degree", 1, 1, MAX_DEGREE),
+                int(self.flag(bound.get("raw"), False)),
+            ]
         elif name == "scale":
-            settings = [self.flag(bound.get(option), True) for option in ("center", "scale")]
+            settings = [int(self.flag(bound.get(option), True)) for option in ("center", "scale")]
+        elif name in SPLINE_PARAMETERS:
+            settings = SplineSettings.read(self, name, bound).constants
         return Expression(name, (*parts, *map(Expression.constant, settings)))
-
-    def flag(self, node: Node | None, default: bool) -> int:
-        if node is None:
-            return int(default)
-        if not isinstance(value := self.literal(node), bool):
-            raise self.error(node, "Expected TRUE or FALSE.")
-        return int(value)
-
-    def degree(self, node: Node | None) -> int:
-        if node is None:
-            return 1
-        if (value := plain(self.literal(node))) not in range(1, MAX_DEGREE + 1):
-            raise self.error(node, f"The degree is a whole number, up to a limit of {MAX_DEGREE}.")
-        return int(value)
 
     def reference(self, node: Node) -> str | float:
         if node.kind == "call" and node.text in ("Treatment", "contr.treatment"):

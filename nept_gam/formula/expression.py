@@ -49,6 +49,10 @@ ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
 }
 """Operations on numbers, with how many arguments each takes."""
 
+SEVERAL_COLUMNS = ("poly", "ns", "bs")
+TRANSFORMS = (*SEVERAL_COLUMNS, "scale")
+"""Functions of one input that may learn constants from the training rows."""
+
 
 @dataclass(frozen=True)
 class Expression:

@@ -31,7 +31,7 @@ class Options(dict[str, Any]):
 
 def plain(value: Any) -> Any:
     """A list or an array as the formula would have written it, and anything else as it is."""
-    if isinstance(value, np.generic | np.ndarray):
+    if hasattr(value, "tolist"):
         value = value.tolist()
     return tuple(map(plain, value)) if isinstance(value, list | tuple | range) else value
 
@@ -88,6 +88,20 @@ class LiteralReader:
         if digits.isdigit():
             return int(digits.lstrip("0") or "0")
         return int(value) if node.text.endswith("L") and value.is_integer() else value
+
+    def flag(self, node: Node | None, default: bool) -> bool:
+        if node is None:
+            return default
+        if not isinstance(value := self.literal(node), bool):
+            raise self.error(node, "Expected TRUE or FALSE.")
+        return value
+
+    def whole(self, node: Node | None, what: str, default: int, least: int, most: int) -> int:
+        if node is None:
+            return default
+        if (value := plain(self.literal(node))) not in range(least, most + 1):
+            raise self.error(node, f"{what} is a whole number from {least} to a limit of {most}.")
+        return int(value)
 
     def collection(self, node: Node) -> tuple[Any, ...] | dict[str, Any]:
         positional, keywords = self.split(node)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from nept_gam.errors import warn
 from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.dots import settled, without
-from nept_gam.formula.expression import Expression
+from nept_gam.formula.expression import SEVERAL_COLUMNS, Expression
 from nept_gam.formula.syntax import Node, read_right_side, read_syntax
 
 MAX_TERMS = 5_000  # far more than could be fitted, and still quick to refuse
@@ -86,8 +86,8 @@ def _response(reader: Reader, node: Node) -> tuple[Expression, ...]:
 
 def _single(reader: Reader, node: Node) -> Expression:
     expression = reader.variable(node)
-    if expression.operation == "poly":
-        raise reader.error(node, "poly() cannot be a response or an offset.")
+    if expression.operation in SEVERAL_COLUMNS:
+        raise reader.error(node, f"{expression.operation}() cannot be a response or an offset.")
     return expression
 
 

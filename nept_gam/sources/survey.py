@@ -24,6 +24,7 @@ from nept_gam.formula import Expression
 from nept_gam.sources.parts import Parts, TablePart
 
 MOST_LEVELS = 2_000_000  # each has a witness in memory
+_MOST_KEPT_VALUES = 20_000_000  # exact quantiles of as many take about 1 GB
 _SUSPICIOUS_LEVELS = 10_000  # text with more is checked at once for numbers or dates
 
 
@@ -330,6 +331,12 @@ def _quadratures(
             x = Evaluator(columns, rows.row_label, dict(known)).argument(transform)
             return quadrature(transform, x, rows.copies)
 
-    return parts.fold(
-        reading.columns, visit, lambda a, b: [np.hstack(pair) for pair in zip(a, b, strict=True)]
-    )
+    def joined(transform: Expression, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.shape[1] + b.shape[1] > _MOST_KEPT_VALUES:
+            raise DataError(
+                f"Placing the knots of {transform.name} would hold over the limit of "
+                f"{_MOST_KEPT_VALUES:,} values. Give knots= in place of df."
+            )
+        return np.hstack([a, b])
+
+    return parts.fold(reading.columns, visit, lambda a, b: list(map(joined, transforms, a, b)))

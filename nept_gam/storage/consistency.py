@@ -14,6 +14,7 @@ from nept_gam.backends import HOST
 from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.data.keys import RESIDUAL, WEIGHTS
+from nept_gam.data.regression_splines import are_sound_knots
 from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
@@ -39,6 +40,7 @@ from nept_gam.errors import FormulaError
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
+from nept_gam.formula.regression_splines import PARAMETERS as SPLINES
 from nept_gam.formula.syntax import read_right_side, read_syntax
 from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
 from nept_gam.model.domain_learning import AVERAGED_VALUES
@@ -94,6 +96,8 @@ def _check_variables(fitted: Fitted) -> None:
         shape = (len(variable.levels or ()) or variable.width,)
         average = np.zeros(shape) if variable.average is None else variable.average
         _require(average.shape == shape and np.isfinite(average).all(), f"the average of {key!r}")
+        for part in (part for part in variable.expression.walk() if part.operation in SPLINES):
+            _require(are_sound_knots(part, variable.state[part.key]), f"the knots of {key!r}")
         kinds = {variable.value_kind, *variable.column_kinds.values()}
         _require(kinds <= DESCRIPTIONS.keys(), f"the type of {key!r}")
     for key in (*fitted.response_keys, *fitted.offset_keys, *fitted.column_keys.values()):

@@ -1,5 +1,6 @@
 # Fits each job that make.py lists, and writes one JSON file for it.
 suppressMessages(library(mgcv))
+library(splines)
 options(warn = 1)
 folders <- commandArgs(trailingOnly = TRUE)
 
@@ -9,7 +10,8 @@ by_row <- function(table, columns) {
 }
 
 family_parameters <- function(family) {
-  if (is.null(family$getTheta)) numeric() else family$getTheta(TRUE)
+  if (inherits(family, "extended.family") && !is.null(family$getTheta)) family$getTheta(TRUE)
+  else numeric()
 }
 
 variance_components <- function(model) {
@@ -63,10 +65,10 @@ for (job in jsonlite::read_json(file.path(folders[1], "jobs.json"))) {
   for (epsilon in 10^-(10:7)) {
     tight <- gam.control(epsilon = epsilon, maxit = 500, newton = list(conv.tol = 10 * epsilon))
     model <- eval(str2lang(job$call))
-    if (model$converged) break
+    if (!isFALSE(model$converged)) break
   }
   cat(job$name, epsilon, model$outer.info$conv, "\n")
-  stopifnot(model$converged)
+  stopifnot(!isFALSE(model$converged))
   jsonlite::write_json(
     results(model, job$call), file.path(folders[2], paste0(job$name, ".json")),
     auto_unbox = TRUE, digits = I(7), na = "null", null = "null"

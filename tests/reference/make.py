@@ -10,10 +10,11 @@ import tempfile
 from pathlib import Path
 
 from tests.reference.cases import RESULTS, every_case, load
+from tests.reference.corpus import CORPUS
 
 
 def main(names: list[str]) -> None:
-    by_name = {case.name: case for case in every_case()}
+    by_name = {case.name: case for case in [*every_case(), *CORPUS]}
     RESULTS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         jobs = []
