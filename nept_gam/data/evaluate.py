@@ -11,6 +11,7 @@ from nept_gam.backends import Array, scans
 from nept_gam.backends.arrays import counterpart, xp_of
 from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column, read_column
+from nept_gam.data.crossing import crossed
 from nept_gam.data.dates import written_date
 from nept_gam.data.text import conversion_advice
 from nept_gam.data.transforms import learn_transform, learns, transformed
@@ -96,6 +97,11 @@ class Evaluator:
                 self.state[expression.key] = learn_transform(expression, x, self.copies)
             return Column("number", transformed(expression, x, self.state.get(expression.key)))
         parts = [self.evaluate(argument) for argument in arguments]
+        if operation == ":":
+            for argument, part in zip(arguments, parts, strict=True):
+                if part.kind == "number":
+                    self.check_finite(argument, part)
+            return crossed(parts)
         if operation in _COMPARISONS:
             return Column("logical", self.compare(expression, *parts))
         if operation in _LOGIC:

@@ -83,6 +83,10 @@ def _effect_terms(
         flags=request.flags,
         filler=request.filler,
     )
+    groups = [variables[key].expression for key in block.group_keys]
+    if any(each.operation == ":" for each in groups):
+        factors = (each.arguments if each.operation == ":" else (each,) for each in groups)
+        block = replace(block, crossed=tuple(part.key for own in factors for part in own))
     check_size(0, block.count, request.label)
     penalties = len(form.diagonals)
     if len(request.sp) not in (1, penalties):

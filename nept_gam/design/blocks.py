@@ -44,6 +44,7 @@ class Block:
     flags: tuple[str, ...] = ()  # it is zero in a row that has one of these set
     filler: Filler | None = None  # of a network whose inputs have gaps
     point: tuple[float, ...] = ()  # the inputs at which `pc=` makes the effect zero
+    crossed: tuple[str, ...] = ()  # the factors of its groups, if they are those of a:b
 
     @property
     def all_keys(self) -> tuple[str, ...]:
@@ -72,6 +73,11 @@ class Block:
     @property
     def group_keys(self) -> tuple[str, ...]:
         return tuple(self.keys[position] for position in grouping(self.source).group_inputs)
+
+    @property
+    def group_factors(self) -> set[str | None]:
+        """Those that settle a row's group. With more of them, the groups are nested in these."""
+        return {*(self.crossed or self.group_keys), *[self.by] * bool(self.by_levels)}
 
     @property
     def group_count(self) -> int:

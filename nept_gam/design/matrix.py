@@ -93,6 +93,8 @@ class Matrix(Protocol):
     @property
     def size(self) -> int: ...
 
+    def with_blocks(self, blocks: Mapping[int, Block]) -> "Matrix": ...
+
     def sums(
         self,
         summands: Callable[[Chunk], Summands],
@@ -162,6 +164,20 @@ class ModelMatrix:
     @property
     def size(self) -> int:
         return self.to_raw.size
+
+    def with_blocks(self, blocks: Mapping[int, Block]) -> "ModelMatrix":
+        """On the same rows, with other blocks of the same shapes."""
+        return ModelMatrix(
+            blocks,
+            self.to_raw,
+            self.columns,
+            self.row_count,
+            self.backend,
+            predictors=self.predictors,
+            paired=bool(self.layout.pairs),
+            revisited=self._revisited,
+            on_rows=self._on_rows,
+        )
 
     def sums(
         self,

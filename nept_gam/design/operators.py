@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,14 @@ class Operator:
         return self._changed(
             lambda matrix: _plus(self.times(matrix), left.T @ (right @ matrix)),
             lambda own: _plus(left.T @ right, own),
+        )
+
+    def turned(self, sparse: Any) -> "Operator":
+        """T' self T, for a SciPy matrix T."""
+        turn = self.backend.sparse_matrix(sparse)
+        return self._changed(
+            lambda matrix: turn.T @ self.times(turn @ matrix),
+            lambda own: turn.T @ self.backend.xp.ascontiguousarray((turn.T @ own).T),
         )
 
     def _changed(self, times: Product, change: Callable[[Array], Array]) -> "Operator":

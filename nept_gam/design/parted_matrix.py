@@ -97,6 +97,9 @@ class PartedMatrix:
     def size(self) -> int:
         return self.to_raw.size
 
+    def with_blocks(self, blocks: Mapping[int, Block]) -> "PartedMatrix":
+        return PartedMatrix(blocks, self.to_raw, self.predictors, self._source, self.backend)
+
     def sums(
         self,
         summands: Callable[[Chunk], Summands],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from nept_gam.effects.registry import learn_effect
 from nept_gam.effects.roles import adapting
 from nept_gam.errors import DataError, FormulaError, check_choice
 from nept_gam.formula import Call, Expression
+from nept_gam.formula.bars import BAR, group_of
 
 _TERM_OPTIONS = {"sp", "fx", "id", "pc", "extrapolate"}
 
@@ -50,6 +52,7 @@ def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
         for call in everywhere
         if isinstance(call, Call) and _has_groups(call) and len(call.inputs) == 1
     }
+    sole.update(group_of(call) for call in calls if call.name == BAR)
     return [_mark_groups(call, table, sole) for call in calls]
 
 
@@ -57,8 +60,27 @@ def _has_groups(call: Call) -> bool:
     return call.name == "s" and call.options.get("bs") in ("re", "fs")
 
 
+def _is_crossing(part: Expression | Call) -> TypeGuard[Expression]:
+    return isinstance(part, Expression) and part.operation == ":"
+
+
+def _as_groups(call: Call, labels: Expression, table: HasKinds) -> Expression:
+    if labels.operation == ":":
+        return Expression.crossing([_as_groups(call, part, table) for part in labels.arguments])
+    if (kind := table.kind(labels)) == "real":
+        raise call.error(
+            f"{call.label}: {labels.name!r} does not hold whole numbers or labels, so it cannot "
+            f"give the groups. For its slopes write (0 + {labels.name} | g); if it does label "
+            f"them, write C({labels.name})."
+        )
+    return labels if kind == "factor" else labels.as_factor()
+
+
 def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> Call:
+    if call.name == BAR:
+        return replace(call, inputs=(*call.inputs[:-1], _as_groups(call, group_of(call), table)))
     inputs = [_mark_groups(p, table, sole) if isinstance(p, Call) else p for p in call.inputs]
+    inputs = [_as_groups(call, p, table) if _is_crossing(p) else p for p in inputs]
     plain = [part for part in inputs if isinstance(part, Expression)]
     bases = call.options.get("bs")
     if call.name in ("te", "ti") and isinstance(bases, tuple) and len(bases) == len(plain):
@@ -70,7 +92,7 @@ def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> C
         inputs = [p.as_factor() if isinstance(p, Expression) and p in ids else p for p in inputs]
     if not _has_groups(call):
         return call if tuple(inputs) == call.inputs else replace(call, inputs=tuple(inputs))
-    kinds = {part: table.kind(part) for part in plain}
+    kinds = {part: "factor" if _is_crossing(part) else table.kind(part) for part in plain}
     groups = [part for part in plain if kinds[part] == "integer"]
     if len(plain) == 1 and kinds[plain[0]] == "time":
         groups = plain

@@ -74,7 +74,7 @@ def _largest_chain(blocks: Sequence[Block], eligible: Collection[int]) -> list[i
     """The most columns that the formula alone shows to be on the same or nested groups."""
 
     def groups(j: int) -> set[str | None]:
-        return {*blocks[j].group_keys, *[blocks[j].by] * bool(blocks[j].by_levels)}
+        return blocks[j].group_factors
 
     large = [j for j in eligible if blocks[j].group_count and blocks[j].count >= _LEAST_ELIMINATED]
     chains: list[list[int]] = []

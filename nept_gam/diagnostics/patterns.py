@@ -12,10 +12,10 @@ from nept_gam.diagnostics.finding import Finding
 from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.effects.base import Effect
 from nept_gam.effects.mapped import MappedEffect
-from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.roles import periodic
 from nept_gam.effects.tensor import Tensor
 from nept_gam.effects.wavelet import Wavelet
+from nept_gam.inference.components import random_terms
 from nept_gam.inference.significance import term_edf
 
 MISSED_SHARE = "share of residual variance missed"
@@ -163,7 +163,8 @@ def curve_inputs(sample: CheckedRows) -> list[Inputs]:
         numbers = (fitted.variable(key) for key in keys if fitted.variable(key).levels is None)
         return dict.fromkeys(name for each in numbers for name in each.expression.columns)
 
-    curves = [t for t in design.smooths if not isinstance(design.effect(t), RandomEffect)]
+    straight = set(random_terms(fitted))
+    curves = [term for term in design.smooths if term not in straight]
     found = [Inputs(t.label, design.blocks[t.block].keys, t) for t in curves]
     bent = columns(curves)
     for name in columns(term for term in fitted.written_terms if not term.is_smooth):

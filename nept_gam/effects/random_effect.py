@@ -77,6 +77,6 @@ def check_group_size(size: int) -> None:
     if size > MOST_GROUP_COEFFICIENTS:
         raise FormulaError(
             f"its groups need {size:,} coefficients, over the limit of "
-            f"{MOST_GROUP_COEFFICIENTS:,}. If one factor is nested in another, join them into "
-            "one column first."
+            f"{MOST_GROUP_COEFFICIENTS:,}. If one factor is nested in another, write them as "
+            "a:b, which has only the combinations that occur."
         )

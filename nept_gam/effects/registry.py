@@ -10,6 +10,7 @@ import scipy.sparse
 
 from nept_gam.backends import HOST
 from nept_gam.effects.base import Effect, Input, checked_rows
+from nept_gam.effects.correlated_effect import CorrelatedEffect
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.matern import Matern
 from nept_gam.effects.network import Network
@@ -22,6 +23,7 @@ from nept_gam.effects.tensor import Tensor, TensorInteraction
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import ArgumentError, FormulaError, check_choice, held_warnings, suggestion
 from nept_gam.formula import unsupported
+from nept_gam.formula.bars import BAR
 from nept_gam.formula.calls import FUNCTION_NAMES
 
 _BUILT_IN: dict[str, type[Effect]] = {
@@ -32,6 +34,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "wav": Wavelet,
     "nn": Network,
     "gp": Matern,
+    BAR: CorrelatedEffect,
 }
 _OUTER_OPTIONS = ("by", "sp", "id", "pc", "extrapolate")
 _OF_MGCV = ("k", "m", "d", "bs", "xt", "id", "pc")
@@ -71,7 +74,7 @@ def registered_effects() -> dict[str, type[Effect]]:
 
 
 def effect_names() -> set[str]:
-    return {*_BUILT_IN, *_registered}
+    return {*_BUILT_IN, *_registered} - {BAR}
 
 
 def dot_meanings() -> dict[str, str]:

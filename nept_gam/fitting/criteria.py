@@ -239,6 +239,19 @@ class Point(SearchPoint):
         inverse = self._random_inverse
         return inverse if criterion.gamma == 1 else criterion.gamma * inverse
 
+    def penalty_slopes(self, tilt: np.ndarray | None) -> tuple[np.ndarray, Symmetric, float]:
+        """u, K and c such that any change F in S moves the criterion by u'Fβ + c trace(K F).
+
+        That leaves out log|S|, and has `tilt` in the place of the criterion's own.
+        """
+        criterion = self.criterion
+        moved = 0 * self.beta if tilt is None else self.factor.solve(tilt / 2, _SLOPE_TOLERANCE)
+        if criterion.method != "gcv":
+            return self.beta / (2 * self.scale) - moved, self._random_inverse, criterion.gamma / 2
+        weight = 1 if criterion.scale_rows is None else criterion.row_count / self._floored_deviance
+        vector = self.factor.solve(weight * self.diagonal * self.beta) - moved
+        return vector, self._sandwich - self.leading.inverse, self._edf_price
+
     @property
     def _edf_price(self) -> float:
         """The slope of GCV in the edf."""

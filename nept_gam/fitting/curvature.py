@@ -11,32 +11,40 @@ from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.shears import JointSlopes, Shears
 
 _STEP, _ESTIMATED_STEP = 0.03, 0.1  # clear of the tolerances of the fit and of an iterative solver
 _VISIBLE_SHARE = 0.02  # fixed weights misstate an interval's width by about half of this share
 _PRIOR_PRECISION = 0.1  # for a parameter that has gone to where the criterion is flat
 
 
-def rho_hessian(problem: PenalisedProblem, fit: Optimum) -> np.ndarray:
-    """With the family's parameters profiled out, unless it has a scale, which does that job."""
-    point, family, likelihood = fit.point, fit.family, problem.likelihood
-    count, has_slopes = len(point.rho), fit.observed and point.criterion.tilt is not None
+def rho_hessian(problem: PenalisedProblem, fit: Optimum, slopes: JointSlopes) -> np.ndarray:
+    """In rho and then any shears.
+
+    The family's parameters are profiled out, unless it has a scale, which does that job.
+    """
+    point, family, likelihood, shears = fit.point, fit.family, problem.likelihood, slopes.shears
+    count, has_slopes = len(slopes.hessian), fit.observed and point.criterion.tilt is not None
     if not (has_slopes and fit.converged and (chosen := _of_small_groups(problem, point))):
-        return point.hessian
-    here, scores = point.gradient, np.empty((len(fit.beta), 0))
+        return slopes.hessian
+    here, scores = slopes.gradient, np.empty((len(fit.beta), 0))
     if _has_shape(family):
-        here, scores = _gradient(likelihood, family, point)
+        here, scores = _gradient(likelihood, family, point, shears)
     step = _ESTIMATED_STEP if point.factor.is_stochastic else _STEP
-    moves = np.hstack([point.beta_slopes, point.factor.solve(scores) if scores.size else scores])
-    hessian, criterion = np.pad(point.hessian, (0, len(here) - count)), point.criterion
-    for j in [*chosen, *range(count, len(here))]:
+    moves = np.hstack([slopes.beta_slopes, point.factor.solve(scores) if scores.size else scores])
+    hessian, criterion = np.pad(slopes.hessian, (0, len(here) - count)), point.criterion
+    for j in [*chosen, *range(len(point.rho), len(here))]:
         change, other = step * np.eye(len(here))[j], family
         if j >= count:
             other = family.with_parameters(family.free_parameters + change[count:])
-        working = likelihood.working(other, criterion.working.centre + step * moves[:, j], True)
-        if (there := criterion.of(working).at(point.rho + change[:count])) is None:
-            return point.hessian
-        hessian[j] = hessian[:, j] = (_gradient(likelihood, other, there)[0] - here) / step
+        own, beta = likelihood, criterion.working.centre + step * moves[:, j]
+        if len(point.rho) <= j < count:
+            turn = shears.turn(change[len(point.rho) : count])
+            own, beta = likelihood.turned(turn), turn.coefficients(beta)
+        rho = point.rho + change[: len(point.rho)]
+        if (there := criterion.of(own.working(other, beta, True)).at(rho)) is None:
+            return slopes.hessian
+        hessian[j] = hessian[:, j] = (_gradient(own, other, there, shears)[0] - here) / step
     values, vectors = np.linalg.eigh(hessian[count:, count:])
     cross = hessian[:count, count:] @ vectors / np.sqrt(values.clip(0) + _PRIOR_PRECISION)
     return hessian[:count, :count] - cross @ cross.T
@@ -54,12 +62,14 @@ def _has_shape(family: Family) -> bool:
 
 
 def _gradient(
-    likelihood: Likelihood, family: Family, point: Point
+    likelihood: Likelihood, family: Family, point: Point, shears: Shears
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The criterion's, in rho and then the parameters; and how each parameter moves the score."""
+    """The criterion's, in rho, shears and parameters; and how each parameter moves the score."""
     centre = point.criterion.working.centre
     slopes = likelihood.weight_slopes(family, centre, point, True, False)
     gradient = point.tilted_gradient(slopes.tilt)
+    if shears.pairs:
+        gradient = np.r_[gradient, shears.slopes(point, slopes.tilt)[len(gradient) :]]
     if not _has_shape(family):
         return gradient, slopes.scores[:, :0]
     by_likelihood = likelihood.parameter_slopes(family, 1.0, point.beta)[1]

@@ -18,6 +18,7 @@ from nept_gam.design.repeats import telling_share
 from nept_gam.design.requests import Request, learn_requests
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
+from nept_gam.design.turning import turned_like
 from nept_gam.effects.roles import Growing, adapting, grouping, tabulating
 from nept_gam.errors import FormulaError
 from nept_gam.fitting.adaptation import Adaptation, searches_on_sample, with_effects
@@ -91,6 +92,7 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
             apart = filter(design.is_wide, design.smooths)
             if is_grown and any(isinstance(design.effect(term), Growing) for term in apart):
                 raise FormulaError("The direct solver cannot take so wide an effect.")
+            design = design if last is None else turned_like(design, last.design.blocks)
             own = settings if last is None else replace(settings, family=last.optimum.family)
             earlier, last = {} if last is None else last.chosen_lambdas(is_settled), None
             last = solve(design, source, own, rough, earlier)

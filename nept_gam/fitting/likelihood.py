@@ -1,9 +1,11 @@
 """The passes that a fit makes over the rows: a family's sums at given coefficients."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, START, WEIGHTS, offset_
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Chunk, Matrix, Summands
 from nept_gam.design.repeats import counted, observation_count
+from nept_gam.design.turning import Turn
 from nept_gam.families import Family
 from nept_gam.families.base import Working
 from nept_gam.families.fusing import fused
@@ -93,6 +96,12 @@ class Likelihood:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
+
+    def turned(self, turn: Turn) -> Self:
+        """On the turned columns."""
+        other = copy.copy(self)
+        other.matrix = self.matrix.with_blocks(turn.blocks(self.matrix.blocks))
+        return other
 
     def log_scale_shift(self) -> float:
         """What a modelled log σ lacks of the errors' own."""

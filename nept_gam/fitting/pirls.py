@@ -13,11 +13,13 @@ import numpy as np
 from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.fitting.basins import better_basin
+from nept_gam.fitting.correlations import best_turn
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.damping import LEAST_SHARE, Separation, StepLimits, Swings
 from nept_gam.fitting.moments import first_rho
 from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.shears import turned_working
 from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel
 from nept_gam.numerics.search import Minimum
@@ -73,6 +75,7 @@ class _Loop:
         self.limits = StepLimits(is_known) if family.has_erratic_weights else None
         self.swings, self.separation = Swings(len(self.rho)), Separation()
         self.newton_steps = self.basins = 0
+        self.is_unturned = not is_known.all()
 
     def run(self) -> Optimum:
         settled = None  # the first minimum, in case the way to a lower one leads nowhere
@@ -120,6 +123,7 @@ class _Loop:
             failure = f"the search for {self.likelihood.searched} stopped short of a minimum"
         return Optimum(
             family=self.family,
+            likelihood=self.likelihood,
             beta=self.working.centre + step if done else self.working.centre,
             point=point,
             failure=failure,
@@ -148,6 +152,8 @@ class _Loop:
             minimum = self._minimise(most)
         if minimum is None:
             return None
+        if self.problem.bundles and most and (rounds > 1 or self.family.is_linear):
+            minimum = self._turned(minimum, most)
         if self.swings.share < 1:
             rho = self.rho + self.swings.share * (minimum.point.rho - self.rho)
             minimum = replace(minimum, point=minimum.point.moved(rho) or minimum.point)
@@ -171,8 +177,8 @@ class _Loop:
             self.problem.gamma,
         )
 
-    def _minimise(self, most_steps: int) -> Minimum[Point] | None:
-        smoother = Smoother(
+    def _smoother(self, most_steps: int) -> Smoother:
+        return Smoother(
             self.low,
             self.high,
             self.limits,
@@ -180,6 +186,22 @@ class _Loop:
             self.problem.is_rough,
             self._may_be_indefinite,
         )
+
+    def _turned(self, minimum: Minimum[Point], most_steps: int) -> Minimum[Point]:
+        """With the best correlations too. The loop goes on in the columns that they give."""
+        search = self._smoother(most_steps).search_from(self.rho, minimum.point)
+        found = best_turn(minimum.point, self.problem.bundles, search, self.is_unturned)
+        self.is_unturned = False
+        if found is None:
+            return minimum
+        turn, point = found.point.turn, found.point.point
+        self.likelihood, self.first = self.likelihood.turned(turn), turned_working(self.first, turn)
+        self.tilt, self.restriction = point.criterion.tilt, point.criterion.restriction
+        self.newton_steps += found.steps
+        return replace(minimum, point=point, converged=found.converged)
+
+    def _minimise(self, most_steps: int) -> Minimum[Point] | None:
+        smoother = self._smoother(most_steps)
         minimum = self.likelihood.minimise(self._criterion(), self.rho, smoother)
         self.newton_steps += smoother.steps
         return minimum
@@ -193,7 +215,8 @@ class _Loop:
         if self.family.is_linear:
             # A nearly exact fit has lost its digits to cancellation, and a new pass restores them.
             deviance = max(point.deviance, 0) + self.problem.least_deviance
-            return deviance > 1e-7 * self.working.deviance or rounds >= 4
+            is_precise = deviance > 1e-7 * self.working.deviance or rounds >= 4
+            return is_precise and self.likelihood.remaining_gain < np.inf
         if rounds == 1 or (self.limits and self.limits.holds_back):
             return False
         awaits_newton = not self.observed and self.observed_tries

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nept_gam.design.turning import Bundle
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
@@ -30,11 +31,13 @@ class PenalisedProblem:
     is_rough: bool = False  # it stops early, since it is only a start for another fit
     telling_share: float = 1.0  # of the rows, that count toward the scale when λ is chosen
     gamma: float = 1.0
+    bundles: Sequence[Bundle] = ()  # the effects whose correlations are chosen too
 
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
     family: Family  # with its parameters at their estimates
+    likelihood: Likelihood  # on the columns as the fit has turned them
     beta: np.ndarray
     point: Point  # the criterion at the chosen λ
     failure: str | None  # why the fit is not to be trusted

@@ -25,15 +25,20 @@ class Smoother:
 
     def __call__(self, criterion: Criterion, rho: np.ndarray) -> Minimum[Point] | None:
         """From these logarithms. None if the criterion is singular at every λ."""
-        low, high = np.log(criterion.working.amplification) + np.array([self.low, self.high])
+        high = np.log(criterion.working.amplification) + self.high
         point = criterion.at(rho) if self.may_be_indefinite else criterion.near(rho, high)
         if point is None:
             return None
-        low = np.minimum(low, point.rho)  # a better basin may have been found beyond the bound
-        if self.limits:
-            low, high = self.limits.bounds(point.rho, low, high)
-        tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN
-        tolerance = _ROUGH_GAIN if self.is_rough else tolerance
-        minimum = Search(tolerance, self.most_steps, LONGEST_STEP, low, high).run(point)
+        minimum = self.search_from(point.rho, point).run(point)
         self.steps += minimum.steps
         return minimum
+
+    def search_from(self, rho: np.ndarray, point: Point) -> Search:
+        """For the criterion of `point`, in a round that began at `rho`."""
+        low, high = np.log(point.criterion.working.amplification) + np.array([self.low, self.high])
+        low = np.minimum(low, point.rho)  # a better basin may have been found beyond the bound
+        if self.limits:
+            low, high = self.limits.bounds(rho, low, high)
+        tolerance = _ESTIMATED_GAIN if point.factor.is_stochastic else _EXACT_GAIN
+        tolerance = _ROUGH_GAIN if self.is_rough else tolerance
+        return Search(tolerance, self.most_steps, LONGEST_STEP, low, high)

@@ -18,6 +18,7 @@ from nept_gam.design.matrix import Matrix
 from nept_gam.design.parted_matrix import model_matrix
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
+from nept_gam.design.turning import bundles_of, turned_like
 from nept_gam.design.width import WidthRule
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.errors import DataError
@@ -193,8 +194,9 @@ def solve(
         is_rough=rough,
         telling_share=settings.telling_share,
         gamma=settings.gamma,
+        bundles=bundles_of(design),
     )
-    return SolvedDesign(design, overlaps, *_optimised(design, problem, first, settings))
+    return _optimised(design, overlaps, problem, first, settings)
 
 
 def refit(
@@ -227,11 +229,7 @@ def refit(
             least_deviance=last.problem.least_deviance * growth,
             is_rough=rough,
         )
-        return SolvedDesign(
-            last.design,
-            last.overlaps,
-            *_optimised(last.design, problem, first, settings, start is not None),
-        )
+        return _optimised(last.design, last.overlaps, problem, first, settings, start is not None)
 
 
 def likelihood_on(design: Design, source: Source, settings: Settings) -> Likelihood:
@@ -248,21 +246,25 @@ def likelihood_on(design: Design, source: Source, settings: Settings) -> Likelih
 
 def _optimised(
     design: Design,
+    overlaps: list[Overlap],
     problem: PenalisedProblem,
     first: WorkingModel,
     settings: Settings,
     is_held: bool = False,
-) -> tuple[PenalisedProblem, Optimum]:
+) -> SolvedDesign:
     """With independent errors and then, from there, with any correlated ones."""
     family = settings.family
     optimum = fit_penalised(problem, family, first)
-    if settings.errors is None:
-        return problem, optimum
-    likelihood = settings.errors.likelihood(
-        problem.likelihood.matrix, optimum.point, [design], is_held
-    )
-    problem = replace(problem, likelihood=likelihood, start=optimum.lambdas)
-    return problem, fit_penalised(problem, family, likelihood.working(family, optimum.beta, True))
+    if settings.errors is not None:
+        likelihood = settings.errors.likelihood(
+            optimum.likelihood.matrix, optimum.point, [design], is_held
+        )
+        problem = replace(problem, likelihood=likelihood, start=optimum.lambdas)
+        optimum = fit_penalised(problem, family, likelihood.working(family, optimum.beta, True))
+    if problem.bundles:
+        design = turned_like(design, list(optimum.likelihood.matrix.blocks.values()))
+        problem = replace(problem, likelihood=optimum.likelihood)
+    return SolvedDesign(design, overlaps, problem, optimum)
 
 
 def _constrain(

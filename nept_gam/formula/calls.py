@@ -72,12 +72,13 @@ class Call:
     option_spans: dict[str, tuple[int, int]] = field(compare=False, repr=False)
     dot: Dot | None = None
     is_by_ordered: bool = False  # the first level of `by` has no copy of the effect
+    written: str | None = field(default=None, compare=False)  # its label, if it is no call
 
     @property
     def label(self) -> str:
         """The call without its options."""
-        if self.dot is not None:
-            return f"{self.name}(.)"
+        if self.written or self.dot is not None:
+            return self.written or f"{self.name}(.)"
         shown = (part.label if isinstance(part, Call) else part.name for part in self.inputs)
         return f"{self.name}({', '.join(shown)})"
 
@@ -124,7 +125,11 @@ class Reader(LiteralReader):
         if not positional:
             raise self.error(node, f"{node.text}() needs a column, as in {node.text}(x).")
         left_out = self.left_out(positional[0])
-        inputs = tuple(self.input(child) for child in positional[left_out is not None :])
+        has_groups = "bs" in keywords and keywords["bs"].children[0].text in ("re", "fs")
+        inputs = tuple(
+            Expression.crossing(self.crossed(child)) if has_groups else self.input(child)
+            for child in positional[left_out is not None :]
+        )
         spans = {name: (keyword.start, keyword.end) for name, keyword in keywords.items()}
         values = {name: keyword.children[0] for name, keyword in keywords.items()}
         by = None
@@ -139,6 +144,12 @@ class Reader(LiteralReader):
             if isinstance(margin, Call) and margin.dot is not None:
                 raise margin.error("An effect inside another takes one column, and not a dot.")
         return call if left_out is None else self.with_dot(call, left_out)
+
+    def crossed(self, node: Node) -> list[Expression]:
+        """The factors in `a:b`."""
+        if (node.kind, node.text) != ("infix", ":"):
+            return [self.variable(node)]
+        return [part for child in node.children for part in self.crossed(child)]
 
     def left_out(self, node: Node) -> set[str] | None:
         """The columns after the dot in `. - a - b`; None if there is no such dot."""
@@ -203,6 +214,11 @@ class Reader(LiteralReader):
                 raise self.error(node, f"{node.text}() cannot be part of another expression.")
             if node.text == "Q":
                 return expression
+        elif (node.kind, node.text) == ("infix", ":"):
+            raise self.error(
+                node,
+                'Here a:b is only for groups, as in s(a:b, bs="re"). For a product write a * b.',
+            )
         elif node.kind in ("prefix", "infix"):
             parts = tuple(self.expression(child) for child in node.children)
             if node.kind == "prefix" and node.text == "+":

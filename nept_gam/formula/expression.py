@@ -1,6 +1,6 @@
 """Expressions over columns, and the only functions that they may hold."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -72,6 +72,12 @@ class Expression:
         if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
             value = int(value)
         return cls("constant", (), value, repr(value))
+
+    @classmethod
+    def crossing(cls, factors: Sequence["Expression"]) -> "Expression":
+        """The factor whose levels are the combinations of these that occur."""
+        name = ":".join(part.name for part in factors)
+        return cls(":", tuple(factors), name=name) if len(factors) > 1 else factors[0]
 
     @cached_property
     def key(self) -> str:

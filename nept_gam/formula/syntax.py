@@ -34,13 +34,14 @@ _VALUE_POWERS = {
     **dict.fromkeys(("+", "-"), 5),
     **dict.fromkeys(("*", "/", "//", "%"), 6),
     **dict.fromkeys(("%%", "%/%"), 7),  # R binds these tighter than Python binds % and //
+    ":": 8,
     **dict.fromkeys(("^", "**"), 9),
 }
 _PREFIX_POWERS = {"!": 3, "-": 8, "+": 8, "~": 8}
 _SYNONYMS = {"**": "^", "||": "|", "&&": "&", "%%": "%", "%/%": "//", "~": "!"}
+_BARS = {"|": "bar", "||": "bars"}
 _ADVICE = {
-    "|": ' For a random intercept write s(g, bs="re").',
-    "||": ' For a random intercept write s(g, bs="re").',
+    **dict.fromkeys(_BARS, " A random term has one bar and brackets of its own, as in (1 | g)."),
     "%in%": " For b within a write a/b.",
     **dict.fromkeys((*COMPARISONS, "&", "%", "%%", "//"), " Put arithmetic and logic inside I()."),
 }
@@ -57,7 +58,7 @@ class Token(NamedTuple):
 class Node:
     """A piece of the formula and its place in the text."""
 
-    kind: str  # number, name, quoted, text, dot, call, keyword, list, sum, prefix or infix
+    kind: str  # number, name, quoted, text, dot, call, keyword, list, sum, prefix, infix or bar(s)
     text: str
     start: int
     end: int
@@ -192,8 +193,14 @@ class _Parser:
             parts.append(self.branch("prefix", start._replace(text="-"), term) if minus else term)
         return self.branch("sum", first, *parts)
 
+    def sum_or_bar(self) -> Node:
+        left = self.sum()
+        if (kind := _BARS.get(self.next.text)) is None or self.next.kind != "symbol":
+            return left
+        return self.branch(kind, self.take(), left, self.sum())
+
     def term(self, least: int = 0) -> Node:
-        left = self.atom(self.sum, "a term")
+        left = self.atom(self.sum_or_bar, "a term")
         while (power := _TERM_POWERS.get(self.next.text, 0)) > least:
             left = self.branch("infix", self.take(), left, self.term(power))
         return left

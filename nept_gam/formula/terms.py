@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 from nept_gam.errors import warn
+from nept_gam.formula.bars import BAR, Product, bar_calls, group_of
 from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.dots import settled, without
 from nept_gam.formula.expression import SEVERAL_COLUMNS, Expression
@@ -70,7 +71,9 @@ def parse_formula(
     offsets = tuple(item.expression for item in singles if isinstance(item, _Offset))
     parametric = tuple(sorted((term for term in terms if isinstance(term[0], Expression)), key=len))
     reserved = {*spoken_for, *(name for part in (*response, *offsets) for name in part.columns)}
-    effects = settled([item for item in singles if isinstance(item, Call)], parametric, reserved)
+    calls = [item for item in singles if isinstance(item, Call)]
+    reserved.update(name for call in calls if call.name == BAR for name in group_of(call).columns)
+    effects = settled(calls, parametric, reserved)
     return Formula(text, response, offsets, algebra.intercept, parametric, effects)
 
 
@@ -125,6 +128,7 @@ class _Algebra:
         self.unused: list[Expression] | None = None
         self.intercept = True
         self.has_dots = False  # in an effect
+        self.has_plain_dot = False
         self.products = 0
 
     def terms(self) -> list[tuple[Any, ...]]:
@@ -139,6 +143,8 @@ class _Algebra:
             return self.sum(node, sign)
         if node.kind == "infix":
             return self.product(node)
+        if node.kind in ("bar", "bars"):
+            return self.singles(self.random_terms(node), node)
         if node.kind == "dot":
             return self.singles(self.unused_columns(), node)
         if node.kind != "number":
@@ -161,9 +167,37 @@ class _Algebra:
             return _Offset(_single(self.reader, self.reader.bind(node, ("x",), 1)["x"]))
         return self.reader.input(node)
 
+    def random_terms(self, node: Node) -> list[Call]:
+        (left, intercept), (groupings, _) = map(self.side_of_bar, node.children)
+        if not (left or intercept):
+            raise self.reader.error(node, "Nothing here varies by group. For an intercept write 1.")
+        if not groupings:
+            raise self.reader.error(node, "After the bar comes the column of groups: (1 | g).")
+        self.spend(node, (1 + len(left)) * len(groupings))
+        return list(bar_calls(self.reader.text, node, [()] * intercept + left, groupings))
+
+    def side_of_bar(self, node: Node) -> tuple[list[Product], bool]:
+        """Its terms in order of degree, and whether it has an intercept."""
+        side = _Algebra(self.reader, self.response, node)
+        side.products, side.unused = self.products, []
+        terms, self.products = side.terms(), side.products
+        if side.has_plain_dot or not all(isinstance(term[0], Expression) for term in terms):
+            raise self.reader.error(
+                node,
+                "A random term takes columns, and no effect, offset or dot. For a random curve "
+                'write s(x, g, bs="fs").',
+            )
+        return sorted(terms, key=len), side.intercept
+
     def unused_columns(self) -> list[Expression]:
+        self.has_plain_dot = True
         if self.unused is None:
-            items = [*self.response, *map(self.item, _added_leaves(self.root))]
+            items: list[_Item] = [*self.response]
+            for leaf in _added_leaves(self.root):
+                is_bar = leaf.kind in ("bar", "bars")
+                items += (
+                    [group_of(c) for c in self.random_terms(leaf)] if is_bar else [self.item(leaf)]
+                )
             used = {name for item in items for part in _expressions(item) for name in part.columns}
             for dot in (item.dot for item in items if isinstance(item, Call) and item.dot):
                 used.update(() if dot.is_joint else dot.columns)
@@ -241,6 +275,8 @@ class _Algebra:
         for item in (self.members(term)[0] for term in terms):
             if isinstance(item, _Offset):
                 raise self.reader.error(node, "An offset cannot be part of an interaction.")
+            if isinstance(item, Call) and item.name == BAR:
+                raise self.reader.error(node, f"{item.label} is a term of its own. Add it with +.")
             if isinstance(item, Call):
                 raise self.reader.error(
                     node,

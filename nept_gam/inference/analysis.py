@@ -160,8 +160,15 @@ class Analysis:
         return self._fitted.posterior.deviance
 
     def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Each λ as a variance and a standard deviation, with an interval for the latter."""
+        """Each λ as a variance and a standard deviation, with an interval for the latter.
+
+        A pair of correlated effects has a row too, with the covariance and the correlation.
+        """
         return components.variance_components(self._fitted, alpha)
+
+    def random_effects(self, term: str, alpha: float = 0.05) -> pd.DataFrame:
+        """Each group's intercept and slopes in a term such as "(x | g)", with their intervals."""
+        return components.random_effects(self._fitted, term, alpha)
 
     @cached_property
     def _names(self) -> pd.Index:

@@ -175,7 +175,8 @@ def corrected_edf(fitted: Fitted) -> float:
     through_mean = np.sum(posterior.rho_covariance() * posterior.rho_information)
     # The covariance's root moves with rho too. The symmetric root needs no order of columns.
     spread = posterior.rho_spread(fitted.design.penalty_diagonals()) / 4
-    through_spread = np.sum(posterior.rho_covariance(_RHO_PRIOR_PRECISION) * spread)
+    covariance = posterior.rho_covariance(_RHO_PRIOR_PRECISION)
+    through_spread = np.sum(covariance[: len(spread), : len(spread)] * spread)
     corrected = edf + through_mean / posterior.scale + through_spread
     return float(max(min(corrected, posterior.reference_df), edf))
 

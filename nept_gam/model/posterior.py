@@ -23,7 +23,7 @@ class Posterior:
     deviance: float
     lambdas: np.ndarray
     chosen: np.ndarray  # which λ the criterion chose
-    rho_hessian: np.ndarray  # the criterion's, in the logarithms of those
+    rho_hessian: np.ndarray  # the criterion's, in the logarithms of those and then any shears
     rho_information: np.ndarray  # J' X'WX J, with J = ∂β/∂rho
     criterion_scale: float
     scale_rows: float | None  # the information on that scale, in rows

@@ -9,6 +9,7 @@ from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Design
 from nept_gam.effects.roles import adapting
 from nept_gam.fitting.curvature import rho_hessian
+from nept_gam.fitting.shears import JointSlopes, Shears
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.model.posterior import Posterior
 from nept_gam.solvers.factorisation import Factorisation
@@ -30,10 +31,12 @@ def summarise(result: SolvedDesign) -> Posterior:
     deviance, scale = _deviance_and_scale(result, float(edf.sum()))
     hessian = information = np.empty((0, 0))
     if len(point.rho):
-        hessian, moves = rho_hessian(result.problem, fit), point.beta_slopes
+        slopes = JointSlopes(Shears.at(result.problem.bundles, point), point)
+        units = np.concatenate([np.ones(len(point.rho)), slopes.shears.units])
+        squares, moves = units[:, None] * units, slopes.beta_slopes
         # The likelihood itself is that of fewer rows.
-        hessian = hessian / criterion.gamma
-        information = -moves.T @ ((point.scaled * point.beta).T + point.diagonal[:, None] * moves)
+        hessian = rho_hessian(result.problem, fit, slopes) / (criterion.gamma * squares)
+        information = -moves.T @ (slopes.pulls + point.diagonal[:, None] * moves) / squares
     spans = {term.label: span for term, span in result.design.spans.items()}
     posterior = Posterior(
         beta=fit.beta,

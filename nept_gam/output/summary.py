@@ -7,7 +7,7 @@ import numpy as np
 
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.mapped import MappedEffect
-from nept_gam.inference import significance
+from nept_gam.inference import components, significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
 from nept_gam.output import tables
@@ -15,6 +15,7 @@ from nept_gam.output.labels import shared_label
 from nept_gam.output.tables import Table, counted, number
 
 _MOST_NOTEBOOK_PANELS = 36  # so that showing a summary takes seconds
+_UNBOUNDED = 1e6  # times the estimate; such an end of an interval says nothing
 _STOCHASTIC = "Figures marked ≈ are stochastic estimates, as the model is too wide for exact ones."
 
 
@@ -42,7 +43,12 @@ class Summary:
         self._owners = _flag_owners(fitted)
         self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
-        self._terms += [self._missing_table(), _relevance(fitted), _autoregression(fitted)]
+        self._terms += [
+            _random_effects(fitted),
+            self._missing_table(),
+            _relevance(fitted),
+            _autoregression(fitted),
+        ]
         for table in self.scale._terms if self.scale else ():
             self._terms.append(replace(table, title=f"Scale (log sd): {table.title.lower()}"))
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
@@ -213,6 +219,17 @@ def _model_facts(fitted: Fitted) -> Table:
     causes = [f"{incomplete:,} with missing values ({columns})"] * bool(incomplete)
     causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)
     return Table("Model", rows + [("Rows dropped", "; ".join(causes))] * bool(causes))
+
+
+def _random_effects(fitted: Fitted) -> Table:
+    rows = []
+    for label, (_, sd, correlation, lower, upper) in components.random_components(fitted, 0.05):
+        kind, value = ("correlation", correlation) if np.isnan(sd) else ("std. dev.", sd)
+        # Where a variance has gone to zero, the criterion is flat in its logarithm.
+        ends = ("0", "n/a") if upper > _UNBOUNDED * sd else (number(lower), number(upper))
+        rows.append((label, kind, number(value), *ends))
+    header = ["Component", "Figure", "Estimate", "Lower 95%", "Upper 95%"]
+    return Table("Random effects", rows, header, "llrrr")
 
 
 def _autoregression(fitted: Fitted) -> Table:

@@ -13,6 +13,7 @@ from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
 from nept_gam.domain.runs import ExtentAxis
+from nept_gam.effects.correlated_effect import CorrelatedEffect
 from nept_gam.effects.factor_smooth import FactorSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.input_map import InputMap
@@ -121,6 +122,7 @@ CLASSES: dict[str, type] = {
     "cycle": Cycle,
     "thin_plate": ThinPlate,
     "random_effect": RandomEffect,
+    "correlated_effect": CorrelatedEffect,
     "factor_smooth": FactorSmooth,
     "tensor": Tensor,
     "tensor_interaction": TensorInteraction,

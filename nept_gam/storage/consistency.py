@@ -1,5 +1,6 @@
 """Checks that a loaded model's parts fit together, before compiled loops rely on it."""
 
+import math
 import types
 import typing
 from collections.abc import Iterator
@@ -20,9 +21,11 @@ from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Design, Term
+from nept_gam.design.turning import bundles_of
 from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
+from nept_gam.effects.correlated_effect import MOST_CORRELATED, CorrelatedEffect
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
 from nept_gam.effects.spline_adaptive import MOST_ZONES, AdaptiveSpline
@@ -138,6 +141,8 @@ def _check_posterior(posterior: Posterior, design: Design) -> None:
     _require(root is None or root.shape[:-1] == shape, "the covariance")
     _require(shift is None or shift.shape == shape, "the lasting effects")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
+    count = posterior.chosen.sum() + sum(math.comb(each.width, 2) for each in bundles_of(design))
+    _require(posterior.rho_hessian.shape == (count, count), "the number of variances")
     _require(0 < posterior.scale < np.inf, "the scale")
 
 
@@ -259,6 +264,10 @@ def _check_alone(part: Any) -> None:
             _require(shapes == {(len(gram),) * 2}, "the covariance")
             _require(part.scale == 1 and part.doubt is part.extra_root is None, "the covariance")
             _require(len(part.operand) == len(part.penalty), "the covariance")
+        case CorrelatedEffect(names=names, choices=choices, components=components):
+            fits = choices.dtype.kind == "i" and choices.shape == (len(names), len(part.is_number))
+            fits &= components.shape == (len(names),) * 2 and np.isfinite(components).all()
+            _require(fits and len(names) <= MOST_CORRELATED, "the correlated effects")
         case Fourier(k=k):
             _require(0 < k <= MOST_K, "the number of harmonics")
         case Wavelet(kept=kept):

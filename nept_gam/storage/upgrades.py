@@ -154,7 +154,7 @@ _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "term": {"id": None, "shared_means": None},
     "fit": {"gamma": 1.0},
     "difference_space": {"knots": None},
-    "block": {"point": []},
+    "block": {"point": [], "crossed": []},
 }
 
 

@@ -137,7 +137,7 @@ def under_mark(error):
         ("y ~ x + offset(z) - (g + offset(z))", "cannot subtract an offset", "offset(z)"),
         ("y ~ log(s(x))", "cannot be used as a value", "s(x)"),
         ("y ~ wind speed", "backticks", "speed"),
-        ("y ~ x + (1 | g)", 'bs="re"', "|"),
+        ("y ~ x + 1 | g", "brackets of its own", "|"),
         ("y ~ x^2", r"I\(x\^2\)", "x^2"),
         ("y ~ 2*x", "inside I", "2"),
         ("y ~ I(0 < x < 1)", "do not chain", "<"),

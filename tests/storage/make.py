@@ -40,6 +40,7 @@ RELATED = {
     "splines": 'y ~ s(x, bs="cs", k=4, pc=0.5) + s(z, bs="bs", k=5) + s(day, bs="ad", k=8, m=2)',
     "more_splines": 'y ~ s(x, bs="cp", k=4, period=1) + s(z, bs="bs", k=5, m=c(3, 2, 1))',
     "from_r": "y ~ ordered(g) + ns(x, 3) + bs(z, 4) + s(z, by=ordered(g), k=4)",
+    "correlated": "y ~ x + (x | g) + (1 | g:unit)",
     "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
 }
 

@@ -5,6 +5,7 @@ criterion gains ½ log|R|. A working model takes z as linear in β, which for a 
 """
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nept_gam.backends import HOST
 from nept_gam.design.correlated import CorrelatedSums, Jacobian, fewer_columns, part_of
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Sums
+from nept_gam.design.turning import Turn
 from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Criterion, Point
@@ -25,6 +27,7 @@ from nept_gam.fitting.serial.search import (
     serial_working,
     stationary,
 )
+from nept_gam.fitting.shears import turned
 from nept_gam.fitting.smoother import Smoother
 from nept_gam.numerics.search import Minimum, Search
 from nept_gam.series.process import Autoregression
@@ -63,6 +66,13 @@ class SerialLikelihood(Likelihood):
         self.wanted: Autoregression = earlier.wanted if earlier and not independent else rows.wanted
         self._held_variance: float | None = None
         self._share, self._move = 1.0, np.zeros(np.isnan(self.wanted.coefficients).sum())
+
+    def turned(self, turn: Turn) -> Self:
+        other = super().turned(turn)
+        other.remaining_gain = np.inf  # its coefficients were found on the old columns
+        if (point := self.independent) is not None:
+            other.independent = turned(point.criterion, turn).at(point.rho)
+        return other
 
     def log_scale_shift(self) -> float:
         variance = self.process.variance
@@ -107,7 +117,7 @@ class SerialLikelihood(Likelihood):
     ) -> Minimum[Point] | None:
         if (first := smoothed(criterion, rho)) is None:
             return None
-        start = Profiled(first, self.wanted, smoothed)
+        start, self.remaining_gain = Profiled(first, self.wanted, smoothed), 0.0
         if self._is_held:
             self._profiled, converged = start, True
         elif self.independent:
