@@ -62,7 +62,10 @@ def telling_values(expression: Expression, x: np.ndarray, counts: np.ndarray | N
 
 
 def spline_columns(expression: Expression, x: Array, knots: np.ndarray) -> Array:
-    """Beyond the boundary bs() continues its last polynomial, and ns() a straight line."""
+    """Each row's place between the boundary knots, and then the basis.
+
+    Beyond the boundary bs() continues its last polynomial, and ns() a straight line.
+    """
     from scipy.interpolate import BSpline
 
     settings, values, ends = SplineSettings.of(expression), on_host(x), knots[[0, -1]]
@@ -77,4 +80,4 @@ def spline_columns(expression: Expression, x: Array, knots: np.ndarray) -> Array
         spline, nearest = BSpline(padded, table @ straight, 3), values.clip(*ends)
         columns, out = spline(nearest), np.flatnonzero(values != nearest)
         columns[out] += (values - nearest)[out, None] * spline(nearest[out], 1)
-    return beside(x, columns[:, 0] if columns.shape[1] == 1 else columns)
+    return beside(x, np.column_stack([(values - ends[0]) / (ends[1] - ends[0]), columns]))

@@ -25,6 +25,7 @@ from nept_gam.data.text import (
 )
 from nept_gam.errors import DataError, suggestion, warn
 from nept_gam.formula import Expression
+from nept_gam.formula.regression_splines import PARAMETERS as SPLINES
 
 _KINDS = {"number": "numeric", "zoned": "datetime"}
 _LARGEST = 1e45  # variances hold several powers of it, and must stay within float64
@@ -39,7 +40,7 @@ class Variable:
     levels: tuple[str, ...] | None  # as shown
     low: float  # for a factor, the range of the level positions
     high: float
-    width: int  # over 1 only for poly()
+    width: int  # over 1 only for poly(), ns() and bs()
     value_kind: str  # what its values, or its levels, are
     level_values: tuple[Any, ...]
     zone: str | None
@@ -58,6 +59,11 @@ class Variable:
     @property
     def is_flag(self) -> bool:
         return is_flag(self.expression)
+
+    @property
+    def leads_with_place(self) -> bool:
+        """Whether its first column only tells where a row lies, as poly()'s linear one does too."""
+        return self.expression.operation in SPLINES
 
     @property
     def filling(self) -> Any:

@@ -58,13 +58,14 @@ def parametric_axis(blocks: Sequence[Block], keys: Sequence[str]) -> Levels | Li
     for block in blocks:
         term = block.source
         assert isinstance(term, ParametricTerm)
-        for key, size, centre, scale in zip(
-            term.keys, term.sizes, term.centres, term.scales, strict=True
+        for key, size, centre, scale, probe in zip(
+            term.keys, term.sizes, term.centres, term.scales, block.probe, strict=True
         ):
             if key in keys and (centre is None or scale is None):
                 return Levels((key,), size)
             if key in keys and centre is not None and scale is not None:
-                found[key] = centre, scale
+                places = probe.size - size  # see `Variable.leads_with_place`
+                found[key] = np.r_[[0.0] * places, centre], np.r_[[np.inf] * places, scale]
     centres, scales = map(np.concatenate, zip(*found.values(), strict=True))
     return Lines(tuple(found), centres, scales)
 

@@ -73,7 +73,7 @@ class ParametricTerm:
                 size += key in self.shares
                 cell, cells = column if cell is None else cell * size + column, cells * size
                 continue
-            values = column.reshape(count, size) - backend.constant(centre)
+            values = _last_columns(column, size) - backend.constant(centre)
             for own, other, middle, amount in self.removed:
                 if own == key and others is not None and other in others:
                     values -= amount * (others[other].reshape(count, 1) - middle)
@@ -146,11 +146,16 @@ class Parametric:
         pieces = [_code(term, variables, spanned) for term in all_terms]
         keys = dict.fromkeys(part.key for term in terms for part in term)
         standards = {
-            key: _standardise(columns[key], all(a - {key} in spanned for a in spanned if key in a))
+            key: _standardise(
+                _last_columns(columns[key], _size(variables[key])),
+                all(a - {key} in spanned for a in spanned if key in a),
+            )
             for key in keys
             if variables[key].levels is None and not variables[key].is_flag
         }
-        centres = {key: float(own[0]) for key, (own, _) in standards.items() if len(own) == 1}
+        centres = {
+            key: float(own[0]) for key, (own, _) in standards.items() if columns[key].ndim == 1
+        }
         standards |= {key: (np.zeros(1), np.ones(1)) for key in keys if variables[key].is_flag}
         removed = []
         for key, amounts, spread in near_sums(centres, variables, columns, spanned):
@@ -295,13 +300,17 @@ def _absorb(piece: _Piece, pieces: list[_Piece]) -> None:
 
 
 def _size(variable: Variable) -> int:
-    return variable.width if variable.levels is None else len(variable.levels)
+    return len(variable.levels) if variable.levels else variable.width - variable.leads_with_place
+
+
+def _last_columns(column: Array, count: int) -> Array:
+    return (column[:, None] if column.ndim == 1 else column)[:, -count:]
 
 
 def _standardise(column: np.ndarray, centred: bool) -> tuple[np.ndarray, np.ndarray]:
     """A centre and a scale for each column. Scales are powers of two, which round nothing."""
     centres, scales = [], []
-    for x in column.reshape(len(column), -1).T:
+    for x in column.T:
         low, high = scans.ends(x)
         centre = min(max(scans.average(x), low), high) if centred else 0.0
         peak = max(high - centre, centre - low)
@@ -373,7 +382,8 @@ def _with_prior(
 
 def _column_names(name: str, variable: Variable, coding: str) -> list[str]:
     if variable.levels is None:
-        return [f"{name}[{j + 1}]" for j in range(variable.width)] if variable.width > 1 else [name]
+        size = _size(variable)
+        return [f"{name}[{j + 1}]" for j in range(size)] if size > 1 else [name]
     if coding == "full":
         return [f"{name}[{level}]" for level in variable.levels]
     return [f"{name}[T.{level}]" for level in variable.levels[1:]]

@@ -73,16 +73,18 @@ class Lines:
 
     keys: tuple[str, ...]
     centres: np.ndarray
-    scales: np.ndarray
+    scales: np.ndarray  # infinite for a column that is left out
 
     @property
     def size(self) -> int:
-        return 1 + len(self.centres)
+        return 1 + int(np.isfinite(self.scales).sum())
 
     def values(self, columns: Sequence[Array], backend: Backend) -> Array:
         xp, count = backend.xp, len(columns[0])
         numbers = xp.concatenate([column.reshape(count, -1) for column in columns], axis=1)
         numbers = (numbers - backend.constant(self.centres)) / backend.constant(self.scales)
+        if not (kept := np.isfinite(self.scales)).all():
+            numbers = numbers[:, backend.to_device(np.flatnonzero(kept))]
         return xp.concatenate([xp.ones((count, 1)), numbers], axis=1)
 
 

@@ -180,13 +180,15 @@ class Whereabouts:
     def _beyond_ranges(self) -> Iterator[Cause]:
         for key in self.bounded_keys:
             variable, column = self.fitted.variable(key), self.columns[key]
-            least, most = self._ends_of(key)
+            column = first_column(column) if variable.leads_with_place else column
+            least, most = scans.ends(column) if variable.leads_with_place else self._ends_of(key)
             if (excess := max(variable.low - least, most - variable.high)) > 0:
                 marks = (column < variable.low) | (column > variable.high)
                 rows = on_host(xp_of(marks).flatnonzero(marks.reshape(len(marks), -1).any(axis=1)))
                 is_far = excess > _FAR * (variable.high - variable.low)
                 span = self._span(key, variable.low, variable.high) if is_far else ""
-                yield Cause(rows, is_far, f"{variable.expression.name!r} is outside {span}")
+                span = span if variable.width == 1 else "its range"
+                yield Cause(rows, is_far, f"{self._names([key])} is outside {span}")
 
     def _beyond_extent(self, extent: Extent, outside: Outside) -> Iterator[Cause]:
         axis, in_gap = extent.axis, outside.in_gap

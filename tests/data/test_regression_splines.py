@@ -40,6 +40,25 @@ def test_parts_and_saved_models_keep_the_knots(term, tmp_path):
     np.testing.assert_allclose(some, whole.fittedvalues.head(3))
 
 
+@pytest.mark.parametrize("term", ["ns(x, 5)", "bs(x, 6)", "ns(x, 1)"])
+def test_only_rows_beyond_the_data_are_marked(term):
+    data = table().assign(x=np.linspace(100, 110, 200))
+    model = nept_gam.fit(f"y ~ {term}", data)
+    new = pd.DataFrame({"x": [95, 99.9, *np.linspace(100.1, 109.9, 777), 110.1, 115], "g": "a"})
+    with pytest.warns(NeptGamWarning, match="'x' is outside"):
+        marks = model.get_prediction(new).summary_frame().extrapolated
+    assert marks.tolist() == (~new.x.between(100, 110)).tolist()
+
+
+def test_gaps_and_networks():
+    data = table().assign(x=lambda d: d.x.mask(d.index % 9 == 0))
+    model = nept_gam.fit("y ~ ns(x, 3) + nn(x, n, width=8, scale=1)", data, missing="model")
+    total = model.params.Intercept + model.predict(data, "terms").sum(axis=1)
+    np.testing.assert_allclose(total, model.fittedvalues, atol=1e-4)
+    curve = model.partial_effect("ns(x, 3)").query("x < 4")
+    assert np.std(curve.estimate - np.log1p(curve.x)) < 0.06
+
+
 def test_knots_on_the_boundary_are_left_out():
     data = table().assign(x=lambda d: d.x.where(d.index % 5 > 2, 0))
     with pytest.warns(NeptGamWarning, match="2 fewer columns"):
