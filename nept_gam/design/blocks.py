@@ -14,7 +14,7 @@ from nept_gam.data.missing import flagged
 from nept_gam.design.filling import Filler
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.base import Effect, Table, checked_rows
-from nept_gam.effects.roles import adapting, grouping
+from nept_gam.effects.roles import adapting, grouping, tabulating
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class Block:
         if table is None or self.rotation is None:
             table = self.rotation if table is None else table
         else:
-            table = HOST.matmul(table, self.rotation)
+            table = tabulating(self.source).table_times(self.rotation)
         if scipy.sparse.issparse(table):
             small = table.shape[0] * table.shape[1] <= max(10_000, 10 * table.nnz)
             table = table.toarray() if small else scipy.sparse.csr_array(table)

@@ -57,7 +57,7 @@ def read_ids_as_groups(calls: Sequence[Call], table: HasKinds) -> list[Call]:
 
 
 def _has_groups(call: Call) -> bool:
-    return call.name == "s" and call.options.get("bs") in ("re", "fs")
+    return call.name == "s" and call.options.get("bs") in ("re", "fs", "sz")
 
 
 def _is_crossing(part: Expression | Call) -> TypeGuard[Expression]:
@@ -82,8 +82,13 @@ def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> C
     inputs = [_mark_groups(p, table, sole) if isinstance(p, Call) else p for p in call.inputs]
     inputs = [_as_groups(call, p, table) if _is_crossing(p) else p for p in inputs]
     plain = [part for part in inputs if isinstance(part, Expression)]
-    bases = call.options.get("bs")
-    if call.name in ("te", "ti") and isinstance(bases, tuple) and len(bases) == len(plain):
+    bases, counts = call.options.get("bs"), call.options.get("d")
+    if isinstance(bases, tuple) and isinstance(counts, tuple) and len(bases) == len(counts):
+        pairs = zip(bases, counts, strict=True)
+        bases = tuple(
+            bs for bs, count in pairs for j in range(len(plain)) if count not in range(j + 1)
+        )
+    if call.name in ("te", "ti", "t2") and isinstance(bases, tuple) and len(bases) == len(plain):
         ids = [
             p
             for p, bs in zip(plain, bases, strict=True)
@@ -140,6 +145,7 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
                 "extrapolate",
             )
         effect = effect if np.isnan(sp).all() else adapting(effect).for_given_lambda()
+        effect = effect if id_of(call) is None else adapting(effect).for_shared_lambda()
         by = None if call.by is None else rows.variables[call.by.key]
         label = call.label if by is None else f"{call.label}:{by.expression.name}"
         labels.append(label)
@@ -228,7 +234,7 @@ def _learn(
         if len(part.inputs) != 1 or part.by is not None or _TERM_OPTIONS & set(part.options):
             raise part.error(
                 f"{part.label}: a margin has one input, and by=, sp=, id=, pc= and extrapolate= "
-                "belong to the whole term."
+                "belong to the whole term. For a margin of two, write te(x, z, w, d=c(2, 1))."
             )
         margin, (only,), (key,) = _learn(part, part.options, rows, without)
         inputs.append(replace(only, margin=margin))

@@ -208,9 +208,9 @@ def _within(scores: np.ndarray, roots: np.ndarray) -> np.ndarray:
 def _places(effect: Effect, columns: list[np.ndarray]) -> list[np.ndarray]:
     """The inputs, with a periodic one as its phase."""
     if isinstance(effect, Tensor):
-        return [_places(m.effect, [x])[0] for m, x in zip(effect.margins, columns, strict=True)]
-    cycle = periodic(effect).cycle_along(0) if len(columns) == 1 else None
-    return columns if cycle is None else [cycle(columns[0])]
+        return [x for m, own in effect.dealt(columns) for x in _places(m.effect, list(own))]
+    cycles = (periodic(effect).cycle_along(j) for j in range(len(columns)))
+    return [x if cycle is None else cycle(x) for cycle, x in zip(cycles, columns, strict=True)]
 
 
 def calibration(sample: CheckedRows) -> Iterator[Finding]:

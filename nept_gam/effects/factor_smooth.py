@@ -1,63 +1,119 @@
-"""A random curve for each level: `s(x, g, bs="fs")`."""
+"""A curve for each level: random ones with bs="fs", and ones that sum to zero with bs="sz"."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 
 from nept_gam.backends import Array, Backend, Rows
-from nept_gam.effects.base import Input, Table
-from nept_gam.effects.options import whole_number
+from nept_gam.effects.base import Effect, Input, Table
+from nept_gam.effects.curves import CURVES
+from nept_gam.effects.margin import constant_first, null_space
+from nept_gam.effects.options import OptionError, options_of, whole_number
+from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import check_group_size
-from nept_gam.effects.roles import Grouping
-from nept_gam.effects.scaling import probes, row_norms
-from nept_gam.effects.spline import DEFAULT_K, CubicSpline
-from nept_gam.errors import FormulaError
+from nept_gam.effects.roles import Adapting, Grouping, Periodic, interpolating, periodic
+from nept_gam.effects.scaling import probe_rows, row_norms
+from nept_gam.effects.spline import Spline
+from nept_gam.effects.spline_knots import DEFAULT_K
+from nept_gam.errors import FormulaError, suggestion
 
-_MOST_K = 100  # every group has as many coefficients
+_MOST_K = 200  # every level has as many coefficients; three inputs have 110 by default
+MOST_ZERO_SUM_COEFFICIENTS = 5000  # the table is dense, since each level reaches all the others
+_VARIANCE_RANGE = 1e-6  # of the greatest variance; a level with less is as good as flat
 
 
-@dataclass(frozen=True, eq=False)
-class FactorSmooth(Grouping):
-    """One cubic spline a level, with shared penalties on wiggliness, intercept and slope."""
+class _ByLevel(Periodic):
+    """What follows from having one `curve` on the inputs at `number_positions`."""
 
     centred = False
     takes_factors = True
+    takes_knots = True
 
-    curve: CubicSpline
-    directions: np.ndarray  # the curve's coefficients: wiggly functions, then 1, then the line
+    curve: Effect
+    directions: np.ndarray  # the curve's coefficients: wiggly functions, then unpenalised ones
+
+    @property
+    def number_positions(self) -> list[int]:
+        raise NotImplementedError
+
+    def _numbers(self, columns: Sequence[Array]) -> list[Array]:
+        return [columns[j] for j in self.number_positions]
+
+    @property
+    def _curve_table(self) -> np.ndarray:
+        table = self.curve.table
+        return self.directions if table is None else table @ self.directions
+
+    @property
+    def periodic_inputs(self) -> tuple[int, ...]:
+        return tuple(self.number_positions[j] for j in periodic(self.curve).periodic_inputs)
+
+    def cycle_along(self, position: int) -> Cycle | None:
+        if position not in self.number_positions:
+            return None
+        return periodic(self.curve).cycle_along(self.number_positions.index(position))
+
+    def remote(self, columns: Sequence[np.ndarray]) -> np.ndarray | None:
+        return periodic(self.curve).remote(self._numbers(columns))
+
+
+@dataclass(frozen=True, eq=False)
+class FactorSmooth(_ByLevel, Grouping):
+    """The levels share a penalty on wiggliness, and one on each function that it leaves free."""
+
+    curve: Effect
+    directions: np.ndarray
     level_count: int
     factor_position: int
     row_norm: float
+    nullity: int
+    input_count: int
 
     @classmethod
-    def learn(cls, inputs: Sequence[Input], *, k: object = DEFAULT_K) -> Self:
+    def learn(
+        cls,
+        inputs: Sequence[Input],
+        *,
+        k: object = None,
+        m: object = None,
+        xt: object = None,
+        period: object = None,
+    ) -> Self:
         factors = [i for i, each in enumerate(inputs) if each.levels is not None]
-        if len(inputs) != 2 or len(factors) != 1:
-            raise FormulaError('bs="fs" takes one number and one factor, as in s(x, g, bs="fs").')
-        column, level_count = inputs[1 - factors[0]], len(inputs[factors[0]].levels or ())
-        curve = CubicSpline.learn([column], k=whole_number("k", k, 3, _MOST_K))
-        check_group_size(level_count * curve.space.k)
-        block = curve.basis([probes(np.sort(column.sample))])
-        directions = _directions(curve, block)
-        row_norm = float(row_norms(block @ directions).max())
-        return cls(curve, directions, level_count, factors[0], row_norm)
+        if len(inputs) < 2 or len(factors) != 1:
+            raise FormulaError(
+                'bs="fs" takes one or more numbers and one factor, as in s(x, g, bs="fs").'
+            )
+        numbers = [each for each in inputs if each.levels is None]
+        usual = "cr" if m is None and len(numbers) == 1 else "tp"
+        curve = _curve(numbers, usual, k, m, xt, period)
+        directions, nullity, row_norm = _split(curve, numbers)
+        level_count = len(inputs[factors[0]].levels or ())
+        check_group_size(level_count * directions.shape[1])
+        return cls(curve, directions, level_count, factors[0], row_norm, nullity, len(inputs))
+
+    @property
+    def number_positions(self) -> list[int]:
+        return [j for j in range(self.input_count) if j != self.factor_position]
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
-        rows = self.curve.rows([columns[1 - self.factor_position]], backend)
+        rows = self.curve.rows(self._numbers(columns), backend)
         return rows.spread(columns[self.factor_position], self.level_count)
 
     @cached_property
     def table(self) -> Table:
         levels = scipy.sparse.eye_array(self.level_count)
-        return scipy.sparse.kron(levels, self.curve.table @ self.directions, format="csr")
+        return scipy.sparse.kron(levels, self._curve_table, format="csr")
 
     @property
     def penalties(self) -> tuple[np.ndarray, ...]:
-        kinds = np.array([0] * (len(self.directions) - 2) + [1, 2])
+        kinds = np.arange(self.nullity + 1 - self.group_width, self.nullity + 1).clip(0)
         return tuple(
             np.tile(kinds == kind, self.level_count) * self.row_norm**2 for kind in np.unique(kinds)
         )
@@ -75,16 +131,167 @@ class FactorSmooth(Grouping):
         return f"fs, {self.level_count:,} groups of {self.curve.description}"
 
 
-def _directions(curve: CubicSpline, block: np.ndarray) -> np.ndarray:
-    """Functions orthogonal on the data, of mean square 1 in each group, with P ∝ I on the first."""
-    null = curve.space.null_space.copy()
-    line = block @ null[:, 1]
-    null[:, 1] = (null[:, 1] - line.mean()) / (line.std() if line.std() > 1e-12 else 1.0)
-    if not curve.penalties:
-        return null
-    form = curve.diagonal_form()
-    wiggly = form.rotation[:, 2:] / np.sqrt(form.diagonals[0, 2:])
-    wiggly -= null @ ((block @ null).T @ block @ wiggly) / len(block)
-    values = block @ wiggly
-    wiggly = wiggly @ np.linalg.eigh(values.T @ values)[1]
-    return np.hstack([wiggly / np.sqrt(np.mean(values**2)), null])
+@dataclass(frozen=True, eq=False)
+class ZeroSumSmooth(_ByLevel, Adapting):
+    """Curves for the cells of some factors, which sum to zero over each factor's levels.
+
+    With a λ for each cell, that constraint would tie the penalties together. So each cell has a
+    free curve, and all are projected onto the contrasts Z by A = Z (Z'ΛZ)⁻¹ Z'Λ. Where Λ holds the
+    fitted λ, that has the covariance of the constrained curves and the same slopes in λ, so the
+    same criterion is least there. `at_lambdas` steps toward that point.
+    """
+
+    curve: Effect
+    directions: np.ndarray
+    level_counts: tuple[int | None, ...]  # None for a number
+    row_norm: float
+    nullity: int
+    stiffness: np.ndarray | None  # Λ, on the `_distinct_cells`; None where all share one λ
+
+    @classmethod
+    def learn(
+        cls,
+        inputs: Sequence[Input],
+        *,
+        k: object = None,
+        m: object = None,
+        xt: object = None,
+        period: object = None,
+    ) -> Self:
+        numbers = [each for each in inputs if each.levels is None]
+        if len(numbers) in (0, len(inputs)):
+            raise FormulaError('bs="sz" takes factors and numbers, as in s(g, x, bs="sz").')
+        for each in inputs:
+            if each.levels is not None and len(each.levels) < 2:
+                raise FormulaError(f"{each.name!r} has one level, which can depart from no other.")
+        counts = tuple((each.levels and len(each.levels)) or None for each in inputs)
+        curve = _curve(numbers, "tp", k, m, xt, period)
+        directions, nullity, row_norm = _split(curve, numbers)
+        size = math.prod(filter(None, counts)) * directions.shape[1]
+        if size > MOST_ZERO_SUM_COEFFICIENTS:
+            raise FormulaError(
+                f"its levels need {size:,} coefficients, over the limit of "
+                f'{MOST_ZERO_SUM_COEFFICIENTS:,}. Lower k, or use bs="fs" for many levels.'
+            )
+        shared = cls(curve, directions, counts, row_norm, nullity, None)
+        count = int(shared._distinct_cells.sum())
+        return replace(shared, stiffness=np.ones(count)) if count > 1 else shared
+
+    @property
+    def number_positions(self) -> list[int]:
+        return [j for j, count in enumerate(self.level_counts) if count is None]
+
+    @cached_property
+    def _contrasts(self) -> np.ndarray:
+        """Z, which is orthonormal."""
+        return reduce(np.kron, [scipy.linalg.helmert(n).T for n in self.level_counts if n])
+
+    @property
+    def _distinct_cells(self) -> np.ndarray:
+        """The second of two levels mirrors the first, so it can have no λ of its own."""
+        return reduce(np.kron, [(np.arange(n) < 1) | (n > 2) for n in self.level_counts if n])
+
+    @cached_property
+    def _projection(self) -> np.ndarray:
+        """From the free curves to those of the cells."""
+        if self.stiffness is None:
+            return self._contrasts
+        roots, own = np.sqrt(self.stiffness), self._contrasts[self._distinct_cells]
+        return self._contrasts @ np.linalg.pinv(own * roots[:, None]) * roots
+
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        cells = 0
+        for column, count in zip(columns, self.level_counts, strict=True):
+            cells = cells * count + column if count else cells
+        return self.curve.rows(self._numbers(columns), backend).spread(cells, len(self._contrasts))
+
+    @cached_property
+    def table(self) -> Table:
+        wiggly, free = np.hsplit(self._curve_table, [self._wiggly_count])
+        return np.hstack([np.kron(self._projection, wiggly), np.kron(self._contrasts, free)])
+
+    @property
+    def _wiggly_count(self) -> int:
+        return self.directions.shape[1] - self.nullity
+
+    @property
+    def penalties(self) -> list[np.ndarray]:
+        count, free = self._projection.shape[1], self._contrasts.shape[1] * self.nullity
+        owners = np.ones((1, count)) if self.stiffness is None else np.eye(count)
+        diagonals = owners.repeat(self._wiggly_count, axis=1) * self.row_norm**2
+        return list(np.pad(diagonals, [(0, 0), (0, free)])) if self._wiggly_count else []
+
+    def for_shared_lambda(self) -> Self:
+        return replace(self, stiffness=None)
+
+    def at_lambdas(self, lambdas: Sequence[np.ndarray]) -> Self:
+        if self.stiffness is None or not self._wiggly_count:
+            return self
+        logs = np.log(np.clip(lambdas, 1e-300, None)).mean(axis=0)
+        stiffness = np.exp((logs - logs.min()).clip(0, -np.log(_VARIANCE_RANGE)))
+        return (
+            self if np.allclose(stiffness, self.stiffness) else replace(self, stiffness=stiffness)
+        )
+
+    @property
+    def description(self) -> str:
+        levels = " × ".join(f"{count:,}" for count in self.level_counts if count)
+        return f"sz, {levels} levels of {self.curve.description}"
+
+
+def _curve(
+    numbers: Sequence[Input], usual: str, k: object, m: object, xt: object, period: object
+) -> Effect:
+    """Of the basis that xt names, which gets whatever else xt holds."""
+    rest = dict(xt) if isinstance(xt, Mapping) else {} if xt is None else {"bs": xt}
+    if not isinstance(bs := rest.pop("bs", usual), str) or bs not in CURVES:
+        raise OptionError(
+            f'xt names the basis of the curves, as in xt=list(bs="cr"), and cannot be '
+            f"{repr(bs)[:60]}. {suggestion(bs, CURVES)}",
+            "xt",
+        )
+    if k is not None:
+        whole_number("k", k, 1, _MOST_K)
+    elif issubclass(CURVES[bs], Spline) and ((knots := numbers[0].knots) is None or len(knots) < 3):
+        k = DEFAULT_K  # or it would choose its own
+    given = {"k": k, "m": m, "xt": rest or None, "period": period}
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() - options_of(CURVES[bs]).keys():
+        what = f"{next(iter(rest))} in xt" if name == "xt" else name
+        remedy = 'Add xt=list(bs="cc") for a cycle.' if name == "period" else "Remove it."
+        raise OptionError(f'its curves have bs="{bs}", which takes no {what}. {remedy}', name)
+    if len((curve := CURVES[bs].learn(numbers, **options)).penalties) > 1:
+        raise OptionError("its curves must have one penalty each. Give m fewer values.", "m")
+    return curve
+
+
+def _split(curve: Effect, numbers: Sequence[Input]) -> tuple[np.ndarray, int, float]:
+    """The curve's directions, how many of them are unpenalised, and their greatest row norm.
+
+    They are orthogonal on the data. The wiggly ones have P ∝ I and a mean square of 1 on average,
+    and so has each of the others, which start with the constant.
+    """
+    columns = probe_rows(numbers)
+    block, change = curve.basis(columns), interpolating(curve).margin_change
+    null, size = null_space(curve, block.shape[1]), block.shape[1]
+    if change is not None and null.shape[1]:  # in which the polynomials are centred and alike
+        null = change[:, -null.shape[1] :]
+    null = constant_first(null, block)
+    for j in range(1, null.shape[1]):
+        values = block @ null[:, j]
+        rise = 1 if (values - values.mean()) @ columns[0] >= 0 else -1
+        spread = values.std() if values.std() > 1e-10 else 1.0
+        null[:, j] = (null[:, j] - values.mean() * null[:, 0]) * rise / spread
+    directions = null
+    if curve.penalties:
+        form = curve.diagonal_form()
+        rotation, diagonal = (
+            np.eye(size) if form.rotation is None else form.rotation,
+            form.diagonals[0],
+        )
+        wiggly = rotation[:, diagonal > 0] / np.sqrt(diagonal[diagonal > 0])
+        wiggly -= null @ ((block @ null).T @ block @ wiggly) / len(block)
+        values = block @ wiggly
+        wiggly = wiggly @ np.linalg.eigh(values.T @ values)[1]
+        directions = np.hstack([wiggly / np.sqrt(np.mean(values**2)), null])
+    return directions, null.shape[1], float(row_norms(block @ directions).max())

@@ -1,5 +1,6 @@
-"""A one-input effect made ready to be a factor of a tensor product."""
+"""An effect made ready to be a factor of a tensor product."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,11 +12,12 @@ from nept_gam.backends import HOST, Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, Table, checked_rows
 from nept_gam.effects.penalties import DiagonalForm, as_matrix, diagonalise
 from nept_gam.effects.roles import interpolating
-from nept_gam.effects.scaling import probes
+from nept_gam.effects.scaling import probe_rows, probes
 from nept_gam.effects.spline_adaptive import AdaptiveSpline
 from nept_gam.effects.spline_spaces import quantiles
 from nept_gam.effects.spline_variants import TwicePenalisedSpline
 from nept_gam.errors import FormulaError
+from nept_gam.numerics.lapack import completed_basis
 
 _WORST_INTERPOLATION = 1e10  # a condition number that still leaves six digits
 _FAR_OUT = 3  # Tukey's fence, in interquartile ranges beyond a quartile
@@ -33,51 +35,65 @@ class Margin:
     change: np.ndarray | None
     dense: bool  # rows hold the basis itself, so there is no table
     tails: tuple[tuple[float, float, float], ...] = ()  # each step's fence, width and mean
+    input_count: int = 1
 
     @classmethod
-    def learn(cls, effect: Effect, column: Input, *, centre: bool, compact: bool) -> Self:
-        """`compact` trades wider rows for fewer columns of R, where many can be saved."""
+    def learn(
+        cls, effect: Effect, inputs: Sequence[Input], *, centre: bool, compact: bool, on_grid: bool
+    ) -> Self:
+        """`compact` trades wider rows for fewer columns of R, where many can be saved.
+
+        If `on_grid`, its coefficients are its values on a grid, where it has one.
+        """
         if isinstance(effect, AdaptiveSpline | TwicePenalisedSpline):
             raise FormulaError(
-                f"a margin has one penalty, and that of {column.name!r} has several. Write it as "
-                "an s() of its own, beside a ti() with plain margins."
+                f"a margin has one penalty, and that of {inputs[0].name!r} has several. Write it "
+                "as an s() of its own, beside a ti() with plain margins."
             )
-        values, size = [probes(column.distinct)], coefficient_count(effect, column)
-        null = _null_space(effect, size)
+        values = [probes(inputs[0].distinct)] if len(inputs) == 1 else probe_rows(inputs)
+        size = coefficient_count(effect, inputs)
+        null = null_space(effect, size)
         if not effect.centred:
-            return cls(effect, size, False, null.shape[1], None, False)
-        adds_constant = not (
-            effect.penalises_constant or _spans_constant(effect.basis(values) @ null)
-        )
+            return cls(effect, size, False, null.shape[1], None, False, (), len(inputs))
+        has_constant = effect.penalises_constant or spans_constant(effect.basis(values) @ null)
+        adds_constant = not has_constant
         rows = effect.rows(values, HOST)
         # Local weights that sum to one let the constant live in the table.
         sums_to_one = np.abs(rows.values.sum(axis=1) - 1).max() < 1e-9
         needs_column = adds_constant and (rows.start is None or not sums_to_one)
         dense = needs_column or (compact and size < 0.8 * rows.size)
-        margin = cls(effect, size, adds_constant, null.shape[1] + adds_constant, None, dense)
-        if centre and _is_constant(margin.basis(values[0])):
+        nullity, role = null.shape[1] + adds_constant, interpolating(effect)
+        on_grid = on_grid and len(inputs) == 1 and role.even_grid(2) is not None
+        change = None if on_grid else role.margin_change
+        if change is not None and adds_constant:
+            change = scipy.linalg.block_diag(1.0, change)
+        margin = cls(effect, size, adds_constant, nullity, change, dense, (), len(inputs))
+        if centre and _is_constant(margin.basis(values)):
             # Centring would leave only rounding errors, which a fit could scale up.
             vanishing = np.zeros((margin.size, margin.size - 1))
             return replace(margin, change=vanishing, nullity=margin.size - 1)
         if centre:
-            margin = margin._centred(column.sample)
-        return margin._interpolating()
+            margin = margin._centred([each.sample for each in inputs])
+        return margin._interpolating() if on_grid else margin
 
-    def _centred(self, x: np.ndarray) -> Self:
-        parts = np.array_split(x, len(x) * self.size // 1_000_000 + 1)
-        sums = np.sum([np.ones(len(part)) @ self.basis(part) for part in parts], axis=0)
+    def _centred(self, columns: Sequence[np.ndarray]) -> Self:
+        count = len(columns[0]) * self.size // 1_000_000 + 1
+        parts = zip(*(np.array_split(x, count) for x in columns), strict=True)
+        sums = np.sum([np.ones(len(part[0])) @ self.basis(part) for part in parts], axis=0)
         change = np.linalg.qr(sums[:, None], mode="complete")[0][:, 1:]
-        return replace(self, change=change, nullity=max(self.nullity - 1, 0))
+        return replace(self._changed(change), nullity=max(self.nullity - 1, 0))
+
+    def _changed(self, change: np.ndarray) -> Self:
+        return replace(self, change=change if self.change is None else self.change @ change)
 
     def _interpolating(self) -> Self:
         """Make coefficients the function's values (Wood, 2006), as cubic splines' already are."""
         if self.size < 2 or (grid := interpolating(self.effect).even_grid(self.size)) is None:
             return self
-        values = self.basis(grid)
+        values = self.basis([grid])
         if np.linalg.cond(values) > _WORST_INTERPOLATION:
             return self
-        inverse = np.linalg.inv(values)
-        return replace(self, change=inverse if self.change is None else self.change @ inverse)
+        return self._changed(np.linalg.inv(values))
 
     def with_tails(self, column: Input, *, centre: bool) -> Self:
         """With a step on each side that has far-out values, which frees the rest from them.
@@ -103,19 +119,19 @@ class Margin:
     def _curve_size(self) -> int:
         return self.own_size + self.adds_constant if self.change is None else self.change.shape[1]
 
-    def basis(self, x: np.ndarray) -> np.ndarray:
-        block = self.effect.basis([x])
+    def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        block, x = self.effect.basis(columns), columns[0]
         if self.adds_constant:
             block = np.column_stack([np.ones(len(block)), block])
         return self._beside_steps(block if self.change is None else block @ self.change, x, HOST)
 
-    def rows(self, x: Array, backend: Backend) -> Rows:
-        rows = checked_rows(self.effect, [x], backend)
+    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
+        rows = checked_rows(self.effect, columns, backend)
         if not self.dense:
             return rows
         linear, constant = self._dense_map
         values = backend.multiply(rows, backend.constant(linear)) + backend.constant(constant)
-        return Rows.dense(self._beside_steps(values, x, backend))
+        return Rows.dense(self._beside_steps(values, columns[0], backend))
 
     def _beside_steps(self, block: Array, x: Array, backend: Backend) -> Array:
         steps = [_step(x, at, width, backend)[:, None] - mean for at, width, mean in self.tails]
@@ -166,8 +182,8 @@ def _step(x: Array, fence: float, width: float, backend: Backend = HOST) -> Arra
     return cubes / (1 + cubes)
 
 
-def coefficient_count(effect: Effect, column: Input) -> int:
-    return effect.basis([column.sample[:1]]).shape[1]
+def coefficient_count(effect: Effect, inputs: Sequence[Input]) -> int:
+    return effect.basis([each.sample[:1] for each in inputs]).shape[1]
 
 
 def _total_penalty(effect: Effect) -> np.ndarray:
@@ -177,7 +193,7 @@ def _total_penalty(effect: Effect) -> np.ndarray:
     return np.asarray(penalties, dtype=np.float64).sum(axis=0)
 
 
-def _null_space(effect: Effect, size: int) -> np.ndarray:
+def null_space(effect: Effect, size: int) -> np.ndarray:
     if not effect.penalties:
         return np.eye(size)
     form = effect.diagonal_form()
@@ -190,7 +206,25 @@ def _is_constant(block: np.ndarray) -> bool:
     return bool(np.abs(block - block[0]).max() <= _ROUNDING * np.abs(block).max())
 
 
-def _spans_constant(block: np.ndarray) -> bool:
+def spans_constant(block: np.ndarray) -> bool:
     if block.shape[1] == 0:
         return False
     return bool(np.abs(block @ np.linalg.lstsq(block, np.ones(len(block)))[0] - 1).max() < 1e-6)
+
+
+def constant_first(null: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """Other coefficients for the unpenalised functions `null`, whose basis on some rows is `block`.
+
+    The first gives 1, if they span that. The rest are normal to it, uncorrelated on those rows,
+    in ascending variance, and of mean square 1 on average.
+    """
+    values, constant = block @ null, null[:, :0]
+    if spans_constant(values):
+        constant = null @ np.linalg.lstsq(values, np.ones((len(block), 1)))[0]
+        null = null @ completed_basis(null.T @ constant)[:, 1:]
+    if null.shape[1]:
+        values = block @ null
+        size = float(np.mean(values**2)) ** 0.5
+        values -= values.mean(axis=0)
+        null = null @ np.linalg.eigh(values.T @ values)[1] / (size if size > _ROUNDING else 1.0)
+    return np.hstack([constant, null])

@@ -1,9 +1,11 @@
 """Checks on an effect's options. The formula's marked place is added where they are caught."""
 
+import inspect
 import math
 from collections.abc import Sequence
+from functools import cache
 
-from nept_gam.effects.base import Input
+from nept_gam.effects.base import Effect, Input
 from nept_gam.errors import FormulaError
 
 
@@ -13,6 +15,12 @@ class OptionError(FormulaError):
     def __init__(self, message: str, option: str = "") -> None:
         super().__init__(message)
         self.option = option
+
+
+@cache
+def options_of(effect_class: type[Effect]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(effect_class.learn).parameters
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:

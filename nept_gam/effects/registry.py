@@ -3,7 +3,6 @@
 import inspect
 import keyword
 from collections.abc import Collection, Mapping, Sequence
-from functools import cache
 
 import numpy as np
 import scipy.sparse
@@ -14,12 +13,13 @@ from nept_gam.effects.correlated_effect import CorrelatedEffect
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.matern import Matern
 from nept_gam.effects.network import Network
-from nept_gam.effects.options import OptionError
+from nept_gam.effects.options import OptionError, options_of
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Interacting, periodic
 from nept_gam.effects.smooth import BASES, smooth_class
 from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.tensor import Tensor, TensorInteraction
+from nept_gam.effects.tensor_anova import AnovaTensor
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import ArgumentError, FormulaError, check_choice, held_warnings, suggestion
 from nept_gam.formula import unsupported
@@ -30,6 +30,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "s": CubicSpline,
     "te": Tensor,
     "ti": TensorInteraction,
+    "t2": AnovaTensor,
     "fourier": Fourier,
     "wav": Wavelet,
     "nn": Network,
@@ -111,14 +112,8 @@ def _without_defaults(options: Mapping[str, object]) -> dict[str, object]:
     return {n: value for n, value in options.items() if value is not None or n not in _OF_MGCV}
 
 
-@cache
-def _options_of(effect_class: type[Effect]) -> dict[str, inspect.Parameter]:
-    parameters = inspect.signature(effect_class.learn).parameters
-    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
-
-
 def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, object]) -> None:
-    known = _options_of(effect_class)
+    known = options_of(effect_class)
     for option in options:
         if option in known:
             continue
@@ -127,7 +122,7 @@ def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, 
                 f"options must follow a * in its learn(), as in learn(cls, inputs, *, {option}).",
                 option,
             )
-        bases = [bs for bs, each in BASES.items() if name == "s" and option in _options_of(each)]
+        bases = [bs for bs, each in BASES.items() if name == "s" and option in options_of(each)]
         if bases:
             choices = " or ".join(f'bs="{bs}"' for bs in bases)
             raise OptionError(f"the option {option} applies only with {choices}.", option)
@@ -142,7 +137,9 @@ def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, 
 def _check_inputs(effect_class: type[Effect], inputs: Sequence[Input]) -> None:
     for each in inputs:
         if each.margin is not None and not effect_class.takes_margins:
-            raise FormulaError("its inputs must be columns. Only te() and ti() take other effects.")
+            raise FormulaError(
+                "its inputs must be columns. Only te() and ti(), or t2(), take other effects."
+            )
         if each.levels is not None and not effect_class.takes_factors:
             raise FormulaError(
                 f"{each.name!r} is a factor, and this effect takes numbers. Write it as a term of "

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
-from nept_gam.effects.base import Effect, Input, PartialResiduals
+from nept_gam.effects.base import Effect, Input, PartialResiduals, Table
 from nept_gam.effects.period import Cycle
 from nept_gam.errors import ArgumentError
 
@@ -50,6 +50,14 @@ class Adapting(Effect):
 
     def for_given_lambda(self) -> Self:
         """The effect to use where the formula fixes λ."""
+        return self
+
+    def for_shared_lambda(self) -> Self:
+        """The effect to use where the formula gives an `id`."""
+        return self
+
+    def at_lambdas(self, lambdas: Sequence[np.ndarray]) -> Self:
+        """The effect that suits these λ (an item a `by` level), if its basis depends on them."""
         return self
 
     @property
@@ -126,6 +134,10 @@ class Periodic(Effect):
         """That input's cycle, or None if it has none that is known."""
         return None
 
+    def remote(self, columns: Sequence[np.ndarray]) -> np.ndarray | None:
+        """Which rows are far from all the data, if inputs with no known cycle can tell that."""
+        return None
+
 
 class Interacting(Effect):
     """Draws interactions among many inputs, as a network does."""
@@ -149,6 +161,10 @@ class Tabulating(Effect):
         """The operations in the matrix products that `rows` spends on a row, if there are many."""
         return 0.0
 
+    def table_times(self, matrix: Any) -> Table:
+        """T @ matrix, which a large T may have a quicker way to."""
+        return HOST.matmul(self.table, matrix)
+
     def for_pilot(self) -> Self:
         """A cheaper effect to adapt with, whose fit and λ are nearly the same, or this object."""
         return self
@@ -163,6 +179,11 @@ class Interpolating(Effect):
 
     def even_grid(self, count: int) -> np.ndarray | None:
         """`count` values spread evenly along its input, or None to keep its own coefficients."""
+        return None
+
+    @property
+    def margin_change(self) -> np.ndarray | None:
+        """With no grid, what Φ is multiplied by, before other margins smooth its coefficients."""
         return None
 
 

@@ -3,9 +3,12 @@
 As in mgcv, ‖P‖₁ = ‖Φ‖∞², so λ has no units and `sp=` carries over.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nept_gam.backends import HOST, Rows
+from nept_gam.effects.base import Input
 
 _MOST_PROBES = 2000  # a basis's largest row is found well enough among as many
 
@@ -15,6 +18,14 @@ def probes(values: np.ndarray) -> np.ndarray:
     if len(values) <= _MOST_PROBES:
         return values
     return values[np.arange(_MOST_PROBES) * (len(values) - 1) // (_MOST_PROBES - 1)]
+
+
+def probe_rows(inputs: Sequence[Input]) -> list[np.ndarray]:
+    """Likewise some of the inputs' rows, whatever their order."""
+    if len(inputs) == 1:
+        return [probes(np.sort(inputs[0].sample))]
+    chosen = probes(np.lexsort([each.sample for each in inputs]))
+    return [each.sample[chosen] for each in inputs]
 
 
 def row_norms(block: np.ndarray) -> np.ndarray:

@@ -1,27 +1,22 @@
 """What `s()` means for each `bs`."""
 
 from nept_gam.effects.base import Effect
-from nept_gam.effects.factor_smooth import FactorSmooth
+from nept_gam.effects.curves import CURVES
+from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.random_effect import RandomEffect
-from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
+from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.spline_adaptive import AdaptiveSpline
-from nept_gam.effects.spline_variants import BSpline, CyclicPSpline, ShrunkSpline
 from nept_gam.effects.thin_plate import ThinPlate
 from nept_gam.errors import suggestion
 from nept_gam.formula import unsupported
 
 BASES: dict[str, type[Effect]] = {
-    "cr": CubicSpline,
-    "ps": PSpline,
-    "cc": CyclicSpline,
-    "cs": ShrunkSpline,
-    "bs": BSpline,
-    "cp": CyclicPSpline,
+    **CURVES,
     "ad": AdaptiveSpline,
-    "tp": ThinPlate,
     "re": RandomEffect,
     "fs": FactorSmooth,
+    "sz": ZeroSumSmooth,
 }
 
 

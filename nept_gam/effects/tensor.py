@@ -1,35 +1,28 @@
-"""Tensor products of one-input effects: `te()` and `ti()`."""
+"""Tensor products of effects: `te()` and `ti()`."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Self
+from itertools import accumulate
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Effect, Input, Table
-from nept_gam.effects.margin import Margin, coefficient_count
-from nept_gam.effects.options import OptionError, flag, one_for_each, whole_number
+from nept_gam.effects.base import Input, Table
+from nept_gam.effects.margin import Margin
+from nept_gam.effects.margin_options import MarginOptions
+from nept_gam.effects.options import flag
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
-from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.roles import Grouping, Periodic, Tabulating, grouping, periodic, tabulating
-from nept_gam.effects.scaling import penalty_factor, probes, row_norms
-from nept_gam.effects.smooth import smooth_class
-from nept_gam.effects.spline import CubicSpline, CyclicSpline
-from nept_gam.effects.spline_knots import MOST_K
-from nept_gam.effects.warp import Warp, skewedness
-from nept_gam.errors import FormulaError
+from nept_gam.effects.scaling import penalty_factor, probe_rows, row_norms
 
-_MARGIN_K = 5  # as in mgcv
-_MOST_MARGINS_WITH_TAILS = 3  # with more, two functions on each multiply the size too much
-_MOST_ADDED_KNOTS = 3  # for the most skewed input
-_MOST_MARGINS = 8  # of three functions each, a ninth would pass the next limit
-_MOST_COEFFICIENTS = 10_000  # a dense matrix of that size takes 800 MB
-_MOST_LOCAL_COLUMNS = 4000  # beyond this R'R costs more than local rows save
+Item = TypeVar("Item")
+
+_MOST_PLAIN_PRODUCT = 500  # coefficients; with more, it pays to apply the table margin by margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,48 +43,54 @@ class Tensor(Grouping, Periodic, Tabulating):
         *,
         k: object = None,
         bs: object = None,
+        d: object = None,
+        m: object = None,
+        xt: object = None,
         period: object = None,
         fx: object = False,
+        np: object = True,
     ) -> Self:
-        if len(inputs) > _MOST_MARGINS:
-            raise FormulaError(f"it has {len(inputs)} margins, over the limit of {_MOST_MARGINS}.")
-        effects = _margin_effects(inputs, k, bs, period)
-        pairs = list(zip(effects, inputs, strict=True))
-        _check_size(math.prod(coefficient_count(*pair) for pair in pairs))
-        local = math.prod(effect.rows([each.sample[:1]], HOST).size for effect, each in pairs)
-        compact = local > _MOST_LOCAL_COLUMNS
-        margins = tuple(
-            Margin.learn(*pair, centre=not cls.centred, compact=compact) for pair in pairs
-        )
-        margins = tuple(
-            replace(margin, nullity=margin.size) if flag("fx", is_free) else margin
-            for margin, is_free in zip(margins, one_for_each("fx", fx, len(margins)), strict=True)
-        )
-        if k is None and len(inputs) <= _MOST_MARGINS_WITH_TAILS:
-            margins = tuple(
-                m.with_tails(each, centre=not cls.centred) if _has_tails(m, each) else m
-                for m, each in zip(margins, inputs, strict=True)
-            )
-        _check_size(math.prod(margin.size for margin in margins))
-        norms = np.ones(len(probes(inputs[0].sample)))
-        order = probes(np.lexsort([each.sample for each in inputs]))
-        for margin, each in zip(margins, inputs, strict=True):
-            if margin.size == 0:
-                raise FormulaError(f"{each.name!r} takes one value only, so it has no interaction.")
-            norms *= row_norms(margin.basis(each.sample[order]))
+        options = MarginOptions(k, bs, d, m, xt, period, fx)
+        return cls._of(options.margins(inputs, on_grid=flag("np", np)), inputs)
+
+    @classmethod
+    def _of(cls, margins: tuple[Margin, ...], inputs: Sequence[Input]) -> Self:
+        pairs = cls(margins, 1.0).dealt(probe_rows(inputs))
+        norms = reduce(np.multiply, (row_norms(margin.basis(own)) for margin, own in pairs))
         return cls(margins, float(norms.max()) or 1.0)
 
+    def dealt(self, items: Sequence[Item]) -> list[tuple[Margin, Sequence[Item]]]:
+        """Each margin with its own among the items, of which there is one for each input."""
+        ends = accumulate(margin.input_count for margin in self.margins)
+        return [(m, items[e - m.input_count : e]) for m, e in zip(self.margins, ends, strict=True)]
+
+    @property
+    def positions(self) -> list[tuple[Margin, Sequence[int]]]:
+        """Each margin with those of its inputs."""
+        return self.dealt(range(sum(margin.input_count for margin in self.margins)))
+
     def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
-        blocks = (Rows.dense(m.basis(x)) for m, x in zip(self.margins, columns, strict=True))
+        blocks = (Rows.dense(margin.basis(own)) for margin, own in self.dealt(columns))
         return reduce(HOST.product, blocks).values
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
-        parts = (m.rows(x, backend) for m, x in zip(self.margins, columns, strict=True))
+        parts = (margin.rows(own, backend) for margin, own in self.dealt(columns))
         return reduce(backend.product, parts)
 
     @cached_property
     def table(self) -> Table:
         return self._kronecker([margin.table for margin in self.margins])
+
+    def table_times(self, matrix: Any) -> Table:
+        tables = [margin.table for margin in self.margins]
+        are_dense = all(isinstance(each, np.ndarray) for each in (matrix, *tables))
+        if not are_dense or len(matrix) <= _MOST_PLAIN_PRODUCT:
+            return HOST.matmul(self.table, matrix)
+        width, done = matrix.shape[1], 1
+        for table in tables:
+            matrix = table @ matrix.reshape(done, table.shape[1], -1)
+            done *= len(table)
+        return matrix.reshape(done, width)
 
     @property
     def penalties(self) -> list[np.ndarray]:
@@ -151,18 +150,22 @@ class Tensor(Grouping, Periodic, Tabulating):
 
     @property
     def group_inputs(self) -> tuple[int, ...]:
-        return tuple(
-            j for j, margin in enumerate(self.margins) if grouping(margin.effect).group_inputs
-        )
+        return tuple(own[j] for m, own in self.positions for j in grouping(m.effect).group_inputs)
 
     @property
     def periodic_inputs(self) -> tuple[int, ...]:
         return tuple(
-            j for j, margin in enumerate(self.margins) if periodic(margin.effect).periodic_inputs
+            own[j] for m, own in self.positions for j in periodic(m.effect).periodic_inputs
         )
 
     def cycle_along(self, position: int) -> Cycle | None:
-        return periodic(self.margins[position].effect).cycle_along(0)
+        margin, own = next(pair for pair in self.positions if position in pair[1])
+        return periodic(margin.effect).cycle_along(position - own[0])
+
+    def remote(self, columns: Sequence[np.ndarray]) -> np.ndarray | None:
+        marks = [periodic(margin.effect).remote(own) for margin, own in self.dealt(columns)]
+        found = [each for each in marks if each is not None]
+        return np.any(found, axis=0) if found else None
 
     @property
     def description(self) -> str:
@@ -174,60 +177,20 @@ class TensorInteraction(Tensor):
 
     centred = False
 
-
-def _check_size(size: int) -> None:
-    if size > _MOST_COEFFICIENTS:
-        raise FormulaError(
-            f"its margins multiply to {size:,} coefficients, over the limit of "
-            f"{_MOST_COEFFICIENTS:,}. Use smaller margins, or nn() for many inputs."
-        )
-
-
-def _has_tails(margin: Margin, column: Input) -> bool:
-    """Whether it is the default curve of a plain column, with ends to lie beyond."""
-    has_no_ends = grouping(margin.effect).group_inputs or periodic(margin.effect).periodic_inputs
-    return column.margin is None and column.knots is None and not has_no_ends
-
-
-def _usual_size(column: Input, margin_count: int) -> int | None:
-    """Long tails use up knots, so their margin gets more, one at a time, while that stays cheap."""
-    if column.knots is not None and len(column.knots) > 2:
-        return None  # their number tells
-    if margin_count > _MOST_MARGINS_WITH_TAILS or column.knots is not None:
-        return _MARGIN_K
-    return _MARGIN_K + math.ceil(_MOST_ADDED_KNOTS * skewedness(column.distinct))
-
-
-def _margin_effects(inputs: Sequence[Input], k: object, bs: object, period: object) -> list[Effect]:
-    """The margins that the formula wrote, and for bare columns those that the options describe."""
-    bare = [each for each in inputs if each.margin is None]
-    for name, value in (("k", k), ("bs", bs)):
-        if value is not None and not bare:
-            raise OptionError(f"every margin is an effect, so give {name} inside them.", name)
-    classes = [smooth_class(each, 1) for each in one_for_each("bs", bs, len(bare))]
-    sizes = [
-        _usual_size(each, len(inputs)) if size is None else whole_number("k", size, 1, MOST_K)
-        for each, size in zip(bare, one_for_each("k", k, len(bare)), strict=True)
-    ]
-    _check_size(math.prod(size or 1 for size in sizes))
-    cycles = sum(issubclass(each, CyclicSpline) for each in classes)
-    if period is not None and not cycles:
-        raise OptionError('period applies only to margins with bs="cc" or bs="cp".', "period")
-    periods = iter(one_for_each("period", period, cycles))
-    learned = []
-    for each, effect_class, size in zip(bare, classes, sizes, strict=True):
-        if each.levels is not None and effect_class is not RandomEffect:
-            raise FormulaError(
-                f"{each.name!r} is a factor. Write by={each.name} for a surface a level, or the "
-                f'margin s({each.name}, bs="re") for random ones.'
-            )
-        options: dict[str, object] = {} if effect_class is RandomEffect else {"k": size}
-        if issubclass(effect_class, CyclicSpline):
-            options["period"] = next(periods)
-        effect = effect_class.learn([each], **options)
-        if k is None and size and each.knots is None and isinstance(effect, CubicSpline):
-            # With so few knots, even a near outlier would stretch a quarter of the curve.
-            axis = Warp.if_uneven(each.distinct)
-            effect = effect.rebuilt(each, axis, size)
-        learned.append(effect)
-    return [learned.pop(0) if each.margin is None else each.margin for each in inputs]
+    @classmethod
+    def learn(
+        cls,
+        inputs: Sequence[Input],
+        *,
+        k: object = None,
+        bs: object = None,
+        d: object = None,
+        m: object = None,
+        xt: object = None,
+        period: object = None,
+        fx: object = False,
+        np: object = True,
+        mc: object = True,
+    ) -> Self:
+        options = MarginOptions(k, bs, d, m, xt, period, fx)
+        return cls._of(options.margins(inputs, on_grid=flag("np", np), mc=mc), inputs)

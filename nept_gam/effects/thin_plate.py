@@ -1,257 +1,199 @@
-"""Thin-plate regression splines (Wood, 2003): `s(x, z)` and bs="tp"."""
+"""Radial bases in a flat space: `s(x, z)`, and bs="tp", "ts", "ds" and "gp"."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar, Self
 
 import numpy as np
-import scipy.linalg
 
-from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.backends.panels import eigenpairs
-from nept_gam.effects.base import Input, PartialResiduals
-from nept_gam.effects.cells import CELLS, cell_of
-from nept_gam.effects.options import shrinkage_note, whole_number
-from nept_gam.effects.penalties import DiagonalForm
-from nept_gam.effects.roles import Adapting, Interpolating
-from nept_gam.effects.scaling import penalty_factor, row_norms
-from nept_gam.effects.spline_fits import CLEAR_GAIN, attempt, best_of, usable
-from nept_gam.effects.warp import Warp, extremeness, ramp
-from nept_gam.errors import FormulaError
+from nept_gam.backends import HOST
+from nept_gam.effects.base import Input
+from nept_gam.effects.options import OptionError, whole_number
+from nept_gam.effects.radial import (
+    DROPPED,
+    FREE,
+    SHRUNK,
+    Radial,
+    Recipe,
+    basis_size,
+    input_ranges,
+    scaled_axes,
+)
+from nept_gam.effects.radial_kernels import (
+    CORRELATIONS,
+    CorrelationKernel,
+    Power,
+    lift,
+    monomials,
+    squared_distances,
+)
+from nept_gam.errors import FormulaError, warn
 
-_MOST_INPUTS = 5  # the unpenalised polynomials multiply with each: 56 for five
-_MOST_K = 1000  # half of the knots
-_MOST_KNOTS = 2000  # as in mgcv; the kernel among them is dense
-_KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots only stand for the points anyway
-_UNLIKE_RANGES = (25, 100)  # one input's range over another's, where scaling starts and is full
-# The eigenbasis of r² log r depends a little on the unit of r, and least where r is mostly over 1.
-_SPAN = 10.0
+_MOST_INPUTS = 5  # of a thin plate, whose unpenalised polynomials multiply with each: 56 for five
+MOST_RADIAL_INPUTS = 10  # of the others, which need only lines
+MOST_ORDER = 6  # beyond it, rounding hides all but a few of a power's eigenvectors
+_RANGES = (1e-6, 1e4)  # of a correlation, over the data's; beyond these, it is in the wrong units
 
 
-@dataclass(frozen=True, eq=False)
-class ThinPlate(Adapting, Interpolating):
-    """Φ = [η(‖u - knots‖) W, polynomials of u], where u is the input on its axes."""
+class ThinPlate(Radial):
+    """The thin-plate regression spline, which penalises derivatives of order m."""
 
-    axes: tuple[Warp, ...]
-    knots: np.ndarray  # (knots, inputs)
-    weights: np.ndarray  # W
-    polynomial_scales: np.ndarray
-    bending: np.ndarray  # the diagonal penalty on W's columns
-    rows_repeat: bool
-    rescaled: bool  # the inputs do not share one unit of distance
-    few_values: int | None
+    bs = "tp"
+    treatment: ClassVar[str] = FREE  # of its polynomials
 
     @classmethod
-    def learn(cls, inputs: Sequence[Input], *, k: object = None) -> Self:
-        if len(inputs) > _MOST_INPUTS:
-            raise FormulaError(
-                f"it has {len(inputs)} inputs, over the limit of {_MOST_INPUTS}. Use nn() for more."
+    def learn(
+        cls, inputs: Sequence[Input], *, k: object = None, m: object = None, xt: object = None
+    ) -> Self:
+        dimension = _dimension(inputs, _MOST_INPUTS)
+        order, keeps = _parts(m, 2, "m=1, or m=c(2, 0) to leave out the polynomials")
+        if keeps not in (None, 0) or (keeps == 0 and cls.treatment != FREE):
+            raise OptionError(
+                'the second value of m can only be 0, which leaves out the polynomials of bs="tp".',
+                "m",
             )
-        nullity = len(_monomials(len(inputs)))
-        default = nullity + (8, 27, 100)[min(len(inputs), 3) - 1]
-        size = default if k is None else whole_number("k", k, nullity + 1, _MOST_K)
-        return cls._on(inputs, [extremeness(each.distinct) for each in inputs], size)
+        kernel = _thin_plate_kernel(order, inputs)
+        nullity = len(monomials(dimension, kernel.order))
+        size = basis_size(k, nullity + _usual_size(dimension, (8, 27, 100)), inputs, nullity)
+        recipe = Recipe.of(kernel, xt, DROPPED if keeps == 0 else cls.treatment)
+        return cls.tamed(inputs, recipe, size)
+
+    @property
+    def _options(self) -> str:
+        order = self.recipe.kernel.order
+        if self.recipe.polynomials == DROPPED:
+            return f"m=c({order}, 0), "
+        return f"m={order}, " * (order != Power.usual(len(self.axes)).order)
+
+
+class ShrunkThinPlate(ThinPlate):
+    """With its polynomials penalised a little, so that one λ can remove it."""
+
+    bs = "ts"
+    treatment = SHRUNK
+
+
+class Duchon(Radial):
+    """Penalises derivatives of order m[0], with each frequency weighted by its power 2 m[1]."""
+
+    bs = "ds"
 
     @classmethod
-    def _on(cls, inputs: Sequence[Input], taming: Sequence[float], k: int) -> Self:
-        axes, rescaled = _axes(inputs, taming)
-        points = np.column_stack([w(each.sample) for w, each in zip(axes, inputs, strict=True)])
-        _, first, counts = np.unique(_point_codes(points.T), return_index=True, return_counts=True)
-        knots, masses, row_count = points[first], np.ones(len(first)), inputs[0].row_count
-        if len(knots) > _MOST_KNOTS:
-            count = min(max(min(_KERNEL_BUDGET // row_count, 1000), 300, 5 * k), _MOST_KNOTS)
-            knots, counts = _group_centres(knots, count)
-            masses = counts / counts.mean()
-        polynomials = _polynomials(knots, np)
-        weights, values, bending = _eigenbasis(knots, masses, polynomials, min(k, len(knots)))
-        block = np.hstack([values, polynomials])
-        norms = np.sqrt(counts @ block**2 / counts.sum())
-        scales = 1 / np.where(norms > 0, norms, 1)
-        radial, polynomial = scales[: len(bending)], scales[len(bending) :]
-        bending *= radial**2
-        if len(bending):
-            bending *= penalty_factor(bending, row_norms(block * scales).max())
-        rows_repeat = len(first) == len(knots) and row_count > 4 * len(knots)
-        few = len(knots) if len(knots) < k else None
-        return cls(axes, knots, weights * radial, polynomial, bending, rows_repeat, rescaled, few)
-
-    @cached_property
-    def _lifted_knots(self) -> np.ndarray:
-        return _lift(self.knots)
-
-    def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
-        xp = backend.xp
-        points = xp.stack([w(x, backend) for w, x in zip(self.axes, columns, strict=True)], axis=1)
-        if not self.rows_repeat or len(points) < 2:
-            return Rows.dense(self._evaluate(points, backend))
-        codes = _point_codes(points.T, backend)
-        _, first, inverse = xp.unique(codes, return_index=True, return_inverse=True)
-        return Rows.dense(self._evaluate(points[first], backend)[inverse])
-
-    def _evaluate(self, points: Array, backend: Backend) -> Array:
-        xp, width = backend.xp, len(self.bending)
-        lifted, weights = backend.constant(self._lifted_knots), backend.constant(self.weights)
-        block = xp.empty((len(points), width + len(self.polynomial_scales)))
-        block[:, width:] = _polynomials(points, xp) * backend.constant(self.polynomial_scales)
-        for part, kernel in _kernel_blocks(points, lifted, backend):
-            block[part, :width] = kernel @ weights
-        return block
+    def learn(
+        cls, inputs: Sequence[Input], *, k: object = None, m: object = None, xt: object = None
+    ) -> Self:
+        dimension = _dimension(inputs, MOST_RADIAL_INPUTS)
+        first, s = _parts(m, 2, "m=c(1, 0.5)")
+        order = 2 if first is None else whole_number("m", first, 1, MOST_ORDER)
+        # Twice s, between -d and d, and enough for the functions to be continuous.
+        least, most = max(1 - dimension, dimension + 1 - 2 * order), dimension - 1
+        if s is not None and (2 * s % 1 or not least <= 2 * s <= most):
+            choices = ", ".join(f"{twice / 2:g}" for twice in range(least, most + 1))
+            raise OptionError(
+                f"with {dimension} input{'s' * (dimension > 1)} and m=c({order}, s), s must be "
+                f"{'one of ' * (least < most)}{choices}, not {s:g}.",
+                "m",
+            )
+        kernel = Power(order, 2 * order + (max(least, 0) if s is None else int(2 * s)) - dimension)
+        nullity = len(monomials(dimension, order))
+        size = basis_size(k, nullity + _usual_size(dimension), inputs, nullity)
+        return cls.tamed(inputs, Recipe.of(kernel, xt), size)
 
     @property
-    def penalties(self) -> tuple[np.ndarray, ...]:
-        return tuple(self.diagonal_form().diagonals)
+    def _options(self) -> str:
+        kernel = self.recipe.kernel
+        assert isinstance(kernel, Power)
+        return f"m=c({kernel.order}, {(kernel.exponent + len(self.axes)) / 2 - kernel.order:g}), "
 
-    def diagonal_form(self) -> DiagonalForm:
-        if len(self.bending) == 0:
-            return DiagonalForm(None, np.zeros((0, self._k)))
-        return DiagonalForm(None, np.pad(self.bending, (0, len(self.polynomial_scales)))[None, :])
+
+class Kriging(Radial):
+    """A Gaussian process with m=c(kind, range, power), after Kammann and Wand (2003)."""
+
+    bs = "gp"
+
+    @classmethod
+    def learn(
+        cls, inputs: Sequence[Input], *, k: object = None, m: object = None, xt: object = None
+    ) -> Self:
+        dimension = _dimension(inputs, MOST_RADIAL_INPUTS)
+        kind, reach, power = _parts(m, 3, "m=c(3, 10) for the third correlation and a range of 10")
+        kind, power = 3 if kind is None else kind, 1 if power is None else power
+        if abs(kind) not in range(1, len(CORRELATIONS) + 1):
+            listed = ", ".join(f"{j + 1} ({name})" for j, name in enumerate(CORRELATIONS))
+            raise OptionError(
+                f"m must start with one of {listed}, or its negative for no trend, not {kind:g}.",
+                "m",
+            )
+        if not 0 < power <= 2 or (power != 1 and abs(kind) != 2):
+            raise OptionError(
+                "the third value of m is the power in m=c(2, range, power), above 0 and at most 2.",
+                "m",
+            )
+        kernel = CorrelationKernel(2 if kind > 0 else 1, int(abs(kind)) - 1, float(power), 0.0)
+        nullity = len(monomials(dimension, kernel.order))
+        size = basis_size(k, 1 + dimension + _usual_size(dimension), inputs, nullity)
+        if reach is None or reach <= 0:
+            return cls.tamed(inputs, Recipe.of(kernel, xt), size)
+        longest = float(input_ranges(inputs).max())
+        if not _RANGES[0] < reach / longest < _RANGES[1]:
+            raise OptionError(
+                f"a range of {reach:g} is out of all proportion to the data's, {longest:g}. Give "
+                f"it in the same units{', which are seconds' * inputs[0].is_time}.",
+                "m",
+            )
+        recipe = Recipe.of(replace(kernel, span=longest / reach), xt)
+        return cls.on(inputs, recipe, size, scaled_axes(inputs, [0.0] * dimension, 0.0))
+
+    @staticmethod
+    def _settled(recipe: Recipe, knots: np.ndarray) -> Recipe:
+        """With no range given, it is the greatest distance between two knots."""
+        if (kernel := recipe.kernel).span or not isinstance(kernel, CorrelationKernel):
+            return recipe
+        greatest = max(each.max() for _, each in squared_distances(knots, lift(knots), HOST))
+        return replace(recipe, kernel=replace(kernel, span=1 / math.sqrt(max(greatest, 1e-12))))
 
     @property
-    def _k(self) -> int:
-        return len(self.bending) + len(self.polynomial_scales)
-
-    @property
-    def _is_warped(self) -> bool:
-        return not all(axis.is_linear for axis in self.axes)
-
-    @property
-    def description(self) -> str:
-        note = ", warped input" if self._is_warped else ", rescaled inputs" * self.rescaled
-        return f"tp, k={self._k}{shrinkage_note(self.few_values)}{note}"
-
-    def even_grid(self, count: int) -> np.ndarray:
-        """Values evenly spaced along the first input's axis."""
-        return self.axes[0].inverse(np.linspace(0, 1, count))
-
-    @property
-    def adapts(self) -> bool:
-        return self._is_warped and len(self.axes) == 1 and bool(self.penalties)
-
-    @property
-    def complexity(self) -> float:
-        return CLEAR_GAIN * self._is_warped
-
-    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
-        return cell_of(self.axes[0](columns[0], backend)), CELLS
-
-    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
-        if not self.adapts or not (levels := usable(residuals)):
-            return self
-        if (plain := self._on(inputs, [0.0], self._k))._k < self._k:
-            return self
-        return best_of([attempt(self, levels), attempt(plain, levels)]).effect
+    def _options(self) -> str:
+        kernel = self.recipe.kernel
+        assert isinstance(kernel, CorrelationKernel)
+        return f"{CORRELATIONS[kernel.kind]}, {'no trend, ' * (kernel.order == 1)}"
 
 
-def _axes(inputs: Sequence[Input], taming: Sequence[float]) -> tuple[tuple[Warp, ...], bool]:
-    """Maps that keep distances in proportion, as far as that hides none of the inputs."""
-    ranges = np.array([np.ptp(each.distinct) or 1.0 for each in inputs])
-    scaling = max(*taming, ramp(ranges.max() / ranges.min(), *_UNLIKE_RANGES))
-    lengths, axes = (ranges / ranges.max()) ** (1 - scaling), []
-    for each, strength, length in zip(inputs, taming, lengths, strict=True):
-        warp = Warp.taming(each.distinct, strength)
-        axes.append(replace(warp, after=warp.after * length))
-    return tuple(axes), scaling > 0 and len(inputs) > 1
+def _dimension(inputs: Sequence[Input], most: int) -> int:
+    if len(inputs) > most:
+        raise FormulaError(
+            f"it has {len(inputs)} inputs, over the limit of {most}. Use nn() for more."
+        )
+    return len(inputs)
 
 
-def _order(dimension: int) -> int:
-    """The order m of the penalised derivatives: the least with 2m > dimension + 1."""
-    return (dimension + 3) // 2
+def _parts(m: object, count: int, example: str) -> tuple[float | None, ...]:
+    """The `count` numbers of m, with None for each that is left to its default."""
+    parts = tuple(m) if isinstance(m, tuple | list | np.ndarray) else (m,)
+    given = [each for each in parts if each is not None]
+    are_numbers = all(isinstance(x, int | float) and not isinstance(x, bool) for x in given)
+    if len(parts) > count or not are_numbers or not all(map(math.isfinite, given)):
+        raise OptionError(f"m takes up to {count} numbers, as in {example}, not {m!r}.", "m")
+    return parts + (None,) * (count - len(parts))
 
 
-def _monomials(dimension: int) -> list[tuple[int, ...]]:
-    """The unpenalised polynomials, each as the inputs that it multiplies."""
-    choose = itertools.combinations_with_replacement
-    return [each for size in range(_order(dimension)) for each in choose(range(dimension), size)]
+def _thin_plate_kernel(order: float | None, inputs: Sequence[Input]) -> Power:
+    dimension, usual = len(inputs), Power.usual(len(inputs))
+    if not order:  # 0 is mgcv's way to ask for the default
+        return usual
+    order = whole_number("m", order, 0, MOST_ORDER)
+    if 2 * order > dimension:
+        return Power(order, 2 * order - dimension)
+    names = ", ".join(each.name for each in inputs)
+    warn(
+        f"A thin plate in {names} needs m over {dimension / 2:g}, "
+        f'so it has m={usual.order} in place of {order}, as in mgcv. Write bs="ds", m=c({order}, '
+        f"{(dimension + 1) / 2 - order:g}) to penalise derivatives of order {order}."
+    )
+    return usual
 
 
-def _polynomials(points: Array, xp: Array) -> Array:
-    one = xp.ones(len(points))
-    monomials = _monomials(points.shape[1])
-    return xp.stack([math.prod((points[:, i] for i in m), start=one) for m in monomials], axis=1)
-
-
-def _lift(knots: np.ndarray) -> np.ndarray:
-    """L such that [u, ‖u‖², 1] L holds the squared distances from u to the knots."""
-    return _SPAN**2 * np.vstack([-2 * knots.T, np.ones(len(knots)), (knots**2).sum(axis=1)])
-
-
-def _kernel_blocks(points: Array, lifted: Array, backend: Backend) -> Iterator[tuple[slice, Array]]:
-    """η up to a constant (r³, or r² log r in even dimensions), in blocks that fit the cache."""
-    xp, dimension = backend.xp, points.shape[1]
-    lengths = (points * points).sum(axis=1)[:, None]
-    extended = xp.concatenate([points, lengths, xp.ones_like(lengths)], axis=1)
-    step = max(backend.chunk_bytes // (128 * lifted.shape[1]), 16)
-    for start in range(0, len(points), step):
-        squares = extended[start : start + step] @ lifted
-        xp.maximum(squares, 1e-300, out=squares)
-        kernel = xp.sqrt(squares) if dimension % 2 else xp.log(squares)
-        kernel *= squares
-        yield slice(start, start + step), kernel
-
-
-def _eigenbasis(
-    knots: np.ndarray, masses: np.ndarray, polynomials: np.ndarray, k: int
-) -> tuple[np.ndarray, ...]:
-    """W, EW and the diagonal W'EW, for W normal to polynomials in E's leading eigenspace.
-
-    That is the eigenspace for points that lie at the knots in proportion to their `masses`.
-    """
-    kernel, roots = np.empty((len(knots), len(knots))), np.sqrt(masses)[:, None]
-    for part, block in _kernel_blocks(knots, _lift(knots), HOST):
-        kernel[part] = block if (masses == 1).all() else block * roots[part] * roots.T
-    vectors, images = _leading_eigenvectors(kernel, k)
-    vectors, images = vectors * roots, images / roots
-    allowed = np.linalg.qr(vectors.T @ polynomials, mode="complete")[0][:, polynomials.shape[1] :]
-    bending, rotation = np.linalg.eigh(allowed.T @ (vectors.T @ images) @ allowed)
-    # Knots that nearly coincide leave directions that are only rounding.
-    resolved = bending > 1e-14 * np.linalg.norm(images)
-    allowed = allowed @ rotation[:, resolved]
-    return vectors @ allowed, images @ allowed, bending[resolved]
-
-
-def _leading_eigenvectors(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The k eigenvectors U of largest magnitude, and `matrix @ U`, by subspace iteration."""
-    width = 2 * k + 20
-    if len(matrix) <= 2 * width:
-        span, images = np.eye(len(matrix)), matrix
-    else:
-        images = matrix[np.random.default_rng(0).permutation(len(matrix))[:width]].T
-        for _ in range(2):  # between steps LU keeps the columns apart as well as QR, and faster
-            images = matrix @ scipy.linalg.lu(images, permute_l=True, check_finite=False)[0]
-        span = scipy.linalg.qr(images, mode="economic", check_finite=False)[0]
-        images = matrix @ span
-    values, vectors = eigenpairs(HOST.matmul(span.T, images))
-    leading = vectors[:, np.argsort(-np.abs(values))[:k]]
-    return span @ leading, images @ leading
-
-
-def _point_codes(coordinates: Array, backend: Backend = HOST) -> Array:
-    """Integers that are equal where points are, and that sort them lexicographically."""
-    xp, codes = backend.xp, None
-    for coordinate in coordinates:
-        values, ranks = xp.unique(coordinate, return_inverse=True)
-        if codes is not None:
-            ranks = xp.unique(codes * len(values) + ranks, return_inverse=True)[1]
-        codes = ranks
-    return codes
-
-
-def _group_centres(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The means and sizes of `count` compact groups, found by repeated splitting.
-
-    Means give nearly the basis of all the points, so a fit does not jump where they take over.
-    """
-    centres, sizes, groups = [], [], [(points, count)]
-    while groups:
-        group, share = groups.pop()
-        if share == 1:
-            centres.append(group.mean(axis=0))
-            sizes.append(len(group))
-            continue
-        order = np.argsort(group[:, np.argmax(np.ptp(group, axis=0))], kind="stable")
-        cut = len(group) * (share // 2) // share
-        groups += [(group[order[:cut]], share // 2), (group[order[cut:]], share - share // 2)]
-    return np.array(centres), np.array(sizes)
+def _usual_size(dimension: int, curves: Sequence[int] = (10, 30, 100)) -> int:
+    """As in mgcv: besides the polynomials, so many `curves` for one, two or more inputs."""
+    return curves[min(dimension, 3) - 1]

@@ -125,6 +125,7 @@ class Whereabouts:
         if self.terms:
             yield from self._off_relations(self._strays(True) if thorough else self.far_strays)
             yield from self._in_holes(thorough)
+            yield from self._remote()
 
     def _strays(self, among: np.ndarray | bool) -> dict[int, np.ndarray]:
         """For each relation that some rows have left, every row's residual beyond its bounds."""
@@ -234,6 +235,18 @@ class Whereabouts:
                 text = f"{self._names(holes.keys)} are in a combination unlike any fitted"
                 rows = step * on_host(xp_of(depths).flatnonzero(depths))
                 yield Cause(rows, int(depths.max()) == DEEPEST, text + ", at least" * (step > 1))
+
+    def _remote(self) -> Iterator[Cause]:
+        """By the effects' own account, where their inputs are places that have no range."""
+        for block in (self.fitted.design.blocks[position] for position in self.positions):
+            role = periodic(block.source)
+            keys = [block.keys[j] for j in role.periodic_inputs if role.cycle_along(j) is None]
+            marks = role.remote([on_host(self.columns[k]) for k in block.keys]) if keys else None
+            if marks is not None and (absent := flagged(block.flags, self.columns)) is not None:
+                marks &= ~absent
+            if marks is not None and marks.any():
+                text = f"{self._names(keys)} give a place far from any fitted row"
+                yield Cause(np.flatnonzero(marks), True, text)
 
     def _off_relations(self, strays: Mapping[int, np.ndarray]) -> Iterator[Cause]:
         relations = self.fitted.domain.relations

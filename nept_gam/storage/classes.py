@@ -14,7 +14,7 @@ from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
 from nept_gam.domain.runs import ExtentAxis
 from nept_gam.effects.correlated_effect import CorrelatedEffect
-from nept_gam.effects.factor_smooth import FactorSmooth
+from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.input_map import InputMap
 from nept_gam.effects.margin import Margin
@@ -23,7 +23,10 @@ from nept_gam.effects.network import Network
 from nept_gam.effects.network_inputs import FactorInput, NumericInput
 from nept_gam.effects.network_layers import Layers
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.radial import Recipe
+from nept_gam.effects.radial_kernels import CorrelationKernel, Power, Spherical
 from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.sphere import Sphere
 from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
 from nept_gam.effects.spline_adaptive import AdaptiveSpline
 from nept_gam.effects.spline_spaces import (
@@ -39,7 +42,8 @@ from nept_gam.effects.spline_variants import (
     TwicePenalisedSpline,
 )
 from nept_gam.effects.tensor import Tensor, TensorInteraction
-from nept_gam.effects.thin_plate import ThinPlate
+from nept_gam.effects.tensor_anova import AnovaTensor
+from nept_gam.effects.thin_plate import Duchon, Kriging, ShrunkThinPlate, ThinPlate
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.families.deviation import HalfNormal
@@ -121,11 +125,21 @@ CLASSES: dict[str, type] = {
     "warp": Warp,
     "cycle": Cycle,
     "thin_plate": ThinPlate,
+    "shrunk_thin_plate": ShrunkThinPlate,
+    "duchon": Duchon,
+    "kriging": Kriging,
+    "sphere": Sphere,
+    "radial_recipe": Recipe,
+    "power_kernel": Power,
+    "correlation_kernel": CorrelationKernel,
+    "spherical_kernel": Spherical,
     "random_effect": RandomEffect,
     "correlated_effect": CorrelatedEffect,
     "factor_smooth": FactorSmooth,
+    "zero_sum_smooth": ZeroSumSmooth,
     "tensor": Tensor,
     "tensor_interaction": TensorInteraction,
+    "anova_tensor": AnovaTensor,
     "margin": Margin,
     "fourier": Fourier,
     "wavelet": Wavelet,

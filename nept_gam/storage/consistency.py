@@ -26,8 +26,18 @@ from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
 from nept_gam.effects.correlated_effect import MOST_CORRELATED, CorrelatedEffect
+from nept_gam.effects.factor_smooth import MOST_ZERO_SUM_COEFFICIENTS, FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
+from nept_gam.effects.radial import MOST_KNOTS, Radial
+from nept_gam.effects.radial_kernels import (
+    CORRELATIONS,
+    CorrelationKernel,
+    Power,
+    Spherical,
+    monomials,
+)
+from nept_gam.effects.sphere import Sphere
 from nept_gam.effects.spline_adaptive import MOST_ZONES, AdaptiveSpline
 from nept_gam.effects.spline_knots import MOST_K
 from nept_gam.effects.spline_spaces import (
@@ -38,6 +48,8 @@ from nept_gam.effects.spline_spaces import (
     DifferenceSpace,
 )
 from nept_gam.effects.spline_variants import TwicePenalisedSpline
+from nept_gam.effects.tensor_anova import MOST_PENALTIES, AnovaTensor
+from nept_gam.effects.thin_plate import MOST_ORDER, MOST_RADIAL_INPUTS
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
 from nept_gam.formula import Expression
@@ -275,6 +287,26 @@ def _check_alone(part: Any) -> None:
         case Margin(change=change, own_size=size):
             fits = change is None or len(change) == size + part.adds_constant
             _require(fits and size <= MOST_COEFFICIENTS, "a margin's size")
+            _require(0 < part.input_count <= MOST_RADIAL_INPUTS, "a margin's inputs")
+        case Power(order=order, exponent=exponent):
+            _require(0 < order <= MOST_ORDER and 0 < exponent < 2 * order, "a kernel's order")
+        case CorrelationKernel(order=order, kind=kind):
+            _require(order in (1, 2) and kind in range(len(CORRELATIONS)), "a kernel's kind")
+        case Spherical(m=m):
+            _require(0 <= m <= 4, "a kernel's order")
+        case Radial():
+            _check_radial(part)
+        case AnovaTensor(components=components, margins=margins):
+            _require(components.shape == (math.prod(m.size for m in margins),), "a tensor's size")
+            _require(_are_positions(components, -2, MOST_PENALTIES), "a tensor's penalties")
+        case FactorSmooth(nullity=nullity, directions=directions, input_count=count):
+            _require(0 <= nullity <= directions.shape[1], "a factor smooth's size")
+            _require(part.factor_position < count <= MOST_RADIAL_INPUTS + 1, "a factor smooth")
+        case ZeroSumSmooth(level_counts=counts, directions=directions, stiffness=stiffness):
+            size = math.prod(filter(None, counts)) * directions.shape[1]
+            _require(0 <= part.nullity <= directions.shape[1], "a factor smooth's size")
+            _require(0 < size <= MOST_ZERO_SUM_COEFFICIENTS, "a factor smooth's size")
+            _require(stiffness is None or (stiffness > 0).all(), "a factor smooth's weights")
 
 
 def _check_b_splines(space: BSplineSpace, order: int) -> None:
@@ -286,6 +318,17 @@ def _check_b_splines(space: BSplineSpace, order: int) -> None:
         _require(space.knots.shape == (k + 1 + degree * (not is_cyclic),), "a spline's knots")
         steps = np.diff(space.all_knots)
         _require((steps >= 0).all() and (steps[degree:-degree] > 0).all(), "a spline's knots")
+
+
+def _check_radial(basis: Radial) -> None:
+    count, coordinates = basis.knots.shape
+    _require(0 < count <= MOST_KNOTS and coordinates <= MOST_RADIAL_INPUTS, "a surface's knots")
+    _require(np.isfinite(basis.knots).all() and len(basis.weights) == count, "a surface's knots")
+    free = monomials(coordinates, basis.recipe.kernel.order)
+    _require(basis.polynomial_scales.shape == (len(free),), "a surface's polynomials")
+    if isinstance(basis, Sphere):
+        fits = basis.occupied is not None and basis.occupied.shape[1:] == (3,)
+        _require(fits and len(basis.names) == 2 and basis.cell > 0, "where the rows lay")
 
 
 @cache

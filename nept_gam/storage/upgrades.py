@@ -155,11 +155,20 @@ _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "fit": {"gamma": 1.0},
     "difference_space": {"knots": None},
     "block": {"point": [], "crossed": []},
+    "thin_plate": {"mixing": None, "textbook": None},
+    "margin": {"input_count": 1},
+    "factor_smooth": {"nullity": 2, "input_count": 2},
 }
 
 
 def _from_version_3(node: Node) -> Node:
-    return node | {"fields": _ADDED_IN_4.get(node["type"], {}) | node["fields"]}
+    fields = _ADDED_IN_4.get(node["type"], {}) | node["fields"]
+    if node["type"] == "thin_plate":  # its order followed from the number of its inputs
+        order = (len(fields["axes"]) + 3) // 2
+        power = {"order": order, "exponent": 2 * order - len(fields["axes"]), "span": 10.0}
+        rest = {"polynomials": "free", "most_knots": None, "seed": 0}
+        fields["recipe"] = _object("radial_recipe", kernel=_object("power_kernel", **power), **rest)
+    return node | {"fields": fields}
 
 
 UPGRADES: dict[int, Callable[[Node], Node]] = {

@@ -76,7 +76,7 @@ def test_bad_options_are_named(name, columns, options, option, message):
         ("s", [NESTED], {}, "must be columns"),
         ("s", [X, Z], {"bs": "cr"}, "one input"),
         ("s", [X], {"bs": "re"}, "grouping factor"),
-        ("s", [X, Z], {"bs": "fs"}, "one number and one factor"),
+        ("s", [X, Z], {"bs": "fs"}, "numbers and one factor"),
         ("te", [X, Z, X], {"k": 1000}, "limit of 10,000"),
         ("te", [NESTED] * 5, {}, "limit of 10,000"),
         ("s", [np.arange(2000)] * 2, {"bs": "re"}, "limit of 1,000,000"),

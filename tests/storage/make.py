@@ -41,6 +41,9 @@ RELATED = {
     "more_splines": 'y ~ s(x, bs="cp", k=4, period=1) + s(z, bs="bs", k=5, m=c(3, 2, 1))',
     "from_r": "y ~ ordered(g) + ns(x, 3) + bs(z, 4) + s(z, by=ordered(g), k=4)",
     "correlated": "y ~ x + (x | g) + (1 | g:unit)",
+    "radial": 'y ~ s(x, bs="ts", k=4) + s(z, bs="ds", k=4) + s(x, z, bs="gp", k=6)',
+    "sphere": 'y ~ s(x, z, bs="sos", k=6) + s(g, x, bs="sz", k=4)',
+    "anova": 'y ~ t2(x, z, g, d=c(2, 1), bs=c("tp", "re"), k=5)',
     "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
 }
 
