@@ -1,22 +1,22 @@
 """A spline whose smoothness changes along its input: `s(x, bs="ad")`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend, Rows
-from nept_gam.effects.base import Input, Table
+from nept_gam.effects.base import Input, PartialResiduals, Table
 from nept_gam.effects.options import OptionError, whole_number
 from nept_gam.effects.penalties import DiagonalForm
 from nept_gam.effects.period import Cycle
-from nept_gam.effects.roles import Periodic, periodic
+from nept_gam.effects.roles import Adapting, Periodic, periodic
 from nept_gam.effects.scaling import penalty_factor
 from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline, Spline
 from nept_gam.effects.spline_spaces import CyclicDifferenceSpace, DifferenceSpace
-from nept_gam.effects.spline_variants import CyclicPSpline, settled
+from nept_gam.effects.spline_variants import CyclicPSpline
 from nept_gam.errors import FormulaError
 from nept_gam.numerics.lapack import completed_basis
 
@@ -29,7 +29,7 @@ MOST_ZONES = 50  # each has a λ, and the search's cost grows with their square
 
 
 @dataclass(frozen=True, eq=False)
-class AdaptiveSpline(Periodic):
+class AdaptiveSpline(Adapting, Periodic):
     """Each penalty weighs the second differences of the coefficients in one zone of the input.
 
     So all are diagonal where the coefficients are a line and those differences.
@@ -38,7 +38,7 @@ class AdaptiveSpline(Periodic):
     dot = "each"
     takes_knots = True
 
-    curve: Spline  # its own penalty is not used
+    curve: Spline  # its own penalty serves only to propose a warp of the input
     zones: int
 
     @classmethod
@@ -70,7 +70,7 @@ class AdaptiveSpline(Periodic):
         most = max(len(curve.space.null_space) - 3, 1)
         if m is not None and zones > most and curve.few_values is None:
             raise OptionError(f"m={m} is too many for k={curve.space.k}; give at most {most}.", "m")
-        return cls(settled(curve, column), min(zones, most))
+        return cls(curve, min(zones, most))
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         return self.curve.rows(columns, backend)
@@ -121,6 +121,29 @@ class AdaptiveSpline(Periodic):
         squares = np.sum(kinks**2, axis=0)
         diagonals = np.pad(self._factors[:, None] * self._weights / squares, [(0, 0), (2, 0)])
         return DiagonalForm(np.hstack([lines, kinks / np.sqrt(squares)]), diagonals)
+
+    @property
+    def adapts(self) -> bool:
+        return self.zones > 0 and self.curve.adapts
+
+    @property
+    def complexity(self) -> float:
+        return self.curve.complexity
+
+    def cells(self, columns: Sequence[Array], backend: Backend = HOST) -> tuple[Array, int]:
+        return self.curve.cells(columns, backend)
+
+    def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
+        return self._on(self.curve.refine(inputs, residuals))
+
+    def unwarped(self, inputs: Sequence[Input]) -> Self:
+        return self._on(self.curve.unwarped(inputs))
+
+    def for_given_lambda(self) -> Self:
+        return self._on(self.curve.for_given_lambda())
+
+    def _on(self, curve: Spline) -> Self:
+        return self if curve is self.curve else replace(self, curve=curve)
 
     @property
     def periodic_inputs(self) -> tuple[int, ...]:

@@ -24,7 +24,6 @@ from nept_gam.effects.spline import (
 )
 from nept_gam.effects.spline_knots import cycle_of, full_set, size_of
 from nept_gam.effects.spline_spaces import CyclicDifferenceSpace, DerivativeSpace
-from nept_gam.effects.warp import Warp
 from nept_gam.numerics.lapack import right_singular
 
 Kind = TypeVar("Kind", bound=Spline)
@@ -73,16 +72,18 @@ class BSpline(EvenSpline):
         spline = cls._like(DerivativeSpace(degree + 1, degree, first), column, k)
         if not others or not isinstance(spline, BSpline):
             return spline
-        spline = settled(spline, column)
         return replace(_recast(spline, TwicePenalisedSpline), second_order=others[0])
 
 
 @dataclass(frozen=True, eq=False)
 class TwicePenalisedSpline(BSpline):
-    """With a penalty on another derivative too."""
+    """With a penalty on another derivative too. Its size and axis are searched under the first."""
 
     space: DerivativeSpace
     second_order: int = 0
+
+    def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> Self:
+        return replace(super().rebuilt(column, axis, k), second_order=self.second_order)
 
     @cached_property
     def _each(self) -> list[BSpline]:
@@ -160,15 +161,6 @@ class CyclicPSpline(CyclicSpline, Interpolating):
     def even_grid(self, count: int) -> np.ndarray | None:
         low, high = self.ends
         return np.linspace(low, high, count) if high - low < self.axis.period else None
-
-
-def settled(spline: Kind, column: Input) -> Kind:
-    """For several penalties, which the search cannot weigh: warped only if the input is extreme."""
-    spline = replace(spline, automatic=False, tamed=None)
-    if isinstance(spline.axis, Cycle) or spline.axis.is_linear:
-        return spline
-    rebuilt = spline.rebuilt(column, Warp.if_extreme(column.distinct), spline.space.k)
-    return replace(rebuilt, few_values=spline.few_values)
 
 
 def _within(

@@ -34,6 +34,8 @@ TERMS = [
     "x1 * g + poly(x2, 2) + g:h + x3:x4",
     "s(x1) + s(x2, bs='ps') + s(skewed)",
     "s(x1, bs='cc', period=1) + fourier(x2, period=1)",
+    "s(x1, bs='cp', period=1) + s(x2, bs='ad', k=15, m=3) + s(x3, bs='bs', m=c(2, 2, 1))",
+    "s(x1, bs='cs') + s(x2, by=g, pc=0.5) + s(x3, bs='bs', m=c(5, 2), by=x4, pc=0.5)",
     "s(x1, bs='tp') + s(x3, x4, k=12) + s(coarse, x2_coarse, k=8)",
     "te(x3, x4) + te(s(x1, k=4), fourier(x2, period=1, k=2))",
     "s(x3, k=5) + s(x4, k=5) + ti(x3, x4)",

@@ -42,6 +42,9 @@ CASES = [
     _case("air_bs_select", AIR, 'Ozone ~ s(Wind, bs="bs", k=8) + s(Day, bs="bs", k=8)',
           select=True),
     _case("air_te_bs", AIR, 'Ozone ~ te(Wind, Temp, bs="bs", k=5)'),
+    # Shrinkage. mgcv's depends on rounding, which shows only where the line itself is in doubt.
+    _crash("cs", 'bs="cs", k=20'),
+    _case("quakes_te_cs", QUAKES, 'depth ~ te(long, lat, bs="cs")'),
     # Adaptive splines
     _crash("ad", 'bs="ad"'),
     _crash("ad_cr", 'bs="ad", k=25, m=3, xt=list(bs="cr")'),
