@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nept_gam.design.terms import Design
+from nept_gam.design.terms import Design, Term
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.spline import Spline
 
@@ -19,8 +19,12 @@ def copied_inputs(design: Design, rows: TrainingRows) -> Iterator[tuple[str, str
         variables = ((key, rows.variables[key]) for key in keys)
         return [k for k, v in variables if v.levels is None and v.width == 1 and not v.is_flag]
 
+    def has_free_line(term: Term) -> bool:
+        effect = design.effect(term)
+        return isinstance(effect, Spline) and not (term.selects or effect.penalises_constant)
+
     # A spline's free line is aliased with that of a copy, which is found without a sample.
-    others = (t for t in design.smooths if t.selects or not isinstance(design.effect(t), Spline))
+    others = (term for term in design.smooths if not has_free_line(term))
     if rows.count < _LEAST_ROWS or not any(numbers(design.blocks[t.block].keys) for t in others):
         return
     sample = rows.sample(_MOST_ROWS)

@@ -91,7 +91,8 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
         raise FormulaError(f"it needs an input, as in {name}(x).")
     options = _without_defaults(options) if name in _BUILT_IN else dict(options)
     if name == "s":
-        effect_class = smooth_class(options.pop("bs", None), len(inputs), options.get("m"))
+        is_tuned = "m" in options or inputs[0].knots is not None
+        effect_class = smooth_class(options.pop("bs", None), len(inputs), is_tuned)
     else:
         effect_class = (_BUILT_IN | _registered)[name]
     _check_options(name, effect_class, options)

@@ -20,9 +20,10 @@ BASES: dict[str, type[Effect]] = {
 }
 
 
-def smooth_class(bs: object, input_count: int, m: object = None) -> type[Effect]:
-    if bs is None:  # mgcv's default is the thin plate, so an m is meant for that
-        return CubicSpline if input_count == 1 and m is None else ThinPlate
+def smooth_class(bs: object, input_count: int, is_tuned: bool = False) -> type[Effect]:
+    """It `is_tuned` if it has an m or knots, which are meant for mgcv's default, the thin plate."""
+    if bs is None:
+        return CubicSpline if input_count == 1 and not is_tuned else ThinPlate
     if not isinstance(bs, str) or bs not in BASES:
         raise OptionError(
             f"there is no basis bs={bs!r}. {suggestion(bs, BASES, unsupported.BASES)}", "bs"

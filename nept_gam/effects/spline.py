@@ -18,9 +18,7 @@ from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Interpolating, Periodic
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.spline_fits import CLEAR_GAIN, usable
-from nept_gam.effects.spline_knots import DEFAULT_K as DEFAULT_K
-from nept_gam.effects.spline_knots import MOST_K as MOST_K
-from nept_gam.effects.spline_knots import b_spline_knots, cycle_of, full_set, size_of
+from nept_gam.effects.spline_knots import DEFAULT_K, b_spline_knots, cycle_of, full_set, size_of
 from nept_gam.effects.spline_search import Searchable, SplineSearch
 from nept_gam.effects.spline_spaces import (
     CubicSpace,

@@ -31,6 +31,8 @@ def assert_closes(model, label, rows=AT_POINT):
         ('s(x, bs="ad", k=20, m=3', "0.3", {}),
         ('s(x, bs="cc", period=1', "7.3", {}),
         ("g + s(x, by=g, k=8", "0.3", {}),
+        ('s(x, bs="gp", k=12', "0.3", {}),
+        ("t2(x, z", "c(0.3, 0.6)", {}),
         ("fourier(x, period=1", "0.3", {}),
         ("wav(x", "0.3", {}),
         ("g + wav(x, by=g", "0.3", {}),
@@ -52,6 +54,7 @@ def test_beside_a_constant_it_only_shifts_the_effect(term, pc, options):
     ("term", "point"),
     [
         ('s(x, bs="cs", sp=2, pc=0.3)', [0.3]),
+        ('s(x, bs="ts", sp=2, pc=0.3)', [0.3]),
         ('s(x, bs="cs", by=w, sp=2, pc=0.3)', [0.3]),
         ('te(x, z, bs="cs", sp=2, pc=c(0.3, 0.6))', [0.3, 0.6]),
         ("ti(x, z, sp=c(1, 3), pc=c(0.3, 0.6))", [0.3, 0.6]),

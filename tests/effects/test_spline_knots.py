@@ -33,7 +33,8 @@ def test_dates_as_knots():
 @pytest.mark.parametrize(
     ("term", "knots", "description"),
     [
-        ("s(x)", [0, 1, 10, 1e3, 1e6], "cr, k=5"),
+        ("s(x)", [0, 1e3, 1e4, 1e5, 2e5], "tp, k=5"),
+        ('s(x, bs="cr")', [0, 1, 10, 1e3, 1e6], "cr, k=5"),
         ('s(x, bs="cs")', [0, 1, 10, 1e6], "cs, k=4"),
         ('s(x, bs="ps")', [0, 1e6], "ps, k=10"),
         ('s(x, bs="bs")', [0] * 4 + [10, 1e3] + [1e6] * 4, "bs, k=6"),

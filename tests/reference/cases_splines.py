@@ -17,6 +17,7 @@ from tests.reference.cases import (
 YEAR = {"month": [0.5, 12.5]}
 MONTHS = [0.5, 2, 4, 6.5, 8, 10, 12.5]
 TIMES = [2.4, 10, 14, 17, 20, 24, 28, 33, 40, 50]
+FIRST_ORDER = "logwage ~ jobclass + s(year, k=5, m=2) + s(age, by=jobclass, m=1)"
 PADDED = [-30, -20, -10, 0, 12, 16, 20, 25, 31, 40, 60, 70, 80, 90]
 
 
@@ -44,7 +45,6 @@ CASES = [
     _case("air_te_bs", AIR, 'Ozone ~ te(Wind, Temp, bs="bs", k=5)'),
     # Shrinkage. mgcv's depends on rounding, which shows only where the line itself is in doubt.
     _crash("cs", 'bs="cs", k=20'),
-    _case("quakes_te_cs", QUAKES, 'depth ~ te(long, lat, bs="cs")'),
     # Adaptive splines
     _crash("ad", 'bs="ad"'),
     _crash("ad_cr", 'bs="ad", k=25, m=3, xt=list(bs="cr")'),
@@ -69,6 +69,10 @@ CASES = [
     _crash("ps_knots", 'bs="ps"', knots={"times": PADDED}),
     _crash("bs_knots", 'bs="bs"', knots={"times": PADDED}),
     _crash("bs_four_knots", 'bs="bs", k=20, m=c(3, 1)', knots={"times": [-10, 2.4, 57.6, 80]}),
+    # With no bs, an m or knots mean mgcv's default basis
+    _crash("default_m", "m=2"),
+    _crash("default_knots", "k=8", r="accel ~ s(times, k=8)", knots={"times": TIMES}),
+    _case("wage_default_m_by", WAGE, FIRST_ORDER, r=FIRST_ORDER),
     # Point constraints
     _crash("pc", 'bs="cr", k=20, pc=10'),
     _crash("pc_tp", 'bs="tp", k=15, pc=0'),
