@@ -10,7 +10,7 @@ from tests.benchmarks.workloads import splines as additive
 _KNOTS, _R_KNOTS = "knots={'x1': [0, 1]}", "knots=list(x1=c(0, 1))"
 _TERMS = {
     "bases": 's(x1, bs="cp", k=20) + s(x2, bs="cs", k=20) + s(x3, bs="bs", k=20, pc=0.5)',
-    "adaptive": 's(x1, bs="cc", k=10) + s(x3, bs="ad")',
+    "adaptive": 's(x1, bs="cc", k=10) + s(x2, bs="cr", k=10) + s(x3, bs="ad")',
 }
 
 
