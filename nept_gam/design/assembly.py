@@ -36,12 +36,13 @@ def assemble(
         diagonals = np.outer(each.prior[1:], np.ones(count))
         terms.append(Term(each.label, block, None, count, diagonals, sp, False))
     for request in requests:
-        block_terms, effect_block = _effect_terms(request, len(blocks), variables)
+        point = point_of(request, requests, variables)
+        block_terms, effect_block = _effect_terms(request, len(blocks), variables, point)
         if request.id is not None and sum(other.id == request.id for other in requests) > 1:
             means = shared_means(effect_block, request.inputs)
             block_terms = [replace(term, shared_means=means) for term in block_terms]
         terms += block_terms
-        blocks.append(replace(effect_block, point=point_of(request, requests, variables)))
+        blocks.append(effect_block)
     size = sum(term.count for term in terms)
     if not size:
         raise FormulaError("The formula has no terms to fit. Write y ~ 1 for an intercept alone.")
@@ -63,7 +64,7 @@ def assemble(
 
 
 def _effect_terms(
-    request: Request, position: int, variables: Mapping[str, Variable]
+    request: Request, position: int, variables: Mapping[str, Variable], point: tuple[float, ...]
 ) -> tuple[list[Term], Block]:
     call, by = request.call, request.by
     try:
@@ -82,6 +83,7 @@ def _effect_terms(
         len(levels),
         flags=request.flags,
         filler=request.filler,
+        point=point,
     )
     groups = [variables[key].expression for key in block.group_keys]
     if any(each.operation == ":" for each in groups):
