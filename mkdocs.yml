@@ -26,6 +26,7 @@ nav:
       - Families: families.md
       - Time series and forecasts: forecasting.md
       - Changing spread and quantiles: spread.md
+      - Whole distributions: distributions.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
       - Writing a family: writing-a-family.md

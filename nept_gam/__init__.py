@@ -5,7 +5,8 @@ from types import ModuleType
 
 from nept_gam import families
 from nept_gam.api.fit import fit
-from nept_gam.api.model import Model, load
+from nept_gam.api.loading import load
+from nept_gam.api.model import Model
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.registry import register_effect
 from nept_gam.errors import (

@@ -12,7 +12,7 @@ from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import check_frequencies
 from nept_gam.backends import check_device
 from nept_gam.errors import ArgumentError, check_choice, check_flag, suggestion, warn
-from nept_gam.families import Family
+from nept_gam.families import Family, JointFamily
 from nept_gam.families.from_text import own_name_if_weights_differ
 from nept_gam.families.registry import registered_families
 from nept_gam.formula import unsupported
@@ -72,6 +72,29 @@ def check_named(name: str, value: object) -> None:
         )
 
 
+def split_formulas(
+    formula: Any, scale_formula: str | None, family: Family
+) -> tuple[str, tuple[str, ...], Family]:
+    """The first formula, the later ones, and the family in the form that takes as many."""
+    first, *later = formula if isinstance(formula, list | tuple) and formula else [formula]
+    if later and scale_formula is not None:
+        raise ArgumentError(
+            "scale_formula= is short for the second formula of a list. Give only one of the two."
+        )
+    if scale_formula is not None:
+        later = [scale_formula]
+    if len(later) <= (family.is_linear or family.quantile_level is not None):
+        return first, tuple(later), family
+    if (joint := family.over_predictors()) is None:
+        given = "scale_formula=" if scale_formula else f"A list of {1 + len(later)} formulas"
+        raise ArgumentError(
+            f"{given} does not work with the {family.description} family and the "
+            f"{family.link.name} link. Leave the later formula out, or use the gaussian family "
+            "with the identity link, or another that has a predictor for its spread."
+        )
+    return first, tuple(later), joint
+
+
 @dataclass(frozen=True, eq=False)
 class FitOptions:
     family: Family
@@ -82,7 +105,7 @@ class FitOptions:
     missing: str
     solver: str
     device: str
-    scale_formula: str | None
+    later_formulas: tuple[str, ...]  # for the scale, or for a joint family's other predictors
     in_time: SeriesRequest | None
     gamma: float = 1.0
     knots: Mapping[str, Any] | None = None
@@ -105,16 +128,15 @@ class FitOptions:
         check_named("objects", self.objects)
         if self.method == "gcv":
             self._check_gcv()
-        family = self.family
-        if self.scale_formula is not None and not (family.is_linear or family.quantile_level):
-            raise ArgumentError(
-                "scale_formula= needs the gaussian family with the identity link, or a quantile; "
-                f"not {family.description} with the {family.link.name} link. Transform the "
-                "response, as in log(y) ~ …, or leave scale_formula out."
-            )
         if self.in_time:
             check_frequencies(self.freq_weights, self.in_time.time)
-            self.in_time.check_model(family, self.method)
+            self.in_time.check_model(self.family, self.method)
+
+    @property
+    def scale_formula(self) -> str | None:
+        """Of a Gaussian or a quantile model."""
+        is_joint = isinstance(self.family, JointFamily)
+        return None if is_joint or not self.later_formulas else self.later_formulas[0]
 
     @property
     def reserved_columns(self) -> list[str]:
@@ -123,7 +145,10 @@ class FitOptions:
         return names + (self.in_time.columns if self.in_time else [])
 
     def _check_gcv(self) -> None:
-        family = self.family
+        if isinstance(family := self.family, JointFamily):
+            raise ArgumentError(
+                f'method="gcv" does not work with the {family.name} family. Use "reml" or "ml".'
+            )
         if len(family.started(np.array([0.25, 0.5]), None).free_parameters):
             raise ArgumentError(
                 f'method="gcv" cannot estimate the extra parameter of the {family.name} family. '

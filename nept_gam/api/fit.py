@@ -8,6 +8,7 @@ from typing import Any
 from nept_gam.api.arguments import (
     FitOptions,
     resolve_method,
+    split_formulas,
     warn_of_weights,
     with_keywords_checked,
 )
@@ -15,7 +16,7 @@ from nept_gam.api.knots import check_knots_used
 from nept_gam.api.model import Model
 from nept_gam.api.placement import reading_backend, there_or_on_host
 from nept_gam.api.reading import Observations, open_data, read_observations
-from nept_gam.api.results import finished_model
+from nept_gam.api.results import finished_model, joint_model
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.backends import (
     HOST,
@@ -29,10 +30,11 @@ from nept_gam.data import DataTable
 from nept_gam.design.training import TrainingRows
 from nept_gam.design.workload import expected_workload
 from nept_gam.errors import warn
-from nept_gam.families import resolve_family
+from nept_gam.families import JointFamily, resolve_family
 from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.location_scale import fit_location_scale
 from nept_gam.fitting.quantile.stages import fit_quantile
+from nept_gam.fitting.several import fit_several
 from nept_gam.fitting.solving import Settings
 from nept_gam.progress import Progress
 from nept_gam.sources.parts import Parts
@@ -43,7 +45,7 @@ _PIRLS_PASSES = 8  # of a usual fit, with those for the weights' slopes
 @with_keywords_checked
 @single_blas_thread()
 def fit(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
     *,
     family: Any = "gaussian",
@@ -67,6 +69,7 @@ def fit(
 
     Args:
         formula: Such as `"y ~ s(x1) + wav(x2) + nn(x3, x4) + g"`. It is never run as Python.
+            A family with several linear predictors takes a list, such as `["y ~ s(x)", "~ z"]`.
         data: A pandas or polars frame, an Arrow table, a dict of columns, the path of a
             Parquet file or folder, or a Dask frame.
         family: A name, R's spelling such as `"Gamma(link=log)"`, an object from
@@ -85,8 +88,9 @@ def fit(
         solver: "direct", "cg" (conjugate gradients) or "auto".
         device: "cpu", "cuda" or "auto".
         progress: Whether to show a bar. "auto" does after two seconds, in a terminal or notebook.
-        scale_formula: Such as `"~ s(hour)"`: a model for the logarithm of a Gaussian response's
-            standard deviation. For a quantile, the terms that the spread may depend on.
+        scale_formula: Such as `"~ s(hour)"`: short for the second formula of a list. It models
+            the logarithm of a Gaussian response's standard deviation. For a quantile, it has the
+            terms that the spread may depend on.
         time: The column of dates or numbers that orders the rows. Its step is inferred.
         groups: The column that tells several series apart.
         ar: Lags, in steps, at which Gaussian errors are autoregressive: `[1, 48]`, `2` for
@@ -94,8 +98,9 @@ def fit(
     """
     is_series = any(each is not None for each in (time, groups, ar))
     in_time = SeriesRequest.of(time, groups, ar) if is_series else None
+    formula, later, resolved = split_formulas(formula, scale_formula, resolve_family(family))
     options = FitOptions(
-        resolve_family(family),
+        resolved,
         weights,
         freq_weights,
         resolve_method(method),
@@ -103,7 +108,7 @@ def fit(
         missing,
         solver,
         device,
-        scale_formula,
+        later,
         in_time,
         gamma=gamma,
         knots=knots,
@@ -142,8 +147,13 @@ def _model(
                 _auto_device(settings, terms[0], observed, count) if device == "auto" else device
             )
             settings = replace(settings, backend=choose_backend(device, count))
-    parts = settings.backend.within_memory(lambda: _solved(terms, observed.rows, settings))
-    model = finished_model(formula, parts, observed, timeline, options, settings)
+    rows, family, attempt = observed.rows, observed.family, settings.backend.within_memory
+    if isinstance(family, JointFamily):
+        parts, joint = attempt(partial(fit_several, terms, family, rows, settings))
+        model: Model = joint_model(parts, joint, observed, timeline, options, settings)
+    else:
+        solved = attempt(partial(_solved, terms, rows, settings))
+        model = finished_model(formula, solved, observed, timeline, options, settings)
     settings.backend.forget()  # a model that was fitted in stages still refers to it
     return model
 

@@ -1,7 +1,7 @@
 """The fitted model."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,22 @@ from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference import curves, dependence, prediction, simulation
 from nept_gam.inference.analysis import Analysis
+from nept_gam.inference.distributions import Distributions
 from nept_gam.inference.forecast import forecast
 from nept_gam.inference.model_matrix import model_matrix
-from nept_gam.inference.parted_prediction import PartedPrediction, write_parquet
+from nept_gam.inference.parted_prediction import (
+    PartedPrediction,
+    check_parted_weights,
+    write_parquet,
+)
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.support import coarse_ends
 from nept_gam.output.check import Check
-from nept_gam.output.importance import importance
+from nept_gam.output.importance import importance_by_part
 from nept_gam.output.summary import Summary
 from nept_gam.output.views import Options, views
 from nept_gam.sources import read_parts
-from nept_gam.storage import Saved, read_model, without_caches, write_model
+from nept_gam.storage import Saved, without_caches, write_model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -116,6 +121,35 @@ class Model(Analysis):
         return write_parquet(new, path, predict, keep)
 
     @single_blas_thread()
+    def parameters(
+        self, new: Any = None, *, exclude: Labels = (), weights: Any = None
+    ) -> pd.DataFrame:
+        """A column for each parameter of each row's distribution, such as `mean` and `sd`."""
+        return self._distributed(Distributions.parameters, new, exclude, weights)
+
+    @single_blas_thread()
+    def quantile(
+        self, new: Any, q: Any, *, exclude: Labels = (), weights: Any = None
+    ) -> pd.DataFrame:
+        """A column for each level in `q`, of each row's fitted distribution. They never cross."""
+        return self._distributed(partial(Distributions.quantiles, q=q), new, exclude, weights)
+
+    @single_blas_thread()
+    def cdf(
+        self,
+        new: Any = None,
+        type: str = "probability",
+        *,
+        exclude: Labels = (),
+        weights: Any = None,
+    ) -> pd.Series:
+        """The chance of a response at or below each row's own: its centile, from 0 to 1.
+
+        "z" gives that as a normal score. A count's is taken at the middle of its step.
+        """
+        return self._distributed(partial(Distributions.cdf, kind=type), new, exclude, weights)
+
+    @single_blas_thread()
     def forecast(
         self, new: Any, history: Any = None, alpha: float = 0.05, *, weights: Any = None
     ) -> pd.DataFrame:
@@ -173,7 +207,7 @@ class Model(Analysis):
         """
         names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
         return dependence.partial_dependence(
-            self._fitted, self._rows("partial_dependence()"), names, grid, _is_link(type), alpha
+            self._fitted, self._rows("partial_dependence()"), names, grid, is_link(type), alpha
         )
 
     @single_blas_thread()
@@ -182,7 +216,7 @@ class Model(Analysis):
     ) -> pd.DataFrame:
         """Each row of `a` minus the same row of `b`: estimate, se, lower, upper and p_value."""
         sides = self._predictor(a, exclude), self._predictor(b, exclude)
-        return dependence.contrast(*sides, _is_link(type), alpha)
+        return dependence.contrast(*sides, is_link(type), alpha)
 
     @single_blas_thread()
     def simulate(
@@ -262,7 +296,7 @@ class Model(Analysis):
     @single_blas_thread()
     def importance(self) -> pd.DataFrame:
         """Each term's `sd` over the fitted rows on the link scale, and its `share` of variance."""
-        return importance(self)
+        return importance_by_part(self)
 
     def plot_importance(self, *, ax: Any = None) -> "Figure":
         """`importance` as bars."""
@@ -311,28 +345,22 @@ class Model(Analysis):
         return Predictor.of(self._fitted, data, terms, offset, in_place=in_place)
 
     def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Prediction:
-        return Prediction.of(self._predictor(new, exclude, in_place=True), weights, _is_link(type))
+        return Prediction.of(self._predictor(new, exclude, in_place=True), weights, is_link(type))
+
+    def _distributed(
+        self, answer: Callable[[Distributions], Any], new: Any, exclude: Labels, weights: Any
+    ) -> Any:
+        if parts := read_parts(new):
+            check_parted_weights(weights)
+            each = partial(self._without_rows._distributed, exclude=exclude, weights=weights)
+            return parts.map(partial(each, answer))
+        return answer(Distributions.of(self._predictor(new, exclude), weights))
 
     @property
     def _without_rows(self) -> "Model":
         return Model(self._fitted, None)
 
 
-@single_blas_thread()
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
-    return _restored(read_model(path))
-
-
-def _restored(saved: Saved) -> Model:
-    part = None if saved.scale_part is None else _restored(saved.scale_part)
-    model = Model(replace(saved.fitted, scale_part=part._fitted if part else None), None)
-    model.scale_model = part
-    model.statistics, model._supports = saved.statistics, saved.supports
-    model._moved = saved.moved
-    return model
-
-
-def _is_link(type: str) -> bool:
+def is_link(type: str) -> bool:
     check_choice("type", type, ("response", "link"))
     return type == "link"

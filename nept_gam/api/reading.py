@@ -14,13 +14,13 @@ from nept_gam.api.weighting import as_repeated, as_sampled
 from nept_gam.backends import HOST, Backend
 from nept_gam.backends.arrays import NeedsHost
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
-from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, SCALE_OFFSET, WEIGHTS
+from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS, offset_key
 from nept_gam.design.requests import read_ids_as_groups
 from nept_gam.design.source import Columns
 from nept_gam.design.training import Training, TrainingRows
 from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warnings
-from nept_gam.families import Family
+from nept_gam.families import Family, JointFamily
 from nept_gam.families.contract import check_family
 from nept_gam.formula import Expression, Formula, parse_formula
 from nept_gam.progress import Progress
@@ -35,7 +35,7 @@ _SPARE_COLUMNS = 2  # for weights, and the response as the family takes it
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    formulas: tuple[Formula, ...]  # the main one, and any for the scale
+    formulas: tuple[Formula, ...]  # one for each linear predictor
     column_keys: dict[str, str]  # for each data column of a predictor, the variable that holds it
     rows: TrainingRows
     training: Training
@@ -62,8 +62,8 @@ def read_observations(
     if backend is not HOST and isinstance(table, DataTable):
         copy, options = _copy_for(backend, table, _merged(formulas), options)
         table = copy.on(backend)
-    main, *others = formulas = formulas if has_dots else _with_groups(formulas, table)
-    whole = _merged(formulas)
+    formulas = formulas if has_dots else _with_groups(formulas, table)
+    main, whole = formulas[0], _merged(formulas)
     expressions, column_keys = _expressions(whole, table, options.in_time)
     optional = _optional_columns(whole, column_keys, options)
     code = partial(_coded, main, whole, expressions, options=options, optional=optional)
@@ -71,9 +71,14 @@ def read_observations(
     rows.knots = coded_knots(options.knots, whole.effects, rows.variables)
     rows, counts = as_repeated(rows, counts)
     rows, family = as_sampled(rows, options.family, [part.key for part in main.response])
-    if keys := [part.key for other in others for part in other.offsets]:
-        rows = rows.changed(partial(_with_scale_offset, keys))
     family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
+    if isinstance(family, JointFamily):
+        constant = parse_formula("~ 1", (), (), response=main.response)
+        positions = family.formula_positions(len(formulas))
+        formulas = tuple(constant if j is None else formulas[j] for j in positions)
+    for k, other in list(enumerate(formulas))[1:]:
+        if keys := [part.key for part in other.offsets]:
+            rows = rows.changed(partial(_with_offset, offset_key(k), keys))
     check_family(family, rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     is_local = not isinstance(table, Parts) or table.is_local
     again = None if copy is None else partial(_coded_again, code, copy)
@@ -98,14 +103,14 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
     reserved = [*options.reserved_columns, *(table.lost_names if isinstance(table, Parts) else ())]
     parse = partial(parse_formula, dots=dot_meanings(), objects=options.objects)
     formulas = [parse(text, table.names, names := effect_names(), reserved)]
-    if options.scale_formula is not None:
+    for number, later in enumerate(options.later_formulas, 2):
+        name = "scale_formula" if options.scale_formula else f"Formula {number}"
         try:
-            scale = parse(options.scale_formula, table.names, names, reserved, formulas[0].response)
+            formulas.append(parse(later, table.names, names, reserved, formulas[0].response))
         except FormulaError as error:
-            raise FormulaError(f"scale_formula: {error}") from None
-        if not scale.intercept:
+            raise FormulaError(f"{name}: {error}") from None
+        if options.scale_formula and not formulas[1].intercept:
             raise FormulaError("scale_formula needs its intercept. Remove the -1 or the 0.")
-        formulas.append(scale)
     return tuple(formulas)
 
 
@@ -184,8 +189,8 @@ def _coded(
     return rows, Training(frame), RowCounts.of(frame), event
 
 
-def _with_scale_offset(keys: Sequence[str], columns: Columns) -> Columns:
-    return {**columns, SCALE_OFFSET: reduce(add, (columns[key] for key in keys))}
+def _with_offset(name: str, keys: Sequence[str], columns: Columns) -> Columns:
+    return {**columns, name: reduce(add, (columns[key] for key in keys))}
 
 
 def _expressions(

@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.joint_model import JointModel
 from nept_gam.api.model import Model
 from nept_gam.api.reading import Observations, response_name
 from nept_gam.data.keys import WEIGHTS
 from nept_gam.design.training import Changes, Training, changed
+from nept_gam.families import JointFamily
 from nept_gam.fitting.estimation import FormulaFit
+from nept_gam.fitting.joint import JointFit
 from nept_gam.fitting.missing_values import with_missing_values
 from nept_gam.fitting.moving import with_main_effects
 from nept_gam.fitting.notes import fit_notes
 from nept_gam.fitting.solving import Settings, SolvedDesign
 from nept_gam.formula import Formula
+from nept_gam.inference import joint_statistics
 from nept_gam.inference.statistics import fit_statistics
 from nept_gam.model.domain_learning import with_domain
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.joint import Joint
 from nept_gam.model.missing_noise import with_missing_noise
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.recent import with_series
@@ -38,9 +43,7 @@ def finished_model(
 ) -> Model:
     """`parts` are the fit of the main formula and, in a location-scale model, that of the scale."""
     timer, main = settings.progress, observed.formulas[0]
-    with timer.stage("fit"):
-        for move in (with_main_effects, with_missing_values):
-            parts = [replace(part, result=move(part.result, part.rows)) for part in parts]
+    parts = _as_reported(parts, settings)
     with timer.stage("covariance"):
         fitted = _main_part(formula, parts[0], observed, options, settings)
         kept = observed.training.following(parts[0].rows)
@@ -62,6 +65,64 @@ def finished_model(
             for own, part in zip(model._parts, parts, strict=True):
                 own.statistics = fit_statistics(own._fitted, part.rows.source)
     return model
+
+
+def joint_model(
+    parts: Sequence[FormulaFit],
+    fit: JointFit,
+    observed: Observations,
+    timeline: Timeline | None,
+    options: FitOptions,
+    settings: Settings,
+) -> JointModel:
+    """`parts` has one for each of the family's predictors."""
+    family, point, again = fit.optimum.family, fit.optimum.point, observed.host_training
+    assert isinstance(family, JointFamily)
+    parts, models = _as_reported(parts, settings), []
+    with settings.progress.stage("covariance"):
+        first = _main_part(observed.formulas[0].text, parts[0], observed, options, settings)
+        if timeline is not None:
+            first = with_series(first, timeline, parts[0].result, observed.training.columns)
+        fitteds = [first]
+        for name, formula, part in list(
+            zip(family.predictors, observed.formulas, parts, strict=True)
+        )[1:]:
+            own = _later_part(first, formula, part, settings)
+            fitteds.append(replace(own, response=f"{name}({first.response})", series=first.series))
+        notes = [
+            f"In the formula for {name}: {note}" if k else note
+            for k, (name, own) in enumerate(zip(family.predictors, fitteds, strict=True))
+            for note in own.notes
+            if not k or note not in first.notes
+        ]
+        info = first.fit_info | {"coefficients": len(fit.optimum.beta)}
+        fitteds[0] = replace(
+            first, notes=tuple(notes), converged=fit.optimum.converged, fit_info=info
+        )
+        for k, (own, part) in enumerate(zip(fitteds, parts, strict=True)):
+            own = replace(own, prefix=family.prefix(k))
+            own = with_domain(own, part.rows, observed.formulas[k].effects)
+            kept = again and partial(_host_training, again, [part.rows.changes])
+            models.append(Model(own, kept or observed.training.following(part.rows)))
+        inverse = point.criterion.system.covariance(
+            point.factor, point.diagonal, point.scaled[:0], fit.optimum.beta, {}
+        )
+        doubt = fit.design.joined([own.posterior.doubt for own in fitteds])
+        joint = Joint(family, inverse.inflated(1.0, doubt, None), point.log_determinant_ratio)
+    model = JointModel(models, joint)
+    if again is None and observed.training.fair is not None:
+        with settings.progress.stage("statistics"):
+            model.statistics = joint_statistics.fit_statistics(
+                joint, model._fitteds, parts[0].rows.source
+            )
+    return model
+
+
+def _as_reported(parts: Sequence[FormulaFit], settings: Settings) -> Sequence[FormulaFit]:
+    with settings.progress.stage("fit"):
+        for move in (with_main_effects, with_missing_values):
+            parts = [replace(part, result=move(part.result, part.rows)) for part in parts]
+    return parts
 
 
 def _host_training(coded: Callable[[], Training], changes: Sequence[Changes]) -> Training:
@@ -103,24 +164,30 @@ def _main_part(
 def _with_scale_part(
     fitted: Fitted, formula: Formula, part: FormulaFit, settings: Settings
 ) -> Fitted:
-    result = part.result
     scale = replace(
-        fitted,
-        formula=formula.text,
+        _later_part(fitted, formula, part, settings),
+        prefix="scale: ",
         response=f"sd({fitted.response})",
-        response_keys=(),
-        family=result.optimum.family,
-        offset_keys=tuple(each.key for each in formula.offsets),
         weights_name=None,
         usual_weight=1.0,
-        design=result.design,
-        posterior=_posterior(part, settings),
-        notes=(*fit_notes(result, part.rows, formula.response), *part.notes),
-        series=None,
-        scale_formula=None,
     )
     notes = (*fitted.notes, *(f"In scale_formula: {note}" for note in scale.notes))
     return replace(fitted, scale_part=with_domain(scale, part.rows, formula.effects), notes=notes)
+
+
+def _later_part(first: Fitted, formula: Formula, part: FormulaFit, settings: Settings) -> Fitted:
+    return replace(
+        first,
+        formula=formula.text,
+        response_keys=(),
+        family=part.result.optimum.family,
+        offset_keys=tuple(each.key for each in formula.offsets),
+        design=part.result.design,
+        posterior=_posterior(part, settings),
+        notes=(*fit_notes(part.result, part.rows, formula.response), *part.notes),
+        series=None,
+        scale_formula=None,
+    )
 
 
 def _posterior(part: FormulaFit, settings: Settings) -> Posterior:

@@ -79,6 +79,10 @@ class Backend(ABC):
     def forget(self) -> None:  # noqa: B027
         """Free what it has kept on the device. It still works afterwards."""
 
+    def deferred(self, arrays: Any) -> Any:
+        """Arrays that fused code did not get as arguments, in the form that it needs."""
+        return arrays
+
     def within_memory(self, work: Callable[[], Result], in_chunks: bool = False) -> Result:
         """The result of `work`, which a device that runs out of memory starts again with less."""
         return work()

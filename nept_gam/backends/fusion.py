@@ -125,9 +125,16 @@ class Deferred:
         return float(self._fuser.evaluated(self))
 
 
+def _is_foreign(other: Any) -> bool:
+    """Whether it has asked, in NumPy's way, to handle operations with arrays itself."""
+    return not isinstance(other, Deferred) and getattr(type(other), "__array_ufunc__", 0) is None
+
+
 def _add_operators() -> None:
     def add(name: str, side: str) -> None:
         def method(self: Deferred, *others: Any) -> Any:
+            if any(_is_foreign(other) for other in others):
+                return NotImplemented
             operands = (*others, self) if side == "r" else (self, *others)
             function, out = getattr(operator, f"__{name}__"), self if side == "i" else None
             return self._fuser.apply(name, function, *operands, out=out)

@@ -16,12 +16,16 @@ def offset_key(predictor: int) -> str:
     return f"{OFFSET} {predictor}" if predictor else OFFSET
 
 
+def predictor_key(predictor: int) -> str:
+    """Of a linear predictor's values, with its offset, where a family has several."""
+    return f" predictor {predictor}"
+
+
 SCALE_OFFSET = offset_key(1)
 
 
-def for_scale(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The same rows with the scale formula's offset in the place of the main one's."""
+def for_predictor(columns: Mapping[str, np.ndarray], predictor: int) -> dict[str, np.ndarray]:
+    """The same rows with that formula's offset in the place of the first's, and its start."""
     kept = {key: column for key, column in columns.items() if key != OFFSET}
-    if SCALE_OFFSET in kept:
-        kept[OFFSET] = kept[SCALE_OFFSET]
-    return kept
+    sources = {OFFSET: offset_key(predictor), START: predictor_key(predictor)}
+    return kept | {key: columns[source] for key, source in sources.items() if source in columns}

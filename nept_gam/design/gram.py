@@ -113,6 +113,22 @@ class Gram:
         diagonal, links = self.wide_diagonal[wide], self.links.keep(wide)
         return Gram(self.is_wide[kept], rows, diagonal, own, links, self.is_diagonal_rough)
 
+    def marginal(self, kept: np.ndarray, penalty: np.ndarray) -> "Gram":
+        """As `keep`, with the other narrow columns integrated out under their `penalty`.
+
+        The other wide columns are only left out, since each would need a solve of its own.
+        """
+        others, own = ~kept & ~self.is_wide, self.keep(kept)
+        rows = self.narrow_rows[others[~self.is_wide]]
+        factor = HOST.cholesky(rows[:, others] + np.diag(penalty[others]))
+        assert factor is not None, "a block on the diagonal is as definite as the whole"
+        half = HOST.solve_triangular(factor, rows[:, kept])
+        own = replace(own, narrow_rows=own.narrow_rows - half[:, ~own.is_wide].T @ half)
+        if not (wide := half[:, own.is_wide]).size:
+            return own
+        times = own.wide_operator(HOST).plus_pair(wide, -wide / 2)
+        return replace(own, wide_diagonal=own.wide_diagonal - (wide**2).sum(0), wide_times=times)
+
     def mapped(self, to_raw: ColumnMap) -> "Gram":
         """M' gram M. The map's sources are narrow, and it keeps the wide columns in order."""
         is_wide = (to_raw.own >= 0) & self.is_wide[to_raw.own]

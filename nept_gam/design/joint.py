@@ -23,15 +23,19 @@ class JointDesign:
     places: list[np.ndarray]  # of each design's columns
 
     @classmethod
-    def of(cls, designs: Sequence[Design], coupled: bool) -> Self:
-        *firsts, raw_size = accumulate((design.to_raw.raw_size for design in designs), initial=0)
+    def of(cls, designs: Sequence[Design], coupled: bool, chosen: Sequence[ColumnMap] = ()) -> Self:
+        """`chosen` has a map for each design in the place of its own, as for some of its terms."""
+        owns = chosen or [design.to_raw for design in designs]
+        *firsts, raw_size = accumulate((own.raw_size for own in owns), initial=0)
         blocks, owners, maps, is_wide = dict[int, Block](), dict[int, int](), [], []
-        for k, (design, first) in enumerate(zip(designs, firsts, strict=True)):
-            placed = {first + at: block for at, block in design.placed_blocks().items()}
-            blocks, owners, own = blocks | placed, owners | dict.fromkeys(placed, k), design.to_raw
+        for k, (design, own, first) in enumerate(zip(designs, owns, firsts, strict=True)):
+            needed = design.placed_blocks(own if chosen else None)
+            placed = {first + at: block for at, block in needed.items()}
+            blocks, owners = blocks | placed, owners | dict.fromkeys(placed, k)
             moved = np.where(own.own < 0, -1, own.own + first)
             maps.append(replace(own, raw_size=raw_size, own=moved, sources=own.sources + first))
-            is_wide += [np.full(term.count, design.is_wide(term)) for term in design.terms]
+            wide_count = sum(term.count for term in design.terms if design.is_wide(term))
+            is_wide.append(np.arange(design.size) >= design.size - wide_count)
         order = np.argsort(np.concatenate(is_wide), kind="stable")
         places = np.split(np.argsort(order), np.cumsum([design.size for design in designs])[:-1])
         predictors = Predictors(len(designs), coupled, owners)

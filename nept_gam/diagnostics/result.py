@@ -1,6 +1,6 @@
 """Every check of a model, in the order of advice, and the tables that they give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -20,7 +20,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.inference.simulation import residuals
 from nept_gam.inference.whitening import training_timeline
-from nept_gam.model.fitted import SCALE_PREFIX, Fitted
+from nept_gam.model.fitted import Fitted
 
 _COLUMNS = ["check", "term", "value", "p_value", "flagged", "measure"]
 _CALIBRATION_BINS = 10  # deciles, as is customary
@@ -57,7 +57,10 @@ class Diagnosis:
         return pd.DataFrame(columns | {"observed": observed[ranks - 1]})
 
 
-def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Diagnosis:
+def run_checks(
+    fitted: Fitted, training: Training, eta: np.ndarray, later: Sequence[tuple[Fitted, Training]]
+) -> Diagnosis:
+    """`later` has the fit and the rows of each formula after the first."""
     shuffled, original = training.shuffled, CheckedRows(fitted, training, eta, slice(None))
     checked = training if fitted.correlation is None else _whitened(fitted, training, eta)
     sample = CheckedRows(fitted, checked, eta, shuffled)
@@ -70,7 +73,7 @@ def run_checks(fitted: Fitted, training: Training, eta: np.ndarray) -> Diagnosis
         if _has_noise(rows):
             stiff = [*patterns.stiffness(sample), *networks(sample), *patterns.calibration(sample)]
             findings += [*patterns.level_means(sample), *neighbours.cause_first(serial, stiff)]
-            findings += _scale_terms(fitted, training)
+            findings += (each for part in later for each in _later_terms(*part, shuffled))
             scatter = distribution.scatter(sample)
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
@@ -108,14 +111,14 @@ def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
     return Training(replace(training.frame, columns=training.columns | {RESPONSE: eta + errors}))
 
 
-def _scale_terms(fitted: Fitted, training: Training) -> Iterator[Finding]:
-    """Whether the effects of any scale part are flexible enough."""
-    if (part := fitted.scale_part) is None or (rows := training.scale_part) is None:
-        return
-    sample = CheckedRows(part, rows, linear_predictor(part, rows.columns), training.shuffled)
+def _later_terms(part: Fitted, rows: Training, positions: np.ndarray) -> Iterator[Finding]:
+    """Whether the effects of a later formula are flexible enough."""
+    sample = CheckedRows(part, rows, linear_predictor(part, rows.columns), positions)
+    name = part.prefix.removesuffix(": ")
+    where = "scale_formula" if name == "scale" else f"the formula for {name}"
     for finding in (*patterns.stiffness(sample), *networks(sample)):
-        message = f"In scale_formula, {finding.message}"
-        yield replace(finding, term=SCALE_PREFIX + finding.term, message=message)
+        message = f"In {where}, {finding.message}"
+        yield replace(finding, term=part.prefix + finding.term, message=message)
 
 
 def _with_outliers(

@@ -23,8 +23,9 @@ class CheckedRows:
     def __init__(
         self, fitted: Fitted, training: Training, eta: np.ndarray, positions: np.ndarray | slice
     ) -> None:
-        self.fitted, self.family, self.scale = fitted, fitted.family, fitted.posterior.scale
+        self.fitted, self.scale = fitted, fitted.posterior.scale
         self.columns = {k: each[positions] for k, each in training.columns.items() if k != COPIES}
+        self.family = fitted.family.on(self.columns)
         self.y, self.eta = training.y[positions], eta[positions]
         self.prior_weights = np.ascontiguousarray(training.weights[positions])
         self.count = len(self.y)
@@ -84,9 +85,7 @@ class CheckedRows:
 
     @cached_property
     def _working(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.family.on(self.columns).working(
-            self.y, self.eta, self.prior_weights, HOST, False
-        )
+        return self.family.working(self.y, self.eta, self.prior_weights, HOST, False)
 
     @cached_property
     def information(self) -> np.ndarray:
@@ -118,7 +117,7 @@ class CheckedRows:
         taken = self.leverage
         if self.is_discrete:
             taken = taken * self.count_variances / (self.count_variances + _EVEN_VARIANCE)
-        plain = quantile_residuals(self.fitted, self.y, self.eta, self.weights, 0)
+        plain = quantile_residuals(self.family, self.y, self.eta, self.weights, self.scale, 0)
         return plain / np.sqrt(1 - taken.clip(0, 0.99))
 
     @cached_property

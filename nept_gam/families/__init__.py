@@ -7,7 +7,9 @@ from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian, RealF
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
 from nept_gam.families.density import DensityFamily
 from nept_gam.families.dispersion import DispersionFamily
+from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import Link
+from nept_gam.families.normal_scale import GaussianLocationScale
 from nept_gam.families.pinball import Quantile
 from nept_gam.families.registry import resolve_family
 from nept_gam.families.response import Response, ResponseCheck
@@ -23,7 +25,9 @@ __all__ = [
     "Family",
     "Gamma",
     "Gaussian",
+    "GaussianLocationScale",
     "InverseGaussian",
+    "JointFamily",
     "Link",
     "NegativeBinomial",
     "Parameter",

@@ -80,6 +80,10 @@ class Family(ABC):
         return self.name
 
     @property
+    def links_text(self) -> str:
+        return f"{self.link.name} link"
+
+    @property
     def tuning(self) -> dict[str, float]:
         """What a fit has chosen besides the parameters, as a summary names it."""
         return {}
@@ -110,6 +114,10 @@ class Family(ABC):
 
     def with_sampling_weights(self) -> Self | None:
         """That form of this family, where the two meanings of a weight give different fits."""
+        return None
+
+    def over_predictors(self) -> "Family | None":
+        """Its form as a `JointFamily`, if a list of formulas can model more than its mean."""
         return None
 
     @property
@@ -192,6 +200,10 @@ class Family(ABC):
         if self.link.needs_positive_eta or (self.link.name == "inverse" and low > 0):
             eta = np.maximum(eta, 1e-100)
         return np.clip(self.link.inverse(eta, HOST), low, high)
+
+    def link_residuals(self, y: np.ndarray, eta: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """How far η would have to move, to first order, to fit each row exactly."""
+        return (y - self.link.inverse(eta, HOST)) / self.link.slope(eta, HOST)
 
     @fused
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
@@ -321,6 +333,12 @@ class Family(ABC):
         return moved(np.zeros(size)), *gradient_and_hessian(moved, size)
 
     # The distribution of an observation, which no fit needs.
+
+    def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
+        """Everything that sets a row's distribution, by name."""
+        if self.is_normal:
+            return {"mean": mu, "sd": np.sqrt(scale / w)}
+        return {"mean": mu} | ({} if self.scale_known else {"scale": scale / w})
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         """P(Y < y) and P(Y ≤ y)."""

@@ -8,6 +8,7 @@ from nept_gam.backends import HOST
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family
 from nept_gam.families.density import DensityFamily
+from nept_gam.families.joint import JointFamily
 from nept_gam.families.registry import BUILT_IN
 
 _ROWS = 30  # besides those of the least and the greatest response
@@ -21,7 +22,7 @@ def is_built_in(family: Family) -> bool:
 
 
 def check_family(family: Family, y: np.ndarray, weights: np.ndarray | None) -> None:
-    if isinstance(family, tuple(BUILT_IN.values())):
+    if isinstance(family, (*BUILT_IN.values(), JointFamily)):
         return
     mean = float(np.average(y, weights=weights))
     rows = np.r_[y.argmin(), y.argmax(), np.linspace(0, len(y) - 1, _ROWS).astype(int)]

@@ -10,6 +10,7 @@ from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
 from nept_gam.families.from_text import from_text
 from nept_gam.families.links import LINKS
+from nept_gam.families.normal_scale import GaussianLocationScale
 from nept_gam.families.pinball import Quantile
 from nept_gam.families.student import StudentT
 from nept_gam.families.tweedie import Tweedie
@@ -28,6 +29,7 @@ BUILT_IN: dict[str, type[Family]] = {
     "quasipoisson": QuasiPoisson,
     "quasibinomial": QuasiBinomial,
     "quantile": Quantile,
+    "gaulss": GaussianLocationScale,
 }
 _registered: dict[str, type[Family]] = {}
 

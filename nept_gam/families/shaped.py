@@ -98,6 +98,10 @@ class ShapedFamily(Family):
         known = ", ".join(f"{name}={value:.3g}" for name, value in values if value is not None)
         return f"{self.name}({known})" if known else self.name
 
+    def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
+        own = {p.name: self._value(p) for p in self.parameters}
+        return super().parameter_values(mu, w, scale) | own
+
     @property
     def _values(self) -> list[float]:
         return [self._value(p) for p in self.parameters]

@@ -92,8 +92,8 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
             rule = settings.width_rule
             rule = rule._replace(solver="auto") if rough and rule.solver == "cg" else rule
             design = assemble(parametric, requests, rows.variables, rows.count, rule)
-            apart = filter(design.is_wide, design.smooths)
-            if is_grown and any(isinstance(design.effect(term), Growing) for term in apart):
+            apart = set(design.smooths) - set(design.held_terms) if is_grown else ()
+            if any(isinstance(design.effect(term), Growing) for term in apart):
                 raise FormulaError("The direct solver cannot take so wide an effect.")
             design = design if last is None else turned_like(design, last.design.blocks)
             own = settings if last is None else replace(settings, family=last.optimum.family)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from nept_gam.design.gram import Gram
 from nept_gam.design.joint import JointDesign
 from nept_gam.design.parted_matrix import model_matrix
 from nept_gam.design.source import Source
@@ -33,26 +35,58 @@ class JointFit:
 
     def part(self, k: int, beta: np.ndarray, likelihood: Likelihood) -> SolvedDesign:
         """Predictor k at `beta`, given the others, with a `likelihood` in its start's family."""
-        start, places, whole = self.starts[k], self.design.places[k], self.optimum.point.criterion
-        own, family = start.optimum.point.criterion, start.optimum.family
-        joint = replace(whole.working, score=whole.score).moved(self.optimum.beta)
-        gram = joint.gram.keep(np.isin(np.arange(len(joint.score)), places))
-        working = WorkingModel(
-            beta,
-            gram,
-            joint.score[places],
-            likelihood.deviance(family, beta),
-            own.working.total_weight,
-        )
-        tilt = None if whole.tilt is None or self.is_correlated else whole.tilt[places]
+        family, tilt = self.starts[k].optimum.family, self.optimum.point.criterion.tilt
+        tilt = None if tilt is None or self.is_correlated else tilt[self.design.places[k]]
+        gram = self._working.gram.keep(self._marks(k))
+        return self._solved(k, beta, gram, tilt, family, likelihood, self.is_correlated)
+
+    def marginal(self, k: int, family: Family, likelihood: Likelihood) -> SolvedDesign:
+        """Predictor k with the others integrated out, so that its covariance is the joint one's."""
+        own = self._marks(k)
+        gram = self._working.gram.marginal(own, self.optimum.point.diagonal)
+        part = self._solved(k, self.estimates(k)[0], gram, None, family, likelihood, True)
+        runaway = self.optimum.runaway
+        if runaway is not None and own[np.abs(runaway).argmax()]:
+            part = replace(part, optimum=replace(part.optimum, runaway=runaway[own]))
+        return part.failing(self.optimum.failure if k == 0 and runaway is None else None)
+
+    @cached_property
+    def _working(self) -> WorkingModel:
+        whole = self.optimum.point.criterion
+        return replace(whole.working, score=whole.score).moved(self.optimum.beta)
+
+    def _marks(self, k: int) -> np.ndarray:
+        return np.isin(np.arange(len(self.optimum.beta)), self.design.places[k])
+
+    def _solved(
+        self,
+        k: int,
+        beta: np.ndarray,
+        gram: Gram,
+        tilt: np.ndarray | None,
+        family: Family,
+        likelihood: Likelihood,
+        is_correlated: bool,
+    ) -> SolvedDesign:
+        start, score = self.starts[k], self._working.score[self.design.places[k]]
+        own = start.optimum.point.criterion
+        deviance = likelihood.deviance(family, beta)
+        working = WorkingModel(beta, gram, score, deviance, own.working.total_weight)
+        penalty, system = _at_unit_scale(start), start.problem.solver.system(gram)
         criterion = replace(
-            own, working=working, system=start.problem.solver.system(gram), tilt=tilt
+            own, working=working, penalty=penalty, system=system, scale_rows=None, tilt=tilt
         )
-        point = criterion.at(np.log(self.estimates(k)[1][own.penalty.free]))
+        point = criterion.at(np.log(self.estimates(k)[1][penalty.free]))
         assert point is not None, "a block on the diagonal is as definite as the whole"
-        optimum = replace(self.optimum, family=family, beta=beta, point=point, failure=None)
-        problem = replace(start.problem, likelihood=likelihood)
-        return SolvedDesign(start.design, start.overlaps, problem, optimum, self.is_correlated)
+        optimum = replace(
+            self.optimum, family=family, beta=beta, point=point, failure=None, runaway=None
+        )
+        problem = replace(start.problem, likelihood=likelihood, penalty=penalty)
+        return SolvedDesign(start.design, start.overlaps, problem, optimum, is_correlated)
+
+
+def _at_unit_scale(start: SolvedDesign) -> Penalty:
+    return start.problem.penalty.scaled(start.design.flag_penalties, 1 / start.optimum.scale)
 
 
 def fit_jointly(
@@ -73,9 +107,7 @@ def fit_jointly(
     likelihood = Likelihood(matrix)
     if settings.errors:
         likelihood = settings.errors.likelihood(matrix, None, designs)
-    penalties = [
-        s.problem.penalty.scaled(s.design.flag_penalties, 1 / s.optimum.scale) for s in starts
-    ]
+    penalties = list(map(_at_unit_scale, starts))
     diagonals = [design.placed(penalty.diagonals, k) for k, penalty in enumerate(penalties)]
     beta = design.joined([start.optimum.beta for start in starts])
     # A start's λ and information are relative to its own scale, and here the scale is 1.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nept_gam.backends.arrays import xp_of
-from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESPONSE, SCALE_OFFSET, WEIGHTS, for_scale
+from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESPONSE, SCALE_OFFSET, WEIGHTS, for_predictor
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.families.deviation import HalfNormal
@@ -53,7 +53,10 @@ class _Sizes:
         spare = xp.clip(1 - variances * weighted.get(WEIGHTS, 1.0), _LEAST_SPARE, 1)
         residuals = columns[RESPONSE] - columns.get(OFFSET, 0.0) - values
         squares = columns.get(WEIGHTS, 1.0) * residuals**2 / spare
-        return for_scale(columns) | {RESPONSE: xp.sqrt(squares + self.least**2), WEIGHTS: spare}
+        return for_predictor(columns, 1) | {
+            RESPONSE: xp.sqrt(squares + self.least**2),
+            WEIGHTS: spare,
+        }
 
 
 def fit_location_scale(

@@ -100,7 +100,8 @@ def _information(family: Family, level: float | None, columns: Columns, backend:
     weights = columns[WEIGHTS] if WEIGHTS in columns else backend.xp.ones(len(y))
     if level is None:
         return weights
-    return family.working(y, (columns[OFFSET] + level).clip(-100, 100), weights, backend, False)[2]
+    eta = (columns[OFFSET] + level).clip(-100, 100)
+    return family.on(columns).working(y, eta, weights, backend, False)[2]
 
 
 def _highest(priority: Array, count: int) -> np.ndarray:

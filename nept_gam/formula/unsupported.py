@@ -27,7 +27,6 @@ FAMILIES = _each(
         '"poisson", s(time) and offset(log(exposure)).',
         "cnorm clog cpois bcg": "Censored responses are not supported. For times to an event, "
         'split them into intervals and use "poisson" with offset(log(exposure)).',
-        "gaulss": 'Use "gaussian", with the second formula as scale_formula="~ …".',
         "gammals": 'Use "gamma", whose scale is constant, or log(y) ~ … with scale_formula=.',
         "twlss": 'Use "tw", whose power and scale are constant.',
         "shash gevlss gumbls": "For a changing spread use scale_formula=, and for a tail "

@@ -78,6 +78,12 @@ class Analysis:
         return self._fitted.formula
 
     @property
+    def formulas(self) -> list[str]:
+        """One for each linear predictor."""
+        own = [part.formula for part in self._parts]
+        return own if len(own) > 1 else [*own, *filter(None, [self._fitted.scale_formula])]
+
+    @property
     def family(self) -> Family:
         """With any extra parameter at its estimate."""
         return self._fitted.family

@@ -5,6 +5,7 @@ import numpy as np
 from nept_gam.design.width import MOST_DENSE_COEFFICIENTS
 from nept_gam.errors import ArgumentError
 from nept_gam.model.fitted import Fitted
+from nept_gam.solvers.covariance import Covariance
 
 
 def variances(fitted: Fitted) -> np.ndarray:
@@ -17,10 +18,13 @@ def variances(fitted: Fitted) -> np.ndarray:
 
 
 def covariance(fitted: Fitted) -> np.ndarray:
-    covariance, size = fitted.posterior.covariance, fitted.design.size
-    if size > max(MOST_DENSE_COEFFICIENTS, len(covariance.inverse)):
+    check_covariance_size(covariance := fitted.posterior.covariance)
+    return covariance.of(fitted.design.to_user)
+
+
+def check_covariance_size(covariance: Covariance) -> None:
+    if (size := len(covariance.penalty)) > max(MOST_DENSE_COEFFICIENTS, len(covariance.inverse)):
         raise ArgumentError(
             f"The covariance of {size:,} coefficients is too large to form; the "
             f"limit is {MOST_DENSE_COEFFICIENTS:,}. Use bse, get_prediction or contrast."
         )
-    return covariance.of(fitted.design.to_user)

@@ -1,6 +1,6 @@
 """Questions put to the whole model: average responses, and differences between rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import read_table
-from nept_gam.data.keys import OFFSET
+from nept_gam.data.keys import OFFSET, offset_key
 from nept_gam.design.matrix import Chunk, Summands
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, suggestion
@@ -37,6 +37,20 @@ def partial_dependence(
     alpha: float,
 ) -> pd.DataFrame:
     reach = critical_value(fitted, alpha)
+    points, each = backgrounds([fitted], training, names, grid)
+    results = np.reshape([_average(fitted, columns, on_link_scale) for columns in each], (-1, 2))
+    table = interval(results[:, 0], results[:, 1], reach)
+    if not (on_link_scale or fitted.family.is_linear):
+        table["lower"], table["upper"] = _mean_interval(fitted, results[:, 0], results[:, 1], reach)
+    points = points.rename(columns={name: f"{name} (input)" for name in table})
+    return points.assign(**table)
+
+
+def backgrounds(
+    parts: Sequence[Fitted], training: Training, names: Sequence[str], grid: Any
+) -> tuple[pd.DataFrame, Iterator[dict[str, np.ndarray]]]:
+    """The points of a grid and, for each, some fitted rows with those values put in."""
+    fitted = parts[0]
     for name in names:
         if name not in fitted.column_keys:
             raise ArgumentError(
@@ -44,26 +58,22 @@ def partial_dependence(
             )
     if not names or len(set(names)) < len(names):
         raise ArgumentError("partial_dependence needs one or more different column names.")
-    points = _grid(fitted, training, names, grid)
-    rows = training.shuffled[:_BACKGROUND_ROWS]
+    points, rows = _grid(fitted, training, names, grid), training.shuffled[:_BACKGROUND_ROWS]
     background = {key: column[rows] for key, column in training.columns.items()}
-    used = [key for block in fitted.design.blocks for key in block.all_keys] + [*fitted.offset_keys]
-    changed = [
-        key for key in set(used) if set(fitted.variable(key).expression.columns) & set(names)
-    ]
+    used = {key for part in parts for block in part.design.blocks for key in block.all_keys}
+    used |= {key for part in parts for key in part.offset_keys}
+    changed = [key for key in used if set(fitted.variable(key).expression.columns) & set(names)]
     data = {n: fitted.variable(k).decode_among(background) for n, k in fitted.column_keys.items()}
-    results = np.empty((len(points), 2))
-    for j in range(len(points)):
+
+    def at(j: int) -> dict[str, np.ndarray]:
         fixed = {name: points[name].iloc[[j] * len(rows)].array for name in names}
         columns = background | fitted.schema.encode(read_table(data | fixed), changed).columns
-        if fitted.offset_keys:
-            columns[OFFSET] = np.sum([columns[key] for key in fitted.offset_keys], axis=0)
-        results[j] = _average(fitted, columns, on_link_scale)
-    table = _interval(results[:, 0], results[:, 1], reach)
-    if not (on_link_scale or fitted.family.is_linear):
-        table["lower"], table["upper"] = _mean_interval(fitted, results[:, 0], results[:, 1], reach)
-    points = points.rename(columns={name: f"{name} (input)" for name in table})
-    return points.assign(**table)
+        for k, part in enumerate(parts):
+            if part.offset_keys:
+                columns[offset_key(k)] = np.sum([columns[key] for key in part.offset_keys], axis=0)
+        return columns
+
+    return points, map(at, range(len(points)))
 
 
 def _mean_interval(
@@ -129,19 +139,10 @@ def _average(
 
 
 def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> pd.DataFrame:
-    fitted, lengths = a.fitted, (len(a.frame.index), len(b.frame.index))
-    reach = critical_value(fitted, alpha)
-    if lengths[0] != lengths[1] and 1 not in lengths:
-        raise ArgumentError(
-            f"a has {lengths[0]:,} rows and b has {lengths[1]:,}. Give the same number, or one row."
-        )
+    fitted, reach = a.fitted, critical_value(a.fitted, alpha)
+    check_sides([a], [b])
     sides, drifts = [], []
     for side in (a, b):
-        for term, *_ in side.unseen_groups():
-            raise ArgumentError(
-                f"A row belongs to a group that {term.label} was not fitted with. Use a known "
-                f"group, or compare typical groups with exclude={term.label!r}."
-            )
         rows = side.dense()
         values = rows @ fitted.posterior.beta + side.offset
         slopes = np.ones(len(rows))
@@ -158,10 +159,26 @@ def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> p
         correlations = (stretch == other[1]) * np.exp(-((place - other[2]) ** 2))
         variances += (size - other[0]) ** 2 + 2 * size * other[0] * (1 - correlations)
     errors = np.sqrt(variances.clip(0))
-    table = _interval(estimate, errors, reach)
+    table = interval(estimate, errors, reach)
     with np.errstate(all="ignore"):
         table["p_value"] = two_sided(fitted, np.where(estimate == 0, 0, estimate / errors))
-    return pd.DataFrame(table, (a if lengths[0] == len(estimate) else b).frame.index)
+    return pd.DataFrame(table, (a if len(a.frame.index) == len(estimate) else b).frame.index)
+
+
+def check_sides(a: Sequence[Predictor], b: Sequence[Predictor]) -> None:
+    """Each has a predictor for each of the model's formulas."""
+    lengths = len(a[0].frame.index), len(b[0].frame.index)
+    if lengths[0] != lengths[1] and 1 not in lengths:
+        raise ArgumentError(
+            f"a has {lengths[0]:,} rows and b has {lengths[1]:,}. Give the same number, or one row."
+        )
+    for side in (*a, *b):
+        for term, *_ in side.unseen_groups():
+            label = side.fitted.prefix + term.label
+            raise ArgumentError(
+                f"A row belongs to a group that {label} was not fitted with. Use a known "
+                f"group, or compare typical groups with exclude={label!r}."
+            )
 
 
 def _drifts_by_row(side: Predictor, slopes: np.ndarray) -> dict[object, np.ndarray]:
@@ -179,6 +196,6 @@ def _drifts_by_row(side: Predictor, slopes: np.ndarray) -> dict[object, np.ndarr
     return found
 
 
-def _interval(estimate: np.ndarray, errors: np.ndarray, reach: float) -> dict[str, np.ndarray]:
+def interval(estimate: np.ndarray, errors: np.ndarray, reach: float) -> dict[str, np.ndarray]:
     lower, upper = estimate - reach * errors, estimate + reach * errors
     return {"estimate": estimate, "se": errors, "lower": lower, "upper": upper}

@@ -40,13 +40,14 @@ def nested_test(small: Analysis, large: Analysis, largest: Analysis) -> NestedTe
 
 def reference_df(model: Analysis) -> float:
     """Allowing both for smoothing bias and for whatever was chosen from the data."""
-    posterior = model._fitted.posterior
-    return model.statistics.aic_df + posterior.reference_df - float(posterior.edf.sum())
+    parts = model._parts if model.scale_model is None else [model]
+    posteriors = [part._fitted.posterior for part in parts]
+    return model.statistics.aic_df + sum(p.reference_df - float(p.edf.sum()) for p in posteriors)
 
 
 def _can_test_terms(small: Analysis, large: Analysis) -> bool:
     """Without a penalty the deviance is the better test, and with separation the only one."""
-    errors = [(m._fitted.scale_formula, m.ar.index.tolist()) for m in (small, large)]
+    errors = [(m.formulas[1:], m.ar.index.tolist()) for m in (small, large)]
     posterior = large._fitted.posterior
     return errors[0] == errors[1] and bool(posterior.penalty.any()) and not posterior.is_separated
 
@@ -143,5 +144,5 @@ def _has_own_deviance(model: Analysis) -> bool:
     """Whether the likelihood has more to it than the deviance and a scale, so that deviances of
     two models cannot be subtracted.
     """
-    extras = model.scale_model, model._fitted.correlation
-    return len(model.family.free_parameters) > 0 or any(each is not None for each in extras)
+    has_more = len(model._parts) > 1 or model._fitted.correlation is not None
+    return has_more or len(model.family.free_parameters) > 0

@@ -27,10 +27,7 @@ class PartedPrediction:
 
     @classmethod
     def of(cls, parts: Parts, predict: Callable[..., Prediction], weights: Any) -> Self:
-        if weights is not None and not np.isscalar(weights):
-            raise ArgumentError(
-                "With Parquet or Dask data, weights must be the name of a column, or one number."
-            )
+        check_parted_weights(weights)
         parts.rehearse(each := partial(predict, weights=weights))  # so that mistakes show now
         return cls(parts, each)
 
@@ -48,6 +45,13 @@ class PartedPrediction:
     def _map(self, result: Callable[[Prediction], Any]) -> Any:
         predict = self._predict
         return self._parts.map(lambda table: result(predict(table)))
+
+
+def check_parted_weights(weights: Any) -> None:
+    if weights is not None and not np.isscalar(weights):
+        raise ArgumentError(
+            "With Parquet or Dask data, weights must be the name of a column, or one number."
+        )
 
 
 def write_parquet(new: Any, path: Any, predict: Callable[[DataTable], Any], keep: Any) -> Path:

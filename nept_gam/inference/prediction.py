@@ -14,7 +14,7 @@ from scipy import special
 from nept_gam.backends import HOST, choose_backend, why_no_gpu
 from nept_gam.backends.arrays import NeedsHost, on_host, xp_of
 from nept_gam.data import DataTable, Frame, read_table, weight_values
-from nept_gam.data.keys import OFFSET, for_scale
+from nept_gam.data.keys import OFFSET, for_predictor
 from nept_gam.data.missing import flag_of
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.missing import takes_flags
@@ -154,7 +154,7 @@ class Predictor:
             return Predictor.of(
                 part, self.table, list(part.design.terms), warns=warns, in_place=in_place
             )
-        frame = replace(self.frame, columns=for_scale(self.frame.columns))
+        frame = replace(self.frame, columns=for_predictor(self.frame.columns, 1))
         return Predictor(part, list(part.design.terms), frame, self._were_fitted)
 
     def aligned(self, other: "Predictor", values: np.ndarray, fill: Any = np.nan) -> np.ndarray:

@@ -10,6 +10,7 @@ from nept_gam.backends import HOST
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.families import Family
 from nept_gam.inference.prediction import (
     Predictor,
     inverse_link,
@@ -26,13 +27,7 @@ _MOST_DRAWS = 500_000_000  # 4 GB
 def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.DataFrame:
     """Each column draws the coefficients, unseen groups and stretches, then the responses."""
     fitted, posterior = predictor.fitted, predictor.fitted.posterior
-    if isinstance(nsim, bool) or not isinstance(nsim, int | np.integer) or nsim < 1:
-        raise ArgumentError(f"nsim must be a whole number of at least 1, not {nsim!r}.")
-    if nsim * max(predictor.count, len(posterior.beta)) > _MOST_DRAWS:
-        raise ArgumentError(
-            f"nsim={nsim:,} needs more than the limit of {_MOST_DRAWS:,} draws. Simulate in parts."
-        )
-    rng = _generator(seed)
+    rng = checked_generator(nsim, max(predictor.count, len(posterior.beta)), seed)
     eta, prior = _linear_draws(predictor, nsim, rng), observation_precisions(predictor, weights)
     known, part = prior > 0, predictor.scale_part()
     if fitted.correlation is not None or part is not None:
@@ -51,10 +46,25 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
     return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
 
 
+def checked_generator(nsim: int, size: int, seed: Any) -> np.random.Generator:
+    """For `nsim` draws of `size` numbers."""
+    if isinstance(nsim, bool) or not isinstance(nsim, int | np.integer) or nsim < 1:
+        raise ArgumentError(f"nsim must be a whole number of at least 1, not {nsim!r}.")
+    if nsim * size > _MOST_DRAWS:
+        raise ArgumentError(
+            f"nsim={nsim:,} needs more than the limit of {_MOST_DRAWS:,} draws. Simulate in parts."
+        )
+    return _generator(seed)
+
+
 def _linear_draws(predictor: Predictor, nsim: int, rng: np.random.Generator) -> np.ndarray:
-    posterior = predictor.fitted.posterior
-    draws = posterior.covariance.draws(slice(None), nsim, rng)
-    eta = predictor.values(posterior.beta[:, None] + draws)
+    errors = predictor.fitted.posterior.covariance.draws(slice(None), nsim, rng)
+    return linear_draws(predictor, errors, rng)
+
+
+def linear_draws(predictor: Predictor, errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """η for each column of `errors` in the coefficients, with unseen groups and stretches drawn."""
+    eta, nsim = predictor.values(predictor.fitted.posterior.beta[:, None] + errors), errors.shape[1]
     eta += np.reshape(predictor.offset, (-1, 1))
     for term, rows, stand_in in predictor.unseen_groups():
         eta[rows] += _new_groups(predictor, term, rows, stand_in, nsim, rng)
@@ -116,7 +126,7 @@ def residuals(
     family, y = fitted.family.on(training.columns), training.y
     weights = np.ascontiguousarray(training.weights)
     if kind == "quantile":
-        return quantile_residuals(fitted, y, eta, weights, seed)
+        return quantile_residuals(family, y, eta, weights, fitted.posterior.scale, seed)
     mu = inverse_link(fitted, eta)
     if kind == "response":
         return y - mu
@@ -128,13 +138,15 @@ def residuals(
 
 
 def quantile_residuals(
-    fitted: Fitted, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, seed: Any
+    family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, scale: float, seed: Any
 ) -> np.ndarray:
-    """Φ⁻¹(u), with u uniform between P(Y < y) and P(Y ≤ y) (Dunn and Smyth, 1996)."""
-    family, scale = fitted.family, fitted.posterior.scale
     with np.errstate(all="ignore"):
         if family.is_normal:  # exact, also where the chance rounds to 1
-            return (y - inverse_link(fitted, eta)) * np.sqrt(weights / scale)
-        below, at_or_below = family.cdf(y, family.nearest_mean(eta), weights, scale)
-    uniform = below + (at_or_below - below) * _generator(seed).random(len(y))
+            return (y - family.nearest_mean(eta)) * np.sqrt(weights / scale)
+        return normal_scores(*family.cdf(y, family.nearest_mean(eta), weights, scale), seed)
+
+
+def normal_scores(below: np.ndarray, at_or_below: np.ndarray, seed: Any) -> np.ndarray:
+    """Φ⁻¹(u), with u uniform between P(Y < y) and P(Y ≤ y) (Dunn and Smyth, 1996)."""
+    uniform = below + (at_or_below - below) * _generator(seed).random(len(below))
     return special.ndtri(uniform.clip(1e-16, 1 - 1e-16))

@@ -1,5 +1,6 @@
 """Statistics of the whole fit, which take a visit to the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeAlias
@@ -19,6 +20,8 @@ from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.numerics.search import Search, SearchPoint
 
 Totals: TypeAlias = dict[str, float]
+NullRows: TypeAlias = Callable[[np.ndarray, Columns], dict[str, np.ndarray]]
+"""From a constant for each predictor, and a chunk: its deviance, scores and information."""
 
 _ETA = " eta"
 _RHO_PRIOR_PRECISION = 0.1  # keeps a λ that has gone to infinity from counting without limit
@@ -59,14 +62,17 @@ def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None
         unexplained = variance("residual") / max(count - edf, 1e-3)
         r_squared = 1 - unexplained / (variance("centred") / (count - 1))
     gain = _gain_from_correlation(fitted, totals, _likelihood_scale(fitted))
-    extra = _terms_df(fitted.scale_part) if fitted.scale_part else float(not family.scale_known)
+    extra = terms_df(fitted.scale_part) if fitted.scale_part else float(not family.scale_known)
     extra += len(family.free_parameters)
     extra += 0 if fitted.correlation is None else fitted.correlation.estimated_count
-    bare = totals.get("bare", np.nan)
+    if not np.isfinite(null := totals.get("bare", np.nan)):
+        longest = _LONGEST_STEP if family.link.is_unitless else 1e100
+        rows = partial(_null_working, family)
+        null = least_deviance(rows, source, np.array([start]), longest, totals)
     return Statistics(
         llf=totals.get("llf", np.nan) + gain,
-        aic_df=_terms_df(fitted) + extra,
-        null_deviance=bare if np.isfinite(bare) else _least_deviance(family, source, start, totals),
+        aic_df=terms_df(fitted) + extra,
+        null_deviance=null,
         r_squared=r_squared,
         criterion=_criterion(fitted, totals),
         response_sums=(totals["y"], variance("plain") ** 0.5),
@@ -76,7 +82,7 @@ def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None
 def _quantile_statistics(fitted: Fitted, totals: Totals) -> Statistics:
     return Statistics(
         llf=np.nan,
-        aic_df=_terms_df(fitted),
+        aic_df=terms_df(fitted),
         null_deviance=totals["null"],
         r_squared=1 - totals["pinball"] / totals["flat"] if totals["flat"] else 0.0,
         criterion=_criterion(fitted, totals),
@@ -90,7 +96,7 @@ def _variance(totals: Totals, count: int, name: str) -> float:
     return max(totals[f"{name} squared"] / count - (totals[name] / count) ** 2, 0.0)
 
 
-def _terms_df(fitted: Fitted) -> float:
+def terms_df(fitted: Fitted) -> float:
     blocks = fitted.design.effect_blocks
     effects = [fitted.design.blocks[position].effect(None) for position in blocks]
     return corrected_edf(fitted) + sum(adapting(effect).chosen_parameters for effect in effects)
@@ -135,7 +141,7 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
             rows |= {"weight": weights, "covered": weights * (y <= eta)}
         if not has_constant:
             rows["bare"] = family.deviance(y, chunk[OFFSET], weights, HOST)
-        return rows | _null_working(family, start, chunk)
+        return rows | _null_working(family, np.array([start]), chunk)
 
     totals = row_totals(source, summands, with_eta)
     if is_saturated:
@@ -196,15 +202,19 @@ def _criterion(fitted: Fitted, totals: Totals) -> float:
 
 
 def _log_ratio(fitted: Fitted) -> float:
-    """log|X'WX + S| − log|S|, with the constants of the unpenalised columns' flat prior."""
+    return fitted.posterior.log_determinant_ratio + flat_prior_terms(fitted)
+
+
+def flat_prior_terms(fitted: Fitted) -> float:
+    """What the flat prior of the unpenalised columns adds to log|X'WX + S| − log|S|."""
     posterior, design = fitted.posterior, fitted.design
     if fitted.method != "reml":
-        return posterior.log_determinant_ratio
+        return 0.0
     variance = posterior.criterion_scale / fitted.gamma
     flat = (posterior.penalty == 0).sum() * np.log(2 * np.pi * variance)
     # The determinant is of the parametric columns as written, not as scaled inside.
     scales = design.parametric.to_user.diagonal()[design.parametric_columns]
-    return float(posterior.log_determinant_ratio - flat - 2 * np.log(scales).sum())
+    return float(-flat - 2 * np.log(scales).sum())
 
 
 def _null_start(family: Family, source: Source) -> float:
@@ -218,16 +228,17 @@ def _null_start(family: Family, source: Source) -> float:
     return float(eta) - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
 
 
-def _null_working(family: Family, constant: float, chunk: Columns) -> dict[str, np.ndarray]:
-    rows = family.working(chunk[RESPONSE], chunk[OFFSET] + constant, chunk[WEIGHTS], HOST, False)
-    return dict(zip(("null", "score", "information"), rows, strict=True))
+def _null_working(family: Family, constants: np.ndarray, chunk: Columns) -> dict[str, np.ndarray]:
+    eta = chunk[OFFSET] + constants[0]
+    rows = family.on(chunk).working(chunk[RESPONSE], eta, chunk[WEIGHTS], HOST, False)
+    return dict(zip(("null", "score 0", "information 0 0"), rows, strict=True))
 
 
 @dataclass
 class _ConstantModel(SearchPoint):
-    """Half the deviance of a constant added to the offset, with Fisher's Hessian."""
+    """Half the deviance of a constant added to each offset, with Fisher's Hessian."""
 
-    family: Family
+    rows: NullRows
     source: Source
     position: np.ndarray
     totals: Totals
@@ -238,23 +249,32 @@ class _ConstantModel(SearchPoint):
 
     @property
     def gradient(self) -> np.ndarray:
-        return np.array([-self.totals["score"]])
+        return np.array([-self.totals[f"score {k}"] for k in range(len(self.position))])
 
     @property
     def hessian(self) -> np.ndarray:
-        return np.array([[self.totals["information"]]])
+        every, totals = range(len(self.position)), self.totals
+        return np.array(
+            [[totals[f"information {min(j, k)} {max(j, k)}"] for k in every] for j in every]
+        )
 
     @property
     def noise(self) -> float:
         return _TOLERANCE * self.value
 
     def moved(self, position: np.ndarray) -> Self:
-        totals = row_totals(self.source, partial(_null_working, self.family, position[0]))
+        totals = row_totals(self.source, partial(self.rows, position))
         return replace(self, position=position, totals=totals)
 
 
-def _least_deviance(family: Family, source: Source, constant: float, totals: Totals) -> float:
-    """Over constants added to the offset, starting from the `totals` at one."""
-    start = _ConstantModel(family, source, np.array([constant]), totals)
-    longest = _LONGEST_STEP if family.link.is_unitless else 1e100
+def least_deviance(
+    rows: NullRows,
+    source: Source,
+    constants: np.ndarray,
+    longest: float,
+    totals: Totals | None = None,
+) -> float:
+    """Over constants added to the offsets, from some whose `totals` may be known."""
+    totals = totals or row_totals(source, partial(rows, constants))
+    start = _ConstantModel(rows, source, constants, totals)
     return 2 * Search(0.0, _MOST_STEPS, longest).run(start).point.value

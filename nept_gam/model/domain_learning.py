@@ -11,7 +11,7 @@ import numpy as np
 from nept_gam.backends import HOST, scans, single_blas_thread
 from nept_gam.backends.arrays import all_on_host, backend_of, on_host
 from nept_gam.data import Variable
-from nept_gam.data.keys import COPIES, OFFSET, RESPONSE
+from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS
 from nept_gam.data.missing import unflagged
 from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
@@ -304,7 +304,9 @@ def _with_sizes(domain: Domain, fitted: Fitted, rows: TrainingRows, is_small: bo
     sums, link = matrix.evaluate(fitted.posterior.beta)[0], fitted.family.link
     eta = (sums + columns.get(OFFSET, 0.0))[fair]
     with np.errstate(all="ignore"):
-        residuals = (columns[RESPONSE][fair] - link.inverse(eta, HOST)) / link.slope(eta, HOST)
+        own = {key: column[fair] for key, column in columns.items()}
+        weights = own.get(WEIGHTS, np.ones(len(eta)))
+        residuals = fitted.family.on(own).link_residuals(own[RESPONSE], eta, weights)
         noise = float(np.mean(np.nan_to_num(residuals) ** 2))
     variance = float(sums[fair].var())
     if link.is_unitless:  # rare events and separation would make both enormous

@@ -22,8 +22,6 @@ from nept_gam.families import Family
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
 
-SCALE_PREFIX = "scale: "  # before the label of a term of the scale part
-
 
 class _DeferredDomain:
     """A field that may be given as a function, which is called when the domain is first needed.
@@ -72,6 +70,7 @@ class Fitted:
     # A row's variance over the usual one is the first of these, plus one for each flag that it has.
     flag_noise: np.ndarray | None = None
     gamma: float = 1.0
+    prefix: str = ""  # before its terms' labels, if it is one of several formulas
     domain: Domain = _DeferredDomain()  # type: ignore[assignment]
 
     @property

@@ -17,7 +17,8 @@ class Check(Diagnosis):
 
     @classmethod
     def of(cls, model: Analysis) -> Self:
-        return cls(**vars(run_checks(model._fitted, model._rows("check()"), model._eta)))
+        first, *later = ((part._fitted, part._rows("check()")) for part in model._parts)
+        return cls(**vars(run_checks(*first, model._eta, later)))
 
     def plot(self, ax: Any = None) -> "Figure":
         """Four panels. Given an Axes, or up to four, it draws that many of them there."""

@@ -11,6 +11,16 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.output.labels import shared_label, together
 
 
+def importance_by_part(model: Analysis) -> pd.DataFrame:
+    """With all of a joint family's predictors, each on its link scale, with shares of its own."""
+    parts = model._parts if model.scale_model is None else [model]
+    tables = [
+        importance(part).add_prefix(part._fitted.prefix * (len(parts) > 1), axis=0)
+        for part in parts
+    ]
+    return pd.concat([table for table in tables if len(table)] or tables[:1])
+
+
 def importance(model: Analysis) -> pd.DataFrame:
     fitted = model._fitted
     variances = {

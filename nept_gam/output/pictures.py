@@ -43,15 +43,14 @@ def effect_pictures(
 ) -> tuple[list[Picture], str]:
     """A picture for each of the first `most` panels, and a sentence if there are more.
 
-    `tests` holds the summary's table of effects, and then that of any scale part.
+    `tests` holds the summary's table of effects for each formula.
     """
     pictures, options = [], Options()
     found = list(islice(views(model, None, options), most + 1))
     for view in found[:most]:
         figure = QuickFigure(style.PANEL_INCHES)
         panels.draw(figure.add_subplot(), view, options)
-        part = int(view.is_scale)
-        caption = sentences.describe(view, model._parts[part]._fitted, tests[part])
+        caption = sentences.describe(view, model._parts[view.part]._fitted, tests[view.part])
         pictures.append(Picture.of(figure, view.title, caption))
     left_out = f"These are the first {most} panels. plot(terms=...) draws the others."
     return pictures, left_out * (len(found) > most)

@@ -15,12 +15,12 @@ from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError, check_flag
 from nept_gam.inference.analysis import Analysis
-from nept_gam.model.fitted import SCALE_PREFIX, Fitted
+from nept_gam.model.fitted import Fitted
 from nept_gam.output import plots, style
 from nept_gam.output.check import Check
 from nept_gam.output.document import Report, Section
 from nept_gam.output.figure import QuickFigure
-from nept_gam.output.importance import importance
+from nept_gam.output.importance import importance_by_part
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.summary import Summary
@@ -94,11 +94,11 @@ def _effects(model: Analysis, summary: Summary) -> Section:
     pictures, left_out = effect_pictures(model, summary._effect_tests, plots.MOST_PANELS)
     if not pictures:
         return Section("Effects")
-    if len(table := importance(model) if _has_importance(model) else []) > 1:
+    if len(table := importance_by_part(model) if _has_importance(model) else []) > 1:
         figure = QuickFigure(plots.importance_inches(table))
         pictures.insert(0, Picture.of(plots.plot_importance(table, figure.gca()), "Importance"))
     reading = (
-        f"Each term is shown alone, on the scale of the {model.family.link.name} link, with "
+        f"Each term is shown alone, on the scale of the {model.family.links_text}, with "
         "pointwise 95% intervals. Marks along an axis are quantiles of the data, and surfaces are "
         "blank away from it."
     )
@@ -108,7 +108,10 @@ def _effects(model: Analysis, summary: Summary) -> Section:
 
 
 def _has_importance(model: Analysis) -> bool:
-    return model._fitted.design.has_intercept or model._training is not None
+    return (
+        all(part._fitted.design.has_intercept for part in model._parts)
+        or model._training is not None
+    )
 
 
 def _diagnostics(model: Analysis, row_labels: bool) -> Section:
@@ -161,9 +164,11 @@ def _reproduction(model: Analysis) -> Section:
             digest.update(np.ascontiguousarray(column).data)
         whose = "Rows'" if model._training.fair is None else "Sampled rows'"
         setting.append((f"{whose} SHA-256", digest.hexdigest()))
-    lambdas = [(label, f"{value:.6g}") for label, value in model.sp.items()]
-    if model.scale_model is not None:
-        lambdas += [(SCALE_PREFIX + k, f"{v:.6g}") for k, v in model.scale_model.sp.items()]
+    lambdas = [
+        (part._fitted.prefix + label, f"{value:.6g}")
+        for part in model._parts
+        for label, value in part.sp.items()
+    ]
     tables = [
         Table("Arguments of nept_gam.fit", _arguments(model)),
         Table("Where this report was made", setting),
@@ -179,8 +184,8 @@ def _reproduction(model: Analysis) -> Section:
 def _arguments(model: Analysis) -> list[tuple[str, str]]:
     fitted, info, family = model._fitted, model.fit_info, model.family
     rows = [
-        ("formula", fitted.formula),
-        ("family", f"{family.description}, {family.link.name} link"),
+        *(("formula", text) for text in model.formulas[: 1 if fitted.scale_formula else None]),
+        ("family", f"{family.description}, {family.links_text}"),
     ]
     if fitted.scale_formula is not None:
         rows.append(("scale_formula", fitted.scale_formula))

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.mapped import MappedEffect
+from nept_gam.families import JointFamily
 from nept_gam.inference import components, significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
@@ -30,28 +33,53 @@ class Summary:
         smooth: For each effect: edf, ref_df, statistic (F, or chi-squared if the scale is known)
             and p_value.
         scale: With `scale_formula`, the summary of that part, with the same two tables.
+
+    With a family of several predictors, each table has the terms of all, as in `sd: s(x)`.
     """
 
     def __init__(self, model: Analysis) -> None:
         self._model, fitted = model, model._fitted
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
+        self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
+        self.scale = None if model.scale_model is None else Summary(model.scale_model)
+        if model._parts[0] is model:
+            self._describe_terms()
+        else:
+            self._gather(list(map(Summary, model._parts)))
+
+    def _describe_terms(self) -> None:
+        model, fitted = self._model, self._model._fitted
         self.parametric = significance.parametric_table(fitted, model.params, model.bse)
         self.parametric_terms = significance.joint_table(fitted)
         self.smooth = significance.smooth_table(fitted, model._moved.tests)
-        self.scale = None if model.scale_model is None else Summary(model.scale_model)
         self._effect_tests = [part.smooth for part in (self, self.scale) if part]
         self._owners = _flag_owners(fitted)
-        self._facts = [_model_facts(fitted), self._fit_facts()]
         self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
-        self._terms += [
-            _random_effects(fitted),
-            self._missing_table(),
-            _relevance(fitted),
-            _autoregression(fitted),
-        ]
-        for table in self.scale._terms if self.scale else ():
-            self._terms.append(replace(table, title=f"Scale (log sd): {table.title.lower()}"))
-        self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
+        self._terms += [_random_effects(fitted), self._missing_table()]
+        self._terms += [_relevance(fitted), _autoregression(fitted)]
+        self._terms += self.scale._titled("Scale (log sd)") if self.scale else ()
+
+    def _gather(self, parts: Sequence["Summary"]) -> None:
+        """From those of a joint family's predictors."""
+
+        def stacked(name: str) -> pd.DataFrame:
+            found = [getattr(p, name).add_prefix(p._model._fitted.prefix, axis=0) for p in parts]
+            return pd.concat([each for each in found if len(each)] or found[:1])
+
+        self.parametric, self.smooth = stacked("parametric"), stacked("smooth")
+        self.parametric_terms = stacked("parametric_terms")
+        self._effect_tests, self._terms = [part.smooth for part in parts], []
+        family = self._model.family
+        assert isinstance(family, JointFamily)
+        for part, (name, link) in zip(parts, family.predictors.items(), strict=True):
+            self._terms += part._titled(name if link == "identity" else f"{name} ({link})")
+
+    def _titled(self, name: str) -> list[Table]:
+        return [replace(table, title=f"{name}: {table.title.lower()}") for table in self._terms]
+
+    @cached_property
+    def _facts(self) -> list[Table]:
+        return [_model_facts(self._model), self._fit_facts()]
 
     def as_text(self) -> str:
         return "\n\n".join(map(tables.as_text, self._tables))
@@ -176,12 +204,20 @@ def _flag_owners(fitted: Fitted) -> dict[str, tuple[str, str]]:
 
 def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
     known, null = model.family.scale_known, model.statistics.null_deviance
+    aic = f"{mark}{model.aic:,.2f}" if np.isfinite(model.aic) else "n/a (no likelihood)"
+    if isinstance(model.family, JointFamily):
+        r_squared = model.statistics.r_squared
+        return [
+            *[("Adjusted R²", f"{r_squared:.4f}")] * bool(np.isfinite(r_squared)),
+            ("Log-likelihood", f"{model.llf:,.2f}; {-null / 2:,.2f} with no terms"),
+            ("AIC", aic),
+        ]
     scale = f"{model.scale:g} (fixed)" if known else number(model.scale, 5)
     return [
         ("Adjusted R²", f"{model.statistics.r_squared:.4f}"),
         ("Deviance explained", f"{1 - model.deviance / null:.2%}" if null > 0 else "n/a"),
         *[("Scale", scale)] * (model.scale_model is None),
-        ("AIC", f"{mark}{model.aic:,.2f}" if np.isfinite(model.aic) else "n/a (no likelihood)"),
+        ("AIC", aic),
     ]
 
 
@@ -195,14 +231,12 @@ def _quantile_facts(model: Analysis) -> list[tuple[str, str]]:
     ]
 
 
-def _model_facts(fitted: Fitted) -> Table:
-    family = fitted.family
-    rows = [
-        ("Formula", " ".join(fitted.formula.splitlines())),
-        ("Family", f"{family.description}, {family.link.name} link"),
-    ]
-    if fitted.scale_formula is not None:
-        rows.insert(1, ("Scale formula", " ".join(fitted.scale_formula.splitlines())))
+def _model_facts(model: Analysis) -> Table:
+    fitted, family, names = model._fitted, model.family, ["Formula", "Scale formula"]
+    if isinstance(family, JointFamily):
+        names = [f"Formula for {name}" for name in family.predictors]
+    rows = [(n, " ".join(t.splitlines())) for n, t in zip(names, model.formulas, strict=False)]
+    rows.append(("Family", f"{family.description}, {family.links_text}"))
     if fitted.event is not None:
         rows.append(("Event", f"{fitted.response} = {fitted.event}"))
     if fitted.weights_name is not None:

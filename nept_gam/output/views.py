@@ -1,6 +1,6 @@
 """What each panel of a plot shows, as tables. Nothing here draws."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,7 +11,7 @@ import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data import Variable
-from nept_gam.data.keys import OFFSET
+from nept_gam.data.keys import OFFSET, RESPONSE
 from nept_gam.data.variable import flags_of
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
@@ -20,10 +20,10 @@ from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
 from nept_gam.inference.dependence import contrast
+from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.prediction import inverse_link
 from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
-from nept_gam.model.fitted import SCALE_PREFIX
 from nept_gam.output.labels import input_value, level_name, shared_label, together
 from nept_gam.output.response_scale import ResponseScale
 
@@ -96,7 +96,7 @@ class View:
     notes: Sequence[str] = ()
     omissions: Sequence[str] = ()  # those of `notes` that say what the panel leaves out
     span: Sequence[float] = ()  # values that the vertical axis must cover
-    is_scale: bool = False  # whether it is of a location-scale model's scale part
+    part: int = 0  # the position of its formula
     as_points: bool = False  # the first input is a number that takes only a few values
     level_count: int = 0  # of `by` or of the groups, if only some are shown
 
@@ -110,18 +110,15 @@ class View:
 
 
 def views(model: Analysis, labels: Any, options: Options) -> Iterator[View]:
-    """A panel or more for each term. By default, effects come first and the scale part last."""
-    if model.scale_model is None:
-        yield from _views_of_part(model, labels, options)
-        return
-    own = others = labels
-    if isinstance(labels, Iterable):
-        listed = [labels] if isinstance(labels, str) else list(labels)
-        own = [label for label in listed if not str(label).startswith(SCALE_PREFIX)]
-        others = [label.removeprefix(SCALE_PREFIX) for label in listed if label not in own]
-    yield from _views_of_part(model, own, options)
-    for view in _views_of_part(model.scale_model, others, options, "Partial effect on log sd"):
-        yield replace(view, title=SCALE_PREFIX + view.title, is_scale=True)
+    """A panel or more for each term. By default, effects come first and each formula in turn."""
+    parts = model._parts
+    each = labels_by_part([part._fitted for part in parts], labels)
+    for k, (part, own) in enumerate(zip(parts, each, strict=True)):
+        prefix, link = part._fitted.prefix, part.family.link.name
+        name = "sd" if part is model.scale_model else prefix.removesuffix(": ")
+        name = f" on {name}" if link == "identity" else f" on {link} {name}"
+        for view in _views_of_part(part, own, options, "Partial effect" + name * bool(prefix)):
+            yield replace(view, title=prefix + view.title, part=k)
 
 
 def _views_of_part(
@@ -389,14 +386,12 @@ class _ViewBuilder:
         """Some rows, and their residuals on the scale of the plot."""
         rows = self.training.shuffled[:_RESIDUAL_ROWS]
         eta = self.model._eta[rows]
-        residuals = self.training.y[rows] - inverse_link(self.fitted, eta)
-        slope = self.fitted.family.link.slope
+        own = {key: column[rows] for key, column in self.training.columns.items()}
+        family, slope = self.fitted.family.on(own), self.fitted.family.link.slope
         with np.errstate(all="ignore"):
-            if self.options.type == "link":
-                residuals = residuals / slope(eta, HOST)
-            elif self.fitted.offset_keys:  # the curve is a rate, so these must be too
-                without = eta - self.training.columns[OFFSET][rows]
-                residuals *= slope(without, HOST) / slope(eta, HOST)
+            residuals = family.link_residuals(own[RESPONSE], eta, self.training.weights[rows])
+            if self.options.type == "response":  # the curve is a rate, so these must be too
+                residuals *= slope(eta - own.get(OFFSET, 0.0), HOST)
         return rows[np.isfinite(residuals)], residuals[np.isfinite(residuals)]
 
     def _residuals(self, term: Term, keys: list[str]) -> tuple[Columns, np.ndarray] | None:

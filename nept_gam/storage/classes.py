@@ -46,6 +46,7 @@ from nept_gam.effects.tensor_anova import AnovaTensor
 from nept_gam.effects.thin_plate import Duchon, Kriging, ShrunkThinPlate, ThinPlate
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
+from nept_gam.families.conditional import Conditional
 from nept_gam.families.deviation import HalfNormal
 from nept_gam.families.registry import BUILT_IN as BUILT_IN_FAMILIES
 from nept_gam.formula import Expression
@@ -53,6 +54,7 @@ from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
 from nept_gam.series.process import Autoregression
@@ -70,6 +72,8 @@ class Saved:
     supports: dict[str, Support]  # by term label
     scale_part: "Saved | None" = None  # held here, and not in `fitted` as well
     moved: MovedFigures = field(default_factory=MovedFigures)
+    others: tuple["Saved", ...] = ()  # the later predictors of a joint family
+    joint: Joint | None = None
 
 
 CLASSES: dict[str, type] = {
@@ -151,4 +155,6 @@ CLASSES: dict[str, type] = {
     "network_factor": FactorInput,
     **BUILT_IN_FAMILIES,
     "half_normal": HalfNormal,
+    "conditional": Conditional,
+    "joint": Joint,
 }

@@ -52,6 +52,7 @@ from nept_gam.effects.tensor_anova import MOST_PENALTIES, AnovaTensor
 from nept_gam.effects.thin_plate import MOST_ORDER, MOST_RADIAL_INPUTS
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
+from nept_gam.families.conditional import Conditional
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
@@ -84,6 +85,7 @@ def check_consistent(saved: Saved) -> None:
     if saved.scale_part is not None:
         _require(fitted.family.is_linear and saved.scale_part.scale_part is None, "the scale part")
         check_consistent(saved.scale_part)
+    _check_joint(saved)
     _require(fitted.fit_info.keys() >= _FIT_INFO, "the record of the fit")
     _check_variables(fitted)
     _check_blocks(fitted)
@@ -98,6 +100,23 @@ def check_consistent(saved: Saved) -> None:
     if fitted.series is not None:
         _check_series(fitted.series, fitted)
     _check_domain(fitted)
+
+
+def _check_joint(saved: Saved) -> None:
+    if (joint := saved.joint) is None:
+        _require(not saved.others, "the linear predictors")
+        return
+    parts = [each.fitted for each in (saved, *saved.others)]
+    wanted = [Conditional.of(joint.family, k) for k in range(len(joint.family.predictors))]
+    _require([part.family for part in parts] == wanted, "the linear predictors")
+    size = sum(part.design.size for part in parts)
+    _require(
+        joint.covariance.penalty.shape == (size,) == (len(joint.covariance.operand),),
+        "the covariance",
+    )
+    for other in saved.others:
+        _require(other.joint is None, "the linear predictors")
+        check_consistent(other)
 
 
 def _check_variables(fitted: Fitted) -> None:

@@ -168,6 +168,10 @@ def _from_version_3(node: Node) -> Node:
         power = {"order": order, "exponent": 2 * order - len(fields["axes"]), "span": 10.0}
         rest = {"polynomials": "free", "most_knots": None, "seed": 0}
         fields["recipe"] = _object("radial_recipe", kernel=_object("power_kernel", **power), **rest)
+    if node["type"] == "fit":
+        fields["prefix"] = "" if fields["response_keys"] else "scale: "
+    if node["type"] == "model":
+        fields |= {"others": [], "joint": None}
     return node | {"fields": fields}
 
 

@@ -25,7 +25,7 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
         _check_comparable(first, other)
     table = pd.DataFrame(
         {
-            "formula": model.formula,
+            "formula": "; ".join(model.formulas),
             "family": model.family.description,
             "edf": sum(part.nobs - part.df_resid for part in model._parts),
             "df": model.statistics.aic_df,

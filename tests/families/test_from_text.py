@@ -44,7 +44,6 @@ def test_spellings(text, family):
     [
         ({"family": "multinomial"}, "at most two classes"),
         ({"family": "ziP()"}, "many zeros"),
-        ({"family": "gaulss"}, "scale_formula"),
         ({"family": "weibull"}, "Choose from"),
         ({"family": "Poisson"}, "Did you mean 'poisson'"),
         ({"family": "negative binomial"}, "Did you mean 'negative_binomial'"),

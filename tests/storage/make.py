@@ -95,6 +95,7 @@ def main() -> None:
     folder.mkdir(exist_ok=True)
     models = {name: nept_gam.fit(formula, table(), family=name) for name, formula in CASES.items()}
     models["series"] = nept_gam.fit("y ~ s(x, k=5)", table(), time="day", groups="g", ar=2)
+    models["joint"] = nept_gam.fit(["y ~ s(x, k=5)", "~ z"], table(), family="gaulss")
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}

@@ -8,7 +8,7 @@ import numpy as np
 
 from nept_gam.backends import Array
 from nept_gam.backends.arrays import backend_of, xp_of
-from nept_gam.data.keys import OFFSET, RESPONSE, SCALE_OFFSET, SPREAD, START, WEIGHTS, for_scale
+from nept_gam.data.keys import OFFSET, RESPONSE, SCALE_OFFSET, SPREAD, START, WEIGHTS, for_predictor
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
@@ -142,7 +142,7 @@ def _log_spread(
 
     def sizes(columns: Columns) -> Columns:
         residuals = centre(columns)[1]
-        return for_scale(columns) | {RESPONSE: xp_of(residuals).log(abs(residuals) + floor)}
+        return for_predictor(columns, 1) | {RESPONSE: xp_of(residuals).log(abs(residuals) + floor)}
 
     result = estimate(scale, rows.changed(sizes), replace(settings, family=Gaussian()))
     fit = result.optimum

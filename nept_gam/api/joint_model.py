@@ -1,0 +1,225 @@
+"""The fitted model of a family with several linear predictors."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.api.model import Labels, Model, is_link
+from nept_gam.backends import single_blas_thread
+from nept_gam.data import read_table
+from nept_gam.design.source import InMemory
+from nept_gam.errors import ArgumentError, check_choice
+from nept_gam.families.joint import JointFamily
+from nept_gam.inference import joint_answers, joint_statistics
+from nept_gam.inference.fitted_effect import FittedEffect
+from nept_gam.inference.joint_prediction import JointPrediction, JointPredictor
+from nept_gam.inference.parts import labels_by_part
+from nept_gam.inference.statistics import Statistics
+from nept_gam.model.joint import Joint
+from nept_gam.sources import read_parts
+from nept_gam.storage import Saved
+
+
+class JointModel(Model):
+    """A `Model` whose terms are labelled by their predictor, as in `sd: s(x)`, after the first."""
+
+    def __init__(self, parts: Sequence[Model], joint: Joint) -> None:
+        self._members, self._joint = list(parts), joint
+        self._fitted, self._supports = parts[0]._fitted, parts[0]._supports
+
+    @property
+    def family(self) -> JointFamily:
+        return self._joint.family
+
+    @property
+    def predictors(self) -> dict[str, Model]:
+        """Each parameter's own model, by its name. Its `predict` gives that parameter."""
+        for part in self._members:
+            part.statistics = self.statistics
+        return dict(zip(self.family.predictors, self._members, strict=True))
+
+    @cached_property
+    @single_blas_thread()
+    def statistics(self) -> Statistics:
+        source = InMemory(self._all_rows("statistics").columns)
+        return joint_statistics.fit_statistics(self._joint, self._fitteds, source)
+
+    @property
+    def deviance(self) -> float:
+        """Minus twice the log-likelihood, since no one saturated model suits every parameter."""
+        return -2 * self.llf
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - sum(float(fitted.posterior.edf.sum()) for fitted in self._fitteds)
+
+    @property
+    def effects(self) -> dict[str, FittedEffect]:
+        return {
+            part._fitted.prefix + label: effect
+            for part in self._members
+            for label, effect in part.effects.items()
+        }
+
+    @property
+    def params(self) -> pd.Series:
+        return self._stacked(lambda part: part.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        return self._stacked(lambda part: part.bse)
+
+    @property
+    def edf(self) -> pd.Series:
+        return self._stacked(lambda part: part.edf)
+
+    @property
+    def sp(self) -> pd.Series:
+        return self._stacked(lambda part: part.sp)
+
+    def cov_params(self) -> pd.DataFrame:
+        names = self.params.index
+        return pd.DataFrame(joint_answers.covariance(self._joint, self._fitteds), names, names)
+
+    def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
+        return self._stacked(lambda part: part.variance_components(alpha))
+
+    def concurvity(self, pairwise: bool = False) -> pd.DataFrame:
+        """Among the terms of each predictor."""
+        tables = [(part._fitted.prefix, part.concurvity(pairwise)) for part in self._members]
+        if pairwise:
+            tables = [(prefix, table.add_prefix(prefix, axis=1)) for prefix, table in tables]
+        return pd.concat(table.add_prefix(prefix, axis=0) for prefix, table in tables if len(table))
+
+    @property
+    def fittedvalues(self) -> pd.Series | pd.DataFrame:
+        return self.predict().set_axis(self._all_rows("fittedvalues").frame.index).dropna()
+
+    def residuals(self, type: str = "quantile", *, seed: Any = 0) -> pd.Series | pd.DataFrame:
+        """Of type "quantile" (randomised with `seed`), "response" or "pearson"."""
+        return joint_answers.residuals(self.family, self._all_rows("residuals()"), type, seed)
+
+    @single_blas_thread()
+    def predict(
+        self, new: Any = None, type: str = "response", exclude: Labels = ()
+    ) -> pd.Series | pd.DataFrame:
+        """The mean, or a column of probabilities for each class. "link" has one for each η."""
+        if parts := read_parts(new):
+            return parts.map(partial(self._without_rows.predict, type=type, exclude=exclude))
+        check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
+        if type in ("terms", "lpmatrix"):
+            table = None if new is None else read_table(new)
+            return pd.concat(
+                [
+                    part.predict(table, type, own).add_prefix(part._fitted.prefix)
+                    for part, own in self._by_part(exclude)
+                ],
+                axis=1,
+            )
+        predictor = self._predictor(new, exclude)
+        if type == "link":
+            return predictor.labelled(predictor.values(), list(self.family.predictors))
+        return predictor.labelled(predictor.outcomes(predictor.values()), self.family.outcome_names)
+
+    def forecast(
+        self, new: Any, history: Any = None, alpha: float = 0.05, *, weights: Any = None
+    ) -> pd.DataFrame:
+        """The errors are independent, so this is `get_prediction(new).summary_frame(alpha)`."""
+        if history is not None:
+            raise ArgumentError(
+                f"history= serves ar=, which the {self.family.name} family does not take."
+            )
+        return self.get_prediction(new, weights=weights).summary_frame(alpha)
+
+    def partial_effect(self, label: str, *args: Any, **options: Any) -> pd.DataFrame:
+        part, (own,) = next(each for each in self._by_part([label]) if each[1])
+        return part.partial_effect(own, *args, **options)
+
+    @single_blas_thread()
+    def partial_dependence(
+        self,
+        columns: str | Sequence[str],
+        *,
+        grid: Any = None,
+        type: str = "response",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """With several classes, or on the link scale, the rows are repeated for each `outcome`."""
+        names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
+        rows = self._rows("partial_dependence()")
+        return joint_answers.partial_dependence(
+            self._joint, self._fitteds, rows, names, grid, is_link(type), alpha
+        )
+
+    @single_blas_thread()
+    def contrast(
+        self, a: Any, b: Any, *, type: str = "link", exclude: Labels = (), alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """With several classes, or on the link scale, the rows are repeated for each `outcome`."""
+        sides = self._predictor(a, exclude), self._predictor(b, exclude)
+        return joint_answers.contrast(*sides, is_link(type), alpha)
+
+    @single_blas_thread()
+    def simulate(
+        self,
+        new: Any = None,
+        nsim: int = 1,
+        seed: Any = 0,
+        *,
+        exclude: Labels = (),
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        return joint_answers.simulate(self._predictor(new, exclude), nsim, seed, weights)
+
+    @property
+    def _parts(self) -> list[Self]:
+        return self._members  # type: ignore[return-value]
+
+    @property
+    def _fitteds(self) -> list[Any]:
+        return [part._fitted for part in self._members]
+
+    @property
+    def _training(self) -> Any:
+        return self._members[0]._training
+
+    @property
+    def _eta(self) -> np.ndarray:
+        return self._members[0]._eta
+
+    def _stacked(self, table: Callable[[Model], Any]) -> Any:
+        found = [table(part).add_prefix(part._fitted.prefix, axis=0) for part in self._members]
+        return pd.concat([each for each in found if len(each)] or found[:1])
+
+    def _by_part(self, labels: Labels) -> Iterable[tuple[Model, Any]]:
+        return zip(self._members, labels_by_part(self._fitteds, labels), strict=True)
+
+    def _predictor(self, new: Any, exclude: Labels, *_: Any, **__: Any) -> Any:
+        table = None if new is None else read_table(new)
+        parts = [part._predictor(table, own) for part, own in self._by_part(exclude)]
+        return JointPredictor(self._joint, parts)
+
+    def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Any:
+        return JointPrediction.of(self._predictor(new, exclude), weights, is_link(type))
+
+    @property
+    def _without_rows(self) -> "JointModel":
+        return JointModel([part._without_rows for part in self._members], self._joint)
+
+    def _saved(self, responses: Sequence[str] = ()) -> Saved:
+        first, *others = (
+            part._saved(self._fitted.response_keys) for part in self.predictors.values()
+        )
+        return replace(first, others=tuple(others), joint=self._joint)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = ("_members", "_joint", "statistics")
+        return {name: value for name, value in vars(self).items() if name in kept}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._fitted, self._supports = self._members[0]._fitted, self._members[0]._supports

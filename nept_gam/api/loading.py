@@ -1,0 +1,28 @@
+"""`load`: from a saved file to a model."""
+
+import os
+from dataclasses import replace
+
+from nept_gam.api.joint_model import JointModel
+from nept_gam.api.model import Model
+from nept_gam.backends import single_blas_thread
+from nept_gam.storage import Saved, read_model
+
+
+@single_blas_thread()
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
+    if (saved := read_model(path)).joint is None:
+        return _restored(saved)
+    model = JointModel(list(map(_restored, (saved, *saved.others))), saved.joint)
+    model.statistics = saved.statistics
+    return model
+
+
+def _restored(saved: Saved) -> Model:
+    part = None if saved.scale_part is None else _restored(saved.scale_part)
+    model = Model(replace(saved.fitted, scale_part=part._fitted if part else None), None)
+    model.scale_model = part
+    model.statistics, model._supports = saved.statistics, saved.supports
+    model._moved = saved.moved
+    return model

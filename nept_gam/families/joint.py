@@ -1,0 +1,179 @@
+"""Families with a linear predictor for each of several parameters."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from nept_gam.backends import HOST, Array, Backend
+from nept_gam.backends.arrays import xp_of
+from nept_gam.errors import ArgumentError
+from nept_gam.families.base import Family, Working
+from nept_gam.families.fusing import fused
+from nept_gam.families.links import LINKS, Link
+from nept_gam.numerics.jets import Jet
+
+
+@dataclass(frozen=True)
+class JointFamily(Family):
+    """A distribution whose K parameters each have a linear predictor, and so a formula.
+
+    A subclass defines `predictors`, `check_response`, `guesses`, `log_density` and `information`.
+    Here η is (K, n), and so is μ, which holds the parameters. The deviance of a row is
+    2 (max(w, 1) · ceiling − its log density), which the fit needs to be positive.
+    """
+
+    constants: tuple[float, ...] = field(default=(), kw_only=True, repr=False)  # η, to start from
+    ceiling: float = field(default=0.0, kw_only=True, repr=False)
+
+    links = ("identity",)  # of the outcome: its intervals are symmetric on that scale
+    scale_known = couples_predictors = True
+    discounts_outliers = True  # so the weights' slopes are dropped along with the observed weights
+    pilot: ClassVar[type[Family] | None] = None  # fits the first predictor before the rest have any
+
+    @property
+    @abstractmethod
+    def predictors(self) -> Mapping[str, str]:
+        """The link of each parameter, by its name, in the order of the formulas."""
+
+    @abstractmethod
+    def guesses(self, y: Array, w: Array) -> Sequence[float]:
+        """A valid constant η for each predictor, near the likeliest."""
+
+    @abstractmethod
+    def log_density(self, y: Array, eta: Sequence[Jet], w: Array, backend: Backend) -> Jet:
+        """Each row's, with its weight and all its constants. It is NaN where η is impossible."""
+
+    @abstractmethod
+    def information(
+        self, y: Array, eta: Sequence[Array], w: Array, backend: Backend
+    ) -> Mapping[tuple[int, int], Array]:
+        """Fisher's information on η, or a positive definite matrix near it.
+
+        It has the entries (j, k) with j ≤ k that are not zero.
+        """
+
+    def highest_log_density(self, y: Array) -> float:
+        """More than a fit could give any of these responses, and no less than a count's 0."""
+        return 0.0
+
+    # What a model predicts.
+
+    @property
+    def outcome_names(self) -> Sequence[str]:
+        """Of the rows of `outcomes`, if there are several."""
+        return ()
+
+    def outcomes(self, mu: np.ndarray) -> np.ndarray:
+        """What `predict` gives, (outcomes, n): the mean, or each class's probability."""
+        return mu[:1]
+
+    @property
+    def parameter_links(self) -> list[Link]:
+        return [LINKS[name] for name in self.predictors.values()]
+
+    def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
+        pairs = zip(self.parameter_links, eta, strict=True)
+        return np.array([link.inverse(own, HOST) for link, own in pairs])
+
+    def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
+        return dict(zip(self.predictors, mu, strict=True))
+
+    def sample(
+        self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self.quantile(rng.uniform(2.0**-53, 1, len(w)), mu, w, scale)
+
+    # The fit.
+
+    @property
+    def links_text(self) -> str:
+        return ", ".join(f"{link} link for {name}" for name, link in self.predictors.items())
+
+    def formula_positions(self, count: int) -> Sequence[int | None]:
+        """For each predictor, which of the `count` formulas it has. None makes it a constant."""
+        if count > len(self.predictors):
+            raise ArgumentError(
+                f"The {self.name} family takes up to {len(self.predictors)} formulas, for "
+                f"{', '.join(self.predictors)}. The list has {count}."
+            )
+        return [k if k < count else None for k in range(len(self.predictors))]
+
+    def prefix(self, position: int) -> str:
+        """What stands before the labels of that predictor's terms."""
+        return f"{list(self.predictors)[position]}: " if position else ""
+
+    @property
+    def is_canonical(self) -> bool:
+        return False
+
+    def over_predictors(self) -> Self:
+        return self
+
+    def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
+        constants = tuple(map(float, self.guesses(y, xp_of(y).ones(len(y)) if w is None else w)))
+        return replace(self, constants=constants, ceiling=self.highest_log_density(y))
+
+    @fused
+    def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
+        return self._series(y, eta, w, backend, (), 0).value
+
+    def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        return self._deviance(self.loglik(y, eta, w, 1.0, backend), w, backend)
+
+    def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
+        every = range(len(self.predictors))
+        deviance, score, weights = self.among(y, eta, w, backend, observed, every)
+        return deviance, _stacked(score, y, backend), _stacked(weights, y, backend)
+
+    def weight_slope(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
+        every = range(len(self.predictors))
+        return _stacked(self.slopes_among(y, eta, w, backend, every), y, backend)
+
+    @fused
+    def among(
+        self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool, own: Sequence[int]
+    ) -> Working:
+        """As `working`, for the predictors `own`, in nested lists that may hold plain numbers."""
+        series = self._series(y, eta, w, backend, own, 1 + observed)
+        if observed:
+            entries = {(j, k): -series.derivative(j, k) for j in own for k in own if j <= k}
+        else:
+            entries = dict(self.information(y, self._apart(eta, backend), w, backend))
+        weights = [[entries.get((min(j, k), max(j, k)), 0.0) for k in own] for j in own]
+        return self._deviance(series.value, w, backend), list(map(series.derivative, own)), weights
+
+    @fused
+    def slopes_among(
+        self, y: Array, eta: Array, w: Array, backend: Backend, own: Sequence[int]
+    ) -> list[list[list[Array]]]:
+        series = -self._series(y, eta, w, backend, own, 3)
+        return [[[series.derivative(i, j, k) for k in own] for j in own] for i in own]
+
+    def _deviance(self, loglik: Array, w: Array, backend: Backend) -> Array:
+        return 2 * (backend.xp.maximum(w, 1.0) * self.ceiling - loglik)
+
+    def _series(
+        self, y: Array, eta: Array, w: Array, backend: Backend, varied: Sequence[int], order: int
+    ) -> Jet:
+        variables = Jet.variables(self._apart(eta, backend), varied, order, backend)
+        return self.log_density(y, variables, w, backend)
+
+    def _apart(self, eta: Array, backend: Backend) -> list[Array]:
+        return backend.deferred([eta[k] for k in range(len(self.predictors))])
+
+
+def _stacked(nested: Any, like: Array, backend: Backend) -> Array:
+    """Nested lists of rows and of plain numbers as one array."""
+    shape, inner = list[int](), nested
+    while isinstance(inner, list):
+        shape, inner = [*shape, len(inner)], inner[0]
+    whole = backend.xp.empty((*shape, len(like)))
+    for place in np.ndindex(*shape):
+        entry = nested
+        for index in place:
+            entry = entry[index]
+        whole[place] = entry
+    return whole

@@ -1,0 +1,71 @@
+"""The normal distribution with a linear predictor for its mean and one for its spread."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from nept_gam.backends import Array, Backend
+from nept_gam.families.base import Pair
+from nept_gam.families.continuous import Gaussian
+from nept_gam.families.joint import JointFamily
+from nept_gam.families.response import ResponseCheck
+from nept_gam.families.special import LOG_2PI
+from nept_gam.numerics.jets import Jet
+
+_LEAST_DEVIATION = 1e-6  # of the response's; it leaves the weights twelve digits to span
+
+
+@dataclass(frozen=True)
+class GaussianLocationScale(JointFamily):
+    """y ~ N(mean, sd² / w), with a log link for sd.
+
+    `least` is added to each residual in quadrature, or rows that are fitted exactly would weigh
+    without limit.
+    """
+
+    least: float = field(default=0.0, kw_only=True, repr=False)
+
+    name = "gaulss"
+    pilot = Gaussian
+
+    @property
+    def predictors(self) -> Mapping[str, str]:
+        return {"mean": "identity", "sd": "log"}
+
+    def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
+        """Any number will do."""
+
+    def guesses(self, y: Array, w: Array) -> Sequence[float]:
+        mean = float((w * y).sum() / w.sum())
+        return mean, math.log(float((w * (y - mean) ** 2).mean()) or 1.0) / 2
+
+    def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
+        least = _LEAST_DEVIATION * (float(y.std()) or abs(float(y[0])) or 1.0)
+        return replace(super().started(y, w), least=least, ceiling=max(-math.log(least), 1.0))
+
+    def log_density(self, y: Array, eta: Sequence[Jet], w: Array, backend: Backend) -> Jet:
+        residual = y - eta[0]
+        squares = (residual * residual + self.least**2) * (-2 * eta[1]).exp()
+        return (backend.xp.log(w) - LOG_2PI - w * squares) / 2 - eta[1]
+
+    def information(
+        self, y: Array, eta: Sequence[Array], w: Array, backend: Backend
+    ) -> Mapping[tuple[int, int], Array]:
+        return {(0, 0): w * backend.xp.exp(-2 * eta[1]), (1, 1): 2.0}
+
+    def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
+        return {"mean": mu[0], "sd": mu[1] / np.sqrt(w)}
+
+    def weighted_variance(self, mu: np.ndarray, w: np.ndarray) -> np.ndarray:
+        return mu[1] ** 2 / w
+
+    def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
+        below = special.ndtr((y - mu[0]) * np.sqrt(w) / mu[1])
+        return below, below
+
+    def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return mu[0] + special.ndtri(p) * mu[1] / np.sqrt(w)
