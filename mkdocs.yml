@@ -49,6 +49,7 @@ nav:
       - vignettes/quickstart.md
       - vignettes/counts.md
       - vignettes/binary.md
+      - vignettes/hierarchical.md
       - vignettes/jumps.md
       - vignettes/electricity.md
       - vignettes/neural_effect.md

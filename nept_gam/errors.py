@@ -77,8 +77,9 @@ def suggestion(name: object, choices: Iterable[str], known: Mapping[str, str] | 
         return f"Did you mean {meant!r}?"
     if not choices:
         return "There are none to choose from."
-    listed = ", ".join(map(repr, choices[:12]))
-    return f"Choose from {listed}{', …' if len(choices) > 12 else '.'}"
+    shown = 24 if all(len(choice) <= 3 for choice in choices[:24]) else 12  # about one line
+    listed = ", ".join(map(repr, choices[:shown]))
+    return f"Choose from {listed}{', …' if len(choices) > shown else '.'}"
 
 
 def _likely_meant(name: str, choices: list[str]) -> str | None:

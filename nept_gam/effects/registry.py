@@ -25,6 +25,7 @@ from nept_gam.errors import ArgumentError, FormulaError, check_choice, held_warn
 from nept_gam.formula import unsupported
 from nept_gam.formula.bars import BAR
 from nept_gam.formula.calls import FUNCTION_NAMES
+from nept_gam.formula.literals import plain
 
 _BUILT_IN: dict[str, type[Effect]] = {
     "s": CubicSpline,
@@ -105,7 +106,7 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
 
 def _without_defaults(options: Mapping[str, object]) -> dict[str, object]:
     """mgcv asks for a default by k=-1, NA or NULL. Within a list, that is None."""
-    options = dict(options)
+    options = {name: value if name == "xt" else plain(value) for name, value in options.items()}
     if isinstance(k := options.get("k"), tuple):
         options["k"] = tuple(None if each == -1 else each for each in k)
     elif k == -1:
@@ -125,7 +126,7 @@ def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, 
             )
         bases = [bs for bs, each in BASES.items() if name == "s" and option in options_of(each)]
         if bases:
-            choices = " or ".join(f'bs="{bs}"' for bs in bases)
+            choices = "bs=" + " or ".join(f'"{bs}"' for bs in bases)
             raise OptionError(f"the option {option} applies only with {choices}.", option)
         names = [*known, *["bs"] * (name == "s"), *_OUTER_OPTIONS]
         advice = suggestion(option, names, unsupported.OPTIONS if "k" in known else None)

@@ -6,7 +6,7 @@ from typing import Any
 
 from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, SEVERAL_COLUMNS, Expression
-from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options, plain
+from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINE_PARAMETERS
 from nept_gam.formula.regression_splines import SplineSettings
 from nept_gam.formula.syntax import Node, marked
@@ -14,8 +14,8 @@ from nept_gam.formula.unsupported import FUNCTIONS
 
 MAX_DEGREE = 25  # higher ones swing wildly, where a spline would not
 
-# mgcv's options that are numbers or words, which may come from `objects` in a list or an array.
-_PLAIN_OPTIONS = ("k", "m", "d", "bs", "sp", "fx", "pc")
+# Options that hold numbers or words, which may come from `objects` in a list or an array.
+_PLAIN_OPTIONS = ("k", "m", "d", "bs", "sp", "fx", "pc", "id", "shape", "extrapolate")
 _ALIASES = {
     "factor": "C",
     "as.factor": "C",
@@ -101,6 +101,13 @@ class Call:
         return marked(self.text, *self.option_spans.get(option or "", self.span), message)
 
 
+def _is_ordered(node: Node) -> bool:
+    """As in R, factor() of an ordered factor is still ordered."""
+    if node.kind == "call" and node.text in ("ordered", "as.ordered"):
+        return True
+    return node.kind in ("call", "keyword") and any(map(_is_ordered, node.children))
+
+
 class Reader(LiteralReader):
     """Gives meaning to the nodes of one formula."""
 
@@ -135,10 +142,12 @@ class Reader(LiteralReader):
         by = None
         if (given := values.pop("by", None)) and not self.is_nothing(given):
             by = self.variable(given)
-        options = Options((name, self.literal(value)) for name, value in values.items())
-        options |= {name: plain(options[name]) for name in _PLAIN_OPTIONS if name in options}
+        options = Options(
+            (name, self.plain_literal(value) if name in _PLAIN_OPTIONS else self.literal(value))
+            for name, value in values.items()
+        )
         call = Call(node.text, inputs, by, options, self.text, (node.start, node.end), spans)
-        if given and given.kind == "call" and given.text in ("ordered", "as.ordered"):
+        if given and _is_ordered(given):
             call = replace(call, is_by_ordered=True)
         for margin in inputs:
             if isinstance(margin, Call) and margin.dot is not None:
@@ -246,7 +255,7 @@ class Reader(LiteralReader):
         if name in _MISPLACED:
             raise self.error(node, _MISPLACED[name])
         if name not in _SIGNATURES:
-            known = [*self.effect_names, *_MISPLACED, *_SIGNATURES, *_ALIASES]
+            known = [*sorted(self.effect_names), *_MISPLACED, *_SIGNATURES, *_ALIASES]
             advice = suggestion(name, filter(str.isidentifier, known))
             advice += " Or compute it as a new column."
             advice = FUNCTIONS.get(name.rpartition("::")[2].casefold(), advice)

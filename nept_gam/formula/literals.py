@@ -6,10 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.errors import FormulaError, suggestion
 from nept_gam.formula.expression import ELEMENTWISE
 from nept_gam.formula.syntax import Node, marked
+from nept_gam.formula.unsupported import FUNCTIONS
 
 NUMBERS = {"pi": math.pi, "np.pi": math.pi, "math.pi": math.pi, "np.e": math.e, "math.e": math.e}
 TRUTHS = {"TRUE": True, "True": True, "T": True, "FALSE": False, "False": False, "F": False}
@@ -31,9 +33,16 @@ class Options(dict[str, Any]):
 
 def plain(value: Any) -> Any:
     """A list or an array as the formula would have written it, and anything else as it is."""
-    if hasattr(value, "tolist"):
+    if isinstance(value, np.generic | np.ndarray | pd.Series | pd.Index):
         value = value.tolist()
-    return tuple(map(plain, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a formula could have written it."""
+    if isinstance(value, tuple | dict):
+        return all(map(is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, int | float | str)
 
 
 class LiteralReader:
@@ -89,6 +98,12 @@ class LiteralReader:
             return int(digits.lstrip("0") or "0")
         return int(value) if node.text.endswith("L") and value.is_integer() else value
 
+    def plain_literal(self, node: Node) -> Any:
+        """One that holds only numbers and words, even if it is named in `objects`."""
+        if not is_plain(value := plain(self.literal(node))):
+            raise self.error(node, "Expected a number, text, a truth value or a list of those.")
+        return value
+
     def flag(self, node: Node | None, default: bool) -> bool:
         if node is None:
             return default
@@ -99,7 +114,7 @@ class LiteralReader:
     def whole(self, node: Node | None, what: str, default: int, least: int, most: int) -> int:
         if node is None:
             return default
-        if (value := plain(self.literal(node))) not in range(least, most + 1):
+        if (value := self.plain_literal(node)) not in range(least, most + 1):
             raise self.error(node, f"{what} is a whole number from {least} to a limit of {most}.")
         return int(value)
 
@@ -134,6 +149,8 @@ class LiteralReader:
             name = self.function_name(node)
         elif node.kind == "prefix":
             operands.insert(0, replace(node, kind="number", text="0"))
+        if name == ":":
+            raise self.error(node, FUNCTIONS["seq"])
         if node.kind == "keyword" or ELEMENTWISE.get(name, (None,))[0] != len(operands):
             raise self.error(node, "Expected a number, text in quotes, TRUE, FALSE or a list.")
         values = [self.literal(operand) for operand in operands]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from nept_gam.formula.expression import Expression
-from nept_gam.formula.literals import LiteralReader, plain
+from nept_gam.formula.literals import LiteralReader
 from nept_gam.formula.syntax import Node
 
 PARAMETERS = {
@@ -59,7 +59,7 @@ class SplineSettings:
 def _numbers(reader: LiteralReader, node: Node | None) -> tuple[float, ...]:
     if node is None:
         return ()
-    value = plain(reader.literal(node))
+    value = reader.plain_literal(node)
     values = value if isinstance(value, tuple) else (value,)
     if len(values) > MAX_COLUMNS:
         raise reader.error(node, f"These are over the limit of {MAX_COLUMNS} knots.")

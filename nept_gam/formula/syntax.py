@@ -42,7 +42,8 @@ _SYNONYMS = {"**": "^", "||": "|", "&&": "&", "%%": "%", "%/%": "//", "~": "!"}
 _BARS = {"|": "bar", "||": "bars"}
 _ADVICE = {
     **dict.fromkeys(_BARS, " A random term has one bar and brackets of its own, as in (1 | g)."),
-    "%in%": " For b within a write a/b.",
+    "%in%": " For b within a write a/b, and for a set of values (g == 1) | (g == 2).",
+    "~": ' A model has one formula. Give one for the spread as scale_formula="~ …".',
     **dict.fromkeys((*COMPARISONS, "&", "%", "%%", "//"), " Put arithmetic and logic inside I()."),
 }
 
@@ -117,6 +118,7 @@ def _tokens(text: str) -> Iterator[Token]:
             if text[place] in "`\"'":
                 raise marked(text, place, place, "This quote is never closed.")
             message = f"Unexpected {text[place]!r}. If it is in a name, put the name in backticks."
+            message += " A column goes by its name alone: x, not data$x." * (text[place] == "$")
             raise marked(text, place, place, message)
         if match.lastgroup != "space":
             word = _PACKAGE.sub("", match[0]) if match.lastgroup == "name" else match[0]

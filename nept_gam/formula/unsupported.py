@@ -88,7 +88,6 @@ FUNCTIONS = _each(
         "as.integer": "Write as.numeric(), floor() or round().",
         "as.character": "To read values as levels write C(g).",
         "Surv strata": FAMILIES["cox.ph"],
-        "list": 'A model has one formula, and scale_formula="~ …" gives a second for the spread.',
         "crossbasis": "For a distributed lag write dlag(x, lags=21), with time=.",
     }
 )

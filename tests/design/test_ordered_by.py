@@ -24,7 +24,7 @@ def test_which_levels_get_curves(data):
     def levels(by):
         return [name.partition("[")[2] for name in nept_gam.fit(f"y ~ s(x, by={by})", data).effects]
 
-    assert levels("ordered(g)") == levels("as.ordered(factor(g))") == ["low]", "high]"]
+    assert levels("ordered(g)") == levels("factor(as.ordered(g))") == ["low]", "high]"]
     assert levels('ordered(g, ref="low")') == ["placebo]", "high]"]
     assert levels("g") == ["placebo]", "low]", "high]"]
 

@@ -51,9 +51,21 @@ def test_lists_and_names():
     assert options("m=list(c(2, 1), NA)") == {"m": ((2, 1), None)}
     assert options("k=n - 1, sp=v", n=np.int64(6), v=np.ones(2)) == {"k": 5, "sp": (1.0, 1.0)}
     assert options("xt=a", a=np.ones(2)) != options("xt=a", a=np.zeros(2))
-    for text, message in [("k=size", "objects="), ("xt=list(1, a=2)", "Name all")]:
-        with pytest.raises(FormulaError, match=message):
-            options(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("k=size", "objects= has no 'size'"),
+        ("xt=list(1, a=2)", "Name all"),
+        ("bs=frame", "Expected a number"),
+        ("k=c(1, frame)", "Expected a number"),
+        ("k=3:4", "Write the values out"),
+    ],
+)
+def test_options_that_are_refused(text, message):
+    with pytest.raises(FormulaError, match=message):
+        options(text, frame=pd.DataFrame({"a": [1, 2]}))
 
 
 @pytest.mark.parametrize(
