@@ -17,7 +17,7 @@ from nept_gam.domain.extents import RULES, TAME
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.options import OptionError, flag
 from nept_gam.effects.registry import learn_effect
-from nept_gam.effects.roles import adapting
+from nept_gam.effects.roles import adapting, reweighing
 from nept_gam.errors import DataError, FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 from nept_gam.formula.bars import BAR, group_of
@@ -145,7 +145,8 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
                 "extrapolate",
             )
         effect = effect if np.isnan(sp).all() else adapting(effect).for_given_lambda()
-        effect = effect if id_of(call) is None else adapting(effect).for_shared_lambda()
+        if id_of(call) is not None or not np.isnan(sp).all():
+            effect = reweighing(effect).with_one_lambda()
         by = None if call.by is None else rows.variables[call.by.key]
         label = call.label if by is None else f"{call.label}:{by.expression.name}"
         labels.append(label)

@@ -41,6 +41,7 @@ class Input:
     is_time: bool = False  # a date or a duration, in seconds
     margin: "Effect | None" = None  # set where the formula wrote an effect, as in te(s(x), z)
     knots: np.ndarray | None = None  # from fit(knots=), in the order given and the input's units
+    in_margin: bool = False  # the effect that is learned from it is to be a tensor's margin
 
 
 @dataclass(frozen=True, eq=False)

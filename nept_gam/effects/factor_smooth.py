@@ -13,11 +13,12 @@ import scipy.sparse
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, Table
 from nept_gam.effects.curves import CURVES
+from nept_gam.effects.level_lambdas import LevelLambdas
 from nept_gam.effects.margin import constant_first, null_space
 from nept_gam.effects.options import OptionError, options_of, whole_number
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import check_group_size
-from nept_gam.effects.roles import Adapting, Grouping, Periodic, interpolating, periodic
+from nept_gam.effects.roles import Grouping, Periodic, Reweighing, interpolating, periodic
 from nept_gam.effects.scaling import probe_rows, row_norms
 from nept_gam.effects.spline import Spline
 from nept_gam.effects.spline_knots import DEFAULT_K
@@ -25,7 +26,7 @@ from nept_gam.errors import FormulaError, suggestion
 
 _MOST_K = 200  # every level has as many coefficients; three inputs have 110 by default
 MOST_ZERO_SUM_COEFFICIENTS = 5000  # the table is dense, since each level reaches all the others
-_VARIANCE_RANGE = 1e-6  # of the greatest variance; a level with less is as good as flat
+_SETTLED = 2e-4  # in log-likelihood, which moves a fit by a fiftieth of a standard error at most
 
 
 class _ByLevel(Periodic):
@@ -132,13 +133,11 @@ class FactorSmooth(_ByLevel, Grouping):
 
 
 @dataclass(frozen=True, eq=False)
-class ZeroSumSmooth(_ByLevel, Adapting):
+class ZeroSumSmooth(_ByLevel, Reweighing):
     """Curves for the cells of some factors, which sum to zero over each factor's levels.
 
-    With a λ for each cell, that constraint would tie the penalties together. So each cell has a
-    free curve, and all are projected onto the contrasts Z by A = Z (Z'ΛZ)⁻¹ Z'Λ. Where Λ holds the
-    fitted λ, that has the covariance of the constrained curves and the same slopes in λ, so the
-    same criterion is least there. `at_lambdas` steps toward that point.
+    Each cell has a λ. Their ratios are held in the basis, which is whitened by them, and the term's
+    own λ scales them all.
     """
 
     curve: Effect
@@ -146,7 +145,8 @@ class ZeroSumSmooth(_ByLevel, Adapting):
     level_counts: tuple[int | None, ...]  # None for a number
     row_norm: float
     nullity: int
-    stiffness: np.ndarray | None  # Λ, on the `_distinct_cells`; None where all share one λ
+    stiffness: np.ndarray | None  # of the `_distinct_contrasts`; None where all have the same
+    level_freedom: float = 0.0  # what AIC counts for those ratios
 
     @classmethod
     def learn(
@@ -174,30 +174,36 @@ class ZeroSumSmooth(_ByLevel, Adapting):
                 f'{MOST_ZERO_SUM_COEFFICIENTS:,}. Lower k, or use bs="fs" for many levels.'
             )
         shared = cls(curve, directions, counts, row_norm, nullity, None)
-        count = int(shared._distinct_cells.sum())
+        count = len(shared._distinct_contrasts)
         return replace(shared, stiffness=np.ones(count)) if count > 1 else shared
 
     @property
     def number_positions(self) -> list[int]:
         return [j for j, count in enumerate(self.level_counts) if count is None]
 
+    @property
+    def _counts(self) -> list[int]:
+        return [count for count in self.level_counts if count]
+
     @cached_property
     def _contrasts(self) -> np.ndarray:
         """Z, which is orthonormal."""
-        return reduce(np.kron, [scipy.linalg.helmert(n).T for n in self.level_counts if n])
+        return reduce(np.kron, [scipy.linalg.helmert(n).T for n in self._counts])
 
     @property
-    def _distinct_cells(self) -> np.ndarray:
-        """The second of two levels mirrors the first, so it can have no λ of its own."""
-        return reduce(np.kron, [(np.arange(n) < 1) | (n > 2) for n in self.level_counts if n])
+    def _distinct_contrasts(self) -> np.ndarray:
+        """Z's rows for the cells that can have a λ. The second of two levels mirrors the first."""
+        parts = [scipy.linalg.helmert(n).T if n > 2 else np.ones((1, 1)) for n in self._counts]
+        return reduce(np.kron, parts)
 
     @cached_property
-    def _projection(self) -> np.ndarray:
-        """From the free curves to those of the cells."""
+    def _whitening(self) -> np.ndarray:
+        """From the wiggly coefficients to those on Z. It is symmetric, so no sign is arbitrary."""
         if self.stiffness is None:
-            return self._contrasts
-        roots, own = np.sqrt(self.stiffness), self._contrasts[self._distinct_cells]
-        return self._contrasts @ np.linalg.pinv(own * roots[:, None]) * roots
+            return np.eye(self._contrasts.shape[1])
+        roots = np.sqrt(self.stiffness)[:, None] * self._distinct_contrasts
+        _, values, vectors = np.linalg.svd(roots, full_matrices=False)
+        return vectors.T / values @ vectors
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         cells = 0
@@ -208,7 +214,8 @@ class ZeroSumSmooth(_ByLevel, Adapting):
     @cached_property
     def table(self) -> Table:
         wiggly, free = np.hsplit(self._curve_table, [self._wiggly_count])
-        return np.hstack([np.kron(self._projection, wiggly), np.kron(self._contrasts, free)])
+        whitened = self._contrasts @ self._whitening
+        return np.hstack([np.kron(whitened, wiggly), np.kron(self._contrasts, free)])
 
     @property
     def _wiggly_count(self) -> int:
@@ -216,26 +223,37 @@ class ZeroSumSmooth(_ByLevel, Adapting):
 
     @property
     def penalties(self) -> list[np.ndarray]:
-        count, free = self._projection.shape[1], self._contrasts.shape[1] * self.nullity
-        owners = np.ones((1, count)) if self.stiffness is None else np.eye(count)
-        diagonals = owners.repeat(self._wiggly_count, axis=1) * self.row_norm**2
-        return list(np.pad(diagonals, [(0, 0), (0, free)])) if self._wiggly_count else []
+        sizes = self._contrasts.shape[1] * np.array([self._wiggly_count, self.nullity])
+        return [np.repeat([self.row_norm**2, 0.0], sizes)] if self._wiggly_count else []
 
-    def for_shared_lambda(self) -> Self:
+    def with_one_lambda(self) -> Self:
         return replace(self, stiffness=None)
 
-    def at_lambdas(self, lambdas: Sequence[np.ndarray]) -> Self:
-        if self.stiffness is None or not self._wiggly_count:
-            return self
-        logs = np.log(np.clip(lambdas, 1e-300, None)).mean(axis=0)
-        stiffness = np.exp((logs - logs.min()).clip(0, -np.log(_VARIANCE_RANGE)))
-        return (
-            self if np.allclose(stiffness, self.stiffness) else replace(self, stiffness=stiffness)
+    @property
+    def reweighs(self) -> bool:
+        return self.stiffness is not None and bool(self._wiggly_count)
+
+    def reweighed(self, precision: np.ndarray, pull: np.ndarray, penalty: float) -> Self:
+        assert self.stiffness is not None
+        to_own = np.kron(np.linalg.inv(self._whitening), np.eye(self._wiggly_count))
+        now = LevelLambdas(
+            np.log(penalty * self.stiffness),
+            self._distinct_contrasts,
+            to_own @ precision @ to_own,
+            to_own @ pull,
         )
+        best = now.best(afresh=not np.ptp(self.stiffness))
+        if now.value - best.value < _SETTLED:
+            return self
+        return replace(self, stiffness=np.exp(best.position) / penalty, level_freedom=best.freedom)
+
+    @property
+    def chosen_parameters(self) -> float:
+        return self.level_freedom
 
     @property
     def description(self) -> str:
-        levels = " × ".join(f"{count:,}" for count in self.level_counts if count)
+        levels = " × ".join(f"{count:,}" for count in self._counts)
         return f"sz, {levels} levels of {self.curve.description}"
 
 
@@ -277,6 +295,7 @@ def _split(curve: Effect, numbers: Sequence[Input]) -> tuple[np.ndarray, int, fl
     if change is not None and null.shape[1]:  # in which the polynomials are centred and alike
         null = change[:, -null.shape[1] :]
     null = constant_first(null, block)
+    null[:, :1] /= block[0] @ null[:, :1]
     for j in range(1, null.shape[1]):
         values = block @ null[:, j]
         rise = 1 if (values - values.mean()) @ columns[0] >= 0 else -1

@@ -213,18 +213,13 @@ def spans_constant(block: np.ndarray) -> bool:
 
 
 def constant_first(null: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """Other coefficients for the unpenalised functions `null`, whose basis on some rows is `block`.
+    """A rotation of the unpenalised functions `null`, where the basis on some rows is `block`.
 
-    The first gives 1, if they span that. The rest are normal to it, uncorrelated on those rows,
-    in ascending variance, and of mean square 1 on average.
+    The first is constant, if they span that. The rest are uncorrelated, in ascending variance.
     """
-    values, constant = block @ null, null[:, :0]
-    if spans_constant(values):
-        constant = null @ np.linalg.lstsq(values, np.ones((len(block), 1)))[0]
-        null = null @ completed_basis(null.T @ constant)[:, 1:]
-    if null.shape[1]:
-        values = block @ null
-        size = float(np.mean(values**2)) ** 0.5
-        values -= values.mean(axis=0)
-        null = null @ np.linalg.eigh(values.T @ values)[1] / (size if size > _ROUNDING else 1.0)
-    return np.hstack([constant, null])
+    values, first = block @ null, int(spans_constant(block @ null))
+    if first:
+        null = null @ completed_basis(np.linalg.lstsq(values, np.ones((len(block), 1)))[0])
+    values = block @ null[:, first:]
+    values -= values.mean(axis=0)
+    return np.hstack([null[:, :first], null[:, first:] @ np.linalg.eigh(values.T @ values)[1]])

@@ -155,7 +155,7 @@ def _learned(
         )  # they tell a spline's
     elif k is None:
         k = size
-    effect = effect_class.learn(inputs, k=k, **options)
+    effect = effect_class.learn([replace(each, in_margin=True) for each in inputs], k=k, **options)
     if is_usual and isinstance(effect, CubicSpline):
         # With so few knots, even a near outlier would stretch a quarter of the curve.
         effect = effect.rebuilt(first, Warp.if_uneven(first.distinct), size)

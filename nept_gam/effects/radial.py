@@ -35,6 +35,7 @@ MOST_KNOTS = 10_000  # the kernel among them is dense, and then takes 800 MB
 _USUAL_KNOTS = 2000  # as in mgcv
 _KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots only stand for the points anyway
 _UNLIKE_RANGES = (25, 100)  # one input's range over another's, where scaling starts and is full
+_MARGIN_UNITS = (0.01, 1000)  # beyond these, the unit only does harm, to the fit or by rounding
 _SHRINKAGE = 0.1  # of the least penalty, which the polynomials get; as in mgcv
 FREE, SHRUNK, DROPPED = "free", "shrunk", "dropped"
 
@@ -70,6 +71,7 @@ class Radial(Adapting, Interpolating):
     """R = [kernel(‖u - knots‖) W, polynomials of u], where u is the input on its axes."""
 
     bs: ClassVar[str]
+    normalises: ClassVar[bool] = True  # its textbook columns have a mean square of 1 in a margin
     takes_knots = True
 
     axes: tuple[Warp, ...]
@@ -82,7 +84,7 @@ class Radial(Adapting, Interpolating):
     few_values: int | None
     recipe: Recipe
     mixing: np.ndarray | None  # T, unless the polynomials are free
-    textbook: np.ndarray | None  # Φ times this is Wood's basis, in columns of mean square 1
+    textbook: np.ndarray | None  # Φ times this is Wood's basis, on which margins depend
 
     @classmethod
     def tamed(cls, inputs: Sequence[Input], recipe: Recipe, k: int) -> Self:
@@ -109,7 +111,9 @@ class Radial(Adapting, Interpolating):
         elif (count := _knot_count(recipe, k, len(points), row_count)) < len(points):
             knots, counts = cls._groups(points, count)
             points, masses = knots, counts / counts.mean()
-        recipe = cls._settled(recipe, knots)
+        recipe, unit = cls._settled(recipe, knots), _unit(inputs, axes, rescaled)
+        if unit and isinstance(recipe.kernel, Power):
+            recipe = replace(recipe, kernel=replace(recipe.kernel, span=unit))
         size = k if given is None else min(k, len(points))
         weights, values, bending, to_textbook = eigenbasis(
             recipe.kernel, knots, masses, size, recipe.seed
@@ -124,9 +128,12 @@ class Radial(Adapting, Interpolating):
         bending *= radial**2
         if len(bending):
             bending *= penalty_factor(bending, row_norms(block).max())
-        centring = _centring(shares @ points, recipe.kernel.order)
+        if isinstance(recipe.kernel, Power) and recipe.kernel.exponent % 2 == 0:
+            to_textbook = to_textbook / 2  # from log r² to log r
+        centring = _centring(shares @ points, recipe.kernel.order, unit or 1.0)
         textbook = scipy.linalg.block_diag(to_textbook, centring) / scales[:, None]
-        textbook *= _unit_scales(block @ textbook, shares)
+        if cls.normalises or not unit:
+            textbook *= _unit_scales(block @ textbook, shares)
         few = min(len(knots), size) if min(len(knots), size) < k else None
         parts = axes, knots, weights * radial, polynomial, bending, rows_repeat, rescaled, few
         return cls(*parts, recipe, None, textbook)._as_asked(shares @ block)
@@ -307,6 +314,16 @@ def _given_knots(inputs: Sequence[Input], k: int) -> list[np.ndarray] | None:
     return given
 
 
+def _unit(inputs: Sequence[Input], axes: Sequence[Warp], rescaled: bool) -> float | None:
+    """The axes' unit in the inputs' own, for a margin.
+
+    What the other margins smooth is its coefficients, so mgcv's fits depend on their scale.
+    """
+    if not inputs[0].in_margin or not axes or rescaled or not axes[0].is_linear:
+        return None
+    return float(np.clip(input_ranges(inputs).max(), *_MARGIN_UNITS))
+
+
 def _knot_count(recipe: Recipe, k: int, point_count: int, row_count: int) -> int:
     if (most := recipe.most_knots) is not None:
         if most < k:
@@ -337,12 +354,13 @@ def _unit_scales(block: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return 1 / np.where(norms > 1e-300, norms, 1)
 
 
-def _centring(means: np.ndarray, order: int) -> np.ndarray:
-    """From the monomials of u to those of u - means, by the binomial theorem."""
+def _centring(means: np.ndarray, order: int, unit: float = 1.0) -> np.ndarray:
+    """From the monomials of u to those of unit · (u - means), by the binomial theorem."""
     products = monomials(len(means), order)
     powers = np.array([[each.count(j) for j in range(len(means))] for each in products])
     lost = (powers[None, :] - powers[:, None]).clip(0)
-    return (scipy.special.binom(powers[None, :], powers[:, None]) * (-means) ** lost).prod(axis=2)
+    terms = scipy.special.binom(powers[None, :], powers[:, None]) * (-means) ** lost
+    return terms.prod(axis=2) * unit ** powers.sum(axis=1)
 
 
 def _power_pieces(

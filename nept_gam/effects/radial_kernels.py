@@ -26,7 +26,7 @@ _DILOGARITHM = tuple(
 
 @dataclass(frozen=True)
 class Power:
-    """±rᵖ, times log r if p is even. Duchon (1977) has p = 2 (m + s) - d; thin plates, s = 0."""
+    """±rᵖ, times log r² if p is even. Duchon (1977) has p = 2 (m + s) - d; thin plates, s = 0."""
 
     is_definite: ClassVar[bool] = False  # it is so only for weights normal to the polynomials
 

@@ -52,14 +52,6 @@ class Adapting(Effect):
         """The effect to use where the formula fixes λ."""
         return self
 
-    def for_shared_lambda(self) -> Self:
-        """The effect to use where the formula gives an `id`."""
-        return self
-
-    def at_lambdas(self, lambdas: Sequence[np.ndarray]) -> Self:
-        """The effect that suits these λ (an item a `by` level), if its basis depends on them."""
-        return self
-
     @property
     def chosen_parameters(self) -> float:
         """Degrees of freedom spent in `refine` that AIC should count."""
@@ -100,6 +92,26 @@ class Growing(Effect):
 
     def grown(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> Self:
         """The next larger effect."""
+        return self
+
+
+class Reweighing(Effect):
+    """Has several λ that no one basis can separate, so it holds their ratios in its own."""
+
+    @property
+    def reweighs(self) -> bool:
+        """Whether `reweighed` should be called after the fit, until the effect settles."""
+        return False
+
+    def reweighed(self, precision: np.ndarray, pull: np.ndarray, penalty: float) -> Self:
+        """With the likeliest ratios, or this same object. Its penalty is a ridge, now `penalty`.
+
+        The coefficients β that it reaches have the log-likelihood pull'β - β' precision β / 2.
+        """
+        return self
+
+    def with_one_lambda(self) -> Self:
+        """The effect to use where the formula gives `sp=` or `id=`."""
         return self
 
 
@@ -187,6 +199,9 @@ class Interpolating(Effect):
         return None
 
 
+_ROLES = Adapting, Growing, Reweighing, Grouping, Periodic, Interacting, Tabulating, Interpolating
+
+
 class _InRole:
     """An object's own members, and the role's defaults for those that it lacks."""
 
@@ -209,7 +224,7 @@ def _view(role: Callable[..., Role]) -> Callable[[object], Role]:
     return view
 
 
-growing = _view(Growing)
+growing, reweighing = _view(Growing), _view(Reweighing)
 adapting, grouping, periodic = _view(Adapting), _view(Grouping), _view(Periodic)
 interacting, tabulating, interpolating = _view(Interacting), _view(Tabulating), _view(Interpolating)
 
@@ -228,7 +243,7 @@ def refined(
 
 def member(effect: Effect, name: str) -> Any:
     """The effect's attribute, or else the default of the role that has one of that name."""
-    for role in (Adapting, Growing, Grouping, Periodic, Interacting, Tabulating, Interpolating):
+    for role in _ROLES:
         if name in vars(role):
             return getattr(_InRole(effect, role), name)
     return getattr(effect, name)

@@ -17,6 +17,7 @@ from nept_gam.effects.scaling import probe_rows, row_norms
 from nept_gam.effects.tensor import Tensor
 
 MOST_PENALTIES = 100  # four margins have 65 in full, and the search's cost grows with their square
+_ROUNDING = 1e-7  # of an eigenvector of a penalty
 _UNPENALISED, _LEFT_OUT = -1, -2
 
 
@@ -121,4 +122,11 @@ def _directions(margin: Margin, columns: Sequence[np.ndarray]) -> np.ndarray | N
     wiggly = rotation[:, diagonal > 0] / np.sqrt(diagonal[diagonal > 0])
     if wiggly.size:
         wiggly /= np.sqrt(np.mean((block @ wiggly) ** 2)) or 1.0
-    return np.hstack([wiggly, constant_first(rotation[:, diagonal == 0], block)])
+    null = rotation[:, diagonal == 0]
+    if null.size:
+        # The fit depends a little on this choice, which is mgcv's: all but the first function
+        # lack the first coefficient, all but two the next, and so on.
+        null = null @ np.linalg.qr(null[np.abs(null).max(axis=1) > _ROUNDING].T)[0]
+        sizes = np.sqrt(np.mean((block @ null) ** 2, axis=0))
+        null = constant_first(null / np.where(sizes > _ROUNDING, sizes, 1), block)
+    return np.hstack([wiggly, null])

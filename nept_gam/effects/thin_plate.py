@@ -78,6 +78,7 @@ class Duchon(Radial):
     """Penalises derivatives of order m[0], with each frequency weighted by its power 2 m[1]."""
 
     bs = "ds"
+    normalises = False
 
     @classmethod
     def learn(
@@ -111,6 +112,7 @@ class Kriging(Radial):
     """A Gaussian process with m=c(kind, range, power), after Kammann and Wand (2003)."""
 
     bs = "gp"
+    normalises = False
 
     @classmethod
     def learn(

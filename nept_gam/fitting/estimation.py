@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from nept_gam.effects.roles import Growing, adapting, grouping, tabulating
 from nept_gam.errors import FormulaError
 from nept_gam.fitting.adaptation import Adaptation, searches_on_sample, with_effects
 from nept_gam.fitting.lone_rows import LoneRows
+from nept_gam.fitting.reweighing import reweighed
 from nept_gam.fitting.solving import Settings, SolvedDesign, solve
 from nept_gam.formula import Formula
 
@@ -31,8 +31,7 @@ _START_ROWS = 20_000  # enough to place each λ within a step or two of its last
 _START_ROWS_A_GROUP = 200  # with many groups, fewer cannot estimate them and cost as much
 # A sample is worth a fit of its own if the table is this many times as long.
 _LEAST_SAVING, _LEAST_SAVING_OF_ONE_PASS = 2, 12
-_MOST_SETTLING_ROUNDS = 12  # for a basis that depends on its λ; it takes three to six
-_SETTLED = 1e-3  # in log-likelihood, which moves a fit by a few hundredths of a standard error
+_MOST_REWEIGHINGS = 8  # it takes one to three, unless the other terms' λ keep answering
 _CHECKED_ROWS = 400  # a shortcut's error is smooth, so a few rows show it
 _SHORTCUT_ERROR = 0.004  # in standard errors; under half of the promise, since rows are sampled
 
@@ -124,13 +123,10 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
     if lone and pilot and (held := lone.with_floors(requests, pilot, result)) is not requests:
         requests, result = held, fit(held, rows.source, False)
     requests, result = Adaptation(rows, settings, grown_fit).grow(requests, result)
-    for _ in range(_MOST_SETTLING_ROUNDS):
-        if (suited := _at_lambdas(requests, result)) is requests:
+    for _ in range(_MOST_REWEIGHINGS):
+        if (weighed := reweighed(requests, result)) is requests:
             break
-        requests, before = suited, result.criterion
-        result = fit(requests, rows.source, False, True)
-        if abs(result.criterion - before) < _SETTLED:
-            break
+        requests, result = weighed, fit(weighed, rows.source, False, True)
     while True:
         with settings.progress.stage("fit"):
             exact = _without_visible_shortcuts(requests, result, rows)
@@ -138,16 +134,6 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
             return result
         del result
         requests, result = exact, fit(exact, rows.source, False)
-
-
-def _at_lambdas(requests: Sequence[Request], result: SolvedDesign) -> Sequence[Request]:
-    """With each effect whose basis depends on its own λ made to suit those of the fit."""
-    design, lambdas = result.design, result.optimum.lambdas
-    rows: dict[int, list[np.ndarray]] = {}
-    for term, end in zip(design.terms, accumulate(len(t.sp) for t in design.terms), strict=True):
-        rows.setdefault(term.block, []).append(lambdas[end - len(term.sp) : end - term.selects])
-    pairs = zip(requests, design.effect_blocks, strict=True)
-    return with_effects(requests, [adapting(r.effect).at_lambdas(rows[j]) for r, j in pairs])
 
 
 def _has_pilot(requests: Sequence[Request]) -> bool:
