@@ -71,7 +71,7 @@ class Radial(Adapting, Interpolating):
     """R = [kernel(‖u - knots‖) W, polynomials of u], where u is the input on its axes."""
 
     bs: ClassVar[str]
-    normalises: ClassVar[bool] = True  # its textbook columns have a mean square of 1 in a margin
+    ascends: ClassVar[bool] = True  # the order of the eigenvalues behind its textbook columns
     takes_knots = True
 
     axes: tuple[Warp, ...]
@@ -116,14 +116,14 @@ class Radial(Adapting, Interpolating):
             recipe = replace(recipe, kernel=replace(recipe.kernel, span=unit))
         size = k if given is None else min(k, len(points))
         weights, values, bending, to_textbook = eigenbasis(
-            recipe.kernel, knots, masses, size, recipe.seed
+            recipe.kernel, knots, masses, size, recipe.seed, cls.ascends
         )
         if given is not None:
             points, counts = probes(points), probes(counts)
             values = _kernel_times(recipe.kernel, points, knots, weights, HOST)
         shares = counts / counts.sum()
         block = np.hstack([values, polynomials(points, recipe.kernel.order)])
-        scales = _unit_scales(block, shares)
+        scales = unit_scales(block, shares)
         radial, polynomial, block = scales[: len(bending)], scales[len(bending) :], block * scales
         bending *= radial**2
         if len(bending):
@@ -132,8 +132,7 @@ class Radial(Adapting, Interpolating):
             to_textbook = to_textbook / 2  # from log r² to log r
         centring = _centring(shares @ points, recipe.kernel.order, unit or 1.0)
         textbook = scipy.linalg.block_diag(to_textbook, centring) / scales[:, None]
-        if cls.normalises or not unit:
-            textbook *= _unit_scales(block @ textbook, shares)
+        textbook *= cls._textbook_scales(block @ textbook, shares, unit)
         few = min(len(knots), size) if min(len(knots), size) < k else None
         parts = axes, knots, weights * radial, polynomial, bending, rows_repeat, rescaled, few
         return cls(*parts, recipe, None, textbook)._as_asked(shares @ block)
@@ -150,6 +149,11 @@ class Radial(Adapting, Interpolating):
     def _settled(recipe: Recipe, knots: np.ndarray) -> Recipe:
         """With whatever it leaves to the knots."""
         return recipe
+
+    @staticmethod
+    def _textbook_scales(block: np.ndarray, shares: np.ndarray, unit: float | None) -> np.ndarray:
+        """As in mgcv, a margin's columns stay as they are, if they have a `unit`."""
+        return np.ones(block.shape[1]) if unit else unit_scales(block, shares)
 
     def _as_asked(self, means: np.ndarray) -> Self:
         """With its polynomials shrunk or dropped. `means` are those of R's columns."""
@@ -349,7 +353,7 @@ def _kernel_times(
     return values
 
 
-def _unit_scales(block: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def unit_scales(block: np.ndarray, shares: np.ndarray) -> np.ndarray:
     norms = np.sqrt(shares @ block**2)
     return 1 / np.where(norms > 1e-300, norms, 1)
 

@@ -9,7 +9,7 @@ from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.panels import eigenpairs
 from nept_gam.effects.radial_kernels import Kernel, lift, polynomials, squared_distances
 
-_STEPS, _ROUGH_STEPS = 2, 5  # of subspace iteration; a rough kernel's eigenvalues fall slowly
+_STEPS, _ROUGH_STEPS = 2, 8  # of subspace iteration; a rough kernel's eigenvalues fall slowly
 
 
 class Eigenbasis(NamedTuple):
@@ -20,11 +20,12 @@ class Eigenbasis(NamedTuple):
 
 
 def eigenbasis(
-    kernel: Kernel, knots: np.ndarray, masses: np.ndarray, k: int, seed: int
+    kernel: Kernel, knots: np.ndarray, masses: np.ndarray, k: int, seed: int, ascends: bool
 ) -> Eigenbasis:
     """Functions in the kernel's leading eigenspace, which with its polynomials make up k.
 
     That is the eigenspace for points that lie at the knots in proportion to their `masses`.
+    The textbook's Z is from a QR factorisation, so it matters whether U's eigenvalue `ascends`.
     """
     matrix, roots = np.empty((len(knots), len(knots))), np.sqrt(masses)[:, None]
     for part, squares in squared_distances(knots, lift(knots, kernel.span), HOST):
@@ -33,13 +34,13 @@ def eigenbasis(
     free, steps = polynomials(knots, kernel.order), _ROUGH_STEPS if kernel.is_rough else _STEPS
     count = min(k - free.shape[1] * kernel.is_definite, len(knots))
     vectors, images = _leading_eigenvectors(matrix, count, steps, seed)
-    ascending = np.argsort(np.einsum("ij,ij->j", vectors, images))
+    order = np.argsort(np.einsum("ij,ij->j", vectors, images))[:: 1 if ascends else -1]
     vectors, images = vectors * roots, images / roots
     allowed = textbook = np.eye(count)
     if not kernel.is_definite:
         sums = vectors.T @ free
         allowed = _normal_to(sums)
-        textbook = _normal_to(sums[ascending])[np.argsort(ascending)]
+        textbook = _normal_to(sums[order])[np.argsort(order)]
     bending, rotation = np.linalg.eigh(allowed.T @ (vectors.T @ images) @ allowed)
     # Knots that nearly coincide leave directions that are only rounding.
     resolved = bending > 1e-14 * np.linalg.norm(images)

@@ -9,7 +9,7 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.effects.base import Input
 from nept_gam.effects.options import whole_number
-from nept_gam.effects.radial import Radial, Recipe, basis_size
+from nept_gam.effects.radial import Radial, Recipe, basis_size, unit_scales
 from nept_gam.effects.radial_kernels import (
     Kernel,
     Power,
@@ -35,6 +35,7 @@ class Sphere(Radial, Periodic):
     """Its points are on the unit sphere in three coordinates, so it has no axes and no edge."""
 
     bs = "sos"
+    ascends = False
 
     names: tuple[str, ...] = ()  # of its inputs
     cell: float = 1.0  # the side of the cubes that say where the rows lay
@@ -73,6 +74,12 @@ class Sphere(Radial, Periodic):
     def _groups(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         centres, sizes = group_centres(points, count)
         return centres / np.linalg.norm(centres, axis=1, keepdims=True).clip(1e-300), sizes
+
+    @staticmethod
+    def _textbook_scales(block: np.ndarray, shares: np.ndarray, unit: float | None) -> np.ndarray:
+        """Of unit variance, except the constant."""
+        varies = np.ptp(block, axis=0) > 1e-12 * np.abs(block).max(axis=0)
+        return unit_scales(block - varies * (shares @ block), shares)
 
     @property
     def periodic_inputs(self) -> tuple[int, ...]:

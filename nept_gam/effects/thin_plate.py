@@ -19,6 +19,7 @@ from nept_gam.effects.radial import (
     basis_size,
     input_ranges,
     scaled_axes,
+    unit_scales,
 )
 from nept_gam.effects.radial_kernels import (
     CORRELATIONS,
@@ -59,6 +60,10 @@ class ThinPlate(Radial):
         recipe = Recipe.of(kernel, xt, DROPPED if keeps == 0 else cls.treatment)
         return cls.tamed(inputs, recipe, size)
 
+    @staticmethod
+    def _textbook_scales(block: np.ndarray, shares: np.ndarray, unit: float | None) -> np.ndarray:
+        return unit_scales(block, shares)
+
     @property
     def _options(self) -> str:
         order = self.recipe.kernel.order
@@ -78,7 +83,6 @@ class Duchon(Radial):
     """Penalises derivatives of order m[0], with each frequency weighted by its power 2 m[1]."""
 
     bs = "ds"
-    normalises = False
 
     @classmethod
     def learn(
@@ -112,7 +116,6 @@ class Kriging(Radial):
     """A Gaussian process with m=c(kind, range, power), after Kammann and Wand (2003)."""
 
     bs = "gp"
-    normalises = False
 
     @classmethod
     def learn(

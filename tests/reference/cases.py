@@ -30,6 +30,7 @@ class Case:
     mgcv: str  # an R call that finds the table in `data`
     arguments: dict = field(default_factory=dict)  # for fit()
     loose: bool = False  # thin-plate, tensor and Tweedie models agree less closely
+    same_tests: bool = True  # or the smooth terms' p-values differ, as docs/from-mgcv.md says
 
 
 def load(case: Case) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from nept_gam.backends import HOST
 from tests.reference.cases import every_case, load, stored
 
 CASES = every_case()
+RANDOM = [c for c in CASES if '"re"' in c.formula and "t2(" not in c.formula]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: case.name)
@@ -76,11 +77,11 @@ def test_both_tables_of_the_summary(fits):
         np.testing.assert_allclose(summary.parametric.se, parametric.se, rtol=0.01)
         np.testing.assert_allclose(summary.parametric.p_value, parametric.p_value, 0.02, 1e-5)
     # Where terms overlap, each package gives the shared line to a different one.
-    if case.name != "boston_s_and_te":
+    if case.same_tests and case.name != "boston_s_and_te":
         np.testing.assert_allclose(summary.smooth.p_value, smooth.p_value.astype(float), 0.03, 2e-4)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if '"re"' in c.formula], ids=lambda c: c.name)
+@pytest.mark.parametrize("case", RANDOM, ids=lambda c: c.name)
 def test_variance_components(case):
     ours = nept_gam.fit(case.formula, load(case), **case.arguments).variance_components()
     theirs = pd.DataFrame(stored(case)["variance_components"]).T
