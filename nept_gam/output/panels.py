@@ -250,7 +250,7 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
     x, y = (axis(layer.columns[key]) for axis, key in zip(axes, view.keys, strict=True))
     values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
     values = np.ma.masked_where(~layer.near | ~np.isfinite(values), values)
-    low, high = values.min(), values.max()
+    low, high = view.span if view.span and view.kind == "surface" else (values.min(), values.max())
     if view.kind == "surface" and high - low < (error := layer.table.se[layer.near].median()):
         # Differences far within the error would otherwise get the whole range of colours.
         low, high = (low + high - error) / 2, (low + high + error) / 2

@@ -1,9 +1,10 @@
 """What each panel of a plot shows, as tables. Nothing here draws."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,16 @@ from nept_gam.inference.prediction import inverse_link
 from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import Support, plain_keys
 from nept_gam.output.labels import input_value, level_name, shared_label, together
+from nept_gam.output.planes import plane_of
 from nept_gam.output.response_scale import ResponseScale
 
 MOST_NAMED_CURVES = 8  # as many as there are colours
 _MOST_CURVES = 100  # more only darken the panel
 _MOST_SLICES = 12  # of one term: three or four rows of panels
 _PAIR_CANDIDATES = 6  # the strongest inputs; each of their 15 pairs costs a surface
+_MAP_QUANTILES = (0.1, 0.5, 0.9)  # of the input along which a plane changes: a row of panels
+_MOST_MAPS = 6  # of a factor's levels: two rows of panels
+_NEAR_CELLS = 3  # of a `Support`, which are a tenth of the range
 _RESIDUAL_ROWS = 5_000  # more only darken the cloud
 _FIGURES = ["estimate", "se", "lower", "upper"]
 
@@ -95,7 +100,7 @@ class View:
     by: str = ""
     notes: Sequence[str] = ()
     omissions: Sequence[str] = ()  # those of `notes` that say what the panel leaves out
-    span: Sequence[float] = ()  # values that the vertical axis must cover
+    span: Sequence[float] = ()  # values that the vertical axis, or the colours, must cover
     part: int = 0  # the position of its formula
     as_points: bool = False  # the first input is a number that takes only a few values
     level_count: int = 0  # of `by` or of the groups, if only some are shown
@@ -171,6 +176,7 @@ def _measured_from(origin: float, key: str, layer: Layer) -> Layer:
 class _ViewBuilder:
     def __init__(self, model: Analysis, options: Options, effect_name: str) -> None:
         self.effect_name = effect_name
+        self.held: dict[str, Any] = {}  # inputs that are at these values, not at typical ones
         self.model, self.fitted, self.options = model, model._fitted, options
         self.response = ResponseScale(model)
         if options.residuals:
@@ -178,8 +184,11 @@ class _ViewBuilder:
 
     def views(self, terms: list[Term]) -> list[View]:
         keys = plain_keys(self.fitted, terms[0])
+        pair = self._map_keys(terms[0], keys)
         if len(keys) <= 2 or not any(map(self._is_number, keys)):
-            return self._over(terms, keys)
+            return self._over(terms, pair or keys)
+        if pair and not self.options.derivative:
+            return self._maps(terms, keys, pair)
         ranked = self._ranked(terms[0], keys)
         shown = ranked[:_MOST_SLICES]
         notes = [f"the {len(shown)} strongest of {len(keys)} inputs"] * (len(shown) < len(keys))
@@ -192,7 +201,41 @@ class _ViewBuilder:
         # One scale for all the slices, so that a weak input looks weak.
         slices = [layer for view in found if len(view.keys) == 1 for layer in view.layers]
         values = np.concatenate([layer.table.estimate for layer in slices])
-        return [replace(view, span=(values.min(), values.max())) for view in found]
+        span = values.min(), values.max()
+        return [replace(view, span=span) if view.kind != "surface" else view for view in found]
+
+    def _map_keys(self, term: Term, keys: list[str]) -> list[str]:
+        """The two inputs that form a plane, across and then up, if the effect singles out two."""
+        block = self.fitted.design.blocks[term.block]
+        if not term.is_smooth or list(block.keys) != keys:
+            return []
+        return [keys[j] for j in plane_of(block.source, list(map(self._is_number, keys)))]
+
+    def _maps(self, terms: list[Term], keys: list[str], pair: list[str]) -> list[View]:
+        """The plane at a few values of the next input, on one scale; then a curve a number."""
+        others, support = [key for key in keys if key not in pair], self.model._support(terms[0])
+        key, variable, notes = others[0], self.fitted.variable(others[0]), []
+        if variable.levels is None:
+            quantiles = support.quantiles[key]
+            values = support.few_values.get(key, np.unique(np.quantile(quantiles, _MAP_QUANTILES)))
+            names = [input_value(variable, x, np.ptp(quantiles)) for x in values]
+        else:
+            counts = support.counts[key]
+            count = int(np.count_nonzero(counts))
+            values = np.sort(np.argsort(-counts, kind="stable")[: min(count, _MOST_MAPS)])
+            names = [variable.levels[code] for code in values]
+            notes = [f"the {_MOST_MAPS} largest of {count:,} levels"] * (count > _MOST_MAPS)
+        maps = []
+        for value, name in zip(values, names, strict=True):
+            builder = copy.copy(self)
+            builder.held = {key: value}
+            where = f" at {variable.expression.name} = {name}"
+            found = builder._over(terms, pair, notes)
+            maps += [replace(view, title=view.title + where) for view in found]
+        shown = np.concatenate([each.table.estimate[each.near] for v in maps for each in v.layers])
+        span = (shown.min(), shown.max()) if len(shown) else ()
+        curves = [v for own in others if self._is_number(own) for v in self._over(terms, [own])]
+        return [replace(v, span=span) for v in maps if v.layers[0].near.any()] + curves
 
     def _is_number(self, key: str) -> bool:
         return self.fitted.variable(key).levels is None
@@ -236,8 +279,9 @@ class _ViewBuilder:
         notes, omissions, count = list(notes), [], len(terms)
         if len(plain_keys(fitted, first)) > len(keys):
             title += ": " + " × ".join(variable.expression.name for variable in variables)
-            omissions.append("other inputs at typical values")
-            notes[:0] = ["strongest pair"] * (len(keys) == 2) + omissions
+            has_others = len(plain_keys(fitted, first)) > len(keys) + len(self.held)
+            omissions += ["other inputs at typical values"] * has_others
+            notes[:0] = ["strongest pair"] * (len(keys) == 2 and not self.held) + omissions
         if along and kind == "surface":
             title += f", along {fitted.variable(along).expression.name}"
         if kind == "curves" and len(keys) == 2 and keys[1] not in few:
@@ -320,15 +364,20 @@ class _ViewBuilder:
 
     def _layer(self, term: Term, kind: str, keys: list[str], few: list[str], along: str) -> Layer:
         fitted, options, support = self.fitted, self.options, self.model._support(term)
-        columns = self._grid(term, kind, keys, few)
+        columns = self._with_held(self._grid(term, kind, keys, few))
         curve = Curve.on_grid(fitted, term, columns)
         name = fitted.variable(along).expression.name if along else None
         table = curve.table(options.alpha, options.derivative, name, options.simultaneous, support)
         if options.type == "response":
             table[_FIGURES] = self.response.figures(curve, options.alpha)
         near = _near(support, keys, columns, kind == "curves" and keys[0] not in few)
+        for key, other in product(keys, self.held):
+            near &= support.is_near(key, columns[key], other, columns[other])
         residuals = self._residuals(term, keys) if options.residuals else None
         return Layer(term, level_name(fitted, term), support, columns, table, near, residuals)
+
+    def _with_held(self, columns: Columns) -> Columns:
+        return columns | {key: np.full(len(columns[key]), x) for key, x in self.held.items()}
 
     def _grid(self, term: Term, kind: str, keys: list[str], few: list[str]) -> Columns:
         support, every = self.model._support(term), plain_keys(self.fitted, term)
@@ -407,10 +456,17 @@ class _ViewBuilder:
             if term.level is None or not own.any():
                 return None
             rows, residuals = rows[own], residuals[own]
+        for key, value in self.held.items():
+            apart = abs(support.cell(key, data[key][rows]) - support.cell(key, np.array(value)))
+            own = apart <= _NEAR_CELLS * (self._is_number(key) and key not in support.few_values)
+            if not own.any():
+                return None
+            rows, residuals = rows[own], residuals[own]
         columns = {
             key: data[key][rows] if key in keys else np.full(len(rows), support.typical(key))
             for key in plain_keys(self.fitted, term)
         }
+        columns = self._with_held(columns)
         if self.options.type == "link":
             return columns, self._values(term, columns) + residuals
         eta = self.response.predictor(Curve.on_grid(self.fitted, term, columns)).values()

@@ -107,7 +107,8 @@ CASES = [
     # te() and ti()
     _both("fiji_te_plane", FIJI, "stations ~ te(long, lat, mag, d=c(2, 1), k=c(15, 4))", POISSON),
     _both("fiji_te_sphere", FIJI,
-          'depth ~ te(lat, long, mag, d=c(2, 1), k=c(15, 4), bs=c("sos", "cr"))', method="gcv"),
+          'depth ~ te(lat, long, mag, d=c(2, 1), k=c(15, 4), '
+          'bs=c("sos", "cr"), sp=c(0.01, 1))'),
     _two_and_one("te_plane", "te", 'bs="cr"'),
     _two_and_one("te_duchon", "te", 'bs=c("ds", "cr"), m=list(c(1, 0.5), 0)'),
     _two_and_one("te_duchon_second", "te", 'bs=c("ds", "cr")'),
