@@ -103,7 +103,11 @@ def _components(margins: Sequence[Margin], full: bool, orders: set[int]) -> np.n
             components[marks] = count if order else _UNPENALISED
             count += order > 0
     if (components == _LEFT_OUT).all():
-        raise OptionError("it has no part of that order. A random margin counts in all.", "ord")
+        raise OptionError(
+            "it has no part of that order. A random margin is wiggly in every part, and one of "
+            "two values in none. Change ord.",
+            "ord",
+        )
     if count > MOST_PENALTIES:
         raise OptionError(
             f"it has {count} penalties, over the limit of {MOST_PENALTIES}. Give ord=c(0, 1, 2) "

@@ -10,7 +10,7 @@ from nept_gam.effects.tensor import Tensor
 def plane_of(effect: object, are_numbers: Sequence[bool]) -> list[int]:
     """Their positions, across and then up; none if no two are singled out."""
     numbers = [j for j, is_number in enumerate(are_numbers) if is_number]
-    parts: list[tuple[object, Sequence[int]]] = []
+    parts: Sequence[tuple[object, Sequence[int]]] = []
     if isinstance(effect, Tensor):
         parts = [(margin.effect, own) for margin, own in effect.positions] + [(effect, numbers)]
     elif isinstance(effect, ZeroSumSmooth) and len(numbers) == 1:  # a curve for each level
