@@ -21,6 +21,7 @@ nav:
       - Formulas: formulas.md
       - Data: data.md
       - Splines, tensors and random effects: splines.md
+      - Monotone, convex and concave curves: shapes.md
       - Wavelets: wavelets.md
       - The neural effect: network.md
       - Families: families.md

@@ -30,6 +30,8 @@ def simulated(count: int = 1500) -> pd.DataFrame:
     data["by_site"] = rng.normal(0, 0.5, 12)[site] + noise
     data["curves"] = np.sin(4 * data.x + rng.normal(0, 0.6, 12)[site]) + noise
     data["jumps"] = np.sin(5 * data.x) + 2 * ((data.x > 0.3) & (data.x < 0.55)) + noise
+    data["threshold"] = 6 * (data.x - 0.55).clip(0) ** 1.5 + noise
+    data["saturation"] = (1 + site % 3) * data.x / (0.15 + data.x) + noise
     data["joint"] = np.sin(7 * data.x * data.z) + 0.4 * data.w + noise
     return data
 
@@ -80,6 +82,9 @@ def main() -> None:
     save(side_by_side(data, surfaces, False), "surfaces")
     groups = ["by_soil ~ soil + s(x, by=soil)", 'by_site ~ s(site, bs="re")']
     save(side_by_side(data, [*groups, 'curves ~ s(x, site, bs="fs")'], False), "groups")
+    shapes = ["threshold ~ s(x)", 'threshold ~ s(x, shape="increasing")']
+    shapes.append('saturation ~ soil + s(x, by=soil, shape="concave")')
+    save(side_by_side(data.head(400), shapes, False), "shapes")
     save(side_by_side(data, ["jumps ~ wav(x)", "jumps ~ s(x, k=20)"], True), "wavelet")
     save(nept_gam.fit("joint ~ nn(x, z, w)", data).plot(), "network")
     data["y"] = data.by_soil + data.daily + data.by_site

@@ -12,7 +12,7 @@ from nept_gam.diagnostics.finding import Finding
 from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.effects.base import Effect
 from nept_gam.effects.mapped import MappedEffect
-from nept_gam.effects.roles import periodic
+from nept_gam.effects.roles import periodic, shaped
 from nept_gam.effects.tensor import Tensor
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.inference.components import random_terms
@@ -194,6 +194,8 @@ def stiffness(sample: CheckedRows) -> Iterator[Finding]:
             remedy = "Double k= (and drop any sp=), or use wav() if the curve has jumps or spikes."
             if isinstance(design.effect(term), Wavelet):
                 remedy = "Raise levels=, or leave it to be chosen."
+            elif shaped(design.effect(term)).input_shapes:
+                remedy = "The data may not have that shape. Compare with a fit that leaves it out."
         flagged = sample.is_notable(share, p_value * len(tested))
         yield Finding(check, MISSED_SHARE, share, flagged, message, remedy, each.label, p_value)
 

@@ -16,6 +16,8 @@ from nept_gam.effects.network import Network
 from nept_gam.effects.options import OptionError, options_of
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.roles import Interacting, periodic
+from nept_gam.effects.shape import basis_for
+from nept_gam.effects.shaped_tensor import SURFACES, margin_shapes, with_shapes
 from nept_gam.effects.smooth import BASES, smooth_class
 from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.tensor import Tensor, TensorInteraction
@@ -91,17 +93,20 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
     if not inputs:
         raise FormulaError(f"it needs an input, as in {name}(x).")
     options = _without_defaults(options) if name in _BUILT_IN else dict(options)
+    if name == "s" and len(inputs) == 2 and (bases := SURFACES.get(str(options.get("bs")))):
+        name, options["bs"] = "te", bases
     if name == "s":
         is_tuned = "m" in options or inputs[0].knots is not None
-        effect_class = smooth_class(options.pop("bs", None), len(inputs), is_tuned)
-    else:
-        effect_class = (_BUILT_IN | _registered)[name]
+        bs = basis_for(options.pop("shape", None), options.pop("bs", None))
+        effect_class = smooth_class(bs, len(inputs), is_tuned)
+    elif issubclass(effect_class := (_BUILT_IN | _registered)[name], Tensor):
+        options = margin_shapes(inputs, options)
     _check_options(name, effect_class, options)
     _check_inputs(effect_class, inputs)
     effect = effect_class.learn(inputs, **options)
     if name in _registered:
         _check_contract(effect, inputs)
-    return effect
+    return with_shapes(effect, inputs)
 
 
 def _without_defaults(options: Mapping[str, object]) -> dict[str, object]:
@@ -128,7 +133,8 @@ def _check_options(name: str, effect_class: type[Effect], options: Mapping[str, 
         if bases:
             choices = "bs=" + " or ".join(f'"{bs}"' for bs in bases)
             raise OptionError(f"the option {option} applies only with {choices}.", option)
-        names = [*known, *["bs"] * (name == "s"), *_OUTER_OPTIONS]
+        own = {"s": ["bs", "shape"], "te": ["shape"]}.get(name, [])
+        names = [*known, *own, *_OUTER_OPTIONS]
         advice = suggestion(option, names, unsupported.OPTIONS if "k" in known else None)
         raise OptionError(f"it has no option {option!r}. {advice}", option)
     for option, parameter in known.items():

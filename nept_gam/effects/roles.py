@@ -5,7 +5,7 @@ defining any of its members. Callers ask through `adapting(effect)` and the like
 for whatever else a block may hold: a parametric term, or None.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
@@ -14,6 +14,7 @@ import numpy as np
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.effects.base import Effect, Input, PartialResiduals, Table
 from nept_gam.effects.period import Cycle
+from nept_gam.effects.shape import Shape
 from nept_gam.errors import ArgumentError
 
 Role = TypeVar("Role")
@@ -199,7 +200,31 @@ class Interpolating(Effect):
         return None
 
 
-_ROLES = Adapting, Growing, Reweighing, Grouping, Periodic, Interacting, Tabulating, Interpolating
+class Shaped(Effect):
+    """Is monotone, convex or concave along some of its inputs."""
+
+    @property
+    def input_shapes(self) -> Mapping[int, Shape]:
+        """By the input's position."""
+        return {}
+
+    @property
+    def inequalities(self) -> np.ndarray:
+        """C, with a column for each coefficient, such that it has those shapes if C β ≥ 0."""
+        return np.empty((0, 0))
+
+
+_ROLES = (
+    Adapting,
+    Growing,
+    Reweighing,
+    Grouping,
+    Periodic,
+    Interacting,
+    Tabulating,
+    Interpolating,
+    Shaped,
+)
 
 
 class _InRole:
@@ -224,7 +249,7 @@ def _view(role: Callable[..., Role]) -> Callable[[object], Role]:
     return view
 
 
-growing, reweighing = _view(Growing), _view(Reweighing)
+growing, reweighing, shaped = _view(Growing), _view(Reweighing), _view(Shaped)
 adapting, grouping, periodic = _view(Adapting), _view(Grouping), _view(Periodic)
 interacting, tabulating, interpolating = _view(Interacting), _view(Tabulating), _view(Interpolating)
 

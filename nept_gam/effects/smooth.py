@@ -5,6 +5,7 @@ from nept_gam.effects.curves import CURVES
 from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.shaped_spline import SHAPED_BASES
 from nept_gam.effects.spline import CubicSpline
 from nept_gam.effects.spline_adaptive import AdaptiveSpline
 from nept_gam.effects.thin_plate import ThinPlate
@@ -17,6 +18,7 @@ BASES: dict[str, type[Effect]] = {
     "re": RandomEffect,
     "fs": FactorSmooth,
     "sz": ZeroSumSmooth,
+    **SHAPED_BASES,
 }
 
 

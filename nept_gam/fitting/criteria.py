@@ -229,7 +229,11 @@ class Point(SearchPoint):
     @cached_property
     def beta_slopes(self) -> np.ndarray:
         """∂β/∂rho, a column each."""
-        return -self.factor.solve((self.scaled * self.beta).T, _SLOPE_TOLERANCE)
+        return -self.response((self.scaled * self.beta).T)
+
+    def response(self, forces: np.ndarray) -> np.ndarray:
+        """How far β moves if these are added to the score."""
+        return self.factor.solve(forces, _SLOPE_TOLERANCE)
 
     def sensitivity(self) -> Symmetric:
         """K such that a change in the cross-product moves the criterion by trace(K change) / 2."""
@@ -245,11 +249,11 @@ class Point(SearchPoint):
         That leaves out log|S|, and has `tilt` in the place of the criterion's own.
         """
         criterion = self.criterion
-        moved = 0 * self.beta if tilt is None else self.factor.solve(tilt / 2, _SLOPE_TOLERANCE)
+        moved = 0 * self.beta if tilt is None else self.response(tilt / 2)
         if criterion.method != "gcv":
             return self.beta / (2 * self.scale) - moved, self._random_inverse, criterion.gamma / 2
         weight = 1 if criterion.scale_rows is None else criterion.row_count / self._floored_deviance
-        vector = self.factor.solve(weight * self.diagonal * self.beta) - moved
+        vector = self.response(weight * self.diagonal * self.beta) - moved
         return vector, self._sandwich - self.leading.inverse, self._edf_price
 
     @property
@@ -330,7 +334,7 @@ class Point(SearchPoint):
     def _linear_slopes(self, vector: np.ndarray) -> Slopes:
         """The slopes of vector'β."""
         first = vector @ self.beta_slopes
-        half = (self.scaled * self.factor.solve(vector, _SLOPE_TOLERANCE)) @ self.beta_slopes
+        half = (self.scaled * self.response(vector)) @ self.beta_slopes
         return Slopes(first, np.diag(first) - half - half.T)
 
     @property

@@ -16,6 +16,7 @@ from nept_gam.design.missing import with_flag_terms
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.repeats import telling_share
 from nept_gam.design.requests import Request, learn_requests
+from nept_gam.design.shapes import check_shapes
 from nept_gam.design.source import InMemory, Source
 from nept_gam.design.training import TrainingRows
 from nept_gam.design.turning import turned_like
@@ -51,6 +52,7 @@ class Terms:
         terms = Parametric.learn(
             formula.parametric, formula.intercept, rows.variables, rows.columns, rows.count
         )
+        check_shapes(terms, requests, rows.variables)
         return cls(formula, terms, requests)
 
     @property

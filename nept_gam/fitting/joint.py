@@ -14,6 +14,7 @@ from nept_gam.families import Family
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import fit_penalised
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.shaped import inequalities_of
 from nept_gam.fitting.solving import Settings, SolvedDesign
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.solvers.system import Solver
@@ -122,6 +123,7 @@ def fit_jointly(
         fallback=beta,
         least_deviance=0.0,
         gamma=settings.gamma,
+        inequalities=inequalities_of(designs, design.places),
     )
     optimum = fit_penalised(problem, family, likelihood.working(family, beta, False))
     return JointFit(starts, design, likelihood, optimum, settings.errors is not None)

@@ -7,6 +7,7 @@ exact Laplace criterion.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from nept_gam.fitting.damping import LEAST_SHARE, Separation, StepLimits, Swings
 from nept_gam.fitting.moments import first_rho
 from nept_gam.fitting.parameters import Relaxation, part_slopes, update_parameters
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.shaped import ShapedCriterion
 from nept_gam.fitting.shears import turned_working
 from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel
@@ -164,7 +166,8 @@ class _Loop:
         return minimum
 
     def _criterion(self) -> Criterion:
-        return Criterion(
+        held = self.problem.inequalities
+        return (partial(ShapedCriterion, inequalities=held) if held else Criterion)(
             self.problem.method,
             self.working,
             self.problem.penalty,

@@ -9,6 +9,7 @@ from nept_gam.design.turning import Bundle
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
+from nept_gam.fitting.shaped import Inequalities
 from nept_gam.fitting.working import Penalty
 from nept_gam.solvers.system import Solver
 
@@ -32,6 +33,7 @@ class PenalisedProblem:
     telling_share: float = 1.0  # of the rows, that count toward the scale when λ is chosen
     gamma: float = 1.0
     bundles: Sequence[Bundle] = ()  # the effects whose correlations are chosen too
+    inequalities: Sequence[Inequalities] = ()  # that β must obey
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,7 +112,7 @@ class JointSlopes:
     def beta_slopes(self) -> np.ndarray:
         if not self.shears.pairs:
             return self.point.beta_slopes
-        moves = -self.point.factor.solve(self.shears.pulls(self.point), 1e-4)
+        moves = -self.point.response(self.shears.pulls(self.point))
         return np.hstack([self.point.beta_slopes, moves])
 
 

@@ -27,6 +27,7 @@ from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import fit_penalised
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.shaped import inequalities_of
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.progress import Progress
@@ -78,6 +79,7 @@ class Settings:
     errors: CorrelatedErrors | None = None
     telling_share: float = 1.0  # of the rows; the others only copy them
     gamma: float = 1.0
+    holds_shapes: bool = True
 
     @property
     def width_rule(self) -> WidthRule:
@@ -195,6 +197,7 @@ def solve(
         telling_share=settings.telling_share,
         gamma=settings.gamma,
         bundles=bundles_of(design),
+        inequalities=inequalities_of([design]) if settings.holds_shapes else (),
     )
     return _optimised(design, overlaps, problem, first, settings)
 

@@ -69,7 +69,12 @@ BASES = _each(
     {
         "so sf sw": 'There are no soap films. bs="tp" ignores the boundary, and bs="mrf" follows '
         "it on regions with neighbours.",
-        "micx micv mdcx mdcv": 'Give two shapes, as in shape=c("increasing", "convex").',
+        "miso mifo ipo dpo lmpi lipl": 'The nearest is shape="increasing" or "decreasing", with '
+        "pc= for the value at which the curve is zero.",
+        "po cpop": "For a mean that stays positive use a log link.",
+        "tedecv tedecx temicv temicx tecvcv tecxcx tecxcv tismi tismd": "A surface can be convex "
+        "or concave along one input, or monotone along any, as in "
+        'te(x, z, shape=c("increasing", NA)).',
     }
 )
 OPTIONS = _each({"df": "Give the size as k=, with fx=TRUE for no penalty."})

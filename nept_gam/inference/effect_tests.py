@@ -8,12 +8,14 @@ from scipy import special
 
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Design, Term
-from nept_gam.effects.roles import adapting, grouping
+from nept_gam.effects.roles import adapting, grouping, shaped
 from nept_gam.inference.score_test import NO_EVIDENCE, Test, score_test
 from nept_gam.inference.variance_ratio import VarianceRatio, is_resolved
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.chisquare import chi_squared_tail, quadratic_form, weighted_tail
 from nept_gam.numerics.spectra import inverse_root, principal_axes
+
+_FLAT = 1e-9  # a statistic; a curve that its shape holds level is no further from zero
 
 
 def effect_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
@@ -23,6 +25,8 @@ def effect_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
         return _two_moment_test(fitted, term, scale_df)
     if not np.diag(unscaled.gram)[span].any():
         return NO_EVIDENCE
+    if shaped(design.effect(term)).input_shapes:
+        return _shape_test(fitted, term, scale_df)
     if posterior.shift is not None and posterior.shift[span].any():
         return _wald_test(fitted, term, posterior.covariance.block(span), scale_df)
     if term.selects and is_departure(design, term, fitted.select):
@@ -48,6 +52,23 @@ def _wald_test(fitted: Fitted, term: Term, covariance: np.ndarray, scale_df: flo
     gram = posterior.unscaled.cross_product[span, span]
     z = principal_shapes(gram, covariance, posterior.beta[span])[1]
     return fractional_wald(z, posterior.traces(term.label, span)[1], scale_df)
+
+
+def _shape_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
+    """The curve that has the shape, against the errors of a free one.
+
+    A monotone term can leave zero in one direction only, which halves a small p-value. A flat
+    fit keeps its p-value of 1.
+    """
+    posterior, span = fitted.posterior, fitted.design.spans[term]
+    covariance = posterior.scale * posterior.unscaled.inverse[span, span]
+    rank, statistic, p_value = _wald_test(fitted, term, covariance, scale_df)
+    if statistic < _FLAT:
+        return rank, 0.0, 1.0
+    block = fitted.design.blocks[term.block]
+    monotone = sum(shape.slope != 0 for shape in shaped(block.source).input_shapes.values())
+    is_one_sided = monotone == len(block.keys) and (block.by is None or block.by_levels)
+    return rank, statistic, p_value / (2 - p_value) if is_one_sided else p_value
 
 
 def principal_shapes(

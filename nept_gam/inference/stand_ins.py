@@ -19,6 +19,7 @@ from nept_gam.design.terms import Design
 from nept_gam.domain import Extent
 from nept_gam.domain.extents import TAME, Outside
 from nept_gam.effects.base import DerivedColumns
+from nept_gam.effects.roles import shaped
 from nept_gam.inference.behaviour import (
     FREE_SHARE,
     FREE_SHARE_OF_REACH,
@@ -90,7 +91,8 @@ def move_of(
     order = np.argsort(levels, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(levels[order])) + 1):
         behaviour = behaviour_of(fitted, extent, int(levels[own[0]]))
-        if block.group_keys:  # a blend would be dense in all the groups
+        # A blend would be dense in all the groups, or could undo a shape.
+        if block.group_keys or shaped(block.source).input_shapes:
             behaviour = replace(behaviour, trend_persistence=0.0)
         gap, end = own[outside.in_gap[own]], own[~outside.in_gap[own]]
         if extent.rule == TAME:

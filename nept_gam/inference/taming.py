@@ -2,7 +2,8 @@
 
 Three steps act in turn. An input that has left a near-copy is drawn back to it. Each effect is
 followed beyond its data only while its slope lasts. What is then still both outside the range of
-the fit and unknown is drawn back to that range.
+the fit and unknown is drawn back to that range. The first and the last could undo a
+term's shape, so a model that has one goes without them.
 """
 
 from collections.abc import Iterator, Mapping
@@ -17,11 +18,13 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import ModelMatrix, Symmetric
 from nept_gam.design.repeats import observations
+from nept_gam.design.shapes import shaped_terms
 from nept_gam.design.source import Columns
 from nept_gam.design.terms import mapped_columns
 from nept_gam.domain.extents import TAME, UNCHANGED
 from nept_gam.effects.roles import interacting
 from nept_gam.inference.behaviour import behaviour_of, network_of
+from nept_gam.inference.shaped_moves import keeping_shapes
 from nept_gam.inference.stand_ins import (
     Drift,
     Move,
@@ -46,6 +49,8 @@ class Taming:
     """On the rows of `whereabouts`. The steps that weigh terms together need the `whole` map."""
 
     def __init__(self, whereabouts: Whereabouts, count: int, whole: ColumnMap | None) -> None:
+        with_shapes = {term.block for term in shaped_terms(whereabouts.fitted.design)}
+        whole = None if with_shapes else whole
         self.fitted, self.count, self._whole = whereabouts.fitted, count, whole
         self.columns = whereabouts.columns
         self._whereabouts = whereabouts
@@ -57,11 +62,13 @@ class Taming:
         self._moves: _Moves = {}
         for extent, outside in whereabouts.outside.items() if count else ():
             drift = None
-            if is_followed(self.fitted, extent, outside):
+            if extent.block not in with_shapes and is_followed(self.fitted, extent, outside):
                 continue
             if extent.rule != UNCHANGED and extent.axis.key is not None:
                 leverage = whereabouts.leverage(extent)
                 move, drift = move_of(self.fitted, extent, outside, self.columns, leverage)
+                if extent.block in with_shapes:
+                    move = keeping_shapes(move, self.fitted, extent, outside, self.columns)
                 self._moves.setdefault(extent.block, {})[extent.axis.key] = move
             elif not self.fitted.design.blocks[extent.block].group_keys:
                 empty = extent.lows[outside.levels] > extent.highs[outside.levels]

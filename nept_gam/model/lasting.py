@@ -18,6 +18,7 @@ from nept_gam.data.keys import WEIGHTS
 from nept_gam.design.correlated import fewer_columns
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.terms import Design
+from nept_gam.effects.roles import shaped
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.serial.likelihood import SerialLikelihood
@@ -158,5 +159,8 @@ def _recurring(design: Design, serial: SerialLikelihood) -> np.ndarray:
     for term, span in design.spans.items():
         block = design.blocks[term.block]
         is_local = any(map(is_monotone, block.group_keys))
+        is_local = is_local or bool(
+            shaped(block.source).input_shapes
+        )  # a move could undo the shape
         free[span] = not (is_local or (block.keys and all(map(is_monotone, block.keys))))
     return free

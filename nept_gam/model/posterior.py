@@ -31,6 +31,7 @@ class Posterior:
     is_separated: bool = False  # whether some coefficients have no finite estimate
     shift: np.ndarray | None = None  # under ar=, what `beta` has gained from lasting effects
     shift_root: np.ndarray | None = None  # R: that shift, or a like error, adds R R'
+    narrowing: np.ndarray | None = None  # W: shapes add W W' to X'WX among the held coefficients
 
     @property
     def penalty(self) -> np.ndarray:
@@ -43,7 +44,8 @@ class Posterior:
 
     @cached_property
     def covariance(self) -> Covariance:
-        return self.unscaled.inflated(self.scale, self.doubt, self.shift_root)
+        own = self.unscaled if self.narrowing is None else self.unscaled.narrowed(self.narrowing)
+        return own.inflated(self.scale, self.doubt, self.shift_root)
 
     @property
     def reference_df(self) -> float:

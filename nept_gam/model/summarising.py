@@ -11,6 +11,7 @@ from nept_gam.effects.roles import adapting
 from nept_gam.fitting.curvature import rho_hessian
 from nept_gam.fitting.shears import JointSlopes, Shears
 from nept_gam.fitting.solving import SolvedDesign
+from nept_gam.model.narrowing import lost_edf, narrowing
 from nept_gam.model.posterior import Posterior
 from nept_gam.solvers.factorisation import Factorisation
 
@@ -28,6 +29,10 @@ def summarise(result: SolvedDesign) -> Posterior:
     edf = 1 - point.diagonal * factor.inverse_diagonal
     # Single estimates may stray outside [0, 1], and clipping them would bias their sum.
     edf = edf if factor.is_stochastic else edf.clip(0, 1)
+    spans = {term.label: span for term, span in result.design.spans.items()}
+    unscaled = system.covariance(factor, point.diagonal, point.scaled, fit.beta, spans)
+    if (held := narrowing(result.design, fit.beta, unscaled.inverse, fit.scale)) is not None:
+        edf = edf - lost_edf(held, factor, system.gram)
     deviance, scale = _deviance_and_scale(result, float(edf.sum()))
     hessian = information = np.empty((0, 0))
     if len(point.rho):
@@ -37,10 +42,9 @@ def summarise(result: SolvedDesign) -> Posterior:
         # The likelihood itself is that of fewer rows.
         hessian = rho_hessian(result.problem, fit, slopes) / (criterion.gamma * squares)
         information = -moves.T @ (slopes.pulls + point.diagonal[:, None] * moves) / squares
-    spans = {term.label: span for term, span in result.design.spans.items()}
     posterior = Posterior(
         beta=fit.beta,
-        unscaled=system.covariance(factor, point.diagonal, point.scaled, fit.beta, spans),
+        unscaled=unscaled,
         doubt=np.empty(0),
         edf=edf,
         scale=float(scale),
@@ -54,6 +58,7 @@ def summarise(result: SolvedDesign) -> Posterior:
         log_determinant_ratio=point.log_determinant_ratio,
         is_separated=fit.runaway is not None,
         shift_root=_shift_root(result, factor),
+        narrowing=held,
     )
     return replace(posterior, doubt=_doubt(result.design, posterior))
 

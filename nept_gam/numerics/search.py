@@ -46,6 +46,11 @@ class SearchPoint(ABC):
         """How much rounding may move `value`."""
         return 0.0
 
+    @property
+    def has_corners(self) -> bool:
+        """Whether a minimum may be at one, where the gradient is not zero."""
+        return False
+
     def hessian_after(self, last: Self, hessian: np.ndarray) -> np.ndarray:
         """The Hessian here, given the one that led here from `last`. An exact one ignores that."""
         return self.hessian
@@ -91,7 +96,8 @@ class Search:
             better = next(filter(None, (self._tried(point, step) for step in steps)), None)
             if better is None:
                 gain = -float(point.gradient @ self.newton_step(point, hessian))
-                return Minimum(point, hessian, count, gain < _UNSEEN_GAIN + 1e3 * point.noise)
+                is_lowest = point.has_corners or gain < _UNSEEN_GAIN + 1e3 * point.noise
+                return Minimum(point, hessian, count, is_lowest)
             point, hessian = better, better.hessian_after(point, hessian)
         return Minimum(point, hessian, self.most_steps, False)
 

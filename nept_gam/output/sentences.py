@@ -89,6 +89,7 @@ def _course(view: View, layer: Layer, is_centred: bool) -> str:
     values = _estimates(layer, rows)
     if view.kind == "curves" and len(view.keys) == 1:
         steps, name = np.diff(values), view.variables[0].expression.name
+        steps[np.abs(steps) < 1e-9 * np.ptp(values)] = 0  # rounding, on a level stretch
         if (steps >= 0).all() or (steps <= 0).all():
             column = layer.columns[view.keys[0]][rows]
             first, last = (

@@ -41,6 +41,13 @@ class Covariance(ABC):
         doubted = doubt if doubt.any() else None
         return replace(self, scale=scale, doubt=doubted, extra_root=extra_root)
 
+    def narrowed(self, root: np.ndarray) -> Self:
+        """With root @ root.T added to X'WX among the held coefficients."""
+        pulled = self.inverse @ root
+        lost = pulled @ np.linalg.solve(np.eye(root.shape[1]) + root.T @ pulled, pulled.T)
+        inverse = self.inverse - (lost + lost.T) / 2
+        return replace(self, inverse=inverse, gram=self.gram + root @ root.T)
+
     def about(self, beta: np.ndarray, gram: Gram, spans: Mapping[str, slice]) -> Self:
         """With the `moments` of other coefficients than those that were solved for."""
         return self

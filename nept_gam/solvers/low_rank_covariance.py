@@ -129,6 +129,13 @@ class LowRankCovariance(Covariance):
     def gain(self, label: str, span: slice, beta: np.ndarray) -> float:
         return super().gain(label, span, beta) if self.holds(span) else self.figures[label].gain
 
+    def narrowed(self, root: np.ndarray) -> Self:
+        split, columns = len(self.inverse), self.whole.columns.copy()
+        vectors, values, _ = np.linalg.svd(columns[:split, :split].T @ root, full_matrices=False)
+        lost = 1 - 1 / np.sqrt(1 + values**2)
+        columns[:, :split] -= (columns[:, :split] @ (vectors * lost)) @ vectors.T
+        return replace(super().narrowed(root), whole=replace(self.whole, columns=columns))
+
     def about(self, beta: np.ndarray, gram: Gram, spans: Mapping[str, slice]) -> Self:
         figures = {}
         for label, old in self.figures.items():

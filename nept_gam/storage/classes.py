@@ -26,6 +26,8 @@ from nept_gam.effects.period import Cycle
 from nept_gam.effects.radial import Recipe
 from nept_gam.effects.radial_kernels import CorrelationKernel, Power, Spherical
 from nept_gam.effects.random_effect import RandomEffect
+from nept_gam.effects.shaped_spline import ShapedSpline, ShapeSpace
+from nept_gam.effects.shaped_tensor import ShapedTensor
 from nept_gam.effects.sphere import Sphere
 from nept_gam.effects.spline import CubicSpline, CyclicSpline, PSpline
 from nept_gam.effects.spline_adaptive import AdaptiveSpline
@@ -126,6 +128,9 @@ CLASSES: dict[str, type] = {
     "cyclic_difference_space": CyclicDifferenceSpace,
     "cubic_space": CubicSpace,
     "difference_space": DifferenceSpace,
+    "shaped_spline": ShapedSpline,
+    "shaped_tensor": ShapedTensor,
+    "shape_space": ShapeSpace,
     "warp": Warp,
     "cycle": Cycle,
     "thin_plate": ThinPlate,

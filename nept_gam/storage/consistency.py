@@ -37,6 +37,8 @@ from nept_gam.effects.radial_kernels import (
     Spherical,
     monomials,
 )
+from nept_gam.effects.shape import SHAPES
+from nept_gam.effects.shaped_spline import MOST_SHAPED_K, ShapedSpline, ShapeSpace
 from nept_gam.effects.sphere import Sphere
 from nept_gam.effects.spline_adaptive import MOST_ZONES, AdaptiveSpline
 from nept_gam.effects.spline_knots import MOST_K
@@ -170,6 +172,9 @@ def _check_posterior(posterior: Posterior, design: Design) -> None:
     _require(np.isfinite(posterior.beta).all(), "the coefficients")
     _require(posterior.doubt.shape == posterior.penalty.shape == shape, "the covariance")
     _require(root is None or root.shape[:-1] == shape, "the covariance")
+    if (held := posterior.narrowing) is not None:
+        fits = held.shape[:-1] == (len(posterior.unscaled.inverse),)
+        _require(fits and np.isfinite(held).all(), "the covariance")
     _require(shift is None or shift.shape == shape, "the lasting effects")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     count = posterior.chosen.sum() + sum(math.comb(each.width, 2) for each in bundles_of(design))
@@ -286,6 +291,12 @@ def _check_alone(part: Any) -> None:
             _require(0 <= zones <= MOST_ZONES, "a spline's penalties")
         case CubicSpace(knots=knots):
             _require(1 < len(knots) <= MOST_K and (np.diff(knots) > 0).all(), "a spline's knots")
+        case ShapeSpace(knots=knots, places=places):
+            _require(knots.shape == places.shape == part.looseness.shape, "a spline's knots")
+            _require(1 < len(knots) <= MOST_SHAPED_K, "a spline's knots")
+            _require((np.diff([knots, places]) > 0).all(), "a spline's knots")
+        case ShapedSpline(name=name):
+            _require(name in SHAPES, "a spline's shape")
         case LowRank(base=base, columns=columns, root_places=places):
             _require(columns.shape == (len(base), len(part.signs)), "the covariance")
             _require(places.shape == (2, len(part.root_values)), "the covariance")

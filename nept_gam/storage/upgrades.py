@@ -152,6 +152,7 @@ def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
 
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "term": {"id": None, "shared_means": None},
+    "posterior": {"narrowing": None},
     "fit": {"gamma": 1.0},
     "difference_space": {"knots": None},
     "block": {"point": [], "crossed": []},

@@ -44,6 +44,7 @@ RELATED = {
     "radial": 'y ~ s(x, bs="ts", k=4) + s(z, bs="ds", k=4) + s(x, z, bs="gp", k=6)',
     "sphere": 'y ~ s(x, z, bs="sos", k=6) + s(g, x, bs="sz", k=4)',
     "anova": 'y ~ t2(x, z, g, d=c(2, 1), bs=c("tp", "re"), k=5)',
+    "shapes": 'y ~ s(x, shape="convex", k=6) + te(z, day, shape=c("increasing", NA), k=4)',
     "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
 }
 

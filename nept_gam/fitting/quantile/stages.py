@@ -61,7 +61,9 @@ def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings)
     )
     residuals = centre(sample)[1]
     floor = _SIZE_FLOOR * _scatter(residuals, sample, rows).typical_size(family.tau) + least
-    log_spread = _log_spread(scale, rows, centre, floor, settings)
+    # The quantile's shapes say nothing of the spread.
+    for_spread = replace(settings, holds_shapes=len(terms) > 1)
+    log_spread = _log_spread(scale, rows, centre, floor, for_spread)
 
     def spreads(columns: Columns) -> Array:
         eta = log_spread(columns)[0] + columns.get(SCALE_OFFSET, 0.0)
