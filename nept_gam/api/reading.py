@@ -15,6 +15,7 @@ from nept_gam.backends import HOST, Backend
 from nept_gam.backends.arrays import NeedsHost
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS, offset_key
+from nept_gam.design.maps import with_all_regions
 from nept_gam.design.requests import read_ids_as_groups
 from nept_gam.design.source import Columns
 from nept_gam.design.training import Training, TrainingRows
@@ -177,6 +178,7 @@ def _coded(
         schema, frame, reading, counts = survey(table, expressions, **chosen)
     else:
         schema, frame = learn_schema(table, expressions, **chosen)
+    schema = with_all_regions(schema, whole.effects)
     _check_numeric(schema, whole.offsets, "The offset", ("numeric",))
     _check_numeric(schema, main.response, "The response", ("numeric", "factor"))
     for part in (*main.response, *(part for term in main.parametric for part in term)):

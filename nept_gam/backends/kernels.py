@@ -21,7 +21,7 @@ _ROWS_A_BLOCK = 2  # on average, to repay clearing it and adding it up
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
 
 
-def _kernel(function: Callable[..., None]) -> Callable[..., None]:
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiled on first use, and cached on disk if that can be done."""
     plain = njit(**_OPTIONS)(function)
     try:
@@ -143,7 +143,7 @@ def _add_scaled(out: Array, at: int, factor: float, source: Array, first: int, c
         k += uint64(1)
 
 
-@_kernel
+@kernel
 def piecewise(
     x: Array,
     breaks: Array,
@@ -180,7 +180,7 @@ def piecewise(
             power *= t
 
 
-@_kernel
+@kernel
 def chebyshev(x: Array, y: Array, z: Array, degree: int, out: Array) -> None:
     """An empty `x` or `y` has the constant alone."""
     size, at, one = uint64(degree + 1), uint64(0), uint64(1)
@@ -201,7 +201,7 @@ def chebyshev(x: Array, y: Array, z: Array, degree: int, out: Array) -> None:
                     at, k = at + one, k + one
 
 
-@_kernel
+@kernel
 def outer(count: int, a: Array, b: Array, out: Array) -> None:
     a_width, b_width = uint64(len(a) // count), uint64(len(b) // count)
     for i in range(uint64(count)):
@@ -209,7 +209,7 @@ def outer(count: int, a: Array, b: Array, out: Array) -> None:
             _add_scaled(out, j * b_width, a[j], b, i * b_width, b_width)
 
 
-@_kernel
+@kernel
 def multiply(
     values: Array, start: Array, offsets: Array, right: Array, columns: int, out: Array
 ) -> None:
@@ -227,7 +227,7 @@ def multiply(
             _add_scaled(out, i * columns, values[i * width + j], right, first, columns)
 
 
-@_kernel
+@kernel
 def add_crosses(jobs: Array, count: int) -> None:
     """One call serves any number of pairs of `count` rows, and holds no GIL between them.
 
@@ -352,7 +352,7 @@ def _add_cross(
                 first += run
 
 
-@_kernel
+@kernel
 def add_quadratic(
     a: Array,
     a_start: Array,

@@ -48,6 +48,7 @@ class Variable:
     state: dict[str, np.ndarray]  # what `Evaluator` learned
     # If it may be missing: the mean of each of its columns, or the share of each of its levels.
     average: np.ndarray | None = None
+    is_map: bool = False  # its levels are all the regions of a map, so no new one is allowed
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
@@ -148,12 +149,13 @@ class Variable:
             values = self._long_ids(values)
         known = np.array([self._positions.get(v, -1) for v in values], dtype=np.int64)
         positions = scans.looked_up(known, codes)
-        if not allow_unseen and known.min() < 0:
+        if (self.is_map or not allow_unseen) and known.min() < 0:
             row = int(positions.argmin())
             label = _labels([values[int(codes[row])]], column.kind, column.zone)[0]
+            cause = "is not a region of the map" if self.is_map else "the model was not fitted with"
             raise DataError(
                 f"{self.expression.name!r} has the level {label!r} in row {rows.row_label(row)!r}, "
-                f"which the model was not fitted with. {suggestion(label, self.levels)}"
+                f"which {cause}. {suggestion(label, self.levels)}"
             )
         return positions
 

@@ -16,6 +16,7 @@ from nept_gam.design.shared_ids import shared_means
 from nept_gam.design.terms import Design, Term
 from nept_gam.design.width import WidthRule, check_size, choose_wide
 from nept_gam.effects.mapped import MappedEffect
+from nept_gam.effects.markov_field import MarkovField
 from nept_gam.errors import FormulaError
 
 
@@ -26,7 +27,29 @@ def assemble(
     row_count: int,
     rule: WidthRule,
 ) -> Design:
-    """The design before any constraint."""
+    """The design before any constraint. A large map is sparse if it can be a wide term."""
+    tried = [_in_sparse_form(request) for request in requests]
+    while True:
+        design = _assembled(parametric, tried, variables, row_count, rule)
+        blocks = [design.blocks[position] for position in design.effect_blocks]
+        is_stuck = [block.field is not None and not block.is_wide for block in blocks]
+        if not any(is_stuck):
+            return design
+        tried[is_stuck.index(True)] = requests[is_stuck.index(True)]
+
+
+def _in_sparse_form(request: Request) -> Request:
+    effect = request.effect
+    return replace(request, effect=effect.sparse()) if isinstance(effect, MarkovField) else request
+
+
+def _assembled(
+    parametric: Parametric,
+    requests: Sequence[Request],
+    variables: Mapping[str, Variable],
+    row_count: int,
+    rule: WidthRule,
+) -> Design:
     blocks, terms = [Block(None)], []
     for each in parametric.terms:
         if each.keys:

@@ -14,6 +14,7 @@ from nept_gam.data.missing import flagged
 from nept_gam.design.filling import Filler
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.base import Effect, Table, checked_rows
+from nept_gam.effects.markov_field import MarkovField
 from nept_gam.effects.roles import adapting, grouping, tabulating
 
 
@@ -69,6 +70,12 @@ class Block:
         ).source
         assert isinstance(source, Effect)
         return source
+
+    @property
+    def field(self) -> MarkovField | None:
+        """Its source, if that is a map whose penalty is sparse and not diagonal."""
+        source = self.source
+        return source if isinstance(source, MarkovField) and source.is_sparse else None
 
     @property
     def group_keys(self) -> tuple[str, ...]:

@@ -56,6 +56,10 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
         elif block.point:
             values = _at_point(block, term.level or 0)
             part, term = _constrained(part, term, block, places[0], values, raw_gram)
+        elif block.field and _expresses(raw_gram, _unpenalised(design), places[0]):
+            # A wide term has no column to drop, so it leaves its mean slope to the other term.
+            means = (np.arange(term.count) < block.field.size) / block.field.size
+            part, term = _constrained(part, term, block, places[0], means, raw_gram)
         if len(places) > 1:
             own, raw = np.array(places[:1]), np.flatnonzero(part.used(np.arange(part.size)))
             sums = part.among(raw).reduce(raw_gram.among(own, raw).T).T
@@ -64,6 +68,11 @@ def centre(design: Design, raw_gram: Gram, raw_means: np.ndarray) -> Design:
         parts.append(part)
         terms.append(term)
     return replace(design, terms=tuple(terms), to_raw=ColumnMap.side_by_side(parts))
+
+
+def _unpenalised(design: Design) -> np.ndarray:
+    """Their raw columns, before any constraint."""
+    return design.to_raw.own[np.concatenate([t.fixed_diagonal for t in design.terms]) == 0]
 
 
 def _is_centred(block: Block) -> bool:
@@ -80,7 +89,7 @@ def needed_constants(block: Block) -> list[tuple[str | None, int, tuple[str, ...
     own = block.by, block.by_levels, block.flags
     if block.flags and not block.group_keys and not _is_centred(block):
         return [own, (block.by, block.by_levels, ())]
-    return [own] if block.point or _is_centred(block) else []
+    return [own] if block.point or block.field or _is_centred(block) else []
 
 
 def _constant(design: Design, by: str | None, levels: int, flags: tuple[str, ...]) -> slice:

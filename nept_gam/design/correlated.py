@@ -215,7 +215,8 @@ class _WideSums:
         self._blocks = wide_blocks(jacobian.matrix.blocks, jacobian.matrix.predictors)[0]
         # Q joins no two groups that hold whole series, so their nesting stays complete.
         self._nesting = None
-        if level.wide_times is None and all(b.follows(series_keys) for b in self._blocks.values()):
+        is_linked = level.wide_times is None and level.mixing is None
+        if is_linked and all(b.follows(series_keys) for b in self._blocks.values()):
             self._nesting = jacobian.matrix.wide_part(revisited=False).nesting
 
     def gram(self, process: Autoregression, edges: Edges, narrow_rows: np.ndarray) -> Gram:
@@ -239,6 +240,7 @@ class _WideSums:
             wide_times=Operator(times),
             links=0 * self._level.links,
             is_diagonal_rough=True,
+            mixing=self._level.mixing_times(np.repeat(ratios, counts)),
         )
 
     def lag_traces(self, vectors: np.ndarray) -> np.ndarray:

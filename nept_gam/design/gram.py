@@ -21,9 +21,11 @@ class Gram:
     is_wide: np.ndarray  # of each column
     narrow_rows: np.ndarray  # (narrow columns, all columns)
     wide_diagonal: np.ndarray
-    wide_times: Operator | None  # among the wide columns; None if `links` are all of that
+    wide_times: Operator | None  # among the wide columns; None if `links` and `mixing` say it all
     links: Links = field(default_factory=Links)
     is_diagonal_rough: bool = False  # then `wide_diagonal` serves only to precondition
+    # a and b, (2, few, wide columns), where constraints have added a' b + b' a among those columns
+    mixing: np.ndarray | None = None
 
     __array_ufunc__ = None  # so that a NumPy number times this comes to `__rmul__`
 
@@ -40,22 +42,35 @@ class Gram:
         # Rows that nest their groups in different ways leave an operator, with no links.
         is_alike = self.links.has_tiers_of(other.links)
         links = self.links + other.links if is_alike else Links()
+        mixing = _joined(self.mixing, other.mixing)
         if is_alike and self.wide_times is None and other.wide_times is None:
-            return Gram(self.is_wide, rows, diagonal, None, links)
+            return Gram(self.is_wide, rows, diagonal, None, links, mixing=mixing)
 
         def times(matrix: np.ndarray) -> np.ndarray:
             return self.times_within_wide(matrix) + other.times_within_wide(matrix)
 
         is_rough = self.is_diagonal_rough or other.is_diagonal_rough
-        return Gram(self.is_wide, rows, diagonal, Operator(times), links, is_rough)
+        return Gram(self.is_wide, rows, diagonal, Operator(times), links, is_rough, mixing)
 
     def __rmul__(self, factor: float) -> "Gram":
         """With every row's weight multiplied."""
         times = None if self.wide_times is None else float(factor) * self.wide_times
         rows, diagonal = factor * self.narrow_rows, factor * self.wide_diagonal
-        return Gram(
-            self.is_wide, rows, diagonal, times, factor * self.links, self.is_diagonal_rough
-        )
+        links, mixing = factor * self.links, self.mixing_times(factor)
+        return Gram(self.is_wide, rows, diagonal, times, links, self.is_diagonal_rough, mixing)
+
+    def mixing_times(self, factors: np.ndarray | float) -> np.ndarray | None:
+        """With the rows' weights multiplied, by one factor or by one for each wide column."""
+        return None if self.mixing is None else np.array([self.mixing[0], factors * self.mixing[1]])
+
+    @property
+    def mixed_diagonal(self) -> np.ndarray | float:
+        return 0.0 if self.mixing is None else 2 * self.mixing.prod(axis=0).sum(axis=0)
+
+    @property
+    def unmixed_diagonal(self) -> np.ndarray:
+        """What goes with `links`."""
+        return self.wide_diagonal - self.mixed_diagonal
 
     @property
     def narrow_size(self) -> int:
@@ -97,7 +112,10 @@ class Gram:
 
     def wide_operator(self, backend: Backend) -> Operator:
         """Among the wide columns. It is on `backend` unless a pass elsewhere takes the products."""
-        return self.wide_times or self.links.operator(self.wide_diagonal, backend)
+        if self.wide_times is not None:
+            return self.wide_times
+        linked = self.links.operator(self.unmixed_diagonal, backend)
+        return linked if self.mixing is None else linked.plus_pair(*self.mixing)
 
     def with_wide(self, nesting: Nesting, times: Operator) -> "Gram":
         """With the products among the wide columns, which `times` applies."""
@@ -111,7 +129,8 @@ class Gram:
             return replace(self, is_wide=self.is_wide[kept], narrow_rows=rows)
         own = self.wide_times.among(wide) if self.wide_times and wide.any() else None
         diagonal, links = self.wide_diagonal[wide], self.links.keep(wide)
-        return Gram(self.is_wide[kept], rows, diagonal, own, links, self.is_diagonal_rough)
+        mixing = self.mixing[..., wide] if self.mixing is not None and wide.any() else None
+        return Gram(self.is_wide[kept], rows, diagonal, own, links, self.is_diagonal_rough, mixing)
 
     def marginal(self, kept: np.ndarray, penalty: np.ndarray) -> "Gram":
         """As `keep`, with the other narrow columns integrated out under their `penalty`.
@@ -142,9 +161,15 @@ class Gram:
         amounts = amounts[amounts.any(axis=1)]
         # With the sources mixed in, the wide part gains amounts' half + half' amounts.
         half = self.among(sources, to_raw.own[is_wide]) + self.among(sources, sources) @ amounts / 2
-        times = self.wide_operator(HOST).plus_pair(amounts, half)
+        times = self.wide_times and self.wide_times.plus_pair(amounts, half)
         diagonal = self.wide_diagonal + 2 * (amounts * half).sum(axis=0)
-        return Gram(is_wide, narrow_rows, diagonal, times, self.links)
+        mixing = _joined(self.mixing, np.array([amounts, half]))
+        return Gram(is_wide, narrow_rows, diagonal, times, self.links, mixing=mixing)
+
+
+def _joined(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+    both = [each for each in (first, second) if each is not None]
+    return np.concatenate(both, axis=1) if both else None
 
 
 def _times(matrix: np.ndarray, to_raw: ColumnMap) -> np.ndarray:

@@ -15,6 +15,7 @@ import scipy.sparse
 from nept_gam.backends import HOST, Array, Backend, Cross, Rows
 from nept_gam.backends.panels import bands, symmetric
 from nept_gam.design.blocks import Block
+from nept_gam.design.low_rank import SparseInverse
 from nept_gam.design.parts import (
     Pair,
     Part,
@@ -163,6 +164,27 @@ class Layout:
             halves[k] = halves[k] + HOST.sparse(rows) @ root
         lengths = self.predictors.weights(lambda j, k: (halves[j] * halves[k]).sum(axis=1), np)
         return self.backend.to_device(lengths)
+
+    def sparse_forms(self, parts: Sequence[Rows], inverse: SparseInverse) -> Array:
+        """x_j' inverse x_k for each row of a chunk. `inverse` is over the raw columns."""
+        to_host, shape = self.backend.to_host, (len(parts[0]), len(inverse.picks))
+        wide = [scipy.sparse.csr_array(shape)] * self.predictors.count
+        for part, own in zip(self.parts, parts, strict=True):
+            if part.block is None or inverse.picks[part.columns].max() < 0:
+                continue
+            rows = HOST.sparse(replace(own, values=to_host(own.values), start=to_host(own.start)))
+            rows = scipy.sparse.csr_array(
+                rows @ part.block.sparse_table if part.block.has_table else rows
+            )
+            placed = rows.data, rows.indices + part.columns.start, rows.indptr
+            wide[part.predictor] = wide[part.predictor] + scipy.sparse.csr_array(placed, shape)
+
+        def form(j: int, k: int) -> np.ndarray:
+            if j == k:
+                return inverse.quadratic(wide[j])
+            return (inverse.quadratic(wide[j] + wide[k]) - inverse.quadratic(wide[j] - wide[k])) / 4
+
+        return self.backend.to_device(self.predictors.weights(form, np))
 
     def lift(self, coefficients: Array, on: Backend = HOST) -> list[Array]:
         """Raw coefficients (columns, m) as coefficients of each part's rows, on the device.

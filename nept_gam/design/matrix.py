@@ -412,14 +412,14 @@ class ModelMatrix:
     ) -> tuple[Callable[[slice], Chunk], int]:
         """What makes a chunk, and the bytes that one of its rows takes."""
         layout, lifted, forms, low_rank, count = self.layout, None, None, None, 0
-        roots = {}
+        roots, inverse = {}, None
         if coefficients is not None:
             lifted = layout.lift(self.to_raw.lift(coefficients.reshape(self.size, -1)), on)
             count += lifted[0].shape[1]
         if isinstance(matrix, LowRank):
             matrix = matrix.lifted(self.to_raw)
             forms, count = layout.lift_diagonal(matrix.base), count + len(matrix.signs)
-            roots = layout.lift_root(matrix.root)
+            roots, inverse = layout.lift_root(matrix.root), matrix.inverse
             if len(matrix.signs):
                 low_rank = layout.lift(matrix.columns), self.backend.to_device(matrix.signs)
         elif matrix is not None:
@@ -434,6 +434,8 @@ class ModelMatrix:
                 quadratic += self._signed_products(layout.multiply(parts, low_rank[0]), low_rank[1])
             if roots:
                 quadratic += layout.squared_lengths(parts, roots)
+            if inverse:
+                quadratic += layout.sparse_forms(parts, inverse)
             if self._on_rows is not None:
                 self._on_rows(rows.stop - rows.start, self.row_count)
             return Chunk(positions, columns, parts, products, quadratic)

@@ -165,6 +165,14 @@ class Links:
 
         return Operator(times, backend)
 
+    def matrix(self, size: int) -> scipy.sparse.csr_array:
+        """The links on both sides of an empty diagonal."""
+        half = scipy.sparse.csr_array((size, size))
+        for tier, entries in zip(self.tiers, self.entries, strict=True):
+            parts = entries.data, tier[entries.indices], entries.indptr
+            half += scipy.sparse.csr_array(parts, half.shape)
+        return scipy.sparse.csr_array(half + half.T)
+
     def factorise(self, diagonal: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray] | None:
         """Triangular V and pivots d with V' A V = diag(d), for A with these links and `diagonal`.
 

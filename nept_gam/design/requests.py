@@ -10,6 +10,7 @@ from nept_gam.data import Variable
 from nept_gam.data.table import HasKinds
 from nept_gam.data.variable import flags_of
 from nept_gam.design.filling import Filler
+from nept_gam.design.maps import maps_of
 from nept_gam.design.missing import silencing_flags, takes_flags
 from nept_gam.design.shared_ids import id_of, rows_for, with_shared_options
 from nept_gam.design.training import SAMPLE_ROWS, TrainingRows
@@ -81,6 +82,10 @@ def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> C
         return replace(call, inputs=(*call.inputs[:-1], _as_groups(call, group_of(call), table)))
     inputs = [_mark_groups(p, table, sole) if isinstance(p, Call) else p for p in call.inputs]
     inputs = [_as_groups(call, p, table) if _is_crossing(p) else p for p in inputs]
+    maps = [
+        part for part, _ in maps_of(call) if not _is_crossing(part) and table.kind(part) != "factor"
+    ]
+    inputs = [p.as_factor() if isinstance(p, Expression) and p in maps else p for p in inputs]
     plain = [part for part in inputs if isinstance(part, Expression)]
     bases, counts = call.options.get("bs"), call.options.get("d")
     if isinstance(bases, tuple) and isinstance(counts, tuple) and len(bases) == len(counts):

@@ -85,7 +85,10 @@ class Turn:
         if not any(is_wide):
             return turned
         matrix = self._sparse(len(gram.is_wide))[split:, split:]
-        diagonal, links = _turned_links(gram.wide_diagonal, gram.links, matrix)
+        diagonal, links = _turned_links(gram.unmixed_diagonal, gram.links, matrix)
+        if gram.mixing is not None:
+            turned = replace(turned, mixing=np.array([each @ matrix for each in gram.mixing]))
+            diagonal += turned.mixed_diagonal
         times = gram.wide_times and gram.wide_times.turned(matrix)
         return replace(turned, wide_diagonal=diagonal, links=links, wide_times=times)
 

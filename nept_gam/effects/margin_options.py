@@ -97,7 +97,7 @@ class MarginOptions:
         periods = iter(one_for_each("period", self.period, sum(cyclic)))
         columns = {
             "m": one_for_each("m", self.m, len(classes)),
-            "xt": one_for_each("xt", _unnamed(self.xt, len(classes)), len(classes)),
+            "xt": one_for_each("xt", unnamed(self.xt, len(classes)), len(classes)),
             "period": [next(periods) if each else None for each in cyclic],
         }
         passed: list[dict[str, object]] = [{} for _ in classes]
@@ -149,6 +149,7 @@ def _learned(
     first = inputs[0]
     is_usual = k is None and len(inputs) == 1 and first.levels is None and first.knots is None
     size = _usual_size(first, count) if is_usual else _MARGIN_K ** len(inputs)
+    size = min(size, len(first.levels)) if first.levels else size
     if k is None and (knots := first.knots) is not None and len(knots) > 2:
         k = (
             min(size, len(knots)) if issubclass(effect_class, Radial) else None
@@ -162,7 +163,7 @@ def _learned(
     return effect, is_usual
 
 
-def _unnamed(xt: object, count: int) -> object:
+def unnamed(xt: object, count: int) -> object:
     """R lets a list with an entry for each margin name them, as in list(region=list(…), t=NULL)."""
     is_each = isinstance(xt, Mapping) and len(xt) == count > 1
     if isinstance(xt, Mapping) and is_each:

@@ -3,6 +3,7 @@
 from nept_gam.effects.base import Effect
 from nept_gam.effects.curves import CURVES
 from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
+from nept_gam.effects.markov_field import MarkovField
 from nept_gam.effects.options import OptionError
 from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.effects.shaped_spline import SHAPED_BASES
@@ -18,6 +19,7 @@ BASES: dict[str, type[Effect]] = {
     "re": RandomEffect,
     "fs": FactorSmooth,
     "sz": ZeroSumSmooth,
+    "mrf": MarkovField,
     **SHAPED_BASES,
 }
 

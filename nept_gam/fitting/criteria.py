@@ -110,9 +110,17 @@ class Point(SearchPoint):
     factor: Factorisation
     random_factor: Factorisation  # of the coefficients that the criterion integrates out
 
+    def pull(self, beta: np.ndarray) -> np.ndarray:
+        """S β."""
+        return self.diagonal * self.criterion.system.coupling(beta)
+
+    def pulls(self, beta: np.ndarray) -> np.ndarray:
+        """E_j β, a row each."""
+        return self.scaled * self.criterion.system.coupling(beta)
+
     @cached_property
     def right(self) -> np.ndarray:
-        return self.criterion.score - self.diagonal * self.criterion.working.centre
+        return self.criterion.score - self.pull(self.criterion.working.centre)
 
     @cached_property
     def solved(self) -> Solved:
@@ -138,12 +146,12 @@ class Point(SearchPoint):
 
     @cached_property
     def roughness(self) -> float:
-        return float(self.beta @ (self.diagonal * self.beta))
+        return float(self.beta @ self.pull(self.beta))
 
     @cached_property
     def deviance(self) -> float:
         # At the minimum, gram @ step = score - S β.
-        fall = self.step @ (self.criterion.score + self.diagonal * self.beta)
+        fall = self.step @ (self.criterion.score + self.pull(self.beta))
         return self.criterion.working.deviance - float(fall)
 
     @cached_property
@@ -154,7 +162,7 @@ class Point(SearchPoint):
     def cost_of(self, beta: np.ndarray) -> float:
         """What is added to the deviance of these coefficients."""
         restriction = self.criterion.restriction
-        return float(beta @ (self.diagonal * beta + (0 if restriction is None else restriction)))
+        return float(beta @ (self.pull(beta) + (0 if restriction is None else restriction)))
 
     @cached_property
     def penalised_deviance(self) -> float:
@@ -229,7 +237,7 @@ class Point(SearchPoint):
     @cached_property
     def beta_slopes(self) -> np.ndarray:
         """∂β/∂rho, a column each."""
-        return -self.response((self.scaled * self.beta).T)
+        return -self.response(self.pulls(self.beta).T)
 
     def response(self, forces: np.ndarray) -> np.ndarray:
         """How far β moves if these are added to the score."""
@@ -295,7 +303,7 @@ class Point(SearchPoint):
 
     def _marginal_slopes(self) -> Slopes:
         criterion, penalised = self.criterion, self.criterion.penalty.penalised
-        pulls, factor = self.scaled * self.beta, self.random_factor
+        pulls, factor = self.pulls(self.beta), self.random_factor
         first, second = pulls @ self.beta, 2 * (pulls @ self.beta_slopes)
         if (rows := criterion.scale_rows) is not None:  # then the misfit enters by its logarithm
             relative = first / (misfit := self.penalised_deviance)
@@ -305,6 +313,8 @@ class Point(SearchPoint):
         first += criterion.gamma * (scaled @ factor.inverse_diagonal - shares.sum(axis=1))
         second += criterion.gamma * (shares @ shares.T - factor.squared_traces(scaled))
         second.flat[:: len(first) + 1] += first
+        for column in criterion.system.coupling.free:  # it counts in `shares`, but not in the rank
+            first += criterion.gamma * shares[:, column]
         return Slopes(first / 2, second / 2)
 
     def _prediction_error(self) -> float:
@@ -334,7 +344,7 @@ class Point(SearchPoint):
     def _linear_slopes(self, vector: np.ndarray) -> Slopes:
         """The slopes of vector'β."""
         first = vector @ self.beta_slopes
-        half = (self.scaled * self.response(vector)) @ self.beta_slopes
+        half = self.pulls(self.response(vector)) @ self.beta_slopes
         return Slopes(first, np.diag(first) - half - half.T)
 
     @property

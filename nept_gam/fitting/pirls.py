@@ -54,7 +54,8 @@ class _Loop:
         self.system = problem.solver.system(first.gram)
         self.row_count = self.likelihood.observation_count
         self.rho, self.low, self.high = first_rho(problem, first, family.scale_known)
-        self.nullity = problem.gamma * problem.penalty.nullity if problem.method == "reml" else 0
+        nullity = problem.penalty.nullity if problem.method == "reml" else 0
+        self.nullity = problem.gamma * (nullity + len(self.system.coupling.free))
         telling = problem.telling_share * self.row_count
         self.scale_rows = None if family.scale_known else max(telling - self.nullity, 1.0)
         # Unless some are given, every λ follows the unit that the family gives to its weights.
@@ -113,7 +114,7 @@ class _Loop:
         step, iterations, solved = point.criterion.system.last_solve(
             point.diagonal, point.right, point.solved
         )
-        misfit = point.right - point.criterion.working.gram.times(step) - point.diagonal * step
+        misfit = point.right - point.criterion.working.gram.times(step) - point.pull(step)
         # With no noise, rounding decides where the search stops, and any such λ fits as well.
         is_exact = point.penalised_deviance < 1e-10 * self.growth * self.first.deviance
         is_still, failure = point.distance < _UNSEEN_DISTANCE, None
@@ -258,7 +259,7 @@ class _Loop:
         wants_tilt = self.tilt is not None or (near and self._needs_tilt(point))
         if wants_tilt and not family.is_restricted:
             correction = self._take_weight_slopes(point, beta)
-        roughness = float(beta @ (point.diagonal * beta))
+        roughness = float(beta @ point.pull(beta))
         self.working = working or self._update_parameters(beta, deviance, roughness, correction)
         return True
 

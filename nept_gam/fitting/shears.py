@@ -65,7 +65,11 @@ class Shears:
     def slopes(self, point: Point, tilt: np.ndarray | None) -> np.ndarray:
         """In log λ, less those of log|S|, which no shear moves; and then in the shears."""
         vector, matrix, factor = point.penalty_slopes(tilt)
-        by_rho = point.scaled @ (vector * point.beta + factor * matrix.diagonal())
+        diagonal = matrix.diagonal()
+        if (coupled := point.criterion.system.coupling.matrix) is not None:
+            wide = slice(-coupled.shape[0], None)
+            diagonal[wide] = point.random_factor.inverse_diagonal[wide]
+        by_rho = point.pulls(point.beta) @ vector + factor * point.scaled @ diagonal
         sums = [
             factor * group_total(matrix, each) * -each.by_group(point.diagonal)[:1].T
             for each in self.bundles
@@ -106,7 +110,7 @@ class JointSlopes:
 
     @cached_property
     def pulls(self) -> np.ndarray:
-        return np.hstack([(self.point.scaled * self.point.beta).T, self.shears.pulls(self.point)])
+        return np.hstack([self.point.pulls(self.point.beta).T, self.shears.pulls(self.point)])
 
     @cached_property
     def beta_slopes(self) -> np.ndarray:
@@ -135,6 +139,8 @@ def group_total(matrix: Symmetric, bundle: Bundle) -> np.ndarray:
     cells, which = np.unique(groups * len(matrix) + places[own], return_inverse=True)
     roots = np.zeros((len(cells), width))
     roots[which, slots] = matrix.root_values[own]
+    if matrix.inverse:
+        total += matrix.inverse.group_total(np.arange(span.start, span.stop).reshape(-1, width))
     return total + roots.T @ roots + np.diag(bundle.by_group(matrix.base).sum(axis=0))
 
 

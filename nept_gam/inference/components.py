@@ -88,7 +88,8 @@ class _Components:
         axes = np.eye(len(self._covariance))
         self._by_penalty = np.zeros((len(chosen), len(axes)))
         self._by_penalty[chosen] = axes[: chosen.sum()]
-        pulls = list(posterior.lambdas[chosen] * (self._diagonals[chosen] @ posterior.mode**2))
+        squares = posterior.mode * posterior.unscaled.coupling(posterior.mode)
+        pulls = list(posterior.lambdas[chosen] * (self._diagonals[chosen] @ squares))
         self._shears: dict[int, list[tuple[int, int, np.ndarray]]] = {}
         for bundle in bundles_of(design):
             lambdas, effects = (

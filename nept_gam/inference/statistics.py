@@ -211,7 +211,8 @@ def flat_prior_terms(fitted: Fitted) -> float:
     if fitted.method != "reml":
         return 0.0
     variance = posterior.criterion_scale / fitted.gamma
-    flat = (posterior.penalty == 0).sum() * np.log(2 * np.pi * variance)
+    nullity = (posterior.penalty == 0).sum() + len(posterior.unscaled.coupling.free)
+    flat = nullity * np.log(2 * np.pi * variance)
     # The determinant is of the parametric columns as written, not as scaled inside.
     scales = design.parametric.to_user.diagonal()[design.parametric_columns]
     return float(-flat - 2 * np.log(scales).sum())

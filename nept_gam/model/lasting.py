@@ -52,6 +52,9 @@ def with_lasting_effects(
     if gain <= _LEAST_GAIN or not (free := _recurring(design, serial)).any():
         return posterior
     sizes = whole.gram.diagonal + plain.diagonal
+    for term, span in design.spans.items():
+        if design.blocks[term.block].field:  # its penalty has one size for all its columns
+            sizes[span] = sizes[span].mean()
     penalties = np.outer(_STIFFENINGS, plain.diagonal) + sizes * np.where(free, _RIDGE, _PINNED)
     penalty, shifts, share = _held_out(whole, _stretches(result, serial), plain, penalties)
     share *= min(gain / _LEAST_GAIN - 1, 1)

@@ -63,7 +63,7 @@ class Posterior:
 
     @property
     def roughness(self) -> float:
-        return float(self.mode @ (self.penalty * self.mode))
+        return float(self.mode @ (self.penalty * self.unscaled.coupling(self.mode)))
 
     def rho_covariance(self, prior_precision: float = 0.0) -> np.ndarray:
         """Of the logarithms of the chosen λ, from the criterion's curvature and a normal prior."""

@@ -28,7 +28,8 @@ def summarise(result: SolvedDesign) -> Posterior:
             system, factor = expected, other
     edf = 1 - point.diagonal * factor.inverse_diagonal
     # Single estimates may stray outside [0, 1], and clipping them would bias their sum.
-    edf = edf if factor.is_stochastic else edf.clip(0, 1)
+    # So may the exact ones of a sparse penalty.
+    edf = edf if factor.is_stochastic or system.coupling.matrix is not None else edf.clip(0, 1)
     spans = {term.label: span for term, span in result.design.spans.items()}
     unscaled = system.covariance(factor, point.diagonal, point.scaled, fit.beta, spans)
     if (held := narrowing(result.design, fit.beta, unscaled.inverse, fit.scale)) is not None:
@@ -41,7 +42,8 @@ def summarise(result: SolvedDesign) -> Posterior:
         squares, moves = units[:, None] * units, slopes.beta_slopes
         # The likelihood itself is that of fewer rows.
         hessian = rho_hessian(result.problem, fit, slopes) / (criterion.gamma * squares)
-        information = -moves.T @ (slopes.pulls + point.diagonal[:, None] * moves) / squares
+        resisted = point.diagonal[:, None] * system.coupling(moves)
+        information = -moves.T @ (slopes.pulls + resisted) / squares
     posterior = Posterior(
         beta=fit.beta,
         unscaled=unscaled,

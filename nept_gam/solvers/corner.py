@@ -10,16 +10,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from nept_gam.backends import Array, Backend
+from nept_gam.design.coupling import Coupling
 from nept_gam.design.gram import Gram
+from nept_gam.numerics.sparse_cholesky import SparseCholesky
 from nept_gam.solvers.conjugate import IterativeSolution, conjugate_gradients
+from nept_gam.solvers.coupled import CoupledPreconditioner
 from nept_gam.solvers.direct import Cholesky
-from nept_gam.solvers.preconditioner import Factorised, Preconditioner, Sketch, precondition
+from nept_gam.solvers.preconditioner import (
+    Factorised,
+    InverseParts,
+    Preconditioner,
+    Sketch,
+    precondition,
+)
 from nept_gam.solvers.products import WideProducts
 
 PROBES = 32  # solved together, in the passes of one solve
@@ -31,14 +38,6 @@ _ELIMINATION_TOLERANCE = 3e-5  # Z's error is the square of this
 _MOST_SOLVED_ENTRIES = 4_000_000  # in one solve, which holds several such matrices
 
 
-class InverseParts(NamedTuple):
-    """W = R R' + Σ s V V'."""
-
-    root: scipy.sparse.csr_array  # R
-    parts: list[Array]  # each V
-    signs: list[float]  # each s
-
-
 @dataclass
 class Workspace:
     """What one solve leaves for the next, at nearby λ or weights."""
@@ -46,7 +45,9 @@ class Workspace:
     sketched: Sequence[slice]  # the wide columns of each term that has no groups
     backend: Backend
     may_factorise: bool  # whether C is solved directly wherever it is held in full
+    coupling: Coupling = field(default_factory=Coupling)
     corner: "Corner | None" = None
+    _factor: SparseCholesky | None = None
     _sketches: list[Sketch] = field(default_factory=list)
     _sketched_diagonal: np.ndarray | None = None
     _signs: Array | None = None
@@ -55,14 +56,14 @@ class Workspace:
         """None if C is not positive definite."""
         last = self.corner
         if last is None or last.products.gram is not gram:
-            products = WideProducts(gram, self.backend)
+            products = WideProducts(gram, self.backend, self.coupling)
         elif np.array_equal(last.penalty, penalty):
             return last if last.is_definite else None
         else:
             products = last.products
         corner: Corner | None = None
         whole = None if gram.wide_times is None else gram.wide_times.whole
-        if whole is None or not self.may_factorise:
+        if whole is None or not self.may_factorise or self.coupling.matrix is not None:
             corner = self.sketched_corner(products, penalty, last and last.eliminated[0])
         elif factor := Cholesky.of(whole(), penalty, self.backend):
             corner = FactorisedCorner(products, penalty, factor, replace(self, corner=None))
@@ -77,11 +78,19 @@ class Workspace:
             entries = len(penalty) * len(self.sketched)
             self._sketches = [Sketch(s, penalty[s], entries, self.backend) for s in self.sketched]
         self._sketched_diagonal = diagonal
-        if (preconditioner := precondition(products, penalty, self._sketches)) is None:
+        if (preconditioner := self._preconditioner(products, penalty)) is None:
             return None
         if self._signs is None and products.gram.wide_times is not None:
             self._signs = _signs(len(penalty), 0, self.backend)
         return SparseCorner(products, penalty, preconditioner, guess, self._signs)
+
+    def _preconditioner(self, products: WideProducts, penalty: np.ndarray) -> Preconditioner | None:
+        gram = products.gram
+        if self.coupling.matrix is None and (gram.mixing is None or gram.wide_times is not None):
+            return precondition(products, penalty, self._sketches)
+        found = CoupledPreconditioner.of(products, penalty, self._sketches, self._factor)
+        self._factor = self._factor if found is None else found.factor
+        return found
 
 
 def _signs(size: int, seed: int, backend: Backend) -> Array:
@@ -169,7 +178,7 @@ class SparseCorner(Corner):
 
     def _times(self, matrix: Array) -> Array:
         product = self.products.within(matrix)
-        product += self._penalty_there * matrix
+        product += self._penalty_there * self.products.coupling(matrix, self.backend)
         return product
 
     def _noted(self, solution: IterativeSolution) -> IterativeSolution:
@@ -232,7 +241,8 @@ class SparseCorner(Corner):
         if self.is_exact:
             return self.preconditioner.inverse_diagonal
         (signs, solution), half, backend = self._probes, self.preconditioner.half, self.backend
-        missed = backend.column_dots(half(signs).T, half(solution.value - signs).T)
+        bent = self.products.coupling(half(signs), backend)
+        missed = backend.column_dots(bent.T, half(solution.value - signs).T)
         return self.preconditioner.inverse_diagonal + backend.to_host(missed) / PROBES
 
     def inverse_parts(self, thorough: bool) -> InverseParts:
@@ -241,16 +251,16 @@ class SparseCorner(Corner):
         The others are draws with covariance W, less matching draws with covariance P⁻¹. Unlike
         products of z with M⁻¹ z, they keep a direction of great variance out of all the others.
         """
-        root, removed = self.preconditioner.root, self.preconditioner.removed()
+        known = self.preconditioner.inverse_parts()
         if self.is_exact:
-            return InverseParts(root, [removed], [-1])
+            return known
         pairs = [self._draws(*self._probes)]
         batches = self._batches_needed(*pairs[0]) if thorough else 1
         for seed in range(1, batches):
             pairs.append(self._draws(*self._probed(_signs(len(self.penalty), seed, self.backend))))
         share = 1 / (PROBES * batches)
-        parts = [removed, *(part for pair in pairs for part in pair)]
-        return InverseParts(root, parts, [-1, *[share, -share] * batches])
+        parts = [*known.parts, *(part for pair in pairs for part in pair)]
+        return known._replace(parts=parts, signs=[*known.signs, *[share, -share] * batches])
 
     def _draws(self, signs: Array, solution: IterativeSolution) -> tuple[Array, Array]:
         """F M^-½ z and F z."""
@@ -259,7 +269,7 @@ class SparseCorner(Corner):
 
     def _batches_needed(self, draws: Array, matching: Array) -> int:
         """From the scatter of one batch's estimates of the variances, in their worst tenth."""
-        gaps, known = draws**2 - matching**2, self.preconditioner.inverse_diagonal
+        gaps, known = draws**2 - matching**2, self.preconditioner.variances
         means, squares = (self.backend.to_host(each.mean(axis=1)) for each in (gaps, gaps**2))
         scatter = np.quantile(np.sqrt((squares - means**2).clip(0)) / (known + means.clip(0)), 0.9)
         most = min(_MOST_DRAWS, _MOST_DRAWN_ENTRIES / len(draws))

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
 import scipy.sparse
 
+from nept_gam.design.coupling import Coupling
 from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
@@ -33,6 +34,7 @@ class Covariance(ABC):
     inverse: np.ndarray  # the held block of A, (h, h)
     gram: np.ndarray  # X'WX with the others integrated out, so that inverse = (gram + S)⁻¹
     penalty: np.ndarray
+    coupling: Coupling = field(default_factory=Coupling)  # S = diag(penalty) Q
     scale: float = 1.0
     doubt: np.ndarray | None = None
     extra_root: np.ndarray | None = None  # R, (p, any)

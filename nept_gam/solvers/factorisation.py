@@ -26,6 +26,9 @@ class Leading(NamedTuple):
 class Factorisation(ABC):
     """H = X'WX + diag(penalty), of p columns, with A = H⁻¹.
 
+    Under a `Coupling` Q, each diagonal matrix E stands for E Q. `inverse_diagonal` is then that of
+    A Q, and `log_determinant` is raised so that Σ log(penalty) can stand for that of the penalty.
+
     The matrices stay on the backend's device. Vectors come from the host and return to it.
     """
 

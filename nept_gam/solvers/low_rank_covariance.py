@@ -56,6 +56,7 @@ class LowRankCovariance(Covariance):
             inverse=factor.narrow.inverse,
             gram=factor.schur_gram,
             penalty=factor.penalty,
+            coupling=factor.coupling,
             whole=factor.thorough_inverse(),
             narrow_gram=gram.narrow_rows[:, :split].copy(),
             reference_trace=len(beta) - float(here[-1, -1]),
@@ -85,14 +86,19 @@ class LowRankCovariance(Covariance):
         if self.holds(span):
             return super().draws(span, count, rng)
         whole, split = self.whole, len(self.inverse)
-        # diag(base) - C C' is the square of √base (I - U diag(1 / (1 + √(1 - |u|²))) U').
-        roots = np.sqrt(whole.base[split:, None])
-        removed = whole.columns[split:, whole.signs == -1] / np.where(roots > 0, roots, 1)
-        shares = np.einsum("ij,ij->j", removed, removed)
+        # With U = R⁻¹ C, R R' + s C C' is the square of R (I + U diag(s / (1 + √(1 + s |u|²))) U').
+        known = split + np.flatnonzero(abs(whole.signs[split:]) == 1)
+        roots, signs = np.sqrt(whole.base[split:, None]), whole.signs[known]
+        factor = whole.inverse and whole.inverse.factor
+        if factor:
+            changed = factor.rooted(factor.matrix @ whole.columns[split:, known], transposed=True)
+        else:
+            changed = whole.columns[split:, known] / np.where(roots > 0, roots, 1)
+        shares = signs * np.einsum("ij,ij->j", changed, changed)
         noise = rng.standard_normal((len(roots), count))
-        noise -= (removed / (1 + np.sqrt(np.maximum(1 - shares, 0)))) @ (removed.T @ noise)
+        noise += (signs * changed / (1 + np.sqrt(np.maximum(1 + shares, 0)))) @ (changed.T @ noise)
         draws = whole.columns[:, :split] @ rng.standard_normal((split, count))
-        draws[split:] += roots * noise
+        draws[split:] += factor.rooted(noise) if factor else roots * noise
         if whole.root.nnz:
             draws += whole.root @ rng.standard_normal((whole.root.shape[1], count))
         if self.doubt is not None:
@@ -161,6 +167,6 @@ def _figures(factor: WideFactor, span: slice, beta: np.ndarray) -> TermFigures:
     own = np.zeros((len(beta), 1))
     own[span, 0] = beta[span]
     image = factor.gram.times(own)
-    gain = factor.gain_from(span, own, image + factor.penalty[:, None] * own)
+    gain = factor.gain_from(span, own, image + factor.penalty[:, None] * factor.coupling(own))
     moments = float(image[0, 0]), float(np.sum(own * image))
     return TermFigures(moments, gain, factor.spectrum_ratio(span))

@@ -7,13 +7,14 @@ a wide network, has a spectrum that falls quickly, and gets a randomised Nyströ
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import Array, Backend
 from nept_gam.backends.threads import threads_for
+from nept_gam.numerics.sparse_cholesky import SparseCholesky
 from nept_gam.solvers.direct import Cholesky
 from nept_gam.solvers.products import WideProducts
 
@@ -24,6 +25,15 @@ _MOST_SKETCH_ENTRIES = 17_000_000  # of all the sketches together
 _MISSED_SHARE = 0.02  # degrees of freedom that a sketch may miss, for each unit of its rank
 _TRACE_PROBES = 8  # what a sketch leaves has a flat spectrum, so few give its trace
 _RESOLVED = 1e-13  # of the largest eigenvalue; smaller ones are rounding
+
+
+class InverseParts(NamedTuple):
+    """R R' + Σ s V V', plus the inverse of the matrix of any `factor`."""
+
+    root: scipy.sparse.csr_array  # R
+    parts: list[Array]  # each V
+    signs: list[float]  # each s
+    factor: SparseCholesky | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +73,15 @@ class Preconditioner:
     def log_determinant(self) -> float:
         return float(np.log(self.pivots).sum() + np.log1p(self.gains).sum())
 
-    def removed(self) -> Array:
-        """C with P⁻¹ = R R' - C C'."""
+    def inverse_parts(self) -> InverseParts:
+        """P⁻¹ = R R' - C C'."""
         removed = self._rooted(self.basis)
         removed *= self.backend.to_device(np.sqrt(self._shares))
-        return removed
+        return InverseParts(self.root, [removed], [-1])
+
+    @property
+    def variances(self) -> np.ndarray:
+        return self.inverse_diagonal
 
     @cached_property
     def inverse_diagonal(self) -> np.ndarray:
@@ -221,8 +235,18 @@ def precondition(
     products: WideProducts, penalty: np.ndarray, sketches: Sequence[Sketch]
 ) -> Preconditioner | None:
     """None if C is seen not to be positive definite. `penalty` is over the wide columns."""
-    gram, xp = products.gram, products.backend.xp
-    diagonal, bases, gains = gram.wide_diagonal + penalty, [], []
+    diagonal = products.gram.wide_diagonal + penalty
+    basis, gains = sketched(products, penalty, sketches, diagonal)
+    if (factors := products.gram.links.factorise(diagonal)) is None:
+        return None
+    return Preconditioner(*factors, basis, gains, products.backend)
+
+
+def sketched(
+    products: WideProducts, penalty: np.ndarray, sketches: Sequence[Sketch], diagonal: np.ndarray
+) -> tuple[Array, np.ndarray]:
+    """A preconditioner's basis and gains. The sketched terms' part of `diagonal` is overwritten."""
+    xp, bases, gains = products.backend.xp, [], []
     for sketch in sketches:
         level = float(penalty[sketch.span].mean())
         sketch.reach(products, level)
@@ -235,11 +259,9 @@ def precondition(
             bases[-1] = xp.zeros((len(penalty), rank))
             bases[-1][sketch.span] = vectors
         gains.append(sketch.values[:rank] / (raised * level))
-    if (factors := gram.links.factorise(diagonal)) is None:
-        return None
     if len(bases) != 1:
         bases = [xp.concatenate([xp.empty((len(penalty), 0)), *bases], axis=1)]
-    return Preconditioner(*factors, bases[0], np.r_[(np.empty(0), *gains)], products.backend)
+    return bases[0], np.r_[(np.empty(0), *gains)]
 
 
 @dataclass(frozen=True, eq=False)

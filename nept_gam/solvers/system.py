@@ -1,13 +1,14 @@
 """The penalised system of one cross-product, factorised at any λ by whichever solver suits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
+from nept_gam.design.coupling import Coupling
 from nept_gam.design.gram import Gram
 from nept_gam.design.terms import Design
 from nept_gam.effects.roles import grouping
@@ -30,6 +31,7 @@ class Solver:
     iterated: Sequence[slice] = ()  # if any, the last solve is by CG, preconditioned by these
     is_costly: bool = False  # whether a good first λ is worth some work
     iterates: bool = False  # whether conjugate gradients were asked for
+    coupling: Coupling = field(default_factory=Coupling)
 
     @classmethod
     def of(cls, designs: Sequence[Design], backend: Backend, iterates: bool) -> Self:
@@ -45,16 +47,17 @@ class Solver:
                 elif is_wide and not grouping(design.effect(term)).group_inputs:
                     sketched.append(span)
         iterated = narrow if iterates and not firsts[1] else ()
-        return cls(backend, sketched, iterated, firsts[1] > 0, iterates)
+        return cls(backend, sketched, iterated, firsts[1] > 0, iterates, Coupling.of(designs))
 
     def system(self, gram: Gram) -> "System":
-        return System(gram, self, Workspace(self.sketched, self.backend, not self.iterates))
+        workspace = Workspace(self.sketched, self.backend, not self.iterates, self.coupling)
+        return System(gram, self, workspace)
 
 
 class System:
     def __init__(self, gram: Gram, solver: Solver, workspace: Workspace) -> None:
         self.gram, self.backend, self.workspace = gram, solver.backend, workspace
-        self._solver = solver
+        self._solver, self.coupling = solver, solver.coupling
 
     def factor(self, penalty: np.ndarray) -> Factorisation | None:
         """None if gram + diag(penalty) is not positive definite."""

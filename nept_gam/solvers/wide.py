@@ -12,7 +12,7 @@ import numpy as np
 
 from nept_gam.backends import Array
 from nept_gam.design.gram import Gram
-from nept_gam.design.low_rank import LowRank
+from nept_gam.design.low_rank import LowRank, SparseInverse
 from nept_gam.solvers.conjugate import IterativeSolution, conjugate_gradients
 from nept_gam.solvers.corner import PROBES, Corner, Workspace
 from nept_gam.solvers.direct import Cholesky
@@ -25,7 +25,7 @@ class WideFactor(Factorisation):
     def __init__(self, corner: Corner, penalty: np.ndarray, schur: Array, narrow: Cholesky) -> None:
         self.corner, self.penalty, self.narrow = corner, penalty, narrow
         self.gram, self._backend = corner.products.gram, corner.backend
-        self.is_stochastic = not corner.is_exact
+        self.is_stochastic, self.coupling = not corner.is_exact, corner.products.coupling
         self._schur, self._split, self._eliminated = schur, len(schur), corner.eliminated[0]
 
     @classmethod
@@ -54,7 +54,8 @@ class WideFactor(Factorisation):
 
     @property
     def log_determinant(self) -> float:
-        return self.narrow.log_determinant + self.corner.log_determinant
+        own = self.narrow.log_determinant + self.corner.log_determinant
+        return own + self.coupling.lacking(self.penalty)
 
     def solve(self, right: np.ndarray, tolerance: float = SOLVE_TOLERANCE) -> np.ndarray:
         columns = self._backend.to_device(np.ascontiguousarray(right.reshape(len(right), -1)))
@@ -98,7 +99,7 @@ class WideFactor(Factorisation):
 
     def _times(self, matrix: Array) -> Array:
         product = self.corner.products.times(matrix)
-        product += self._penalty_there * matrix
+        product += self._penalty_there * self.coupling(matrix, self._backend)
         return product
 
     def _nearly_solve(self, right: Array) -> Array:
@@ -114,8 +115,13 @@ class WideFactor(Factorisation):
         return self._backend.matmul(self._eliminated, self.narrow.inverse_there)
 
     def _against_eliminated(self, matrix: Array) -> np.ndarray:
-        """The diagonal of matrix @ U'."""
-        return self._backend.to_host(self._backend.column_dots(matrix.T, self._eliminated.T))
+        """The diagonal of matrix @ U' Q."""
+        return self._backend.to_host(self._backend.column_dots(matrix.T, self._bent.T))
+
+    @cached_property
+    def _bent(self) -> Array:
+        """Q U."""
+        return self.coupling(self._eliminated, self._backend)
 
     @cached_property
     def inverse_diagonal(self) -> np.ndarray:
@@ -130,12 +136,11 @@ class WideFactor(Factorisation):
         if not len(used):
             return traces
         acting, across, turned = backend.to_device(wide[used]), np.zeros(traces.shape), []
-        across[used] = (
-            backend.to_host(acting @ backend.scaled(self._pulled, self._pulled)) @ narrow.T
-        )
+        bent = self.coupling(self._pulled, backend)
+        across[used] = backend.to_host(acting @ backend.scaled(self._pulled, bent)) @ narrow.T
         traces += across + across.T
         for j, diagonal in zip(used, acting, strict=True):
-            pulled = backend.scaled(self._pulled, diagonal[:, None])
+            pulled = backend.scaled(bent, diagonal[:, None])
             traces[j] += 2 * wide @ self._against_eliminated(preconditioner.solve(pulled))
             turned.append(backend.matmul(pulled.T, self._eliminated))
         pairs = [backend.column_dots(a, b.T).sum() for a in turned for b in turned]
@@ -153,14 +158,20 @@ class WideFactor(Factorisation):
         return self._inverse(thorough=True) if self.has_estimated_variances else self.inverse
 
     def _inverse(self, thorough: bool) -> LowRank:
-        root, parts, signs = self.corner.inverse_parts(thorough)
+        root, parts, signs, factor = self.corner.inverse_parts(thorough)
         columns, sparse = self._beside_narrow_root(parts), root.tocoo()
         is_alone = np.bincount(sparse.col)[sparse.col] == 1
         base = np.zeros(len(columns))
         base[self._split + sparse.row[is_alone]] = sparse.data[is_alone] ** 2
         places = np.array([self._split + sparse.row, sparse.col], np.int64)[:, ~is_alone]
         signed = np.repeat([1.0, *signs], [self._split, *(part.shape[1] for part in parts)])
-        return LowRank(base, columns, signed, places, sparse.data[~is_alone])
+        inverse = None
+        if factor is not None:
+            is_joined = np.diff(factor.matrix.indptr) > 1
+            base[self._split :] = np.where(is_joined, 0, 1 / factor.pivots)
+            picks = np.where(is_joined, np.arange(len(is_joined)), -1)
+            inverse = SparseInverse(factor, np.r_[np.full(self._split, -1), picks])
+        return LowRank(base, columns, signed, places, sparse.data[~is_alone], inverse)
 
     def spectrum_ratio(self, span: slice) -> float:
         """Σ f² / Σ f over the shrinkage factors f of the wide term in `span`, from P alone."""

@@ -6,9 +6,10 @@ from nept_gam.data import RowCounts, Schema, Variable
 from nept_gam.design import profile
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
+from nept_gam.design.coupling import Coupling
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.filling import Filler
-from nept_gam.design.low_rank import LowRank
+from nept_gam.design.low_rank import LowRank, SparseInverse
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
@@ -18,6 +19,7 @@ from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.input_map import InputMap
 from nept_gam.effects.margin import Margin
+from nept_gam.effects.markov_field import MarkovField
 from nept_gam.effects.matern import Matern
 from nept_gam.effects.network import Network
 from nept_gam.effects.network_inputs import FactorInput, NumericInput
@@ -59,6 +61,7 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
+from nept_gam.numerics.sparse_cholesky import SparseCholesky
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock
 from nept_gam.solvers.covariance import DenseCovariance
@@ -87,6 +90,9 @@ CLASSES: dict[str, type] = {
     "low_rank_covariance": LowRankCovariance,
     "term_figures": TermFigures,
     "low_rank": LowRank,
+    "sparse_inverse": SparseInverse,
+    "sparse_cholesky": SparseCholesky,
+    "coupling": Coupling,
     "statistics": Statistics,
     "support": Support,
     "domain": Domain,
@@ -144,6 +150,7 @@ CLASSES: dict[str, type] = {
     "spherical_kernel": Spherical,
     "random_effect": RandomEffect,
     "correlated_effect": CorrelatedEffect,
+    "markov_field": MarkovField,
     "factor_smooth": FactorSmooth,
     "zero_sum_smooth": ZeroSumSmooth,
     "tensor": Tensor,

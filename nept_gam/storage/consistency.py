@@ -18,7 +18,7 @@ from nept_gam.data.keys import RESIDUAL, WEIGHTS
 from nept_gam.data.regression_splines import are_sound_knots
 from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
-from nept_gam.design.low_rank import LowRank
+from nept_gam.design.low_rank import LowRank, SparseInverse
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Design, Term
 from nept_gam.design.turning import bundles_of
@@ -29,6 +29,7 @@ from nept_gam.effects.correlated_effect import MOST_CORRELATED, CorrelatedEffect
 from nept_gam.effects.factor_smooth import MOST_ZERO_SUM_COEFFICIENTS, FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
+from nept_gam.effects.markov_field import MarkovField
 from nept_gam.effects.radial import MOST_KNOTS, Radial
 from nept_gam.effects.radial_kernels import (
     CORRELATIONS,
@@ -65,6 +66,7 @@ from nept_gam.model.domain_learning import AVERAGED_VALUES
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Series
+from nept_gam.numerics.sparse_cholesky import SparseCholesky
 from nept_gam.series.process import MOST_LAG
 from nept_gam.solvers.covariance import Covariance
 from nept_gam.storage.classes import CLASSES, Saved
@@ -301,11 +303,24 @@ def _check_alone(part: Any) -> None:
             _require(columns.shape == (len(base), len(part.signs)), "the covariance")
             _require(places.shape == (2, len(part.root_values)), "the covariance")
             _require(((places >= 0) & (places < len(base))).all(), "the covariance")
+            _require(not part.inverse or part.inverse.picks.shape == base.shape, "the covariance")
+        case SparseInverse(factor=factor, picks=picks, scale=scale):
+            _require(_are_positions(picks, -1, len(factor.order)) and scale == 1, "the covariance")
+        case SparseCholesky(matrix=matrix, order=order):
+            # The compiled loops trust every index.
+            matrix.check_format(full_check=True)
+            _require(matrix.shape == order.shape * 2 and matrix.dtype == float, "the covariance")
+            _require(_are_positions(order, 0, len(order)), "the covariance")
+            _require(len(set(order)) == len(order) and (part.pivots > 0).all(), "the covariance")
+        case MarkovField():
+            _check_map(part)
         case Covariance(gram=gram):
             shapes = {part.inverse.shape, gram.shape, part.cross_product.shape}
             _require(shapes == {(len(gram),) * 2}, "the covariance")
             _require(part.scale == 1 and part.doubt is part.extra_root is None, "the covariance")
             _require(len(part.operand) == len(part.penalty), "the covariance")
+            if (coupled := part.coupling.matrix) is not None:
+                _require(coupled.shape == (len(part.penalty) - len(gram),) * 2, "a map's penalty")
         case CorrelatedEffect(names=names, choices=choices, components=components):
             fits = choices.dtype.kind == "i" and choices.shape == (len(names), len(part.is_number))
             fits &= components.shape == (len(names),) * 2 and np.isfinite(components).all()
@@ -359,6 +374,21 @@ def _check_radial(basis: Radial) -> None:
     if isinstance(basis, Sphere):
         fits = basis.occupied is not None and basis.occupied.shape[1:] == (3,)
         _require(fits and len(basis.names) == 2 and basis.cell > 0, "where the rows lay")
+
+
+def _check_map(field: MarkovField) -> None:
+    size, functions = field.size, field.functions
+    _require(field.penalty.shape == (size + (field.pieces > 1),) * 2, "a map's penalty")
+    _require(0 <= field.busiest < size and (functions is None or len(functions) == size), "a map")
+    if field.outlines is not None:
+        vertices, sizes, regions = field.outlines
+        _require(_are_positions(sizes, 1, len(vertices) + 1), "a map's outlines")
+        _require(
+            vertices.shape == (sizes.sum(), 2) and np.isfinite(vertices).all(), "a map's outlines"
+        )
+        _require(
+            regions.shape == sizes.shape and _are_positions(regions, 0, size), "a map's outlines"
+        )
 
 
 @cache

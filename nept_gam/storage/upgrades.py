@@ -150,7 +150,12 @@ def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
     )
 
 
+_UNCOUPLED = {"type": "coupling", "fields": {"matrix": None, "log_determinant": 0.0, "free": []}}
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
+    "variable": {"is_map": False},
+    "low_rank": {"inverse": None},
+    "dense_covariance": {"coupling": _UNCOUPLED},
+    "low_rank_covariance": {"coupling": _UNCOUPLED},
     "term": {"id": None, "shared_means": None},
     "posterior": {"narrowing": None},
     "fit": {"gamma": 1.0},

@@ -30,10 +30,10 @@ def test_a_kernel_runs_once_whatever_its_cache_does(tmp_path, monkeypatch, troub
     if trouble == "full":
         monkeypatch.setattr(IndexDataCacheFile, "save", no_room)
     else:
-        kernels._kernel(fill)(np.zeros(1))
+        kernels.kernel(fill)(np.zeros(1))
         (index,) = tmp_path.rglob("*.nbi")
         index.write_bytes(index.read_bytes()[:20])
-    kernel, out = kernels._kernel(fill), np.zeros(1)
+    kernel, out = kernels.kernel(fill), np.zeros(1)
     kernel(out)
     kernel(out)
     assert out[0] == 2
