@@ -13,7 +13,8 @@ from nept_gam.formula import Call, Expression
 
 
 def maps_of(call: Call) -> Iterator[tuple[Expression, object]]:
-    """Each of the call's own inputs that has bs="mrf", with its `xt`."""
+    """Each input that has bs="mrf", in the call or in a margin of it, with its `xt`."""
+    yield from (each for part in call.inputs if isinstance(part, Call) for each in maps_of(part))
     bases, counts, parts = call.options.get("bs"), call.options.get("d"), call.inputs
     if "mrf" not in (bases if isinstance(bases, tuple) else [bases]):
         return
@@ -31,7 +32,7 @@ def maps_of(call: Call) -> Iterator[tuple[Expression, object]]:
 def with_all_regions(schema: Schema, calls: Sequence[Call]) -> Schema:
     """The new levels come last, so rows that are coded already stay right."""
     variables = dict(schema.variables)
-    for call in [*calls, *(part for c in calls for part in c.inputs if isinstance(part, Call))]:
+    for call in calls:
         for part, xt in maps_of(call):
             try:
                 variables[part.key] = _completed(variables[part.key], region_labels(xt) or ())

@@ -24,6 +24,7 @@ _LEAST_SPARSE = 600  # regions; with fewer, dense algebra is done before the com
 _MOST_DENSE = 12_000  # regions; their eigenvectors take 1.2 GB
 _MOST_FUNCTION_ENTRIES = 50_000_000  # regions × k, which is 400 MB
 _MOST_AT_ONE_DISTANCE = 40  # times the root of the regions; flat maps reach about 4
+_LANCZOS_ROOM = 5  # regions for each function; with fewer, a dense eigensolver is quicker
 _PIN = 1e8  # a precision that holds one region at zero, beside neighbours' of under 1
 
 
@@ -197,25 +198,36 @@ def _smoothest(
             "it out, since the full form of a large map is the quicker.",
             "k",
         )
-    if piece_of is None or size < max(_LEAST_SPARSE, 5 * rank):
-        unit = penalty.toarray() / roots / roots.T
-        return scipy.linalg.eigh(unit, subset_by_index=(0, rank - 1))[1] / roots
+    if piece_of is None:
+        return _least_eigenvectors(penalty, roots, 0, rank) / roots
+    # The pieces' levels share the eigenvalue 0, of which an eigensolver would give any mixture.
+    shares = np.sqrt(counts / np.bincount(piece_of, counts)[piece_of])
+    levels = csr_array((shares, (np.arange(size), piece_of)))
+    if size < max(_LEAST_SPARSE, _LANCZOS_ROOM * rank):
+        shapes = _least_eigenvectors(penalty, roots, pieces, rank)
+    else:
+        shapes = _by_lanczos(penalty, roots[:, 0], levels, rank - pieces)
+    return np.hstack([levels.toarray(), shapes]) / roots
+
+
+def _least_eigenvectors(penalty: csr_array, roots: np.ndarray, first: int, stop: int) -> np.ndarray:
+    unit = penalty.toarray() / roots / roots.T
+    return scipy.linalg.eigh(unit, subset_by_index=(first, stop - 1))[1]
+
+
+def _by_lanczos(penalty: csr_array, roots: np.ndarray, levels: csr_array, count: int) -> np.ndarray:
+    """The same, as the leading eigenvectors of the inverse that leaves out the `levels`."""
     from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import
 
-    # Lanczos's method misses repeated eigenvalues, so the pieces' levels are kept out of it.
-    levels = csr_array(
-        (np.sqrt(counts / np.bincount(piece_of, counts)[piece_of]), (np.arange(size), piece_of))
-    )
-    firsts = np.unique(piece_of, return_index=True)[1]
+    firsts = np.unique(levels.indices, return_index=True)[1]
     factor = SparseCholesky.of(_pinned(penalty, firsts, penalty.max()))
 
     def apart(vector: np.ndarray) -> np.ndarray:
         return vector - levels @ (levels.T @ vector)
 
     def inverse(vector: np.ndarray) -> np.ndarray:
-        return apart(roots[:, 0] * factor.solve(roots[:, 0] * apart(vector)))
+        return apart(roots * factor.solve(roots * apart(vector)))
 
-    start = np.random.default_rng(0).standard_normal(size)
-    operator = LinearOperator((size, size), inverse, dtype=np.float64)
-    shapes = eigsh(operator, rank - pieces, v0=start, tol=1e-9)[1]
-    return np.hstack([levels.toarray(), shapes[:, ::-1]]) / roots
+    start = np.random.default_rng(0).standard_normal(len(roots))
+    operator = LinearOperator(penalty.shape, inverse, dtype=np.float64)
+    return eigsh(operator, count, v0=start, tol=1e-9)[1][:, ::-1]

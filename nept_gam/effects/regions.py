@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +123,9 @@ def _places_of_levels(
             "xt",
         )
     if (twice := pd.Index(places).duplicated()).any():
-        same = " and ".join(repr(levels[j]) for j in np.flatnonzero(places == places[twice][0]))
+        same = " and ".join(
+            repr(levels[j]) for j in np.flatnonzero(places == places[twice][0]).tolist()
+        )
         raise OptionError(f"{same} in {name!r} are one region of {part}. Spell them alike.", "xt")
     return places
 
@@ -145,7 +146,7 @@ def _listed_links(nb: Mapping[Any, Any], labels: Sequence[str]) -> scipy.sparse.
     except TypeError:
         raise OptionError("each region of nb needs a flat list of its neighbours.", "xt") from None
     readings = [named := linked(places)]
-    if all(isinstance(each, Real) and each % 1 == 0 and abs(each) <= size for each in set(listed)):
+    if set(listed) <= set(range(size + 1)):
         numbers = np.array(listed, np.int64)
         is_none = (numbers == 0) & (np.bincount(owners)[owners] == 1)  # as R's spdep writes it
         at = 0 if isinstance(next(iter(nb)), str) else 1

@@ -40,6 +40,8 @@ def grid_over(support: Support, keys: Sequence[str], varied: Sequence[str], poin
 def default_grid(fitted: Fitted, term: Term, support: Support) -> Columns:
     """A curve, a curve a level, a surface, or for more inputs a slice along each in turn."""
     keys, block = plain_keys(fitted, term), fitted.design.blocks[term.block]
+    if block.group_keys == (*keys,) == (keys[0],) and fitted.variable(keys[0]).is_map:
+        return {keys[0]: np.arange(len(support.counts[keys[0]]))}  # with rows or without
     numbers = [key for key in keys if key in support.quantiles]
     if len(keys) > 2 and numbers:
         slices = [grid_over(support, keys, [key], _SLICE_POINTS) for key in keys]

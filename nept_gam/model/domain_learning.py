@@ -15,6 +15,7 @@ from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS
 from nept_gam.data.missing import unflagged
 from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
+from nept_gam.design.maps import maps_of
 from nept_gam.design.repeats import observations
 from nept_gam.design.requests import extrapolation_rule
 from nept_gam.design.source import Columns, InMemory
@@ -128,6 +129,9 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> 
     for term, span in design.spans.items():
         edf[term.block] += fitted.posterior.edf[span].sum() / design.blocks[term.block].copies
     rules = dict(zip(design.effect_blocks, map(extrapolation_rule, calls), strict=True))
+    maps = {
+        (j, part.key) for j, call in zip(rules, calls, strict=True) for part, _ in maps_of(call)
+    }
     for position in sorted({term.block for term in fitted.written_terms}):
         block, rule = design.blocks[position], rules.get(position, UNCHANGED)
         if grouping(block.source).slope_inputs and rule == TAME:
@@ -136,6 +140,8 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> 
         factors = tuple(k for k in block.all_keys if fitted.variable(k).levels or k in switches)
         numbers = [k for k in block.keys if k not in factors and not fitted.variable(k).is_flag]
         own = tuple(key for key in factors if key == block.by or key in block.group_keys)
+        # A region's curve is drawn from its neighbours' rows too.
+        own = tuple(key for key in own if (position, key) not in maps)
         own = own if position in rules else factors
         if len(factors) > 1 and not block.group_keys:
             cells = _axis(fitted, block, None, factors)

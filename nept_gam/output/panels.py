@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import LineCollection, PathCollection
 
 from nept_gam.inference.support import quantiles_of
 from nept_gam.output import style
 from nept_gam.output.input_axis import InputAxis
 from nept_gam.output.labels import input_value
+from nept_gam.output.outlines import region_paths
 from nept_gam.output.style import COLOURS, GREY
 from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 
@@ -25,7 +26,7 @@ _MISSING = "missing"
 def draw(ax: Axes, view: View, options: Options) -> None:
     style.tidy(ax)
     painter = {"curves": _curves, "points": _points}.get(view.kind, _surface)
-    painter(ax, view, options)
+    (_map if view.outlines else painter)(ax, view, options)
     style.set_title(ax, view.title, view.notes)
 
 
@@ -248,17 +249,7 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
     axes[0].apply(ax.xaxis)
     axes[1].apply(ax.yaxis)
     x, y = (axis(layer.columns[key]) for axis, key in zip(axes, view.keys, strict=True))
-    values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
-    values = np.ma.masked_where(~layer.near | ~np.isfinite(values), values)
-    low, high = view.span if view.span and view.kind == "surface" else (values.min(), values.max())
-    if view.kind == "surface" and high - low < (error := layer.table.se[layer.near].median()):
-        # Differences far within the error would otherwise get the whole range of colours.
-        low, high = (low + high - error) / 2, (low + high + error) / 2
-    signed = view.kind == "surface" and options.type == "link" and low <= 0 <= high
-    reach = max(-low, high) or 1.0
-    levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
-    reach = np.abs(levels).max()
-    look: Any = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
+    values, levels, look = _colour_scale(view, options)
     shape = (-1, int(np.sum(x == x[0])))
     grid = [part.reshape(shape) for part in (x, y, values)]
     if min(grid[0].shape) < 2:  # a constant input leaves no area to fill
@@ -271,6 +262,47 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
         x, y = (axis(columns[key][:1000]) for axis, key in zip(axes, view.keys, strict=True))
         look = {"cmap": filled.cmap, "norm": filled.norm, "edgecolors": "0.2", "linewidths": 0.2}
         ax.scatter(x, y, c=residuals[:1000], s=7, zorder=3, rasterized=True, **look)
+    _colour_bar(ax, view, filled, levels)
+
+
+def _map(ax: Axes, view: View, options: Options) -> None:
+    assert view.outlines is not None
+    (values, levels, look), (regions, paths) = (
+        _colour_scale(view, options),
+        region_paths(view.outlines),
+    )
+    filled = PathCollection(paths, edgecolors="0.35", linewidths=min(0.5, 5 / len(paths) ** 0.5))
+    filled.set(array=values[regions], cmap=look["cmap"], rasterized=len(paths) > _MOST_RANKS)
+    filled.set_clim(look.get("vmin", levels[0]), look.get("vmax", levels[-1]))
+    ax.add_collection(filled, autolim=False)
+    ax.update_datalim(view.outlines.vertices)
+    ax.margins(0.02)
+    ax.set_aspect("equal", "datalim")
+    ax.set_axis_off()
+    _colour_bar(
+        ax, view, filled, ticker.MaxNLocator(6, steps=[1, 2, 5]).tick_values(*filled.get_clim())
+    )
+
+
+def _colour_scale(view: View, options: Options) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The values to colour, round levels that span them, and the arguments for their colours."""
+    layer = view.layers[0]
+    values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
+    values = np.ma.masked_where(~layer.near | ~np.isfinite(values), values)
+    low, high = view.span if view.span and view.kind != "errors" else (values.min(), values.max())
+    if view.kind != "errors" and high - low < (error := layer.table.se[layer.near].median()):
+        # Differences far within the error would otherwise get the whole range of colours.
+        low, high = (low + high - error) / 2, (low + high + error) / 2
+    signed = view.kind != "errors" and options.type == "link" and low <= 0 <= high
+    reach = max(-low, high) or 1.0
+    levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
+    reach = np.abs(levels).max()
+    look: Any = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
+    return values, levels, look
+
+
+def _colour_bar(ax: Axes, view: View, filled: Any, levels: np.ndarray) -> None:
+    reach = np.abs(levels).max()
     beside = ax.inset_axes((1.03, 0, 0.04, 1))
     bar = ax.figure.colorbar(filled, cax=beside, ticks=levels[:: 1 + len(levels) // 8])
     bar.ax.yaxis.set_major_formatter(

@@ -17,6 +17,8 @@ from nept_gam.data.variable import flags_of
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.effects.mapped import MappedEffect
+from nept_gam.effects.markov_field import MarkovField
+from nept_gam.effects.regions import Outlines
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
@@ -104,6 +106,7 @@ class View:
     part: int = 0  # the position of its formula
     as_points: bool = False  # the first input is a number that takes only a few values
     level_count: int = 0  # of `by` or of the groups, if only some are shown
+    outlines: Outlines | None = None  # of the levels of its one input, if those can be drawn
 
     @property
     def table(self) -> pd.DataFrame:
@@ -142,7 +145,7 @@ def _views_of_part(
             raise ArgumentError(f"{group[0].label} has no numeric input to differentiate along.")
         for view in found:
             yield view
-            if options.uncertainty and view.kind == "surface":
+            if options.uncertainty and (view.kind == "surface" or view.outlines):
                 yield replace(view, kind="errors", title=f"{view.title}: standard error")
 
 
@@ -257,10 +260,20 @@ class _ViewBuilder:
             notes = [*notes, f"the first {_MOST_CURVES} of {len(terms):,} levels"]
             terms = terms[:_MOST_CURVES]
         shares_panel = len(keys) == 1 and (kind == "curves" or len(terms) <= MOST_NAMED_CURVES)
-        groups = [terms] if shares_panel else [[term] for term in terms]
+        outlines = self._outlines(terms[0])
+        groups = [terms] if shares_panel and not outlines else [[term] for term in terms]
         along = numbers if self.options.derivative else [""]
         found = (self._view(kind, own, keys, few, key, notes) for own in groups for key in along)
-        return [replace(view, level_count=level_count) for view in found]
+        return [replace(view, level_count=level_count, outlines=outlines) for view in found]
+
+    def _outlines(self, term: Term) -> Outlines | None:
+        """Those of any map on its one input, so that a random effect beside it is drawn alike."""
+        blocks = self.fitted.design.blocks
+        for block in blocks if term.is_smooth and not self.options.residuals else ():
+            field = block.source if block.keys == blocks[term.block].keys else None
+            if isinstance(field, MarkovField) and field.outlines is not None:
+                return Outlines(*field.outlines)
+        return None
 
     def _view(
         self,

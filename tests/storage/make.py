@@ -48,6 +48,15 @@ RELATED = {
     "holes": "y ~ te(x, z, k=3) + s(e, k=3)",
 }
 
+MAPS = 'y ~ s(unit, bs="mrf", xt=list(nb=nb)) + s(g, bs="mrf", xt=list(polys=polys))'
+
+
+def maps() -> dict[str, dict]:
+    """A ring that is long enough for the sparse solver, and three squares in a row."""
+    nb = {f"u{j}": [f"u{(j + 1) % 600}"] for j in range(600)}
+    polys = {name: [[j, 0], [j + 1, 0], [j + 1, 1], [j, 1]] for j, name in enumerate("abc")}
+    return {"nb": nb, "polys": polys}
+
 
 def related() -> pd.DataFrame:
     """Inputs that go together, so that the fit keeps relations and holes."""
@@ -101,6 +110,7 @@ def main() -> None:
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}
     models["missing"] = nept_gam.fit(RELATED["main_effects"], with_gaps(), missing="model")
+    models["maps"] = nept_gam.fit(MAPS, table(), objects=maps())
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)
