@@ -1,6 +1,6 @@
 """Drawing one view on one pair of axes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -284,7 +284,7 @@ def _map(ax: Axes, view: View, options: Options) -> None:
     )
 
 
-def _colour_scale(view: View, options: Options) -> tuple[np.ndarray, np.ndarray, Any]:
+def _colour_scale(view: View, options: Options) -> tuple[np.ndarray, Sequence[float], Any]:
     """The values to colour, round levels that span them, and the arguments for their colours."""
     layer = view.layers[0]
     values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
@@ -301,7 +301,7 @@ def _colour_scale(view: View, options: Options) -> tuple[np.ndarray, np.ndarray,
     return values, levels, look
 
 
-def _colour_bar(ax: Axes, view: View, filled: Any, levels: np.ndarray) -> None:
+def _colour_bar(ax: Axes, view: View, filled: Any, levels: Sequence[float]) -> None:
     reach = np.abs(levels).max()
     beside = ax.inset_axes((1.03, 0, 0.04, 1))
     bar = ax.figure.colorbar(filled, cax=beside, ticks=levels[:: 1 + len(levels) // 8])
