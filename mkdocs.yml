@@ -26,6 +26,7 @@ nav:
       - The neural effect: network.md
       - Families: families.md
       - Time series and forecasts: forecasting.md
+      - Lags: lags.md
       - Changing spread and quantiles: spread.md
       - Whole distributions: distributions.md
       - Choosing the smoothness: smoothing.md
@@ -53,6 +54,7 @@ nav:
       - vignettes/hierarchical.md
       - vignettes/jumps.md
       - vignettes/electricity.md
+      - vignettes/mortality.md
       - vignettes/neural_effect.md
   - Reference:
       - API: api.md

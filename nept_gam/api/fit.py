@@ -134,9 +134,8 @@ def _model(
     """The columns are read on the backend `reader`."""
     with timer.stage("data"):
         observed, in_time = read_observations(formula, table, options, reader), options.in_time
-        timeline, errors = (
-            in_time.arrange(observed.schema, observed.training.frame) if in_time else (None, None)
-        )
+        placed = observed.schema, observed.training.frame, observed.history
+        timeline, errors = in_time.arrange(*placed) if in_time else (None, None)
     with timer.stage("bases"):
         terms = [Terms.learn(each, observed.rows) for each in observed.formulas]
         check_knots_used(observed.rows, [request for each in terms for request in each.requests])

@@ -16,11 +16,12 @@ from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.families.joint import JointFamily
 from nept_gam.inference import joint_answers, joint_statistics
 from nept_gam.inference.fitted_effect import FittedEffect
+from nept_gam.inference.forecast import with_known_lags
 from nept_gam.inference.joint_prediction import JointPrediction, JointPredictor
+from nept_gam.inference.parted_prediction import parts_for
 from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.statistics import Statistics
 from nept_gam.model.joint import Joint
-from nept_gam.sources import read_parts
 from nept_gam.storage import Saved
 
 
@@ -108,7 +109,7 @@ class JointModel(Model):
         self, new: Any = None, type: str = "response", exclude: Labels = ()
     ) -> pd.Series | pd.DataFrame:
         """The mean, or a column of probabilities for each class. "link" has one for each η."""
-        if parts := read_parts(new):
+        if parts := parts_for(self._fitted, new):
             return parts.map(partial(self._without_rows.predict, type=type, exclude=exclude))
         check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
         if type in ("terms", "lpmatrix"):
@@ -129,9 +130,11 @@ class JointModel(Model):
         self, new: Any, history: Any = None, alpha: float = 0.05, *, weights: Any = None
     ) -> pd.DataFrame:
         """The errors are independent, so this is `get_prediction(new).summary_frame(alpha)`."""
-        if history is not None:
+        if self._fitted.history is not None:
+            new = with_known_lags(self._fitted, new, history)
+        elif history is not None:
             raise ArgumentError(
-                f"history= serves ar=, which the {self.family.name} family does not take."
+                f"history= serves lags, or ar=, which the {self.family.name} family does not take."
             )
         return self.get_prediction(new, weights=weights).summary_frame(alpha)
 

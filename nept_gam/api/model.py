@@ -20,15 +20,18 @@ from nept_gam.inference.model_matrix import model_matrix
 from nept_gam.inference.parted_prediction import (
     PartedPrediction,
     check_parted_weights,
+    parts_for,
+    refuse_lags,
     write_parquet,
 )
+from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.support import coarse_ends
 from nept_gam.output.check import Check
 from nept_gam.output.importance import importance_by_part
+from nept_gam.output.lag_effects import LagEffects
 from nept_gam.output.summary import Summary
 from nept_gam.output.views import Options, views
-from nept_gam.sources import read_parts
 from nept_gam.storage import Saved, without_caches, write_model
 
 if TYPE_CHECKING:
@@ -68,7 +71,7 @@ class Model(Analysis):
         intercept. "lpmatrix" is the matrix that multiplies `params`. Terms in `exclude` count as
         zero, and their columns are not needed. For a Dask frame the result is lazy.
         """
-        if parts := read_parts(new):
+        if parts := parts_for(self._fitted, new):
             return parts.map(partial(self._without_rows.predict, type=type, exclude=exclude))
         check_choice("type", type, ("response", "link", "terms", "lpmatrix"))
         predictor = self._predictor(new, exclude, type in ("response", "link"), type != "lpmatrix")
@@ -91,7 +94,7 @@ class Model(Analysis):
         `weights` (a column, an array or a number) are those of the new observations, such as their
         numbers of trials. By default they are read from `new` as in the fit, if it has them.
         """
-        if parts := read_parts(new):
+        if parts := parts_for(self._fitted, new):
             each = partial(self._without_rows._prediction, type=type, exclude=exclude)
             return PartedPrediction.of(parts, each, weights)
         return self._prediction(new, type, exclude, weights)
@@ -118,6 +121,7 @@ class Model(Analysis):
                 return self.predict(table, type, exclude)
             return self._prediction(table, type, exclude, None).summary_frame(alpha)
 
+        refuse_lags(self._fitted)
         return write_parquet(new, path, predict, keep)
 
     @single_blas_thread()
@@ -155,9 +159,10 @@ class Model(Analysis):
     ) -> pd.DataFrame:
         """The columns of `summary_frame` for later rows, given the latest residuals.
 
-        Those are from the end of the fitted rows or of `history`, rows with the response and the
-        inputs that come before `new`. `weights` are as in `get_prediction`, but a model with `ar`
-        and unequal weights must have them, for `history` too.
+        Those, and the values for any lags, are from the end of the fitted rows or of `history`,
+        rows with the response and the inputs that come before `new`. No response is read from
+        `new`. `weights` are as in `get_prediction`, but a model with `ar` and unequal weights must
+        have them, for `history` too.
         """
         return forecast(self._fitted, new, history, alpha, weights)
 
@@ -191,6 +196,31 @@ class Model(Analysis):
         else:
             curve = curves.Curve.on_data(self._fitted, term, data)
         return curve.table(alpha, derivative, along, simultaneous, support)
+
+    @single_blas_thread()
+    def lag_effects(
+        self,
+        label: str,
+        at: Any = None,
+        *,
+        ref: float | str | None = None,
+        type: str = "link",
+        alpha: float = 0.05,
+    ) -> LagEffects:
+        """A `dlag()` term's cumulative curve, surface and curves over the lags, and their plot.
+
+        Args:
+            label: The term, such as "dlag(temp)".
+            at: The input's values for the curves over the lags. By default they are near its 1%
+                and 99% quantiles.
+            ref: The value to compare with; by default the term's own. "min" and "max" take the
+                value between those quantiles at which the cumulative effect is lowest or highest.
+            type: "link", or "ratio" for relative risks under a log link, or odds ratios.
+            alpha: One minus the coverage of the bands.
+        """
+        labels = labels_by_part([part._fitted for part in self._parts], [label])
+        part, (own,) = next(each for each in zip(self._parts, labels, strict=True) if each[1])
+        return LagEffects(part, part._fitted.term_named(own, "label"), at, ref, type, alpha)
 
     @single_blas_thread()
     def partial_dependence(
@@ -350,7 +380,7 @@ class Model(Analysis):
     def _distributed(
         self, answer: Callable[[Distributions], Any], new: Any, exclude: Labels, weights: Any
     ) -> Any:
-        if parts := read_parts(new):
+        if parts := parts_for(self._fitted, new):
             check_parted_weights(weights)
             each = partial(self._without_rows._distributed, exclude=exclude, weights=weights)
             return parts.map(partial(each, answer))

@@ -9,6 +9,7 @@ from typing import Any
 from nept_gam.api.arguments import FitOptions
 from nept_gam.api.dots import predictors, with_dots_expanded
 from nept_gam.api.knots import coded_knots
+from nept_gam.api.lag_reading import has_lags, with_lags
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import as_repeated, as_sampled
 from nept_gam.backends import HOST, Backend
@@ -24,7 +25,9 @@ from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warning
 from nept_gam.families import Family, JointFamily
 from nept_gam.families.contract import check_family
 from nept_gam.formula import Expression, Formula, parse_formula
+from nept_gam.formula.lags import lagged_columns
 from nept_gam.progress import Progress
+from nept_gam.series.history import History
 from nept_gam.sources import read_parts
 from nept_gam.sources.coded import Coder
 from nept_gam.sources.parts import Parts
@@ -47,6 +50,7 @@ class Observations:
     is_local: bool  # whether passes over the rows run in this process
     # If the rows are on a device: what codes them again on the host, for the model to keep.
     host_training: Callable[[], Training] | None
+    history: History | None  # if the formulas have lags
 
     @property
     def schema(self) -> Schema:
@@ -57,7 +61,9 @@ def read_observations(
     formula: str, table: DataTable | Parts, options: FitOptions, backend: Backend
 ) -> Observations:
     """A table in memory is checked and coded on that backend, and its rows stay there."""
-    formulas, copy = _parsed(formula, table, options), None
+    formulas, copy, lagging = _parsed(formula, table, options), None, None
+    if has_lags(formulas):
+        table, lagging = with_lags(_merged(formulas), table, options)
     if has_dots := any(call.dot for each in formulas for call in each.effects):
         formulas = tuple(with_dots_expanded(_with_groups(formulas, table), table, options))
     if backend is not HOST and isinstance(table, DataTable):
@@ -83,9 +89,9 @@ def read_observations(
     check_family(family, rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     is_local = not isinstance(table, Parts) or table.is_local
     again = None if copy is None else partial(_coded_again, code, copy)
-    return Observations(
-        formulas, column_keys, rows, training, counts, optional, event, family, is_local, again
-    )
+    history = None if lagging is None else lagging.remembered(training.frame.kept)
+    found = formulas, column_keys, rows, training, counts, optional, event, family
+    return Observations(*found, is_local, again, history)
 
 
 def open_data(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
@@ -200,8 +206,9 @@ def _expressions(
 ) -> tuple[list[Expression], dict[str, str]]:
     """The predictors, and for each data column the key of one that holds it."""
     used, holders = list(predictors(formula)), {}
+    lagged = lagged_columns(used)
     for name in dict.fromkeys(name for part in used for name in part.columns):
-        plain = Expression.column(name)
+        plain = lagged.get(name) or Expression.column(name)
         factors = [part for part in used if part.operation == "C" and part.arguments[0] == plain]
         if plain not in used and (factors or table.kind(plain) in ("factor", "digits")):
             plain = factors[0] if factors else plain.as_factor()

@@ -158,6 +158,7 @@ def _main_part(
         fit_info=_fit_info(result, settings),
         notes=tuple(fit_notes(result, rows, main.response)),
         scale_formula=options.scale_formula,
+        history=observed.history,
     )
 
 

@@ -14,6 +14,7 @@ from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families import Family
 from nept_gam.fitting.serial.errors import SerialErrors
 from nept_gam.formula import Expression
+from nept_gam.series.history import History
 from nept_gam.series.process import MOST_LAG, Autoregression
 from nept_gam.series.timeline import Clock, Timeline
 
@@ -64,13 +65,20 @@ class SeriesRequest:
                 "them, as in ar={1: 0.6}."
             )
 
-    def arrange(self, schema: Schema, frame: Frame) -> tuple[Timeline, SerialErrors | None]:
-        timeline = self.timeline(schema, frame)
+    def arrange(
+        self, schema: Schema, frame: Frame, history: History | None
+    ) -> tuple[Timeline, SerialErrors | None]:
+        """A model with lags takes their step, which rows without a response have a say in too."""
+        timeline = self.timeline(schema, frame, history.clock.step if history else np.nan)
         if self.process is None:
             return timeline, None
         return timeline, SerialErrors(timeline, self.process, frame.columns)
 
-    def timeline(self, schema: Schema, frame: Frame) -> Timeline:
+    def timeline(self, schema: Schema, frame: Frame, step: float = np.nan) -> Timeline:
+        clock = self.clock(schema, step)
+        return Timeline.of(clock, *clock.read(frame.columns), frame.row_label)
+
+    def clock(self, schema: Schema, step: float = np.nan) -> Clock:
         time, *groups = (schema.variables[each.key] for each in self.expressions)
         if time.kind == "factor":
             held = "categories" if time.value_kind != "text" else DESCRIPTIONS["text"]
@@ -78,8 +86,7 @@ class SeriesRequest:
                 f"time={self.time!r} holds {held}. Convert it to dates, as with "
                 "pandas.to_datetime(), or to numbers."
             )
-        clock = Clock(time, groups[0] if groups else None, np.nan)
-        return Timeline.of(clock, *clock.read(frame.columns), frame.row_label)
+        return Clock(time, groups[0] if groups else None, step)
 
 
 def _process(ar: Any) -> Autoregression:

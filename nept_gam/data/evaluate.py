@@ -15,8 +15,10 @@ from nept_gam.data.crossing import crossed
 from nept_gam.data.dates import written_date
 from nept_gam.data.text import conversion_advice
 from nept_gam.data.transforms import learn_transform, learns, transformed
+from nept_gam.data.windows import windows
 from nept_gam.errors import DataError, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, TRANSFORMS, Expression
+from nept_gam.formula.lags import WINDOW
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
@@ -91,6 +93,8 @@ class Evaluator:
             return read_column(expression.name, [expression.value])
         if operation == "C":
             return self.evaluate(arguments[0])
+        if operation == WINDOW:
+            return self.over_lags(expression)
         if operation in TRANSFORMS:
             x = self.argument(expression)
             if learns(expression) and expression.key not in self.state:
@@ -124,6 +128,14 @@ class Evaluator:
         if operation in integers.KEEP_WHOLE:
             result = integers.exactly(function, [part.exact for part in parts], result)
         return Column(kind or "number", result, zone=zone)
+
+    def over_lags(self, window: Expression) -> Column:
+        """A row's code is the place of its nearest lag. A plain value holds at every lag."""
+        inner, width = window.arguments[0], int(str(window.arguments[1].value))
+        column = self.evaluate(inner)
+        if column.codes is None or column.is_factor:
+            return Column("number", self.numbers(inner, column)[:, None].repeat(width, axis=1))
+        return Column("number", windows(column.values, column.codes, width))
 
     def argument(self, transform: Expression) -> Array:
         """The numbers that poly() or scale() is applied to."""

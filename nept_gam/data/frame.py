@@ -22,6 +22,7 @@ class Frame:
     missing_counts: dict[str, int] = field(default_factory=dict)  # by data column
     zero_weight_count: int = 0
     copies: Array | None = None  # how often each row occurs; None for once
+    early_count: int = 0  # of the rows too near the start of their series for its lags
 
     def __len__(self) -> int:
         return (

@@ -74,10 +74,16 @@ class RowCounts:
     used: int
     zero_weight: int
     missing: dict[str, int]  # by data column
+    early: int = 0  # too near the start of their series for its lags
 
     @classmethod
     def of(cls, rows: Frame) -> "RowCounts":
-        return cls(len(rows.index), len(rows), rows.zero_weight_count, rows.missing_counts)
+        counts = len(rows.index), len(rows), rows.zero_weight_count
+        return cls(*counts, rows.missing_counts, rows.early_count)
+
+    @property
+    def incomplete(self) -> int:
+        return self.given - self.used - self.zero_weight - self.early
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
@@ -91,6 +97,8 @@ class RowCounts:
         if self.used < 2:
             causes = f" Values are missing: {_listed(self.missing)}." if self.missing else ""
             causes += f" {self.zero_weight:,} rows have weight zero." if self.zero_weight else ""
+            if self.early:
+                causes += f" {self.early:,} are too early for the lags; use shorter ones."
             raise DataError(
                 f"A fit needs at least 2 usable rows, but the data has {self.used} "
                 f"of {self.given:,}.{causes}"
@@ -100,7 +108,7 @@ class RowCounts:
         if self.missing:
             advice = "" if keeps_gaps else ' missing="model" keeps rows that lack inputs.'
             warn(
-                f"Dropped {self.given - self.used - self.zero_weight:,} of {self.given:,} rows for "
+                f"Dropped {self.incomplete:,} of {self.given:,} rows for "
                 f"missing values ({_listed(self.missing)}). Fill them in to keep those rows, or "
                 f"drop them yourself to silence this.{advice}"
             )
@@ -208,6 +216,10 @@ def _choose_rows(
         used[name if used.get(name, column) is column else f"the {role}"] = column
         if not column.ends[0] > 0 and not own.all():
             weighed = own != 0 if weighed is None else weighed & (own != 0)
+    early = 0
+    if table.early is not None:
+        early = _count(table.early if weighed is None else table.early & weighed)
+        weighed = ~table.early if weighed is None else weighed & ~table.early
     counts = _missing_counts(used, weighed)
     kept = complete_rows(used.values())
     if counts and kept is not None and missing == "raise":
@@ -219,12 +231,11 @@ def _choose_rows(
     zeros = 0
     if weighed is not None:
         kept = weighed if kept is None else kept & weighed
-        zeros = len(table) - _count(weighed)
+        zeros = len(table) - _count(weighed) - early
     if kept is not None:
         values = {role: scans.marked(own, kept) for role, own in values.items()}
-    return Frame(
-        {}, table.index, kept, values.get("weights"), counts, zeros, values.get("freq_weights")
-    )
+    copies = values.get("freq_weights")
+    return Frame({}, table.index, kept, values.get("weights"), counts, zeros, copies, early)
 
 
 def weight_values(table: DataTable, weights: Any) -> Array:

@@ -31,6 +31,7 @@ class DataTable:
 
     backend: Backend = HOST  # where its columns are checked and kept
     has_gpu_columns = False  # as the caller gave them
+    early: np.ndarray | None = None  # rows that a fit leaves out, since their lags begin too soon
 
     def __init__(
         self, labels: Iterable[Any], fetch: Callable[[Any], Any], count: int, index: pd.Index | None
@@ -80,6 +81,20 @@ class DataTable:
         return DataTable(
             self.names, lambda name: self.stored(name).at(rows), len(rows), self.index[rows]
         )
+
+    def with_columns(self, names: Iterable[str], fetch: Callable[[str], Column]) -> "DataTable":
+        """With those of `names` that it lacks."""
+        added = {name: None for name in names if name not in self.names}
+        if not added:
+            return self
+        other = DataTable(
+            [*self.names, *added],
+            lambda name: fetch(name) if name in added else self.stored(name),
+            len(self),
+            self.index,
+        )
+        other._has_index = self._has_index
+        return other
 
     def read(self, name: str, values: Any) -> Column:
         return self.lined_up(name, values).placed(self.backend).checked()

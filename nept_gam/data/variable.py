@@ -23,6 +23,7 @@ from nept_gam.data.text import (
     refuse_disguised,
     warn_of_lookalikes,
 )
+from nept_gam.data.windows import Windows
 from nept_gam.errors import DataError, suggestion, warn
 from nept_gam.formula import Expression
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINES
@@ -236,6 +237,8 @@ def learn_variable(
 
 def _own_copy(column: Column, expression: Expression) -> Array:
     numbers = column.numbers
+    if isinstance(numbers, Windows):
+        return numbers
     if expression.operation == "column" and numbers is column.values and not column.is_private:
         return scans.copied(numbers)
     return xp_of(numbers).ascontiguousarray(numbers)

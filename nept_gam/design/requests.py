@@ -22,6 +22,7 @@ from nept_gam.effects.roles import adapting, reweighing
 from nept_gam.errors import DataError, FormulaError, check_choice
 from nept_gam.formula import Call, Expression
 from nept_gam.formula.bars import BAR, group_of
+from nept_gam.formula.lags import WINDOW
 
 _TERM_OPTIONS = {"sp", "fx", "id", "pc", "extrapolate"}
 
@@ -175,7 +176,7 @@ def extrapolation_rule(call: Call) -> str:
 
 def _check_variables(call: Call, variables: Mapping[str, Variable]) -> None:
     for part in call.expressions:
-        if variables[part.key].width > 1:
+        if variables[part.key].width > 1 and part.operation != WINDOW:
             raise call.error(f"{call.label}: {part.name} has several columns; an input has one.")
     if call.by is not None and variables[call.by.key].kind not in ("numeric", "factor"):
         raise call.error(f"{call.label}: by= takes a number or a factor, not a date or time.", "by")

@@ -93,7 +93,9 @@ class TrainingRows:
         def distinct(key: str) -> np.ndarray:
             variable = self.variables[key]
             ends = np.array([variable.low, variable.high]) if self._span_variables else None
-            return distinct_values(self.present(key), ends)
+            if (values := self.present(key)).ndim > 1:  # of dlag(), whose other lags repeat these
+                values = np.r_[values[:, 0], values[:, -1], variable.low, variable.high]
+            return distinct_values(values, ends)
 
         keys = [key for key in dict.fromkeys(keys) if self.variables[key].levels is None]
         is_sorted_whole = self.count >= _THREADED_ROWS and value_share(self.source.count) == 1

@@ -10,6 +10,7 @@ from scipy import special
 from nept_gam.design.terms import Term
 from nept_gam.diagnostics.finding import Finding
 from nept_gam.diagnostics.rows import CheckedRows
+from nept_gam.domain.runs import first_column
 from nept_gam.effects.base import Effect
 from nept_gam.effects.mapped import MappedEffect
 from nept_gam.effects.roles import periodic, shaped
@@ -137,7 +138,7 @@ class Inputs:
         """The rows that they act on, their values there, and each row's weight in a test."""
         present = np.arange(sample.count)[sample.fitted.present(self.keys, sample.columns)]
         rows, factor = sample.rows_of(self.term) if self.term else (present, 1.0)
-        columns = [sample.columns[key][rows] for key in self.keys]
+        columns = [first_column(sample.columns[key])[rows] for key in self.keys]
         if self.term:
             columns = _places(sample.fitted.design.effect(self.term), columns)
         return rows, columns, sample.emphasis[rows] * factor

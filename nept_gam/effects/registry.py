@@ -10,6 +10,7 @@ import scipy.sparse
 from nept_gam.backends import HOST
 from nept_gam.effects.base import Effect, Input, checked_rows
 from nept_gam.effects.correlated_effect import CorrelatedEffect
+from nept_gam.effects.distributed_lag import DistributedLag
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.matern import Matern
 from nept_gam.effects.network import Network
@@ -39,6 +40,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     "nn": Network,
     "gp": Matern,
     BAR: CorrelatedEffect,
+    "dlag": DistributedLag,
 }
 _OUTER_OPTIONS = ("by", "sp", "id", "pc", "extrapolate")
 _OF_MGCV = ("k", "m", "d", "bs", "xt", "id", "pc")

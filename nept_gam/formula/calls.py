@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nept_gam.errors import FormulaError, no_such_column, suggestion
+from nept_gam.formula import lags
 from nept_gam.formula.expression import ELEMENTWISE, SEVERAL_COLUMNS, Expression
 from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINE_PARAMETERS
@@ -15,7 +16,20 @@ from nept_gam.formula.unsupported import FUNCTIONS
 MAX_DEGREE = 25  # higher ones swing wildly, where a spline would not
 
 # Options that hold numbers or words, which may come from `objects` in a list or an array.
-_PLAIN_OPTIONS = ("k", "m", "d", "bs", "sp", "fx", "pc", "id", "shape", "extrapolate")
+_PLAIN_OPTIONS = (
+    "k",
+    "m",
+    "d",
+    "bs",
+    "sp",
+    "fx",
+    "pc",
+    "id",
+    "shape",
+    "extrapolate",
+    "lags",
+    "lag_knots",
+)
 _ALIASES = {
     "factor": "C",
     "as.factor": "C",
@@ -43,6 +57,7 @@ _SIGNATURES = {
     **{name: (parameters, 1) for name, parameters in SPLINE_PARAMETERS.items()},
     "as.numeric": (("x",), 1),
     "ifelse": (("test", "yes", "no"), 3),
+    **lags.SIGNATURES,
 }
 _MISPLACED = {
     "offset": "offset() must be a term of its own, on the right of the ~.",
@@ -152,7 +167,45 @@ class Reader(LiteralReader):
         for margin in inputs:
             if isinstance(margin, Call) and margin.dot is not None:
                 raise margin.error("An effect inside another takes one column, and not a dot.")
-        return call if left_out is None else self.with_dot(call, left_out)
+            if isinstance(margin, Call) and margin.name == lags.DISTRIBUTED:
+                raise margin.error("dlag() must be a term of its own. It can vary with by=.")
+        if left_out is not None:
+            return self.with_dot(call, left_out)
+        return self.over_lags(call) if call.name == lags.DISTRIBUTED else call
+
+    def over_lags(self, call: Call) -> Call:
+        """dlag(), with its input at every lag in the place of that input."""
+        x, *others = call.inputs
+        if others or not isinstance(x, Expression) or x.operation in ("C", *SEVERAL_COLUMNS):
+            raise call.error("dlag() takes one numeric input, as in dlag(x, lags=21).")
+        if call.options.get("pc") is not None:
+            raise call.error("dlag() is zero at the value ref=. Give that in place of pc=.", "pc")
+        if call.options.get("extrapolate") == "constant":
+            raise call.error(
+                f"{call.label} goes on as a straight line beyond the data. To hold it there, bound "
+                f"its input, as in dlag(pmin({x.name}, 30), …).",
+                "extrapolate",
+            )
+        try:
+            window, ends = lags.window(x, call.options.get("lags"))
+        except FormulaError as error:
+            raise call.error(f"{call.label}: {error}", "lags") from None
+        return replace(call, inputs=(window,), options=Options(call.options, lags=ends))
+
+    def lagged(self, node: Node, name: str, bound: dict[str, Node]) -> Expression:
+        operand, labels = self.expression(bound["x"], name == "lag"), None
+        if operand.operation in SEVERAL_COLUMNS:
+            raise self.error(node, f"{operand.name} has several columns. Put lag() inside it.")
+        if operand.operation == "C":
+            operand, *labels = operand.arguments
+        settings = {key: self.literal(value) for key, value in bound.items() if key != "x"}
+        if not operand.columns:
+            raise self.error(bound["x"], f"{name}() takes a column, and not a constant.")
+        try:
+            column = lags.lagged(name, operand, settings)
+        except FormulaError as error:
+            raise self.error(node, f"{name}(): {error}") from None
+        return column if labels is None else Expression("C", (column, *labels))
 
     def crossed(self, node: Node) -> list[Expression]:
         """The factors in `a:b`."""
@@ -271,6 +324,8 @@ class Reader(LiteralReader):
             if bound["name"].kind != "text":
                 raise self.error(node, 'Q() takes a column\'s name in quotes: Q("wind speed").')
             return self.column(node, bound["name"].text)
+        if name in lags.SIGNATURES:
+            return self.lagged(node, name, bound)
         parts = [self.expression(bound[each], name == "C") for each in parameters[:required]]
         if name == "C" and parts[0].operation in ("C", *SEVERAL_COLUMNS):
             if parts[0].operation != "C":

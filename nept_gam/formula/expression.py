@@ -79,6 +79,11 @@ class Expression:
         name = ":".join(part.name for part in factors)
         return cls(":", tuple(factors), name=name) if len(factors) > 1 else factors[0]
 
+    @property
+    def recipe(self) -> "Expression | None":
+        """For a column of earlier values, which is added to the caller's table: how it is made."""
+        return self.arguments[0] if self.operation == "column" and self.arguments else None
+
     @cached_property
     def key(self) -> str:
         """Canonical text: the same for equal expressions and different for all others."""
@@ -87,7 +92,7 @@ class Expression:
         if self.operation == "column":
             name = str(self.value)
             escaped = name.replace("\\", "\\\\").replace("`", "\\`")
-            return name if NAME.fullmatch(name) else f"`{escaped}`"
+            return name if self.recipe or NAME.fullmatch(name) else f"`{escaped}`"
         keys = [argument.key for argument in self.arguments]
         if len(keys) == 2 and not self.operation.isidentifier():
             return f"({keys[0]} {self.operation} {keys[1]})"

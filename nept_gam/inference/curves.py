@@ -11,6 +11,7 @@ from nept_gam.data.dates import DAY
 from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.formula.lags import WINDOW
 from nept_gam.inference.prediction import Predictor, dense_rows
 from nept_gam.inference.significance import critical_value, residual_df
 from nept_gam.inference.support import Support, plain_keys
@@ -68,9 +69,9 @@ class Curve:
     def on_data(cls, fitted: Fitted, term: Term, data: Any) -> "Curve":
         block = fitted.design.blocks[term.block]
         groups = block.keys if takes_flags(block.source) else block.group_keys
-        frame = fitted.schema.encode(
-            read_table(data), plain_keys(fitted, term), allow_unseen=groups
-        )
+        table, keys = fitted.table(data, may_be_timeless=True), plain_keys(fitted, term)
+        keys += [key for key in block.keys if fitted.variable(key).expression.operation == WINDOW]
+        frame = fitted.schema.encode(table, keys, allow_unseen=groups)
         curve = cls(fitted, term, frame)
         curve.predictor().warn_if_far()
         return curve

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from nept_gam.data import read_table
 from nept_gam.data.missing import flagged
 from nept_gam.data.variable import flags_of
 from nept_gam.design.terms import Term
@@ -45,7 +44,7 @@ class FittedEffect:
         return self._on(data, keys, lambda columns: standardise(self._block.inputs(columns)))
 
     def _on(self, data: Any, keys: tuple[str, ...], function: Any) -> np.ndarray:
-        frame = self._fitted.schema.encode(read_table(data), keys)
+        frame = self._fitted.schema.encode(self._fitted.table(data, may_be_timeless=True), keys)
         unread = set(flags_of(keys, self._fitted.schema.variables)) - set(keys)
         if (marks := flagged(unread, frame.columns)) is not None:
             frame = frame.among(~marks)

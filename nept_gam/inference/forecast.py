@@ -13,6 +13,7 @@ from nept_gam.data.keys import PRIOR_WEIGHTS, RESIDUAL, WEIGHTS
 from nept_gam.data.missing import flag_of
 from nept_gam.data.table import complete_rows
 from nept_gam.errors import ArgumentError, DataError, warn
+from nept_gam.formula.lags import lagged_columns
 from nept_gam.inference.prediction import (
     Prediction,
     Predictor,
@@ -23,6 +24,8 @@ from nept_gam.inference.significance import critical_value
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.model.fitted import Fitted
+from nept_gam.series.history import Lagging
+from nept_gam.series.places import Places
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock, Timeline
 from nept_gam.solvers.covariance import LinearMap
@@ -36,10 +39,13 @@ def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any)
             "forecast() needs a model fitted with time=, and with ar= to carry residuals forward. "
             "For this model use get_prediction(new).summary_frame()."
         )
-    if fitted.correlation is None and history is not None:
+    if fitted.correlation is None and fitted.history is None and history is not None:
         raise ArgumentError(
-            "history= has no effect on a model without ar=. Leave it out, or refit with ar=."
+            "history= has no effect on a model without ar= or lags. Leave it out, or refit with "
+            "ar=."
         )
+    if fitted.history is not None:
+        new = with_known_lags(fitted, new, history)
     predictor = Predictor.of(fitted, new, list(fitted.design.terms))
     past_weights = None
     # Weights that only switch rows off are the same for all that remain, and so are known.
@@ -54,6 +60,35 @@ def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any)
             _require_weights(name, history, "history")
             past_weights = name
     return forecast_table(predictor, history, past_weights, None, alpha, weights)
+
+
+def with_known_lags(fitted: Fitted, new: Any, history: Any) -> DataTable:
+    """`new` with its lagged columns, for which none of its own responses is read."""
+    kept, new = fitted.history, read_table(new)
+    assert kept is not None
+    tables = [new] if history is None else [read_table(history), new]
+    lagging = Lagging(kept, tables, hidden=kept.responses)
+    check_horizon(fitted, lagging.steps_ahead(), "new covers")
+    lagged = new.with_columns(kept.memories, lagging.checked_column)
+    used = (name for name in fitted.column_keys if name in kept.memories)
+    gaps = {name: lagged.column(name).missing for name in used}
+    counts = {name: int(marks.sum()) for name, marks in gaps.items() if marks is not None}
+    if counts and max(counts.values()) < len(new):  # a prediction of no rows warns for itself
+        kept.warn_of_unknown(counts, len(new))
+    return lagged
+
+
+def check_horizon(fitted: Fitted, steps: int, subject: str) -> None:
+    """Refuse a forecast so far ahead that a lag would read a response which is not yet known."""
+    assert fitted.history is not None
+    used = (fitted.variable(key).expression for key in fitted.column_keys.values())
+    delays = {part.name: fitted.history.delay(part) for part in used if lagged_columns([part])}
+    if steps > (most := delays[name := min(delays, key=delays.__getitem__)]):
+        raise ArgumentError(
+            f"{subject} {steps:,} steps, but {name} reads the response {most:,} "
+            f"step{'s' * (most > 1)} back, so a forecast can go no further than that. Fit a model "
+            f"whose lags of the response are at least {steps:,}, or use ar= in their place."
+        )
 
 
 def _require_weights(name: str, table: DataTable, role: str) -> None:
@@ -127,30 +162,6 @@ def _precisions(predictor: Predictor, weights: Any) -> tuple[np.ndarray, np.ndar
     return prior * precisions, predictor.aligned(part, errors)
 
 
-class Places:
-    """Reads the series and the time of new rows. Each new series gets the next number."""
-
-    def __init__(self, fitted: Fitted, clock: Clock) -> None:
-        self._schema, self._clock = fitted.schema, clock
-        known = () if clock.groups is None else clock.groups.level_values
-        self.numbers = {value: number for number, value in enumerate(known)}
-
-    def read(
-        self, table: DataTable, among: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of the rows marked in `among`, the positions of those that have both, and the two."""
-        table = table if among is None else table.take(np.flatnonzero(among))
-        keys, groups, numbers = self._clock.keys, self._clock.groups, self.numbers
-        frame = self._schema.encode(table, keys, allow_unseen=keys)
-        series, times = self._clock.read(frame.columns)
-        if groups is not None and (series < 0).any():
-            (name,) = groups.expression.columns
-            codes, values = table.column(name).take(name, frame.kept).distinct()
-            series = np.array([numbers.setdefault(value, len(numbers)) for value in values])[codes]
-        rows = np.arange(len(table)) if frame.kept is None else np.flatnonzero(frame.kept)
-        return rows, series, times
-
-
 @dataclass
 class _Past:
     """The rows of `history`, after those of the model's own last rows that come before them."""
@@ -162,12 +173,12 @@ class _Past:
 
     def __post_init__(self) -> None:
         assert self.fitted.correlation is not None
-        self.places = Places(self.fitted, self.clock)
+        self.places = Places(self.clock)
         columns = {k: v for k, v in self.fitted.correlation.recent.items() if k != PRIOR_WEIGHTS}
         series, times = self.clock.read(columns)
         labels: list[object] = []
         if self.history is not None:
-            index, added, more_series, more_times = self._read(read_table(self.history))
+            index, added, more_series, more_times = self._read(self.fitted.table(self.history))
             first = np.full(len(self.places.numbers) + 1, np.inf)
             np.minimum.at(first, more_series, more_times)
             kept = times < first[series] - self.clock.step / 2

@@ -13,6 +13,7 @@ import pandas as pd
 from nept_gam.data import DataTable
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.prediction import Prediction
+from nept_gam.model.fitted import Fitted
 from nept_gam.sources import read_parts
 from nept_gam.sources.parts import Parts
 from nept_gam.writing import file_path
@@ -51,6 +52,21 @@ def check_parted_weights(weights: Any) -> None:
     if weights is not None and not np.isscalar(weights):
         raise ArgumentError(
             "With Parquet or Dask data, weights must be the name of a column, or one number."
+        )
+
+
+def parts_for(fitted: Fitted, new: Any) -> Parts | None:
+    """The new rows, if they are in parts."""
+    if parts := read_parts(new):
+        refuse_lags(fitted)
+    return parts
+
+
+def refuse_lags(fitted: Fitted) -> None:
+    if fitted.history is not None:
+        raise ArgumentError(
+            "A model with lags needs new rows in memory, to put them in order. Read the columns "
+            "first, with pandas.read_parquet() or the Dask frame's .compute()."
         )
 
 

@@ -60,7 +60,7 @@ class Predictor:
         """
         if isinstance(data, Training):
             return cls(fitted, terms, data.frame, were_fitted=True)
-        design, table = fitted.design, read_table(data)
+        design, table = fitted.design, fitted.table(data)
         blocks = [design.blocks[term.block] for term in terms]
         keys = [key for block in blocks for key in block.all_keys]
         keys += [key for term in terms for key in design.borrowed_keys(term)]
@@ -77,6 +77,8 @@ class Predictor:
         predictor.table = table
         if warns:
             predictor.warn_if_far()
+            if fitted.history is not None and not len(frame):
+                fitted.history.warn_of_unknown(frame.missing_counts, len(table))
         return predictor
 
     @classmethod

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nept_gam.inference.forecast import Places
 from nept_gam.inference.prediction import Predictor
+from nept_gam.series.places import Places
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Timeline
 from nept_gam.series.whitening import process_grid
@@ -19,7 +19,7 @@ def correlated_draws(predictor: Predictor, count: int, rng: np.random.Generator)
     if table is None:
         rows, (series, times) = np.arange(predictor.count), clock.read(frame.columns)
     else:
-        rows, series, times = Places(fitted, clock).read(table, frame.kept)
+        rows, series, times = Places(clock).read(table, frame.kept)
     draws = np.full((predictor.count, count), np.nan)
     if len(rows):
         timeline = Timeline.of(clock, series, times, lambda row: frame.row_label(rows[row]))

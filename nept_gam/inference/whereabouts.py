@@ -15,6 +15,7 @@ from nept_gam.domain.extents import TAME, Outside
 from nept_gam.domain.holes import DEEPEST
 from nept_gam.domain.runs import first_column
 from nept_gam.effects.roles import periodic
+from nept_gam.formula.lags import WINDOW
 from nept_gam.inference.unknowns import Unknowns
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.thinning import stride
@@ -188,7 +189,8 @@ class Whereabouts:
                 rows = on_host(xp_of(marks).flatnonzero(marks.reshape(len(marks), -1).any(axis=1)))
                 is_far = excess > _FAR * (variable.high - variable.low)
                 span = self._span(key, variable.low, variable.high) if is_far else ""
-                span = span if variable.width == 1 else "its range"
+                is_plain = variable.width == 1 or variable.expression.operation == WINDOW
+                span = span if is_plain else "its range"
                 yield Cause(rows, is_far, f"{self._names([key])} is outside {span}")
 
     def _beyond_extent(self, extent: Extent, outside: Outside) -> Iterator[Cause]:

@@ -136,6 +136,8 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> 
         block, rule = design.blocks[position], rules.get(position, UNCHANGED)
         if grouping(block.source).slope_inputs and rule == TAME:
             rule = UNCHANGED  # a random slope is a straight line
+        if any(fitted.variable(key).width > 1 for key in block.keys):
+            rule = UNCHANGED  # the lags of dlag() cannot be moved as one input
         switches = _switches(fitted, block, columns)
         factors = tuple(k for k in block.all_keys if fitted.variable(k).levels or k in switches)
         numbers = [k for k in block.keys if k not in factors and not fitted.variable(k).is_flag]

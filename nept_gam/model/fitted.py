@@ -9,7 +9,7 @@ import numpy as np
 
 from nept_gam.backends import Array, Backend, choose_backend, why_no_gpu
 from nept_gam.backends.arrays import is_on_device
-from nept_gam.data import RowCounts, Schema, Variable
+from nept_gam.data import DataTable, RowCounts, Schema, Variable, read_table
 from nept_gam.data.missing import flagged, unflagged
 from nept_gam.data.variable import flags_of
 from nept_gam.design.column_map import ColumnMap
@@ -21,6 +21,7 @@ from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
+from nept_gam.series.history import History
 
 
 class _DeferredDomain:
@@ -71,11 +72,21 @@ class Fitted:
     flag_noise: np.ndarray | None = None
     gamma: float = 1.0
     prefix: str = ""  # before its terms' labels, if it is one of several formulas
+    history: History | None = None  # if the formula has lags
     domain: Domain = _DeferredDomain()  # type: ignore[assignment]
 
     @property
     def correlation(self) -> Correlation | None:
         return None if self.series is None else self.series.correlation
+
+    def table(self, data: Any, may_be_timeless: bool = False) -> DataTable:
+        """The caller's rows, with any lagged columns. Values with no time may be held steady."""
+        table, history = read_table(data), self.history
+        if history is None:
+            return table
+        if may_be_timeless and history.clock.time.expression.name not in table.names:
+            return history.held(table)
+        return history.attached(table)
 
     def variable(self, key: str) -> Variable:
         return self.schema.variables[key]

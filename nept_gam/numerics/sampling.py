@@ -185,7 +185,14 @@ def unique(values: Array) -> Array:
 
 
 def _flat(columns: Sequence[Array]) -> list[Array]:
-    return [part for column in columns for part in (column.T if column.ndim > 1 else [column])]
+    return [
+        part for column in columns for part in (_parts(column) if column.ndim > 1 else [column])
+    ]
+
+
+def _parts(matrix: Array) -> Array:
+    """One that is too large to be held as an array goes by its first column."""
+    return matrix.T if isinstance(matrix, np.ndarray) or is_on_device(matrix) else [matrix[:, 0]]
 
 
 def _quantised(values: Array, ends: np.ndarray, grid: float) -> Array:

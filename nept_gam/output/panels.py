@@ -120,7 +120,7 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
     ax.margins(x=0.12 if view.as_points else 0.02, y=0.1)
     _limit(ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
     if options.type == "link":
-        _zero_line(ax.axhline, ax.get_ylim())
+        _zero_line(ax.axhline, ax.get_ylim(), view.neutral)
     style.set_label(ax.yaxis, view.quantity)
     if named and len(lines) > 1:
         title = view.by or view.variables[1].expression.name
@@ -182,9 +182,9 @@ def _limit(limits: tuple[float, float], setter: Any, bulk: np.ndarray, dots: lis
         setter(max(limits[0], bulk.min() - margin), min(limits[1], bulk.max() + margin))
 
 
-def _zero_line(line: Any, limits: tuple[float, float]) -> None:
-    if limits[0] < 0 < limits[1]:
-        line(0, color="0.7", linewidth=0.7, zorder=1)
+def _zero_line(line: Any, limits: tuple[float, float], at: float = 0.0) -> None:
+    if limits[0] < at < limits[1]:
+        line(at, color="0.7", linewidth=0.7, zorder=1)
 
 
 def _points(ax: Axes, view: View, options: Options) -> None:
@@ -293,11 +293,12 @@ def _colour_scale(view: View, options: Options) -> tuple[np.ndarray, Sequence[fl
     if view.kind != "errors" and high - low < (error := layer.table.se[layer.near].median()):
         # Differences far within the error would otherwise get the whole range of colours.
         low, high = (low + high - error) / 2, (low + high + error) / 2
-    signed = view.kind != "errors" and options.type == "link" and low <= 0 <= high
+    signed = view.kind != "errors" and options.type == "link" and low <= view.neutral <= high
     reach = max(-low, high) or 1.0
     levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
-    reach = np.abs(levels).max()
-    look: Any = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
+    reach = np.abs(np.subtract(levels, view.neutral)).max()
+    ends = {"vmin": view.neutral - reach, "vmax": view.neutral + reach}
+    look: Any = {"cmap": "RdBu_r", **ends} if signed else {"cmap": "viridis"}
     return values, levels, look
 
 

@@ -13,6 +13,7 @@ from nept_gam.backends import single_blas_thread
 from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, sentences, style
 from nept_gam.output.figure import QuickFigure
+from nept_gam.output.lag_effects import with_lag_views
 from nept_gam.output.views import Options, views
 
 _DOTS_PER_INCH = 200  # sharp in print and on dense screens
@@ -46,7 +47,7 @@ def effect_pictures(
     `tests` holds the summary's table of effects for each formula.
     """
     pictures, options = [], Options()
-    found = list(islice(views(model, None, options), most + 1))
+    found = list(islice(with_lag_views(model, views(model, None, options)), most + 1))
     for view in found[:most]:
         figure = QuickFigure(style.PANEL_INCHES)
         panels.draw(figure.add_subplot(), view, options)

@@ -13,7 +13,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, style
 from nept_gam.output.tables import counted
-from nept_gam.output.views import Options, views
+from nept_gam.output.views import Options, View, views
 
 MOST_PANELS = 200  # a larger figure is slow to draw and too long to read
 _MOST_BARS = 40  # as many as fit a page
@@ -28,6 +28,10 @@ def plot(model: Analysis, terms: Any, options: Options, ax: Any) -> Figure:
         raise ArgumentError(
             f"The plot needs over {MOST_PANELS} panels, the limit. Choose some with terms=."
         )
+    return drawn(found, options, ax)
+
+
+def drawn(found: list[View], options: Options, ax: Any) -> Figure:
     axes = _grid(len(found)) if ax is None else _given(ax, len(found))
     for each, view in zip(axes, found, strict=False):
         panels.draw(each, view, options)

@@ -9,7 +9,9 @@ from nept_gam.backends import HOST
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
 from nept_gam.effects.mapped import MappedEffect
+from nept_gam.inference.lag_surface import distributed_lag
 from nept_gam.inference.significance import joint_table
+from nept_gam.inference.support import plain_keys
 from nept_gam.model.fitted import Fitted
 from nept_gam.output.labels import input_value, shared_label
 from nept_gam.output.panels import input_axis
@@ -130,6 +132,12 @@ def _caveats(view: View, fitted: Fitted) -> Iterator[str]:
     if any(not np.array_equal(_shown(view, layer), layer.near) for layer in view.layers):
         yield "this leaves out the shaded margin"
     yield from (f"the panel has {omission}" for omission in view.omissions)
+    if effect := distributed_lag(fitted, term):
+        x = fitted.variable(plain_keys(fitted, term)[0])
+        against = f"{x.expression.name} = {input_value(x, effect.reference, x.high - x.low)}"
+        yield f"values are differences from {against}" + ", summed over the lags" * (
+            len(view.keys) == 1
+        )
     if _multiplier(fitted, term):
         yield "the test is against no effect, and not against a constant one"
     if others := _sharing_inputs(fitted, term):

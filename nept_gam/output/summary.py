@@ -246,12 +246,13 @@ def _model_facts(model: Analysis) -> Table:
     if fitted.series is not None:
         rows.append(("Time", fitted.series.description))
     counts = fitted.rows
-    incomplete = counts.given - counts.used - counts.zero_weight
+    incomplete = counts.incomplete
     given = f" of {counts.given:,}" * (counts.given > counts.used)
     rows.append(("Rows used", f"{counts.used:,}{given}"))
     columns = ", ".join(f"{name}: {count:,}" for name, count in counts.missing.items() if count)
     causes = [f"{incomplete:,} with missing values ({columns})"] * bool(incomplete)
     causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)
+    causes += [f"{counts.early:,} too early for the lags"] * bool(counts.early)
     return Table("Model", rows + [("Rows dropped", "; ".join(causes))] * bool(causes))
 
 

@@ -23,6 +23,7 @@ from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.curves import Columns, Curve, default_grid, grid_over
 from nept_gam.inference.dependence import contrast
+from nept_gam.inference.lag_surface import distributed_lag
 from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.prediction import inverse_link
 from nept_gam.inference.significance import check_alpha
@@ -107,6 +108,7 @@ class View:
     as_points: bool = False  # the first input is a number that takes only a few values
     level_count: int = 0  # of `by` or of the groups, if only some are shown
     outlines: Outlines | None = None  # of the levels of its one input, if those can be drawn
+    neutral: float = 0.0  # the value on the link scale that means no effect; 1 for a ratio
 
     @property
     def table(self) -> pd.DataFrame:
@@ -320,6 +322,12 @@ class _ViewBuilder:
             layers = [_measured_from(origin, keys[0], layer) for layer in layers]
             shown = input_value(variables[0], origin, np.ptp(layers[0].columns[keys[0]]))
             notes.append(f"zero at {shown}")
+        if effect := distributed_lag(fitted, first):
+            notes.append(f"summed over lags {effect.first} to {effect.last}")
+            against = input_value(
+                variables[0], effect.reference, np.ptp(layers[0].columns[keys[0]])
+            )
+            notes += [f"against {against}"] * (options.type == "link" and not along)
         quantity, by = self._quantity(first, along), by * (len(terms) > 1)
         view = View(kind, title, keys, variables, layers, quantity, bool(block.group_keys), by)
         return replace(view, notes=notes, omissions=omissions, as_points=keys[0] in few)

@@ -41,6 +41,11 @@ class Clock:
         count = f"{self.step / _UNITS[unit]:.5g}"
         return f"{count} {unit}{'s' * (count != '1')}"
 
+    @property
+    def is_monthly(self) -> bool:
+        """Whether a step is some months, whose lengths differ."""
+        return self.time.kind == "datetime" and round(self.step / MONTH, 9) % 1 == 0
+
     def show(self, time: float) -> str:
         value = self.time.decode(np.array([time]))[0]
         return f"{value:.12g}" if self.time.kind == "numeric" else str(value)

@@ -15,6 +15,7 @@ from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
 from nept_gam.domain.runs import ExtentAxis
 from nept_gam.effects.correlated_effect import CorrelatedEffect
+from nept_gam.effects.distributed_lag import DistributedLag
 from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.input_map import InputMap
@@ -62,6 +63,7 @@ from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
 from nept_gam.numerics.sparse_cholesky import SparseCholesky
+from nept_gam.series.history import History, Memory
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock
 from nept_gam.solvers.covariance import DenseCovariance
@@ -102,6 +104,8 @@ CLASSES: dict[str, type] = {
     "holes": Holes,
     "series": Series,
     "clock": Clock,
+    "history": History,
+    "memory": Memory,
     "correlation": Correlation,
     "autoregression": Autoregression,
     "schema": Schema,
@@ -157,6 +161,7 @@ CLASSES: dict[str, type] = {
     "tensor_interaction": TensorInteraction,
     "anova_tensor": AnovaTensor,
     "margin": Margin,
+    "distributed_lag": DistributedLag,
     "fourier": Fourier,
     "wavelet": Wavelet,
     "input_map": InputMap,

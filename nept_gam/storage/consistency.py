@@ -26,6 +26,7 @@ from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
 from nept_gam.effects.correlated_effect import MOST_CORRELATED, CorrelatedEffect
+from nept_gam.effects.distributed_lag import SPACINGS, DistributedLag
 from nept_gam.effects.factor_smooth import MOST_ZERO_SUM_COEFFICIENTS, FactorSmooth, ZeroSumSmooth
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
@@ -59,6 +60,7 @@ from nept_gam.families.conditional import Conditional
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
+from nept_gam.formula.lags import MOST_DISTRIBUTED_LAGS, MOST_STEPS, lagged_columns
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINES
 from nept_gam.formula.syntax import read_right_side, read_syntax
 from nept_gam.inference.support import MOST_PAIRED_INPUTS, Support, plain_keys
@@ -67,6 +69,8 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Series
 from nept_gam.numerics.sparse_cholesky import SparseCholesky
+from nept_gam.series.history import History
+from nept_gam.series.lag_functions import Reach
 from nept_gam.series.process import MOST_LAG
 from nept_gam.solvers.covariance import Covariance
 from nept_gam.storage.classes import CLASSES, Saved
@@ -103,6 +107,8 @@ def check_consistent(saved: Saved) -> None:
             _check_support(saved.supports[term.label], fitted, term)
     if fitted.series is not None:
         _check_series(fitted.series, fitted)
+    if fitted.history is not None:
+        _check_history(fitted.history, fitted)
     _check_domain(fitted)
 
 
@@ -242,6 +248,23 @@ def _check_series(series: Series, fitted: Fitted) -> None:
             _require(_are_positions(column, 0, len(levels)), "the last rows")
 
 
+def _check_history(history: History, fitted: Fitted) -> None:
+    clock, shape, what = history.clock, (len(history.times),), "the rows kept for the lags"
+    count = len(clock.groups.level_values) if clock.groups else 1
+    _require(0 < clock.step < np.inf and history.first_times.shape == (count,), what)
+    _require(history.series.shape == history.times.shape == shape, what)
+    _require(np.isfinite(history.times).all(), what)
+    _require(not len(history.series) or _are_positions(history.series, 0, count), what)
+    used = lagged_columns(each.expression for each in fitted.schema.variables.values())
+    _require(used == {name: memory.column for name, memory in history.memories.items()}, what)
+    for memory in history.memories.values():
+        reach, values = Reach.of(memory.recipe, clock), memory.values
+        _require(0 <= reach.nearest <= reach.farthest <= MOST_STEPS and values.shape == shape, what)
+        _require(not reach.halflife or np.shape(memory.weights) == shape, what)  # type: ignore[arg-type]
+        if levels := memory.operand.level_values:
+            _require(np.isin(values[~np.isnan(values)], np.arange(len(levels))).all(), what)
+
+
 def _check_support(support: Support, fitted: Fitted, term: Term) -> None:
     keys, what = plain_keys(fitted, term), f"the range of {term.label!r}"
     for key in keys:
@@ -325,6 +348,9 @@ def _check_alone(part: Any) -> None:
             fits = choices.dtype.kind == "i" and choices.shape == (len(names), len(part.is_number))
             fits &= components.shape == (len(names),) * 2 and np.isfinite(components).all()
             _require(fits and len(names) <= MOST_CORRELATED, "the correlated effects")
+        case DistributedLag(first=first, last=last):
+            _require(0 <= first < last <= first + MOST_DISTRIBUTED_LAGS, "the lags of a surface")
+            _require(part.spacing in SPACINGS and np.isfinite(part.reference), "a lag surface")
         case Fourier(k=k):
             _require(0 < k <= MOST_K, "the number of harmonics")
         case Wavelet(kept=kept):

@@ -158,12 +158,13 @@ _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "low_rank_covariance": {"coupling": _UNCOUPLED},
     "term": {"id": None, "shared_means": None},
     "posterior": {"narrowing": None},
-    "fit": {"gamma": 1.0},
+    "fit": {"gamma": 1.0, "history": None},
     "difference_space": {"knots": None},
     "block": {"point": [], "crossed": []},
     "thin_plate": {"mixing": None, "textbook": None},
     "margin": {"input_count": 1},
     "factor_smooth": {"nullity": 2, "input_count": 2},
+    "row_counts": {"early": 0},
 }
 
 

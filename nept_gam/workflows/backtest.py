@@ -1,6 +1,7 @@
 """Rolling-origin evaluation, in which no forecast has seen anything later than its origin."""
 
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,15 +10,16 @@ import pandas as pd
 
 from nept_gam.api.arguments import check_keywords, check_named
 from nept_gam.api.fit import fit
+from nept_gam.api.lag_reading import has_lags, refuse_lagged_response
 from nept_gam.api.series_request import SeriesRequest, is_whole
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
 from nept_gam.data.dates import DAY, written_date
 from nept_gam.data.schema import learn_schema
 from nept_gam.effects.registry import dot_meanings, effect_names
-from nept_gam.errors import ArgumentError, DataError
+from nept_gam.errors import ArgumentError, DataError, held_warnings
 from nept_gam.formula import parse_formula
-from nept_gam.inference.forecast import forecast_table
+from nept_gam.inference.forecast import check_horizon, forecast_table
 from nept_gam.inference.prediction import Predictor
 from nept_gam.model.fitted import Fitted
 from nept_gam.series.timeline import MONTH, SLACK, Clock, Timeline
@@ -92,6 +94,9 @@ def backtest(
             model = fit(
                 formula, rows.table.take(known), time=time, groups=groups, weights=own, **options
             )
+            if (history := model._fitted.history) is not None:
+                steps = round(horizon * rows.clock.step / history.clock.step)
+                check_horizon(model._fitted, steps, "horizon= asks for")
             tables.append(_forecasts(model._fitted, rows, chosen, weights, season, alpha))
         except DataError as error:
             raise DataError(
@@ -104,35 +109,42 @@ def backtest(
 
 @dataclass(frozen=True, eq=False)
 class _OrderedRows:
-    """The rows with a response, a time and a series, in order, on steps that all series share."""
+    """The rows with a response, a time and a series, in order, on steps that all series share.
+
+    For a model with lags they include the rows with no response, whose inputs are still known.
+    """
 
     table: DataTable
     timeline: Timeline
     places: np.ndarray  # in the table
     steps: np.ndarray
+    has_response: np.ndarray
 
     @classmethod
     def of(
         cls, formula: str, table: DataTable, request: SeriesRequest, options: dict[str, Any]
     ) -> Self:
         missing, objects = options.get("missing", "drop"), options.get("objects")
-        response = parse_formula(
-            formula,
-            table.names,
-            effect_names(),
-            request.columns,
-            dots=dot_meanings(),
-            objects=objects,
-        ).response
+        texts = [*formula] if isinstance(formula, list | tuple) and formula else [formula]
+        parse = partial(parse_formula, dots=dot_meanings(), objects=objects)
+        formulas = [parse(texts[0], table.names, effect_names(), request.columns)]
+        refuse_lagged_response(response := formulas[0].response)
+        for text in filter(None, [*texts[1:], options.get("scale_formula")]):
+            formulas.append(parse(text, table.names, effect_names(), request.columns, response))
         schema, frame = learn_schema(table, request.expressions, response=response, missing=missing)
+        has_response = np.ones(len(table), bool) if frame.kept is None else frame.kept
+        if has_lags(formulas):
+            with held_warnings():
+                schema, frame = learn_schema(table, request.expressions, response=())
         line = request.timeline(schema, frame)
-        places = np.arange(len(table))[slice(None) if frame.kept is None else frame.kept]
+        places = np.arange(len(table)) if frame.kept is None else np.flatnonzero(frame.kept)
+        places = places[line.order]
         # Series half a step out of phase are common, and rounding would send them either way.
         firsts = np.floor((line.times[line.starts] - line.times.min()) / line.clock.step + SLACK)
         steps = np.cumsum(line.intervals)
         shifts = firsts.astype(np.int64) - steps[line.starts]
         steps += np.repeat(shifts, np.diff(line.starts, append=len(steps)))
-        return cls(table, line, places[line.order], steps)
+        return cls(table, line, places, steps, has_response[places])
 
     @property
     def clock(self) -> Clock:
@@ -140,7 +152,7 @@ class _OrderedRows:
 
     def plan(self, first: int, horizon: int, every: int) -> pd.DataFrame:
         """Each row from step `first` on, once for each origin that has it within the horizon."""
-        rows = np.flatnonzero(self.steps >= first)
+        rows = np.flatnonzero((self.steps >= first) & self.has_response)
         since = self.steps[rows] - first
         counts = since // every - np.maximum((since - horizon) // every, -1)
         if not 0 < counts.sum() <= _MOST_FORECASTS:
@@ -166,9 +178,10 @@ def _forecasts(
     clock, line = rows.clock, rows.timeline
     row, origin = plan.row.to_numpy(), plan.origin.to_numpy()
     new, known = rows.places[row], rows.places[rows.steps <= origin[-1]]
-    predictor = Predictor.of(fitted, rows.table.take(new), list(fitted.design.terms), warns=False)
+    lagged = fitted.table(rows.table)  # the horizon is too short for a lag to pass the origin
+    predictor = Predictor.of(fitted, lagged.take(new), list(fitted.design.terms), warns=False)
     origins, given = rows.times_at(origin), isinstance(weights, np.ndarray)
-    history = rows.table.take(known), weights[known] if given else None
+    history = lagged.take(known), weights[known] if given else None
     table = forecast_table(predictor, *history, origins, alpha, weights[new] if given else None)
     observed, horizons = _observed(fitted, rows, weights), rows.steps[row] - origin
     columns = {
@@ -212,7 +225,8 @@ def _naive(
 def _first_step(rows: _OrderedRows, start: Any) -> int:
     clock, times = rows.clock, rows.timeline.times
     if start is None:
-        return max(int(np.quantile(rows.steps, 1 - _TESTED_SHARE, method="higher")), 1)
+        steps = rows.steps[rows.has_response]
+        return max(int(np.quantile(steps, 1 - _TESTED_SHARE, method="higher")), 1)
     try:
         if clock.time.kind == "datetime" and not isinstance(start, int | float):
             value = start.start_time if isinstance(start, pd.Period) else pd.Timestamp(start)

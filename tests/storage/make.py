@@ -111,6 +111,9 @@ def main() -> None:
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}
     models["missing"] = nept_gam.fit(RELATED["main_effects"], with_gaps(), missing="model")
     models["maps"] = nept_gam.fit(MAPS, table(), objects=maps())
+    earlier = table().assign(day=lambda data: data.day - pd.Timedelta(days=51))  # before new_rows
+    lags = "y ~ dlag(x, lags=c(19, 22), k=3) + lag(g, 19) + ewm(z, halflife=3)"
+    models["lags"] = nept_gam.fit(lags, earlier, time="day")
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)
