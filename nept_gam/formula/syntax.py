@@ -43,7 +43,7 @@ _BARS = {"|": "bar", "||": "bars"}
 _ADVICE = {
     **dict.fromkeys(_BARS, " A random term has one bar and brackets of its own, as in (1 | g)."),
     "%in%": " For b within a write a/b, and for a set of values (g == 1) | (g == 2).",
-    "~": ' A model has one formula. Give one for the spread as scale_formula="~ …".',
+    "~": ' Several formulas go in a Python list, as in ["y ~ s(x)", "~ s(z)"].',
     **dict.fromkeys((*COMPARISONS, "&", "%", "%%", "//"), " Put arithmetic and logic inside I()."),
 }
 
