@@ -73,7 +73,8 @@ def with_known_lags(fitted: Fitted, new: Any, history: Any) -> DataTable:
     used = (name for name in fitted.column_keys if name in kept.memories)
     gaps = {name: lagged.column(name).missing for name in used}
     counts = {name: int(marks.sum()) for name, marks in gaps.items() if marks is not None}
-    if counts and max(counts.values()) < len(new):  # a prediction of no rows warns for itself
+    # A prediction that is left with no rows warns for itself.
+    if fitted.schema.optional or len(new) not in counts.values():
         kept.warn_of_unknown(counts, len(new))
     return lagged
 

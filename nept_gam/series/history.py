@@ -184,10 +184,8 @@ class Lagging:
 
     def early_rows(self, columns: Iterable[Expression]) -> np.ndarray:
         """Which rows of the training table are too near the start of their series for these."""
-        rows, most = (
-            self.rows,
-            max((lag_functions.lead_in(c, self.clock) for c in columns), default=0),
-        )
+        rows = self.rows
+        most = max((lag_functions.lead_in(each, self.clock) for each in columns), default=0)
         ages = rows.steps - rows.of_series(rows.steps[rows.timeline.starts])
         return rows.of_source(ages < most, 1, len(self._tables[0]), False)
 

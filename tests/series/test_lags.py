@@ -272,6 +272,11 @@ def test_a_forecast_after_a_gap_says_what_it_lacks():
     new = data[data.t.between(61, 62)]
     with pytest.warns(NeptGamWarning, match=r"lag\(y, 2\) lacks its earlier values in 2 of 4"):
         assert model.forecast(new)["mean"].isna().equals(new.t == 62)
+    for missing in ("drop", "model"):
+        model = nept_gam.fit("y ~ lag(y, 2)", data[data.t < 60], missing=missing, **IN_TIME)
+        with pytest.warns(NeptGamWarning, match="lacks its earlier values in 2 of 2") as notes:
+            model.forecast(data[data.t == 70])
+        assert len(notes) == 1
 
 
 @quietly
