@@ -11,6 +11,7 @@ from nept_gam.design.requests import Request, extrapolation_rule
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.roles import grouping, shaped
 from nept_gam.effects.shape import Shape
+from nept_gam.formula.lags import reads
 
 _ROUNDING = 1e-12  # of an inequality's largest entry; a line's curvature is no more
 
@@ -51,19 +52,27 @@ def check_shapes(
             _check_rule(request, shape)
             key = request.keys[position]
             own = variables[key].expression
-            readers = {
-                column: label
+            others = [
+                (label, *each)
                 for label, other in _unsafe_inputs(request, key, shape, parametric, requests)
                 if not variables[other].is_flag
-                for column in variables[other].expression.columns
-            }
+                for each in reads(variables[other].expression)
+            ]
+            readers = [
+                [
+                    label
+                    for label, name, a, b in others
+                    if name == column and a <= first <= last <= b
+                ]
+                for column, first, last in reads(own)
+            ]
             # While one of its columns is its own, the input can move with all else held still.
-            if readers.keys() >= set(own.columns):
-                other = readers[own.columns[0]]
+            if readers and all(readers):
+                other = readers[0][0]
                 remedy = "Remove that term" if other != request.label else "Use it only once"
                 raise request.call.error(
                     f"{request.label} is to be {shape} in {own.name}, but {other} also changes "
-                    f"with {own.columns[0]!r}, and could undo that. {remedy}, or the shape. For "
+                    f"with {reads(own)[0][0]!r}, and could undo that. {remedy}, or the shape. For "
                     "an interaction, put the shape on one term with by=, or on a margin of te()."
                 )
 

@@ -10,6 +10,7 @@ from nept_gam.data.variable import flags_of
 from nept_gam.design.blocks import Block
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import Input
+from nept_gam.effects.shaped_tensor import asks_for_shape
 from nept_gam.formula import Call
 from nept_gam.formula.literals import Options
 from nept_gam.numerics.thinning import stride
@@ -47,6 +48,12 @@ def _like(first: Call, call: Call) -> Call:
         raise call.error(
             f"{call.label} shares its id with {first.label}, so it needs the same function, "
             "number of inputs and margins. Give it another id.",
+            "id",
+        )
+    if asks_for_shape(first.options) and not asks_for_shape(call.options):
+        raise call.error(
+            f"{call.label} shares its id with {first.label}, so it would get that term's shape. "
+            "Write the shape in both, or give it another id.",
             "id",
         )
     shared = {name: value for name, value in first.options.items() if name not in _OWN_OPTIONS}

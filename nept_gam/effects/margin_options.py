@@ -90,12 +90,13 @@ class MarginOptions:
         return [effect for effect, _ in pairs], [is_usual for _, is_usual in pairs]
 
     def _passed(self, classes: Sequence[type[Effect]]) -> list[dict[str, object]]:
-        """The m, xt and period that each class is to get."""
+        """The bs, m, xt and period that each class is to get."""
         cyclic = ["period" in options_of(each) for each in classes]
         if self.period is not None and not any(cyclic):
             raise OptionError('period applies only to margins with bs="cc" or bs="cp".', "period")
         periods = iter(one_for_each("period", self.period, sum(cyclic)))
         columns = {
+            "bs": one_for_each("bs", self.bs, len(classes)),
             "m": one_for_each("m", self.m, len(classes)),
             "xt": one_for_each("xt", unnamed(self.xt, len(classes)), len(classes)),
             "period": [next(periods) if each else None for each in cyclic],

@@ -101,6 +101,8 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
         is_tuned = "m" in options or inputs[0].knots is not None
         bs = basis_for(options.pop("shape", None), options.pop("bs", None))
         effect_class = smooth_class(bs, len(inputs), is_tuned)
+        if "bs" in options_of(effect_class):  # one class with several names
+            options["bs"] = bs
     elif issubclass(effect_class := (_BUILT_IN | _registered)[name], Tensor):
         options = margin_shapes(inputs, options)
     _check_options(name, effect_class, options)

@@ -20,6 +20,7 @@ from nept_gam.effects.spline import CubicSpline, Spline, SplineAxis
 from nept_gam.effects.spline_fits import attempt, usable
 from nept_gam.effects.spline_spaces import CubicSpace, bspline_pieces, quantiles
 from nept_gam.effects.warp import Warp
+from nept_gam.errors import FormulaError
 
 MOST_SHAPED_K = 300  # each trial λ solves a problem with as many inequalities, at a cost of k³
 _MOST_INTERVALS = 120  # of an automatic basis, likewise
@@ -103,13 +104,20 @@ class ShapedSpline(Spline, Shaped):
 
     @classmethod
     def learn(
-        cls, inputs: Sequence[Input], *, k: object = None, m: object = None
+        cls, inputs: Sequence[Input], *, bs: str, k: object = None, m: object = None
     ) -> "ShapedSpline":
         column = only_input(inputs)
+        if column.knots is not None:
+            raise FormulaError(
+                f"a curve with a shape places its own knots. Remove {column.name!r} from knots=, "
+                "and give k= for their number."
+            )
         if m not in (None, 2):
             raise OptionError(f"a curve with a shape is cubic, which is m=2, not m={m!r}.", "m")
         size = None if k is None else whole_number("k", k, 4, MOST_SHAPED_K)
-        return _guided(cls.bs, CubicSpline.learn([column], k=size), column.distinct, size)
+        return _guided(
+            bs.removesuffix("By"), CubicSpline.learn([column], k=size), column.distinct, size
+        )
 
     def rebuilt(self, column: Input, axis: SplineAxis, k: int) -> "ShapedSpline":
         return _guided(self.name, self.guide.rebuilt(column, axis, k), column.distinct, k)
@@ -192,11 +200,8 @@ class ShapedSpline(Spline, Shaped):
         return replace(space, looseness=_LEAST_LOOSENESS + sizes / (usual or 1.0))
 
 
-SHAPED_BASES: dict[str, type[ShapedSpline]] = {
-    name + suffix: type(name, (ShapedSpline,), {"bs": name})
-    for name in SHAPES
-    for suffix in ("", "By")  # scam has another name for a curve with a numeric `by`
-}
+# scam has another name for a curve with a numeric `by`.
+SHAPED_BASES = {name + suffix: ShapedSpline for name in SHAPES for suffix in ("", "By")}
 
 
 def _guided(name: str, guide: CubicSpline, distinct: np.ndarray, size: int | None) -> ShapedSpline:

@@ -15,7 +15,8 @@ from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.margin import Margin
 from nept_gam.effects.options import OptionError, one_for_each
 from nept_gam.effects.roles import Shaped, shaped
-from nept_gam.effects.shape import SHAPES, Shape, basis_for
+from nept_gam.effects.shape import Shape, basis_for
+from nept_gam.effects.shaped_spline import SHAPED_BASES
 from nept_gam.effects.spline import Spline
 from nept_gam.effects.tensor import Tensor
 from nept_gam.errors import FormulaError
@@ -66,16 +67,25 @@ def _to_local(margin: Margin) -> np.ndarray:
     return np.eye(margin.size) if table is None else table
 
 
+def asks_for_shape(options: Mapping[str, object]) -> bool:
+    """Whether a call with these options does, by `shape` or by one of scam's names."""
+    bases = bs if isinstance(bs := options.get("bs"), tuple) else (bs,)
+    is_named = any(str(each) in SHAPED_BASES or str(each) in SURFACES for each in bases)
+    return is_named or options.get("shape") is not None
+
+
 def margin_shapes(inputs: Sequence[Input], options: Mapping[str, object]) -> dict[str, object]:
     """The options of a tensor product, with `shape` turned into the `bs` that means the same."""
     options, plain = dict(options), sum(each.margin is None for each in inputs)
+    if "d" in options and asks_for_shape(options):
+        raise OptionError("beside a shape, each margin has one input. Leave out d.", "d")
     if (shape := options.pop("shape", None)) is not None:
         if not plain:
             raise OptionError("every margin is an effect, so give shape inside them.", "shape")
         bases = one_for_each("bs", options.get("bs"), plain)
         options["bs"] = tuple(map(basis_for, one_for_each("shape", shape, plain), bases))
     bases = bs if isinstance(bs := options.get("bs"), tuple) else (bs,)
-    if any(marks := [isinstance(each, str) and each in SHAPES for each in bases]):
+    if any(marks := [str(each) in SHAPED_BASES for each in bases]):
         sizes, marked = one_for_each("k", options.get("k"), plain), one_for_each("bs", marks, plain)
         pairs = zip(sizes, marked, strict=True)
         options["k"] = tuple(_MARGIN_K if k is None and mark else k for k, mark in pairs)

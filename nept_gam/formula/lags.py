@@ -3,6 +3,7 @@
 Such a column holds its recipe: the function, the expression that it acts on, and its settings.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -60,6 +61,24 @@ def sources(expression: Expression) -> list[str]:
     """The columns of the caller's table that it is made from."""
     plain = (part for part in expression.walk() if part.operation == "column" and not part.recipe)
     return list(dict.fromkeys(str(part.value) for part in plain))
+
+
+def reads(expression: Expression) -> list[tuple[str, float, float]]:
+    """Each column that it reads, with the least and the most steps back at which it does.
+
+    A window of a duration may reach any step, and a lag of one counts as a column of its own.
+    """
+    if expression.operation != "column":
+        return [each for part in expression.arguments for each in reads(part)]
+    if (recipe := expression.recipe) is None:
+        return [(str(expression.value), 0, 0)]
+    operand, *settings = recipe.arguments
+    steps = [math.inf if isinstance(s.value, str) else float(s.value or 0) for s in settings]
+    if recipe.operation == "lag" and steps[0] == math.inf:
+        return [(expression.key, 0, 0)]
+    spans = {"rolling_mean": (0, steps[0] - 1), "ewm": (0, math.inf)}
+    first, last = spans.get(recipe.operation, (steps[0], steps[-1]))
+    return [(name, least + first, most + last) for name, least, most in reads(operand)]
 
 
 def _column(function: str, operand: Expression, shown: str, *settings: str | float) -> Expression:

@@ -53,7 +53,7 @@ def _standardised(curve, x):
 
 
 def accuracy(repeats: int = 6) -> pd.DataFrame:
-    """The mean squared error on the link scale, over scam's. Half the inputs are skewed."""
+    """The median ratio of the squared error on the link scale to scam's."""
     rng, runs = np.random.default_rng(0), []
     for run, (name, family, count, repeat) in enumerate(
         product(CURVES, _RESPONSES, (200, 2000), range(repeats))
@@ -69,10 +69,10 @@ def accuracy(repeats: int = 6) -> pd.DataFrame:
         rows = pd.read_csv(path)
     squares = rows[["ours", "scam"]].sub(rows.eta, axis=0) ** 2
     errors = squares.groupby([rows.curve, rows.family, rows.rows, rows.run]).mean()
-    # Run by run, so that one wild fit of scam's does not decide a cell.
-    logs = np.log(errors.ours / errors.scam).rename("ratio").reset_index()
-    table = logs.pivot_table("ratio", "curve", ["family", "rows"], margins=True)
-    return np.exp(table).round(2)
+    # A median, so that scam's few wild fits do not decide it.
+    ratios = (errors.ours / errors.scam).rename("ratio").reset_index()
+    table = ratios.pivot_table("ratio", "curve", ["family", "rows"], "median", margins=True)
+    return table.round(2)
 
 
 def bands(repeats: int = 100) -> pd.DataFrame:

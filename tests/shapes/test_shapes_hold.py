@@ -174,6 +174,29 @@ def test_lines_cannot_undo_convexity(other):
         nept_gam.fit(f'y ~ s(x, shape="convex") + {other} + I(x^2)', DATA)
 
 
+@pytest.mark.parametrize(
+    ("own", "safe", "unsafe"),
+    [
+        ("x", "lag(x, 1)", "rolling_mean(x, 3)"),
+        ("x", "ewm(lag(x, 1), halflife=2)", "dlag(x, lags=4)"),
+        ("lag(x, 3)", "x + rolling_mean(x, 3)", "rolling_mean(x, 4)"),
+    ],
+)
+def test_other_lags_of_the_input_are_other_inputs(own, safe, unsafe):
+    nept_gam.fit(f'y ~ s({own}, bs="mpi") + {safe}', DATA, time="t")
+    with pytest.raises(FormulaError, match="could undo"):
+        nept_gam.fit(f'y ~ s({own}, bs="mpi") + {unsafe}', DATA, time="t")
+
+
+def test_every_formula_of_a_family_can_have_one():
+    data = DATA.assign(y=DATA.y * np.exp(DATA.y / 4))
+    formulas = ['y ~ s(x, bs="mpi") + s(z)', '~ s(x, bs="cx")']
+    x = grid(data.x)
+    found = nept_gam.fit(formulas, data, family="gaulss").parameters({"x": x, "z": 0 * x + 0.5})
+    assert has_shape(x, found["mean"], "mpi")
+    assert has_shape(x, np.log(found["sd"]), "cx")
+
+
 def test_an_input_needs_one_column_of_its_own():
     nept_gam.fit('y ~ s(I(x / w), shape="increasing") + s(w)', DATA)
     with pytest.raises(FormulaError, match="could undo"):
@@ -204,12 +227,19 @@ def test_an_input_needs_one_column_of_its_own():
         ('ti(x, z, shape=c("increasing", NA))', r"one te\(\)"),
         ('t2(s(x, bs="mpi"), z)', r"one te\(\)"),
         ('s(x, g, bs="fs", xt=list(bs="mpi"))', "mpi"),
+        ('te(x, z, w, d=c(1, 2), bs=c("mpi", "tp"))', "Leave out d"),
+        ('s(x, bs="mpi", id=1) + s(z, id=1)', "Write the shape in both"),
         ('wav(x, shape="convex")', "no option 'shape'"),
     ],
 )
 def test_what_cannot_work_is_refused(term, message):
     with pytest.raises(FormulaError, match=message):
         nept_gam.fit(f"y ~ {term}", DATA)
+
+
+def test_a_margin_with_a_shape_refuses_knots():
+    with pytest.raises(FormulaError, match="places its own knots"):
+        nept_gam.fit('y ~ te(x, z, bs=c("cx", "cr"))', DATA, knots={"x": np.linspace(0.2, 0.8, 7)})
 
 
 @pytest.mark.parametrize(
