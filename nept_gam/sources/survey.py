@@ -222,7 +222,8 @@ def _thinned(
             _check_levels(expression, column, len(found[-1]), watched)
         else:
             found.append(extreme_rows(column.numbers))
-    kept = np.unique(np.concatenate(found))
+    kept = np.zeros(count, bool)
+    kept[np.concatenate(found)] = True
     return {
         name: replace(column, as_text=None).take(name, kept) for name, column in columns.items()
     }

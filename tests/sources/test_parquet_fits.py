@@ -224,3 +224,10 @@ def test_progress_counts_passes_and_rows(tmp_path, monkeypatch, capsys):
     nept_gam.fit("y ~ s(x1, k=5)", write(tmp_path / "data", pieces(table(900))), progress=True)
     assert seen == [(j, rows, 900) for j in (1, 2, 3) for rows in (300, 600, 900)]
     assert "pass" in capsys.readouterr().err
+
+
+def test_a_part_that_is_scanned_in_steps(tmp_path):
+    data = pd.DataFrame(np.random.default_rng(0).random((300_000, 2)), columns=["x", "y"])
+    data.to_parquet(tmp_path / "long.parquet", row_group_size=100_000)
+    ours, theirs = (nept_gam.fit("y ~ x", rows) for rows in (tmp_path / "long.parquet", data))
+    assert_allclose(ours.params, theirs.params)
