@@ -20,7 +20,8 @@ nav:
   - Models:
       - Formulas: formulas.md
       - Data: data.md
-      - Splines, tensors and random effects: splines.md
+      - Splines and tensors: splines.md
+      - Random effects: random-effects.md
       - Monotone, convex and concave curves: shapes.md
       - Wavelets: wavelets.md
       - The neural effect: network.md

@@ -12,7 +12,8 @@ import numpy as np
 from nept_gam.backends import HOST, Backend
 from nept_gam.backends.panels import bands
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.nesting import Links, Nesting
+from nept_gam.design.links import Links
+from nept_gam.design.nesting import Nesting
 from nept_gam.design.operators import Operator
 
 

@@ -7,15 +7,15 @@ group of each later term of its chain, so a few products with the operator yield
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, permutations
-from operator import add
 
 import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import Array, Backend
 from nept_gam.design.blocks import Block
-from nept_gam.design.operators import Operator
+from nept_gam.design.links import GroupLinks, Links
 from nept_gam.design.predictors import Predictors
 
 _UNSEEN = -1  # the parent of a group that has had no rows
@@ -107,6 +107,8 @@ class Nesting:
         if not self.tiers:
             return Links()
         sums, entries = times(self._marks(self.tiers)), []
+        if (columns := self._shared_groups) is not None:
+            return GroupLinks(columns, np.pad(sums, [(0, 0), (1, 0)])[columns])
         for j, tier in enumerate(self.tiers):
             places = self.earlier[j], self.partners[j]
             own = scipy.sparse.csr_array((sums[places[0], j], places), (self.size, len(tier)))
@@ -119,76 +121,20 @@ class Nesting:
         marks = self._marks(self.slots)
         return np.einsum("ij,ij->i", marks, times(marks))
 
+    @cached_property
+    def _shared_groups(self) -> np.ndarray | None:
+        """The columns of each group, if all the terms have the same groups in the same order."""
+        count = len(self.tiers[-1])
+        is_single = self.is_complete and self.size == count * (len(self.tiers) + 1)
+        if is_single and np.array_equal(self.partners[-1], np.arange(self.size - count) % count):
+            return np.column_stack(self.slots)
+        return None
+
     def _marks(self, tiers: Sequence[np.ndarray]) -> np.ndarray:
         marks = np.zeros((self.size, len(tiers)))
         for j, tier in enumerate(tiers):
             marks[tier, j] = 1
         return marks
-
-
-@dataclass(frozen=True, eq=False)
-class Links:
-    """For each tier, its cross-product with all the columns, kept for earlier ones alone."""
-
-    tiers: Sequence[np.ndarray] = ()
-    entries: Sequence[scipy.sparse.csr_array] = ()
-
-    def has_tiers_of(self, other: "Links") -> bool:
-        is_same = map(np.array_equal, self.tiers, other.tiers)
-        return len(self.tiers) == len(other.tiers) and all(is_same)
-
-    def __add__(self, other: "Links") -> "Links":
-        """With those of other rows, in the same tiers."""
-        return Links(self.tiers, list(map(add, self.entries, other.entries)))
-
-    def __rmul__(self, factor: float) -> "Links":
-        return Links(self.tiers, [factor * entries for entries in self.entries])
-
-    def keep(self, kept: np.ndarray) -> "Links":
-        """Among the marked columns, which include each tier whole or not at all."""
-        own, places = [j for j, tier in enumerate(self.tiers) if kept[tier[0]]], np.cumsum(kept) - 1
-        entries = [self.entries[j][np.flatnonzero(kept)] for j in own]
-        return Links([places[self.tiers[j]] for j in own], entries)
-
-    def operator(self, diagonal: np.ndarray, backend: Backend) -> Operator:
-        """The matrix with these links and `diagonal`."""
-        scales = backend.to_device(diagonal[:, None])
-        tiers = [backend.to_device(tier) for tier in self.tiers]
-        linked = [backend.sparse_matrix(entries) for entries in self.entries]
-
-        def times(matrix: Array) -> Array:
-            product = scales * matrix
-            for tier, entries in zip(tiers, linked, strict=True):
-                product += entries @ matrix[tier]
-                product[tier] += entries.T @ matrix
-            return product
-
-        return Operator(times, backend)
-
-    def matrix(self, size: int) -> scipy.sparse.csr_array:
-        """The links on both sides of an empty diagonal."""
-        half = scipy.sparse.csr_array((size, size))
-        for tier, entries in zip(self.tiers, self.entries, strict=True):
-            parts = entries.data, tier[entries.indices], entries.indptr
-            half += scipy.sparse.csr_array(parts, half.shape)
-        return scipy.sparse.csr_array(half + half.T)
-
-    def factorise(self, diagonal: np.ndarray) -> tuple[scipy.sparse.csr_array, np.ndarray] | None:
-        """Triangular V and pivots d with V' A V = diag(d), for A with these links and `diagonal`.
-
-        It is Gram-Schmidt, a tier at a time. None if A is not positive definite.
-        """
-        size, pivots = len(diagonal), diagonal.copy()
-        unit = scipy.sparse.eye_array(size, format="csr")
-        for tier, entries in zip(self.tiers, self.entries, strict=True):
-            if (pivots <= 0).any():
-                return None
-            overlaps = unit.T @ entries
-            amounts = scipy.sparse.diags_array(1 / pivots) @ overlaps
-            pivots[tier] -= overlaps.multiply(amounts).sum(axis=0)
-            taken = (unit @ amounts).tocoo()
-            unit -= scipy.sparse.csr_array((taken.data, (taken.row, tier[taken.col])), unit.shape)
-        return (unit, pivots) if (pivots > 0).all() else None
 
 
 def _chains(

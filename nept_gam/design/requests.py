@@ -128,7 +128,9 @@ def _mark_groups(call: Call, table: HasKinds, sole: set[Expression | Call]) -> C
 
 
 def smoothed_keys(calls: Sequence[Call]) -> list[str]:
-    return [part.key for call in calls for part in call.input_expressions]
+    """The inputs whose distinct values are needed, which a random term's slopes are not."""
+    each = ([group_of(c)] if c.name == BAR else c.input_expressions for c in calls)
+    return [part.key for parts in each for part in parts]
 
 
 def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
@@ -176,7 +178,7 @@ def extrapolation_rule(call: Call) -> str:
 
 def _check_variables(call: Call, variables: Mapping[str, Variable]) -> None:
     for part in call.expressions:
-        if variables[part.key].width > 1 and part.operation != WINDOW:
+        if variables[part.key].width > 1 and part.operation != WINDOW and call.name != BAR:
             raise call.error(f"{call.label}: {part.name} has several columns; an input has one.")
     if call.by is not None and variables[call.by.key].kind not in ("numeric", "factor"):
         raise call.error(f"{call.label}: by= takes a number or a factor, not a date or time.", "by")

@@ -113,6 +113,7 @@ class TrainingRows:
     def input(self, key: str, without: Sequence[str] = ()) -> Input:
         """In the rows that have none of the flags `without`."""
         variable, column, count = self.variables[key], self.columns[key], self.count
+        column = column[:, 1:] if variable.leads_with_place else column
 
         def sampled(values: Array) -> np.ndarray:
             return on_host(values) if self.count <= SAMPLE_ROWS else picked(values, self.shuffled)
@@ -124,7 +125,7 @@ class TrainingRows:
             distinct = np.arange(1.0 + (key in self._telling_flags))
             sample = (sample() if callable(sample) else sample) * distinct[-1]
         else:
-            distinct = self._distinct[key]
+            distinct = self._distinct.get(key, np.array([variable.low, variable.high]))
         if (marks := flagged(without, self.columns)) is not None:
             present = ~sampled(marks)
             sample, count = sampled(column)[present], round(count * np.mean(present))

@@ -12,7 +12,7 @@ import scipy.sparse
 
 from nept_gam.design.blocks import Block
 from nept_gam.design.gram import Gram
-from nept_gam.design.nesting import Links
+from nept_gam.design.links import GroupLinks
 from nept_gam.design.terms import Design
 from nept_gam.effects.correlated_effect import CorrelatedEffect
 
@@ -84,8 +84,15 @@ class Turn:
         turned = replace(gram, narrow_rows=rows if all(is_wide) else self.sums(rows.T).T.copy())
         if not any(is_wide):
             return turned
+        links, own = gram.links, self.matrices[-1]
+        is_alone = self.bundles[-1].span == slice(split, len(gram.is_wide))
+        if is_alone and isinstance(links, GroupLinks) and not gram.wide_times:
+            blocks = links.blocks(gram.wide_diagonal)
+            blocks = (blocks.reshape(len(blocks), -1) @ np.kron(own, own)).reshape(blocks.shape)
+            diagonal, links = blocks.diagonal(0, 1, 2).ravel(), GroupLinks(links.columns, blocks)
+            return replace(turned, wide_diagonal=diagonal, links=links)
         matrix = self._sparse(len(gram.is_wide))[split:, split:]
-        diagonal, links = _turned_links(gram.unmixed_diagonal, gram.links, matrix)
+        diagonal, links = links.turned(gram.unmixed_diagonal, matrix)
         if gram.mixing is not None:
             turned = replace(turned, mixing=np.array([each @ matrix for each in gram.mixing]))
             diagonal += turned.mixed_diagonal
@@ -104,25 +111,3 @@ class Turn:
         for (span, _, _), matrix in zip(self.bundles, self.matrices, strict=True):
             values[ends[span.start] : ends[span.stop]].reshape(-1, matrix.size)[:] = matrix.ravel()
         return scipy.sparse.csr_array((values, columns, ends), (size, size))
-
-
-def _turned_links(
-    diagonal: np.ndarray, links: Links, matrix: scipy.sparse.csr_array
-) -> tuple[np.ndarray, Links]:
-    """A group's columns are all linked to the same others, so the tiers stay as they are."""
-    size, ranks = len(diagonal), np.zeros(len(diagonal), np.int64)
-    rows, columns, values = [np.arange(size)], [np.arange(size)], [diagonal]
-    for j, (tier, entries) in enumerate(zip(links.tiers, links.entries, strict=True)):
-        ranks[tier], own = j + 1, entries.tocoo()
-        rows += [own.row, tier[own.col]]
-        columns += [tier[own.col], own.row]
-        values += [own.data] * 2
-    places = np.concatenate(rows), np.concatenate(columns)
-    whole = matrix.T.tocsr() @ scipy.sparse.csr_array((np.concatenate(values), places)) @ matrix
-    found, slots, turned = whole.tocoo(), np.zeros(size, np.int64), []
-    for j, tier in enumerate(links.tiers):
-        slots[tier], kept = np.arange(len(tier)), (ranks[found.col] > ranks[found.row])
-        kept &= ranks[found.col] == j + 1
-        places = found.row[kept], slots[found.col[kept]]
-        turned.append(scipy.sparse.csr_array((found.data[kept], places), (size, len(tier))))
-    return whole.diagonal(), Links(links.tiers, turned)

@@ -29,7 +29,7 @@ class CorrelatedEffect(Grouping):
     takes_factors = True
 
     names: tuple[str, ...]  # of the effects b
-    choices: np.ndarray  # (effects, inputs): the level that each marks, 0 for a number, or absent
+    choices: np.ndarray  # (effects, inputs): a factor's level, a column from the last, or absent
     is_number: tuple[bool, ...]  # of each input before the last, which has the groups
     level_count: int
     components: np.ndarray
@@ -39,7 +39,7 @@ class CorrelatedEffect(Grouping):
         """`terms` has the positions of the inputs in each. A single effect has no correlation."""
         *slopes, group = inputs
         is_number = tuple(each.levels is None for each in slopes)
-        if len(terms) == 1 and all(is_number):
+        if len(terms) == 1 and all(is_number) and all(each.sample.ndim == 1 for each in slopes):
             return RandomEffect.learn(inputs)
         names, choices = zip(*_columns(slopes, terms), strict=True)
         check_group_size(len(names) * (count := len(group.levels or ())))
@@ -59,7 +59,9 @@ class CorrelatedEffect(Grouping):
         values = backend.xp.ones((len(columns[0]), len(self.names)))
         for j, position in zip(*np.nonzero(self.choices != _ABSENT), strict=True):
             x, level = columns[position], int(self.choices[j, position])
-            values[:, int(j)] *= x if self.is_number[position] else x == level
+            values[:, int(j)] *= (
+                x.reshape(len(x), -1)[:, -1 - level] if self.is_number[position] else x == level
+            )
         return values
 
     @property
@@ -97,6 +99,8 @@ def _columns(
             if levels is not None and len(levels) < 2:
                 raise FormulaError(f"{name!r} has only one level. Remove it from the term.")
             named = [(i, f"{name}[{'T.' * first}{own}]") for i, own in enumerate(levels or ())]
+            if shape := inputs[j].sample.shape[1:]:  # such as poly(x, 2)
+                named, first = [(shape[0] - 1 - i, f"{name}[{i + 1}]") for i in range(*shape)], 0
             options.append(named[first:] or [(0, name)])
             present += [set()] * bool(levels and len(term) == 1)
         for chosen in product(*options):

@@ -1,14 +1,20 @@
 """The search for the correlations of random effects, along with every λ, on one working model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from nept_gam.design.turning import Bundle, Turn
+from nept_gam.design.turning import Turn
 from nept_gam.fitting.criteria import Criterion, Point
-from nept_gam.fitting.shears import JointSlopes, Shears, group_total, information, turned
+from nept_gam.fitting.shears import (
+    JointSlopes,
+    Shears,
+    group_total,
+    information,
+    places_in_rho,
+    turned,
+)
 from nept_gam.fitting.smoothing_steps import smoothing_steps
 from nept_gam.numerics.search import Minimum, Search, SearchPoint
 
@@ -17,6 +23,8 @@ _LEG = (
 )
 # Of the variance of a group's own estimate. A start below this would be on the flat tail of log λ.
 _FAINT = 0.05
+_CLEARLY_LOWER = 1e-4  # in log-likelihood; two searches for one minimum end closer than this
+_SLOW = 16  # steps; the average information takes fewer, unless the groups are very few
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +36,7 @@ class Turned(SearchPoint):
     point: Point
     shears: Shears
     amounts: np.ndarray  # so far. Each step shears the columns as they then are
+    is_slow: bool = False  # then exact curvature is worth a factorisation for each shear
 
     @classmethod
     def of(cls, base: Criterion, turn: Turn, point: Point) -> "Turned":
@@ -56,7 +65,8 @@ class Turned(SearchPoint):
 
     @property
     def hessian(self) -> np.ndarray:
-        return self.slopes.hessian
+        is_exact = self.is_slow or self.base.method == "gcv"
+        return self.slopes.hessian if is_exact else self.slopes.average_hessian
 
     def moved(self, position: np.ndarray) -> "Turned | None":
         rho, amounts = np.split(position, [len(self.point.rho)])
@@ -72,23 +82,21 @@ class Turned(SearchPoint):
         return self.rise_by_slopes(other) if is_stochastic else other.value - self.value
 
 
-def best_turn(
-    point: Point, bundles: Sequence[Bundle], search: Search, is_new: bool
-) -> Minimum[Turned] | None:
-    """None if `point` is the best already. If it `is_new`, its columns have never been turned."""
-    here, is_exact = (
-        Turned.of(point.criterion, Turn.none(bundles), point),
-        not point.factor.is_stochastic,
-    )
-    # Two variances that have vanished leave no slope toward a combination of them that would not.
-    shares = [b.by_group(point.diagonal)[0] * _FAINT / information(b, point) for b in bundles]
-    is_blind = is_exact and any((each > 1).sum() > 1 for each in shares)
-    if (is_new or is_blind) and (start := _fresh(point, bundles, search)):
-        found = _searched(start, search)
-        if not is_exact or found.point.value < point.value - search.tolerance - point.noise:
-            return found
+def best_turn(point: Point, search: Search, is_new: bool) -> Minimum[Turned]:
+    """It is `point` itself if that is the best. If it `is_new`, it has never been turned."""
+    bundles = point.criterion.bundles
+    here = Turned.of(point.criterion, Turn.none(bundles), point)
+    if is_new:
+        return _searched(_fresh(point, search) or here, search)
     found = _searched(here, search)
-    return found if found.steps else None
+    # Two variances that have vanished leave no slope toward a combination of them that would not.
+    end = found.point.point
+    is_faint = [b.by_group(end.diagonal)[0] * _FAINT > information(b, end) for b in bundles]
+    is_blind = max(map(sum, is_faint)) > 1 and not end.factor.is_stochastic
+    if is_blind and (start := _fresh(point, search)):
+        other = _searched(start, search)
+        return other if other.point.value < end.value - _CLEARLY_LOWER - end.noise else found
+    return found
 
 
 def _searched(start: Turned, search: Search) -> Minimum[Turned]:
@@ -98,22 +106,21 @@ def _searched(start: Turned, search: Search) -> Minimum[Turned]:
     while True:
         found = leg.run(start)
         end, steps = found.point, steps + found.steps
-        start = Turned.of(end.base, end.turn, end.point)
+        start = replace(Turned.of(end.base, end.turn, end.point), is_slow=steps >= _SLOW)
         is_over = found.steps < _LEG and start.shears.pairs == end.shears.pairs
         if is_over or not found.steps or steps >= search.most_steps:
             return replace(found, steps=steps)
 
 
-def _fresh(point: Point, bundles: Sequence[Bundle], search: Search) -> Turned | None:
+def _fresh(point: Point, search: Search) -> Turned | None:
     """On the principal axes of the groups' posterior second moments, which is a step of EM."""
-    rho, matrices = point.rho.copy(), []
+    rho, bundles, matrices = point.rho.copy(), point.criterion.bundles, []
     for bundle in bundles:
         effects = bundle.by_group(point.beta)
         moments = effects.T @ effects / point.scale + group_total(point.factor.inverse, bundle)
         variances, axes = np.linalg.eigh(moments / len(effects))
-        places = point.scaled[:, bundle.span][:, : bundle.width].argmax(axis=0)
         least = _FAINT / information(bundle, point).mean()
-        rho[places] = -np.log(np.maximum(variances[::-1], least))
+        rho[places_in_rho(bundle, point)] = -np.log(np.maximum(variances[::-1], least))
         matrices.append(axes[:, ::-1])
     turn = Turn(bundles, matrices)
     start = turned(point.criterion, turn).at(rho.clip(search.low, search.high))

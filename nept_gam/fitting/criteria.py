@@ -4,6 +4,7 @@ With H = gram + S, A = H⁻¹ and E_j = λ_j P_j, the coefficients move by ∂β
 else follows from that and from ∂A/∂rho_j = -A E_j A. No step here depends on the number of rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.matrix import Symmetric, lifted
+from nept_gam.design.turning import Bundle
 from nept_gam.fitting.smoothing_steps import smoothing_steps
 from nept_gam.fitting.working import Penalty, WorkingModel
 from nept_gam.numerics.marginal import marginal_cost
@@ -60,6 +62,7 @@ class Criterion:
     tilt: np.ndarray | None = None
     restriction: np.ndarray | None = None  # r, where the family adds r'β to the deviance
     gamma: float = 1.0
+    bundles: Sequence[Bundle] = ()  # of correlated effects, whose columns a search may turn
 
     @cached_property
     def score(self) -> np.ndarray:
@@ -157,7 +160,9 @@ class Point(SearchPoint):
     @cached_property
     def distance(self) -> float:
         """The squared length of the step, in standard errors."""
-        return abs(float(self.right @ self.step)) / self.scale
+        # The least turn takes the centre far from a variance of zero, but hardly moves the fit.
+        turned = sum(self.diagonal[b.span] @ self.step[b.span] ** 2 for b in self.criterion.bundles)
+        return abs(float(self.right @ self.step - turned)) / self.scale
 
     def cost_of(self, beta: np.ndarray) -> float:
         """What is added to the deviance of these coefficients."""
@@ -229,11 +234,6 @@ class Point(SearchPoint):
             return slopes
         return _total(slopes, self._linear_slopes(criterion.tilt / 2))
 
-    def tilted_gradient(self, tilt: np.ndarray) -> np.ndarray:
-        """The gradient with `tilt` in the place of the criterion's own."""
-        own = self.criterion.tilt
-        return self.slopes.gradient + (tilt if own is None else tilt - own) @ self.beta_slopes / 2
-
     @cached_property
     def beta_slopes(self) -> np.ndarray:
         """∂β/∂rho, a column each."""
@@ -251,12 +251,12 @@ class Point(SearchPoint):
         inverse = self._random_inverse
         return inverse if criterion.gamma == 1 else criterion.gamma * inverse
 
-    def penalty_slopes(self, tilt: np.ndarray | None) -> tuple[np.ndarray, Symmetric, float]:
+    def penalty_slopes(self) -> tuple[np.ndarray, Symmetric, float]:
         """u, K and c such that any change F in S moves the criterion by u'Fβ + c trace(K F).
 
-        That leaves out log|S|, and has `tilt` in the place of the criterion's own.
+        That leaves out log|S|.
         """
-        criterion = self.criterion
+        criterion, tilt = self.criterion, self.criterion.tilt
         moved = 0 * self.beta if tilt is None else self.response(tilt / 2)
         if criterion.method != "gcv":
             return self.beta / (2 * self.scale) - moved, self._random_inverse, criterion.gamma / 2

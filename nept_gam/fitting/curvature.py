@@ -25,6 +25,7 @@ def rho_hessian(problem: PenalisedProblem, fit: Optimum, slopes: JointSlopes) ->
     """
     point, family, likelihood, shears = fit.point, fit.family, problem.likelihood, slopes.shears
     count, has_slopes = len(slopes.hessian), fit.observed and point.criterion.tilt is not None
+    has_slopes &= not (shears.pairs and point.factor.is_stochastic)  # their differences are noise
     if not (has_slopes and fit.converged and (chosen := _of_small_groups(problem, point))):
         return slopes.hessian
     here, scores = slopes.gradient, np.empty((len(fit.beta), 0))
@@ -67,9 +68,7 @@ def _gradient(
     """The criterion's, in rho, shears and parameters; and how each parameter moves the score."""
     centre = point.criterion.working.centre
     slopes = likelihood.weight_slopes(family, centre, point, True, False)
-    gradient = point.tilted_gradient(slopes.tilt)
-    if shears.pairs:
-        gradient = np.r_[gradient, shears.slopes(point, slopes.tilt)[len(gradient) :]]
+    gradient = JointSlopes(shears, point).tilted_gradient(slopes.tilt)
     if not _has_shape(family):
         return gradient, slopes.scores[:, :0]
     by_likelihood = likelihood.parameter_slopes(family, 1.0, point.beta)[1]

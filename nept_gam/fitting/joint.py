@@ -1,6 +1,6 @@
 """All the linear predictors of a family in one fit, whose λ are chosen together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,8 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.joint import JointDesign
 from nept_gam.design.parted_matrix import model_matrix
 from nept_gam.design.source import Source
+from nept_gam.design.terms import Design
+from nept_gam.design.turning import Bundle, bundles_of, turned_like
 from nept_gam.families import Family
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import fit_penalised
@@ -22,7 +24,7 @@ from nept_gam.solvers.system import Solver
 
 @dataclass(frozen=True, eq=False)
 class JointFit:
-    starts: Sequence[SolvedDesign]
+    starts: Sequence[SolvedDesign]  # with their correlated effects as the joint fit turned them
     design: JointDesign
     likelihood: Likelihood
     optimum: Optimum
@@ -124,6 +126,24 @@ def fit_jointly(
         least_deviance=0.0,
         gamma=settings.gamma,
         inequalities=inequalities_of(designs, design.places),
+        bundles=list(_bundles(designs, design)),
     )
     optimum = fit_penalised(problem, family, likelihood.working(family, beta, False))
-    return JointFit(starts, design, likelihood, optimum, settings.errors is not None)
+    blocks, owner = optimum.likelihood.matrix.blocks, design.predictors.of
+    turned = [
+        replace(
+            start,
+            design=turned_like(start.design, [b for at, b in blocks.items() if owner(at) == k]),
+        )
+        for k, start in enumerate(starts)
+    ]
+    return JointFit(turned, design, optimum.likelihood, optimum, settings.errors is not None)
+
+
+def _bundles(designs: Sequence[Design], joint: JointDesign) -> Iterator[Bundle]:
+    raw_start = 0
+    for design, places in zip(designs, joint.places, strict=True):
+        for span, width, own_start in bundles_of(design):
+            first, last = places[span][[0, -1]].tolist()
+            yield Bundle(slice(first, last + 1), width, raw_start + own_start)
+        raw_start += design.to_raw.raw_size

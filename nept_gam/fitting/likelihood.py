@@ -92,6 +92,7 @@ class Likelihood:
     """
 
     searched = "the smoothing parameters"
+    is_independent = True
     remaining_gain = 0.0  # that its own parameters promised at the start of the last `minimise`
 
     def __init__(self, matrix: Matrix) -> None:

@@ -76,7 +76,7 @@ def fit_location_scale(
         spread = estimate(scale, given(mean, precisions), for_sizes)
     with settings.progress.stage("fit"):
         joint = fit_jointly([mean, spread], LocationScale(least), rows.source, settings)
-        beta = joint.estimates(1)[0]
+        (mean, spread), beta = joint.starts, joint.estimates(1)[0]
         beta[0] += joint.likelihood.log_scale_shift()
         weighted = rows.changed(precisions := _Precisions(replace(Linear.of(spread), beta=beta)))
     mean = refit(mean, weighted.source, settings, start=joint.estimates(0))

@@ -17,6 +17,9 @@ _LEAST_NOISE_SHARE = 0.05  # of the variance; moments can credit the groups with
 _MOST_RISE, _MOST_FALL = 4.0, 15.0
 _MOST_STEPS, _TOLERANCE = 20, 1e-4  # for a start, these need not be tight
 
+# Of its standard error. Probes cannot follow a correlated effect's variance that is any smaller.
+_LEAST_PROBED = 0.1
+
 
 def first_rho(
     problem: PenalisedProblem, first: WorkingModel, scale_known: bool
@@ -29,6 +32,11 @@ def first_rho(
 
     low, high = penalty.bounds(problem.information)
     high = np.clip(np.log(of_free(problem.most_lambdas)), low, high)
+    for bundle in problem.bundles if first.gram.wide_times else ():
+        own = penalty.free_diagonals[:, bundle.span].any(axis=1)
+        sizes = bundle.by_group(first.gram.diagonal)
+        most = np.log(sizes.mean() * np.sqrt(len(sizes) / 2) / _LEAST_PROBED)
+        high[own] = np.clip(most, low[own], high[own])
     known = np.log(of_free(problem.start))
     guess = np.clip(penalty.start(first.gram.diagonal), low, high) + of_free(problem.leanings)
     if problem.solver.is_costly and np.isnan(known).any():

@@ -147,15 +147,17 @@ class _Loop:
         if rounds == 1 and not self.family.is_linear:
             # The first working model is rough, and with a guessed parameter it may mislead.
             most = 0 if len(self.family.free_parameters) else 3
-        minimum = self._minimise(
-            min(most, _MOST_OBSERVED_STEPS) if self._may_be_indefinite else most
-        )
+        turns = bool(self.problem.bundles) and (rounds > 1 or self.family.is_linear)
+        if self._may_be_indefinite:
+            minimum = self._minimise(min(most, _MOST_OBSERVED_STEPS))
+        else:
+            minimum = self._minimise(0 if turns and self.likelihood.is_independent else most)
         if self._may_be_indefinite and (minimum is None or (most and not minimum.converged)):
             self._give_up_observed_weights()
             minimum = self._minimise(most)
         if minimum is None:
             return None
-        if self.problem.bundles and most and (rounds > 1 or self.family.is_linear):
+        if turns and most:
             minimum = self._turned(minimum, most)
         if self.swings.share < 1:
             rho = self.rho + self.swings.share * (minimum.point.rho - self.rho)
@@ -179,6 +181,7 @@ class _Loop:
             self.tilt,
             self.restriction,
             self.problem.gamma,
+            self.problem.bundles,
         )
 
     def _smoother(self, most_steps: int) -> Smoother:
@@ -194,15 +197,17 @@ class _Loop:
     def _turned(self, minimum: Minimum[Point], most_steps: int) -> Minimum[Point]:
         """With the best correlations too. The loop goes on in the columns that they give."""
         search = self._smoother(most_steps).search_from(self.rho, minimum.point)
-        found = best_turn(minimum.point, self.problem.bundles, search, self.is_unturned)
-        self.is_unturned = False
-        if found is None:
-            return minimum
+        found = best_turn(minimum.point, search, self.is_unturned)
+        self.is_unturned, is_alone = False, self.likelihood.is_independent
+        if found.point.point is minimum.point:
+            return replace(minimum, converged=found.converged and (minimum.converged or is_alone))
         turn, point = found.point.turn, found.point.point
         self.likelihood, self.first = self.likelihood.turned(turn), turned_working(self.first, turn)
         self.tilt, self.restriction = point.criterion.tilt, point.criterion.restriction
         self.newton_steps += found.steps
-        return replace(minimum, point=point, converged=found.converged)
+        return replace(
+            minimum, point=point, converged=found.converged and (minimum.converged or is_alone)
+        )
 
     def _minimise(self, most_steps: int) -> Minimum[Point] | None:
         smoother = self._smoother(most_steps)

@@ -58,11 +58,11 @@ def fit_several(
     with settings.progress.stage("fit"):
         joint = fit_jointly(list(starts.values()), family, source, settings)
         betas = [joint.estimates(k)[0] for k in every]
-        sums = [replace(Linear.of(starts[k]), beta=betas[k]) for k in every]
+        sums = [replace(Linear.of(joint.starts[k]), beta=betas[k]) for k in every]
         fitted, parts = rows.changed(_WithPredictors(tuple(sums))), []
         for k in every:
             held, own = _for(k, fitted), replace(settings, family=Conditional.of(family, k))
-            likelihood = likelihood_on(starts[k].design, held.source, own)
+            likelihood = likelihood_on(joint.starts[k].design, held.source, own)
             parts.append(FormulaFit(joint.marginal(k, own.family, likelihood), held))
     return parts, joint
 

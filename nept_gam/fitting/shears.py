@@ -19,8 +19,7 @@ from nept_gam.design.turning import Bundle, Turn
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.working import WorkingModel
 
-# In a shear's units, over which its slope is nearly straight. Iterative solves need the longer.
-_DIFFERENCE, _ESTIMATED_DIFFERENCE = 1e-4, 0.05
+_DIFFERENCE = 1e-4  # in a shear's units, over which its slope is nearly straight
 
 
 def shear_pairs(lambdas: np.ndarray) -> list[tuple[int, int]]:
@@ -62,21 +61,6 @@ class Shears:
             pulls[:, place] *= -point.diagonal[a.start] * self.units[place]
         return pulls
 
-    def slopes(self, point: Point, tilt: np.ndarray | None) -> np.ndarray:
-        """In log λ, less those of log|S|, which no shear moves; and then in the shears."""
-        vector, matrix, factor = point.penalty_slopes(tilt)
-        diagonal = matrix.diagonal()
-        if (coupled := point.criterion.system.coupling.matrix) is not None:
-            wide = slice(-coupled.shape[0], None)
-            diagonal[wide] = point.random_factor.inverse_diagonal[wide]
-        by_rho = point.pulls(point.beta) @ vector + factor * point.scaled @ diagonal
-        sums = [
-            factor * group_total(matrix, each) * -each.by_group(point.diagonal)[:1].T
-            for each in self.bundles
-        ]
-        traces = 2 * self.units * [sums[k][i, j] for k, i, j in self.pairs]
-        return np.r_[by_rho, vector @ self.pulls(point) + traces]
-
 
 @dataclass(frozen=True, eq=False)
 class JointSlopes:
@@ -86,27 +70,104 @@ class JointSlopes:
     point: Point
 
     @cached_property
-    def _own(self) -> np.ndarray:
-        return self.shears.slopes(self.point, self.point.criterion.tilt)
+    def _by_penalty(self) -> tuple[np.ndarray, Symmetric, float]:
+        return self.point.penalty_slopes()
+
+    @cached_property
+    def _by_precision(self) -> list[np.ndarray]:
+        """For each bundle, the slopes in the entries of one group's penalty, but for log|S|."""
+        (vector, matrix, factor), slopes = self._by_penalty, []
+        for each in self.shears.bundles:
+            half = each.by_group(vector).T @ each.by_group(self.point.beta) / 2
+            slopes.append(half + half.T + factor * group_total(matrix, each))
+        return slopes
+
+    @cached_property
+    def by_shears(self) -> np.ndarray:
+        lambdas = [each.by_group(self.point.diagonal)[0] for each in self.shears.bundles]
+        slopes = [lambdas[k][i] * self._by_precision[k][i, j] for k, i, j in self.shears.pairs]
+        return -2 * self.shears.units * slopes
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        own = self.point.gradient
-        return np.r_[own, self._own[len(own) :]] if self.shears.pairs else own
+        return np.concatenate([self.point.gradient, self.by_shears])
+
+    def tilted_gradient(self, tilt: np.ndarray) -> np.ndarray:
+        """The gradient with `tilt` in the place of the criterion's own."""
+        own = self.point.criterion.tilt
+        return self.gradient + (tilt if own is None else tilt - own) @ self.beta_slopes / 2
+
+    @cached_property
+    def _own(self) -> np.ndarray:
+        """The gradient but for log|S|, which no shear moves. It needs no second derivatives."""
+        point, (vector, matrix, factor) = self.point, self._by_penalty
+        diagonal = matrix.diagonal()
+        if (coupled := point.criterion.system.coupling.matrix) is not None:
+            wide = slice(-coupled.shape[0], None)
+            diagonal[wide] = point.random_factor.inverse_diagonal[wide]
+        by_rho = point.pulls(point.beta) @ vector + factor * point.scaled @ diagonal
+        return np.r_[by_rho, self.by_shears]
+
+    @cached_property
+    def average_hessian(self) -> np.ndarray:
+        """For REML and ML with no more factorisations, and close if there are many groups.
+
+        Along the shears it has the average information (Gilmour, Thompson and Cullis, 1995), plus
+        what the covariance's own curvature in them adds, which decides at a correlation of ±1.
+        """
+        point, count = self.point, len(self.point.rho)
+        criterion, pulls = point.criterion, self.pulls
+        images = criterion.working.gram.times(pulls / np.maximum(point.diagonal, 1e-300)[:, None])
+        average = -images.T @ self.beta_slopes / (2 * point.scale)
+        if criterion.scale_rows is not None:
+            rises = point.beta @ pulls / point.scale
+            average -= np.outer(rises, rises) / (2 * criterion.scale_rows)
+        average[count:] += self._bends()
+        hessian = self._joined(average[count:])
+        if point.factor.is_stochastic:  # whose own is far off for a variance near zero
+            for j in np.concatenate([places_in_rho(each, point) for each in self.shears.bundles]):
+                hessian[j, :count] = hessian[:count, j] = average[j, :count]
+                hessian[j, j] -= point.gradient[j]
+        return hessian
+
+    def _bends(self) -> np.ndarray:
+        """The slopes in the covariance times its second derivatives, a row for each shear."""
+        point, shears, count = self.point, self.shears, len(self.point.rho)
+        rows = np.zeros((len(shears.pairs), count + len(shears.pairs)))
+        for a, (k, i, j) in enumerate(shears.pairs):
+            lambdas = (bundle := shears.bundles[k]).by_group(point.diagonal)
+            slopes = point.criterion.gamma * len(lambdas) / 2 * np.eye(bundle.width)[i]
+            slopes = (
+                (slopes - lambdas[0, i] * self._by_precision[k][i]) * lambdas[0] / lambdas[0, j]
+            )
+            rows[a, places_in_rho(bundle, point)[j]] = -self.by_shears[a]
+            for b, (other, source, target) in enumerate(shears.pairs):
+                if (other, target) == (k, j):
+                    rows[a, count + b] = 2 * slopes[source] * shears.units[a] * shears.units[b]
+        return rows
+
+    def _joined(self, rows: np.ndarray) -> np.ndarray:
+        """From those of the shears."""
+        hessian = np.vstack(
+            [np.hstack([self.point.hessian, rows[:, : len(self.point.rho)].T]), rows]
+        )
+        return (hessian + hessian.T) / 2
 
     @cached_property
     def hessian(self) -> np.ndarray:
         """Exact in log λ, and by differences along each shear."""
-        point, shears, count = self.point, self.shears, len(self.point.rho)
+        point, shears = self.point, self.shears
         if not shears.pairs:
             return point.hessian
-        hessian = np.zeros((len(self._own),) * 2)
-        width = _ESTIMATED_DIFFERENCE if point.factor.is_stochastic else _DIFFERENCE
-        for j, amounts in enumerate(width * np.eye(len(shears.pairs)), count):
+        if point.factor.is_stochastic:
+            # Differences would be noise, and so is the sign of the curvature along a flat tail.
+            values, vectors = np.linalg.eigh(self.average_hessian)
+            return vectors * abs(values) @ vectors.T
+        rows = np.zeros((len(shears.pairs), len(self._own)))
+        for j, amounts in enumerate(_DIFFERENCE * np.eye(len(shears.pairs))):
             if there := turned(point.criterion, shears.turn(amounts)).at(point.rho):
-                hessian[j] = (shears.slopes(there, there.criterion.tilt) - self._own) / width
-        hessian[:count] = np.hstack([point.hessian, hessian[count:, :count].T])
-        return (hessian + hessian.T) / 2
+                rows[j] = (JointSlopes(shears, there)._own - self._own) / _DIFFERENCE
+        return self._joined(rows)
 
     @cached_property
     def pulls(self) -> np.ndarray:
@@ -120,6 +181,10 @@ class JointSlopes:
         return np.hstack([self.point.beta_slopes, moves])
 
 
+def places_in_rho(bundle: Bundle, point: Point) -> np.ndarray:
+    return point.scaled[:, bundle.span][:, : bundle.width].argmax(axis=0)
+
+
 def information(bundle: Bundle, point: Point) -> np.ndarray:
     """On each of a group's coefficients, on average."""
     return np.maximum(bundle.by_group(point.criterion.working.gram.diagonal).mean(axis=0), 1e-100)
@@ -128,11 +193,17 @@ def information(bundle: Bundle, point: Point) -> np.ndarray:
 def group_total(matrix: Symmetric, bundle: Bundle) -> np.ndarray:
     """The sum of the groups' own blocks."""
     span, width, _ = bundle
+    count = (span.stop - span.start) // width
     if not isinstance(matrix, LowRank):
-        count = (span.stop - span.start) // width
         return np.einsum("gigj->ij", matrix[span, span].reshape(count, width, count, width))
-    columns = matrix.columns[span].reshape(-1, width, len(matrix.signs))
+    columns = matrix.columns[span].reshape(count, width, len(matrix.signs))
     total = np.tensordot(columns * matrix.signs, columns, ((0, 2), (0, 2)))
+    if (share := abs(matrix.signs).min(initial=1)) < 1:
+        # Draws d and their matches m give d d' − m m'. As (d − m)(d + m)' the mean is the same,
+        # and a row's noise vanishes with its variance, which the shears divide by.
+        d, m = (columns[..., matrix.signs == side] for side in (share, -share))
+        twist = share * np.tensordot(d, m, ((0, 2), (0, 2)))
+        total += twist - twist.T
     rows, places = matrix.root_places
     own = (span.start <= rows) & (rows < span.stop)
     groups, slots = np.divmod(rows[own] - span.start, width)

@@ -19,6 +19,7 @@ from nept_gam.model.fitted import Fitted
 
 _COLUMNS = ["variance", "sd", "correlation", "lower", "upper"]
 _ALMOST_ONE = 1 - 1e-15  # Fisher's z is then finite
+_LEAST_EDF = 0.01  # with less, a term's correlations show only where the search stopped
 
 Row = tuple[str, list[float]]
 
@@ -136,11 +137,13 @@ class _Components:
         moves /= np.outer(sds, sds)[:, :, None]
         for a, name in enumerate(names):
             yield self._variance(f"{term.label}[{name}]", covariance[a, a], moves[a, a])
+        is_gone = self._posterior.edf[self._design.spans[term]].sum() < _LEAST_EDF
         for a, b in combinations(range(len(names)), 2):
             value = np.clip(covariance[a, b] / (sds[a] * sds[b]), -_ALMOST_ONE, _ALMOST_ONE)
             slope = (moves[a, b] - value * (moves[a, a] + moves[b, b]) / 2) / (1 - value**2)
             ends = np.tanh(np.arctanh(value) + self._half_width(slope) * np.array([-1, 1]))
-            yield f"{term.label}[{names[a]}, {names[b]}]", [covariance[a, b], np.nan, value, *ends]
+            row = [0, np.nan, 0, -1, 1] if is_gone else [covariance[a, b], np.nan, value, *ends]
+            yield f"{term.label}[{names[a]}, {names[b]}]", row
 
     def _variance(self, label: str, variance: float, slopes: np.ndarray) -> Row:
         sd, factor = np.sqrt(variance), np.exp(np.minimum(self._half_width(slopes) / 2, 300))

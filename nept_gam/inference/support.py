@@ -9,6 +9,7 @@ from nept_gam.data import Variable
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.domain.extents import MANY_ROWS
+from nept_gam.effects.correlated_effect import CorrelatedEffect
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.thinning import stride
 
@@ -160,10 +161,18 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
 
 def plain_keys(fitted: Fitted, term: Term) -> list[str]:
     """The term's inputs. For one of several columns, such as poly(x, 2), those it is made from."""
-    keys = []
-    for key in fitted.design.blocks[term.block].keys:
+    keys, block = [], fitted.design.blocks[term.block]
+    # In (x + I(x^2) | g) neither input can be held while the other varies.
+    is_tied = isinstance(block.source, CorrelatedEffect)
+    names = [
+        name for key in block.keys * is_tied for name in fitted.variable(key).expression.columns
+    ]
+    for key in block.keys:
         if (variable := fitted.variable(key)).is_flag and term.is_smooth:
             continue
         made_from = [fitted.column_keys[name] for name in variable.expression.columns]
-        keys += [key] if variable.width == 1 else made_from
+        is_shared = not variable.levels and any(
+            names.count(n) > 1 for n in variable.expression.columns
+        )
+        keys += made_from if variable.width > 1 or is_shared else [key]
     return list(dict.fromkeys(keys))

@@ -16,6 +16,7 @@ from nept_gam.data.keys import OFFSET, RESPONSE
 from nept_gam.data.variable import flags_of
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
+from nept_gam.effects.correlated_effect import CorrelatedEffect
 from nept_gam.effects.mapped import MappedEffect
 from nept_gam.effects.markov_field import MarkovField
 from nept_gam.effects.regions import Outlines
@@ -194,6 +195,10 @@ class _ViewBuilder:
             return self._over(terms, pair or keys)
         if pair and not self.options.derivative:
             return self._maps(terms, keys, pair)
+        block = self.fitted.design.blocks[terms[0].block]
+        if isinstance(block.source, CorrelatedEffect):
+            pairs = ([key, *block.group_keys] for key in keys if key not in block.group_keys)
+            return [view for own in pairs for view in self._over(terms, own)]
         ranked = self._ranked(terms[0], keys)
         shown = ranked[:_MOST_SLICES]
         notes = [f"the {len(shown)} strongest of {len(keys)} inputs"] * (len(shown) < len(keys))
@@ -296,7 +301,8 @@ class _ViewBuilder:
             title += ": " + " × ".join(variable.expression.name for variable in variables)
             has_others = len(plain_keys(fitted, first)) > len(keys) + len(self.held)
             omissions += ["other inputs at typical values"] * has_others
-            notes[:0] = ["strongest pair"] * (len(keys) == 2 and not self.held) + omissions
+            is_chosen = not (self.held or isinstance(block.source, CorrelatedEffect))
+            notes[:0] = ["strongest pair"] * (len(keys) == 2 and is_chosen) + omissions
         if along and kind == "surface":
             title += f", along {fitted.variable(along).expression.name}"
         if kind == "curves" and len(keys) == 2 and keys[1] not in few:

@@ -85,7 +85,7 @@ class Preconditioner:
 
     @cached_property
     def inverse_diagonal(self) -> np.ndarray:
-        return self.root.power(2).sum(axis=1) - self._removed_diagonal
+        return np.add.reduceat(self.root.data**2, self.root.indptr[:-1]) - self._removed_diagonal
 
     def squared_traces(self, diagonals: np.ndarray) -> np.ndarray:
         """trace(P⁻¹ E_j P⁻¹ E_k) for the diagonal matrices in the rows of `diagonals`."""
@@ -95,6 +95,8 @@ class Preconditioner:
         among = -2 * (own * self._removed_diagonal / self.pivots) @ own.T
         if self._is_diagonal:
             among += (own / self.pivots**2) @ own.T
+        elif len(used) and np.bincount(self.unit.indices).max() <= np.diff(self.unit.indptr).max():
+            among += own @ ((self.root @ self.root.T).power(2) @ own.T)  # no group has subgroups
         elif len(used):
             sparse = [self.root.T @ scipy.sparse.diags_array(each) @ self.root for each in own]
             among += [[a.multiply(b).sum() for a in sparse] for b in sparse]
@@ -113,8 +115,10 @@ class Preconditioner:
         return self.backend.to_device(self.pivots[:, None] ** -0.5)
 
     @cached_property
-    def _root_there(self) -> Any:
-        return self.backend.sparse_matrix(self.root)
+    def _roots_there(self) -> tuple[Any, Any]:
+        """R and R'."""
+        root = self.backend.sparse_matrix(self.root)
+        return root, root.T
 
     @cached_property
     def _changes(self) -> Array:
@@ -145,7 +149,7 @@ class Preconditioner:
     def _rooted(self, right: Array, transposed: bool = False) -> Array:
         if self._is_diagonal:
             return self.backend.scaled(right, self._scales)
-        return (self._root_there.T if transposed else self._root_there) @ right
+        return self._roots_there[transposed] @ right
 
     def _changed(self, right: Array, changes: Array) -> Array:
         if not len(self.gains):

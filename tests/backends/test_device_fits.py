@@ -40,6 +40,7 @@ TERMS = [
     "te(x3, x4) + te(s(x1, k=4), fourier(x2, period=1, k=2))",
     "s(x3, k=5) + s(x4, k=5) + ti(x3, x4)",
     "s(g, bs='re') + s(x1, h, bs='re') + s(x2, g, bs='fs', k=5)",
+    "x1 + (x1 + h | g) + (1 | g:h)",
     "g + s(x1, by=g) + s(x2, by=x3)",
     "s(x1, k=300, sp=1) + wav(x2)",
     "s(x1) + nn(x3, x4, width=32)",
@@ -205,3 +206,8 @@ def test_autoregression_beside_wide_terms(scale, groups):
     data["y"] += np.sin(data.series) + np.cos(data.other)
     options = {"time": "t", "groups": "series", "ar": 1, "solver": "cg", "scale_formula": scale}
     compare(f"y ~ s(x1, k=6) + s({groups}, bs='re')", data, 0.01, **options)
+
+
+@pytest.mark.parametrize("terms", ["(z | a)", "(z | c/a)"])
+def test_wide_correlated_effects(terms):
+    compare(f"y ~ z + {terms}", grouped(1200, 300), within=0.01)

@@ -14,7 +14,8 @@ results <- function(name) {
   model <- if (job$family == "gaussian") {
     lmer(formula, data, REML = job$method == "reml", control = do.call(lmerControl, tight))
   } else {
-    glmer(formula, data, family = job$family, control = do.call(glmerControl, tight))
+    glmer(formula, data, family = job$family, nAGQ = job$nodes,
+          control = do.call(glmerControl, tight))
   }
   rows <- unique(round(seq(1, nrow(data), length.out = 60)))
   list(
@@ -23,8 +24,7 @@ results <- function(name) {
     coefficients = unname(coef(summary(model))[, 1:2, drop = FALSE]),
     components = as.data.frame(VarCorr(model))[c("grp", "var2", "sdcor")],
     rows = rows - 1,
-    eta = unname(predict(model)[rows]),
-    first_group = I(unname(unlist(ranef(model)[[1]][1, ])))
+    eta = unname(predict(model)[rows])
   )
 }
 

@@ -15,12 +15,12 @@ RESULTS = json.loads(STORED.read_text())
 def test_agrees_with_lme4(name):
     case, theirs = MODELS[name], RESULTS[name]
     model = nept_gam.fit(case.formula, case.load(), method=case.method, family=case.family)
-    # glmer also moves the fixed effects to suit Laplace's determinant, and mgcv's method does not.
-    is_exact = case.family == "gaussian"
+    # With nAGQ=1, glmer also moves the fixed effects to suit Laplace's determinant.
+    is_exact = case.family == "gaussian" or case.nodes == 0
     errors, share = (0.005, 0.002) if is_exact else (0.15, 0.01)
     assert model.converged
     assert model.statistics.criterion == pytest.approx(
-        theirs["criterion"], abs=1e-3 if is_exact else 0.15
+        theirs["criterion"], abs=1e-3 if case.family == "gaussian" else errors
     )
     eta = model.get_prediction(type="link")
     gaps = (eta.predicted_mean.iloc[theirs["rows"]] - theirs["eta"]) / eta.se_mean.iloc[

@@ -45,6 +45,7 @@ class SerialLikelihood(Likelihood):
     """`process` is the latest estimate, at which each working model is made."""
 
     searched = "the smoothing parameters and the coefficients of ar="
+    is_independent = False
     matrix: ModelMatrix
 
     def __init__(
@@ -61,6 +62,8 @@ class SerialLikelihood(Likelihood):
         from. If `is_held`, they stay as they are.
         """
         super().__init__(matrix)
+        self._successor: list[SerialLikelihood] = []  # the last turned copy, which carried on
+        earlier = earlier and (earlier._successor or [earlier])[0]
         self.rows, self.independent, self._is_held, self._is_new = rows, independent, is_held, True
         self.process: Autoregression = earlier.process if earlier else rows.wanted
         self.wanted: Autoregression = earlier.wanted if earlier and not independent else rows.wanted
@@ -69,6 +72,7 @@ class SerialLikelihood(Likelihood):
 
     def turned(self, turn: Turn) -> Self:
         other = super().turned(turn)
+        self._successor[:] = [other]
         other.remaining_gain = np.inf  # its coefficients were found on the old columns
         if (point := self.independent) is not None:
             other.independent = turned(point.criterion, turn).at(point.rho)
