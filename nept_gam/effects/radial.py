@@ -1,6 +1,5 @@
 """Low-rank bases of a kernel of distance (Wood, 2003), which thin plates and their kin share."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,12 +17,22 @@ from nept_gam.effects.penalties import DiagonalForm, with_shrinkage
 from nept_gam.effects.radial_kernels import (
     Kernel,
     Power,
+    centring,
+    kernel_times,
     lift,
-    monomials,
     polynomials,
-    squared_distances,
+    power_pieces,
 )
-from nept_gam.effects.radial_knots import distinct_points, eigenbasis, group_centres, point_codes
+from nept_gam.effects.radial_knots import (
+    MOST_KNOTS,
+    USUAL_KNOTS,
+    distinct_points,
+    eigenbasis,
+    given_knots,
+    group_centres,
+    knot_count,
+    point_codes,
+)
 from nept_gam.effects.roles import Adapting, Interpolating
 from nept_gam.effects.scaling import penalty_factor, probes, row_norms
 from nept_gam.effects.spline_fits import CLEAR_GAIN, attempt, best_of, usable
@@ -31,11 +40,11 @@ from nept_gam.effects.warp import Warp, extremeness, ramp
 from nept_gam.errors import FormulaError
 
 MOST_K = 1000  # half of the usual knots
-MOST_KNOTS = 10_000  # the kernel among them is dense, and then takes 800 MB
-_USUAL_KNOTS = 2000  # as in mgcv
-_KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots only stand for the points anyway
 _UNLIKE_RANGES = (25, 100)  # one input's range over another's, where scaling starts and is full
 _MARGIN_UNITS = (0.01, 1000)  # beyond these, the unit only does harm, to the fit or by rounding
+# Of the greatest penalty. A smooth correlation's first functions nearly repeat its trend, and with
+# less to hold them, their coefficients would be lost in rounding.
+_LEAST_BESIDE_TREND = 1e-9
 _SHRINKAGE = 0.1  # of the least penalty, which the polynomials get; as in mgcv
 FREE, SHRUNK, DROPPED = "free", "shrunk", "dropped"
 
@@ -89,7 +98,7 @@ class Radial(Adapting, Interpolating):
     @classmethod
     def tamed(cls, inputs: Sequence[Input], recipe: Recipe, k: int) -> Self:
         """On axes that bring in extreme values, unless the user has placed the knots."""
-        is_placed = _given_knots(inputs, k) is not None
+        is_placed = given_knots(inputs, k) is not None
         taming = [0.0 if is_placed else extremeness(each.distinct) for each in inputs]
         return cls.on(inputs, recipe, k, *axes_of(inputs, taming))
 
@@ -104,11 +113,13 @@ class Radial(Adapting, Interpolating):
     ) -> Self:
         points, counts = distinct_points(cls._points(axes, [each.sample for each in inputs], HOST))
         knots, masses, row_count = points, np.ones(len(points)), inputs[0].row_count
-        rows_repeat = len(points) <= _USUAL_KNOTS and row_count > 4 * len(points)
-        if (given := _given_knots(inputs, k)) is not None:
+        rows_repeat = len(points) <= USUAL_KNOTS and row_count > 4 * len(points)
+        if (given := given_knots(inputs, k)) is not None:
             knots = distinct_points(cls._points(axes, given, HOST))[0]
             masses = np.ones(len(knots))
-        elif (count := _knot_count(recipe, k, len(points), row_count)) < len(points):
+        elif (count := knot_count(recipe.kernel, recipe.most_knots, k, points, row_count)) < len(
+            points
+        ):
             knots, counts = cls._groups(points, count)
             points, masses = knots, counts / counts.mean()
         recipe, unit = cls._settled(recipe, knots), _unit(inputs, axes, rescaled)
@@ -120,7 +131,9 @@ class Radial(Adapting, Interpolating):
         )
         if given is not None:
             points, counts = probes(points), probes(counts)
-            values = _kernel_times(recipe.kernel, points, knots, weights, HOST)
+            values = kernel_times(
+                recipe.kernel, points, lift(knots, recipe.kernel.span), weights, HOST
+            )
         shares = counts / counts.sum()
         block = np.hstack([values, polynomials(points, recipe.kernel.order)])
         scales = unit_scales(block, shares)
@@ -128,10 +141,12 @@ class Radial(Adapting, Interpolating):
         bending *= radial**2
         if len(bending):
             bending *= penalty_factor(bending, row_norms(block).max())
+        if recipe.kernel.is_definite:
+            bending = bending.clip(_LEAST_BESIDE_TREND * bending.max())
         if isinstance(recipe.kernel, Power) and recipe.kernel.exponent % 2 == 0:
             to_textbook = to_textbook / 2  # from log r² to log r
-        centring = _centring(shares @ points, recipe.kernel.order, unit or 1.0)
-        textbook = scipy.linalg.block_diag(to_textbook, centring) / scales[:, None]
+        shift = centring(shares @ points, recipe.kernel.order, unit or 1.0)
+        textbook = scipy.linalg.block_diag(to_textbook, shift) / scales[:, None]
         textbook *= cls._textbook_scales(block @ textbook, shares, unit)
         few = min(len(knots), size) if min(len(knots), size) < k else None
         parts = axes, knots, weights * radial, polynomial, bending, rows_repeat, rescaled, few
@@ -188,7 +203,8 @@ class Radial(Adapting, Interpolating):
     def _evaluate(self, points: Array, backend: Backend) -> Array:
         xp, kernel = backend.xp, self.recipe.kernel
         free = polynomials(points, kernel.order, xp) * backend.constant(self.polynomial_scales)
-        curved = _kernel_times(kernel, points, self.knots, self.weights, backend, self._lifted)
+        lifted, weights = backend.constant(self._lifted), backend.constant(self.weights)
+        curved = kernel_times(kernel, points, lifted, weights, backend)
         return xp.concatenate([curved, free], axis=1)
 
     @cached_property
@@ -201,7 +217,7 @@ class Radial(Adapting, Interpolating):
         kernel = self.recipe.kernel
         if self.knots.shape[1] > 1 or not isinstance(kernel, Power):
             return None
-        return _power_pieces(kernel, self.knots[:, 0], self.weights, self.polynomial_scales)
+        return power_pieces(kernel, self.knots[:, 0], self.weights, self.polynomial_scales)
 
     @property
     def table(self) -> Table:
@@ -299,25 +315,6 @@ def input_ranges(inputs: Sequence[Input]) -> np.ndarray:
     return np.array([np.ptp(each.distinct) or 1.0 for each in inputs])
 
 
-def _given_knots(inputs: Sequence[Input], k: int) -> list[np.ndarray] | None:
-    """Their coordinates. Two alone are the ends of some other term's cycle or range."""
-    given = [each.knots for each in inputs if each.knots is not None and len(each.knots) != 2]
-    if not given:
-        return None
-    if len(given) < len(inputs) or len(set(map(len, given))) > 1:
-        names = " and ".join(repr(each.name) for each in inputs)
-        raise FormulaError(
-            f"its knots are points, so knots= must give as many for each of {names}."
-        )
-    if len(given[0]) > MOST_KNOTS:
-        raise FormulaError(f"it has {len(given[0]):,} knots, over the limit of {MOST_KNOTS:,}.")
-    if (count := len(distinct_points(np.column_stack(given))[0])) < k:
-        raise FormulaError(
-            f"it has {count} distinct knots for k={k}. Give at least k of them, or lower k."
-        )
-    return given
-
-
 def _unit(inputs: Sequence[Input], axes: Sequence[Warp], rescaled: bool) -> float | None:
     """The axes' unit in the inputs' own, for a margin.
 
@@ -328,63 +325,6 @@ def _unit(inputs: Sequence[Input], axes: Sequence[Warp], rescaled: bool) -> floa
     return float(np.clip(input_ranges(inputs).max(), *_MARGIN_UNITS))
 
 
-def _knot_count(recipe: Recipe, k: int, point_count: int, row_count: int) -> int:
-    if (most := recipe.most_knots) is not None:
-        if most < k:
-            raise OptionError(f"max.knots={most} is less than k={k}. Raise it, or lower k.", "xt")
-        return most
-    if point_count <= _USUAL_KNOTS:
-        return point_count
-    return min(max(min(_KERNEL_BUDGET // row_count, 1000), 300, 5 * k), _USUAL_KNOTS)
-
-
-def _kernel_times(
-    kernel: Kernel,
-    points: Array,
-    knots: np.ndarray,
-    weights: np.ndarray,
-    backend: Backend,
-    lifted: np.ndarray | None = None,
-) -> Array:
-    lifted = backend.constant(lift(knots, kernel.span) if lifted is None else lifted)
-    weights, values = backend.constant(weights), backend.xp.empty((len(points), weights.shape[1]))
-    for part, squares in squared_distances(points, lifted, backend):
-        values[part] = kernel(squares, backend.xp) @ weights
-    return values
-
-
 def unit_scales(block: np.ndarray, shares: np.ndarray) -> np.ndarray:
     norms = np.sqrt(shares @ block**2)
     return 1 / np.where(norms > 1e-300, norms, 1)
-
-
-def _centring(means: np.ndarray, order: int, unit: float = 1.0) -> np.ndarray:
-    """From the monomials of u to those of unit · (u - means), by the binomial theorem."""
-    products = monomials(len(means), order)
-    powers = np.array([[each.count(j) for j in range(len(means))] for each in products])
-    lost = (powers[None, :] - powers[:, None]).clip(0)
-    terms = scipy.special.binom(powers[None, :], powers[:, None]) * (-means) ** lost
-    return terms.prod(axis=2) * unit ** powers.sum(axis=1)
-
-
-def _power_pieces(
-    kernel: Power, knots: np.ndarray, weights: np.ndarray, polynomial_scales: np.ndarray
-) -> Piecewise:
-    """Σ w |u - knot|ᵖ for odd p. The knots on each side of u give running sums of their powers."""
-    order, degree, width = np.argsort(knots), kernel.exponent, weights.shape[1]
-    knots, weights = knots[order], weights[order] * (kernel.sign * kernel.span**degree)
-    breaks = np.r_[knots[0] - 1, knots, knots[-1] + 1]
-    terms = np.zeros((degree + 1, len(knots) + 1, width + kernel.order))  # powers of u - 1/2
-    for power in range(degree + 1):
-        moments = math.comb(degree, power) * (0.5 - knots[:, None]) ** (degree - power) * weights
-        terms[power, 1:, :width] = 2 * np.cumsum(moments, axis=0)
-        terms[power, :, :width] -= terms[power, -1, :width] / 2
-    terms[kernel.order :, [0, -1]] = 0  # they would be only rounding, which grows with distance
-    shift = _centring(np.array([-0.5]), kernel.order) * polynomial_scales
-    terms[: kernel.order, :, width:] = shift[:, None]
-    for done in range(degree):  # to powers of u - break, by synthetic division
-        for power in range(degree - 1, done - 1, -1):
-            terms[power] += (breaks[:-1, None] - 0.5) * terms[power + 1]
-    terms *= np.diff(breaks)[:, None] ** np.arange(degree + 1)[:, None, None]
-    coefficients = np.ascontiguousarray(terms.transpose(1, 0, 2))
-    return Piecewise(breaks, coefficients, np.zeros(len(knots) + 1, np.int64), terms.shape[2])

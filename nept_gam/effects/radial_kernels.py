@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+import scipy.special
 
-from nept_gam.backends import Array, Backend
+from nept_gam.backends import Array, Backend, Piecewise
 
 # The eigenbasis of r² log r depends a little on the unit of r, and least where r is mostly over 1.
 _POWER_SPAN = 10.0
@@ -170,3 +171,44 @@ def squared_distances(
     for start in range(0, len(points), step):
         squares = extended[start : start + step] @ lifted
         yield slice(start, start + step), xp.maximum(squares, 1e-300, out=squares)
+
+
+def kernel_times(
+    kernel: Kernel, points: Array, lifted: Array, weights: Array, on: Backend
+) -> Array:
+    values = on.xp.empty((len(points), weights.shape[1]))
+    for part, squares in squared_distances(points, lifted, on):
+        values[part] = kernel(squares, on.xp) @ weights
+    return values
+
+
+def centring(means: np.ndarray, order: int, unit: float = 1.0) -> np.ndarray:
+    """From the monomials of u to those of unit · (u - means), by the binomial theorem."""
+    products = monomials(len(means), order)
+    powers = np.array([[each.count(j) for j in range(len(means))] for each in products])
+    lost = (powers[None, :] - powers[:, None]).clip(0)
+    terms = scipy.special.binom(powers[None, :], powers[:, None]) * (-means) ** lost
+    return terms.prod(axis=2) * unit ** powers.sum(axis=1)
+
+
+def power_pieces(
+    kernel: Power, knots: np.ndarray, weights: np.ndarray, polynomial_scales: np.ndarray
+) -> Piecewise:
+    """Σ w |u - knot|ᵖ for odd p. The knots on each side of u give running sums of their powers."""
+    order, degree, width = np.argsort(knots), kernel.exponent, weights.shape[1]
+    knots, weights = knots[order], weights[order] * (kernel.sign * kernel.span**degree)
+    breaks = np.r_[knots[0] - 1, knots, knots[-1] + 1]
+    terms = np.zeros((degree + 1, len(knots) + 1, width + kernel.order))  # powers of u - 1/2
+    for power in range(degree + 1):
+        moments = math.comb(degree, power) * (0.5 - knots[:, None]) ** (degree - power) * weights
+        terms[power, 1:, :width] = 2 * np.cumsum(moments, axis=0)
+        terms[power, :, :width] -= terms[power, -1, :width] / 2
+    terms[kernel.order :, [0, -1]] = 0  # they would be only rounding, which grows with distance
+    shift = centring(np.array([-0.5]), kernel.order) * polynomial_scales
+    terms[: kernel.order, :, width:] = shift[:, None]
+    for done in range(degree):  # to powers of u - break, by synthetic division
+        for power in range(degree - 1, done - 1, -1):
+            terms[power] += (breaks[:-1, None] - 0.5) * terms[power + 1]
+    terms *= np.diff(breaks)[:, None] ** np.arange(degree + 1)[:, None, None]
+    coefficients = np.ascontiguousarray(terms.transpose(1, 0, 2))
+    return Piecewise(breaks, coefficients, np.zeros(len(knots) + 1, np.int64), terms.shape[2])

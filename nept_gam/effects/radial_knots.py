@@ -1,5 +1,6 @@
 """Where a radial basis has its knots, and which combinations of their kernels it keeps."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,15 @@ import scipy.linalg
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.panels import eigenpairs
-from nept_gam.effects.radial_kernels import Kernel, lift, polynomials, squared_distances
+from nept_gam.effects.base import Input
+from nept_gam.effects.options import OptionError
+from nept_gam.effects.radial_kernels import Kernel, Power, lift, polynomials, squared_distances
+from nept_gam.errors import FormulaError
 
+MOST_KNOTS = 10_000  # the kernel among them is dense, and then takes 800 MB
+USUAL_KNOTS = 2000  # as in mgcv
+_KERNEL_BUDGET = 20_000_000  # rows × knots, where the knots only stand for the points anyway
+_LEAST_ON_A_LINE = 60  # knots, where each row visits them all; a line needs few for each function
 _STEPS, _ROUGH_STEPS = 2, 8  # of subspace iteration; a rough kernel's eigenvalues fall slowly
 
 
@@ -31,7 +39,8 @@ def eigenbasis(
     for part, squares in squared_distances(knots, lift(knots, kernel.span), HOST):
         block = kernel(squares, np)
         matrix[part] = block if (masses == 1).all() else block * roots[part] * roots.T
-    free, steps = polynomials(knots, kernel.order), _ROUGH_STEPS if kernel.is_rough else _STEPS
+    is_slow = kernel.is_rough and (knots.shape[1] > 1 or kernel.is_definite)
+    free, steps = polynomials(knots, kernel.order), _ROUGH_STEPS if is_slow else _STEPS
     count = min(k - free.shape[1] * kernel.is_definite, len(knots))
     vectors, images = _leading_eigenvectors(matrix, count, steps, seed)
     order = np.argsort(np.einsum("ij,ij->j", vectors, images))[:: 1 if ascends else -1]
@@ -104,3 +113,34 @@ def group_centres(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
         cut = len(group) * (share // 2) // share
         groups += [(group[order[:cut]], share // 2), (group[order[cut:]], share - share // 2)]
     return np.array(centres), np.array(sizes)
+
+
+def given_knots(inputs: Sequence[Input], k: int) -> list[np.ndarray] | None:
+    """Their coordinates. Two alone are the ends of some other term's cycle or range."""
+    given = [each.knots for each in inputs if each.knots is not None and len(each.knots) != 2]
+    if not given:
+        return None
+    if len(given) < len(inputs) or len(set(map(len, given))) > 1:
+        names = " and ".join(repr(each.name) for each in inputs)
+        raise FormulaError(
+            f"its knots are points, so knots= must give as many for each of {names}."
+        )
+    if len(given[0]) > MOST_KNOTS:
+        raise FormulaError(f"it has {len(given[0]):,} knots, over the limit of {MOST_KNOTS:,}.")
+    if (count := len(distinct_points(np.column_stack(given))[0])) < k:
+        raise FormulaError(
+            f"it has {count} distinct knots for k={k}. Give at least k of them, or lower k."
+        )
+    return given
+
+
+def knot_count(kernel: Kernel, most: int | None, k: int, points: np.ndarray, row_count: int) -> int:
+    if most is not None:
+        if most < k:
+            raise OptionError(f"max.knots={most} is less than k={k}. Raise it, or lower k.", "xt")
+        return most
+    if len(points) <= USUAL_KNOTS:
+        return len(points)
+    if points.shape[1] == 1 and not isinstance(kernel, Power):
+        return min(max(5 * k, _LEAST_ON_A_LINE), USUAL_KNOTS)
+    return min(max(min(_KERNEL_BUDGET // row_count, 1000), 300, 5 * k), USUAL_KNOTS)

@@ -31,7 +31,7 @@ from nept_gam.effects.factor_smooth import MOST_ZERO_SUM_COEFFICIENTS, FactorSmo
 from nept_gam.effects.fourier import Fourier
 from nept_gam.effects.margin import Margin
 from nept_gam.effects.markov_field import MarkovField
-from nept_gam.effects.radial import MOST_KNOTS, Radial
+from nept_gam.effects.radial import Radial
 from nept_gam.effects.radial_kernels import (
     CORRELATIONS,
     CorrelationKernel,
@@ -39,6 +39,7 @@ from nept_gam.effects.radial_kernels import (
     Spherical,
     monomials,
 )
+from nept_gam.effects.radial_knots import MOST_KNOTS
 from nept_gam.effects.shape import SHAPES
 from nept_gam.effects.shaped_spline import MOST_SHAPED_K, ShapedSpline, ShapeSpace
 from nept_gam.effects.sphere import Sphere
