@@ -20,7 +20,8 @@ nav:
   - Models:
       - Formulas: formulas.md
       - Data: data.md
-      - Splines and tensors: splines.md
+      - Splines: splines.md
+      - Surfaces, tensors and curves by level: surfaces.md
       - Random effects: random-effects.md
       - Monotone, convex and concave curves: shapes.md
       - Wavelets: wavelets.md

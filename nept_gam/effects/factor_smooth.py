@@ -18,7 +18,7 @@ from nept_gam.effects.margin import constant_first, null_space
 from nept_gam.effects.options import OptionError, options_of, whole_number
 from nept_gam.effects.period import Cycle
 from nept_gam.effects.random_effect import check_group_size
-from nept_gam.effects.roles import Grouping, Periodic, Reweighing, interpolating, periodic
+from nept_gam.effects.roles import Adapting, Grouping, Periodic, Reweighing, interpolating, periodic
 from nept_gam.effects.scaling import probe_rows, row_norms
 from nept_gam.effects.spline import Spline
 from nept_gam.effects.spline_knots import DEFAULT_K
@@ -133,7 +133,7 @@ class FactorSmooth(_ByLevel, Grouping):
 
 
 @dataclass(frozen=True, eq=False)
-class ZeroSumSmooth(_ByLevel, Reweighing):
+class ZeroSumSmooth(_ByLevel, Reweighing, Adapting):
     """Curves for the cells of some factors, which sum to zero over each factor's levels.
 
     Each cell has a λ. Their ratios are held in the basis, which is whitened by them, and the term's
