@@ -26,7 +26,7 @@ def places(n: int, seed: int = 0) -> pd.DataFrame:
     x1, x2, x3 = data.to_numpy().T
     mu = np.sin(np.pi * x1) * np.cos(2 * np.pi * x2 + x3) + 0.3 * np.sin(5 * x1 + level)
     lat, lon = np.degrees(np.arcsin(2 * x1 - 1)), 360 * x2 - 180
-    return with_noise(data.assign(lat=lat, lon=lon, g=np.array([*"abcde"])[level]), mu, 0.5, rng)
+    return with_noise(data.assign(lat=lat, lon=lon, g=pd.Categorical(level)), mu, 0.5, rng)
 
 
 def surfaces() -> Iterator[Case]:
