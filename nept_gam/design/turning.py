@@ -13,6 +13,7 @@ import scipy.sparse
 from nept_gam.design.blocks import Block
 from nept_gam.design.gram import Gram
 from nept_gam.design.links import GroupLinks
+from nept_gam.design.low_rank import LowRank
 from nept_gam.design.terms import Design
 from nept_gam.effects.correlated_effect import CorrelatedEffect
 
@@ -26,6 +27,31 @@ class Bundle(NamedTuple):
 
     def by_group(self, vector: np.ndarray) -> np.ndarray:
         return vector[self.span].reshape(-1, self.width)
+
+
+def group_total(matrix: np.ndarray | LowRank, bundle: Bundle) -> np.ndarray:
+    """The sum of the groups' own blocks."""
+    span, width, _ = bundle
+    count = (span.stop - span.start) // width
+    if not isinstance(matrix, LowRank):
+        return np.einsum("gigj->ij", matrix[span, span].reshape(count, width, count, width))
+    columns = matrix.columns[span].reshape(count, width, len(matrix.signs))
+    total = np.tensordot(columns * matrix.signs, columns, ((0, 2), (0, 2)))
+    if (share := abs(matrix.signs).min(initial=1)) < 1:
+        # Draws d and their matches m give d d' − m m'. As (d − m)(d + m)' the mean is the same,
+        # and a row's noise vanishes with its variance, which the shears divide by.
+        d, m = (columns[..., matrix.signs == side] for side in (share, -share))
+        twist = share * np.tensordot(d, m, ((0, 2), (0, 2)))
+        total += twist - twist.T
+    rows, places = matrix.root_places
+    own = (span.start <= rows) & (rows < span.stop)
+    groups, slots = np.divmod(rows[own] - span.start, width)
+    cells, which = np.unique(groups * len(matrix) + places[own], return_inverse=True)
+    roots = np.zeros((len(cells), width))
+    roots[which, slots] = matrix.root_values[own]
+    if matrix.inverse:
+        total += matrix.inverse.group_total(np.arange(span.start, span.stop).reshape(-1, width))
+    return total + roots.T @ roots + np.diag(bundle.by_group(matrix.base).sum(axis=0))
 
 
 def bundles_of(design: Design) -> list[Bundle]:

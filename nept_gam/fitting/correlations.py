@@ -5,16 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from nept_gam.design.turning import Turn
+from nept_gam.design.turning import Turn, group_total
 from nept_gam.fitting.criteria import Criterion, Point
-from nept_gam.fitting.shears import (
-    JointSlopes,
-    Shears,
-    group_total,
-    information,
-    places_in_rho,
-    turned,
-)
+from nept_gam.fitting.shears import JointSlopes, Shears, information, places_in_rho, turned
 from nept_gam.fitting.smoothing_steps import smoothing_steps
 from nept_gam.numerics.search import Minimum, Search, SearchPoint
 

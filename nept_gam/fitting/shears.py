@@ -13,9 +13,8 @@ from typing import Self
 
 import numpy as np
 
-from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import Symmetric
-from nept_gam.design.turning import Bundle, Turn
+from nept_gam.design.turning import Bundle, Turn, group_total
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.working import WorkingModel
 
@@ -188,31 +187,6 @@ def places_in_rho(bundle: Bundle, point: Point) -> np.ndarray:
 def information(bundle: Bundle, point: Point) -> np.ndarray:
     """On each of a group's coefficients, on average."""
     return np.maximum(bundle.by_group(point.criterion.working.gram.diagonal).mean(axis=0), 1e-100)
-
-
-def group_total(matrix: Symmetric, bundle: Bundle) -> np.ndarray:
-    """The sum of the groups' own blocks."""
-    span, width, _ = bundle
-    count = (span.stop - span.start) // width
-    if not isinstance(matrix, LowRank):
-        return np.einsum("gigj->ij", matrix[span, span].reshape(count, width, count, width))
-    columns = matrix.columns[span].reshape(count, width, len(matrix.signs))
-    total = np.tensordot(columns * matrix.signs, columns, ((0, 2), (0, 2)))
-    if (share := abs(matrix.signs).min(initial=1)) < 1:
-        # Draws d and their matches m give d d' − m m'. As (d − m)(d + m)' the mean is the same,
-        # and a row's noise vanishes with its variance, which the shears divide by.
-        d, m = (columns[..., matrix.signs == side] for side in (share, -share))
-        twist = share * np.tensordot(d, m, ((0, 2), (0, 2)))
-        total += twist - twist.T
-    rows, places = matrix.root_places
-    own = (span.start <= rows) & (rows < span.stop)
-    groups, slots = np.divmod(rows[own] - span.start, width)
-    cells, which = np.unique(groups * len(matrix) + places[own], return_inverse=True)
-    roots = np.zeros((len(cells), width))
-    roots[which, slots] = matrix.root_values[own]
-    if matrix.inverse:
-        total += matrix.inverse.group_total(np.arange(span.start, span.stop).reshape(-1, width))
-    return total + roots.T @ roots + np.diag(bundle.by_group(matrix.base).sum(axis=0))
 
 
 def turned_working(working: WorkingModel, turn: Turn) -> WorkingModel:
