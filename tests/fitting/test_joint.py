@@ -77,7 +77,7 @@ def table(count=500):
 
 def joint(first, second, source=InMemory, solver="auto"):
     options = FitOptions(
-        Gaussian(), None, None, "reml", False, "raise", solver, "cpu", second, None
+        Gaussian(), None, None, "reml", False, "raise", solver, "cpu", (second,), None
     )
     timer = Progress(False)
     observed = read_observations(first, open_data(table(), options, timer), options, HOST)
