@@ -89,7 +89,17 @@ class JointSlopes:
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        return np.concatenate([self.point.gradient, self.by_shears])
+        if not self._is_alone:
+            return np.concatenate([self.point.gradient, self.by_shears])
+        ranks = np.r_[np.count_nonzero(self.point.scaled, axis=1), 0 * self.by_shears]
+        return self._own - self.point.criterion.gamma * ranks / 2
+
+    @cached_property
+    def _is_alone(self) -> bool:
+        """Whether no other λ needs exact curvature, whose traces cost more than all the rest."""
+        point, count = self.point, sum(each.width for each in self.shears.bundles)
+        is_marginal = point.criterion.method != "gcv" and not point.factor.is_stochastic
+        return is_marginal and 0 < count == len(point.rho)
 
     def tilted_gradient(self, tilt: np.ndarray) -> np.ndarray:
         """The gradient with `tilt` in the place of the criterion's own."""
@@ -122,11 +132,14 @@ class JointSlopes:
             rises = point.beta @ pulls / point.scale
             average -= np.outer(rises, rises) / (2 * criterion.scale_rows)
         average[count:] += self._bends()
+        average[range(count), range(count)] -= self.gradient[:count]
+        if self._is_alone:
+            average[:count, count:] = average[count:, :count].T
+            return (average + average.T) / 2
         hessian = self._joined(average[count:])
         if point.factor.is_stochastic:  # whose own is far off for a variance near zero
             for j in np.concatenate([places_in_rho(each, point) for each in self.shears.bundles]):
                 hessian[j, :count] = hessian[:count, j] = average[j, :count]
-                hessian[j, j] -= point.gradient[j]
         return hessian
 
     def _bends(self) -> np.ndarray:

@@ -154,6 +154,7 @@ def test_singular_fits_reach_the_least_criterion(root, seed):
     ],
 )
 def test_wide_terms_give_the_dense_fit(terms, options, monkeypatch):
+    monkeypatch.setattr(pirls, "_COUPLED_DISTANCE", 1e-7)  # the two start from different λ
     data = slopes(60)
     data = data.assign(y=data.y > 0.5) if "family" in options else data
     dense = nept_gam.fit(f"y ~ x + {terms}", data, **options)
