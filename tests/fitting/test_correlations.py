@@ -12,7 +12,7 @@ import nept_gam
 from nept_gam.design import width
 from nept_gam.design.gram import Gram
 from nept_gam.design.turning import Bundle
-from nept_gam.fitting import pirls
+from nept_gam.fitting import pirls, smoother
 from nept_gam.fitting.criteria import Criterion
 from nept_gam.fitting.shears import JointSlopes, Shears, turned
 from nept_gam.fitting.working import Penalty, WorkingModel
@@ -154,7 +154,9 @@ def test_singular_fits_reach_the_least_criterion(root, seed):
     ],
 )
 def test_wide_terms_give_the_dense_fit(terms, options, monkeypatch):
-    monkeypatch.setattr(pirls, "_COUPLED_DISTANCE", 1e-7)  # the two start from different λ
+    # The two start from different λ, so each must go all the way.
+    monkeypatch.setattr(pirls, "_COUPLED_DISTANCE", 1e-7)
+    monkeypatch.setattr(smoother, "_EXACT_GAIN", 1e-7)
     data = slopes(60)
     data = data.assign(y=data.y > 0.5) if "family" in options else data
     dense = nept_gam.fit(f"y ~ x + {terms}", data, **options)
