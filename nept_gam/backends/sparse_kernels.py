@@ -6,7 +6,7 @@ Adjacent columns with the same rows below them form a run, within which all the 
 """
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
 
 from nept_gam.backends.kernels import kernel
 from nept_gam.backends.rows import Array
@@ -119,19 +119,21 @@ def invert(starts: Array, rows: Array, heads: Array, values: Array, out: Array) 
 def substitute(starts: Array, rows: Array, values: Array, right: Array, transposed: bool) -> None:
     """L⁻¹ @ right, or L⁻ᵀ @ right, in place."""
     size, count = right.shape
+    flat, width = right.reshape(-1), uint64(count)
     for j in range(size - 1, -1, -1) if transposed else range(0, size, 1):
-        if transposed:
-            for at in range(starts[j] + 1, starts[j + 1]):
-                value, i = values[at], rows[at]
-                for c in range(count):
-                    right[j, c] -= value * right[i, c]
-        for c in range(count):
-            right[j, c] /= values[starts[j]]
-        if not transposed:
-            for at in range(starts[j] + 1, starts[j + 1]):
-                value, i = values[at], rows[at]
-                for c in range(count):
-                    right[i, c] -= value * right[j, c]
+        own, scale = uint64(j) * width, 1 / values[starts[j]]
+        for c in range(width * uint64(not transposed)):
+            flat[own + c] *= scale
+        for at in range(uint64(starts[j] + 1), uint64(starts[j + 1])):
+            value, other = values[at], uint64(rows[at]) * width
+            target, source = (own, other) if transposed else (other, own)
+            if count == 1:  # which spares it the start of a vector loop
+                flat[target] -= value * flat[source]
+            else:
+                for c in range(width):
+                    flat[target + c] -= value * flat[source + c]
+        for c in range(width * uint64(transposed)):
+            flat[own + c] *= scale
 
 
 @kernel

@@ -48,11 +48,11 @@ class SparseCholesky:
 
     def rooted(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
         """R @ right, or R' @ right."""
-        fill, moved = self._fill, np.ascontiguousarray(right[self.order], np.float64)
+        fill, moved = self._fill, np.ascontiguousarray(right, np.float64).take(self.order, 0)
         columns = moved.reshape(len(moved), -1)
         if columns.size:
             _kernels().substitute(fill.starts, fill.rows, self._lower, columns, not transposed)
-        return moved[self._ranks]
+        return moved.take(self._ranks, 0)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         return self.rooted(self.rooted(right, transposed=True))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,11 @@ from nept_gam.solvers.covariance import EVERY, Covariance, LinearMap, row_batche
 from nept_gam.solvers.wide import WideFactor
 
 _RHO_DIFFERENCE = 0.005  # in log λ; the one-sided difference is then good to about that share
+_RESOLVED_EDF = (
+    0.1  # of a term whose shrinkage factors are small, but clear of a difference's error
+)
+
+_FactorAt: TypeAlias = Callable[[np.ndarray], WideFactor | None]
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class LowRankCovariance(Covariance):
         scaled: np.ndarray,
         beta: np.ndarray,
         spans: Mapping[str, slice],
-        factor_at: Callable[[np.ndarray], WideFactor | None],
+        factor_at: _FactorAt,
     ) -> Self:
         """The arguments are those of `System.covariance`, and `factor_at` takes another penalty.
 
@@ -61,7 +66,9 @@ class LowRankCovariance(Covariance):
             narrow_gram=gram.narrow_rows[:, :split].copy(),
             reference_trace=len(beta) - float(here[-1, -1]),
             spread=(there - here)[:-1, :-1] / (2 * _RHO_DIFFERENCE),
-            figures={label: _figures(factor, span, beta) for label, span in wide.items()},
+            figures={
+                label: _figures(factor, span, beta, factor_at) for label, span in wide.items()
+            },
         )
 
     @cached_property
@@ -163,10 +170,24 @@ class LowRankCovariance(Covariance):
         return root[: len(self.inverse)] @ root.T
 
 
-def _figures(factor: WideFactor, span: slice, beta: np.ndarray) -> TermFigures:
+def _figures(
+    factor: WideFactor, span: slice, beta: np.ndarray, factor_at: _FactorAt
+) -> TermFigures:
     own = np.zeros((len(beta), 1))
     own[span, 0] = beta[span]
     image = factor.gram.times(own)
     gain = factor.gain_from(span, own, image + factor.penalty[:, None] * factor.coupling(own))
     moments = float(image[0, 0]), float(np.sum(own * image))
-    return TermFigures(moments, gain, factor.spectrum_ratio(span))
+    return TermFigures(moments, gain, _spectrum_ratio(factor, span, factor_at))
+
+
+def _spectrum_ratio(factor: WideFactor, span: slice, factor_at: _FactorAt) -> float:
+    """A sparse factor's differences lose that of a flat term, which is in proportion to 1 / λ."""
+    if factor.coupling.matrix is not None:
+        wide = slice(span.start - len(factor.schur_gram), span.stop - len(factor.schur_gram))
+        kept = 1 - factor.penalty[span] * factor.corner.preconditioner.inverse_diagonal[wide]
+        share, lighter = max(kept.sum() / _RESOLVED_EDF, 1e-9), factor.penalty.copy()
+        lighter[span] *= share
+        if share < 1 and (other := factor_at(lighter)):
+            return float(share * other.spectrum_ratio(span))
+    return factor.spectrum_ratio(span)
