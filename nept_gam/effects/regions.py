@@ -131,7 +131,7 @@ def _places_of_levels(
 
 
 def _listed_links(nb: Mapping[Any, Any], labels: Sequence[str]) -> scipy.sparse.csr_array:
-    """Numbers are read as positions only if that makes every region its neighbours' neighbour."""
+    """Numbers are read as positions only if all neighbours are then mutual, and none is its own."""
     lists = [_as_list(each) for each in nb.values()]
     listed, size = list(chain.from_iterable(lists)), len(labels)
     owners = np.repeat(np.arange(size), [len(each) for each in lists])
@@ -150,7 +150,8 @@ def _listed_links(nb: Mapping[Any, Any], labels: Sequence[str]) -> scipy.sparse.
         numbers = np.array(listed, np.int64)
         is_none = (numbers == 0) & (np.bincount(owners)[owners] == 1)  # as R's spdep writes it
         at = 0 if isinstance(next(iter(nb)), str) else 1
-        readings[at:at] = [linked(numbers - 1, ~is_none), linked(numbers)]
+        counted = linked(numbers - 1, ~is_none), linked(numbers)
+        readings[at:at] = [each for each in counted if each is not None and not each.trace()]
     mutual = (links for links in readings if links is not None and not (links != links.T).nnz)
     if (links := next(mutual, named)) is None:
         first = int(places.argmin())

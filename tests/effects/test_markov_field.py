@@ -72,6 +72,12 @@ def test_labels_and_lists_may_be_written_in_many_ways(expected, way, as_category
     np.testing.assert_allclose(answers(fit(nb, data), rows), expected, atol=1e-7)
 
 
+def test_a_chain_of_next_regions_is_not_read_as_positions():
+    onward = {j: [j + 1] * (j < 29) for j in NB}
+    both = {j: [i for i in (j - 1, j + 1) if i in NB] for j in NB}
+    np.testing.assert_allclose(answers(fit(onward)), answers(fit(both)))
+
+
 def test_a_penalty_may_stand_for_the_neighbours(expected):
     formula, table = 'y ~ s(r, bs="mrf", xt=list(penalty=nb))', pd.DataFrame(7 * laplacian(NB))
     for given in (table, table.iloc[::-1, ::-1], table.iloc[::-1]):
