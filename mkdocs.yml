@@ -24,6 +24,7 @@ nav:
       - Surfaces, tensors and curves by level: surfaces.md
       - Random effects: random-effects.md
       - Monotone, convex and concave curves: shapes.md
+      - Maps: maps.md
       - Wavelets: wavelets.md
       - The neural effect: network.md
       - Families: families.md

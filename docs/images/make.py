@@ -1,6 +1,7 @@
 """Draw the manual's pictures: `python docs/images/make.py`."""
 
 import contextlib
+import re
 import runpy
 import tempfile
 from pathlib import Path
@@ -72,7 +73,16 @@ def quickstart() -> pyplot.Figure:
     return model.plot()
 
 
+def lattice() -> pyplot.Figure:
+    """The second example of maps.md."""
+    page, names = (Path(__file__).parents[1] / "maps.md").read_text(), {}
+    *steps, last = "".join(re.findall(r"```python\n(.*?)```", page, re.S)).strip().split("\n")
+    exec("\n".join(steps), names)
+    return eval(last, names)
+
+
 def main() -> None:
+    save(lattice(), "maps")
     save(quickstart(), "quickstart")
     save(spread(), "spread")
     data = simulated()
