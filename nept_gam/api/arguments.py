@@ -14,7 +14,7 @@ from nept_gam.backends import check_device
 from nept_gam.errors import ArgumentError, check_choice, check_flag, suggestion, warn
 from nept_gam.families import Family, JointFamily
 from nept_gam.families.from_text import own_name_if_weights_differ
-from nept_gam.families.registry import registered_families
+from nept_gam.families.registry import joint_form, registered_families
 from nept_gam.formula import unsupported
 
 _LEAST_GAMMA, _MOST_GAMMA = 0.01, 1000  # 1.4 is usual, and half the log of the rows gives BIC
@@ -85,7 +85,7 @@ def split_formulas(
         later = [scale_formula]
     if len(later) <= (family.is_linear or family.quantile_level is not None):
         return first, tuple(later), family
-    if (joint := family.over_predictors()) is None:
+    if (joint := joint_form(family)) is None:
         given = "scale_formula=" if scale_formula else f"A list of {1 + len(later)} formulas"
         raise ArgumentError(
             f"{given} does not work with the {family.description} family and the "

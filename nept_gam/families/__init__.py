@@ -7,6 +7,7 @@ from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian, RealF
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
 from nept_gam.families.density import DensityFamily
 from nept_gam.families.dispersion import DispersionFamily
+from nept_gam.families.extreme import ExtremeValue
 from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import Link
 from nept_gam.families.normal_scale import GaussianLocationScale
@@ -14,19 +15,25 @@ from nept_gam.families.pinball import Quantile
 from nept_gam.families.registry import resolve_family
 from nept_gam.families.response import Response, ResponseCheck
 from nept_gam.families.shaped import Parameter, ShapedFamily
+from nept_gam.families.sinh_arcsinh import SinhArcsinh
+from nept_gam.families.spreads import GammaLocationScale
 from nept_gam.families.student import StudentT
 from nept_gam.families.tweedie import Tweedie
+from nept_gam.numerics.jets import Jet
 
 __all__ = [
     "Beta",
     "Binomial",
     "DensityFamily",
     "DispersionFamily",
+    "ExtremeValue",
     "Family",
     "Gamma",
+    "GammaLocationScale",
     "Gaussian",
     "GaussianLocationScale",
     "InverseGaussian",
+    "Jet",
     "JointFamily",
     "Link",
     "NegativeBinomial",
@@ -39,6 +46,7 @@ __all__ = [
     "Response",
     "ResponseCheck",
     "ShapedFamily",
+    "SinhArcsinh",
     "StudentT",
     "Tweedie",
     "resolve_family",

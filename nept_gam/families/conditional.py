@@ -13,7 +13,7 @@ from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.response import ResponseCheck
 
-_RANGES = {"identity": (-1e100, 1e100), "log": (1e-100, 1e100)}  # any other is of a chance
+_RANGES = {"identity": (-1e100, 1e100), "log": (1e-100, 1e100)}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,12 @@ class Conditional(Family):
 
     @property
     def mean_range(self) -> tuple[float, float]:  # type: ignore[override]
-        return _RANGES.get(self.link.name, (1e-100, 1 - 1e-16))
+        if self.link.name in _RANGES:
+            return _RANGES[self.link.name]
+        if not self.link.is_unitless:
+            return _RANGES["log"]
+        low, high = self.link.inverse(np.array([-np.inf, np.inf]), HOST)
+        return float(low) + 1e-100, float(high) - 1e-16
 
     @property
     def remedies(self) -> Mapping[str, str]:  # type: ignore[override]
@@ -66,6 +71,8 @@ class Conditional(Family):
         self.whole.check_response(y, check)
 
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
+        if self.known:
+            return backend.deferred(self.known[self.position])
         return backend.xp.full(len(y), self.whole.constants[self.position])
 
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:

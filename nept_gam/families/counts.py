@@ -22,7 +22,7 @@ _ABOVE_MINUS_ONE = -1 + 2.0**-53  # the least argument at which log1p is finite
 _POISSON_SIZE = 1e8  # a negative binomial whose size is this many times its mean is Poisson
 
 
-def _count_cdf(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
+def count_cdf(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
     """P(Y ≤ count) for a negative binomial, which is Poisson where `size` is infinite."""
     count, mu, size = np.broadcast_arrays(count, mu, size)
     below = np.where(count < 0, 0.0, special.pdtr(np.maximum(count, 0), mu))
@@ -66,7 +66,7 @@ class _CountFamily(DispersionFamily):
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         unit, size = self._unit_and_size(mu, self._dispersion(w, scale))
         count = np.rint(y / unit)
-        return _count_cdf(count - 1, mu / unit, size), _count_cdf(count, mu / unit, size)
+        return count_cdf(count - 1, mu / unit, size), count_cdf(count, mu / unit, size)
 
     def sample(
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
@@ -78,7 +78,7 @@ class _CountFamily(DispersionFamily):
 
     def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def cdf(count: np.ndarray, mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
-            return _count_cdf(count, mean, self._unit_and_size(mean, dispersion)[1])
+            return count_cdf(count, mean, self._unit_and_size(mean, dispersion)[1])
 
         def moments(mean: np.ndarray, dispersion: np.ndarray) -> Pair:
             return mean, mean + mean**2 / self._unit_and_size(mean, dispersion)[1]

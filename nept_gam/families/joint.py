@@ -1,8 +1,9 @@
 """Families with a linear predictor for each of several parameters."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations_with_replacement
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,11 +28,13 @@ class JointFamily(Family):
 
     constants: tuple[float, ...] = field(default=(), kw_only=True, repr=False)  # η, to start from
     ceiling: float = field(default=0.0, kw_only=True, repr=False)
+    row_count: int = field(default=1, kw_only=True, repr=False)  # that share the `log_prior`
 
-    links = ("identity",)  # of the outcome: its intervals are symmetric on that scale
+    links: ClassVar[tuple[str, ...]] = ("identity",)  # of the outcome, for symmetric intervals
     scale_known = couples_predictors = True
     discounts_outliers = True  # so the weights' slopes are dropped along with the observed weights
-    pilot: ClassVar[type[Family] | None] = None  # fits the first predictor before the rest have any
+    # These keep their guesses until the others have adapted, as one must that moves the support.
+    fitted_last: ClassVar[tuple[int, ...]] = ()
 
     @property
     @abstractmethod
@@ -54,6 +57,19 @@ class JointFamily(Family):
 
         It has the entries (j, k) with j ≤ k that are not zero.
         """
+
+    @property
+    def pilot(self) -> Callable[[], Family] | None:
+        """Makes a plain family that fits the first predictor before the rest have any fit."""
+        return None
+
+    def log_prior(self, eta: Sequence[Jet]) -> Jet | None:
+        """A weak, concave one, whose mean over the rows keeps a shape from running to its limit."""
+        return None
+
+    def cautions(self, mu: np.ndarray) -> Mapping[int, str]:
+        """What to tell the user of some predictors, given the parameters of some fitted rows."""
+        return {}
 
     def highest_log_density(self, y: Array) -> float:
         """More than a fit could give any of these responses, and no less than a count's 0."""
@@ -118,10 +134,11 @@ class JointFamily(Family):
 
     @fused
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:
-        return self._series(y, eta, w, backend, (), 0).value
+        return self.log_density(y, self._variables(eta, backend, (), 0), w, backend).value
 
+    @fused
     def deviance(self, y: Array, eta: Array, w: Array, backend: Backend) -> Array:
-        return self._deviance(self.loglik(y, eta, w, 1.0, backend), w, backend)
+        return self._deviance(self._series(y, eta, w, backend, (), 0).value, w, backend)
 
     def working(self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool) -> Working:
         every = range(len(self.predictors))
@@ -138,19 +155,26 @@ class JointFamily(Family):
     ) -> Working:
         """As `working`, for the predictors `own`, in nested lists that may hold plain numbers."""
         series = self._series(y, eta, w, backend, own, 1 + observed)
+        pairs = [(j, k) for j in own for k in own if j <= k]
         if observed:
-            entries = {(j, k): -series.derivative(j, k) for j in own for k in own if j <= k}
+            entries = {pair: -series.derivative(*pair) for pair in pairs}
         else:
-            entries = dict(self.information(y, self._apart(eta, backend), w, backend))
-        weights = [[entries.get((min(j, k), max(j, k)), 0.0) for k in own] for j in own]
+            expected = self.information(y, self._apart(eta, backend), w, backend)
+            entries = {pair: expected.get(pair, 0.0) for pair in pairs}
+            if prior := self.log_prior(self._variables(eta, backend, own, 2)):
+                for pair in (pair for pair in pairs if pair in prior.terms):
+                    entries[pair] = entries[pair] - prior.derivative(*pair) / self.row_count
+        weights = [[entries[min(j, k), max(j, k)] for k in own] for j in own]
         return self._deviance(series.value, w, backend), list(map(series.derivative, own)), weights
 
     @fused
     def slopes_among(
         self, y: Array, eta: Array, w: Array, backend: Backend, own: Sequence[int]
     ) -> list[list[list[Array]]]:
-        series = -self._series(y, eta, w, backend, own, 3)
-        return [[[series.derivative(i, j, k) for k in own] for j in own] for i in own]
+        series = self._series(y, eta, w, backend, own, 3)
+        triples: Iterable[tuple[int, ...]] = combinations_with_replacement(own, 3)
+        slopes = {each: -series.derivative(*each) for each in triples}
+        return [[[slopes[tuple(sorted((i, j, k)))] for k in own] for j in own] for i in own]
 
     def _deviance(self, loglik: Array, w: Array, backend: Backend) -> Array:
         return 2 * (backend.xp.maximum(w, 1.0) * self.ceiling - loglik)
@@ -158,8 +182,14 @@ class JointFamily(Family):
     def _series(
         self, y: Array, eta: Array, w: Array, backend: Backend, varied: Sequence[int], order: int
     ) -> Jet:
-        variables = Jet.variables(self._apart(eta, backend), varied, order, backend)
-        return self.log_density(y, variables, w, backend)
+        variables = self._variables(eta, backend, varied, order)
+        density, prior = self.log_density(y, variables, w, backend), self.log_prior(variables)
+        return density if prior is None else density + prior / self.row_count
+
+    def _variables(
+        self, eta: Array, backend: Backend, varied: Sequence[int], order: int
+    ) -> list[Jet]:
+        return Jet.variables(self._apart(eta, backend), varied, order, backend)
 
     def _apart(self, eta: Array, backend: Backend) -> list[Array]:
         return backend.deferred([eta[k] for k in range(len(self.predictors))])

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -32,6 +33,14 @@ class Link(ABC):
     @abstractmethod
     def bend(self, eta: Array, backend: Backend) -> tuple[Array | float, Array | float]:
         """The first two derivatives of log |dμ/dη|, which stay finite where the slope vanishes."""
+
+    def derivatives(self, eta: Array, backend: Backend) -> Iterator[Array]:
+        """μ and its first three derivatives, as `Jet.through` takes them."""
+        yield self.inverse(eta, backend)
+        yield (slope := self.slope(eta, backend))
+        first, second = self.bend(eta, backend)
+        yield slope * first
+        yield slope * (first * first + second)
 
     def log_tails(self, eta: Array, backend: Backend) -> tuple[Array, Array]:
         """log μ and log(1 − μ), for a mean that is a probability."""
@@ -224,6 +233,25 @@ class Cloglog(Link):
         return backend.xp.exp(backend.xp.clip(eta, -700.0, 36.0))
 
 
+class ShapeLogit(Link):
+    """The logit of a value's place between −1 and ½, for the shape of an extreme value."""
+
+    name = "shape_logit"
+    is_unitless = True
+
+    def __call__(self, mu: Array, backend: Backend) -> Array:
+        return backend.special.logit((mu + 1) / 1.5)
+
+    def inverse(self, eta: Array, backend: Backend) -> Array:
+        return 1.5 * backend.special.expit(eta) - 1
+
+    def slope(self, eta: Array, backend: Backend) -> Array:
+        return 1.5 * Logit().slope(eta, backend)
+
+    def bend(self, eta: Array, backend: Backend) -> tuple[Array, Array]:
+        return Logit().bend(eta, backend)
+
+
 LINKS: dict[str, Link] = {
     link.name: link
     for link in (
@@ -236,5 +264,6 @@ LINKS: dict[str, Link] = {
         Inverse(),
         Sqrt(),
         InverseSquared(),
+        ShapeLogit(),
     )
 }

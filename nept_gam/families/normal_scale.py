@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -17,11 +17,12 @@ from nept_gam.families.special import LOG_2PI
 from nept_gam.numerics.jets import Jet
 
 _LEAST_DEVIATION = 1e-6  # of the response's; it leaves the weights twelve digits to span
+_NEAR_THE_LEAST = 10  # times it; a spread that only it holds up stays within this
 
 
 @dataclass(frozen=True)
-class GaussianLocationScale(JointFamily):
-    """y ~ N(mean, sd² / w), with a log link for sd.
+class RealSpread(JointFamily):
+    """Any number, with a location and then the log of a spread as its first predictors.
 
     `least` is added to each residual in quadrature, or rows that are fitted exactly would weigh
     without limit.
@@ -29,12 +30,7 @@ class GaussianLocationScale(JointFamily):
 
     least: float = field(default=0.0, kw_only=True, repr=False)
 
-    name = "gaulss"
     pilot = Gaussian
-
-    @property
-    def predictors(self) -> Mapping[str, str]:
-        return {"mean": "identity", "sd": "log"}
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         """Any number will do."""
@@ -47,10 +43,34 @@ class GaussianLocationScale(JointFamily):
         least = _LEAST_DEVIATION * (float(y.std()) or abs(float(y[0])) or 1.0)
         return replace(super().started(y, w), least=least, ceiling=max(-math.log(least), 1.0))
 
+    def cautions(self, mu: np.ndarray) -> Mapping[int, str]:
+        if mu[1].min() > _NEAR_THE_LEAST * self.least:
+            return {}
+        return {
+            1: "The spread has collapsed to zero in some rows, which are tied or fitted exactly, "
+            "so their intervals and the tests mean nothing. Simplify the formulas, as with a "
+            "smaller k, or leave those rows out."
+        }
+
+
+@dataclass(frozen=True)
+class GaussianLocationScale(RealSpread):
+    """y ~ N(mean, sd² / w), with a log link for sd."""
+
+    name = "gaulss"
+    remedies: ClassVar = {
+        "distribution": 'See the QQ plot. Skew and heavy tails suit family="shash", and a positive '
+        'response may suit "gammals".'
+    }
+
+    @property
+    def predictors(self) -> Mapping[str, str]:
+        return {"mean": "identity", "sd": "log"}
+
     def log_density(self, y: Array, eta: Sequence[Jet], w: Array, backend: Backend) -> Jet:
         residual = y - eta[0]
         squares = (residual * residual + self.least**2) * (-2 * eta[1]).exp()
-        return (backend.xp.log(w) - LOG_2PI - w * squares) / 2 - eta[1]
+        return (backend.xp.log(w) - LOG_2PI) / 2 - eta[1] + squares * (-0.5 * w)
 
     def information(
         self, y: Array, eta: Sequence[Array], w: Array, backend: Backend

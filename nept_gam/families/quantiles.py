@@ -1,6 +1,7 @@
 """Quantiles of a new observation, on the host."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -79,7 +80,7 @@ def count_quantile(
 
     def exact(mu: np.ndarray, shape: np.ndarray) -> np.ndarray:
         mean, variance = moments(mu, shape)
-        return _invert_counts(lambda k: cdf(k, mu, shape), probability, mean, np.sqrt(variance))
+        return invert_counts(lambda k: cdf(k, mu, shape), probability, mean, np.sqrt(variance))
 
     rough = interpolated(exact, mu, shape, spacing, 256)
     floor, ceiling = np.floor(rough), np.ceil(rough)
@@ -89,8 +90,8 @@ def count_quantile(
     return counts
 
 
-def _invert_counts(
-    cdf: Callable[[np.ndarray], np.ndarray], probability: float, mean: np.ndarray, sd: np.ndarray
+def invert_counts(
+    cdf: Callable[[np.ndarray], np.ndarray], probability: Any, mean: np.ndarray, sd: np.ndarray
 ) -> np.ndarray:
     """The smallest whole number at which `cdf` reaches `probability`."""
     # Cantelli's inequality brackets every quantile.

@@ -8,12 +8,21 @@ from nept_gam.families.beta import Beta
 from nept_gam.families.binomial import Binomial, QuasiBinomial
 from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
+from nept_gam.families.extreme import ExtremeValue
 from nept_gam.families.from_text import from_text
 from nept_gam.families.links import LINKS
 from nept_gam.families.normal_scale import GaussianLocationScale
 from nept_gam.families.pinball import Quantile
+from nept_gam.families.sinh_arcsinh import SinhArcsinh
+from nept_gam.families.spreads import (
+    BetaSpread,
+    GammaLocationScale,
+    ModelledDispersion,
+    NegativeBinomialSpread,
+)
 from nept_gam.families.student import StudentT
 from nept_gam.families.tweedie import Tweedie
+from nept_gam.families.tweedie_spread import TweedieSpread
 
 # Saved files hold these names, so they never change.
 BUILT_IN: dict[str, type[Family]] = {
@@ -30,6 +39,19 @@ BUILT_IN: dict[str, type[Family]] = {
     "quasibinomial": QuasiBinomial,
     "quantile": Quantile,
     "gaulss": GaussianLocationScale,
+    "gammals": GammaLocationScale,
+    "shash": SinhArcsinh,
+    "gevlss": ExtremeValue,
+    "negative_binomial_spread": NegativeBinomialSpread,
+    "beta_spread": BetaSpread,
+    "tweedie_spread": TweedieSpread,
+}
+_WITHOUT_TEXT = (Quantile, NegativeBinomialSpread, BetaSpread, TweedieSpread)
+_SPREAD_FORMS: dict[type[Family], type[ModelledDispersion]] = {
+    Gamma: GammaLocationScale,
+    NegativeBinomial: NegativeBinomialSpread,
+    Beta: BetaSpread,
+    Tweedie: TweedieSpread,
 }
 _registered: dict[str, type[Family]] = {}
 
@@ -61,12 +83,18 @@ def registered_families() -> dict[str, type[Family]]:
     return dict(_registered)
 
 
+def joint_form(family: Family) -> Family | None:
+    """What a list of formulas turns a family into, if it can model more than its mean."""
+    form = _SPREAD_FORMS.get(type(family))
+    return form.of(family) if form else family.over_predictors()
+
+
 def resolve_family(family: object) -> Family:
     """The family meant by text, by one of our family objects or by one of statsmodels'."""
     if isinstance(family, Family):
         return family
     if isinstance(family, str):
-        known = {name: each for name, each in BUILT_IN.items() if each is not Quantile}
+        known = {name: each for name, each in BUILT_IN.items() if each not in _WITHOUT_TEXT}
         return from_text(family, known | _registered)
     if isinstance(family, type):
         raise ArgumentError(

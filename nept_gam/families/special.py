@@ -44,15 +44,17 @@ def tetragamma(x: Array) -> Array:
 
 
 def stirling_error(x: Array, backend: Backend, order: int = 0) -> Array:
-    """δ(x) = log Γ(x) − (x − ½) log x + x − ½ log 2π, or its first or second derivative."""
+    """δ(x) = log Γ(x) − (x − ½) log x + x − ½ log 2π, or one of its first three derivatives."""
     xp = backend.xp
     near = xp.minimum(x, _LARGE)
     if order == 0:
         direct = backend.special.gammaln(near) - (near - 0.5) * xp.log(near) + near - LOG_2PI / 2
     elif order == 1:
         direct = backend.special.digamma(near) - xp.log(near) + 0.5 / near
-    else:
+    elif order == 2:
         direct = trigamma(near) - (1 + 0.5 / near) / near
+    else:
+        direct = tetragamma(near) + (1 + 1 / near) / (near * near)
     return xp.where(x < _LARGE, direct, _stirling_series(xp.maximum(x, _LARGE), order))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -112,41 +112,17 @@ class Tweedie(ShapedFamily, DispersionFamily):
         misfit = w * self.unit_deviance(y, mu, backend) / 2
         return np.array(totals((misfit, slope, bend), backend))
 
-    def _compound(self, mu: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-        """The mean number of gamma terms in y, and each term's shape and scale."""
-        power, mu = self._values[0], np.maximum(mu, self.mean_range[0])
-        rate = mu ** (2 - power) / (scale * (2 - power))
-        return rate, (2 - power) / (power - 1), scale * (power - 1) * mu ** (power - 1)
-
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
-        rows = np.array(np.broadcast_arrays(y, mu, scale / w))
-        blocks = np.array_split(rows, rows.shape[1] // 4096 + 1, axis=1)
-        upto = np.concatenate([self._mixture_cdf(*block) for block in blocks])
-        return np.where(y > 0, upto, 0.0), upto
-
-    def _mixture_cdf(self, y: np.ndarray, mu: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        """P(Y ≤ y), summed over the likely numbers of terms, with a stride where they are many."""
-        rate, shape, size = self._compound(mu, scale)
-        rate = np.minimum(rate, 1e15)
-        stride = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 1.5), 1)
-        first = np.maximum(np.floor(rate - 6.5 * np.sqrt(rate)), 1)
-        lengths = ((rate + 6.5 * np.sqrt(rate) + 6 - first) / stride).astype(np.int64) + 1
-        row = np.repeat(np.arange(len(y)), lengths)
-        position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
-        j, mean = first[row] + stride[row] * position, rate[row]
-        log_chance = poisson_peak(j, HOST) - j * np.log1p((j - mean) / mean) + (j - mean)
-        terms = np.exp(log_chance) * special.gammainc(j * shape, (y / size)[row])
-        return np.minimum(np.exp(-rate) + stride * np.bincount(row, terms, len(y)), 1.0)
+        return tweedie_cdf(y, mu, scale / w, self._values[0])
 
     def sample(
         self, mu: np.ndarray, w: np.ndarray, scale: float, rng: np.random.Generator
     ) -> np.ndarray:
-        rate, shape, size = self._compound(mu, scale / w)
-        return rng.gamma(poisson_draws(rate, rng) * shape, size)
+        return tweedie_draws(mu, scale / w, self._values[0], rng)
 
     def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def exact(mean: np.ndarray, weight: np.ndarray) -> np.ndarray:
-            rate = self._compound(mean, scale / weight)[0]
+            rate = compound(mean, scale / weight, self._values[0])[0]
             values, solved = np.where(rate < 1e12, 0.0, mean), (np.exp(-rate) < p) & (rate < 1e12)
             mean, own = mean[solved], weight[solved]
             sd = np.sqrt(scale * self.weighted_variance(mean, own))
@@ -161,4 +137,39 @@ class Tweedie(ShapedFamily, DispersionFamily):
         mean = np.maximum(mu[~plain], self.mean_range[0])
         alike, ones = w[~plain] * mean ** (2 - self._values[0]), np.ones_like(mean)
         values[~plain] = mean * interpolated(lambda own, one: exact(one, own), alike, ones, log, 64)
-        return np.where(np.exp(-self._compound(mu, scale / w)[0]) >= p, 0.0, values)
+        return np.where(np.exp(-compound(mu, scale / w, self._values[0])[0]) >= p, 0.0, values)
+
+
+def compound(mu: np.ndarray, scale: Any, power: Any) -> tuple[np.ndarray, Any, np.ndarray]:
+    """The mean number of gamma terms in y, and each term's shape and scale."""
+    mu = np.maximum(mu, Tweedie.mean_range[0])
+    rate = mu ** (2 - power) / (scale * (2 - power))
+    return rate, (2 - power) / (power - 1), scale * (power - 1) * mu ** (power - 1)
+
+
+def tweedie_draws(mu: np.ndarray, scale: Any, power: Any, rng: np.random.Generator) -> np.ndarray:
+    rate, shape, size = compound(mu, scale, power)
+    return rng.gamma(poisson_draws(rate, rng) * shape, size)
+
+
+def tweedie_cdf(y: np.ndarray, mu: np.ndarray, scale: Any, power: Any) -> Pair:
+    rows = np.array(np.broadcast_arrays(y, *compound(mu, scale, power)))
+    blocks = np.array_split(rows, rows.shape[1] // 4096 + 1, axis=1)
+    upto = np.concatenate([_mixture_cdf(*block) for block in blocks])
+    return np.where(y > 0, upto, 0.0), upto
+
+
+def _mixture_cdf(
+    y: np.ndarray, rate: np.ndarray, shape: np.ndarray, size: np.ndarray
+) -> np.ndarray:
+    """P(Y ≤ y), summed over the likely numbers of terms, with a stride where they are many."""
+    rate = np.minimum(rate, 1e15)
+    stride = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 1.5), 1)
+    first = np.maximum(np.floor(rate - 6.5 * np.sqrt(rate)), 1)
+    lengths = ((rate + 6.5 * np.sqrt(rate) + 6 - first) / stride).astype(np.int64) + 1
+    row = np.repeat(np.arange(len(y)), lengths)
+    position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
+    j, mean = first[row] + stride[row] * position, rate[row]
+    log_chance = poisson_peak(j, HOST) - j * np.log1p((j - mean) / mean) + (j - mean)
+    terms = np.exp(log_chance) * special.gammainc(j * shape[row], (y / size)[row])
+    return np.minimum(np.exp(-rate) + stride * np.bincount(row, terms, len(y)), 1.0)

@@ -22,6 +22,11 @@ _TERMS_BELOW, _TERMS = 30, 72  # enough for 7 standard deviations of j on either
 _LOG_NORMAL_LIMIT = 18.0  # past this log m, G is ½ log m plus a constant
 
 
+def node_step(power: float) -> float:
+    """G ripples with each whole j as the power nears 1, and is ever flatter as it nears 2."""
+    return (power - 1) / 16
+
+
 @dataclass(frozen=True, eq=False)
 class Lattice:
     """Lagrange interpolation in the place between equally spaced nodes."""
@@ -34,8 +39,7 @@ class Lattice:
 
     @classmethod
     def over(cls, log_y: Array, w: Array, power: float, backend: Backend) -> "Lattice":
-        # G ripples with each whole j as the power nears 1, and is ever flatter as it nears 2.
-        step = (power - 1) / 16
+        step = node_step(power)
         place = ((2 - power) * log_y + backend.xp.log(w)) / step
         cell = backend.xp.floor(place)
         lead = _STENCIL // 2 - 1

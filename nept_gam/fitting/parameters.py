@@ -99,7 +99,7 @@ def update_parameters(
 
     search, start_point = (
         Search(_SMALLEST_GAIN, _MOST_STEPS, _LONGEST_STEP, low, high),
-        _Trial(objective, theta),
+        Trial(objective, theta),
     )
     found = search.run(start_point).point
     step = search.newton_step(found, found.hessian)
@@ -107,7 +107,7 @@ def update_parameters(
     return Update(*unpack(found.position + step * (np.abs(step).max() < _TRUSTED_STEP)), gain)
 
 
-class _Trial(SearchPoint):
+class Trial(SearchPoint):
     """Each takes a pass over the rows, so the search leaves its last, short step unchecked."""
 
     def __init__(
@@ -127,8 +127,8 @@ class _Trial(SearchPoint):
     def hessian(self) -> np.ndarray:
         return self._found[2]
 
-    def moved(self, position: np.ndarray) -> "_Trial":
-        return _Trial(self._objective, position)
+    def moved(self, position: np.ndarray) -> "Trial":
+        return Trial(self._objective, position)
 
     def steps(self, hessian: np.ndarray, search: Search) -> list[np.ndarray]:
         step = search.newton_step(self, hessian)

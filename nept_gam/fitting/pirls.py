@@ -30,6 +30,9 @@ from nept_gam.numerics.search import Minimum
 MOST_ROUNDS, _MOST_STEPS, _MOST_HALVINGS, _MOST_BASINS = 300, 200, 40, 4
 _MOST_OBSERVED_STEPS = 20  # with weights that may be negative, a longer search has lost its way
 _OBSERVED_TRIES = 3  # of those weights, before the safer ones are kept for good
+_NEARER = 0.1  # than at the last try, in squared standard errors
+_SAME_EDF = 0.1  # of two minima that are one
+_SCORING_ROUNDS = 8  # a start that needs more of Fisher's steps has a family that fits it badly
 _PATIENT_ROUNDS = 20  # enough for a shape parameter to return from its limit
 # The squared length of a last step, in standard errors. Newton's method alone converges
 # quadratically, so its last step can be longer than where λ or the weights lag behind.
@@ -63,7 +66,8 @@ class _Loop:
         self.growth = 1.0  # of that unit, since the first working model
         # Fisher scoring is the safe way toward the optimum; Newton's weights are needed at it.
         self.observed = family.is_canonical
-        self.observed_tries = 0 if problem.method == "gcv" else _OBSERVED_TRIES
+        self.observed_tries = 0 if problem.method == "gcv" or problem.is_start else _OBSERVED_TRIES
+        self.retry_distance = np.inf  # from the optimum, within which they are worth another try
         self.has_parameters = len(family.free_parameters) > 0 or (
             not (family.scale_known or family.is_linear)
             and family.has_likelihood
@@ -73,9 +77,12 @@ class _Loop:
         self.parameter_relaxation = Relaxation()
         self.tilt: np.ndarray | None = None
         self.restriction: np.ndarray | None = None
-        self.may_tilt = not family.has_erratic_weights
+        self.may_tilt = not (family.has_erratic_weights or problem.is_start)
         is_known = ~np.isnan(problem.start[problem.penalty.free])
-        self.limits = StepLimits(is_known) if family.has_erratic_weights else None
+        # Between predictors, observed weights are often indefinite a little way off in λ.
+        self.is_wary = family.couples_predictors and family.discounts_outliers
+        self.is_wary &= not family.is_canonical
+        self.limits = StepLimits(is_known) if family.has_erratic_weights or self.is_wary else None
         self.swings, self.separation = Swings(len(self.rho)), Separation()
         self.newton_steps = self.basins = 0
         self.is_unturned = not is_known.all()
@@ -90,7 +97,8 @@ class _Loop:
         while True:
             point, family = minimum.point, self.family
             done = self._is_done(point, rounds)
-            if done and (other := self._better_basin(point)) is not None:
+            is_back = self.is_wary and settled and abs(settled.point.edf - point.edf) < _SAME_EDF
+            if done and not is_back and (other := self._better_basin(point)) is not None:
                 settled = settled or self._result(minimum, rounds, done)
                 self.rho, self.tilt, done = other.rho, None, False
             elif not done and (rounds >= MOST_ROUNDS or not self._advance(point)):
@@ -98,6 +106,8 @@ class _Loop:
             self._watch_for_separation(point, rounds)
             if done:
                 break
+            if self.problem.is_start and rounds == _SCORING_ROUNDS:
+                self.observed_tries = 1
             if self.swings.has_stalled(point.distance):
                 self._calm_down(rounds)
             if (following := self._choose_smoothing(rounds := rounds + 1)) is None:
@@ -107,6 +117,8 @@ class _Loop:
                     self.separation.direction = point.step
                 break
             minimum = following
+            if self.is_wary and settled and settled.observed and not self.observed:
+                break  # that basin was a pole of the determinant
         return settled if settled and not done else self._result(minimum, rounds, done)
 
     def _result(self, minimum: Minimum[Point], rounds: int, done: bool) -> Optimum:
@@ -235,7 +247,7 @@ class _Loop:
         tolerance = (_COUPLED_DISTANCE if is_coupled else _NEWTON_DISTANCE) * self.swings.share**2
         if self._runs_away(point):
             tolerance = _RUNAWAY_DISTANCE
-        elif self.problem.is_rough:
+        elif self.problem.is_rough or self.problem.is_start:
             tolerance *= _ROUGHNESS
         if point.factor.is_stochastic:
             tolerance = max(tolerance, _UNSEEN_DISTANCE)
@@ -250,7 +262,10 @@ class _Loop:
             return True
         near = not was_at_first and point.distance < 10 + point.edf + 1e-3 * self.row_count
         was_observed = self._may_be_indefinite
-        self.observed |= near and self.observed_tries > 0
+        near = near and (self.observed or point.distance < self.retry_distance)
+        if near and self.observed_tries > 0 and not self.observed:
+            self.observed = True
+            self.retry_distance = _NEARER * point.distance if self.is_wary else np.inf
         if (found := self._halved(point)) is None:
             if was_observed:
                 self._give_up_observed_weights()

@@ -30,6 +30,7 @@ class PenalisedProblem:
     most_lambdas: np.ndarray | float = np.inf
     leanings: np.ndarray | float = 0.0  # added to each log λ that has no earlier one to start from
     is_rough: bool = False  # it stops early, since it is only a start for another fit
+    is_start: bool = False  # of a joint fit: it needs neither the observed weights nor many digits
     telling_share: float = 1.0  # of the rows, that count toward the scale when λ is chosen
     gamma: float = 1.0
     bundles: Sequence[Bundle] = ()  # the effects whose correlations are chosen too

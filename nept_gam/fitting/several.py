@@ -8,16 +8,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from nept_gam.backends import HOST
 from nept_gam.backends.arrays import xp_of
-from nept_gam.data.keys import RESPONSE, for_predictor, offset_key, predictor_key
+from nept_gam.data.keys import RESPONSE, WEIGHTS, for_predictor, offset_key, predictor_key
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
+from nept_gam.families.base import Derivatives
 from nept_gam.families.conditional import Conditional
 from nept_gam.families.joint import JointFamily
 from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.joint import JointFit, fit_jointly
 from nept_gam.fitting.linear import Linear
+from nept_gam.fitting.parameters import Trial
 from nept_gam.fitting.solving import Settings, SolvedDesign, likelihood_on
+from nept_gam.numerics.search import Search
+
+_GUESSING_ROWS = 2000  # they place a log spread to about 2%
+_GUESSING = Search(tolerance=0.1, most_steps=20, longest=2.0)  # enough to cross any unitless η
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,30 +50,63 @@ def fit_several(
     source, every = rows.source, range(len(terms))
     levels = [source.mean(offset_key(k)) if offset_key(k) in source.keys else 0.0 for k in every]
     constants = tuple(own - level for own, level in zip(family.constants, levels, strict=True))
-    family = replace(family, constants=constants)
+    family = replace(family, constants=constants, row_count=rows.count)
     sums: list[Linear | float] = list(constants)
     starts: dict[int, SolvedDesign] = {}
-    # Effects adapt a second time if a later predictor varies, since at first they saw a constant.
-    is_varied = any(own.requests or len(own.parametric.terms) > 1 for own in terms[1:])
-    for k in [*every, *(k for k in every if terms[k].adapts and (is_varied or family.pilot))]:
+    for k in _turns(terms, family):
         if family.pilot and not starts:
-            pilot = family.pilot().started(rows.columns[RESPONSE], None)
-            starts[k] = estimate(terms[k], rows, replace(settings, family=pilot))
+            pilot = family.pilot().started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
+            starts[k] = estimate(terms[k], rows, replace(settings, family=pilot, is_start=True))
+            family = _with_likely_spread(family, Linear.of(starts[k]), rows)
+            sums = list(family.constants)
         else:
             held = _for(k, rows.changed(_WithPredictors(tuple(sums))))
-            own = replace(settings, family=Conditional.of(family, k))
+            own = replace(settings, family=Conditional.of(family, k), is_start=True)
             starts[k] = estimate(terms[k], held, own)
         sums[k] = Linear.of(starts[k])
     with settings.progress.stage("fit"):
-        joint = fit_jointly(list(starts.values()), family, source, settings)
-        betas = [joint.estimates(k)[0] for k in every]
-        sums = [replace(Linear.of(joint.starts[k]), beta=betas[k]) for k in every]
+        joint = fit_jointly([starts[k] for k in every], family, source, settings)
+        sums = [replace(Linear.of(joint.starts[k]), beta=joint.estimates(k)[0]) for k in every]
         fitted, parts = rows.changed(_WithPredictors(tuple(sums))), []
         for k in every:
             held, own = _for(k, fitted), replace(settings, family=Conditional.of(family, k))
             likelihood = likelihood_on(joint.starts[k].design, held.source, own)
             parts.append(FormulaFit(joint.marginal(k, own.family, likelihood), held))
+        if type(family).cautions is not JointFamily.cautions:
+            sample = fitted.sample(_GUESSING_ROWS)
+            mu = family.nearest_mean(np.array([sample[predictor_key(k)] for k in every]))
+            for k, note in family.cautions(mu).items():
+                parts[k] = replace(parts[k], notes=(note,))
     return parts, joint
+
+
+def _turns(terms: Sequence[Terms], family: JointFamily) -> list[int]:
+    """Effects adapt again if a later predictor varies, since at first they saw a constant."""
+    early = [k for k in range(len(terms)) if k not in family.fitted_last]
+    is_varied = any(terms[k].requests or len(terms[k].parametric.terms) > 1 for k in early[1:])
+    again = [k for k in early if terms[k].adapts and (is_varied or family.pilot)]
+    return [*early, *again, *family.fitted_last]
+
+
+def _with_likely_spread(family: JointFamily, first: Linear, rows: TrainingRows) -> JointFamily:
+    """The second constant, given the first predictor's fit, which its guess did not know.
+
+    Any later ones stay, since a shape would take a changing spread for heavy tails.
+    """
+    constants = list(family.constants)
+    sample = _WithPredictors((first, *constants[1:]))(rows.sample(_GUESSING_ROWS))
+    y, eta = sample[RESPONSE], sample[predictor_key(1)]
+    own = Conditional.of(replace(family, row_count=len(y)), 1).on(sample)
+    weights = sample.get(WEIGHTS, np.ones(len(y)))
+
+    def cost(move: np.ndarray) -> Derivatives:
+        deviance, score, information = own.working(y, eta + move, weights, HOST, True)
+        return deviance.sum() / 2, -score.sum()[None], information.sum()[None, None]
+
+    with np.errstate(all="ignore"):
+        if np.isfinite((start := Trial(cost, np.zeros(1))).value):
+            constants[1] += float(_GUESSING.run(start).point.position[0])
+    return replace(family, constants=tuple(constants))
 
 
 def _for(predictor: int, rows: TrainingRows) -> TrainingRows:

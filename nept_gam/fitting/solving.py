@@ -80,6 +80,7 @@ class Settings:
     telling_share: float = 1.0  # of the rows; the others only copy them
     gamma: float = 1.0
     holds_shapes: bool = True
+    is_start: bool = False  # as in `PenalisedProblem`
 
     @property
     def width_rule(self) -> WidthRule:
@@ -194,6 +195,7 @@ def solve(
         least_deviance=_rounding(first, family, mean),
         leanings=leanings(design, settings.select),
         is_rough=rough,
+        is_start=settings.is_start,
         telling_share=settings.telling_share,
         gamma=settings.gamma,
         bundles=bundles_of(design),

@@ -27,10 +27,9 @@ FAMILIES = _each(
         '"poisson", s(time) and offset(log(exposure)).',
         "cnorm clog cpois bcg": "Censored responses are not supported. For times to an event, "
         'split them into intervals and use "poisson" with offset(log(exposure)).',
-        "gammals": 'Use "gamma", whose scale is constant, or log(y) ~ … with scale_formula=.',
-        "twlss": 'Use "tw", whose power and scale are constant.',
-        "shash gevlss gumbls": "For a changing spread use scale_formula=, and for a tail "
-        "nept_gam.families.Quantile(0.95).",
+        "twlss": 'Use "tweedie" with two formulas, for the mean and the scale. Its power is a '
+        "constant.",
+        "gumbls": 'Use "gevlss", whose shape is 0 for a Gumbel distribution.',
         "mvn gfam": "A model has one response and one family. Fit each response apart.",
         "quasi": 'Choose by the variance: "gaussian" for a constant, "quasipoisson" for μ, '
         '"quasibinomial" for μ(1 − μ), "gamma" for μ², or "inverse_gaussian" for μ³.',

@@ -58,10 +58,10 @@ class Jet:
         return self._with({key: -each for key, each in self.terms.items()})
 
     def __sub__(self, other: Any) -> "Jet":
-        return self + -other
+        return self._with(_difference(self.terms, _terms(other)))
 
     def __rsub__(self, other: Any) -> "Jet":
-        return -self + other
+        return self._with(_difference(_terms(other), self.terms))
 
     def __truediv__(self, other: Any) -> "Jet":
         return self * (1 / other)
@@ -121,6 +121,15 @@ class Jet:
 
         return self.through(derivatives(self.value))
 
+    def arcsinh(self) -> "Jet":
+        def derivatives(x: Array) -> Iterator[Array]:
+            yield self.backend.xp.arcsinh(x)
+            yield (first := self.backend.xp.sqrt(inverse := 1 / (1 + x * x)))
+            yield -x * (cube := first * inverse)
+            yield cube * (2 - 3 * inverse)
+
+        return self.through(derivatives(self.value))
+
     def _with(self, terms: Terms) -> "Jet":
         return Jet(terms, self.order, self.backend)
 
@@ -145,11 +154,20 @@ def _sum(a: Terms, b: Terms) -> Terms:
     return a | {key: a[key] + each if key in a else each for key, each in b.items()}
 
 
+def _difference(a: Terms, b: Terms) -> Terms:
+    return a | {key: a[key] - each if key in a else -each for key, each in b.items()}
+
+
 def _times(a: Terms, b: Terms, order: int) -> Terms:
+    """A square takes each pair of monomials once."""
     total: Terms = {}
     for left, first in a.items():
+        twice = None
         for right, second in b.items():
-            if len(left) + len(right) <= order:
-                key, term = tuple(sorted(left + right)), _product(first, second)
+            if len(left) + len(right) <= order and (a is not b or left <= right):
+                if a is b and left < right and twice is None:
+                    twice = 2.0 * first
+                factor = twice if a is b and left < right else first
+                key, term = tuple(sorted(left + right)), _product(factor, second)
                 total[key] = total[key] + term if key in total else term
     return total
