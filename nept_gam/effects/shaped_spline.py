@@ -27,8 +27,9 @@ _MOST_INTERVALS = 120  # of an automatic basis, likewise
 # Signs of coefficients ask more than the shape does, and less so the closer the knots are.
 _INTERVALS_A_KNOT = 2
 _INTERVALS_A_GAP = 3  # between few values; a cubic can then step from one to the next
-_TENSION = 4.0  # a curve forgets its curvature over a quarter of the range
-_LEAST_LOOSENESS = 0.2  # where a pilot curve is flat, beside 1 more where it is as steep as usual
+_TENSION = 3.0  # a curve forgets its curvature over a third of the range
+_PILOTS = 2  # the first rounds off the very bends that it is to find
+_LEAST_LOOSENESS = 0.15  # where a pilot curve is flat, beside 1 more where it is as steep as usual
 _UNCERTAIN_PARAMETERS = 2.0  # λ and the looseness, which the bands allow for
 _IDENTITY = Warp.linear(np.array([0.0, 1.0]))
 
@@ -175,8 +176,10 @@ class ShapedSpline(Spline, Shaped):
         spline = self._following(self.guide.refine(inputs, residuals), inputs[0])
         if spline.has_pilot or not (levels := usable(residuals)):
             return spline
-        space = spline._loosened(np.array(attempt(spline, levels).curves))
-        return replace(spline, space=space, has_pilot=True)
+        for _ in range(_PILOTS):
+            space = spline._loosened(np.array(attempt(spline, levels).curves))
+            spline = replace(spline, space=space, has_pilot=True)
+        return spline
 
     def _following(self, guide: CubicSpline, column: Input) -> "ShapedSpline":
         is_same = guide is self.guide

@@ -52,7 +52,7 @@ def _standardised(curve, x):
     return (curve(x) - usual.mean()) / usual.std()
 
 
-def accuracy(repeats: int = 6) -> pd.DataFrame:
+def accuracy(repeats: int = 10) -> pd.DataFrame:
     """The median ratio of the squared error on the link scale to scam's."""
     rng, runs = np.random.default_rng(0), []
     for run, (name, family, count, repeat) in enumerate(
