@@ -93,7 +93,7 @@ def fit(
             terms that the spread may depend on.
         time: The column of dates or numbers that orders the rows. Its step is inferred.
         groups: The column that tells several series apart.
-        ar: Lags, in steps, at which Gaussian errors are autoregressive: `[1, 48]`, `2` for
+        ar: Lags, in steps, at which the errors are autoregressive: `[1, 48]`, `2` for
             `[1, 2]`, or `{1: 0.6, 48: None}` to fix some coefficients.
     """
     is_series = any(each is not None for each in (time, groups, ar))

@@ -53,11 +53,17 @@ class SeriesRequest:
     def check_model(self, family: Family, method: str) -> None:
         if self.process is None:
             return
-        if not family.is_linear:
+        if family.couples_predictors:
             raise ArgumentError(
-                f"ar= needs the gaussian family with the identity link, not {family.description} "
-                f"with the {family.link.name} link. Transform the response, as in log(y) ~ …, or "
-                "use its earlier values as inputs."
+                f"ar= does not work with the {family.name} family and its several predictors, "
+                "since no one residual speaks for them all. Use the response's earlier values as "
+                "inputs, as in lag(y, 1), or a family with one formula."
+            )
+        if not (family.is_linear or family.takes_ar):
+            raise ArgumentError(
+                "ar= needs the gaussian family with the identity link, or a count, binomial or "
+                f"gamma family, not {family.description} with the {family.link.name} link. "
+                "Transform the response, as in log(y) ~ …, or use its earlier values as inputs."
             )
         if method == "gcv" and np.isnan(self.process.coefficients).any():
             raise ArgumentError(

@@ -38,7 +38,7 @@ def overdispersion(sample: CheckedRows) -> Iterator[Finding]:
     That square has variance 2 + 1 / v for a count of variance v, so rare events count for little.
     """
     family, mean, weights = sample.family, sample.mean, sample.weights
-    if not family.scale_known or not sample.is_discrete:
+    if not family.scale_known or not sample.is_discrete or sample.fitted.has_working_correlation:
         return
     trust = 1 / (2 + 1 / sample.count_variances)
     precision = trust * weights**2 / sample.count_variances

@@ -54,7 +54,7 @@ class Lags:
         sizes, clock = table.correlation.abs() / table.limit * 1.96, self._timeline.clock
         lag = int(sizes.idxmax())
         value, p_value = table.correlation[lag], min(2 * len(table) * special.ndtr(-sizes[lag]), 1)
-        if not self._fitted.family.is_linear:
+        if not (self._fitted.family.is_linear or self._fitted.family.takes_ar):
             remedy = "Add the missing trend or season, or the response at that lag as an input."
         elif suggested != self._own:
             remedy = f"Refit with ar={suggested}, or add the missing trend or season."

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nept_gam.backends import HOST
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.training import Training
 from nept_gam.diagnostics import distribution, influence, patterns
@@ -65,29 +66,33 @@ def run_checks(
     checked = training if fitted.correlation is None else _whitened(fitted, training, eta)
     sample = CheckedRows(fitted, checked, eta, shuffled)
     rows = CheckedRows(fitted, checked, eta, slice(None))
+    # Whitened counts are no longer counts, so their distribution is judged as they were.
+    plain = (
+        CheckedRows(fitted, training, eta, shuffled) if fitted.has_working_correlation else sample
+    )
     tau = fitted.family.quantile_level
     with np.errstate(all="ignore"):
         serial, lagged, suggested, neighbours = _autocorrelation(rows, original, checked)
         pulls, outliers = influence.influence_table(rows, checked)
         findings = [_convergence(fitted)]
         if _has_noise(rows):
-            stiff = [*patterns.stiffness(sample), *networks(sample), *patterns.calibration(sample)]
+            stiff = [*patterns.stiffness(sample), *networks(sample), *patterns.calibration(plain)]
             findings += [*patterns.level_means(sample), *neighbours.cause_first(serial, stiff)]
             findings += (each for part in later for each in _later_terms(*part, shuffled))
-            scatter = distribution.scatter(sample)
+            scatter = distribution.scatter(plain)
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
                 rest = CheckedRows(fitted, checked, eta, shuffled[~np.isin(shuffled, outliers)])
                 scatter = _with_outliers(scatter, influence.influential_rows(pulls), sample, rest)
             findings += scatter
         findings += concurvity(fitted)
-        shown = {"linear_predictor": sample.eta} | _shown_residuals(sample)
+        shown = {"linear_predictor": sample.eta} | _shown_residuals(plain)
     return Diagnosis(
         table=pd.DataFrame(map(asdict, findings))[_COLUMNS].astype({"flagged": bool}),
         problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
         residuals=pd.DataFrame(shown, training.index[shuffled]),
         autocorrelation=lagged,
-        calibration=_calibration_table(sample) if sample.is_binary or tau else None,
+        calibration=_calibration_table(plain) if plain.is_binary or tau else None,
         influence=pulls,
         suggested_lags=suggested,
         is_whitened=fitted.correlation is not None,
@@ -108,7 +113,11 @@ def _shown_residuals(sample: CheckedRows) -> dict[str, np.ndarray]:
 def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
     """The rows with whitened errors in the place of their own, so that every check applies."""
     errors = residuals(fitted, training, eta, "whitened", 0) / np.sqrt(training.weights)
-    return Training(replace(training.frame, columns=training.columns | {RESPONSE: eta + errors}))
+    mu = eta
+    if fitted.has_working_correlation:
+        mu = fitted.family.nearest_mean(eta)
+        errors *= np.sqrt(fitted.family.variance(mu, HOST))
+    return Training(replace(training.frame, columns=training.columns | {RESPONSE: mu + errors}))
 
 
 def _later_terms(part: Fitted, rows: Training, positions: np.ndarray) -> Iterator[Finding]:

@@ -65,6 +65,7 @@ class Family(ABC):
     is_normal: ClassVar[bool] = False  # y − μ is normal, with variance scale / w
     is_count: ClassVar[bool] = False  # y counts events, with no upper limit
     has_trials: ClassVar[bool] = False  # y is the share of successes in w trials
+    takes_ar: ClassVar[bool] = False  # as a working correlation; `quantile` then takes a p a row
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
@@ -225,8 +226,10 @@ class Family(ABC):
         raise NotImplementedError
 
     def standardised(self, y: Array, eta: Array, w: Array, backend: Backend) -> tuple[Array, Array]:
-        """The residual z that `ar` correlates, and −∂z/∂η. z² must be part of the deviance."""
-        raise NotImplementedError
+        """The residual z that `ar` correlates, and the mean of −∂z/∂η. By default, Pearson's."""
+        mu = self.mean(eta, backend)
+        roots = backend.xp.sqrt(w / backend.xp.maximum(self.variance(mu, backend), 1e-300))
+        return roots * (y - mu), roots * self.link.slope(eta, backend)
 
     @fused
     def cautious_working(self, y: Array, eta: Array, w: Array, backend: Backend) -> Working:
@@ -376,6 +379,12 @@ class Family(ABC):
                 max(alpha, 1e-15),
             )
         return low, high
+
+    def forecast_interval(
+        self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, noise: np.ndarray, alpha: float
+    ) -> Pair:
+        """As `predictive_interval`, where the variance is `noise` times V(μ) / w."""
+        return self.predictive_interval(eta, eta_se, w / noise, 1.0, alpha)
 
     def _refuse(self, method: str, results: str) -> NoReturn:
         """Say that `results` need an optional method that this family lacks."""

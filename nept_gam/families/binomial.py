@@ -1,9 +1,8 @@
 """The binomial and quasi-binomial families. y is a proportion, and w includes the trials."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -53,7 +52,7 @@ class Binomial(Family):
     canonical_link = "logit"
     scale_known = True
     can_separate = True
-    has_trials = True
+    has_trials = takes_ar = True
     mean_range = (1e-100, 1 - 2.0**-53)
     remedies: ClassVar = {"overdispersion": 'Use family="quasibinomial", or add a random effect.'}
 
@@ -226,15 +225,29 @@ class Binomial(Family):
         trials = self._trials(w, scale)
         return rng.binomial(trials.astype(np.int64), np.clip(mu, 0, 1)) / trials
 
-    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def moments(mean: np.ndarray, n: np.ndarray) -> Pair:
             return n * mean, n * mean * (1 - mean)
 
         trials = self._trials(w, scale)
         counts = count_quantile(_binomial_cdf, moments, p, mu, trials, LINKS["logit"])
         # The data do not lie on a quasi family's lattice, so each point stands for its cell.
-        margin = 0.0 if self.has_likelihood else math.copysign(0.5, p - 0.5)
+        margin = 0.0 if self.has_likelihood or np.ndim(p) else np.copysign(0.5, p - 0.5)
         return np.clip((counts + margin) / trials, 0, 1)
+
+    def forecast_interval(
+        self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, noise: np.ndarray, alpha: float
+    ) -> Pair:
+        loose = QuasiBinomial(link=self.link).predictive_interval(
+            eta, eta_se, w / noise, 1.0, alpha
+        )
+        if not self.has_likelihood:
+            return loose
+        # The mean of a single trial leaves its variance no choice.
+        ends = np.where(
+            w > 1, np.rint(w * loose) / w, self.predictive_interval(eta, eta_se, w, 1, alpha)
+        )
+        return ends[0], ends[1]
 
 
 @dataclass(frozen=True)

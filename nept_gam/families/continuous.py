@@ -1,7 +1,7 @@
 """The Gaussian, gamma and inverse Gaussian families."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -116,6 +116,7 @@ class Gamma(_PositiveFamily):
     name = "gamma"
     links = ("log", "inverse", "identity", "sqrt")
     canonical_link = "inverse"
+    takes_ar = True
 
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu * mu
@@ -147,7 +148,9 @@ class Gamma(_PositiveFamily):
     ) -> np.ndarray:
         return rng.gamma(w / scale, mu * scale / w)
 
-    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        if np.ndim(p):
+            return mu * special.gammaincinv(w / scale, p) * scale / w
         return mu * on_distinct(lambda shape: special.gammaincinv(shape, p) / shape, w / scale)
 
 

@@ -1,8 +1,7 @@
 """The Poisson, quasi-Poisson and negative binomial families."""
 
-import math
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -40,7 +39,7 @@ class _CountFamily(DispersionFamily):
     """Counts, distributed as a unit times a negative binomial."""
 
     links = ("log", "identity", "sqrt")
-    is_count = True
+    is_count = takes_ar = True
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y >= 0, y, "values of 0 or more", "Correct or drop those rows.")
@@ -76,7 +75,7 @@ class _CountFamily(DispersionFamily):
         rate = mu / unit * rng.gamma(size, 1 / size, np.broadcast(mu, w).shape)
         return unit * poisson_draws(rate, rng)
 
-    def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+    def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         def cdf(count: np.ndarray, mean: np.ndarray, dispersion: np.ndarray) -> np.ndarray:
             return count_cdf(count, mean, self._unit_and_size(mean, dispersion)[1])
 
@@ -87,8 +86,16 @@ class _CountFamily(DispersionFamily):
         unit = np.minimum(dispersion, 1.0)
         counts = count_quantile(cdf, moments, p, mu / unit, dispersion / unit, LINKS["log"])
         # The data do not lie on a shrunken lattice, so each of its points stands for its cell.
-        margin = np.where(unit < 1, math.copysign(0.5, p - 0.5), 0.0)
+        margin = np.where((unit < 1) & np.isscalar(p), np.copysign(0.5, p - 0.5), 0.0)
         return unit * np.maximum(counts + margin, 0.0)
+
+    def forecast_interval(
+        self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, noise: np.ndarray, alpha: float
+    ) -> Pair:
+        mu = self.nearest_mean(eta)
+        precision = w / noise * mu / self.variance(mu, HOST)
+        ends = QuasiPoisson(link=self.link).predictive_interval(eta, eta_se, precision, 1.0, alpha)
+        return (np.rint(ends[0]), np.rint(ends[1])) if self.has_likelihood else ends
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,10 @@ class Poisson(_CountFamily):
         "excess zeros": "Fit two models: a binomial one for whether the response is zero, and one "
         'for the rest. Or try family="negative_binomial".',
     }
+
+    def _dispersion(self, w: np.ndarray, scale: float) -> np.ndarray:
+        """The scale is 1 unless `ar` has estimated it."""
+        return np.ones(np.shape(w)) if scale == 1 else np.maximum(scale / w, 1.0)
 
     def variance(self, mu: Array, backend: Backend) -> Array:
         return mu

@@ -82,6 +82,8 @@ def count_quantile(
         mean, variance = moments(mu, shape)
         return invert_counts(lambda k: cdf(k, mu, shape), probability, mean, np.sqrt(variance))
 
+    if np.ndim(probability):
+        return exact(mu, shape)
     rough = interpolated(exact, mu, shape, spacing, 256)
     floor, ceiling = np.floor(rough), np.ceil(rough)
     counts = ceiling if probability > 0.5 else floor

@@ -94,6 +94,7 @@ class Likelihood:
     searched = "the smoothing parameters"
     is_independent = True
     remaining_gain = 0.0  # that its own parameters promised at the start of the last `minimise`
+    is_working = False  # whether it has only a working model, whose scale is always estimated
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.backend = matrix, matrix.backend
@@ -117,6 +118,10 @@ class Likelihood:
     ) -> Minimum[Point] | None:
         """The best λ, and with them any parameters on which the working model itself depends."""
         return smoothed(criterion, rho)
+
+    def marginal_cost(self, point: Point, ratio: float, nullity: float) -> float:
+        """If it `is_working`, what compares bases, given the log `ratio` of their determinants."""
+        raise NotImplementedError
 
     @cached_property
     def observation_count(self) -> int:

@@ -62,6 +62,9 @@ class CorrelatedErrors(Protocol):
         If `is_held`, the correlation stays as the last fit left it.
         """
 
+    def working_fit(self, problem: PenalisedProblem, design: Design, start: Optimum) -> Optimum:
+        """Of a family that is not linear, from its fit to independent rows."""
+
     def allow_for(
         self, partials: dict[int, list[PartialResiduals]], result: "SolvedDesign", share: float
     ) -> dict[int, list[PartialResiduals]]:
@@ -115,6 +118,8 @@ class SolvedDesign:
         volume = np.linalg.slogdet(criterion.working.gram.among(flat, flat))[1]
         ratio = criterion.gamma * (point.log_determinant_ratio - volume)
         ratio, nullity = ratio + criterion.working.log_determinant, criterion.gamma * len(flat)
+        if self.likelihood.is_working:
+            return self.likelihood.marginal_cost(point, ratio, nullity)
         if len(family.free_parameters):
             loglik = self.likelihood.parameter_slopes(family, scale, optimum.beta)[0]
             squares = point.roughness / scale - 2 * loglik - nullity * np.log(scale)
@@ -126,7 +131,7 @@ class SolvedDesign:
     def expected_gram(self) -> Gram | None:
         """X'WX with the expected weights, where those are not the optimum's own."""
         family = self.optimum.family
-        if family.is_canonical or self.is_correlated_part:
+        if family.is_canonical or self.is_correlated_part or self.likelihood.is_working:
             return None
         return self.likelihood.working(family, self.optimum.beta, False).gram
 
@@ -260,7 +265,10 @@ def _optimised(
     """With independent errors and then, from there, with any correlated ones."""
     family = settings.family
     optimum = fit_penalised(problem, family, first)
-    if settings.errors is not None:
+    if settings.errors is not None and not family.is_linear:
+        optimum = settings.errors.working_fit(problem, design, optimum)
+        problem = replace(problem, likelihood=optimum.likelihood)
+    elif settings.errors is not None:
         likelihood = settings.errors.likelihood(
             optimum.likelihood.matrix, optimum.point, [design], is_held
         )

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy.linalg
 import scipy.sparse
 
+from nept_gam.backends import HOST
 from nept_gam.data import DataTable, read_table
 from nept_gam.data.keys import PRIOR_WEIGHTS, RESIDUAL, WEIGHTS
 from nept_gam.data.missing import flag_of
@@ -17,13 +18,16 @@ from nept_gam.formula.lags import lagged_columns
 from nept_gam.inference.prediction import (
     Prediction,
     Predictor,
+    mean_band,
     observation_weights,
     reach_with_uncertain_sd,
+    valid_link,
 )
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.recent import working_residuals
 from nept_gam.series.history import Lagging
 from nept_gam.series.places import Places
 from nept_gam.series.process import Autoregression
@@ -31,6 +35,8 @@ from nept_gam.series.timeline import Clock, Timeline
 from nept_gam.solvers.covariance import LinearMap
 
 _BATCH_ENTRIES = 1 << 22  # 32 MB of rows of the model matrix
+# Of a mean's distance from the edge of its range, times the share of the variance that is new.
+_LEAST_KEPT = 0.1
 
 
 def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any) -> pd.DataFrame:
@@ -124,6 +130,11 @@ def forecast_table(
     mean[placed], share[placed] = frame["mean"].to_numpy()[own[placed]], 1.0
     variance[placed] = frame["mean_se"].to_numpy()[own[placed]] ** 2
     (prior, log_errors), process = _precisions(predictor, weights), fitted.correlation.process
+    if fitted.has_working_correlation:  # then all that follows is on the link scale
+        eta, errors = predictor.values_and_errors()
+        eta = valid_link(fitted, eta + predictor.offset)
+        mean[placed], variance[placed] = 0.0, errors[placed] ** 2
+        prior = prior * fitted.family.standardised(eta, eta, np.ones(len(eta)), HOST)[1] ** 2
     known = np.flatnonzero(ends >= 0)
     row_entries = sum(term.count for term in fitted.design.held_terms)
     batches = 1 + len(known) * max(process.order, row_entries) // _BATCH_ENTRIES
@@ -137,6 +148,10 @@ def forecast_table(
         share[rows] *= fitted.correlation.widening.take(horizons - 1, mode="clip")
         mean[rows] += shift
         variance[rows] += change
+    if fitted.has_working_correlation:
+        w = observation_weights(predictor, weights)
+        found = _carried_means(fitted, eta, mean, np.sqrt(variance.clip(0)), w, share, alpha)
+        return frame.assign(**{name: predictor.spread(values) for name, values in found.items()})
     with np.errstate(all="ignore"):
         noise = fitted.posterior.scale * share / prior
     reach, variance = critical_value(fitted, alpha), variance.clip(0)
@@ -151,6 +166,36 @@ def forecast_table(
     for name, half in halves.items():
         columns |= {f"{name}_ci_lower": mean - half, f"{name}_ci_upper": mean + half}
     return frame.assign(**{name: predictor.spread(values) for name, values in columns.items()})
+
+
+@np.errstate(all="ignore")
+def _carried_means(
+    fitted: Fitted,
+    eta: np.ndarray,
+    shifts: np.ndarray,
+    errors: np.ndarray,
+    w: np.ndarray,
+    share: np.ndarray,
+    alpha: float,
+) -> dict[str, np.ndarray]:
+    """The columns of a forecast whose residuals move η by `shifts`, to first order.
+
+    That is the best linear prediction of the response, and is kept among the family's means.
+    """
+    family, link = fitted.family, fitted.family.link
+    mu, slope = family.nearest_mean(eta), link.slope(eta, HOST)
+    low, high = (edge + _LEAST_KEPT * share.clip(max=1) * (mu - edge) for edge in family.mean_range)
+    mean = np.clip(mu + slope * shifts, low, high)
+    eta = link(mean, HOST)
+    errors = errors * np.minimum(np.abs(slope / link.slope(eta, HOST)), 1)
+    bands = {
+        "mean": mean_band(fitted, eta, critical_value(fitted, alpha) * errors),
+        "obs": family.forecast_interval(eta, errors, w, fitted.posterior.scale * share, alpha),
+    }
+    columns = {"mean": mean, "mean_se": errors * np.abs(link.slope(eta, HOST))}
+    for name, (lower, upper) in bands.items():
+        columns |= {f"{name}_ci_lower": lower, f"{name}_ci_upper": upper}
+    return columns
 
 
 def _precisions(predictor: Predictor, weights: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -261,13 +306,20 @@ class _Past:
             table = table.take(np.flatnonzero(complete))
             weights = weights[complete] if isinstance(weights, np.ndarray) else weights
         predictor = Predictor.of(fitted, table, terms, warns=False)
-        observed = fitted.schema.encode(table, fitted.response_keys).columns[
-            fitted.response_keys[0]
-        ]
+        frame = fitted.schema.encode(table, fitted.response_keys)
+        observed = [frame.columns[key] for key in fitted.response_keys]
         prior = _precisions(predictor, weights)[0]
         columns = fitted.schema.encode(table, self.clock.keys, allow_unseen=self.clock.keys).columns
         columns |= predictor.frame.columns | {WEIGHTS: prior}
-        columns[RESIDUAL] = observed - predictor.values() - predictor.offset
+        if fitted.has_working_correlation:
+            given = prior if len(observed) == 1 else None  # two columns tell their own trials
+            levels, family = fitted.variable(fitted.response_keys[0]).levels, fitted.family
+            found = family.prepare(observed, given, fitted.response, levels, frame.row_label)
+            prior = prior if found.weights is None else found.weights
+            eta = valid_link(fitted, predictor.values() + predictor.offset)
+            columns |= working_residuals(family, found.y, eta, prior)
+        else:
+            columns[RESIDUAL] = observed[0] - predictor.values() - predictor.offset
         if (shift := fitted.posterior.shift) is not None:
             columns[RESIDUAL] += predictor.values(shift)  # the autoregression is of the mode's
         if not (kept := prior > 0).any():

@@ -11,6 +11,7 @@ import numpy as np
 
 from nept_gam.design.terms import Term
 from nept_gam.effects.mapped import MappedEffect
+from nept_gam.errors import ArgumentError
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.prediction import dense_rows
 from nept_gam.inference.score_test import score_test
@@ -32,7 +33,14 @@ def nested_test(small: Analysis, large: Analysis, largest: Analysis) -> NestedTe
     """If several tests are needed, the clearest, with Bonferroni's allowance for their number."""
     added = _added_columns(small._fitted, large._fitted) if _can_test_terms(small, large) else None
     tests = list(_tests_of_added(large, added)) if added else []
-    if not tests or _has_resized_terms(small._fitted, large._fitted):
+    if small._fitted.has_working_correlation or large._fitted.has_working_correlation:
+        if not tests:
+            raise ArgumentError(
+                f"With ar=, the {large.family.name} family has no likelihood, so a nested test "
+                "needs the same lags in both models, and only added terms. Compare them with "
+                "backtest()."
+            )
+    elif not tests or _has_resized_terms(small._fitted, large._fitted):
         tests.append(_deviance_test(small, large, largest))
     best = min(tests, key=lambda test: test.p_value)
     return best._replace(p_value=min(len(tests) * best.p_value, 1.0))
@@ -49,7 +57,8 @@ def _can_test_terms(small: Analysis, large: Analysis) -> bool:
     """Without a penalty the deviance is the better test, and with separation the only one."""
     errors = [(m.formulas[1:], m.ar.index.tolist()) for m in (small, large)]
     posterior = large._fitted.posterior
-    return errors[0] == errors[1] and bool(posterior.penalty.any()) and not posterior.is_separated
+    is_wanted = bool(posterior.penalty.any()) or large._fitted.has_working_correlation
+    return errors[0] == errors[1] and is_wanted and not posterior.is_separated
 
 
 def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | None:

@@ -30,6 +30,15 @@ def simulate(predictor: Predictor, nsim: int, seed: Any, weights: Any) -> pd.Dat
     rng = checked_generator(nsim, max(predictor.count, len(posterior.beta)), seed)
     eta, prior = _linear_draws(predictor, nsim, rng), observation_precisions(predictor, weights)
     known, part = prior > 0, predictor.scale_part()
+    if fitted.has_working_correlation:  # a Gaussian copula, so each row keeps its distribution
+        levels = special.ndtr(correlated_draws(predictor, nsim, rng)).clip(1e-15, 1 - 1e-15)
+        known = known[:, None] & np.isfinite(levels)
+        w = np.broadcast_to(prior[:, None], eta.shape)[known]
+        with np.errstate(all="ignore"):
+            mu = nearest_mean(fitted, eta[known])
+            eta[known] = fitted.family.quantile(levels[known], mu, w, posterior.scale)
+        eta[~known] = np.nan
+        return pd.DataFrame(predictor.spread(eta), predictor.frame.index)
     if fitted.correlation is not None or part is not None:
         sd = np.sqrt(posterior.scale / np.where(known, prior, np.nan))[:, None]
         if part is not None:

@@ -70,7 +70,7 @@ def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None
         rows = partial(_null_working, family)
         null = least_deviance(rows, source, np.array([start]), longest, totals)
     return Statistics(
-        llf=totals.get("llf", np.nan) + gain,
+        llf=np.nan if fitted.has_working_correlation else totals.get("llf", np.nan) + gain,
         aic_df=terms_df(fitted) + extra,
         null_deviance=null,
         r_squared=r_squared,
@@ -191,6 +191,8 @@ def _criterion(fitted: Fitted, totals: Totals) -> float:
     """UBRE or GCV, or minus the log marginal likelihood with all its constants."""
     posterior, count, edf = fitted.posterior, fitted.rows.used, float(fitted.posterior.edf.sum())
     gamma = fitted.gamma
+    if fitted.has_working_correlation:
+        return np.nan
     if fitted.method == "gcv":
         if fitted.family.scale_known:
             return (posterior.deviance + 2 * gamma * edf) / count - 1

@@ -79,6 +79,11 @@ class Fitted:
     def correlation(self) -> Correlation | None:
         return None if self.series is None else self.series.correlation
 
+    @property
+    def has_working_correlation(self) -> bool:
+        """Whether `ar` correlates Pearson residuals, with an estimated scale and no likelihood."""
+        return self.correlation is not None and not self.family.is_linear
+
     def table(self, data: Any, may_be_timeless: bool = False) -> DataTable:
         """The caller's rows, with any lagged columns. Values with no time may be held steady."""
         table, history = read_table(data), self.history

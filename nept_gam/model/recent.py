@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from nept_gam.backends import HOST
 from nept_gam.data.keys import OFFSET, PRIOR_WEIGHTS, RESIDUAL, RESPONSE, WEIGHTS
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.source import Columns
+from nept_gam.families import Family
 from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.model.fitted import Fitted
@@ -61,5 +63,16 @@ def _with_residuals(
     matrix = ModelMatrix(
         design.placed_blocks(), design.to_raw, own, len(rows), backend, paired=False
     )
-    residuals = own[RESPONSE] - own.get(OFFSET, 0.0) - matrix.evaluate(result.optimum.beta)[0]
-    return {WEIGHTS: np.ones(len(rows)), **own, RESIDUAL: residuals}
+    own, values = {WEIGHTS: np.ones(len(rows)), **own}, matrix.evaluate(result.optimum.beta)[0]
+    if (family := result.optimum.family).is_linear:
+        return own | {RESIDUAL: own[RESPONSE] - own.get(OFFSET, 0.0) - values}
+    eta = values + own.get(OFFSET, 0.0)
+    return own | working_residuals(family, own[RESPONSE], eta, own[WEIGHTS])
+
+
+def working_residuals(
+    family: Family, y: np.ndarray, eta: np.ndarray, w: np.ndarray
+) -> dict[str, np.ndarray]:
+    """On the link scale, with the weights that make them Pearson's."""
+    weights = family.standardised(y, eta, w, HOST)[1] ** 2
+    return {RESIDUAL: family.link_residuals(y, eta, w), WEIGHTS: weights, PRIOR_WEIGHTS: w}

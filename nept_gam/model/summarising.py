@@ -111,6 +111,8 @@ def _deviance_and_scale(result: SolvedDesign, edf: float) -> tuple[float, float]
         if fit.rounds > 1:  # nearly exact, so only the residuals themselves are accurate
             deviance = likelihood.deviance(family, fit.beta)
         return deviance, (deviance + criterion.floor) / spare_rows
+    if likelihood.is_working:
+        return likelihood.deviance(family, fit.beta), (deviance + criterion.floor) / spare_rows
     if family.scale_known:
         is_reliable = fit.converged and fit.runaway is None
         return deviance if is_reliable else likelihood.deviance(family, fit.beta), 1.0

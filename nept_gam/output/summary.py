@@ -131,7 +131,12 @@ class Summary:
             fitted.gamma != 1
         )
         rows = [
-            ("Method", f"{method}, criterion {mark}{shown}"),
+            (
+                "Method",
+                f"{method} of the working model"
+                if np.isnan(criterion)
+                else f"{method}, criterion {mark}{shown}",
+            ),
             *(_quantile_facts(model) or _likelihood_facts(model, mark)),
             *((name, number(value)) for name, value in fitted.family.tuning.items()),
             ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),
@@ -212,6 +217,7 @@ def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
             ("Log-likelihood", f"{model.llf:,.2f}; {-null / 2:,.2f} with no terms"),
             ("AIC", aic),
         ]
+    known = known and not model._fitted.has_working_correlation
     scale = f"{model.scale:g} (fixed)" if known else number(model.scale, 5)
     return [
         ("Adjusted R²", f"{model.statistics.r_squared:.4f}"),
@@ -276,6 +282,11 @@ def _autoregression(fitted: Fitted) -> Table:
     ]
     innovation = number(fitted.posterior.scale / fitted.correlation.process.variance, 5)
     note = f"The scale is the errors' whole variance. That of an innovation is {innovation}."
+    if fitted.has_working_correlation:
+        note = (
+            "They relate the Pearson residuals, whose variance is the scale. That of an innovation "
+            f"is {innovation}."
+        )
     if fitted.scale_part is not None:
         note = (
             "They relate the errors once each is divided by its standard deviation. On that "

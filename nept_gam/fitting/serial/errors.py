@@ -10,9 +10,11 @@ from nept_gam.design.source import Columns
 from nept_gam.design.terms import Design
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.fitting.criteria import Point
+from nept_gam.fitting.problem import Optimum, PenalisedProblem
 from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.fitting.serial.noise import CorrelatedNoise
 from nept_gam.fitting.serial.rows import SerialRows
+from nept_gam.fitting.serial.working_correlation import WorkingCorrelation
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Timeline
@@ -61,6 +63,20 @@ class SerialErrors:
         designs: Sequence[Design],
         is_held: bool = False,
     ) -> SerialLikelihood:
+        ordered, rows = self._in_order(matrix, designs, paired=independent is None)
+        self._latest[rows] = SerialLikelihood(
+            ordered, rows, self._latest.get(rows), independent, is_held
+        )
+        return self._latest[rows]
+
+    def working_fit(self, problem: PenalisedProblem, design: Design, start: Optimum) -> Optimum:
+        ordered, rows = self._in_order(start.likelihood.matrix, [design], paired=True)
+        self._latest[rows] = own = WorkingCorrelation(ordered, rows, self._latest.get(rows), start)
+        return own.fitted(replace(problem, likelihood=own, start=start.lambdas))
+
+    def _in_order(
+        self, matrix: Matrix, designs: Sequence[Design], paired: bool
+    ) -> tuple[ModelMatrix, SerialRows]:
         assert isinstance(matrix, ModelMatrix), "rows in time are in memory"
         rows = self._rows
         if self._sampled is not None and matrix.row_count < len(rows.timeline.times):
@@ -74,12 +90,9 @@ class SerialErrors:
             matrix.row_count,
             matrix.backend,
             predictors=predictors,
-            paired=independent is None,
+            paired=paired,
         )
-        self._latest[rows] = SerialLikelihood(
-            ordered, rows, self._latest.get(rows), independent, is_held
-        )
-        return self._latest[rows]
+        return ordered, rows
 
     def allow_for(
         self, partials: dict[int, list[PartialResiduals]], result: SolvedDesign, share: float

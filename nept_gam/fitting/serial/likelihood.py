@@ -122,14 +122,12 @@ class SerialLikelihood(Likelihood):
         if (first := smoothed(criterion, rho)) is None:
             return None
         start, self.remaining_gain = Profiled(first, self.wanted, smoothed), 0.0
-        if self._is_held:
-            self._profiled, converged = start, True
-        elif self.independent:
-            self._profiled, converged = self._lowest(start)
-        else:
-            self._profiled, converged = self._toward_lowest(start), True
+        self._profiled, converged = (start, True) if self._is_held else self._searched(start)
         self.process, self._is_new, found = self._profiled.process, False, self._profiled.minimum
         return replace(found, converged=found.converged and converged)
+
+    def _searched(self, start: Profiled) -> tuple[Profiled, bool]:
+        return self._lowest(start) if self.independent else (self._toward_lowest(start), True)
 
     def _lowest(self, start: Profiled) -> tuple[Profiled, bool]:
         best = _SEARCH.run(start)
