@@ -1,4 +1,4 @@
-"""Bands and forecasts of `ar=` on counts, by simulation: python -m tests.benchmarks.serial_counts"""
+"""Bands and forecasts of `ar=` on counts: python -m tests.benchmarks.serial_counts"""
 
 import sys
 import warnings
@@ -17,9 +17,9 @@ def autoregression(phi: float, count: int, rng: np.random.Generator) -> np.ndarr
 
 
 def series(kind: str, level: float, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """ "latent" multiplies a Poisson mean by a log-normal AR(1). "INAR" thins the last count."""
-    t, x = np.arange(count), np.tanh(autoregression(0.99, count, rng))
-    mu = level * np.exp(0.3 * np.sin(t * 5 / count) + 0.3 * x**2)
+    """A latent log-normal AR(1) multiplies a Poisson mean, or INAR thins the last count."""
+    t, x = np.arange(count), autoregression(0.99, count, rng)
+    mu = level * np.exp(0.7 * np.sin(t * 5 / count) + 0.5 * np.sin(x))
     if kind == "latent":
         y = rng.poisson(mu * np.exp(0.4 * autoregression(0.8, count, rng) - 0.08))
     else:
