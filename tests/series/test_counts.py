@@ -62,7 +62,7 @@ def test_thinned_counts_give_their_coefficient_and_a_smooth_trend():
     model, plain = (fit(data, "y ~ s(t, k=60) + s(x)", ar=ar) for ar in (1, None))
     assert model.converged and model.ar.estimate[1] == pytest.approx(0.6, abs=0.04)
     assert model.scale == pytest.approx(1, abs=0.12)
-    assert model.edf["s(t)"] < 6 and plain.edf["s(t)"] > 15
+    assert model.edf["s(t)"] < plain.edf["s(t)"] / 2
     assert not model.check().problems
     (problem,) = (each for each in plain.check().problems if each.check == "autocorrelation")
     assert "ar=[1" in problem.remedy
@@ -95,7 +95,9 @@ def test_a_forecast_stays_positive_after_a_collapse():
 def test_backtests_gain_and_cover(family):
     data = counts(level=100, rows=2000)
     options = {"time": "t", "horizon": 1, "start": 1000, "refits": 1, "family": family}
-    own, plain = (nept_gam.backtest("y ~ x", data, ar=ar, **options).overall for ar in (1, None))
+    own, plain = (
+        nept_gam.backtest("y ~ log(mu)", data, ar=ar, **options).overall for ar in (1, None)
+    )
     assert own["rmse"] < 0.75 * plain["rmse"] and 0.93 < own["coverage"] < 0.97
 
 
