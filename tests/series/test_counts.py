@@ -57,12 +57,12 @@ def test_the_estimating_equations_hold_with_gaps_groups_and_weights(family):
     assert model.scale == pytest.approx(z @ np.linalg.solve(correlation, z) / 248, rel=0.01)
 
 
-def test_thinned_counts_give_their_coefficient_and_a_smooth_trend():
+def test_thinned_counts_give_their_coefficient_and_no_false_trend():
     data = counts("INAR", 5, 3000)
-    model, plain = (fit(data, "y ~ s(t, k=60) + s(x)", ar=ar) for ar in (1, None))
+    model, plain = (fit(data, "y ~ s(t, k=60) + offset(log(mu))", ar=ar) for ar in (1, None))
     assert model.converged and model.ar.estimate[1] == pytest.approx(0.6, abs=0.04)
     assert model.scale == pytest.approx(1, abs=0.12)
-    assert model.edf["s(t)"] < plain.edf["s(t)"] / 2
+    assert model.edf["s(t)"] < 3 and plain.edf["s(t)"] > 6
     assert not model.check().problems
     (problem,) = (each for each in plain.check().problems if each.check == "autocorrelation")
     assert "ar=[1" in problem.remedy
