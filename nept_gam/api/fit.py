@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from nept_gam.api.arguments import (
     FitOptions,
@@ -13,6 +13,7 @@ from nept_gam.api.arguments import (
     with_keywords_checked,
 )
 from nept_gam.api.knots import check_knots_used
+from nept_gam.api.mgcv_cox import with_surv
 from nept_gam.api.model import Model
 from nept_gam.api.placement import reading_backend, there_or_on_host
 from nept_gam.api.reading import Observations, open_data, read_observations
@@ -31,6 +32,7 @@ from nept_gam.design.training import TrainingRows
 from nept_gam.design.workload import expected_workload
 from nept_gam.errors import warn
 from nept_gam.families import JointFamily, resolve_family
+from nept_gam.families.cox import Cox
 from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.location_scale import fit_location_scale
 from nept_gam.fitting.quantile.stages import fit_quantile
@@ -98,6 +100,7 @@ def fit(
     """
     is_series = any(each is not None for each in (time, groups, ar))
     in_time = SeriesRequest.of(time, groups, ar) if is_series else None
+    formula, weights = with_surv(formula, family, weights)
     formula, later, resolved = split_formulas(formula, scale_formula, resolve_family(family))
     options = FitOptions(
         resolved,
@@ -137,7 +140,8 @@ def _model(
         placed = observed.schema, observed.training.frame, observed.history
         timeline, errors = in_time.arrange(*placed) if in_time else (None, None)
     with timer.stage("bases"):
-        terms = [Terms.learn(each, observed.rows) for each in observed.formulas]
+        has_baseline = observed.family.has_risk_sets
+        terms = [Terms.learn(each, observed.rows, has_baseline) for each in observed.formulas]
         check_knots_used(observed.rows, [request for each in terms for request in each.requests])
         settings = replace(_settings(observed, options, timer), backend=reader, errors=errors)
         if reader is HOST:
@@ -185,6 +189,9 @@ def _solved(terms: Sequence[Terms], rows: TrainingRows, settings: Settings) -> S
     """`terms` are those of the main formula, and of any for the scale."""
     if settings.family.quantile_level is not None:
         return [fit_quantile(terms, rows, settings)]
+    if settings.family.has_risk_sets:
+        family = cast(Cox, settings.family).with_event_times(rows.columns)
+        rows, settings = rows.changed(family.with_slots), replace(settings, family=family)
     if len(terms) > 1:
         return fit_location_scale(terms[0], terms[1], rows, settings)
     return [FormulaFit(estimate(terms[0], rows, settings), rows)]

@@ -12,6 +12,7 @@ from nept_gam.api.model import Labels, Model, is_link
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import read_table
 from nept_gam.design.source import InMemory
+from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, check_choice
 from nept_gam.families.joint import JointFamily
 from nept_gam.inference import joint_answers, joint_statistics
@@ -206,6 +207,10 @@ class JointModel(Model):
         parts = [part._predictor(table, own) for part, own in self._by_part(exclude)]
         return JointPredictor(self._joint, parts)
 
+    def _predictor_on(self, rows: Sequence[Training], exclude: Labels) -> Any:
+        pairs = zip(self._by_part(exclude), rows, strict=True)
+        return JointPredictor(self._joint, [part._predictor(r, own) for (part, own), r in pairs])
+
     def _prediction(self, new: Any, type: str, exclude: Labels, weights: Any) -> Any:
         return JointPrediction.of(self._predictor(new, exclude), weights, is_link(type))
 
@@ -217,10 +222,11 @@ class JointModel(Model):
         first, *others = (
             part._saved(self._fitted.response_keys) for part in self.predictors.values()
         )
-        return replace(first, others=tuple(others), joint=self._joint)
+        survival = self._survival if self.family.is_censored else None
+        return replace(first, others=tuple(others), joint=self._joint, survival=survival)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("_members", "_joint", "statistics")
+        kept = ("_members", "_joint", "statistics", "_survival")
         return {name: value for name, value in vars(self).items() if name in kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 
+from nept_gam.api.cox_model import CoxModel, model_of
 from nept_gam.api.joint_model import JointModel
 from nept_gam.api.model import Model
 from nept_gam.backends import single_blas_thread
@@ -16,12 +17,16 @@ def load(path: str | os.PathLike[str]) -> Model:
         return _restored(saved)
     model = JointModel(list(map(_restored, (saved, *saved.others))), saved.joint)
     model.statistics = saved.statistics
+    if saved.survival is not None:
+        model._survival = saved.survival
     return model
 
 
 def _restored(saved: Saved) -> Model:
     part = None if saved.scale_part is None else _restored(saved.scale_part)
-    model = Model(replace(saved.fitted, scale_part=part._fitted if part else None), None)
+    model = model_of(replace(saved.fitted, scale_part=part._fitted if part else None), None)
+    if isinstance(model, CoxModel) and saved.survival is not None:
+        model._survival, model._hazard_slopes = saved.survival, saved.hazard_slopes
     model.scale_model = part
     model.statistics, model._supports = saved.statistics, saved.supports
     model._moved = saved.moved

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nept_gam.backends import single_blas_thread
+from nept_gam.data import Frame
+from nept_gam.design.repeats import observations
+from nept_gam.design.training import Training
 from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference import curves, dependence, prediction, simulation
@@ -27,6 +30,7 @@ from nept_gam.inference.parted_prediction import (
 from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.support import coarse_ends
+from nept_gam.inference.survival_curves import Curves, NormalCurves, usual_rows
 from nept_gam.output.check import Check
 from nept_gam.output.importance import importance_by_part
 from nept_gam.output.lag_effects import LagEffects
@@ -152,6 +156,61 @@ class Model(Analysis):
         "z" gives that as a normal score. A count's is taken at the middle of its step.
         """
         return self._distributed(partial(Distributions.cdf, kind=type), new, exclude, weights)
+
+    @single_blas_thread()
+    def survival(
+        self, new: Any, times: Any, *, exclude: Labels = (), weights: Any = None
+    ) -> pd.DataFrame:
+        """The chance of no event up to and including each of `times`, a column for each.
+
+        For `Surv(log(t), …)` or `Surv(sqrt(t), …)` the times are values of t.
+        """
+        return self._from_curves(partial(Curves.table, times=times), new, exclude, weights)
+
+    @single_blas_thread()
+    def survival_bands(
+        self,
+        new: Any,
+        times: Any = None,
+        alpha: float = 0.05,
+        *,
+        exclude: Labels = (),
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """A row for each row of `new` and each time: time, survival, se, lower and upper.
+
+        The bands are pointwise. Without `times` they cover the fitted ones.
+        """
+        self._require_times("survival_bands()")
+        return self._curves(self._predictor(new, exclude), weights).bands(times, alpha)
+
+    @single_blas_thread()
+    def plot_survival(
+        self,
+        new: Any = None,
+        times: Any = None,
+        alpha: float = 0.05,
+        *,
+        exclude: Labels = (),
+        weights: Any = None,
+        ax: Any = None,
+    ) -> "Figure":
+        """`survival_bands` for up to eight rows; by default for typical ones of those fitted."""
+        from nept_gam.output.survival_plots import plot_survival
+
+        self._require_times("plot_survival()")
+        if new is None:
+            return plot_survival(*self._usual_curves(exclude, weights), times, alpha, ax)
+        curves = self._curves(self._predictor(new, exclude), weights)
+        return plot_survival(curves, (), times, alpha, ax)
+
+    def baseline_hazard(self) -> pd.DataFrame:
+        """A Cox model's hazard and cumulative_hazard at each event time, for a row whose η is 0."""
+        self._require_times("baseline_hazard()")
+        raise ArgumentError(
+            'Only family="cox" has one baseline that every hazard is a multiple of. '
+            "A row's own cumulative hazard is -numpy.log(model.survival(new, times))."
+        )
 
     @single_blas_thread()
     def forecast(
@@ -360,10 +419,12 @@ class Model(Analysis):
         coarse = {key: coarse_ends(variables[key]) for key in responses}
         fitted = replace(fitted, schema=replace(fitted.schema, variables=variables | coarse))
         fitted = replace(fitted, scale_part=None)
-        return Saved(fitted, self.statistics, supports, part, moved=self._moved)
+        survival = self._survival if fitted.family.has_risk_sets else None
+        return Saved(fitted, self.statistics, supports, part, self._moved, survival=survival)
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = ("_fitted", "_supports", "_moved", "statistics", "scale_model")
+        kept: tuple[str, ...] = ("_fitted", "_supports", "_moved", "statistics", "scale_model")
+        kept += ("_survival", "_hazard_slopes")
         state = {name: value for name, value in vars(self).items() if name in kept}
         return without_caches(state | {"_training": self._training})
 
@@ -386,9 +447,36 @@ class Model(Analysis):
             return parts.map(partial(each, answer))
         return answer(Distributions.of(self._predictor(new, exclude), weights))
 
+    def _from_curves(
+        self, answer: Callable[[Any], Any], new: Any, exclude: Labels, weights: Any
+    ) -> Any:
+        self._require_times("survival()")
+        if parts := parts_for(self._fitted, new):
+            check_parted_weights(weights)
+            each = partial(self._without_rows._from_curves, exclude=exclude, weights=weights)
+            return parts.map(partial(each, answer))
+        return answer(self._curves(self._predictor(new, exclude), weights))
+
+    def _curves(self, predictor: Any, weights: Any) -> Curves:
+        return NormalCurves(predictor, self._require_times("survival()").known_outcome, weights)
+
+    def _usual_curves(self, exclude: Labels = (), weights: Any = None) -> tuple[Curves, list[str]]:
+        outcome, parts = self._require_times("plot_survival()").known_outcome, []
+        training = self._rows("plot_survival() without new data")
+        risks = self._eta if self.family.has_risk_sets else -self._eta
+        rows, names = usual_rows(self._fitted, outcome, training, risks)
+        for part in self._parts:
+            own = Frame(observations(part._rows("").columns, rows), pd.RangeIndex(len(rows)), None)
+            parts.append(Training(own))
+        return self._curves(self._predictor_on(parts, exclude), weights), names
+
+    def _predictor_on(self, rows: Sequence[Training], exclude: Labels) -> Any:
+        """On some of the fitted rows, as each formula has them."""
+        return self._predictor(rows[0], exclude)
+
     @property
     def _without_rows(self) -> "Model":
-        return Model(self._fitted, None)
+        return type(self)(self._fitted, None)
 
 
 def is_link(type: str) -> bool:

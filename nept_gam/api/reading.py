@@ -77,7 +77,8 @@ def read_observations(
     rows, training, counts, event = code(table)
     rows.knots = coded_knots(options.knots, whole.effects, rows.variables)
     rows, counts = as_repeated(rows, counts)
-    rows, family = as_sampled(rows, options.family, [part.key for part in main.response])
+    family = options.family.for_response(main.surv, rows.variables)
+    rows, family = as_sampled(rows, family, [part.key for part in main.response])
     family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     if isinstance(family, JointFamily):
         constant = parse_formula("~ 1", (), (), response=main.response)
@@ -102,6 +103,12 @@ def open_data(data: Any, options: FitOptions, timer: Progress) -> DataTable | Pa
             "time=, groups= and ar= need the rows in memory, to put them in order. Read the "
             "columns first, with pandas.read_parquet() or the Dask frame's .compute()."
         )
+    if options.family.has_risk_sets:
+        raise ArgumentError(
+            f"The {options.family.name} family needs the rows in memory, to set each event against "
+            "the others. Read the columns first, with pandas.read_parquet() or the Dask frame's "
+            '.compute(), or use family="censored_normal".'
+        )
     parts.progress = timer
     return parts
 
@@ -110,6 +117,7 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
     reserved = [*options.reserved_columns, *(table.lost_names if isinstance(table, Parts) else ())]
     parse = partial(parse_formula, dots=dot_meanings(), objects=options.objects)
     formulas = [parse(text, table.names, names := effect_names(), reserved)]
+    options.family.check_form(formulas[0].surv)
     for number, later in enumerate(options.later_formulas, 2):
         name = "scale_formula" if options.scale_formula else f"Formula {number}"
         try:
@@ -186,10 +194,12 @@ def _coded(
         schema, frame = learn_schema(table, expressions, **chosen)
     schema = with_all_regions(schema, whole.effects)
     _check_numeric(schema, whole.offsets, "The offset", ("numeric",))
-    _check_numeric(schema, main.response, "The response", ("numeric", "factor"))
+    family = options.family.for_response(main.surv, schema.variables)
+    if main.surv is None:
+        _check_numeric(schema, main.response, "The response", ("numeric", "factor"))
     for part in (*main.response, *(part for term in main.parametric for part in term)):
         schema.variables[part.key].check_magnitude()
-    respond = partial(_with_response, main, schema, family=options.family)
+    respond = partial(_with_response, main, schema, family=family)
     if isinstance(table, Parts):
         return sample_rows(table, Coder(reading, schema, respond), whole.effects, frame, counts)
     count, (frame, event) = len(frame), respond(frame)
@@ -230,6 +240,8 @@ def _check_numeric(
 
 
 def response_name(formula: Formula) -> str:
+    if formula.surv is not None:
+        return formula.surv.name
     names = [part.name for part in formula.response]
     return names[0] if len(names) == 1 else f"cbind({', '.join(names)})"
 
@@ -239,7 +251,7 @@ def _with_response(
 ) -> tuple[Frame, str | None]:
     """The frame with the response, weights and offset as the fit takes them, and the event."""
     keys = [part.key for part in formula.response]
-    if len(keys) == 2:
+    if len(keys) == 2 and formula.surv is None:
         _check_numeric(schema, formula.response, "The count", ("numeric",))
     response = family.prepare(
         [frame.columns[key] for key in keys],
@@ -248,7 +260,7 @@ def _with_response(
         schema.variables[keys[0]].levels,
         frame.row_label,
     )
-    columns = frame.columns | {RESPONSE: response.y}
+    columns = frame.columns | {RESPONSE: response.y, **response.columns}
     if formula.offsets:
         columns[OFFSET] = reduce(add, (columns[part.key] for part in formula.offsets))
     if frame.copies is not None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.cox_model import model_of
 from nept_gam.api.joint_model import JointModel
 from nept_gam.api.model import Model
 from nept_gam.api.reading import Observations, response_name
@@ -55,10 +56,10 @@ def finished_model(
         fitted = with_missing_noise(fitted, parts[0].rows)
         fitted = with_domain(fitted, parts[0].rows, main.effects)
         if (again := observed.host_training) is not None:
-            return Model(
+            return model_of(
                 fitted, partial(_host_training, again, [part.rows.changes for part in parts])
             )
-        model = Model(fitted, kept)
+        model = model_of(fitted, kept)
     if kept.fair is not None:
         # The files or the cluster may be gone by the time that a summary is asked for.
         with timer.stage("statistics"):

@@ -125,7 +125,7 @@ def _by_value(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _response_codes(response: Sequence[Column]) -> np.ndarray:
     """Equal where the response is. For successes and failures, that is their proportion."""
-    if len(response) == 1 or any(each.kind == "text" for each in response):
+    if len(response) != 2 or any(each.kind == "text" for each in response):
         return _hashes(response[0])
     hits, misses = (each.numbers for each in response)
     with np.errstate(all="ignore"):

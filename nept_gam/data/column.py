@@ -58,6 +58,7 @@ class Column:
     mixed: bool = False  # text only because its objects are of several types
     as_text: "Column | None" = None  # how the values were written, if their type is a guess
     is_private: bool = False
+    has_open_ends: bool = False  # then NaN and infinity are values
 
     def __len__(self) -> int:
         return len(self.entries)

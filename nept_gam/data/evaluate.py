@@ -13,11 +13,12 @@ from nept_gam.data import integers
 from nept_gam.data.column import DATES, DESCRIPTIONS, Column, read_column
 from nept_gam.data.crossing import crossed
 from nept_gam.data.dates import written_date
+from nept_gam.data.open_ends import is_open
 from nept_gam.data.text import conversion_advice
 from nept_gam.data.transforms import learn_transform, learns, transformed
 from nept_gam.data.windows import windows
 from nept_gam.errors import DataError, suggestion
-from nept_gam.formula.expression import ELEMENTWISE, TRANSFORMS, Expression
+from nept_gam.formula.expression import ELEMENTWISE, IS_OPEN_END, OPEN_ENDS, TRANSFORMS, Expression
 from nept_gam.formula.lags import WINDOW
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -106,6 +107,12 @@ class Evaluator:
                 if part.kind == "number":
                     self.check_finite(argument, part)
             return crossed(parts)
+        if operation in OPEN_ENDS:
+            end = self.numbers(arguments[0], parts[0], dates=True)
+            marks = is_open(end, (self.columns[name] for name in expression.columns))
+            if operation == IS_OPEN_END:
+                return Column("number", 1.0 * marks)
+            return Column(parts[0].kind, xp_of(end).where(marks, 0.0, end), zone=parts[0].zone)
         if operation in _COMPARISONS:
             return Column("logical", self.compare(expression, *parts))
         if operation in _LOGIC:

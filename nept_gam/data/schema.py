@@ -13,6 +13,7 @@ from nept_gam.data.column import DESCRIPTIONS, Column
 from nept_gam.data.evaluate import Evaluator
 from nept_gam.data.frame import Frame
 from nept_gam.data.missing import MODES, flag_of, flagged
+from nept_gam.data.open_ends import with_open_ends
 from nept_gam.data.table import DataTable, complete_rows
 from nept_gam.data.text import refuse_disguised
 from nept_gam.data.variable import (
@@ -192,13 +193,14 @@ def usable_rows(
 
 
 def _read(table: DataTable, expressions: Iterable[Expression]) -> dict[str, Column]:
-    return {name: table.column(name) for expression in expressions for name in expression.columns}
+    wanted = list(expressions)
+    return with_open_ends({name: table.column(name) for e in wanted for name in e.columns}, wanted)
 
 
 def _kept_columns(columns: Mapping[str, Column], rows: Frame) -> dict[str, Column]:
     kept = {name: column.keep(name, rows.kept) for name, column in columns.items()}
     for name, column in kept.items():
-        if column.kind == "number" and column.values.dtype.kind == "f":
+        if column.kind == "number" and column.values.dtype.kind == "f" and not column.has_open_ends:
             own, complete, _ = complete_part([name], kept, rows)
             Evaluator(own, complete.row_label, {}).check_finite(Expression.column(name), own[name])
     return kept

@@ -4,10 +4,12 @@ A wide term has too many columns for a dense matrix. Its products with the narro
 diagonal are kept, and the rest is an operator. Most models have no wide term.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse
 
 from nept_gam.backends import HOST, Backend
 from nept_gam.backends.panels import bands
@@ -15,6 +17,8 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.links import Links
 from nept_gam.design.nesting import Nesting
 from nept_gam.design.operators import Operator
+
+_SPARSE_SHARE = 0.1  # of a matrix's entries; with fewer, a sparse product is the quicker
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +152,25 @@ class Gram:
             return own
         times = own.wide_operator(HOST).plus_pair(wide, -wide / 2)
         return replace(own, wide_diagonal=own.wide_diagonal - (wide**2).sum(0), wide_times=times)
+
+    def less(self, roots: Iterable[np.ndarray]) -> "Gram":
+        """Less R'R for each of `roots`. The wide diagonal stays, as the better preconditioner."""
+        rows, is_wide, wide = self.narrow_rows.copy(), self.is_wide, []
+        for root in roots:
+            if not is_wide.any():
+                rows -= HOST.cross(root)
+                continue
+            rows -= HOST.matmul(root[:, ~is_wide].T, root)
+            own = root[:, is_wide]
+            is_sparse = np.count_nonzero(own) < _SPARSE_SHARE * own.size
+            wide.append(scipy.sparse.csr_array(own) if is_sparse else own)
+        if not wide:
+            return replace(self, narrow_rows=rows)
+
+        def times(matrix: np.ndarray) -> np.ndarray:
+            return self.times_within_wide(matrix) - sum(own.T @ (own @ matrix) for own in wide)
+
+        return replace(self, narrow_rows=rows, wide_times=Operator(times), is_diagonal_rough=True)
 
     def mapped(self, to_raw: ColumnMap) -> "Gram":
         """M' gram M. The map's sources are narrow, and it keeps the wide columns in order."""

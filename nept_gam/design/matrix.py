@@ -11,7 +11,7 @@ import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Cross, Rows
 from nept_gam.design.blocks import Block
-from nept_gam.design.chunks import fold_chunks
+from nept_gam.design.chunks import Total, fold_chunks
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
@@ -272,6 +272,17 @@ class ModelMatrix:
             return [(self.backend.to_device(own), None)]
 
         return self._transposed(terms, values.shape[-1], None)
+
+    def fold(
+        self, begin: Callable[[], Total], add: Callable[[Total, Chunk], None], most_lanes: int = 64
+    ) -> list[Total]:
+        """A pass of any other kind, as in `fold_chunks`."""
+        visit, row_bytes = self._visitor(None, None)
+
+        def visited(total: Total, rows: slice) -> None:
+            add(total, visit(rows))
+
+        return fold_chunks(self.backend, self.row_count, row_bytes, begin, visited, most_lanes)
 
     def parts_of(self, rows: slice) -> list[Rows]:
         """Those rows of each of the layout's parts."""

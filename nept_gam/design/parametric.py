@@ -139,11 +139,16 @@ class Parametric:
         variables: Mapping[str, Variable],
         columns: Mapping[str, np.ndarray],
         row_count: int = 0,
+        has_baseline: bool = False,
     ) -> "Parametric":
-        """`row_count` is needed only for the term of a flag."""
-        all_terms = [(), *terms] if intercept else list(terms)
-        spanned: set[_Atom] = set()
+        """`row_count` is needed only for the term of a flag.
+
+        With a baseline, factors are coded as beside an intercept, but there is none.
+        """
+        all_terms = [(), *terms] if intercept and not has_baseline else list(terms)
+        spanned: set[_Atom] = {frozenset()} if has_baseline else set()
         pieces = [_code(term, variables, spanned) for term in all_terms]
+        spanned -= {frozenset()} if has_baseline else set()  # nothing could take up a centre
         keys = dict.fromkeys(part.key for term in terms for part in term)
         standards = {
             key: _standardise(

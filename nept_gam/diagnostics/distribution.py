@@ -147,8 +147,11 @@ def uneven_variance(sample: CheckedRows) -> Finding:
         p_value < SIGNIFICANCE and ratio > _NOTABLE_SPREAD,
         f"The residuals' spread changes {ratio:.2g}-fold with {along}, so intervals are too "
         "narrow in places.",
-        f'{remedy}, or use a family such as "gamma" or "tweedie" whose '
-        "variance follows the mean, or transform the response.",
+        sample.family.remedies.get(
+            "uneven variance",
+            f'{remedy}, or use a family such as "gamma" or "tweedie" whose '
+            "variance follows the mean, or transform the response.",
+        ),
         name,
         min(p_value, 1.0),
     )

@@ -50,10 +50,11 @@ def _suspects(rows: CheckedRows) -> np.ndarray:
     return np.unique(np.concatenate(found))
 
 
-def influential_rows(table: pd.DataFrame) -> Finding:
+def influential_rows(table: pd.DataFrame, is_censored: bool = False) -> Finding:
     labels, shift = table.index[table["flagged"]], float(table["shift"].iloc[0])
     listed = ", ".join(map(repr, labels[:5].tolist()))
     listed += f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    other = ', or use a family with heavier tails, such as "student_t"' * (not is_censored)
     return Finding(
         "influential rows",
         "largest pull of a row, in standard errors",
@@ -63,5 +64,5 @@ def influential_rows(table: pd.DataFrame) -> Finding:
         if len(labels) == 1
         else f"Rows {listed} each move the fit by up to {shift:.1f} standard errors.",
         "Look for errors in the data; check().influence lists the rows. If they are right, "
-        'compare a fit without them, or use a family with heavier tails, such as "student_t".',
+        f"compare a fit without them{other}.",
     )

@@ -10,7 +10,7 @@ from scipy import special
 from nept_gam.backends import HOST
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.training import Training
-from nept_gam.diagnostics import distribution, influence, patterns
+from nept_gam.diagnostics import distribution, influence, patterns, proportional
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
 from nept_gam.diagnostics.lags import Lags
@@ -18,6 +18,7 @@ from nept_gam.diagnostics.neighbours import Neighbours
 from nept_gam.diagnostics.networks import networks
 from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.errors import ArgumentError
+from nept_gam.inference.partial_likelihood import CoxRows
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.inference.simulation import residuals
 from nept_gam.inference.whitening import training_timeline
@@ -41,6 +42,9 @@ class Diagnosis:
     suggested_lags: list[int]  # for `ar`, in a model fitted with `time`
     is_whitened: bool  # whether the residuals are, as they are under `ar`
     tau: float | None  # of a quantile model, whose residuals are plain and events are rows below it
+    # Of a Cox model. By term: statistic, df and p_value. By column and period: estimate and se.
+    proportional_hazards: pd.DataFrame | None = None
+    effects_over_time: pd.DataFrame | None = None
 
     @property
     def qq(self) -> pd.DataFrame:
@@ -74,16 +78,24 @@ def run_checks(
     with np.errstate(all="ignore"):
         serial, lagged, suggested, neighbours = _autocorrelation(rows, original, checked)
         pulls, outliers = influence.influence_table(rows, checked)
-        findings = [_convergence(fitted)]
+        findings, tests, over_time = [_convergence(fitted)], None, None
+        if fitted.family.has_risk_sets:
+            tests = proportional.hazard_tests(at_risk := CoxRows(fitted, training, eta))
+            findings += proportional.findings(at_risk, tests)
+            over_time = proportional.effects_over_time(at_risk, tests)
         if _has_noise(rows):
             stiff = [*patterns.stiffness(sample), *networks(sample), *patterns.calibration(plain)]
-            findings += [*patterns.level_means(sample), *neighbours.cause_first(serial, stiff)]
+            # Tables of times are often sorted by them, or hold each subject's spells in turn.
+            if fitted.series is not None or not fitted.family.is_censored:
+                stiff = neighbours.cause_first(serial, stiff)
+            findings += [*patterns.level_means(sample), *stiff]
             findings += (each for part in later for each in _later_terms(*part, shuffled))
             scatter = distribution.scatter(plain)
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
                 rest = CheckedRows(fitted, checked, eta, shuffled[~np.isin(shuffled, outliers)])
-                scatter = _with_outliers(scatter, influence.influential_rows(pulls), sample, rest)
+                pulling = influence.influential_rows(pulls, fitted.family.is_censored)
+                scatter = _with_outliers(scatter, pulling, sample, rest)
             findings += scatter
         findings += concurvity(fitted)
         shown = {"linear_predictor": sample.eta} | _shown_residuals(plain)
@@ -97,6 +109,8 @@ def run_checks(
         suggested_lags=suggested,
         is_whitened=fitted.correlation is not None,
         tau=tau,
+        proportional_hazards=tests,
+        effects_over_time=over_time,
     )
 
 
@@ -167,6 +181,7 @@ def _has_noise(rows: CheckedRows) -> bool:
     """Whether the residuals are more than the rounding of an exact fit."""
     spread = rows.y.std()
     is_exact = not spread or np.abs(rows.y - rows.mean).max() < 1e-6 * spread
+    is_exact = is_exact and not rows.family.has_risk_sets  # where y only marks the events
     spare_rows = rows.spare_share * rows.fitted.rows.used
     return not is_exact and spare_rows >= _FEWEST_SPARE_ROWS and bool(np.ptp(rows.scores))
 

@@ -3,18 +3,21 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.backends import HOST
 from nept_gam.data.keys import COPIES, OFFSET
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import NOTABLE_SHARE, SIGNIFICANCE
+from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.simulation import quantile_residuals
 from nept_gam.model.fitted import Fitted
 
 _RATIO_LINKS = ("log", "logit", "probit", "cloglog")
 _EVEN_VARIANCE = 0.16  # of a count whose quantile residual is half due to it and half drawn
+_DRAWS = 200  # they give a leverage to within a tenth of itself
 
 
 class CheckedRows:
@@ -62,7 +65,7 @@ class CheckedRows:
         """
         events = self.y * self.prior_weights if self._is_rate else self.y
         has_exposure = self._is_rate or np.ptp(self.columns.get(OFFSET, 0.0)) > 0
-        return bool(
+        return self.family.has_risk_sets or bool(
             self.family.is_count and has_exposure and np.isin(events.round(6), (0, 1)).all()
         )
 
@@ -105,7 +108,8 @@ class CheckedRows:
         """
         relative = self.information / self.information.mean()
         # The length of a spell depends on its outcome, so only the plain score has mean zero.
-        return np.sqrt(relative if self.is_follow_up else relative / (1 + relative))
+        is_cut = self.is_follow_up or self.family.is_censored
+        return np.sqrt(relative if is_cut else relative / (1 + relative))
 
     @cached_property
     def deviances(self) -> np.ndarray:
@@ -127,8 +131,20 @@ class CheckedRows:
 
     @cached_property
     def exact_leverage(self) -> np.ndarray:
-        errors = self.predictor(list(self.fitted.design.terms)).values_and_errors()[1]
+        whole = self.predictor(list(self.fitted.design.terms))
+        errors = self._errors_within_strata(whole) if self.family.has_risk_sets else None
+        errors = whole.values_and_errors()[1] if errors is None else errors
         return np.clip(self.information * errors**2 / self.scale, 0, 1)
+
+    def _errors_within_strata(self, whole: Predictor) -> np.ndarray:
+        """Of η less its stratum's mean, which the baseline hazard would take up."""
+        assert isinstance(self.family, CensoredFamily)
+        strata, rng = self.family.known_outcome.surv.strata, np.random.default_rng(0)
+        groups = self.columns[strata.key] if strata else np.zeros(self.count, np.int64)
+        draws = whole.values(self.fitted.posterior.covariance.draws(slice(None), _DRAWS, rng))
+        totals = pd.DataFrame(draws * self.information[:, None]).groupby(groups).transform("sum")
+        draws -= totals.to_numpy() / np.bincount(groups, self.information)[groups, None]
+        return np.sqrt(np.mean(draws**2, axis=1))
 
     @property
     def leverage(self) -> np.ndarray:

@@ -3,8 +3,10 @@
 from nept_gam.families.base import Family
 from nept_gam.families.beta import Beta
 from nept_gam.families.binomial import Binomial, QuasiBinomial
+from nept_gam.families.censored_normal import CensoredNormal
 from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian, RealFamily
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
+from nept_gam.families.cox import Cox
 from nept_gam.families.density import DensityFamily
 from nept_gam.families.dispersion import DispersionFamily
 from nept_gam.families.extreme import ExtremeValue
@@ -24,6 +26,8 @@ from nept_gam.numerics.jets import Jet
 __all__ = [
     "Beta",
     "Binomial",
+    "CensoredNormal",
+    "Cox",
     "DensityFamily",
     "DispersionFamily",
     "ExtremeValue",

@@ -9,12 +9,14 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
-from nept_gam.errors import ArgumentError, DataError, check_choice, warn
+from nept_gam.data import Variable
+from nept_gam.errors import ArgumentError, DataError, FormulaError, check_choice, warn
 from nept_gam.families.differences import STEP, gradient_and_hessian, slopes
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS, Link
 from nept_gam.families.quantiles import mixture_interval
 from nept_gam.families.response import Response, ResponseCheck, boolean_values, is_boolean, listed
+from nept_gam.formula.surv import Surv
 
 Derivatives = tuple[float, np.ndarray, np.ndarray]
 Pair = tuple[np.ndarray, np.ndarray]
@@ -66,10 +68,13 @@ class Family(ABC):
     is_count: ClassVar[bool] = False  # y counts events, with no upper limit
     has_trials: ClassVar[bool] = False  # y is the share of successes in w trials
     takes_ar: ClassVar[bool] = False  # as a working correlation; `quantile` then takes a p a row
+    is_censored: ClassVar[bool] = False  # the response is Surv(), so a weight follows the outcome
+    has_risk_sets: ClassVar[bool] = False  # rows count only against each other: no intercept
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
     couples_predictors: ClassVar[bool] = False
+    integrates_first: ClassVar[bool] = False  # so that a spread allows for the mean's edf
     is_restricted: ClassVar[bool] = False  # whether it has a `restriction`
 
     @property
@@ -151,7 +156,24 @@ class Family(ABC):
         """What the model with no terms adds to the offset, if the fit has found that already."""
         return None
 
+    @property
+    def group_count(self) -> int:
+        """Of the groups that have unknowns of their own, which a sample of rows must estimate."""
+        return 0
+
     # The response.
+
+    def check_form(self, surv: Surv | None) -> None:
+        """Refuse the wrong kind of response, before any row is read."""
+        if surv is not None:
+            raise FormulaError(
+                f'The response {surv.name} needs family="cox" or family="censored_normal", and '
+                f"the family is {self.name}."
+            )
+
+    def for_response(self, surv: Surv | None, variables: Mapping[str, Variable]) -> Self:
+        """With what it must know of all the rows before it can `prepare` any."""
+        return self
 
     def on(self, columns: Mapping[str, Array]) -> Self:
         """This family for some rows, of which it may need more than y, η and the weights."""

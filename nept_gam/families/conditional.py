@@ -57,6 +57,10 @@ class Conditional(Family):
         return self.whole.can_separate
 
     @property
+    def is_censored(self) -> bool:  # type: ignore[override]
+        return self.whole.is_censored
+
+    @property
     def has_zeros(self) -> bool:
         return self.whole.has_zeros
 

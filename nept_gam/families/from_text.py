@@ -26,9 +26,12 @@ class _InR:
     estimating: str | None = None  # if the argument is required, the family that estimates it
     fixed: Mapping[str, float] = field(default_factory=dict)  # arguments that cannot be changed
     weights_repeat: bool = False  # in R, while here they are precisions
+    settings: Mapping[str, Any] = field(default_factory=dict)  # that make ours behave as R's
 
 
 _IN_R = {
+    "cox.ph": _InR("cox", settings={"ties": "breslow"}),
+    "cnorm": _InR("censored_normal"),
     "Gamma": _InR("gamma", link="inverse"),
     "inverse.gaussian": _InR("inverse_gaussian", link="inverse_squared"),
     "nb": _InR("negative_binomial", "theta", ("theta",)),
@@ -43,7 +46,7 @@ _IN_R = {
 
 def from_text(text: str, classes: Mapping[str, type[Family]]) -> Family:
     """`classes` are the families by our own names, which come before R's."""
-    if (name := _name(text)) not in classes and name not in _IN_R:
+    if (name := name_in(text)) not in classes and name not in _IN_R:
         raise ArgumentError(
             f"Unknown family {name[:60]!r}. {suggestion(name, [*classes, *_IN_R], FAMILIES)}"
         )
@@ -58,13 +61,13 @@ def from_text(text: str, classes: Mapping[str, type[Family]]) -> Family:
         raise ArgumentError(f"family=: {error}") from None
 
 
-def _name(text: str) -> str:
+def name_in(text: str) -> str:
     return text.partition("(")[0].rpartition("::")[2].strip()
 
 
 def own_name_if_weights_differ(text: str) -> str | None:
     """Our name for a family that R spells so, if weights mean something else there."""
-    spelling = _IN_R.get(_name(text))
+    spelling = _IN_R.get(name_in(text))
     return spelling.own if spelling and spelling.weights_repeat else None
 
 
@@ -107,7 +110,9 @@ def _as_in_r(
     fields = {} if is_estimated else dict(zip(spelling.fields, values, strict=False))
     if not is_estimated and len(values) != len(spelling.fields):
         raise reader.error(node, f"{spelling.argument} holds {' and '.join(spelling.fields)}.")
-    return classes[spelling.own](**fields, link=given.get("link") or spelling.link)
+    return classes[spelling.own](
+        **fields, **spelling.settings, link=given.get("link") or spelling.link
+    )
 
 
 def _arguments(reader: LiteralReader, node: Node, names: list[str]) -> dict[str, Any]:

@@ -102,6 +102,11 @@ class JointFamily(Family):
     ) -> np.ndarray:
         return self.quantile(rng.uniform(2.0**-53, 1, len(w)), mu, w, scale)
 
+    @property
+    def own_residuals(self) -> Mapping[str, Callable[..., np.ndarray]]:
+        """Any more kinds, by name, each from y, μ and the weights."""
+        return {}
+
     # The fit.
 
     @property

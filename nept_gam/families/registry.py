@@ -6,8 +6,10 @@ from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family
 from nept_gam.families.beta import Beta
 from nept_gam.families.binomial import Binomial, QuasiBinomial
+from nept_gam.families.censored_normal import CensoredNormal
 from nept_gam.families.continuous import Gamma, Gaussian, InverseGaussian
 from nept_gam.families.counts import NegativeBinomial, Poisson, QuasiPoisson
+from nept_gam.families.cox import Cox
 from nept_gam.families.extreme import ExtremeValue
 from nept_gam.families.from_text import from_text
 from nept_gam.families.links import LINKS
@@ -38,6 +40,8 @@ BUILT_IN: dict[str, type[Family]] = {
     "quasipoisson": QuasiPoisson,
     "quasibinomial": QuasiBinomial,
     "quantile": Quantile,
+    "cox": Cox,
+    "censored_normal": CensoredNormal,
     "gaulss": GaussianLocationScale,
     "gammals": GammaLocationScale,
     "shash": SinhArcsinh,

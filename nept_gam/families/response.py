@@ -1,7 +1,7 @@
 """The response column, and the checks on it that the families share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Response:
     y: Array
     weights: Array | None
     event: str | None = None
+    columns: Mapping[str, Array] = field(default_factory=dict)  # any more that `Family.on` reads
 
 
 @dataclass(frozen=True, eq=False)

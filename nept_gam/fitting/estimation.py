@@ -46,11 +46,17 @@ class Terms:
     requests: Sequence[Request]
 
     @classmethod
-    def learn(cls, formula: Formula, rows: TrainingRows) -> Self:
+    def learn(cls, formula: Formula, rows: TrainingRows, has_baseline: bool = False) -> Self:
+        """A baseline hazard takes the place of the intercept."""
         formula = with_flag_terms(formula, rows.variables)
         requests = learn_requests(formula.effects, rows)
         terms = Parametric.learn(
-            formula.parametric, formula.intercept, rows.variables, rows.columns, rows.count
+            formula.parametric,
+            formula.intercept,
+            rows.variables,
+            rows.columns,
+            rows.count,
+            has_baseline,
         )
         check_shapes(terms, requests, rows.variables)
         return cls(formula, terms, requests)
@@ -149,7 +155,9 @@ def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) 
     ]
     is_cheap = settings.family.is_linear and not (settings.errors or searches_on_sample(requests))
     saving = _LEAST_SAVING_OF_ONE_PASS if is_cheap else _LEAST_SAVING
-    enough = max(saving * _START_ROWS, _START_ROWS_A_GROUP * max(groups, default=0))
+    enough = max(
+        saving * _START_ROWS, _START_ROWS_A_GROUP * max([*groups, settings.family.group_count])
+    )
     if rows.source.count <= enough:
         return rows.source
     if settings.errors is None:

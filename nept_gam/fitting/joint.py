@@ -16,6 +16,7 @@ from nept_gam.families import Family
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import fit_penalised
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
+from nept_gam.fitting.restricted import RestrictedLikelihood
 from nept_gam.fitting.shaped import inequalities_of
 from nept_gam.fitting.solving import Settings, SolvedDesign
 from nept_gam.fitting.working import Penalty, WorkingModel
@@ -108,6 +109,8 @@ def fit_jointly(
         on_rows=settings.progress.add_rows,
     )
     likelihood = Likelihood(matrix)
+    if family.integrates_first:
+        likelihood = RestrictedLikelihood(matrix, design.places[0], starts[0].problem.solver)
     if settings.errors:
         likelihood = settings.errors.likelihood(matrix, None, designs)
     penalties = list(map(_at_unit_scale, starts))

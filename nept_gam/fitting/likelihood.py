@@ -105,6 +105,10 @@ class Likelihood:
         other.matrix = self.matrix.with_blocks(turn.blocks(self.matrix.blocks))
         return other
 
+    def settled(self, family: Family, beta: np.ndarray) -> Family:
+        """With anything that the likelihood has profiled out, at its best for `beta`."""
+        return family
+
     def log_scale_shift(self) -> float:
         """What a modelled log σ lacks of the errors' own."""
         return 0.0

@@ -136,10 +136,11 @@ class _Loop:
             failure = f"after {rounds} steps the coefficients were still moving"
         elif not (minimum.converged or is_exact or runaway is not None):
             failure = f"the search for {self.likelihood.searched} stopped short of a minimum"
+        beta = self.working.centre + step if done else self.working.centre
         return Optimum(
-            family=self.family,
+            family=self.likelihood.settled(self.family, beta),
             likelihood=self.likelihood,
-            beta=self.working.centre + step if done else self.working.centre,
+            beta=beta,
             point=point,
             failure=failure,
             runaway=step if is_still and self._runs_away(point) else runaway,

@@ -88,7 +88,7 @@ def informative_sample(
 
 def _exposure_level(family: Family, fair: Columns) -> float | None:
     """The intercept in a fit of the offset alone, if the offset is an exposure."""
-    if OFFSET not in fair or family.link.name != "log":
+    if OFFSET not in fair or family.link.name != "log" or family.is_censored:
         return None
     mean_exposure = logsumexp(fair[OFFSET], b=1 / len(fair[OFFSET]))
     return float(np.log(np.abs(fair[RESPONSE]).mean() or 1) - mean_exposure)

@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self, TypeAlias
+from typing import Protocol, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.departures import leanings
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Matrix
+from nept_gam.design.matrix import Matrix, ModelMatrix
 from nept_gam.design.parted_matrix import model_matrix
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
@@ -23,6 +23,8 @@ from nept_gam.design.width import WidthRule
 from nept_gam.effects.base import PartialResiduals
 from nept_gam.errors import DataError
 from nept_gam.families import Family
+from nept_gam.families.cox import Cox
+from nept_gam.fitting.cox.likelihood import PartialLikelihood
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.pirls import fit_penalised
@@ -88,6 +90,7 @@ class Settings:
     @property
     def width_rule(self) -> WidthRule:
         keys = None if self.errors is None else self.errors.series_keys
+        keys = () if self.family.has_risk_sets else keys  # they tie every group to every other
         return WidthRule(None if self.method == "gcv" else self.solver, keys)
 
 
@@ -177,7 +180,7 @@ def solve(
     raw = replace(design, to_raw=ColumnMap.identity(design.to_raw.raw_size))
     likelihood = likelihood_on(raw, source, settings)
     first, means = likelihood.start(family, mean, level)
-    design, sizes, overlaps = _constrain(design, likelihood, first.gram, means, settings)
+    design, sizes, overlaps = _constrain(design, likelihood, first, means, settings)
     likelihood.matrix.to_raw = to_raw = design.to_raw
     centre = level * (np.arange(design.size) == 0)
     first = replace(
@@ -251,6 +254,9 @@ def likelihood_on(design: Design, source: Source, settings: Settings) -> Likelih
         revisited=not settings.family.is_linear,
         on_rows=settings.progress.add_rows,
     )
+    if settings.family.has_risk_sets:
+        assert isinstance(matrix, ModelMatrix), "risk sets need the rows in memory"
+        return PartialLikelihood(matrix, cast(Cox, settings.family))
     return Likelihood(matrix)
 
 
@@ -281,13 +287,23 @@ def _optimised(
 
 
 def _constrain(
-    design: Design, likelihood: Likelihood, gram: Gram, means: np.ndarray, settings: Settings
+    design: Design,
+    likelihood: Likelihood,
+    first: WorkingModel,
+    means: np.ndarray,
+    settings: Settings,
 ) -> tuple[Design, np.ndarray, list[Overlap]]:
     """The identifiable design, the information on each of its columns, and what was dropped."""
+    gram = first.row_gram
     design = constraints.centre(design, gram, means)
     sizes, row_count = constraints.information(design.to_raw, gram), likelihood.matrix.row_count
-    centred = gram.mapped(design.to_raw)
+    centred = first.gram.mapped(design.to_raw)
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
+    if not design.size and settings.family.has_risk_sets:
+        raise DataError(
+            "Nothing can be estimated: no term differs between the rows that are at risk together. "
+            "Use inputs that vary within the strata."
+        )
     if not design.size:
         raise DataError(
             "Nothing can be estimated: every term is zero in the rows used, and the formula has no "

@@ -21,6 +21,11 @@ class WorkingModel:
     log_determinant: float = 0.0  # of the correlation between rows
     amplification: float = 1.0  # how much that may have enlarged the sums, and their rounding
 
+    @property
+    def row_gram(self) -> Gram:
+        """X'WX, where `gram` is what is left of that once a baseline is profiled out."""
+        return self.gram
+
     def moved(self, centre: np.ndarray) -> "WorkingModel":
         """The same quadratic, about another centre."""
         step = centre - self.centre

@@ -6,7 +6,7 @@ from typing import Any
 
 from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula import lags
-from nept_gam.formula.expression import ELEMENTWISE, SEVERAL_COLUMNS, Expression
+from nept_gam.formula.expression import ELEMENTWISE, OPEN_ENDS, SEVERAL_COLUMNS, Expression
 from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINE_PARAMETERS
 from nept_gam.formula.regression_splines import SplineSettings
@@ -62,8 +62,11 @@ _SIGNATURES = {
 _MISPLACED = {
     "offset": "offset() must be a term of its own, on the right of the ~.",
     "cbind": "cbind() must be the whole left side of the formula.",
+    "Surv": "Surv() must be the whole left side of the formula.",
+    "strata": "strata() must be a term of its own, beside the response Surv(). For an effect that "
+    "differs by stratum add x:C(g) or s(x, by=C(g)).",
 }
-FUNCTION_NAMES = frozenset({*_SIGNATURES, *_ALIASES, *_MISPLACED, "c", "list"})
+FUNCTION_NAMES = frozenset({*_SIGNATURES, *_ALIASES, *_MISPLACED, *OPEN_ENDS, "c", "list"})
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,9 @@ ELEMENTWISE: dict[str, tuple[int, Callable[..., Any]]] = {
 }
 """Operations on numbers, with how many arguments each takes."""
 
+CLOSED_END, IS_OPEN_END = OPEN_ENDS = "closed_end", "is_open_end"
+"""What Surv() makes of an end that may be missing or infinite: its value or 0, and a flag."""
+
 SEVERAL_COLUMNS = ("poly", "ns", "bs")
 TRANSFORMS = (*SEVERAL_COLUMNS, "scale")
 """Functions of one input that may learn constants from the training rows."""

@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 # R's packages whose functions mean the same here. The lag() of stats does not shift values.
-_PACKAGE = re.compile(r"^(?:mgcv|scam|splines|base|MASS|stats(?!::lag))::")
+_PACKAGE = re.compile(r"^(?:mgcv|scam|splines|survival|base|MASS|stats(?!::lag))::")
 _ESCAPE = re.compile(r"""\\([\\`"'])""")
 
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")

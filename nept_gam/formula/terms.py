@@ -1,7 +1,7 @@
 """The terms of a formula. formulaic's operators do the algebra, on placeholder names."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ from nept_gam.formula.bars import BAR, Product, bar_calls, group_of
 from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.dots import settled, without
 from nept_gam.formula.expression import SEVERAL_COLUMNS, Expression
+from nept_gam.formula.surv import Surv
 from nept_gam.formula.syntax import Node, read_right_side, read_syntax
 
 MAX_TERMS = 5_000  # far more than could be fitted, and still quick to refuse
@@ -30,6 +31,7 @@ class Formula:
     intercept: bool
     parametric: tuple[tuple[Expression, ...], ...]
     effects: tuple[Call, ...]
+    surv: Surv | None = None  # then `response` has its parts
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,19 @@ def parse_formula(
     """
     left, right = (None, read_right_side(text)) if response else read_syntax(text)
     reader = Reader(text, columns, effect_names, dots or {}, objects or {})
-    response = response if left is None else _response(reader, left)
+    surv, outcomes = None, set(response)
+    if left is not None and (left.kind, left.text) == ("call", "Surv"):
+        surv, right = _with_strata(reader, Surv.read(reader, left), right)
+        response, outcomes = surv.parts, set(filter(None, (surv.time, surv.high, surv.event)))
+    elif left is not None:
+        outcomes = set(response := _response(reader, left))
     algebra = _Algebra(reader, (*response, *map(Expression.column, spoken_for)), right)
     terms = algebra.terms()
     singles = [term[0] for term in terms]
     if not terms and not algebra.intercept:
         raise reader.error(right, "The formula has no terms and no intercept.")
     for item in (item for term in terms for item in term):
-        if not isinstance(item, _Offset) and set(_expressions(item)) & set(response):
+        if not isinstance(item, _Offset) and set(_expressions(item)) & outcomes:
             raise reader.error(algebra.places[item], "The response cannot also be a predictor.")
     for effect in algebra.repeated:
         warn(f"{effect.label} is in the formula more than once. It is fitted once.")
@@ -74,7 +81,18 @@ def parse_formula(
     calls = [item for item in singles if isinstance(item, Call)]
     reserved.update(name for call in calls if call.name == BAR for name in group_of(call).columns)
     effects = settled(calls, parametric, reserved)
-    return Formula(text, response, offsets, algebra.intercept, parametric, effects)
+    return Formula(text, response, offsets, algebra.intercept, parametric, effects, surv)
+
+
+def _with_strata(reader: Reader, surv: Surv, right: Node) -> tuple[Surv, Node]:
+    """The response with the strata that the right side adds, and that side without them."""
+    calls = [node for node in right.children if (node.kind, node.text) == ("call", "strata")]
+    for call in calls:
+        if not call.children or reader.split(call)[1]:
+            raise reader.error(call, "strata() takes one or more columns, and no options.")
+    if calls:
+        surv = surv.within([reader.variable(child) for call in calls for child in call.children])
+    return surv, replace(right, children=tuple(n for n in right.children if n not in calls))
 
 
 def _response(reader: Reader, node: Node) -> tuple[Expression, ...]:

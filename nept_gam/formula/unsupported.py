@@ -23,10 +23,8 @@ FAMILIES = _each(
         'I(y > 2) ~ …, with "binomial".',
         "zip ziplss": 'For many zeros use "nb" or "tw", or fit I(y > 0) ~ … with "binomial" and '
         "the positive rows apart.",
-        "cox.ph cox coxph": "Split each subject's time into intervals, and fit the events with "
-        '"poisson", s(time) and offset(log(exposure)).',
-        "cnorm clog cpois bcg": "Censored responses are not supported. For times to an event, "
-        'split them into intervals and use "poisson" with offset(log(exposure)).',
+        "coxph survreg clog cpois bcg": "For a censored response write Surv(time, event) "
+        '~ … with "cox" or "censored_normal".',
         "twlss": 'Use "tweedie" with two formulas, for the mean and the scale. Its power is a '
         "constant.",
         "gumbls": 'Use "gevlss", whose shape is 0 for a Gumbel distribution.',
@@ -91,7 +89,9 @@ FUNCTIONS = _each(
         "is.na": 'missing="model" keeps incomplete rows and gives the gaps a term of their own.',
         "as.integer": "Write as.numeric(), floor() or round().",
         "as.character": "To read values as levels write C(g).",
-        "Surv strata": FAMILIES["cox.ph"],
+        "frailty cluster": "For a random effect of each group, or frailty, write (1 | g).",
+        "tt": "For an effect that changes with time, split the follow-up into Surv(start, stop, "
+        "event) and write s(start, by=x).",
         "crossbasis": "For a distributed lag write dlag(x, lags=21), with time=.",
     }
 )

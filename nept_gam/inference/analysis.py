@@ -11,14 +11,18 @@ from nept_gam.backends import single_blas_thread
 from nept_gam.design.source import InMemory
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
-from nept_gam.errors import DataError
+from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families import Family
+from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference import coefficients, components, prediction, significance
 from nept_gam.inference.beside_networks import MovedFigures, moved_figures
 from nept_gam.inference.fitted_effect import FittedEffect
 from nept_gam.inference.statistics import Statistics, fit_statistics
 from nept_gam.inference.support import Support, term_support
+from nept_gam.inference.survival_curves import Curves
+from nept_gam.inference.survival_figures import survival_figures
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.survival import SurvivalFigures
 
 
 class Analysis:
@@ -175,6 +179,31 @@ class Analysis:
     def random_effects(self, term: str, alpha: float = 0.05) -> pd.DataFrame:
         """Each group's intercept and slopes in a term such as "(x | g)", with their intervals."""
         return components.random_effects(self._fitted, term, alpha)
+
+    @property
+    def concordance(self) -> float:
+        """Harrell's C: of the pairs of rows whose order is known, the share that the model gets."""
+        self._require_times("concordance")
+        return self._survival.concordance
+
+    @cached_property
+    def _survival(self) -> SurvivalFigures:
+        """A loaded model is given them."""
+        family = self._require_times("concordance")
+        return survival_figures(family, self._rows("concordance"), self._eta)
+
+    def _require_times(self, purpose: str) -> CensoredFamily:
+        if not isinstance(family := self.family, CensoredFamily):
+            raise ArgumentError(
+                f'{purpose} is for a model of Surv(time, event) with family="cox" or '
+                f'"censored_normal", and this one\'s is {family.description}. For the chance of '
+                "a response up to a value, use cdf()."
+            )
+        return family
+
+    def _usual_curves(self) -> tuple[Curves, list[str]]:
+        """Survival curves for a few of the fitted rows, and their names."""
+        raise NotImplementedError
 
     @cached_property
     def _names(self) -> pd.Index:

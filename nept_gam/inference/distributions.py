@@ -56,14 +56,7 @@ class Distributions:
         return pd.DataFrame({name: self.spread(v * ones) for name, v in found.items()}, self._index)
 
     def quantiles(self, q: Any) -> pd.DataFrame:
-        levels: list[Any] = [q] if isinstance(q, Real) else list(q) if np.iterable(q) else []
-        if not 0 < len(levels) <= _MOST_LEVELS or not all(
-            isinstance(p, Real) and 0 < float(p) < 1 for p in levels
-        ):
-            raise ArgumentError(
-                f"q must be a number strictly between 0 and 1, such as 0.97, or a list of up to "
-                f"{_MOST_LEVELS:,} of them; not {repr(q)[:60]}."
-            )
+        levels = quantile_levels(q)
         known, order = self._known, np.argsort(levels)
         table = np.full((len(known), len(levels)), np.nan)
         arguments = self.mu[..., known], self.weights[known], self.scale
@@ -84,8 +77,7 @@ class Distributions:
                 y[rows], self.mu[..., known], self.weights[known], self.scale
             )
         if kind == "z":
-            middle = (below + values[rows]) / 2
-            values[rows] = special.ndtri(middle.clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE))
+            values[rows] = normal_score((below + values[rows]) / 2)
         return pd.Series(values, self._index, name=kind)
 
     @property
@@ -103,6 +95,22 @@ class Distributions:
         if first.table is None:
             return first.spread(first.frame.columns[RESPONSE])
         return _read_responses(first.fitted, self.family, first.table)
+
+
+def quantile_levels(q: Any) -> list[Any]:
+    levels: list[Any] = [q] if isinstance(q, Real) else list(q) if np.iterable(q) else []
+    if not 0 < len(levels) <= _MOST_LEVELS or not all(
+        isinstance(p, Real) and 0 < float(p) < 1 for p in levels
+    ):
+        raise ArgumentError(
+            f"q must be a number strictly between 0 and 1, such as 0.97, or a list of up to "
+            f"{_MOST_LEVELS:,} of them; not {repr(q)[:60]}."
+        )
+    return levels
+
+
+def normal_score(chances: np.ndarray) -> np.ndarray:
+    return special.ndtri(chances.clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE))
 
 
 def _read_responses(fitted: Fitted, family: Family, table: DataTable) -> np.ndarray:

@@ -38,12 +38,14 @@ def covariance(joint: Joint, parts: Sequence[Fitted]) -> np.ndarray:
 def residuals(
     family: JointFamily, training: Training, kind: str, seed: Any
 ) -> pd.Series | pd.DataFrame:
-    check_choice("residual type", kind, ("quantile", "response", "pearson"))
     family, y, w = family.on(training.columns), training.y, np.ascontiguousarray(training.weights)
+    check_choice("residual type", kind, ("quantile", "response", "pearson", *family.own_residuals))
     with np.errstate(all="ignore"):
         mu = family.nearest_mean(fitted_predictors(family, training.columns))
         if kind == "quantile":
             values = simulation.normal_scores(*family.cdf(y, mu, w, 1.0), seed)
+        elif kind in family.own_residuals:
+            values = family.own_residuals[kind](y, mu, w)
         elif names := family.outcome_names:
             chances = family.outcomes(mu).T
             table = (y[:, None] == np.arange(len(names))) - chances

@@ -40,7 +40,7 @@ def fit_statistics(joint: Joint, parts: Sequence[Fitted], source: Source) -> Sta
     totals, edf = row_totals(source, summands), sum(part.posterior.edf.sum() for part in parts)
     null = least_deviance(partial(_at_constants, family), source, np.array(family.constants), 1e100)
     unexplained = totals["residual"] / max(count - edf, 1e-3) * (count - 1)
-    has_mean = totals["centred"] and not family.outcome_names
+    has_mean = totals["centred"] and not family.outcome_names and not family.is_censored
     roughness = sum(part.posterior.roughness for part in parts)
     ratio = joint.log_determinant_ratio + sum(map(flat_prior_terms, parts))
     return Statistics(

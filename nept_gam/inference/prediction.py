@@ -319,7 +319,11 @@ def observation_weights(predictor: Predictor, weights: Any) -> np.ndarray:
             else weights
         )
         values = weight_values(table, weights)
-    elif len(parts) == 2 and all(name in table.names for part in parts for name in part.columns):
+    elif (
+        len(parts) == 2
+        and fitted.family.has_trials
+        and all(name in table.names for part in parts for name in part.columns)
+    ):
         trials = fitted.schema.encode(table, fitted.response_keys)
         values[slice(None) if trials.kept is None else trials.kept] = sum(trials.columns.values())
     return values if kept is None else values[kept]
@@ -388,7 +392,8 @@ class Prediction:
             elif not family.is_linear:
                 lower, upper = mean_band(fitted, self._eta, reach * self._eta_se)
         bounds = {"mean_ci_lower": lower, "mean_ci_upper": upper}
-        bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
+        if not family.has_risk_sets:  # a relative hazard is never observed
+            bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
         columns = {"mean": self.predicted_mean.to_numpy(), "mean_se": self.se_mean.to_numpy()}
         columns |= {name: predictor.spread(values) for name, values in bounds.items()}
         columns["extrapolated"] = predictor.spread(beyond, False)

@@ -74,7 +74,7 @@ def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None
         aic_df=terms_df(fitted) + extra,
         null_deviance=null,
         r_squared=r_squared,
-        criterion=_criterion(fitted, totals),
+        criterion=criterion_of(fitted, totals),
         response_sums=(totals["y"], variance("plain") ** 0.5),
     )
 
@@ -85,7 +85,7 @@ def _quantile_statistics(fitted: Fitted, totals: Totals) -> Statistics:
         aic_df=terms_df(fitted),
         null_deviance=totals["null"],
         r_squared=1 - totals["pinball"] / totals["flat"] if totals["flat"] else 0.0,
-        criterion=_criterion(fitted, totals),
+        criterion=criterion_of(fitted, totals),
         response_sums=(totals["y"], _variance(totals, fitted.rows.used, "plain") ** 0.5),
         pinball=totals["pinball"] / totals["weight"],
         share_below=totals["covered"] / totals["weight"],
@@ -187,7 +187,7 @@ def corrected_edf(fitted: Fitted) -> float:
     return float(max(min(corrected, posterior.reference_df), edf))
 
 
-def _criterion(fitted: Fitted, totals: Totals) -> float:
+def criterion_of(fitted: Fitted, totals: Totals) -> float:
     """UBRE or GCV, or minus the log marginal likelihood with all its constants."""
     posterior, count, edf = fitted.posterior, fitted.rows.used, float(fitted.posterior.edf.sum())
     gamma = fitted.gamma

@@ -329,7 +329,7 @@ def _usual_means(fitted: Fitted) -> tuple[float, float] | None:
 
     None where an offset or a number of trials sets the response's size.
     """
-    if fitted.offset_keys or len(fitted.response_keys) != 1:
+    if fitted.offset_keys or len(fitted.response_keys) != 1 or fitted.family.is_censored:
         return None
     response = fitted.variable(fitted.response_keys[0])
     if response.levels is not None or not (span := response.high - response.low):

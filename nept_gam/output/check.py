@@ -26,6 +26,12 @@ class Check(Diagnosis):
 
         return draw(self, ax)
 
+    def plot_proportional_hazards(self, ax: Any = None) -> "Figure":
+        """For a Cox model, a panel for each column of `effects_over_time`."""
+        from nept_gam.output.survival_plots import plot_proportional_hazards
+
+        return plot_proportional_hazards(self, ax)
+
     def __repr__(self) -> str:
         count = len(self.problems)
         lines = [f"{count or 'No'} likely problem{'s' * (count != 1)} found.", ""]

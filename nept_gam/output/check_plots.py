@@ -1,5 +1,6 @@
 """The pictures of a check."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nept_gam.diagnostics import Diagnosis
 from nept_gam.output import style
+from nept_gam.output.survival_plots import draw_over_time, followed_columns
 
 _BLUE, _ORANGE = style.COLOURS[:2]
 _GUIDE: dict[str, Any] = {"color": style.GREY, "linewidth": 0.8}
@@ -23,7 +25,10 @@ def draw(check: Diagnosis, ax: Any) -> Figure:
         panels = [_shares_below, _plain_residuals, _plain_histogram, _autocorrelation]
     elif check.calibration is not None:
         panels = [_calibration, _qq, _residuals, _autocorrelation]
-    return style.draw_four(panels, check, ax)
+    followed: list[Any] = [
+        partial(draw_over_time, column) for column in followed_columns(check)[:2]
+    ]
+    return style.draw_four([*followed, *panels][:4], check, ax)
 
 
 def _kind(check: Diagnosis) -> str:

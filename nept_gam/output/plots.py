@@ -32,7 +32,7 @@ def plot(model: Analysis, terms: Any, options: Options, ax: Any) -> Figure:
 
 
 def drawn(found: list[View], options: Options, ax: Any) -> Figure:
-    axes = _grid(len(found)) if ax is None else _given(ax, len(found))
+    axes = axes_for(ax, len(found))
     for each, view in zip(axes, found, strict=False):
         panels.draw(each, view, options)
     return axes[0].figure.figure  # the whole figure, also for axes in a subfigure
@@ -58,6 +58,11 @@ def plot_importance(table: pd.DataFrame, ax: Any) -> Figure:
 
 def importance_inches(table: pd.DataFrame) -> tuple[float, float]:
     return 6.0, 1.2 + 0.24 * min(len(table), _MOST_BARS)
+
+
+def axes_for(ax: Any, count: int) -> list[Axes]:
+    """The caller's, or those of a new figure."""
+    return _grid(count) if ax is None else _given(ax, count)
 
 
 def _grid(count: int) -> list[Axes]:

@@ -14,6 +14,7 @@ from nept_gam.data import Variable
 from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
 from nept_gam.errors import ArgumentError, check_flag
+from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
 from nept_gam.output import plots, style
@@ -24,6 +25,7 @@ from nept_gam.output.importance import importance_by_part
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.summary import Summary
+from nept_gam.output.survival_plots import plot_survival
 from nept_gam.output.tables import Table, counted, number, p_value, render_html
 from nept_gam.version import __version__
 from nept_gam.writing import file_path, replacing
@@ -62,6 +64,7 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         Section("Data", tables=[_variables(fitted)]),
         Section("Estimates", tables=[table for table in summary._terms if table.rows]),
         _effects(model, summary),
+        _survival(model),
         _diagnostics(model, row_labels),
         _reproduction(model),
     ]
@@ -105,6 +108,18 @@ def _effects(model: Analysis, summary: Summary) -> Section:
     if summary.scale is not None:
         reading += " The scale's terms are on the logarithm of the standard deviation."
     return Section("Effects", [f"{reading} {left_out}".strip()], pictures=pictures)
+
+
+def _survival(model: Analysis) -> Section:
+    if not isinstance(model.family, CensoredFamily) or model._training is None:
+        return Section("Survival")
+    figure = QuickFigure(style.PANEL_INCHES)
+    plot_survival(*model._usual_curves(), None, 0.05, figure.gca())
+    reading = (
+        "Each curve is that of one fitted row, chosen by its place in the order of fitted risks. "
+        "Where there are strata, it is the middle row of its stratum."
+    )
+    return Section("Survival", [reading], pictures=[Picture.of(figure, "Survival")])
 
 
 def _has_importance(model: Analysis) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.mapped import MappedEffect
 from nept_gam.families import JointFamily
+from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference import components, significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
@@ -54,7 +55,8 @@ class Summary:
         self.smooth = significance.smooth_table(fitted, model._moved.tests)
         self._effect_tests = [part.smooth for part in (self, self.scale) if part]
         self._owners = _flag_owners(fitted)
-        self._terms = [self._parametric_table(), self._joint_table(), self._smooth_table()]
+        self._terms = [self._parametric_table(), self._hazard_ratios()]
+        self._terms += [self._joint_table(), self._smooth_table()]
         self._terms += [_random_effects(fitted), self._missing_table()]
         self._terms += [_relevance(fitted), _autoregression(fitted)]
         self._terms += self.scale._titled("Scale (log sd)") if self.scale else ()
@@ -137,6 +139,7 @@ class Summary:
                 if np.isnan(criterion)
                 else f"{method}, criterion {mark}{shown}",
             ),
+            *_survival_facts(model),
             *(_quantile_facts(model) or _likelihood_facts(model, mark)),
             *((name, number(value)) for name, value in fitted.family.tuning.items()),
             ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),
@@ -156,6 +159,17 @@ class Summary:
         ]
         header = ["Term", "Estimate", f"{mark}Std. error", mark + "tz"[known], f"{mark}p-value"]
         return Table("Parametric coefficients", rows, header, "lrrrr")
+
+    def _hazard_ratios(self) -> Table:
+        table = self.parametric[: None if self._model.family.has_risk_sets else 0]
+        reach = significance.critical_value(self._model._fitted, 0.05)
+        with np.errstate(over="ignore"):
+            rows = [
+                (name, *(number(np.exp(value + side * reach * se)) for side in (0, -1, 1)))
+                for name, value, se, *_ in table.itertuples()
+                if name not in self._owners and not np.isnan(se)
+            ]
+        return Table("Hazard ratios", rows, ["Term", "Ratio", "Lower 95%", "Upper 95%"], "lrrr")
 
     def _missing_table(self) -> Table:
         rows = [
@@ -218,6 +232,10 @@ def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
             ("AIC", aic),
         ]
     known = known and not model._fitted.has_working_correlation
+    if model.family.has_risk_sets:
+        without = model.llf - (null - model.deviance) / 2
+        partial = f"{model.llf:,.2f}; {without:,.2f} with no terms"
+        return [("Partial log-likelihood", partial), ("AIC", aic)]
     scale = f"{model.scale:g} (fixed)" if known else number(model.scale, 5)
     return [
         ("Adjusted R²", f"{model.statistics.r_squared:.4f}"),
@@ -225,6 +243,20 @@ def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
         *[("Scale", scale)] * (model.scale_model is None),
         ("AIC", aic),
     ]
+
+
+def _survival_facts(model: Analysis) -> list[tuple[str, str]]:
+    if not isinstance(family := model.family, CensoredFamily):
+        return []
+    figures, outcome, training = model._survival, family.known_outcome, model._training
+    mark = "≈ " * (training is not None and training.fair is not None)
+    events = f"{mark}{figures.event_share * model.nobs:,.0f}"
+    rows = [("Events", events + f" ({outcome.event_label})" * bool(outcome.event_label))]
+    if outcome.surv.high is not None:
+        rows = [("Rows with both ends", events)]
+    if outcome.surv.strata is not None:
+        rows.append(("Strata", f"{family.group_count:,}, by {outcome.surv.strata.name}"))
+    return [*rows, ("Concordance", f"{mark}{figures.concordance:.4f}")]
 
 
 def _quantile_facts(model: Analysis) -> list[tuple[str, str]]:

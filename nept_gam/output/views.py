@@ -373,6 +373,8 @@ class _ViewBuilder:
             unit = f" (per day{'²' * (order - 1)})" * (fitted.variable(along).kind != "numeric")
             return ("Slope", "Second derivative")[order - 1] + unit
         if self.options.type == "response":
+            if fitted.family.has_risk_sets:
+                return "relative hazard"
             return fitted.response if fitted.event is None else f"P({fitted.event})"
         return "Departure" if is_departure(fitted.design, term, fitted.select) else self.effect_name
 

@@ -52,9 +52,12 @@ from nept_gam.effects.thin_plate import Duchon, Kriging, ShrunkThinPlate, ThinPl
 from nept_gam.effects.warp import Warp
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.families.conditional import Conditional
+from nept_gam.families.cox import Baseline
 from nept_gam.families.deviation import HalfNormal
+from nept_gam.families.outcome import Outcome
 from nept_gam.families.registry import BUILT_IN as BUILT_IN_FAMILIES
 from nept_gam.formula import Expression
+from nept_gam.formula.surv import Surv
 from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
@@ -62,6 +65,7 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
+from nept_gam.model.survival import HazardSlopes, SurvivalFigures
 from nept_gam.numerics.sparse_cholesky import SparseCholesky
 from nept_gam.series.history import History, Memory
 from nept_gam.series.process import Autoregression
@@ -81,6 +85,8 @@ class Saved:
     moved: MovedFigures = field(default_factory=MovedFigures)
     others: tuple["Saved", ...] = ()  # the later predictors of a joint family
     joint: Joint | None = None
+    survival: SurvivalFigures | None = None
+    hazard_slopes: HazardSlopes | None = None
 
 
 CLASSES: dict[str, type] = {
@@ -174,4 +180,9 @@ CLASSES: dict[str, type] = {
     "half_normal": HalfNormal,
     "conditional": Conditional,
     "joint": Joint,
+    "surv": Surv,
+    "outcome": Outcome,
+    "baseline": Baseline,
+    "survival_figures": SurvivalFigures,
+    "hazard_slopes": HazardSlopes,
 }

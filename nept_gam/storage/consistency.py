@@ -57,7 +57,9 @@ from nept_gam.effects.tensor_anova import MOST_PENALTIES, AnovaTensor
 from nept_gam.effects.thin_plate import MOST_ORDER, MOST_RADIAL_INPUTS
 from nept_gam.effects.wavelet import Wavelet
 from nept_gam.errors import FormulaError
+from nept_gam.families.censoring import CensoredFamily
 from nept_gam.families.conditional import Conditional
+from nept_gam.families.cox import Cox
 from nept_gam.formula import Expression
 from nept_gam.formula.calls import FUNCTION_NAMES
 from nept_gam.formula.expression import ELEMENTWISE
@@ -95,6 +97,7 @@ def check_consistent(saved: Saved) -> None:
         _require(fitted.family.is_linear and saved.scale_part.scale_part is None, "the scale part")
         check_consistent(saved.scale_part)
     _check_joint(saved)
+    _check_survival(saved)
     _require(fitted.fit_info.keys() >= _FIT_INFO, "the record of the fit")
     _check_variables(fitted)
     _check_blocks(fitted)
@@ -128,6 +131,31 @@ def _check_joint(saved: Saved) -> None:
     for other in saved.others:
         _require(other.joint is None, "the linear predictors")
         check_consistent(other)
+
+
+def _check_survival(saved: Saved) -> None:
+    family, what = saved.joint.family if saved.joint else saved.fitted.family, "the times"
+    if not isinstance(family, CensoredFamily):
+        return
+    _require(family.outcome is not None and saved.survival is not None, what)
+    family.check_form(surv := family.known_outcome.surv)
+    _require(tuple(part.key for part in surv.parts) == saved.fitted.response_keys, what)
+    if not family.has_risk_sets:
+        return
+    baseline, what = typing.cast(Cox, family).known_baseline, "the baseline hazard"
+    table = np.array([baseline.jumps, baseline.spared, baseline.variances])
+    _require(table.shape == (3, *baseline.times.shape) and (table >= 0).all(), what)
+    is_first = baseline.runs.is_first
+    _require(
+        is_first[0] and (is_first[1:] | (baseline.times[1:] > baseline.times[:-1])).all(), what
+    )
+    strata = saved.fitted.variable(surv.strata.key).levels if surv.strata else [""]
+    _require(family.group_count == len(strata or ()) and math.isfinite(baseline.level), what)
+    if (known := saved.hazard_slopes) is not None:
+        _require(known.slopes.shape == (*known.firsts.shape, saved.fitted.design.size), what)
+        _require(_are_positions(known.firsts, 0, len(is_first)), what)
+        _require((np.diff(known.firsts) > 0).all(), what)
+        _require(is_first[known.firsts].sum() == family.group_count, what)
 
 
 def _check_variables(fitted: Fitted) -> None:

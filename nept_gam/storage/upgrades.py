@@ -178,7 +178,7 @@ def _from_version_3(node: Node) -> Node:
     if node["type"] == "fit":
         fields["prefix"] = "" if fields["response_keys"] else "scale: "
     if node["type"] == "model":
-        fields |= {"others": [], "joint": None}
+        fields |= {"others": [], "joint": None, "survival": None, "hazard_slopes": None}
     return node | {"fields": fields}
 
 

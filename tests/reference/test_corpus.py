@@ -22,7 +22,6 @@ REFUSED = {
     "discrete": "Remove it",
     "power_link": "log, sqrt and identity",
     "zero_inflated": '"nb"',
-    "cox": '"poisson"',
     "cp": "knots=",  # mgcv takes the range of the data for the period
 }
 """What the error must offer instead."""

@@ -17,6 +17,7 @@ from nept_gam.storage.classes import CLASSES
 from nept_gam.storage.upgrades import VERSION
 
 FOLDER = Path(__file__).parent
+TIMES = "Surv(exp(y), z > 0.2) ~ s(x, k=5)"
 CASES = {
     "gaussian": 'y ~ s(x, k=5) + s(z, bs="ps", k=5) + s(g, bs="re")',
     "binomial": 'event ~ s(x, bs="tp", k=5) + g * z',
@@ -106,6 +107,8 @@ def main() -> None:
     models = {name: nept_gam.fit(formula, table(), family=name) for name, formula in CASES.items()}
     models["series"] = nept_gam.fit("y ~ s(x, k=5)", table(), time="day", groups="g", ar=2)
     models["joint"] = nept_gam.fit(["y ~ s(x, k=5)", "~ z"], table(), family="gaulss")
+    models["cox"] = nept_gam.fit(f"{TIMES} + strata(g)", table(), family="cox")
+    models["censored"] = nept_gam.fit(TIMES, table(), family="censored_normal")
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}

@@ -1,0 +1,1 @@
+"""The fit of proportional hazards, by the partial likelihood."""
