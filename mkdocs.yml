@@ -58,6 +58,7 @@ nav:
       - vignettes/jumps.md
       - vignettes/electricity.md
       - vignettes/mortality.md
+      - vignettes/growth.md
       - vignettes/neural_effect.md
   - Reference:
       - API: api.md

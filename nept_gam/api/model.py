@@ -17,6 +17,7 @@ from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference import curves, dependence, prediction, simulation
 from nept_gam.inference.analysis import Analysis
+from nept_gam.inference.centiles import USUAL_LEVELS, Chart
 from nept_gam.inference.distributions import Distributions
 from nept_gam.inference.forecast import forecast
 from nept_gam.inference.model_matrix import model_matrix
@@ -156,6 +157,35 @@ class Model(Analysis):
         "z" gives that as a normal score. A count's is taken at the middle of its step.
         """
         return self._distributed(partial(Distributions.cdf, kind=type), new, exclude, weights)
+
+    def centiles(
+        self, x: str, q: Any = USUAL_LEVELS, *, by: str | None = None, data: Any = None
+    ) -> pd.DataFrame:
+        """A centile chart's table: `by` and `x` over their fitted range, and a column for each `q`.
+
+        Other inputs are held at their values in `data`, such as `{"sex": "F"}`, or else at their
+        median or commonest level. A group that is not named is a typical one.
+        """
+        chart = Chart.of(self, x, by, data)
+        return pd.concat([chart.axes, self.quantile(chart.rows, q, exclude=chart.exclude)], axis=1)
+
+    def plot_centiles(
+        self,
+        x: str,
+        q: Any = USUAL_LEVELS,
+        *,
+        by: str | None = None,
+        data: Any = None,
+        points: bool = True,
+        ax: Any = None,
+    ) -> "Figure":
+        """`centiles` as curves, in a panel for each level of `by`, over up to 5,000 `points`."""
+        from nept_gam.output import centile_plots
+
+        check_flag("points", points)
+        chart = Chart.of(self, x, by, data)
+        curves = self.quantile(chart.rows, q, exclude=chart.exclude)
+        return centile_plots.plot(self, chart, curves, points, ax)
 
     @single_blas_thread()
     def survival(

@@ -18,6 +18,7 @@ from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, rea
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS, offset_key
 from nept_gam.design.maps import with_all_regions
 from nept_gam.design.requests import read_ids_as_groups
+from nept_gam.design.shared_ids import check_ids_apart
 from nept_gam.design.source import Columns
 from nept_gam.design.training import Training, TrainingRows
 from nept_gam.effects.registry import dot_meanings, effect_names
@@ -126,6 +127,7 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
             raise FormulaError(f"{name}: {error}") from None
         if options.scale_formula and not formulas[1].intercept:
             raise FormulaError("scale_formula needs its intercept. Remove the -1 or the 0.")
+    check_ids_apart(formulas)
     return tuple(formulas)
 
 

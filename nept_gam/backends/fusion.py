@@ -18,6 +18,7 @@ import numpy as np
 from nept_gam.backends.base import Backend
 from nept_gam.backends.rows import Array
 
+MOST_ARGUMENT_BYTES = 4096  # of a kernel, on every GPU and version of CUDA
 _MAXIMUM, _MINIMUM = (f"({{0}} {sign} {{1}} || isnan({{0}})) ? {{0}} : {{1}}" for sign in "><")
 _SHORT = ("floor", "rint", "sqrt")
 _LONG = ("exp", "expm1", "lgamma", "log", "log1p", "tan", "tanh")
@@ -216,10 +217,21 @@ class Fuser:
     def _run(self, outputs: Sequence[_Node]) -> None:
         kernel = _Kernel()
         stores = [f"o{j} = {kernel.name_of(node)};" for j, node in enumerate(outputs)]
+        if kernel.argument_bytes(outputs) > MOST_ARGUMENT_BYTES:
+            self._run_in_parts(outputs)
+            return
         results = [self._backend.xp.empty(node.shape, node.dtype) for node in outputs]
         self._backend.elementwise("\n".join(kernel.lines + stores), kernel.inputs, results)
         for node, values in zip(outputs, results, strict=True):
             node.values, node.operands = values, ()
+
+    def _run_in_parts(self, outputs: Sequence[_Node]) -> None:
+        """Each half of them; or for a single one, what it is made from and then itself."""
+        half = len(outputs) // 2
+        first = outputs[:half] if half else outputs[0].operands
+        for part in (first, outputs[half:]):
+            nodes = [n for n in dict.fromkeys(part) if isinstance(n, _Node) and n.values is None]
+            self.evaluated([Deferred(node, self) for node in nodes])
 
 
 class _Kernel:
@@ -241,6 +253,12 @@ class _Kernel:
             self._names[node] = name = f"t{len(self.lines)}"
             self.lines.append(f"const double {name} = {value};")
         return self._names[node]
+
+    def argument_bytes(self, outputs: Sequence[_Node]) -> int:
+        """CuPy passes an array as its address, size, shape and strides, and adds an indexer."""
+        numbers = sum(isinstance(each, np.float64) for each in self.inputs)
+        arrays = len(self.inputs) - numbers + len(outputs) + 1
+        return 8 * numbers + 16 * (1 + len(outputs[0].shape)) * arrays
 
     def _input(self, value: Any) -> str:
         self.inputs.append(value)

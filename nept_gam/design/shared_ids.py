@@ -11,7 +11,7 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import Input
 from nept_gam.effects.shaped_tensor import asks_for_shape
-from nept_gam.formula import Call
+from nept_gam.formula import Call, Formula
 from nept_gam.formula.literals import Options
 from nept_gam.numerics.thinning import stride
 
@@ -32,6 +32,19 @@ def id_of(call: Call) -> str | None:
             "id",
         )
     return None if value is None else str(value).removesuffix(".0")
+
+
+def check_ids_apart(formulas: Sequence[Formula]) -> None:
+    """A λ has the unit of its linear predictor, so two of those cannot share one."""
+    owners: dict[str, int] = {}
+    for k, call in ((k, call) for k, each in enumerate(formulas) for call in each.effects):
+        if (name := id_of(call)) is not None and owners.setdefault(name, k) != k:
+            raise call.error(
+                f"{call.label} in formula {k + 1} has the id of a term in formula "
+                f"{owners[name] + 1}, and only terms of one formula can share a λ. Give it another "
+                "id.",
+                "id",
+            )
 
 
 def with_shared_options(calls: Sequence[Call]) -> list[Call]:

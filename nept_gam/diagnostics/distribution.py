@@ -137,6 +137,8 @@ def uneven_variance(sample: CheckedRows) -> Finding:
     remedy = "Give weights= of 1 / variance"
     if sample.family.is_linear:
         remedy = f"{'Add it to' if fitted.scale_part else 'Model it with'} scale_formula="
+    elif sample.family.models_spread:
+        remedy = "Add it to the second formula"
     if name == _WEIGHTS:
         remedy = "Weights must be proportional to 1 / variance. Change them"
     along = {"": "the prediction", _WEIGHTS: "the weights"}.get(name, repr(name))

@@ -70,6 +70,7 @@ class Family(ABC):
     takes_ar: ClassVar[bool] = False  # as a working correlation; `quantile` then takes a p a row
     is_censored: ClassVar[bool] = False  # the response is Surv(), so a weight follows the outcome
     has_risk_sets: ClassVar[bool] = False  # rows count only against each other: no intercept
+    models_spread: ClassVar[bool] = False  # with its second predictor
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -138,6 +138,9 @@ class Beta(ShapedFamily):
         rows = self._log_density(y, a, b, own, backend), first, second
         (value, first, second), precision = totals(rows, backend, copies), self._values[0]
         return value, np.array([first / precision]), np.array([[second / precision**2]])
+
+    def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
+        return {"mean": mu, "precision": self._values[0] * w}
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         precision = self._values[0] * w

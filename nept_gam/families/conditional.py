@@ -61,6 +61,10 @@ class Conditional(Family):
         return self.whole.is_censored
 
     @property
+    def models_spread(self) -> bool:  # type: ignore[override]
+        return self.whole.models_spread
+
+    @property
     def has_zeros(self) -> bool:
         return self.whole.has_zeros
 

@@ -24,8 +24,9 @@ _POISSON_SIZE = 1e8  # a negative binomial whose size is this many times its mea
 def count_cdf(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
     """P(Y ≤ count) for a negative binomial, which is Poisson where `size` is infinite."""
     count, mu, size = np.broadcast_arrays(count, mu, size)
-    below = np.where(count < 0, 0.0, special.pdtr(np.maximum(count, 0), mu))
-    mixed = (size < _POISSON_SIZE * mu) & (count >= 0)
+    below, mixed = np.zeros(count.shape), (size < _POISSON_SIZE * mu) & (count >= 0)
+    plain = ~(mixed | (count < 0))
+    below[plain] = special.pdtr(count[plain], mu[plain])
     below[mixed] = special.betainc(size[mixed], count[mixed] + 1, 1 / (1 + mu[mixed] / size[mixed]))
     return below
 

@@ -1,5 +1,6 @@
 """Families with a linear predictor for each of several parameters."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,10 @@ from nept_gam.families.base import Family, Working
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS, Link
 from nept_gam.numerics.jets import Jet
+
+LEAST_DEVIATION = (
+    1e-6  # of the response's, for any row; it leaves the weights twelve digits to span
+)
 
 
 @dataclass(frozen=True)
@@ -67,13 +72,20 @@ class JointFamily(Family):
         """A weak, concave one, whose mean over the rows keeps a shape from running to its limit."""
         return None
 
+    def has_prior(self, position: int) -> bool:
+        """Whether `log_prior` holds that predictor, which then cannot run away."""
+        prior = self.log_prior(Jet.variables(self.constants, [position], 1, HOST))
+        return prior is not None and (position,) in prior.terms
+
     def cautions(self, mu: np.ndarray) -> Mapping[int, str]:
         """What to tell the user of some predictors, given the parameters of some fitted rows."""
         return {}
 
     def highest_log_density(self, y: Array) -> float:
-        """More than a fit could give any of these responses, and no less than a count's 0."""
-        return 0.0
+        """More than a fit could give these responses on average, and no less than a count's 0."""
+        if bool((y == xp_of(y).rint(y)).all()):
+            return 0.0
+        return max(-math.log(LEAST_DEVIATION * (float(y.std()) or abs(float(y[0])))), 1.0)
 
     # What a model predicts.
 

@@ -11,13 +11,12 @@ from scipy import special
 from nept_gam.backends import Array, Backend
 from nept_gam.families.base import Pair
 from nept_gam.families.continuous import Gaussian
-from nept_gam.families.joint import JointFamily
+from nept_gam.families.joint import LEAST_DEVIATION, JointFamily
 from nept_gam.families.response import ResponseCheck
 from nept_gam.families.special import LOG_2PI
 from nept_gam.numerics.jets import Jet
 
-_LEAST_DEVIATION = 1e-6  # of the response's; it leaves the weights twelve digits to span
-_NEAR_THE_LEAST = 10  # times it; a spread that only it holds up stays within this
+_NEAR_THE_LEAST = 10  # times `least`; a spread that nothing else holds up stays within this
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class RealSpread(JointFamily):
 
     least: float = field(default=0.0, kw_only=True, repr=False)
 
-    pilot = Gaussian
+    pilot, models_spread = Gaussian, True
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         """Any number will do."""
@@ -40,7 +39,7 @@ class RealSpread(JointFamily):
         return mean, math.log(float((w * (y - mean) ** 2).mean()) or 1.0) / 2
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        least = _LEAST_DEVIATION * (float(y.std()) or abs(float(y[0])) or 1.0)
+        least = LEAST_DEVIATION * (float(y.std()) or abs(float(y[0])) or 1.0)
         return replace(super().started(y, w), least=least, ceiling=max(-math.log(least), 1.0))
 
     def cautions(self, mu: np.ndarray) -> Mapping[int, str]:

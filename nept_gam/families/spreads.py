@@ -35,6 +35,7 @@ class ModelledDispersion(JointFamily):
 
     plain: ClassVar[type[Family]]
     spread: ClassVar[str]
+    models_spread = True
 
     @classmethod
     def of(cls, family: Family) -> Self:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -140,6 +140,9 @@ class StudentT(ShapedFamily, RealFamily):
             np.array([by_df, by_sigma]),
             np.array([[by_df_df, by_df_sigma], [by_df_sigma, by_sigma_sigma]]),
         )
+
+    def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
+        return super().parameter_values(mu, w, scale) | {"sigma": self._values[1] / np.sqrt(w)}
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         df, sigma = self._values

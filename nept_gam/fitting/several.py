@@ -66,6 +66,10 @@ def fit_several(
         sums[k] = Linear.of(starts[k])
     with settings.progress.stage("fit"):
         joint = fit_jointly([starts[k] for k in every], family, source, settings)
+        if (away := joint.optimum.runaway) is not None and family.has_prior(
+            next(k for k in every if np.abs(away).argmax() in joint.design.places[k])
+        ):
+            joint = replace(joint, optimum=replace(joint.optimum, runaway=None))
         sums = [replace(Linear.of(joint.starts[k]), beta=joint.estimates(k)[0]) for k in every]
         fitted, parts = rows.changed(_WithPredictors(tuple(sums))), []
         for k in every:

@@ -94,7 +94,10 @@ class Distributions:
         first = self.first
         if first.table is None:
             return first.spread(first.frame.columns[RESPONSE])
-        return _read_responses(first.fitted, self.family, first.table)
+        # A proportion is valid only beside its number of trials.
+        is_share = self.family.has_trials and (self.weights != 1).any()
+        trials = np.nan_to_num(self.spread(self.weights)) if is_share else None
+        return _read_responses(first.fitted, self.family, first.table, trials)
 
 
 def quantile_levels(q: Any) -> list[Any]:
@@ -113,7 +116,9 @@ def normal_score(chances: np.ndarray) -> np.ndarray:
     return special.ndtri(chances.clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE))
 
 
-def _read_responses(fitted: Fitted, family: Family, table: DataTable) -> np.ndarray:
+def _read_responses(
+    fitted: Fitted, family: Family, table: DataTable, trials: np.ndarray | None
+) -> np.ndarray:
     variables = [fitted.variable(key) for key in fitted.response_keys]
     for name in (name for each in variables for name in each.expression.columns):
         if name not in table.names:
@@ -123,6 +128,7 @@ def _read_responses(fitted: Fitted, family: Family, table: DataTable) -> np.ndar
             )
     frame, y = fitted.schema.encode(table, fitted.response_keys), np.full(len(table), np.nan)
     columns = [frame.columns[key] for key in fitted.response_keys]
-    found = family.prepare(columns, None, fitted.response, variables[0].levels, frame.row_label)
+    trials = trials if trials is None or frame.kept is None else trials[frame.kept]
+    found = family.prepare(columns, trials, fitted.response, variables[0].levels, frame.row_label)
     y[slice(None) if frame.kept is None else frame.kept] = found.y
     return y

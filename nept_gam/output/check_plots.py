@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nept_gam.diagnostics import Diagnosis
 from nept_gam.output import style
+from nept_gam.output.plots import axes_for
 from nept_gam.output.survival_plots import draw_over_time, followed_columns
 
 _BLUE, _ORANGE = style.COLOURS[:2]
@@ -29,6 +30,24 @@ def draw(check: Diagnosis, ax: Any) -> Figure:
         partial(draw_over_time, column) for column in followed_columns(check)[:2]
     ]
     return style.draw_four([*followed, *panels][:4], check, ax)
+
+
+def draw_worms(table: pd.DataFrame, x: str, ax: Any) -> Figure:
+    worms = table.groupby(["from", "to"], sort=False)
+    axes = axes_for(ax, worms.ngroups)
+    reach = 1.05 * max(table.observed.abs().max(), table.upper.median() * 3)
+    for each, (ends, own) in zip(axes, worms, strict=False):
+        each.fill_between(own.expected, own.lower, own.upper, **_BAND)
+        each.axhline(0, **_GUIDE)
+        each.plot(own.expected, own.observed, ".", color=_BLUE, markersize=3)
+        each.set_ylim(-reach, reach)
+        span = " to ".join(
+            f"{v:.4g}" if isinstance(v, float) else str(v) for v in dict.fromkeys(ends)
+        )
+        names = "pointwise 95% band", "normal quantile", "residual less normal quantile"
+        style.name_panel(each, f"{x}: {span}", *names)
+        style.tidy(each)
+    return axes[0].figure.figure
 
 
 def _kind(check: Diagnosis) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +14,7 @@ import pandas as pd
 from nept_gam.data import Variable
 from nept_gam.data.dates import require_calendar
 from nept_gam.diagnostics.finding import Problem
-from nept_gam.errors import ArgumentError, check_flag
+from nept_gam.errors import ArgumentError, DataError, check_flag, held_warnings
 from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
@@ -32,6 +33,7 @@ from nept_gam.writing import file_path, replacing
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "numba", "formulaic", "PyWavelets")
 _KINDS = {"numeric": "number", "datetime": "date", "timedelta": "duration", "factor": "factor"}
+_MOST_CHARTS = 4  # of centiles: two rows of a page
 _LEVELS_NAMED = 6  # about a line of the table
 
 
@@ -65,6 +67,7 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         Section("Estimates", tables=[table for table in summary._terms if table.rows]),
         _effects(model, summary),
         _survival(model),
+        _centiles(model),
         _diagnostics(model, row_labels),
         _reproduction(model),
     ]
@@ -120,6 +123,29 @@ def _survival(model: Analysis) -> Section:
         "Where there are strata, it is the middle row of its stratum."
     )
     return Section("Survival", [reading], pictures=[Picture.of(figure, "Survival")])
+
+
+def _centiles(model: Any) -> Section:
+    """Along the numbers that the spread follows, or else along those of the first formula."""
+    fitted, pictures = model._fitted, []
+    if not (model.family.models_spread or fitted.scale_part):
+        return Section("Centiles")
+    blocks = (block for part in model._parts[::-1] for block in part._fitted.design.blocks)
+    names = (
+        n for block in blocks for k in block.keys for n in fitted.variable(k).expression.columns
+    )
+    numbers = [n for n in dict.fromkeys(names) if not fitted.variable(fitted.column_keys[n]).levels]
+    for name in numbers[:_MOST_CHARTS]:
+        figure = QuickFigure(style.PANEL_INCHES)
+        # Rows at other inputs would not lie among the curves. Some inputs, as lags, cannot be held.
+        with suppress(ArgumentError, DataError), held_warnings():
+            model.plot_centiles(name, points=len(fitted.column_keys) == 1, ax=figure.gca())
+            pictures.append(Picture.of(figure, f"Centiles along {name}"))
+    reading = (
+        "Each curve has that share of the responses below it, with any other inputs at typical "
+        "values. The curves are at the estimates, and do not show their error."
+    )
+    return Section("Centiles", [reading] * bool(pictures), pictures=pictures)
 
 
 def _has_importance(model: Analysis) -> bool:

@@ -465,6 +465,8 @@ class ElementwiseKernel:
     def __call__(self, *arguments):
         card, arguments = DeviceArray.card, _unwrap([*map(_operand, arguments)])
         card.launches[self.name] += 1
+        sizes = [16 + 16 * each.ndim if each.ndim else 8 for each in map(np.asarray, arguments)]
+        assert sum(sizes) <= 4096, "CUDA allows a kernel no more bytes of arguments"
         card.kernels.add((self.operation, *map(_kind, arguments)))
         emulator.run_elementwise(*self._parameters, self.operation, self.preamble, arguments)
 

@@ -14,11 +14,11 @@ from nept_gam.families.registry import joint_form
 GUMBEL = np.log(2)
 
 
-def _tweedie(y, mean, scale, power):
+def _tweedie(y, mean, scale, power, terms=500):
     rate, shape = mean ** (2 - power) / (scale * (2 - power)), (2 - power) / (power - 1)
-    j, size = np.arange(1, 3000)[:, None], scale * (power - 1) * mean ** (power - 1)
-    terms = stats.poisson.logpmf(j, rate) + stats.gamma.logpdf(y + (y == 0), j * shape, scale=size)
-    return np.where(y > 0, special.logsumexp(terms, axis=0), -rate)
+    j, size = np.arange(1, terms)[:, None], scale * (power - 1) * mean ** (power - 1)
+    parts = stats.poisson.logpmf(j, rate) + stats.gamma.logpdf(y + (y == 0), j * shape, scale=size)
+    return np.where(y > 0, special.logsumexp(parts, axis=0), -rate)
 
 
 def _shash(y, location, scale, skew, tail):
