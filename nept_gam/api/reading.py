@@ -127,7 +127,8 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
             raise FormulaError(f"{name}: {error}") from None
         if options.scale_formula and not formulas[1].intercept:
             raise FormulaError("scale_formula needs its intercept. Remove the -1 or the 0.")
-    check_ids_apart(formulas)
+    if not options.scale_formula:
+        check_ids_apart(formulas)
     return tuple(formulas)
 
 

@@ -76,6 +76,7 @@ class Family(ABC):
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
     couples_predictors: ClassVar[bool] = False
     integrates_first: ClassVar[bool] = False  # so that a spread allows for the mean's edf
+    is_on_jets: ClassVar[bool] = False  # its arithmetic is long, and each row's is its own
     is_restricted: ClassVar[bool] = False  # whether it has a `restriction`
 
     @property

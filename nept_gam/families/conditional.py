@@ -25,7 +25,7 @@ class Conditional(Family):
     known: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # every η, in some rows
 
     links = tuple(LINKS)
-    scale_known = discounts_outliers = True
+    scale_known = discounts_outliers = is_on_jets = True
 
     @classmethod
     def of(cls, whole: JointFamily, position: int) -> Self:

@@ -36,7 +36,7 @@ class JointFamily(Family):
     row_count: int = field(default=1, kw_only=True, repr=False)  # that share the `log_prior`
 
     links: ClassVar[tuple[str, ...]] = ("identity",)  # of the outcome, for symmetric intervals
-    scale_known = couples_predictors = True
+    scale_known = couples_predictors = is_on_jets = True
     discounts_outliers = True  # so the weights' slopes are dropped along with the observed weights
     # These keep their guesses until the others have adapted, as one must that moves the support.
     fitted_last: ClassVar[tuple[int, ...]] = ()

@@ -61,7 +61,7 @@ class SinhArcsinh(RealSpread):
         angle = z.arcsinh()
         turned = log_tail.exp() * angle - skew
         density = turned.through(_log_normal(turned.value, backend))
-        density -= angle.through(_log_cosh(angle.value, backend))
+        density -= angle.through(_log_cosh(angle.value, backend.xp.exp(2 * angle.value), backend))
         of_scale = log_scale + (-2 * log_scale).exp() * (self.least**2 / 2) + LOG_2PI / 2
         return (density - of_scale - log_tail * log_tail * self.tail_penalty) * w
 
@@ -95,19 +95,18 @@ class SinhArcsinh(RealSpread):
         return location + spread * tail * np.sinh((np.arcsinh(special.ndtri(p)) + skew) / tail)
 
 
-def _log_cosh(x: Array, backend: Backend) -> Iterator[Array]:
-    """Plus log 2, with its derivatives."""
-    xp = backend.xp
-    yield (size := abs(x)) + xp.log1p(xp.exp(-2 * size))
-    yield (slope := xp.tanh(x))
+def _log_cosh(x: Array, square: Array, backend: Backend) -> Iterator[Array]:
+    """log(2 cosh x) and its derivatives, given the `square` of exp(x)."""
+    yield backend.xp.log(total := square + 1) - x
+    yield (slope := 1 - 2 / total)
     yield (bend := 1 - slope * slope)
     yield -2 * slope * bend
 
 
 def _log_normal(x: Array, backend: Backend) -> Iterator[Array]:
     """log(2 cosh x) − sinh²(x) / 2, with its derivatives: the log density of arcsinh(Z)."""
-    up, cosh = backend.xp.exp(2 * x), _log_cosh(x, backend)
-    down = 1 / up
+    up = backend.xp.exp(2 * x)
+    down, cosh = 1 / up, _log_cosh(x, up, backend)
     yield next(cosh) - ((even := up + down) - 2) / 8
     yield next(cosh) - (odd := up - down) / 4
     yield next(cosh) - even / 2

@@ -15,6 +15,7 @@ from nept_gam.backends.scans import average
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family, Pair
 from nept_gam.families.beta import Beta
+from nept_gam.families.binomial import QuasiBinomial
 from nept_gam.families.continuous import Gamma
 from nept_gam.families.counts import NegativeBinomial, QuasiPoisson, count_cdf
 from nept_gam.families.joint import JointFamily
@@ -55,11 +56,11 @@ class ModelledDispersion(JointFamily):
         return partial(self.plain, link=self.link)
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
-        self.pilot().check_response(y, check)
+        self.plain(link=self.link).check_response(y, check)
 
     def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
         mu = super().nearest_mean(eta)
-        mu[0] = self.pilot().nearest_mean(eta[0])
+        mu[0] = self.plain(link=self.link).nearest_mean(eta[0])
         return mu
 
     def _constant_mean(self, y: Array, w: Array) -> float:
@@ -67,7 +68,7 @@ class ModelledDispersion(JointFamily):
 
     def _mean(self, eta: Jet) -> Jet:
         slopes = islice(self.link.derivatives(eta.value, eta.backend), 1, None)
-        return eta.through(chain([self.pilot().mean(eta.value, eta.backend)], slopes))
+        return eta.through(chain([self.plain(link=self.link).mean(eta.value, eta.backend)], slopes))
 
     def _log_mean(self, eta: Jet) -> Jet:
         return eta if self.link.name == "log" else self._mean(eta).log()
@@ -196,6 +197,11 @@ class BetaSpread(ModelledDispersion):
     """Values between 0 and 1 with variance mean (1 − mean) / (1 + weight · precision)."""
 
     name, plain, spread, links = "beta", Beta, "precision", Beta.links
+
+    @property
+    def pilot(self) -> Callable[[], Family]:
+        """With nearly the beta's fit, in a tenth of its time."""
+        return partial(QuasiBinomial, link=self.link)
 
     def guesses(self, y: Array, w: Array) -> Sequence[float]:
         precision = Beta().guesses(y, w)["precision"] / float(w.mean())

@@ -122,9 +122,9 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
     if terms.adapts:
         requests = beside_covariates(parametric, requests, rows)
         adaptation = Adaptation(searched, settings, quick_fit)
-        requests, result = adaptation.run(requests, _start(requests, searched, settings))
+        requests, result = adaptation.run(requests, first_rows(requests, searched, settings))
     elif _has_pilot(requests) or lone:
-        quick_fit(requests, _start(requests, searched, settings))  # for its λ
+        quick_fit(requests, first_rows(requests, searched, settings))  # for its λ
     pilot = lone and (result or last)
     if result is None or _has_pilot(requests) or lone:
         result = fit(requests, rows.source, False, result is not None)
@@ -148,7 +148,7 @@ def _has_pilot(requests: Sequence[Request]) -> bool:
     return any(tabulating(r.effect).for_pilot() is not r.effect for r in requests)
 
 
-def _start(requests: Sequence[Request], rows: TrainingRows, settings: Settings) -> Source:
+def first_rows(requests: Sequence[Request], rows: TrainingRows, settings: Settings) -> Source:
     """The rows of the first fits. A sample only saves time: all the rows have the last word."""
     groups = [
         len(r.inputs[j].levels or ()) for r in requests for j in grouping(r.effect).group_inputs

@@ -42,13 +42,15 @@ class JointFit:
         family, tilt = self.starts[k].optimum.family, self.optimum.point.criterion.tilt
         tilt = None if tilt is None or self.is_correlated else tilt[self.design.places[k]]
         gram = self._working.gram.keep(self._marks(k))
-        return self._solved(k, beta, gram, tilt, family, likelihood, self.is_correlated)
+        deviance = likelihood.deviance(family, beta)
+        return self._solved(k, beta, gram, tilt, family, likelihood, deviance, self.is_correlated)
 
     def marginal(self, k: int, family: Family, likelihood: Likelihood) -> SolvedDesign:
         """Predictor k with the others integrated out, so that its covariance is the joint one's."""
         own = self._marks(k)
         gram = self._working.gram.marginal(own, self.optimum.point.diagonal)
-        part = self._solved(k, self.estimates(k)[0], gram, None, family, likelihood, True)
+        beta, deviance = self.estimates(k)[0], self._working.deviance
+        part = self._solved(k, beta, gram, None, family, likelihood, deviance, True)
         runaway = self.optimum.runaway
         if runaway is not None and own[np.abs(runaway).argmax()]:
             part = replace(part, optimum=replace(part.optimum, runaway=runaway[own]))
@@ -70,11 +72,11 @@ class JointFit:
         tilt: np.ndarray | None,
         family: Family,
         likelihood: Likelihood,
+        deviance: float,
         is_correlated: bool,
     ) -> SolvedDesign:
         start, score = self.starts[k], self._working.score[self.design.places[k]]
         own = start.optimum.point.criterion
-        deviance = likelihood.deviance(family, beta)
         working = WorkingModel(beta, gram, score, deviance, own.working.total_weight)
         penalty, system = _at_unit_scale(start), start.problem.solver.system(gram)
         criterion = replace(

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
@@ -25,6 +25,7 @@ from nept_gam.numerics.search import Minimum
 from nept_gam.solvers.factorisation import Factorisation
 
 _DIFFERENCE = 1e-4  # central differences then keep about eight digits
+_BLOCK_ROWS = 20_000  # the many short-lived arrays of `Jet`s then stay in a CPU's cache
 MOST_LEVERAGE = 1 - 1e-6  # at 1, a row would say that its σ is infinite
 
 
@@ -181,14 +182,33 @@ class Likelihood:
     def _working_by(
         self, family: Family, beta: np.ndarray, method: Callable[..., Working], gram: Gram | None
     ) -> WorkingModel:
+        backend = self.backend
+
         def summands(chunk: Chunk) -> Summands:
-            rows = method(family.on(chunk.columns), *self.observed(chunk), self.backend)
+            rows = self._by_blocks(family, chunk, lambda own, *at: method(own, *at[:3], backend))
             deviance, score, weights = (counted(each, chunk.columns) for each in rows)
             return Summands([score], (float(deviance.sum()), float(weights.sum())), weights)
 
         sums = self.matrix.sums(summands, beta, gram=gram is None)
         gram = sums.gram if gram is None else gram
         return WorkingModel(beta, gram, sums.vectors[:, 0], *sums.totals)
+
+    def _by_blocks(
+        self, family: Family, chunk: Chunk, work: Callable[..., Sequence[Array]]
+    ) -> Sequence[Array]:
+        """`work(family, y, η, weights, rows)`, on a block of the chunk at a time if that pays."""
+        observed, whole = self.observed(chunk), list[Array]()
+        count = len(observed[0])
+        if not family.is_on_jets or self.backend.name != "cpu" or count <= _BLOCK_ROWS:
+            return work(family.on(chunk.columns), *observed, slice(None))
+        for first in range(0, count, _BLOCK_ROWS):
+            rows = slice(first, first + _BLOCK_ROWS)
+            own = family.on({key: column[rows] for key, column in chunk.columns.items()})
+            parts = work(own, *(each[..., rows] for each in observed), rows)
+            whole = whole or [np.empty((*part.shape[:-1], count)) for part in parts]
+            for out, part in zip(whole, parts, strict=True):
+                out[..., rows] = part
+        return whole
 
     def deviance(self, family: Family, beta: np.ndarray) -> float:
         def summands(chunk: Chunk) -> Summands:
@@ -239,8 +259,9 @@ class Likelihood:
             factor = math.exp(follows * (family.log_weight_unit - other.log_weight_unit))
             return [factor * each for each in other.working(y, eta, prior, backend, observed)]
 
-        def summands(chunk: Chunk) -> Summands:
-            (y, eta, prior), own = self.observed(chunk), family.on(chunk.columns)
+        def tilts(
+            quadratic: Array, own: Family, y: Array, eta: Array, prior: Array, rows: slice
+        ) -> list[Array]:
             if observed or family.is_canonical:
                 slope = own.weight_slope(y, eta, prior, backend)
             else:
@@ -249,8 +270,12 @@ class Likelihood:
                     own.working(y, eta + s, prior, backend, False)[2] for s in (step, -step)
                 )
                 slope = (up - down) / (2 * step)
+            return [(quadratic[..., rows] * slope).reshape(*eta.shape[:-1], -1, len(y)).sum(-2)]
+
+        def summands(chunk: Chunk) -> Summands:
+            (y, eta, prior), own = self.observed(chunk), family.on(chunk.columns)
             quadratic = counted(chunk.quadratic, chunk.columns)
-            vectors, totals = [(quadratic * slope).reshape(*eta.shape[:-1], -1, len(y)).sum(-2)], []
+            vectors, totals = [*self._by_blocks(family, chunk, partial(tilts, quadratic))], []
             for pair in shifted:
                 above, below = (in_same_unit(other, y, eta, prior) for other in pair)
                 vectors.append(counted(above[1] - below[1], chunk.columns) / (2 * _DIFFERENCE))

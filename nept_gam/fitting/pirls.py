@@ -38,6 +38,7 @@ _PATIENT_ROUNDS = 20  # enough for a shape parameter to return from its limit
 # quadratically, so its last step can be longer than where λ or the weights lag behind.
 _NEWTON_DISTANCE, _COUPLED_DISTANCE, _RUNAWAY_DISTANCE = 1e-3, 1e-5, 1e-7
 _UNSEEN_DISTANCE = 1e-2  # a tenth of a standard error, which is all that estimated traces allow
+_START_DISTANCE_A_ROW = 1e-5  # with more rows, the gain from a better basis dwarfs such an error
 _ROUGHNESS = 1e3  # how much longer a rough fit's last step may be, squared
 # The weights' dependence on β moves the fit by about se(eta) standard errors. Where the mean
 # variance of eta is below this, leaving it out changes nothing that could be seen.
@@ -250,6 +251,7 @@ class _Loop:
             tolerance = _RUNAWAY_DISTANCE
         elif self.problem.is_rough or self.problem.is_start:
             tolerance *= _ROUGHNESS
+            tolerance += self.problem.is_start * min(_START_DISTANCE_A_ROW * self.row_count, 1.0)
         if point.factor.is_stochastic:
             tolerance = max(tolerance, _UNSEEN_DISTANCE)
         tolerance += 1e2 * point.noise

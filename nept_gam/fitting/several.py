@@ -13,12 +13,12 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.backends.arrays import xp_of
 from nept_gam.data.keys import RESPONSE, WEIGHTS, for_predictor, offset_key, predictor_key
-from nept_gam.design.source import Columns
+from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.training import TrainingRows
 from nept_gam.families.base import Derivatives
 from nept_gam.families.conditional import Conditional
 from nept_gam.families.joint import JointFamily
-from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
+from nept_gam.fitting.estimation import FormulaFit, Terms, estimate, first_rows
 from nept_gam.fitting.joint import JointFit, fit_jointly
 from nept_gam.fitting.linear import Linear
 from nept_gam.fitting.parameters import Trial
@@ -53,17 +53,17 @@ def fit_several(
     family = replace(family, constants=constants, row_count=rows.count)
     sums: list[Linear | float] = list(constants)
     starts: dict[int, SolvedDesign] = {}
-    for k in _turns(terms, family):
+    for k, some in _turns(terms, family, rows, settings):
         if family.pilot and not starts:
-            pilot = family.pilot().started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
-            starts[k] = estimate(terms[k], rows, replace(settings, family=pilot, is_start=True))
-            family = _with_likely_spread(family, Linear.of(starts[k]), rows)
+            pilot = family.pilot().started(some.columns[RESPONSE], some.columns.get(WEIGHTS))
+            found = estimate(terms[k], some, replace(settings, family=pilot, is_start=True))
+            family = _with_likely_spread(family, Linear.of(found), rows)
             sums = list(family.constants)
         else:
-            held = _for(k, rows.changed(_WithPredictors(tuple(sums))))
             own = replace(settings, family=Conditional.of(family, k), is_start=True)
-            starts[k] = estimate(terms[k], held, own)
-        sums[k] = Linear.of(starts[k])
+            found = estimate(terms[k], _for(k, some.changed(_WithPredictors(tuple(sums)))), own)
+        starts[k], sums[k] = _without_rows(found, source, settings), Linear.of(found)
+        del found
     with settings.progress.stage("fit"):
         joint = fit_jointly([starts[k] for k in every], family, source, settings)
         if (away := joint.optimum.runaway) is not None and family.has_prior(
@@ -84,12 +84,28 @@ def fit_several(
     return parts, joint
 
 
-def _turns(terms: Sequence[Terms], family: JointFamily) -> list[int]:
-    """Effects adapt again if a later predictor varies, since at first they saw a constant."""
+def _turns(
+    terms: Sequence[Terms], family: JointFamily, rows: TrainingRows, settings: Settings
+) -> list[tuple[int, TrainingRows]]:
+    """Effects adapt again if a later predictor varies, since at first they saw a constant.
+
+    A sample will then do for the first round, if its fit is possible in any other row.
+    """
     early = [k for k in range(len(terms)) if k not in family.fitted_last]
     is_varied = any(terms[k].requests or len(terms[k].parametric.terms) > 1 for k in early[1:])
-    again = [k for k in early if terms[k].adapts and (is_varied or family.pilot)]
-    return [*early, *again, *family.fitted_last]
+    again, first = [k for k in early if terms[k].adapts and (is_varied or family.pilot)], rows
+    if again and family.pilot and (family.link.is_unitless or family.pilot().is_location):
+        sample = first_rows([each for own in terms for each in own.requests], rows, settings)
+        if isinstance(sample, InMemory) and sample is not rows.source:
+            again, first = early, TrainingRows(sample.columns, rows.variables)
+    return [*((k, first) for k in early), *((k, rows) for k in (*again, *family.fitted_last))]
+
+
+def _without_rows(fit: SolvedDesign, source: Source, settings: Settings) -> SolvedDesign:
+    """It lets go of the other predictors' values, and of the rows that its passes kept."""
+    likelihood = likelihood_on(fit.design, source, settings)
+    problem = replace(fit.problem, likelihood=likelihood)
+    return replace(fit, problem=problem, optimum=replace(fit.optimum, likelihood=likelihood))
 
 
 def _with_likely_spread(family: JointFamily, first: Linear, rows: TrainingRows) -> JointFamily:

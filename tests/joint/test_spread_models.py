@@ -234,3 +234,11 @@ def test_a_users_family_is_fitted_and_saved(tmp_path, monkeypatch):
 def test_refusals(formulas, family, error, text):
     with pytest.raises(error, match=text):
         nept_gam.fit(formulas, table(), family=family)
+
+
+def test_blocks_of_rows_and_a_first_round_on_a_sample_change_nothing(monkeypatch):
+    formulas, data = ["real ~ s(x)", "~ s(z)"], table(1500)
+    model = nept_gam.fit(formulas, data, family="shash", weights="w")
+    monkeypatch.setattr("nept_gam.fitting.likelihood._BLOCK_ROWS", 400)
+    monkeypatch.setattr("nept_gam.fitting.estimation._START_ROWS", 500)
+    assert gap(model, nept_gam.fit(formulas, data, family="shash", weights="w")) < 0.01
