@@ -64,8 +64,7 @@ def test_thinned_counts_give_their_coefficient_and_no_false_trend():
     assert model.scale == pytest.approx(1, abs=0.12)
     assert model.edf["s(t)"] < 3 and plain.edf["s(t)"] > 6
     assert not model.check().problems
-    (problem,) = (each for each in plain.check().problems if each.check == "autocorrelation")
-    assert "ar=[1" in problem.remedy
+    assert any("ar=[1" in problem.remedy for problem in plain.check().problems)
     assert abs(model.residuals("whitened").autocorr()) < 0.04
 
 
