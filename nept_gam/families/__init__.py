@@ -21,6 +21,7 @@ from nept_gam.families.sinh_arcsinh import SinhArcsinh
 from nept_gam.families.spreads import GammaLocationScale
 from nept_gam.families.student import StudentT
 from nept_gam.families.tweedie import Tweedie
+from nept_gam.families.zeros import HurdlePoisson, ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 from nept_gam.numerics.jets import Jet
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "GammaLocationScale",
     "Gaussian",
     "GaussianLocationScale",
+    "HurdlePoisson",
     "InverseGaussian",
     "Jet",
     "JointFamily",
@@ -53,5 +55,7 @@ __all__ = [
     "SinhArcsinh",
     "StudentT",
     "Tweedie",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
     "resolve_family",
 ]

@@ -31,6 +31,14 @@ def count_cdf(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray
     return below
 
 
+def count_tail(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """P(Y > count) likewise, for a count of 0 or more, with its digits where it is tiny."""
+    count, mu, size = np.broadcast_arrays(np.maximum(count, 0), mu, size)
+    above, mixed = special.pdtrc(count, mu), size < _POISSON_SIZE * mu
+    above[mixed] = special.betainc(count[mixed] + 1, size[mixed], 1 / (1 + size[mixed] / mu[mixed]))
+    return above
+
+
 def poisson_draws(rate: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """NumPy refuses huge rates, at which the noise is negligible anyway."""
     return np.where(rate < 1e18, rng.poisson(np.fmin(rate, 1e18)), rate)

@@ -39,6 +39,7 @@ _IN_R = {
     "negative.binomial": _InR("negative_binomial", "theta", ("theta",), estimating="nb"),
     "tw": _InR("tweedie", "theta", ("power",), fixed={"a": 1.01, "b": 1.99}, weights_repeat=True),
     "Tweedie": _InR("tweedie", "p", ("power",), estimating="tw", weights_repeat=True),
+    "ziplss": _InR("hurdle_poisson"),
     "betar": _InR("beta", "theta", ("precision",), weights_repeat=True),
     "scat": _InR("student_t", "theta", ("df", "sigma"), fixed={"min.df": 3}, weights_repeat=True),
 }

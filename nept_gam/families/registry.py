@@ -25,6 +25,7 @@ from nept_gam.families.spreads import (
 from nept_gam.families.student import StudentT
 from nept_gam.families.tweedie import Tweedie
 from nept_gam.families.tweedie_spread import TweedieSpread
+from nept_gam.families.zeros import HurdlePoisson, ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 
 # Saved files hold these names, so they never change.
 BUILT_IN: dict[str, type[Family]] = {
@@ -42,6 +43,9 @@ BUILT_IN: dict[str, type[Family]] = {
     "quantile": Quantile,
     "cox": Cox,
     "censored_normal": CensoredNormal,
+    "zero_inflated_poisson": ZeroInflatedPoisson,
+    "zero_inflated_negative_binomial": ZeroInflatedNegativeBinomial,
+    "hurdle_poisson": HurdlePoisson,
     "gaulss": GaussianLocationScale,
     "gammals": GammaLocationScale,
     "shash": SinhArcsinh,

@@ -21,10 +21,11 @@ FAMILIES = _each(
         f'against the rest with "binomial", as {_CLASSIFIER} does.',
         "ocat ordinal": "A response has at most two classes. Fit each threshold, as in "
         'I(y > 2) ~ …, with "binomial".',
-        "zip ziplss": 'For many zeros use "nb" or "tw", or fit I(y > 0) ~ … with "binomial" and '
-        "the positive rows apart.",
         "coxph survreg clog cpois bcg": "For a censored response write Surv(time, event) "
         '~ … with "cox" or "censored_normal".',
+        "zip zeroinfl": 'Write "zero_inflated_poisson", or "hurdle_poisson", which is nearer to '
+        "mgcv's ziP. A second formula models the zeros.",
+        "zinb": 'Write "zero_inflated_negative_binomial".',
         "twlss": 'Use "tweedie" with two formulas, for the mean and the scale. Its power is a '
         "constant.",
         "gumbls": 'Use "gevlss", whose shape is 0 for a Gumbel distribution.',
