@@ -157,7 +157,7 @@ def _main_part(
         rows=observed.counts,
         converged=result.optimum.converged,
         fit_info=_fit_info(result, settings),
-        notes=tuple(fit_notes(result, rows, main.response)),
+        notes=(*fit_notes(result, rows, main.response), *part.notes),
         scale_formula=options.scale_formula,
         history=observed.history,
     )

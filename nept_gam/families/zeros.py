@@ -27,7 +27,7 @@ from nept_gam.numerics.jets import Jet
 
 # Of the prior on a predictor that ordinary data send to infinity. It costs about 0.1 in
 # log-likelihood there, and moves a finite estimate by a hundredth of its variance times itself.
-_DEVIATION = 10.0
+_DEVIATION = 50.0
 _LEAST_SHARE = 0.05  # of zeros to start from; nearer their limit, the first steps are too long
 _UNSEEN = 2.0  # the standard error of log x at which x is half a standard error from zero
 _ABSURD = 100.0  # times the largest count, which no mean that the rows have a say in reaches
