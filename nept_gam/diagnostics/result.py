@@ -1,7 +1,8 @@
 """Every check of a model, in the order of advice, and the tables that they give."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from nept_gam.diagnostics.finding import Finding, Problem
 from nept_gam.diagnostics.lags import Lags
 from nept_gam.diagnostics.neighbours import Neighbours
 from nept_gam.diagnostics.networks import networks
+from nept_gam.diagnostics.rootogram import Counts
 from nept_gam.diagnostics.rows import CheckedRows
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.partial_likelihood import CoxRows
@@ -45,6 +47,13 @@ class Diagnosis:
     # Of a Cox model. By term: statistic, df and p_value. By column and period: estimate and se.
     proportional_hazards: pd.DataFrame | None = None
     effects_over_time: pd.DataFrame | None = None
+
+    _counts: Counts | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def rootogram(self) -> pd.DataFrame | None:
+        """For counts, on up to 20,000 rows: low, high, and the observed and expected rows."""
+        return self._counts and self._counts.table()
 
     @property
     def qq(self) -> pd.DataFrame:
@@ -109,9 +118,16 @@ def run_checks(
         suggested_lags=suggested,
         is_whitened=fitted.correlation is not None,
         tau=tau,
+        _counts=_counts(plain),
         proportional_hazards=tests,
         effects_over_time=over_time,
     )
+
+
+def _counts(sample: CheckedRows) -> Counts | None:
+    if not (sample.family.is_count and sample.has_distribution):
+        return None
+    return Counts(sample.family, sample.y, sample.mean, sample.weights, sample.scale)
 
 
 def _shown_residuals(sample: CheckedRows) -> dict[str, np.ndarray]:

@@ -65,6 +65,10 @@ class Conditional(Family):
         return self.whole.models_spread
 
     @property
+    def is_count(self) -> bool:  # type: ignore[override]
+        return self.whole.is_count
+
+    @property
     def has_zeros(self) -> bool:
         return self.whole.has_zeros
 

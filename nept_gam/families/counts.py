@@ -117,8 +117,8 @@ class Poisson(_CountFamily):
     remedies: ClassVar = {
         "overdispersion": 'Use family="negative_binomial" or "quasipoisson", or add what is '
         "missing.",
-        "excess zeros": "Fit two models: a binomial one for whether the response is zero, and one "
-        'for the rest. Or try family="negative_binomial".',
+        "excess zeros": 'Use family="zero_inflated_poisson" or "hurdle_poisson". If the other '
+        'counts vary too much as well, try "negative_binomial".',
     }
 
     def _dispersion(self, w: np.ndarray, scale: float) -> np.ndarray:
@@ -184,7 +184,8 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     scale_known = True
     parameters = (Parameter("theta", bounds=(-12.0, 30.0)),)
     remedies: ClassVar = {
-        "overdispersion": 'Leave theta to be estimated, or use family="quasipoisson" or "tweedie".'
+        "overdispersion": 'Leave theta to be estimated, or use family="quasipoisson" or "tweedie".',
+        "excess zeros": 'Use family="zero_inflated_negative_binomial".',
     }
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:

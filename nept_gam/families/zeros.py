@@ -25,8 +25,8 @@ from nept_gam.families.response import ResponseCheck, is_whole
 from nept_gam.families.spreads import NegativeBinomialSpread
 from nept_gam.numerics.jets import Jet
 
-# Of the prior on a predictor that ordinary data send to infinity. It costs about 0.1 in
-# log-likelihood there, and moves a finite estimate by a hundredth of its variance times itself.
+# Of the prior on a predictor that ordinary data send to infinity. It costs about 0.01 in
+# log-likelihood there. One of 10 would move the steep log odds of real fits by a visible amount.
 _DEVIATION = 50.0
 _LEAST_SHARE = 0.05  # of zeros to start from; nearer their limit, the first steps are too long
 _UNSEEN = 2.0  # the standard error of log x at which x is half a standard error from zero
@@ -132,7 +132,9 @@ class ExtraZeros(JointFamily):
     # The distribution.
 
     def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
-        return super().nearest_mean(eta).clip(*self.mean_range)
+        mu = super().nearest_mean(eta).clip(*self.mean_range)
+        mu[1] = np.minimum(mu[1], 1 - 2.0**-53)
+        return mu
 
     def outcomes(self, mu: np.ndarray) -> np.ndarray:
         return (self._above_zero(mu) * mu[0])[None]
@@ -215,7 +217,8 @@ class ZeroInflatedPoisson(ExtraZeros):
         if mu[0].max() > _ABSURD * self.largest:
             found[0] = (
                 f"The counts' mean reaches {mu[0].max():.1g} where all the responses are taken as "
-                "structural zeros, so predictions there may be far off. Give the counts fewer terms."
+                "structural zeros, so predictions there may be far off. Give the counts fewer "
+                "terms."
             )
         if mu[1].mean() < 0.5 and self._is_unseen(mu, 1):
             found[1] = (
@@ -327,7 +330,7 @@ class HurdlePoisson(ExtraZeros):
             )
         if (1 - mu[1].mean()) * self.row_count < 0.5:
             found[1] = (
-                "The response is never zero, so its chance of being above zero is 1 and these terms "
-                "mean nothing. The counts' terms are those of a zero-truncated Poisson model."
+                "The response is never zero, so its chance of being above zero is 1 and these "
+                "terms mean nothing. The counts' terms are those of a zero-truncated Poisson model."
             )
         return found

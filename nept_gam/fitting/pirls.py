@@ -173,11 +173,12 @@ class _Loop:
             return None
         if turns and most:
             minimum = self._turned(minimum, most)
+        wanted = minimum.point.rho - self.rho
         if self.swings.share < 1:
             rho = self.rho + self.swings.share * (minimum.point.rho - self.rho)
             minimum = replace(minimum, point=minimum.point.moved(rho) or minimum.point)
         if self.limits:
-            self.limits.note(minimum.point.rho - self.rho)
+            self.limits.note(wanted if self.is_wary else minimum.point.rho - self.rho)
         self.swings.note(minimum.point.rho - self.rho)
         self.rho, self.working = minimum.point.rho, minimum.point.criterion.working
         return minimum
@@ -242,6 +243,8 @@ class _Loop:
             return is_precise and self.likelihood.remaining_gain < np.inf
         if rounds == 1 or (self.limits and self.limits.holds_back):
             return False
+        if self.is_wary and not self.observed and self.observed_tries == _OBSERVED_TRIES:
+            return False  # its standard errors come from the curvature that it ends on
         awaits_newton = not self.observed and self.observed_tries
         if (awaits_newton or self.tilt is None) and self._needs_tilt(point):
             return False

@@ -26,6 +26,8 @@ def draw(check: Diagnosis, ax: Any) -> Figure:
         panels = [_shares_below, _plain_residuals, _plain_histogram, _autocorrelation]
     elif check.calibration is not None:
         panels = [_calibration, _qq, _residuals, _autocorrelation]
+    elif check.rootogram is not None:
+        panels = [_qq, _residuals, _rootogram, _autocorrelation]
     followed: list[Any] = [
         partial(draw_over_time, column) for column in followed_columns(check)[:2]
     ]
@@ -97,6 +99,29 @@ def _histogram(check: Diagnosis, ax: Axes) -> None:
     grid = np.linspace(-reach, reach, 200)
     ax.plot(grid, np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi), color=_ORANGE, linewidth=1.3)
     style.name_panel(ax, "Distribution", "against the standard normal", _kind(check), "density")
+
+
+def _rootogram(check: Diagnosis, ax: Axes) -> None:
+    """Tukey's: each bar hangs from the expected number, so a good fit's bars all end at zero."""
+    table = check.rootogram
+    assert table is not None
+    middles, observed, expected = (
+        (table.low + table.high) / 2,
+        table.observed**0.5,
+        table.expected**0.5,
+    )
+    width = table.high.iloc[-1] - table.low.iloc[-1] + 1
+    middles[0] = 0 if width == 1 else (1 - width) / 2
+    ax.bar(
+        middles, observed, 0.85 * width, expected - observed, color=_BLUE, alpha=0.6, linewidth=0
+    )
+    ax.plot(middles, expected, ".-", color=_ORANGE, linewidth=1.3, markersize=4)
+    ax.axhline(0, **_GUIDE)
+    ax.use_sticky_edges = False
+    ax.margins(y=0.05)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    note = "observed bars hang from the expected line"
+    style.name_panel(ax, "Rootogram", note, "count", "square root of rows")
 
 
 def _autocorrelation(check: Diagnosis, ax: Axes) -> None:

@@ -43,7 +43,7 @@ def test_spellings(text, family):
     ("arguments", "message"),
     [
         ({"family": "multinomial"}, "at most two classes"),
-        ({"family": "ziP()"}, "many zeros"),
+        ({"family": "ziP()"}, "hurdle_poisson"),
         ({"family": "weibull"}, "Choose from"),
         ({"family": "Poisson"}, "Did you mean 'poisson'"),
         ({"family": "negative binomial"}, "Did you mean 'negative_binomial'"),

@@ -107,6 +107,9 @@ def main() -> None:
     models = {name: nept_gam.fit(formula, table(), family=name) for name, formula in CASES.items()}
     models["series"] = nept_gam.fit("y ~ s(x, k=5)", table(), time="day", groups="g", ar=2)
     models["joint"] = nept_gam.fit(["y ~ s(x, k=5)", "~ z"], table(), family="gaulss")
+    zeros = table().assign(y=lambda data: data["count"] * (data.index % 3 > 0))
+    for name in ("zero_inflated_poisson", "zero_inflated_negative_binomial", "hurdle_poisson"):
+        models[name] = nept_gam.fit(["y ~ s(x, k=5)", "~ z"], zeros, family=name)
     models["cox"] = nept_gam.fit(f"{TIMES} + strata(g)", table(), family="cox")
     models["censored"] = nept_gam.fit(TIMES, table(), family="censored_normal")
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
