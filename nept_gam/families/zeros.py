@@ -180,7 +180,8 @@ def _log_complement(x: Jet) -> Jet:
 class ZeroInflatedPoisson(ExtraZeros):
     """A structural zero with the chance `zero`, and otherwise a Poisson count of mean `count`."""
 
-    name, unbounded = "zero_inflated_poisson", (1,)
+    name = "zero_inflated_poisson"
+    unbounded: ClassVar[tuple[int, ...]] = (1,)
     plain: ClassVar[str] = "poisson"
     remedies: ClassVar = dict.fromkeys(
         ("distribution", "uneven variance"),
