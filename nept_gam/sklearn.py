@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nept_gam.api.arguments import resolve_method
 from nept_gam.api.fit import fit
 from nept_gam.api.model import Model
-from nept_gam.errors import ArgumentError, DataError
-from nept_gam.families import Binomial
+from nept_gam.errors import ArgumentError, DataError, FormulaError, check_choice
+from nept_gam.families import Binomial, Multinomial
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -26,6 +27,7 @@ except ImportError as error:
 __all__ = ["EXPECTED_FAILED_CHECKS", "GAMClassifier", "GAMRegressor"]
 
 _DEFAULT_TERMS = 's(., bs="re")'  # any factor may have a new level in a test fold
+_MOST_CURVES = 200  # inputs times classes; the cube of some 2,000 coefficients takes a minute
 
 EXPECTED_FAILED_CHECKS = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -87,7 +89,7 @@ class _Estimator(BaseEstimator):
         columns = {name: _safe_indexing(column, rows) for name, column in columns.items()}
         return columns, y[rows], weights[rows]
 
-    def _fit(self, columns: Columns, y: np.ndarray, weights: Any, family: Any) -> Model:
+    def _fit(self, columns: Columns, y: Any, weights: Any, family: Any) -> Model:
         terms = _DEFAULT_TERMS if self.terms is None else self.terms
         if not isinstance(terms, str) or re.match(r"[^`(]*~", terms):
             raise ArgumentError(
@@ -157,12 +159,45 @@ class GAMRegressor(RegressorMixin, _Estimator):
         return self._predict([self.model_], X, "response")[:, 0]
 
 
-class GAMClassifier(ClassifierMixin, _Estimator):
-    """A logistic additive model. With over two classes, each is fitted against the rest.
+def _against_rest(log_odds: np.ndarray) -> np.ndarray:
+    """Each class's log odds, from those of the later classes against the first."""
+    logits = np.pad(log_odds, ((0, 0), (1, 0)))
+    rests = [special.logsumexp(np.delete(logits, j, 1), axis=1) for j in range(logits.shape[1])]
+    return logits - np.column_stack(rests)
 
-    `models_` holds a `nept_gam.Model` for the second of two classes, or one for each of more.
-    The arguments are those of `GAMRegressor`.
+
+class _OneClass:
+    """A class of a multinomial `model`. It predicts that class against the rest."""
+
+    def __init__(self, model: Model, position: int) -> None:
+        self.model, self.position = model, position
+
+    def predict(self, new: Any = None, type: str = "response", exclude: Any = ()) -> Any:
+        found = self.model.predict(new, type, exclude)
+        if type == "link":
+            return pd.Series(_against_rest(found.to_numpy())[:, self.position], found.index)
+        return found.iloc[:, self.position] if type == "response" else found
+
+    def __getattr__(self, name: str) -> Any:
+        """All else is the whole model's."""
+        if name.startswith("_") or name == "model":
+            raise AttributeError(name)
+        return getattr(self.model, name)
+
+
+class GAMClassifier(ClassifierMixin, _Estimator):
+    """A logistic additive model, or with over two classes a multinomial one.
+
+    `model_` is the fitted `nept_gam.Model`, or None if each class was fitted against the rest.
+    `models_` has an item for the second of two classes, or one for each of more.
+
+    Args:
+        multi_class: "multinomial"; "ovr", for each class against the rest; or "auto", which is
+            multinomial unless the model would be very large or its terms or method rule that out.
+        terms, method, select, gamma, device, knots, objects: As for `GAMRegressor`.
     """
+
+    multi_class = "auto"  # for an estimator that was pickled without it
 
     def __init__(
         self,
@@ -174,7 +209,9 @@ class GAMClassifier(ClassifierMixin, _Estimator):
         device: str = "auto",
         knots: Mapping[str, Any] | None = None,
         objects: Mapping[str, Any] | None = None,
+        multi_class: str = "auto",
     ) -> None:
+        self.multi_class = multi_class
         self.terms, self.method, self.select, self.device = terms, method, select, device
         self.gamma, self.knots, self.objects = gamma, knots, objects
 
@@ -184,15 +221,43 @@ class GAMClassifier(ClassifierMixin, _Estimator):
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise DataError(f"y has only one class, {classes.tolist()[0]!r}. It needs two or more.")
-        events = range(int(len(classes) == 2), len(classes))
-        family = Binomial(sampling_weights=weights is not None)
-        self.models_ = [self._fit(columns, codes == j, weights, family) for j in events]
+        check_choice("multi_class", self.multi_class, ("auto", "multinomial", "ovr"))
+        self.model_ = self._multinomial(columns, classes, codes, weights)
+        if self.model_ is not None:
+            self.models_: list[Any] = [_OneClass(self.model_, j) for j in range(len(classes))]
+        else:
+            events = range(int(len(classes) == 2), len(classes))
+            family = Binomial(sampling_weights=weights is not None)
+            self.models_ = [self._fit(columns, codes == j, weights, family) for j in events]
+            self.model_ = self.models_[0] if len(classes) == 2 else None
         self.classes_ = classes
         return self
+
+    def _multinomial(
+        self, columns: Columns, classes: np.ndarray, codes: np.ndarray, weights: Any
+    ) -> Model | None:
+        is_free, count = self.multi_class == "auto", len(classes)
+        inputs = len(columns) if self.terms is None or "(." in self.terms else self.terms.count("+")
+        is_large = count > Multinomial.most_classes or inputs * (count - 1) > _MOST_CURVES
+        if count == 2 or self.multi_class == "ovr" or (is_free and is_large):
+            return None
+        if is_free and resolve_method(self.method) == "gcv":
+            return None
+        if weights is not None:  # only their ratios matter; they add up to Kish's effective rows
+            weights = weights * (weights.sum() / (weights @ weights))
+        labels = pd.Categorical.from_codes(codes, list(map(str, classes)))
+        try:
+            return self._fit(columns, labels, weights, Multinomial())
+        except FormulaError:  # the model is too large, or has a shape or an offset
+            if not is_free:
+                raise
+        return None
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds: of the second of two classes, or of each class against the rest."""
         check_is_fitted(self, "models_")
+        if isinstance(first := self.models_[0], _OneClass):
+            return _against_rest(self._predict([first.model], X, "link"))
         odds = self._predict(self.models_, X, "link")
         return odds[:, 0] if len(self.models_) == 1 else odds
 

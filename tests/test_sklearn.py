@@ -83,6 +83,23 @@ def test_several_classes_get_their_probabilities():
     assert np.abs(estimator.predict_proba(x[:, None]) - truth).mean() < 0.025
 
 
+def test_many_classes_are_fitted_jointly_and_each_still_has_a_model():
+    rng = np.random.default_rng(1)
+    X = pd.DataFrame({"x": rng.random(400)})
+    y = np.array([5, 7, 9])[(3 * X.x + rng.normal(size=400)).clip(0, 2).astype(int)]
+    joint, apart = (GAMClassifier(multi_class=kind).fit(X, y) for kind in ("auto", "ovr"))
+    assert joint.model_.family.name == "multinomial" and apart.model_ is None
+    np.testing.assert_allclose(joint.predict_proba(X), joint.model_.predict())
+    for j, (ours, theirs) in enumerate(zip(joint.models_, apart.models_, strict=True)):
+        assert np.abs(ours.predict(X) - theirs.predict(X)).mean() < 0.03
+        np.testing.assert_allclose(ours.predict(X, "link"), joint.decision_function(X)[:, j])
+    assert "s(x)" in str(joint.models_[0].summary())
+    shaped = 's(x, shape="increasing")'
+    assert GAMClassifier(shaped, select=False).fit(X, y).model_ is None
+    with pytest.raises(nept_gam.FormulaError, match="A shape"):
+        GAMClassifier(shaped, select=False, multi_class="multinomial").fit(X, y)
+
+
 def test_bad_input_is_named(data):
     X, y = data
     holed = X.assign(y=X.y.where(X.index != 7))

@@ -12,6 +12,7 @@ from nept_gam.api.arguments import (
     warn_of_weights,
     with_keywords_checked,
 )
+from nept_gam.api.class_results import Context, alike_model, threshold_model
 from nept_gam.api.knots import check_knots_used
 from nept_gam.api.mgcv_cox import with_surv
 from nept_gam.api.model import Model
@@ -33,11 +34,13 @@ from nept_gam.design.workload import expected_workload
 from nept_gam.errors import warn
 from nept_gam.families import JointFamily, resolve_family
 from nept_gam.families.cox import Cox
+from nept_gam.fitting.alike import fit_alike
 from nept_gam.fitting.estimation import FormulaFit, Terms, estimate
 from nept_gam.fitting.location_scale import fit_location_scale
 from nept_gam.fitting.quantile.stages import fit_quantile
 from nept_gam.fitting.several import fit_several
 from nept_gam.fitting.solving import Settings
+from nept_gam.fitting.thresholds import fit_thresholds
 from nept_gam.progress import Progress
 from nept_gam.sources.parts import Parts
 
@@ -152,13 +155,23 @@ def _model(
             settings = replace(settings, backend=choose_backend(device, count))
     rows, family, attempt = observed.rows, observed.family, settings.backend.within_memory
     if isinstance(family, JointFamily):
-        parts, joint = attempt(partial(fit_several, terms, family, rows, settings))
-        model: Model = joint_model(parts, joint, observed, timeline, options, settings)
+        model: Model = _several(terms, family, (observed, timeline, options, settings))
     else:
         solved = attempt(partial(_solved, terms, rows, settings))
         model = finished_model(formula, solved, observed, timeline, options, settings)
     settings.backend.forget()  # a model that was fitted in stages still refers to it
     return model
+
+
+def _several(terms: Sequence[Terms], family: JointFamily, context: Context) -> Model:
+    rows, settings = context[0].rows, context[-1]
+    attempt, given = settings.backend.within_memory, (family, rows, settings)
+    if family.has_thresholds:
+        return threshold_model(*attempt(partial(fit_thresholds, terms[0], *given)), context)
+    if family.mixing is not None:
+        return alike_model(*attempt(partial(fit_alike, terms[0], *given)), context)
+    parts, joint = attempt(partial(fit_several, terms, *given))
+    return joint_model(parts, joint, *context)
 
 
 def _settings(observed: Observations, options: FitOptions, timer: Progress) -> Settings:

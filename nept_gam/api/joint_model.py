@@ -18,7 +18,7 @@ from nept_gam.families.joint import JointFamily
 from nept_gam.inference import joint_answers, joint_statistics
 from nept_gam.inference.fitted_effect import FittedEffect
 from nept_gam.inference.forecast import with_known_lags
-from nept_gam.inference.joint_prediction import JointPrediction, JointPredictor
+from nept_gam.inference.joint_prediction import AlikePredictor, JointPrediction, JointPredictor
 from nept_gam.inference.parted_prediction import parts_for
 from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.statistics import Statistics
@@ -36,6 +36,10 @@ class JointModel(Model):
     @property
     def family(self) -> JointFamily:
         return self._joint.family
+
+    @property
+    def formulas(self) -> list[str]:
+        return [self.formula] if self._joint.typical else super().formulas
 
     @property
     def predictors(self) -> dict[str, Model]:
@@ -57,7 +61,7 @@ class JointModel(Model):
 
     @property
     def df_resid(self) -> float:
-        return self.nobs - sum(float(fitted.posterior.edf.sum()) for fitted in self._fitteds)
+        return self.nobs - joint_statistics.total_edf(self._joint, self._fitteds)
 
     @property
     def effects(self) -> dict[str, FittedEffect]:
@@ -86,6 +90,17 @@ class JointModel(Model):
     def cov_params(self) -> pd.DataFrame:
         names = self.params.index
         return pd.DataFrame(joint_answers.covariance(self._joint, self._fitteds), names, names)
+
+    def thresholds(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Between ordered classes: P(y ≤ class) = F(threshold − the terms but the intercept)."""
+        if not self.family.has_thresholds:
+            raise ArgumentError(
+                f'The {self.family.name} family has no thresholds. family="ordinal" has them.'
+            )
+        return joint_answers.thresholds(self._joint, self._fitted, alpha)
+
+    def random_effects(self, term: str, alpha: float = 0.05) -> pd.DataFrame:
+        return self._of_term(term, lambda part, own: part.random_effects(own, alpha))
 
     def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
         return self._stacked(lambda part: part.variance_components(alpha))
@@ -140,8 +155,8 @@ class JointModel(Model):
         return self.get_prediction(new, weights=weights).summary_frame(alpha)
 
     def partial_effect(self, label: str, *args: Any, **options: Any) -> pd.DataFrame:
-        part, (own,) = next(each for each in self._by_part([label]) if each[1])
-        return part.partial_effect(own, *args, **options)
+        """A label with no class before it gives the rows of each class, which `outcome` names."""
+        return self._of_term(label, lambda part, own: part.partial_effect(own, *args, **options))
 
     @single_blas_thread()
     def partial_dependence(
@@ -199,11 +214,25 @@ class JointModel(Model):
         found = [table(part).add_prefix(part._fitted.prefix, axis=0) for part in self._members]
         return pd.concat([each for each in found if len(each)] or found[:1])
 
+    def _of_term(self, label: str, table: Callable[[Model, str], pd.DataFrame]) -> pd.DataFrame:
+        pairs = zip(self.family.predictors, self._by_part([label]), strict=True)
+        found = {name: table(part, own[0]) for name, (part, own) in pairs if own}
+        return joint_answers.by_outcome(list(found.values()), list(found) * (len(found) > 1))
+
     def _by_part(self, labels: Labels) -> Iterable[tuple[Model, Any]]:
         return zip(self._members, labels_by_part(self._fitteds, labels), strict=True)
 
     def _predictor(self, new: Any, exclude: Labels, *_: Any, **__: Any) -> Any:
         table = None if new is None else read_table(new)
+        if (typical := self._joint.typical) is not None:
+            excluded = list(self._by_part(exclude))
+            if any(own != excluded[0][1] for _, own in excluded):
+                raise ArgumentError(
+                    "With one formula, exclude= leaves a term out of all the classes. Give its "
+                    'label with no class before it, as in exclude="s(x)".'
+                )
+            one = Model(typical, self._training if new is None else None)
+            return AlikePredictor(self._joint, one._predictor(table, excluded[0][1]), self._fitteds)
         parts = [part._predictor(table, own) for part, own in self._by_part(exclude)]
         return JointPredictor(self._joint, parts)
 

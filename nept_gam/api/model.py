@@ -33,10 +33,11 @@ from nept_gam.inference.prediction import Prediction, Predictor
 from nept_gam.inference.support import coarse_ends
 from nept_gam.inference.survival_curves import Curves, NormalCurves, usual_rows
 from nept_gam.output.check import Check
+from nept_gam.output.class_views import chosen_views
 from nept_gam.output.importance import importance_by_part
 from nept_gam.output.lag_effects import LagEffects
 from nept_gam.output.summary import Summary
-from nept_gam.output.views import Options, views
+from nept_gam.output.views import Options
 from nept_gam.storage import Saved, without_caches, write_model
 
 if TYPE_CHECKING:
@@ -386,7 +387,8 @@ class Model(Analysis):
                 `scale: s(x)` for a term of `scale_formula`.
             residuals: Whether to add the partial residuals of up to 5,000 rows.
             type: "link" shows each term alone. "response" shows the mean, with other effects
-                at zero and other parametric inputs at their median or commonest level.
+                at zero and other parametric inputs at their median or commonest level. For classes
+                it shows their probabilities along each input, with all the others at such values.
             derivative: 1 or 2 for a derivative along each numeric input.
             simultaneous: Whether a band holds over its whole curve at once.
             uncertainty: Whether each surface is followed by a map of its standard error.
@@ -410,7 +412,7 @@ class Model(Analysis):
     ) -> dict[str, pd.DataFrame]:
         """The table that each panel of `plot` draws, by its title."""
         options = Options(False, type, derivative, simultaneous, False, alpha)
-        return {view.title: view.table for view in views(self, terms, options)}
+        return {view.title: view.table for view in chosen_views(self, terms, options)}
 
     @single_blas_thread()
     def importance(self) -> pd.DataFrame:

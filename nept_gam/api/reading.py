@@ -9,6 +9,7 @@ from typing import Any
 from nept_gam.api.arguments import FitOptions
 from nept_gam.api.dots import predictors, with_dots_expanded
 from nept_gam.api.knots import coded_knots
+from nept_gam.api.labels import with_classes, with_labelled_response
 from nept_gam.api.lag_reading import has_lags, with_lags
 from nept_gam.api.series_request import SeriesRequest
 from nept_gam.api.weighting import as_repeated, as_sampled
@@ -52,6 +53,7 @@ class Observations:
     # If the rows are on a device: what codes them again on the host, for the model to keep.
     host_training: Callable[[], Training] | None
     history: History | None  # if the formulas have lags
+    notes: tuple[str, ...] = ()  # on the response
 
     @property
     def schema(self) -> Schema:
@@ -80,6 +82,7 @@ def read_observations(
     rows, counts = as_repeated(rows, counts)
     family = options.family.for_response(main.surv, rows.variables)
     rows, family = as_sampled(rows, family, [part.key for part in main.response])
+    family, notes = with_classes(family, rows, formulas)
     family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
     if isinstance(family, JointFamily):
         constant = parse_formula("~ 1", (), (), response=main.response)
@@ -93,7 +96,7 @@ def read_observations(
     again = None if copy is None else partial(_coded_again, code, copy)
     history = None if lagging is None else lagging.remembered(training.frame.kept)
     found = formulas, column_keys, rows, training, counts, optional, event, family
-    return Observations(*found, is_local, again, history)
+    return Observations(*found, is_local, again, history, tuple(notes))
 
 
 def open_data(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
@@ -119,6 +122,7 @@ def _parsed(text: str, table: DataTable | Parts, options: FitOptions) -> tuple[F
     parse = partial(parse_formula, dots=dot_meanings(), objects=options.objects)
     formulas = [parse(text, table.names, names := effect_names(), reserved)]
     options.family.check_form(formulas[0].surv)
+    formulas[0] = with_labelled_response(formulas[0], options.family)
     for number, later in enumerate(options.later_formulas, 2):
         name = "scale_formula" if options.scale_formula else f"Formula {number}"
         try:

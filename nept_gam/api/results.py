@@ -20,6 +20,7 @@ from nept_gam.fitting.joint import JointFit
 from nept_gam.fitting.missing_values import with_missing_values
 from nept_gam.fitting.moving import with_main_effects
 from nept_gam.fitting.notes import fit_notes
+from nept_gam.fitting.problem import Optimum
 from nept_gam.fitting.solving import Settings, SolvedDesign
 from nept_gam.formula import Formula
 from nept_gam.inference import joint_statistics
@@ -44,9 +45,9 @@ def finished_model(
 ) -> Model:
     """`parts` are the fit of the main formula and, in a location-scale model, that of the scale."""
     timer, main = settings.progress, observed.formulas[0]
-    parts = _as_reported(parts, settings)
+    parts = as_reported(parts, settings)
     with timer.stage("covariance"):
-        fitted = _main_part(formula, parts[0], observed, options, settings)
+        fitted = main_part(formula, parts[0], observed, options, settings)
         kept = observed.training.following(parts[0].rows)
         if timeline is not None:
             fitted = with_series(fitted, timeline, parts[0].result, kept.columns)
@@ -77,39 +78,63 @@ def joint_model(
     settings: Settings,
 ) -> JointModel:
     """`parts` has one for each of the family's predictors."""
-    family, point, again = fit.optimum.family, fit.optimum.point, observed.host_training
+    family, point = fit.optimum.family, fit.optimum.point
     assert isinstance(family, JointFamily)
-    parts, models = _as_reported(parts, settings), []
+    parts = as_reported(parts, settings)
     with settings.progress.stage("covariance"):
-        first = _main_part(observed.formulas[0].text, parts[0], observed, options, settings)
-        if timeline is not None:
-            first = with_series(first, timeline, parts[0].result, observed.training.columns)
-        fitteds = [first]
-        for name, formula, part in list(
-            zip(family.predictors, observed.formulas, parts, strict=True)
-        )[1:]:
-            own = _later_part(first, formula, part, settings)
-            fitteds.append(replace(own, response=f"{name}({first.response})", series=first.series))
-        notes = [
-            f"In the formula for {name}: {note}" if k else note
-            for k, (name, own) in enumerate(zip(family.predictors, fitteds, strict=True))
-            for note in own.notes
-            if not k or note not in first.notes
-        ]
-        info = first.fit_info | {"coefficients": len(fit.optimum.beta)}
-        fitteds[0] = replace(
-            first, notes=tuple(notes), converged=fit.optimum.converged, fit_info=info
-        )
-        for k, (own, part) in enumerate(zip(fitteds, parts, strict=True)):
-            own = replace(own, prefix=family.prefix(k))
-            own = with_domain(own, part.rows, observed.formulas[k].effects)
-            kept = again and partial(_host_training, again, [part.rows.changes])
-            models.append(Model(own, kept or observed.training.following(part.rows)))
+        fitteds = predictor_fits(parts, family, fit.optimum, observed, timeline, options, settings)
         inverse = point.criterion.system.covariance(
             point.factor, point.diagonal, point.scaled[:0], fit.optimum.beta, {}
         )
         doubt = fit.design.joined([own.posterior.doubt for own in fitteds])
         joint = Joint(family, inverse.inflated(1.0, doubt, None), point.log_determinant_ratio)
+    return joined_model(fitteds, parts, joint, observed, settings)
+
+
+def predictor_fits(
+    parts: Sequence[FormulaFit],
+    family: JointFamily,
+    whole: Optimum,
+    observed: Observations,
+    timeline: Timeline | None,
+    options: FitOptions,
+    settings: Settings,
+) -> list[Fitted]:
+    """The first has the notes of them all."""
+    first = main_part(observed.formulas[0].text, parts[0], observed, options, settings)
+    if timeline is not None:
+        first = with_series(first, timeline, parts[0].result, observed.training.columns)
+    fitteds = [first]
+    for name, formula, part in list(zip(family.predictors, observed.formulas, parts, strict=True))[
+        1:
+    ]:
+        own = _later_part(first, formula, part, settings)
+        fitteds.append(replace(own, response=f"{name}({first.response})", series=first.series))
+    notes = [
+        f"In the formula for {name}: {note}" if k else note
+        for k, (name, own) in enumerate(zip(family.predictors, fitteds, strict=True))
+        for note in own.notes
+        if not k or note not in first.notes
+    ]
+    info = first.fit_info | {"coefficients": len(whole.beta)}
+    notes[:0] = observed.notes
+    fitteds[0] = replace(first, notes=tuple(notes), converged=whole.converged, fit_info=info)
+    return [replace(own, prefix=family.prefix(k)) for k, own in enumerate(fitteds)]
+
+
+def joined_model(
+    fitteds: Sequence[Fitted],
+    parts: Sequence[FormulaFit],
+    joint: Joint,
+    observed: Observations,
+    settings: Settings,
+) -> JointModel:
+    models, again = [], observed.host_training
+    with settings.progress.stage("covariance"):
+        for own, part, formula in zip(fitteds, parts, observed.formulas, strict=True):
+            own = with_domain(own, part.rows, formula.effects)
+            kept = again and partial(_host_training, again, [part.rows.changes])
+            models.append(Model(own, kept or observed.training.following(part.rows)))
     model = JointModel(models, joint)
     if again is None and observed.training.fair is not None:
         with settings.progress.stage("statistics"):
@@ -119,7 +144,7 @@ def joint_model(
     return model
 
 
-def _as_reported(parts: Sequence[FormulaFit], settings: Settings) -> Sequence[FormulaFit]:
+def as_reported(parts: Sequence[FormulaFit], settings: Settings) -> Sequence[FormulaFit]:
     with settings.progress.stage("fit"):
         for move in (with_main_effects, with_missing_values):
             parts = [replace(part, result=move(part.result, part.rows)) for part in parts]
@@ -133,7 +158,7 @@ def _host_training(coded: Callable[[], Training], changes: Sequence[Changes]) ->
     return replace(main, scale_part=scale[0]) if scale else main
 
 
-def _main_part(
+def main_part(
     formula: str, part: FormulaFit, observed: Observations, options: FitOptions, settings: Settings
 ) -> Fitted:
     result, main, rows = part.result, observed.formulas[0], observed.rows

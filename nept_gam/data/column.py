@@ -55,6 +55,7 @@ class Column:
     zone: str | None = None
     categorical: bool = False  # declared a factor
     has_order: bool = False  # `values` are in an order that was declared for its levels
+    is_ranked: bool = False  # that order runs from low to high, and is more than a listing
     mixed: bool = False  # text only because its objects are of several types
     as_text: "Column | None" = None  # how the values were written, if their type is a guess
     is_private: bool = False
@@ -256,7 +257,8 @@ def _from_numpy(name: str, array: Array) -> Column:
 def _from_extension(name: str, array: Any) -> Column:
     dtype = array.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return _categorical(read_column(name, array.categories), array.codes, has_order=True)
+        column = _categorical(read_column(name, array.categories), array.codes, has_order=True)
+        return replace(column, is_ranked=bool(dtype.ordered))
     if isinstance(dtype, pd.ArrowDtype):
         return read_column(name, array.__arrow_array__())
     if isinstance(dtype, pd.StringDtype):
@@ -278,7 +280,13 @@ def _categorical(levels: Column, codes: np.ndarray, has_order: bool) -> Column:
         codes = np.where(levels.missing[codes], -1, codes)
     values = levels.exact if len(levels.values) else levels.values
     return replace(
-        levels, values=values, codes=codes, missing=None, categorical=True, has_order=has_order
+        levels,
+        values=values,
+        codes=codes,
+        missing=None,
+        categorical=True,
+        has_order=has_order,
+        is_ranked=has_order,
     )
 
 
@@ -328,7 +336,8 @@ def _from_series(name: str, native: Any) -> Column:
         column = Column(
             "text", np.array(levels, object), categorical=dtype != nw.String, has_order=has_order
         )
-        return replace(column, codes=codes.cast(nw.Int64).fill_null(-1).to_numpy())
+        codes = codes.cast(nw.Int64).fill_null(-1)
+        return replace(column, codes=codes.to_numpy(), is_ranked=has_order)
     if dtype.is_nested():
         raise _unusable(name, str(dtype))
     if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type

@@ -50,6 +50,8 @@ class Variable:
     # If it may be missing: the mean of each of its columns, or the share of each of its levels.
     average: np.ndarray | None = None
     is_map: bool = False  # its levels are all the regions of a map, so no new one is allowed
+    is_ordered: bool = False  # a response whose levels were declared to run from low to high
+    empty_levels: tuple[str, ...] = ()  # those that a response declared, and no row used has
 
     @cached_property
     def flags(self) -> tuple[str, ...]:
@@ -232,7 +234,19 @@ def learn_variable(
         column_kinds={name: columns[name].kind for name in expression.columns},
         state=state,
     )
+    if is_response and levels is not None:
+        variable = _with_declared(variable, column)
     return variable, coded
+
+
+def _with_declared(variable: Variable, column: Column) -> Variable:
+    """ordered() takes the order of categories or numbers, but never that of the alphabet."""
+    is_called = variable.expression.name.startswith(("ordered(", "as.ordered("))
+    if not column.has_order:
+        return replace(variable, is_ordered=is_called and column.kind != "text")
+    declared = _labels(column.values.tolist(), column.kind, column.zone)
+    empty = tuple(str(level) for level in declared if str(level) not in (variable.levels or ()))
+    return replace(variable, is_ordered=is_called or column.is_ranked, empty_levels=empty)
 
 
 def _own_copy(column: Column, expression: Expression) -> Array:

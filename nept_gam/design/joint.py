@@ -38,8 +38,15 @@ class JointDesign:
             is_wide.append(np.arange(design.size) >= design.size - wide_count)
         order = np.argsort(np.concatenate(is_wide), kind="stable")
         places = np.split(np.argsort(order), np.cumsum([design.size for design in designs])[:-1])
-        predictors = Predictors(len(designs), coupled, owners)
+        predictors = Predictors(len(designs), coupled and len(designs) > 1, owners)
         return cls(blocks, ColumnMap.side_by_side(maps).keep(order), predictors, places)
+
+    @classmethod
+    def of_copies(cls, design: Design, count: int) -> Self:
+        """For that many coupled predictors with one design."""
+        joint = cls.of([design] * count, True)
+        are_alike = len(design.held_terms) == len(design.terms)
+        return replace(joint, predictors=replace(joint.predictors, are_alike=are_alike))
 
     def placed(self, values: np.ndarray, k: int) -> np.ndarray:
         """Values for the columns of design k, along the last axis, with zeros for the others'."""

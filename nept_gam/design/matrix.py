@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from nept_gam.backends import HOST, Array, Backend, Cross, Rows
+from nept_gam.design.alike_layout import AlikeLayout
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import Total, fold_chunks
 from nept_gam.design.column_map import ColumnMap
@@ -155,7 +156,11 @@ class ModelMatrix:
             columns,
         )
         self.row_count, self.backend = row_count, backend
-        self.layout = Layout(blocks, row_count, backend, paired, predictors)
+        self.layout = (
+            AlikeLayout(blocks, row_count, backend, predictors)
+            if predictors.are_alike and paired
+            else Layout(blocks, row_count, backend, paired, predictors)
+        )
         self._on_rows, self._revisited = on_rows, revisited
         self._row_bytes = 8 * (self.layout.row_entries + 8)
         self._cache = backend.new_cache()

@@ -18,6 +18,7 @@ class Predictors:
     count: int = 1
     coupled: bool = False
     owners: Mapping[int, int] = field(default_factory=dict)  # by a block's first raw column
+    are_alike: bool = False  # each has the same narrow blocks, in the same order
 
     def of(self, first: int) -> int:
         return self.owners.get(first, 0)
@@ -41,6 +42,11 @@ class Predictors:
         if weights is None or self.count == 1:
             return weights
         return weights[j, k] if self.coupled else weights[k]
+
+    def total(self, weights: Array) -> float:
+        """Of each predictor's own weights, which is the same in any orthonormal coordinates."""
+        own = [weights[k, k] for k in range(self.count)] if self.coupled else [weights]
+        return sum(float(each.sum()) for each in own)
 
     def values(self, each: Callable[[int], Array], xp: Any) -> Array:
         return each(0) if self.count == 1 else xp.stack([each(k) for k in range(self.count)])

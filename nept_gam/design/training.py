@@ -47,12 +47,19 @@ class TrainingRows:
         self._distinct: dict[str, np.ndarray] = {}
         self._original, self._span_variables = columns, span_variables
         self.changes: Changes = ()
+        self.label_key: str | None = None  # of a response of classes
         self.knots: Mapping[str, np.ndarray] = {}  # those that the user gave, by key
 
     @cached_property
     def shuffled(self) -> np.ndarray:
-        ends = self.ends([key for key in self.columns if key != COPIES])
-        return shuffled_observations(self.columns, SAMPLE_ROWS, ends)
+        columns = {key: each for key, each in self.columns.items() if self.is_hashed(key)}
+        ends = self.ends([key for key in columns if key != COPIES])
+        return shuffled_observations(columns, SAMPLE_ROWS, ends)
+
+    def is_hashed(self, key: str) -> bool:
+        """Classes are left out where there are inputs, or their names would choose the samples."""
+        is_class = self.label_key is not None and key in (self.label_key, RESPONSE)
+        return not is_class or len(self.variables) == 1
 
     @property
     def is_on_device(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import scipy.linalg
 from scipy import special
 
@@ -20,6 +21,7 @@ from nept_gam.inference.components import random_terms
 from nept_gam.inference.significance import term_edf
 
 MISSED_SHARE = "share of residual variance missed"
+_CALIBRATION_BINS = 10  # deciles, as is customary
 _FEWEST_IN_CELL = 4  # the mean of fewer scores is far from normal
 
 
@@ -232,3 +234,18 @@ def calibration(sample: CheckedRows) -> Iterator[Finding]:
     share, p_value = cell_pattern([sample.population_eta], sample.scores, sample.emphasis)
     flagged = sample.is_notable(share, p_value)
     yield Finding("calibration", MISSED_SHARE, share, flagged, message, remedy, p_value=p_value)
+
+
+def event_rates(predictions: np.ndarray, events: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
+    """In bins of the prediction, with Wilson's 95% intervals."""
+    count = int(np.clip(len(events) // 20, 2, _CALIBRATION_BINS))
+    edges = np.quantile(predictions, np.arange(1, count) / count)
+    bins = np.unique(np.searchsorted(edges, predictions), return_inverse=True)[1]
+    totals = np.bincount(bins, weights)
+    observed, size = np.bincount(bins, weights * events) / totals, np.bincount(bins, weights**2)
+    pull = 1.96**2 * size / totals**2
+    centre = (observed + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
+    predicted = np.bincount(bins, weights * predictions) / totals
+    columns = {"predicted": predicted, "observed": observed, "rows": np.bincount(bins)}
+    return pd.DataFrame(columns | {"lower": centre - half, "upper": centre + half})

@@ -11,7 +11,7 @@ from scipy import special
 from nept_gam.backends import HOST
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.training import Training
-from nept_gam.diagnostics import distribution, influence, patterns, proportional
+from nept_gam.diagnostics import classes, distribution, influence, patterns, proportional
 from nept_gam.diagnostics.concurvity import concurvity
 from nept_gam.diagnostics.finding import Finding, Problem
 from nept_gam.diagnostics.lags import Lags
@@ -27,7 +27,6 @@ from nept_gam.inference.whitening import training_timeline
 from nept_gam.model.fitted import Fitted
 
 _COLUMNS = ["check", "term", "value", "p_value", "flagged", "measure"]
-_CALIBRATION_BINS = 10  # deciles, as is customary
 _FEWEST_SPARE_ROWS = 5  # with fewer, the residuals say nothing of the noise
 
 
@@ -39,7 +38,7 @@ class Diagnosis:
     problems: list[Problem]
     residuals: pd.DataFrame  # linear_predictor and a residual, of up to 20,000 rows
     autocorrelation: pd.DataFrame  # by lag: correlation, and the limit of chance
-    calibration: pd.DataFrame | None  # binary or quantile: predicted, observed, lower, upper
+    calibration: pd.DataFrame | None  # binary, classes or quantile: predicted, observed, …
     influence: pd.DataFrame
     suggested_lags: list[int]  # for `ar`, in a model fitted with `time`
     is_whitened: bool  # whether the residuals are, as they are under `ar`
@@ -87,18 +86,25 @@ def run_checks(
     with np.errstate(all="ignore"):
         serial, lagged, suggested, neighbours = _autocorrelation(rows, original, checked)
         pulls, outliers = influence.influence_table(rows, checked)
-        findings, tests, over_time = [_convergence(fitted)], None, None
+        findings, tests, over_time = [_convergence(fitted, [part for part, _ in later])], None, None
         if fitted.family.has_risk_sets:
             tests = proportional.hazard_tests(at_risk := CoxRows(fitted, training, eta))
             findings += proportional.findings(at_risk, tests)
             over_time = proportional.effects_over_time(at_risk, tests)
-        if _has_noise(rows):
+        rates = _calibration_table(plain)
+        if fitted.family.takes_labels:
+            parts = [sample, *(_part_rows(*part, shuffled) for part in later)]
+            rates = classes.calibration_table(parts)
+            findings += _of_classes(parts, serial) if _has_noise(rows) else ()
+        elif _has_noise(rows):
             stiff = [*patterns.stiffness(sample), *networks(sample), *patterns.calibration(plain)]
             # Tables of times are often sorted by them, or hold each subject's spells in turn.
             if fitted.series is not None or not fitted.family.is_censored:
                 stiff = neighbours.cause_first(serial, stiff)
             findings += [*patterns.level_means(sample), *stiff]
-            findings += (each for part in later for each in _later_terms(*part, shuffled))
+            findings += (
+                each for part in later for each in _later_terms(_part_rows(*part, shuffled))
+            )
             scatter = distribution.scatter(plain)
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
@@ -113,7 +119,7 @@ def run_checks(
         problems=[Problem(f.check, f.term, f.message, f.remedy) for f in findings if f.flagged],
         residuals=pd.DataFrame(shown, training.index[shuffled]),
         autocorrelation=lagged,
-        calibration=_calibration_table(plain) if plain.is_binary or tau else None,
+        calibration=rates,
         influence=pulls,
         suggested_lags=suggested,
         is_whitened=fitted.correlation is not None,
@@ -150,13 +156,29 @@ def _whitened(fitted: Fitted, training: Training, eta: np.ndarray) -> Training:
     return Training(replace(training.frame, columns=training.columns | {RESPONSE: mu + errors}))
 
 
-def _later_terms(part: Fitted, rows: Training, positions: np.ndarray) -> Iterator[Finding]:
+def _part_rows(part: Fitted, rows: Training, positions: np.ndarray) -> CheckedRows:
+    return CheckedRows(part, rows, linear_predictor(part, rows.columns), positions)
+
+
+def _of_classes(parts: Sequence[CheckedRows], serial: Finding) -> Iterator[Finding]:
+    """A class has no scatter of its own to check. Under separation the residuals say nothing."""
+    if any(part.fitted.posterior.is_separated for part in parts):
+        return
+    for part in parts:
+        yield from (*patterns.level_means(part), *_later_terms(part))
+    yield from classes.proportional_odds(parts[0])
+    yield classes.calibration(parts)
+    remedy = 'If the rows are in groups or in time, add s(group, bs="re") or a curve in time.'
+    yield replace(serial, remedy=remedy)
+
+
+def _later_terms(sample: CheckedRows) -> Iterator[Finding]:
     """Whether the effects of a later formula are flexible enough."""
-    sample = CheckedRows(part, rows, linear_predictor(part, rows.columns), positions)
+    part = sample.fitted
     name = part.prefix.removesuffix(": ")
     where = "scale_formula" if name == "scale" else f"the formula for {name}"
     for finding in (*patterns.stiffness(sample), *networks(sample)):
-        message = f"In {where}, {finding.message}"
+        message = f"In {where}, {finding.message}" if name else finding.message
         yield replace(finding, term=part.prefix + finding.term, message=message)
 
 
@@ -202,26 +224,16 @@ def _has_noise(rows: CheckedRows) -> bool:
     return not is_exact and spare_rows >= _FEWEST_SPARE_ROWS and bool(np.ptp(rows.scores))
 
 
-def _convergence(fitted: Fitted) -> Finding:
+def _convergence(fitted: Fitted, later: Sequence[Fitted]) -> Finding:
     """In the words of the fit's own warnings, whose last sentence is a remedy."""
     notes = " ".join(fitted.notes) or "The fit did not converge. Try a simpler model."
     message, _, remedy = notes.rpartition(". ")
-    failed = fitted.posterior.is_separated or not fitted.converged
+    failed = any(part.posterior.is_separated for part in (fitted, *later)) or not fitted.converged
     return Finding("convergence", "1 if converged", 1.0 - failed, failed, f"{message}.", remedy)
 
 
-def _calibration_table(sample: CheckedRows) -> pd.DataFrame:
-    """Event rates in bins of the prediction, with Wilson's 95% intervals."""
-    count = int(np.clip(sample.count // 20, 2, _CALIBRATION_BINS))
-    edges = np.quantile(sample.mean, np.arange(1, count) / count)
-    bins = np.unique(np.searchsorted(edges, sample.mean), return_inverse=True)[1]
-    weights = sample.prior_weights
-    totals = np.bincount(bins, weights)
+def _calibration_table(sample: CheckedRows) -> pd.DataFrame | None:
+    if not (sample.is_binary or sample.family.quantile_level):
+        return None
     events = sample.y if sample.is_binary else sample.y <= sample.mean
-    observed, size = np.bincount(bins, weights * events) / totals, np.bincount(bins, weights**2)
-    pull = 1.96**2 * size / totals**2
-    centre = (observed + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
-    predicted = np.bincount(bins, weights * sample.mean) / totals
-    columns = {"predicted": predicted, "observed": observed, "rows": np.bincount(bins)}
-    return pd.DataFrame(columns | {"lower": centre - half, "upper": centre + half})
+    return patterns.event_rates(sample.mean, events, sample.prior_weights)

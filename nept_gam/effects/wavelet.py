@@ -1,5 +1,6 @@
 """wav(x): an orthonormal wavelet basis with a diagonal penalty that adapts to the data."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +23,7 @@ from nept_gam.effects.wavelet_confounding import NODES, SHAPE_LEVELS, beyond_sha
 from nept_gam.effects.wavelet_curve import NoisyCurve
 from nept_gam.effects.wavelet_noise import Noise
 from nept_gam.effects.wavelet_prior import ALWAYS_KEPT
-from nept_gam.effects.wavelet_search import WaveletSearch, best_search, has_signal, resumed_search
+from nept_gam.effects.wavelet_search import SharedSearch, best_search, has_signal, resumed_search
 from nept_gam.errors import FormulaError, check_choice
 
 # For mixed curves, steps and smooth ones; the first is the start.
@@ -142,11 +143,14 @@ class Wavelet(Adapting):
     def refine(self, inputs: Sequence[Input], residuals: Sequence[PartialResiduals]) -> "Wavelet":
         values = self._values_in_cells(inputs)
         rows = sum(item.counts.sum() for item in residuals if item.counts is not None)
-        is_sample = 2 * rows < inputs[0].row_count
+        copies = max(Counter(item.level for item in residuals).values())  # one for each class
+        is_sample = 2 * rows < copies * inputs[0].row_count
 
-        def change(own: Wavelet, item: PartialResiduals) -> Wavelet:
-            curve = NoisyCurve.of(item, self._position(item.columns[0]), values)
-            return own._refined(Noise(curve), len(residuals), is_sample) if curve else own
+        def change(own: Wavelet, first: PartialResiduals) -> Wavelet:
+            items = (item for item in residuals if item.level == first.level)
+            curves = (NoisyCurve.of(i, self._position(i.columns[0]), values) for i in items)
+            noises = [Noise(curve) for curve in curves if curve]
+            return own._refined(noises, len(residuals), is_sample) if noises else own
 
         refined = self._for_each(inputs, residuals, change)
         return refined._thinned(residuals) if refined is not self and refined.by_level else refined
@@ -192,25 +196,29 @@ class Wavelet(Adapting):
             by_level.append(own)
         return replace(self, by_level=tuple(by_level))
 
-    def _refined(self, noise: Noise, curve_count: int, is_sample: bool) -> "Wavelet":
-        levels = self.given_levels or min(_levels_for(noise), _SEARCHED_LEVELS)
+    def _refined(self, noises: Sequence[Noise], curve_count: int, is_sample: bool) -> "Wavelet":
+        """There are several `noises` where the curves of a response's classes share the basis."""
+        levels = self.given_levels or min(max(map(_levels_for, noises)), _SEARCHED_LEVELS)
         if self.searched_parameters:
             levels = max(levels, self.levels)
             ratios = np.zeros(1 << levels)
             ratios[self.kept] = self.variances
-            search = resumed_search(noise, self.wavelet, levels, ratios)
+            search = resumed_search(noises, self.wavelet, levels, ratios)
             if search.distance_moved < _WORTH_A_REFIT:
                 return self
             if search.distance_moved < _WORTH_A_NEW_SEARCH:
                 return self._with(search)
-        elif not has_signal(noise, beyond_shapes(noise.curve, self.shapes), levels, curve_count):
+        elif not any(
+            has_signal(each, beyond_shapes(each.curve, self.shapes), levels, curve_count)
+            for each in noises
+        ):
             return self
         # A sample only clears the way for the other terms. The search on all rows starts afresh.
         names = (self.wavelet,) if self.given_wavelet or is_sample else _CANDIDATES
-        found = self._with(best_search(noise, names, levels))
+        found = self._with(best_search(noises, names, levels))
         return replace(found, searched_parameters=0.0) if is_sample else found
 
-    def _with(self, search: WaveletSearch) -> Self:
+    def _with(self, search: SharedSearch) -> Self:
         ratios = search.ratios
         ratios[0] = ratios[1:].max()
         kept = np.flatnonzero(ratios)

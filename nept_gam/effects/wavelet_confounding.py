@@ -33,7 +33,7 @@ def smooth_parts(
             continue
         noise, own_levels = Noise(curve), min(levels, len(curve.u).bit_length())
         if has_signal(noise, curve.y, own_levels, count):
-            fitted = curve.y - best_search(noise, ("sym4",), own_levels).residuals
+            fitted = curve.y - best_search([noise], ("sym4",), own_levels).each[0].residuals
             whole = np.interp(NODES, curve.u, fitted)
             new = whole - whole.mean() - sum(shape * np.mean(shape * whole) for shape in shapes)
             if new.var() > _LEAST_NEW_SHARE * whole.var():

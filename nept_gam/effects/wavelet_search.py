@@ -18,6 +18,7 @@ from nept_gam.effects.wavelet_prior import ALWAYS_KEPT, SparsePrior, gaussian_lo
 from nept_gam.numerics.marginal import marginal_cost
 
 _MOST_FUNCTIONS = 500  # each round factorises a dense matrix of this size
+_MOST_SHARED = 2000  # functions times the curves that share them, which the model factorises
 _POINTS_FOR_THREADS = 4000  # with fewer, rival searches would only queue for the GIL
 _NEGLIGIBLE = 0.05  # a prior variance, over that of the coefficient's measurement
 _ONE_SIDED = 0.9  # |Σ ψ| / Σ |ψ| over the points, which is 1 under a single lobe
@@ -44,23 +45,60 @@ def has_signal(noise: Noise, y: np.ndarray, levels: int, curve_count: int) -> bo
     return bool(log_odds > np.log(_ODDS_OF_SIGNAL * curve_count))
 
 
-def best_search(noise: Noise, names: Sequence[str], levels: int) -> "WaveletSearch":
-    """A finished search in the wavelet that suits the curve best."""
-    threads = HOST.lanes if len(noise.curve.u) >= _POINTS_FOR_THREADS else 1
-    rivals = map_in_threads(lambda name: WaveletSearch(noise, name, levels), names, threads)
+def best_search(noises: Sequence[Noise], names: Sequence[str], levels: int) -> "SharedSearch":
+    """A finished search in the wavelet that suits the curves best."""
+    threads = HOST.lanes if len(noises[0].curve.u) >= _POINTS_FOR_THREADS else 1
+    rivals = map_in_threads(lambda name: SharedSearch(noises, name, levels), names, threads)
     for margin in _HOPELESS:
-        map_in_threads(WaveletSearch.advance, rivals, threads)
+        map_in_threads(SharedSearch.advance, rivals, threads)
         lowest = max(search.merit for search in rivals) - margin
         rivals = [search for search in rivals if search.merit >= lowest]
     return rivals[0]
 
 
-def resumed_search(noise: Noise, name: str, levels: int, ratios: np.ndarray) -> "WaveletSearch":
+def resumed_search(
+    noises: Sequence[Noise], name: str, levels: int, ratios: np.ndarray
+) -> "SharedSearch":
     """A finished search that starts from the `ratios` of an earlier one."""
-    search = WaveletSearch(noise, name, levels, ratios)
+    search = SharedSearch(noises, name, levels, ratios)
     for _ in _HOPELESS:
         search.advance()
     return search
+
+
+class SharedSearch:
+    """A search for each of the curves that one basis serves. Its prior is the mean of theirs."""
+
+    def __init__(
+        self, noises: Sequence[Noise], name: str, levels: int, ratios: np.ndarray | None = None
+    ) -> None:
+        self.name, self.each = name, [WaveletSearch(own, name, levels, ratios) for own in noises]
+
+    def advance(self) -> None:
+        for search in self.each:
+            search.advance()
+
+    @property
+    def merit(self) -> float:
+        return sum(search.merit for search in self.each)
+
+    @property
+    def selection(self) -> float:
+        return sum(search.selection for search in self.each)
+
+    @property
+    def optimism(self) -> float:
+        """The curves that did not choose a function pay for it in the criterion."""
+        return max(search.optimism for search in self.each)
+
+    @property
+    def distance_moved(self) -> float:
+        return max(search.distance_moved for search in self.each)
+
+    @property
+    def ratios(self) -> np.ndarray:
+        ratios = np.mean([search.ratios for search in self.each], axis=0)
+        return ratios * _most_worthy(ratios, 0.0, _MOST_SHARED // len(self.each))
 
 
 class WaveletSearch:
@@ -167,10 +205,10 @@ class WaveletSearch:
         return score, precision, -cost
 
 
-def _most_worthy(worth: np.ndarray, least: float) -> np.ndarray:
+def _most_worthy(worth: np.ndarray, least: float, most: int = _MOST_FUNCTIONS) -> np.ndarray:
     """A mask of the values over `least`, or of the highest of them if they are too many."""
-    if np.count_nonzero(worth > least) > _MOST_FUNCTIONS:
-        least = np.partition(worth, -_MOST_FUNCTIONS - 1)[-_MOST_FUNCTIONS - 1]
+    if np.count_nonzero(worth > least) > most:
+        least = np.partition(worth, -most - 1)[-most - 1]
     return worth > least
 
 

@@ -12,7 +12,9 @@ from nept_gam.families.dispersion import DispersionFamily
 from nept_gam.families.extreme import ExtremeValue
 from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import Link
+from nept_gam.families.multinomial import Multinomial
 from nept_gam.families.normal_scale import GaussianLocationScale
+from nept_gam.families.ordinal import Ordinal
 from nept_gam.families.pinball import Quantile
 from nept_gam.families.registry import resolve_family
 from nept_gam.families.response import Response, ResponseCheck
@@ -42,7 +44,9 @@ __all__ = [
     "Jet",
     "JointFamily",
     "Link",
+    "Multinomial",
     "NegativeBinomial",
+    "Ordinal",
     "Parameter",
     "Poisson",
     "Quantile",

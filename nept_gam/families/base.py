@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.data import Variable
@@ -71,6 +72,9 @@ class Family(ABC):
     is_censored: ClassVar[bool] = False  # the response is Surv(), so a weight follows the outcome
     has_risk_sets: ClassVar[bool] = False  # rows count only against each other: no intercept
     models_spread: ClassVar[bool] = False  # with its second predictor
+    takes_labels: ClassVar[bool] = False  # the response is read as classes, even if it has numbers
+    has_order: ClassVar[bool] = True  # so that the response has quantiles
+    is_fused: ClassVar[bool] = True  # its arithmetic is all row by row, as `fused` needs
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
@@ -210,6 +214,10 @@ class Family(ABC):
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         """Refuse impossible values, with `check.require`."""
 
+    def decoded(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Responses as the family takes them, in the user's own terms."""
+        return table
+
     # The mean.
 
     def mean(self, eta: Array, backend: Backend) -> Array:
@@ -267,6 +275,11 @@ class Family(ABC):
         step = self.difference_step(eta, expected, backend)
         up, down = (self.working(y, eta + move, w, backend, True)[2] for move in (step, -step))
         return (up - down) / (2 * step)
+
+    def traced_slope(self, y: Array, eta: Array, w: Array, forms: Array, backend: Backend) -> Array:
+        """The derivative in each η of the observed weights times `forms`, summed over entries."""
+        slopes = forms * self.weight_slope(y, eta, w, backend)
+        return slopes.reshape(*eta.shape[:-1], -1, len(y)).sum(-2)
 
     def difference_step(self, eta: Array, information: Array, backend: Backend) -> Array:
         """A small share of the noise in η, or of its distance from the edge of the mean's range."""

@@ -102,7 +102,8 @@ class Binomial(Family):
         if len(levels) != 2:
             raise DataError(
                 f"The {self.name} family needs exactly two labels in the response {name!r}, but "
-                f"it has {len(levels)} ({listed(levels)}). Recode it as the event and the rest."
+                f"it has {len(levels)} ({listed(levels)}). Recode it as the event and the rest, "
+                'or use family="multinomial" or "ordinal".'
             )
         return Response(columns[0].astype(np.float64), weights, levels[1])
 

@@ -25,7 +25,7 @@ class Conditional(Family):
     known: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # every η, in some rows
 
     links = tuple(LINKS)
-    scale_known = discounts_outliers = is_on_jets = True
+    scale_known = is_on_jets = True
 
     @classmethod
     def of(cls, whole: JointFamily, position: int) -> Self:
@@ -69,6 +69,22 @@ class Conditional(Family):
         return self.whole.is_count
 
     @property
+    def discounts_outliers(self) -> bool:  # type: ignore[override]
+        return self.whole.discounts_outliers
+
+    @property
+    def is_fused(self) -> bool:  # type: ignore[override]
+        return self.whole.is_fused
+
+    @property
+    def takes_labels(self) -> bool:  # type: ignore[override]
+        return self.whole.takes_labels
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.whole.is_canonical
+
+    @property
     def has_zeros(self) -> bool:
         return self.whole.has_zeros
 
@@ -76,7 +92,8 @@ class Conditional(Family):
         return method != "variance" and self.whole.defines(method)
 
     def on(self, columns: Mapping[str, Array]) -> Self:
-        known = tuple(columns[predictor_key(k)] for k in range(len(self.whole.predictors)))
+        keys = map(predictor_key, range(len(self.whole.predictors)))
+        known = tuple(columns[key] for key in keys if key in columns)  # a lone one needs none
         return replace(self, whole=self.whole.on(columns), known=known)
 
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:

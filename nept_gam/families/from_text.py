@@ -43,11 +43,13 @@ _IN_R = {
     "betar": _InR("beta", "theta", ("precision",), weights_repeat=True),
     "scat": _InR("student_t", "theta", ("df", "sigma"), fixed={"min.df": 3}, weights_repeat=True),
 }
+# R's families of classes: ours, the argument that counts them, and how many it leaves out.
+_CLASSES_IN_R = {"multinom": ("multinomial", "K", 1), "ocat": ("ordinal", "R", 0)}
 
 
 def from_text(text: str, classes: Mapping[str, type[Family]]) -> Family:
     """`classes` are the families by our own names, which come before R's."""
-    if (name := name_in(text)) not in classes and name not in _IN_R:
+    if (name := name_in(text)) not in classes and name not in _IN_R | _CLASSES_IN_R:
         raise ArgumentError(
             f"Unknown family {name[:60]!r}. {suggestion(name, [*classes, *_IN_R], FAMILIES)}"
         )
@@ -57,6 +59,8 @@ def from_text(text: str, classes: Mapping[str, type[Family]]) -> Family:
             raise reader.error(node, "Expected one call, such as nb(theta=2).")
         if name in classes:
             return _own(reader, node, classes[name])
+        if name in _CLASSES_IN_R:
+            return _with_classes(reader, node, classes, *_CLASSES_IN_R[name])
         return _as_in_r(reader, node, _IN_R[name], classes)
     except FormulaError as error:
         raise ArgumentError(f"family=: {error}") from None
@@ -114,6 +118,21 @@ def _as_in_r(
     return classes[spelling.own](
         **fields, **spelling.settings, link=given.get("link") or spelling.link
     )
+
+
+def _with_classes(
+    reader: LiteralReader,
+    node: Node,
+    classes: Mapping[str, type[Family]],
+    own: str,
+    argument: str,
+    uncounted: int,
+) -> Family:
+    count = _arguments(reader, node, [argument]).get(argument)
+    if count is not None and (type(count) not in (int, float) or count % 1):
+        raise reader.error(node, f"{argument} is a whole number. It may be left out.")
+    stated: dict[str, Any] = {} if count is None else {"class_count": int(count) + uncounted}
+    return classes[own](**stated)
 
 
 def _arguments(reader: LiteralReader, node: Node, names: list[str]) -> dict[str, Any]:

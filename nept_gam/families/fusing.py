@@ -16,7 +16,7 @@ def fused(method: Method) -> Method:
 
     @wraps(method)
     def run(*arguments: Any, **options: Any) -> Any:
-        fuses = len(arguments) > place and arguments[place].fuses
+        fuses = len(arguments) > place and arguments[place].fuses and arguments[0].is_fused
         if not (fuses and type(arguments[0]).__module__.startswith("nept_gam.")):
             return method(*arguments, **options)
         fuser = Fuser(arguments[place])

@@ -11,6 +11,7 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.arrays import xp_of
+from nept_gam.data import Variable
 from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family, Working
 from nept_gam.families.fusing import fused
@@ -90,9 +91,14 @@ class JointFamily(Family):
     # What a model predicts.
 
     @property
-    def outcome_names(self) -> Sequence[str]:
+    def outcome_names(self) -> Sequence[Any]:
         """Of the rows of `outcomes`, if there are several."""
         return ()
+
+    @property
+    def outcome_link(self) -> Link:
+        """The scale on which an outcome's interval is symmetric."""
+        return self.link
 
     def outcomes(self, mu: np.ndarray) -> np.ndarray:
         """What `predict` gives, (outcomes, n): the mean, or each class's probability."""
@@ -119,6 +125,36 @@ class JointFamily(Family):
         """Any more kinds, by name, each from y, μ and the weights."""
         return {}
 
+    # Classes, for a family that `takes_labels`.
+
+    has_thresholds: ClassVar[bool] = False  # then they are its `free_parameters`
+
+    def for_classes(self, response: Variable, totals: np.ndarray, formula_count: int) -> Self:
+        """For that response, whose classes have these `totals` of the weights."""
+        raise NotImplementedError
+
+    def class_notes(self, response: Variable, counts: np.ndarray) -> list[str]:
+        """What to tell the user of the classes, which have these `counts` of rows."""
+        raise NotImplementedError
+
+    @property
+    def class_totals(self) -> np.ndarray:
+        """As `for_classes` was given them."""
+        return np.empty(0)
+
+    @property
+    def mixing(self) -> np.ndarray | None:
+        """If one formula serves all the predictors: the map from exchangeable contrasts to η."""
+        return None
+
+    def over_contrasts(self) -> Self:
+        """With those contrasts for predictors."""
+        raise NotImplementedError
+
+    def over_thresholds(self) -> "JointFamily":
+        """With the lower and the upper end of each row's class as two more predictors."""
+        raise NotImplementedError
+
     # The fit.
 
     @property
@@ -137,6 +173,11 @@ class JointFamily(Family):
     def prefix(self, position: int) -> str:
         """What stands before the labels of that predictor's terms."""
         return f"{list(self.predictors)[position]}: " if position else ""
+
+    def scale_name(self, position: int) -> str:
+        """What that predictor's terms add to."""
+        name, link = list(self.predictors.items())[position]
+        return name if link == "identity" else f"{link} {name}"
 
     @property
     def is_canonical(self) -> bool:

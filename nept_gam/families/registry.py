@@ -13,7 +13,9 @@ from nept_gam.families.cox import Cox
 from nept_gam.families.extreme import ExtremeValue
 from nept_gam.families.from_text import from_text
 from nept_gam.families.links import LINKS
+from nept_gam.families.multinomial import Multinomial
 from nept_gam.families.normal_scale import GaussianLocationScale
+from nept_gam.families.ordinal import Ordinal
 from nept_gam.families.pinball import Quantile
 from nept_gam.families.sinh_arcsinh import SinhArcsinh
 from nept_gam.families.spreads import (
@@ -47,6 +49,8 @@ BUILT_IN: dict[str, type[Family]] = {
     "zero_inflated_negative_binomial": ZeroInflatedNegativeBinomial,
     "hurdle_poisson": HurdlePoisson,
     "gaulss": GaussianLocationScale,
+    "multinomial": Multinomial,
+    "ordinal": Ordinal,
     "gammals": GammaLocationScale,
     "shash": SinhArcsinh,
     "gevlss": ExtremeValue,

@@ -14,7 +14,7 @@ from nept_gam.design.training import TrainingRows
 from nept_gam.effects.base import Effect, PartialResiduals
 from nept_gam.effects.roles import Growing, adapting, growing, refined
 from nept_gam.errors import DataError, FormulaError
-from nept_gam.fitting.partial_residuals import Residuals
+from nept_gam.fitting.partial_residuals import ClassResiduals, Residuals
 from nept_gam.fitting.sampler import Sample, informative_sample
 from nept_gam.fitting.solving import Settings, SolvedDesign
 
@@ -155,9 +155,27 @@ class Adaptation:
     def _partials(
         self, requests: dict[int, Request], result: SolvedDesign, source: Source
     ) -> dict[int, list[PartialResiduals]]:
-        """By block: cell sums over all of `source`, or a sample for an effect with no cells."""
+        """By block. Where classes share the effects, there are those of each class."""
+        design, fit, backend = result.design, result.optimum, self._settings.backend
+        if (logits := result.class_logits) is None:
+            return self._partials_of(Residuals(design, fit, backend), requests, result, source)
+        partials: dict[int, list[PartialResiduals]] = {}
+        for k in range(logits.shape[1]):
+            residuals = ClassResiduals(design, fit, backend, logits, k)
+            for j, own in self._partials_of(residuals, requests, result, source).items():
+                partials.setdefault(j, []).extend(own)
+        return partials
+
+    def _partials_of(
+        self,
+        residuals: Residuals,
+        requests: dict[int, Request],
+        result: SolvedDesign,
+        source: Source,
+    ) -> dict[int, list[PartialResiduals]]:
+        """Cell sums over all of `source`, or a sample for an effect with no cells."""
         design, fit, errors = result.design, result.optimum, self._settings.errors
-        residuals, count = Residuals(design, fit, self._settings.backend), self._rows.source.count
+        count = self._rows.source.count
         merged = {
             j: request
             for j, request in requests.items()

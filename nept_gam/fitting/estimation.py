@@ -1,6 +1,6 @@
 """From learned effects to a fit: let them adapt, solve, and check any shortcut."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -76,8 +76,13 @@ class FormulaFit:
     intercept_error: float = 0.0  # what it has besides its own standard error
 
 
-def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesign:
-    """The fit on all the rows, with each effect adapted to them."""
+def estimate(
+    terms: Terms,
+    rows: TrainingRows,
+    settings: Settings,
+    solver: Callable[..., SolvedDesign] = solve,
+) -> SolvedDesign:
+    """The fit on all the rows, with each effect adapted to them. `solver` is like `solve`."""
     parametric, requests = terms.parametric, terms.requests
     if not settings.select:
         requests = with_direct_links(parametric, requests, rows, RESPONSE, WEIGHTS)
@@ -105,7 +110,7 @@ def estimate(terms: Terms, rows: TrainingRows, settings: Settings) -> SolvedDesi
             design = design if last is None else turned_like(design, last.design.blocks)
             own = settings if last is None else replace(settings, family=last.optimum.family)
             earlier, last = {} if last is None else last.chosen_lambdas(is_settled), None
-            last = solve(design, source, own, rough, earlier)
+            last = solver(design, source, own, rough, earlier)
         return last
 
     def quick_fit(requests: Sequence[Request], source: Source) -> SolvedDesign:

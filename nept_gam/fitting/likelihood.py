@@ -187,7 +187,8 @@ class Likelihood:
         def summands(chunk: Chunk) -> Summands:
             rows = self._by_blocks(family, chunk, lambda own, *at: method(own, *at[:3], backend))
             deviance, score, weights = (counted(each, chunk.columns) for each in rows)
-            return Summands([score], (float(deviance.sum()), float(weights.sum())), weights)
+            totals = float(deviance.sum()), self.matrix.predictors.total(weights)
+            return Summands([score], totals, weights)
 
         sums = self.matrix.sums(summands, beta, gram=gram is None)
         gram = sums.gram if gram is None else gram
@@ -263,14 +264,11 @@ class Likelihood:
             quadratic: Array, own: Family, y: Array, eta: Array, prior: Array, rows: slice
         ) -> list[Array]:
             if observed or family.is_canonical:
-                slope = own.weight_slope(y, eta, prior, backend)
-            else:
-                step = _DIFFERENCE * backend.xp.maximum(abs(eta), 1e-100)
-                up, down = (
-                    own.working(y, eta + s, prior, backend, False)[2] for s in (step, -step)
-                )
-                slope = (up - down) / (2 * step)
-            return [(quadratic[..., rows] * slope).reshape(*eta.shape[:-1], -1, len(y)).sum(-2)]
+                return [own.traced_slope(y, eta, prior, quadratic[..., rows], backend)]
+            step = _DIFFERENCE * backend.xp.maximum(abs(eta), 1e-100)
+            up, down = (own.working(y, eta + s, prior, backend, False)[2] for s in (step, -step))
+            slope = quadratic[..., rows] * ((up - down) / (2 * step))
+            return [slope.reshape(*eta.shape[:-1], -1, len(y)).sum(-2)]
 
         def summands(chunk: Chunk) -> Summands:
             (y, eta, prior), own = self.observed(chunk), family.on(chunk.columns)

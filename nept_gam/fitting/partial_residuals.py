@@ -76,13 +76,7 @@ class Residuals:
 
     def __init__(self, design: Design, fit: Optimum, backend: Backend) -> None:
         self.design, self.fit, self.backend = design, fit, backend
-        raw = design.to_raw.lift(fit.beta)[:, None]
-        placed = enumerate(zip(design.raw_starts, design.blocks, strict=False))
-        self._lifted = {
-            position: np.ascontiguousarray(block.lift(raw[at : at + block.count]))
-            for position, (at, block) in placed
-            if raw[at : at + block.count].any()
-        }
+        self._lifted = _lifted(design, fit.beta[:, None])
         self._edf = fit.point.column_edf
         widths = [len(block.pattern.offsets) for block in design.blocks]
         self._row_bytes = 8 * (max(widths) + 4 * len(widths) + 8)
@@ -151,16 +145,20 @@ class Residuals:
         rows = self.design.blocks[position].rows(columns, count, backend)
         return backend.multiply(rows, backend.constant(self._lifted[position]))[:, 0]
 
+    def _observed(self, chunk: Mapping[str, Array], backend: Backend) -> tuple[Array, Array]:
+        """The response and the linear predictor."""
+        eta = backend.xp.zeros(len(chunk[RESPONSE])) + chunk.get(OFFSET, 0.0)
+        for position in self._lifted:
+            eta += self._values(position, chunk, backend)
+        return chunk[RESPONSE], eta
+
     def _working(self, chunk: Mapping[str, Array], backend: Backend) -> _Working:
         """With weights raised so that no row promises a greater gain than its whole deviance.
 
         Where a mean is near the edge of its range, one surprising row would otherwise outweigh all
         the others' squares. The scores stay exact, so nothing is biased.
         """
-        xp, y = backend.xp, chunk[RESPONSE]
-        eta = xp.zeros(len(y)) + chunk.get(OFFSET, 0.0)
-        for position in self._lifted:
-            eta += self._values(position, chunk, backend)
+        xp, (y, eta) = backend.xp, self._observed(chunk, backend)
         prior, family = chunk[WEIGHTS] if WEIGHTS in chunk else xp.ones(len(y)), self.fit.family
         deviance, score, weight = family.on(chunk).working(y, eta, prior, backend, False)
         if not family.is_linear:
@@ -315,6 +313,42 @@ class Residuals:
             if len(inside := raw[(raw >= first) & (raw < first + block.count)]):
                 blocks.append(block.dense(columns, count, HOST)[:, inside - first])
         return np.hstack(blocks) if blocks else None
+
+
+class ClassResiduals(Residuals):
+    """Those of one class against the rest. `logits` has coefficients for each, and `fit` is binary.
+
+    A term's value is its part of that class's logit, less the mean of the other classes'.
+    """
+
+    def __init__(
+        self, design: Design, fit: Optimum, backend: Backend, logits: np.ndarray, position: int
+    ) -> None:
+        others = np.delete(logits, position, axis=1)
+        super().__init__(design, replace(fit, beta=logits[:, position] - others.mean(1)), backend)
+        self._position, self._against = position, _lifted(design, others - logits[:, [position]])
+        self._row_bytes += 16 * logits.shape[1]
+
+    def _observed(self, chunk: Mapping[str, Array], backend: Backend) -> tuple[Array, Array]:
+        xp, y, blocks = backend.xp, chunk[RESPONSE], self.design.blocks
+        odds = xp.zeros((len(y), 1))
+        for position, lifted in self._against.items():
+            rows = blocks[position].rows(chunk, len(y), backend)
+            odds = odds + backend.multiply(rows, backend.constant(lifted))
+        odds = xp.ascontiguousarray(odds.T)
+        peak = odds.max(axis=0)
+        return 1.0 * (y == self._position), -peak - xp.log(xp.exp(odds - peak).sum(axis=0))
+
+
+def _lifted(design: Design, coefficients: np.ndarray) -> dict[int, np.ndarray]:
+    """By block, those of its local rows, unless they are all zero."""
+    raw = design.to_raw.lift(coefficients)
+    placed = enumerate(zip(design.raw_starts, design.blocks, strict=False))
+    return {
+        position: np.ascontiguousarray(block.lift(raw[at : at + block.count]))
+        for position, (at, block) in placed
+        if raw[at : at + block.count].any()
+    }
 
 
 def _added(a: dict[int, _Cells], b: dict[int, _Cells]) -> dict[int, _Cells]:

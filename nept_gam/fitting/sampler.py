@@ -48,13 +48,14 @@ def informative_sample(
         return _Rarity.of(fair[key], rows.ends([key]), weights)
 
     inputs = {key: rarity(key, None) for key in keys}
-    response = rarity(RESPONSE, _information(family, exposure, fair, HOST))
-    hashed = [key for key in rows.variables if key in rows.source.keys]
+    response_key = rows.label_key or RESPONSE
+    response = rarity(response_key, _information(family, exposure, fair, HOST))
+    hashed = [key for key in rows.variables if key in rows.source.keys and rows.is_hashed(key)]
     ends = rows.ends(hashed)
 
     def importances(columns: Columns, backend: Backend) -> tuple[Array, Array]:
         """Without the rarity of the response, and with it."""
-        xp, y = backend.xp, columns[RESPONSE]
+        xp, y = backend.xp, columns[response_key]
         weights, plain = _information(family, exposure, columns, backend), xp.ones(len(y))
         for key, rarity in inputs.items():
             xp.maximum(plain, rarity(columns[key]) / _USUAL_INPUT, out=plain)

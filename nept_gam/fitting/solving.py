@@ -36,7 +36,7 @@ from nept_gam.progress import Progress
 from nept_gam.solvers.system import Solver
 
 _FLAT = 0.05  # the criterion's curvature in a log λ that is known only to within ±4.5
-_LEAST_FLAG_LAMBDA = 0.25  # a prior standard deviation of 2 on the log odds or the log mean
+LEAST_FLAG_LAMBDA = 0.25  # a prior standard deviation of 2 on the log odds or the log mean
 
 Lambdas: TypeAlias = Mapping[tuple[str, int], tuple[float, float]]
 """By term and penalty: its λ, and its mean entry, which tells whether it is still the same."""
@@ -101,6 +101,7 @@ class SolvedDesign:
     problem: PenalisedProblem
     optimum: Optimum
     is_correlated_part: bool = False  # of a joint fit, whose weights no pass of its own could give
+    class_logits: np.ndarray | None = None  # if classes share the design: a column of β for each
 
     @property
     def likelihood(self) -> Likelihood:
@@ -174,6 +175,13 @@ def solve(
     design: Design, source: Source, settings: Settings, rough: bool, earlier: Lambdas
 ) -> SolvedDesign:
     """From no constraints and no coefficients. A `rough` fit is only a start for another."""
+    return _optimised(*posed(design, source, settings, rough, earlier), settings)
+
+
+def posed(
+    design: Design, source: Source, settings: Settings, rough: bool, earlier: Lambdas
+) -> tuple[Design, list[Overlap], PenalisedProblem, WorkingModel]:
+    """The design with its constraints, what those dropped, its problem, and a first pass."""
     family, mean, level = settings.family, source.mean(RESPONSE, WEIGHTS), 0.0
     if design.has_intercept and family.is_location:
         level = mean - (source.mean(OFFSET) if OFFSET in source.keys else 0.0)
@@ -209,7 +217,7 @@ def solve(
         bundles=bundles_of(design),
         inequalities=inequalities_of([design]) if settings.holds_shapes else (),
     )
-    return _optimised(design, overlaps, problem, first, settings)
+    return design, overlaps, problem, first
 
 
 def refit(
@@ -321,8 +329,8 @@ def _flag_units(family: Family, weight: float) -> tuple[float, float]:
     a rare event weighs too little to hold a log odds in.
     """
     if family.scale_known and family.link.is_unitless:
-        return max(weight, 1.0), _LEAST_FLAG_LAMBDA
-    return weight, 0.0 if family.is_location else _LEAST_FLAG_LAMBDA * weight
+        return max(weight, 1.0), LEAST_FLAG_LAMBDA
+    return weight, 0.0 if family.is_location else LEAST_FLAG_LAMBDA * weight
 
 
 def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:

@@ -8,7 +8,6 @@ def _each(advice: dict[str, str]) -> dict[str, str]:
     return {name.casefold(): text for names, text in advice.items() for name in names.split()}
 
 
-_CLASSIFIER = "nept_gam.sklearn.GAMClassifier"
 FAMILIES = _each(
     {
         "normal": 'Write "gaussian".',
@@ -17,10 +16,8 @@ FAMILIES = _each(
         "lognormal": 'Write log(y) ~ … with "gaussian", or use "gamma".',
         "quantile median elf": "For a quantile write family=nept_gam.families.Quantile(0.5), with "
         "its level.",
-        "multinom multinomial categorical": "A response has at most two classes. Fit each class "
-        f'against the rest with "binomial", as {_CLASSIFIER} does.',
-        "ocat ordinal": "A response has at most two classes. Fit each threshold, as in "
-        'I(y > 2) ~ …, with "binomial".',
+        "categorical softmax mnlogit": 'Write "multinomial".',
+        "polr clm cumulative ordered": 'Write "ordinal".',
         "coxph survreg clog cpois bcg": "For a censored response write Surv(time, event) "
         '~ … with "cox" or "censored_normal".',
         "zip zeroinfl": 'Write "zero_inflated_poisson", or "hurdle_poisson", which is nearer to '

@@ -28,6 +28,8 @@ from nept_gam.model.survival import SurvivalFigures
 class Analysis:
     """What `Model` is built on, and all that summaries, plots and comparisons need of it."""
 
+    _joint: Any = None  # what ties several predictors together
+
     def __init__(self, fitted: Fitted, training: Training | Callable[[], Training] | None) -> None:
         """A function gives the rows when they are first needed."""
         self._fitted, self._supports = fitted, dict[str, Support]()

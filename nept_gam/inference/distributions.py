@@ -56,18 +56,21 @@ class Distributions:
         return pd.DataFrame({name: self.spread(v * ones) for name, v in found.items()}, self._index)
 
     def quantiles(self, q: Any) -> pd.DataFrame:
+        self._require_order("quantile")
         levels = quantile_levels(q)
         known, order = self._known, np.argsort(levels)
         table = np.full((len(known), len(levels)), np.nan)
         arguments = self.mu[..., known], self.weights[known], self.scale
         with np.errstate(all="ignore"):
-            found = [self.family.quantile(float(levels[j]), *arguments) for j in order]
+            each = [self.family.quantile(float(levels[j]), *arguments) for j in order]
         # A quantile that is found by a search may pass its neighbour by rounding.
-        table[np.ix_(known, order)] = np.maximum.accumulate(found).T
-        return pd.DataFrame(self.spread(table), self._index, levels)
+        table[np.ix_(known, order)] = np.maximum.accumulate(each).T
+        found = pd.DataFrame(self.spread(table), self._index, levels)
+        return self.family.decoded(found)
 
     def cdf(self, kind: str) -> pd.Series:
         check_choice("type", kind, ("probability", "z"))
+        self._require_order("cdf")
         whole = self.spread(np.arange(float(len(self.weights))))
         rows, y = np.flatnonzero(~np.isnan(whole)), self._responses()
         known = self._known & ~np.isnan(y[rows])
@@ -79,6 +82,13 @@ class Distributions:
         if kind == "z":
             values[rows] = normal_score((below + values[rows]) / 2)
         return pd.Series(values, self._index, name=kind)
+
+    def _require_order(self, method: str) -> None:
+        if not self.family.has_order:
+            raise ArgumentError(
+                f"{method}() needs an order, and the classes of the {self.family.name} family have "
+                'none. predict() gives their probabilities. If they have one, use family="ordinal".'
+            )
 
     @property
     def _index(self) -> pd.Index:

@@ -1,6 +1,7 @@
 """Residuals, draws, averages and contrasts for a family with several linear predictors."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,13 @@ import pandas as pd
 import scipy.sparse
 
 from nept_gam.backends import HOST
-from nept_gam.data.keys import for_predictor
 from nept_gam.design.joint import JointDesign
 from nept_gam.design.training import Training
 from nept_gam.errors import check_choice
 from nept_gam.families.joint import JointFamily
 from nept_gam.inference import coefficients, dependence, simulation
-from nept_gam.inference.joint_prediction import JointPredictor
+from nept_gam.inference.joint_prediction import JointPredictor, predictor_on
 from nept_gam.inference.joint_statistics import fitted_predictors
-from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.significance import critical_value, two_sided
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
@@ -26,13 +25,28 @@ _STEP = 1e-5  # in a unitless η, or relative to one that has units
 
 def covariance(joint: Joint, parts: Sequence[Fitted]) -> np.ndarray:
     """Of the reported coefficients of all the parts, one after another."""
-    design, maps = JointDesign.of([part.design for part in parts], True), []
-    for part, places in zip(parts, design.places, strict=True):
-        entries = np.ones(len(places)), (np.arange(len(places)), places)
-        own = scipy.sparse.csr_array(entries, (len(places), design.to_raw.size))
-        maps.append(part.design.to_user @ own)
     coefficients.check_covariance_size(joint.covariance)
-    return joint.covariance.of(scipy.sparse.vstack(maps, "csr"))
+    return joint.covariance.of(scipy.sparse.vstack(reported_rows(joint, parts), "csr"))
+
+
+def reported_rows(joint: Joint, parts: Sequence[Fitted]) -> list[scipy.sparse.csr_array]:
+    """For each part, the map from the joint covariance's coefficients to its reported ones."""
+    design, mixing = JointDesign.of([part.design for part in parts], True), joint.family.mixing
+    whole = scipy.sparse.eye_array(design.to_raw.size, format="csr")
+    maps = [whole[places] for places in design.places]
+    if mixing is not None:
+        maps = [sum(share * own for share, own in zip(row, maps, strict=True)) for row in mixing]
+    return [part.design.to_user @ own for part, own in zip(parts, maps, strict=True)]
+
+
+def thresholds(joint: Joint, fitted: Fitted, alpha: float) -> pd.DataFrame:
+    """Between ordered classes, less the intercept, so that they stand against the other terms."""
+    cuts, names = np.r_[0, joint.family.free_parameters], joint.family.outcome_names
+    rows = -np.tile(fitted.design.to_user[[0]].toarray(), (len(cuts), 1))
+    errors = np.sqrt(joint.variances(rows, np.eye(len(cuts))[:, 1:]))
+    values, reach = cuts + rows @ fitted.posterior.beta, critical_value(fitted, alpha)
+    labels = [f"{below}|{above}" for below, above in pairwise(names)]
+    return pd.DataFrame(dependence.interval(values, errors, reach), labels)
 
 
 def residuals(
@@ -62,44 +76,54 @@ def simulate(predictor: JointPredictor, nsim: int, seed: Any, weights: Any) -> p
     family, design = predictor.family, predictor.design
     rng = simulation.checked_generator(nsim, max(predictor.count, design.to_raw.size), seed)
     draws = predictor.joint.covariance.draws(slice(None), nsim, rng)
-    eta = np.array(
-        [
-            predictor.shared(part, simulation.linear_draws(part, draws[places], rng))
-            for part, places in zip(predictor.parts, design.places, strict=True)
-        ]
-    )
+    eta, joint = predictor.drawn(draws, rng), predictor.joint
     known, table = (prior := predictor.weights(weights)) > 0, np.full(eta.shape[1:], np.nan)
-    with np.errstate(all="ignore"):
-        mu = family.nearest_mean(eta[:, known].reshape(len(eta), -1))
-        table[known] = family.sample(mu, np.repeat(prior[known], nsim), 1.0, rng).reshape(-1, nsim)
-    return pd.DataFrame(predictor.spread(table), predictor.index)
+    groups: list[tuple[JointFamily, slice]] = [(family, slice(None))]
+    if joint.parameter_root.size:
+        noise = rng.standard_normal((len(joint.parameter_root), nsim))
+        moved = (
+            family.free_parameters
+            + (joint.parameter_slopes @ draws + joint.parameter_root @ noise).T
+        )
+        groups = [(family.with_parameters(own), slice(j, j + 1)) for j, own in enumerate(moved)]
+    for own, columns in groups:
+        some = eta[:, known, columns]
+        with np.errstate(all="ignore"):
+            mu = own.nearest_mean(some.reshape(len(eta), -1))
+            found = own.sample(mu, np.repeat(prior[known], some.shape[2]), 1.0, rng)
+        table[known, columns] = found.reshape(some.shape[1:])
+    return family.decoded(pd.DataFrame(predictor.spread(table), predictor.index))
 
 
 def _values_and_slopes(
     predictor: JointPredictor, on_link_scale: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The outcomes, (outcomes, n), and their slopes in each η, (K, outcomes, n)."""
-    eta = predictor.values()
-    units = np.eye(len(eta))[:, :, None]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The outcomes, (outcomes, n), and their slopes in the predictors of the joint covariance,
+    (K, outcomes, n), and likewise in the family's free parameters.
+    """
+    eta, shifts = predictor.values(), _STEP * np.eye(len(predictor.joint.parameter_root))
+    units = predictor.directions.T[:, :, None]
     if on_link_scale:
-        return eta, units * np.ones(predictor.count)
+        return eta, units * np.ones(predictor.count), np.zeros((len(shifts), *eta.shape))
     slopes = []
     for unit, own, link in zip(units, eta, predictor.family.parameter_links, strict=True):
         step = _STEP * (1.0 if link.is_unitless else float(np.abs(own).max(initial=0)) or 1.0)
         change = predictor.outcomes(eta + step * unit) - predictor.outcomes(eta - step * unit)
         slopes.append(change / (2 * step))
-    return predictor.outcomes(eta), np.array(slopes)
+    values = predictor.outcomes(eta)
+    changes = [predictor.outcomes(eta, own) - predictor.outcomes(eta, -own) for own in shifts]
+    return values, np.array(slopes), np.reshape(changes, (len(shifts), *values.shape)) / (2 * _STEP)
 
 
-def _outcome_names(family: JointFamily, on_link_scale: bool) -> Sequence[str]:
+def _outcome_names(family: JointFamily, on_link_scale: bool) -> Sequence[Any]:
     return list(family.predictors) if on_link_scale else family.outcome_names
 
 
-def _by_outcome(tables: Sequence[pd.DataFrame], names: Sequence[str]) -> pd.DataFrame:
+def by_outcome(tables: Sequence[pd.DataFrame], names: Sequence[Any]) -> pd.DataFrame:
     if not names:
         return tables[0]
     table = pd.concat(tables)
-    table.insert(0, "outcome", np.repeat(names, len(tables[0])), allow_duplicates=True)
+    table.insert(0, "outcome", np.repeat(names, list(map(len, tables))), allow_duplicates=True)
     return table
 
 
@@ -112,22 +136,20 @@ def partial_dependence(
     on_link_scale: bool,
     alpha: float,
 ) -> pd.DataFrame:
-    reach, link, found = critical_value(parts[0], alpha), joint.family.link, []
+    reach, link, found = critical_value(parts[0], alpha), joint.family.outcome_link, []
     points, backgrounds = dependence.backgrounds(parts, training, names, grid)
     for columns in backgrounds:
-        each = [
-            Predictor.on_columns(part, part.design.terms, for_predictor(columns, k))
-            for k, part in enumerate(parts)
-        ]
-        predictor = JointPredictor(joint, each)
-        values, slopes = _values_and_slopes(predictor, on_link_scale)
+        predictor = predictor_on(joint, parts, columns)
+        values, slopes, further = _values_and_slopes(predictor, on_link_scale)
         gradients = predictor.design.joined(
             [
                 part.taming.matrix(part.to_raw).transposed_times(own.T).T / predictor.count
-                for part, own in zip(each, slopes, strict=True)
+                for part, own in zip(predictor.parts, slopes, strict=True)
             ]
         )
-        found.append([values.mean(axis=1), np.sqrt(joint.covariance.variances(gradients).clip(0))])
+        found.append(
+            [values.mean(axis=1), np.sqrt(joint.variances(gradients, further.mean(axis=2).T))]
+        )
     tables = []
     for mean, errors in np.transpose(found, (2, 1, 0)):
         table = dependence.interval(mean, errors, reach)
@@ -137,7 +159,7 @@ def partial_dependence(
                 half = np.nan_to_num(reach * errors / link.slope(centre, HOST), posinf=0.0)
                 table["lower"], table["upper"] = link.inverse(centre + [[-1], [1]] * half, HOST)
         tables.append(points.rename(columns={n: f"{n} (input)" for n in table}).assign(**table))
-    return _by_outcome(tables, _outcome_names(joint.family, on_link_scale))
+    return by_outcome(tables, _outcome_names(joint.family, on_link_scale))
 
 
 def contrast(
@@ -150,15 +172,16 @@ def contrast(
         blocks = [side.shared(part, part.dense()) for part in side.parts]
         sides.append((side, blocks, *_values_and_slopes(side, on_link_scale)))
     for j in range(len(sides[0][2])):
-        values, rows = [], []
-        for side, blocks, outcomes, slopes in sides:
+        values, rows, others = [], [], []
+        for side, blocks, outcomes, slopes, further in sides:
             scaled = [block * own[j, :, None] for block, own in zip(blocks, slopes, strict=True)]
             values.append(side.spread(outcomes[j]))
             rows.append(side.spread(side.design.joined(scaled)))
+            others.append(side.spread(further[:, j].T))
         estimate = values[0] - values[1]
-        errors = np.sqrt(a.joint.covariance.variances(rows[0] - rows[1]).clip(0))
+        errors = np.sqrt(a.joint.variances(rows[0] - rows[1], others[0] - others[1]))
         table = dependence.interval(estimate, errors, reach)
         with np.errstate(all="ignore"):
             table["p_value"] = two_sided(fitted, np.where(estimate == 0, 0, estimate / errors))
         tables.append(pd.DataFrame(table, (a if len(a.index) == len(estimate) else b).index))
-    return _by_outcome(tables, _outcome_names(a.family, on_link_scale))
+    return by_outcome(tables, _outcome_names(a.family, on_link_scale))

@@ -11,14 +11,22 @@ import pandas as pd
 from scipy import special
 
 from nept_gam.backends import HOST
+from nept_gam.data.keys import for_predictor
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.joint import JointDesign
 from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.predictors import Predictors
+from nept_gam.design.source import Columns
 from nept_gam.inference.prediction import Predictor, observation_weights
 from nept_gam.inference.significance import critical_value
+from nept_gam.inference.simulation import linear_draws
+from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
 
 _STEP = 1e-3  # of a standard error, for a central difference
+
+Step = tuple[np.ndarray, np.ndarray | None]
+"""A move of η, (K, n), and any of the family's free parameters that goes with it."""
 
 
 class JointPredictor:
@@ -52,11 +60,24 @@ class JointPredictor:
     def weights(self, given: Any) -> np.ndarray:
         return self.shared(self.parts[0], observation_weights(self.parts[0], given))
 
-    def outcomes(self, eta: np.ndarray) -> np.ndarray:
+    def outcomes(self, eta: np.ndarray, shift: np.ndarray | None = None) -> np.ndarray:
+        """With the family's free parameters moved by any `shift`."""
+        family = self.family
+        family = family if shift is None else family.with_parameters(family.free_parameters + shift)
         with np.errstate(all="ignore"):
-            return self.family.outcomes(self.family.nearest_mean(eta))
+            return family.outcomes(family.nearest_mean(eta))
 
-    def labelled(self, values: np.ndarray, names: Sequence[str]) -> pd.Series | pd.DataFrame:
+    @property
+    def directions(self) -> np.ndarray:
+        """What each predictor of the joint covariance adds to η, a column each."""
+        return np.eye(len(self.parts))
+
+    def drawn(self, errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """η, (K, n, draws), for each column of `errors` in the coefficients."""
+        pairs = zip(self.parts, self.design.places, strict=True)
+        return np.array([self.shared(p, linear_draws(p, errors[own], rng)) for p, own in pairs])
+
+    def labelled(self, values: np.ndarray, names: Sequence[Any]) -> pd.Series | pd.DataFrame:
         """A column for each of `names`, or with none a series named as the response."""
         if names:
             return pd.DataFrame(self.spread(values.T), self.index, list(names))
@@ -75,12 +96,24 @@ class JointPredictor:
         eta = np.array([self.shared(part, values + part.offset) for part, values, _ in found])
         errors = np.array([self.shared(part, errors) for part, _, errors in found])
         # What a part adds to the joint covariance is its own, and so is uncorrelated.
-        covariance = self._covariance() if self.count else np.empty((len(eta), len(eta), 0))
+        is_single = len(eta) == 1 or not self.count
+        covariance = np.zeros((len(eta), *eta.shape)) if is_single else self._covariance()
         plain = np.sqrt(np.einsum("kkn->kn", covariance).clip(1e-300))
         shrunk = np.minimum(errors / plain, 1)
         covariance *= shrunk * shrunk[:, None]
         covariance[np.diag_indices(len(eta))] = errors**2
         return eta, _roots(covariance)
+
+    def values_and_steps(self) -> tuple[np.ndarray, list[Step]]:
+        """η, and independent errors of unit variance, which together make up all the doubt."""
+        (eta, roots), joint = self.values_and_roots(), self.joint
+        if not joint.parameter_root.size or not self.count:
+            return eta, [(step, None) for step in roots.transpose(1, 0, 2)]
+        slopes, root = joint.parameter_slopes, joint.parameter_root
+        lower = np.linalg.cholesky(joint.covariance.of(slopes) + root @ root.T)
+        loads = self.parts[0].values(np.linalg.solve(lower, joint.covariance.times(slopes)).T).T
+        rest = np.sqrt((roots[0] ** 2 - (loads**2).sum(axis=0)).clip(0))
+        return eta, [(rest, None), *zip(loads[:, None], lower.T, strict=True)]
 
     def _covariance(self) -> np.ndarray:
         columns: dict[str, np.ndarray] = {}
@@ -105,6 +138,68 @@ class JointPredictor:
         return marks
 
 
+class AlikePredictor(JointPredictor):
+    """For predictors with one design. Its rows are coded and tamed once, as for a typical one."""
+
+    def __init__(self, joint: Joint, typical: Predictor, parts: Sequence[Fitted]) -> None:
+        super().__init__(joint, [typical] * len(parts))
+        self._beta = np.column_stack([part.posterior.beta for part in parts])
+
+    def values(self) -> np.ndarray:
+        return np.ascontiguousarray(self.parts[0].values(self._beta).T)
+
+    @property
+    def directions(self) -> np.ndarray:
+        assert self.family.mixing is not None
+        return self.family.mixing
+
+    def drawn(self, errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        contrasts = super().drawn(errors, rng) - self.parts[0].values()[:, None]
+        return self.values()[..., None] + np.tensordot(self.directions, contrasts, 1)
+
+    def values_and_roots(self) -> tuple[np.ndarray, np.ndarray]:
+        one, eta = self.parts[0], self.values()
+        if not self.count:
+            return eta, np.empty((len(eta), *eta.shape))
+        covariance = self._covariance()
+        covariance[np.diag_indices(len(eta))] += one.with_unknowns(np.zeros(self.count))
+        return eta, np.tensordot(self.directions, _roots(covariance), 1)
+
+    def _covariance(self) -> np.ndarray:
+        one, every = self.parts[0], range(len(self.parts))
+        tamed = one.taming.matrix(one.to_raw)
+        joint = JointDesign.of(
+            [one.fitted.design for _ in every], True, [one.to_raw for _ in every]
+        )
+        step = one.to_raw.raw_size
+        blocks = {k * step + at: block for k in every for at, block in tamed.blocks.items()}
+        operand = self.joint.covariance.operand
+        owners = {at: at // step for at in blocks}
+        predictors = Predictors(len(every), True, owners, isinstance(operand, np.ndarray))
+        matrix = ModelMatrix(
+            blocks, joint.to_raw, tamed.columns, self.count, tamed.backend, predictors=predictors
+        )
+        return matrix.evaluate(np.zeros(matrix.size), operand)[1]
+
+    def extrapolated(self, eta: np.ndarray) -> np.ndarray:
+        return self.parts[0].extrapolated(eta[0])
+
+
+def predictor_on(
+    joint: Joint, parts: Sequence[Fitted], columns: Columns, with_groups: bool = True
+) -> JointPredictor:
+    """On rows that are coded already, and complete."""
+
+    def of(fitted: Fitted, k: int) -> Predictor:
+        blocks = fitted.design.blocks
+        terms = [t for t in fitted.design.terms if with_groups or not blocks[t.block].group_keys]
+        return Predictor.on_columns(fitted, terms, for_predictor(columns, k))
+
+    if joint.typical is not None:
+        return AlikePredictor(joint, of(joint.typical, 0), parts)
+    return JointPredictor(joint, [of(part, k) for k, part in enumerate(parts)])
+
+
 def _roots(covariance: np.ndarray) -> np.ndarray:
     """Cholesky's factor in each row, with a column of zeros where a pivot is not positive."""
     root = np.zeros_like(covariance)
@@ -120,14 +215,14 @@ class JointPrediction:
 
     _predictor: JointPredictor
     _eta: np.ndarray
-    _roots: np.ndarray
+    _steps: list[Step]
     _weights: np.ndarray
     _on_link_scale: bool
 
     @classmethod
     def of(cls, predictor: JointPredictor, weights: Any, on_link_scale: bool) -> "JointPrediction":
         return cls(
-            predictor, *predictor.values_and_roots(), predictor.weights(weights), on_link_scale
+            predictor, *predictor.values_and_steps(), predictor.weights(weights), on_link_scale
         )
 
     @property
@@ -144,7 +239,7 @@ class JointPrediction:
 
         With several classes or predictors, the first four stand under each one's name.
         """
-        predictor, link = self._predictor, self._predictor.family.link
+        predictor, link = self._predictor, self._predictor.family.outcome_link
         reach = critical_value(predictor.parts[0].fitted, alpha)
         mean, errors = self._at(self._eta), self._errors
         lower, upper = mean - reach * errors, mean + reach * errors
@@ -167,18 +262,26 @@ class JointPrediction:
         return pd.DataFrame(columns, predictor.index)
 
     @property
-    def _names(self) -> Sequence[str]:
+    def _names(self) -> Sequence[Any]:
         family = self._predictor.family
         return list(family.predictors) if self._on_link_scale else family.outcome_names
 
-    def _at(self, eta: np.ndarray) -> np.ndarray:
-        return eta if self._on_link_scale else self._predictor.outcomes(eta)
+    def _at(self, eta: np.ndarray, shift: np.ndarray | None = None) -> np.ndarray:
+        return eta if self._on_link_scale else self._predictor.outcomes(eta, shift)
 
     @cached_property
     def _errors(self) -> np.ndarray:
-        steps = _STEP * self._roots.transpose(1, 0, 2)
-        changes = [self._at(self._eta + step) - self._at(self._eta - step) for step in steps]
-        return np.linalg.norm(changes, axis=0) / (2 * _STEP)
+        def change(step: np.ndarray, shift: np.ndarray | None) -> np.ndarray:
+            size = _STEP
+            if self._predictor.family.takes_labels:  # under separation an error may be enormous
+                size /= max(float(np.abs(step).max(initial=0)), 1.0)
+            up, down = (
+                self._at(self._eta + own * step, None if shift is None else own * shift)
+                for own in (size, -size)
+            )
+            return (up - down) / (2 * size)
+
+        return np.sqrt(sum(change(*each) ** 2 for each in self._steps))
 
     def _predictive_quantile(self, score: float) -> np.ndarray:
         """That of a normal `score`, moved out for the doubt about η.
@@ -195,7 +298,7 @@ class JointPrediction:
         with np.errstate(all="ignore"):
             mu = family.nearest_mean(self._eta)
             y = family.quantile(np.full(len(w), special.ndtr(score)), mu, w, 1.0)
-            steps, here = _STEP * self._roots.transpose(1, 0, 2), score_at(y, self._eta)
+            steps, here = [_STEP * step for step, _ in self._steps], score_at(y, self._eta)
             added = sum(((score_at(y, self._eta + step) - here) / _STEP) ** 2 for step in steps)
             level = special.ndtr(score * np.sqrt(1 + np.nan_to_num(added)))
             return family.quantile(level.clip(1e-15, 1 - 1e-15), mu, w, 1.0)

@@ -29,28 +29,52 @@ def fit_statistics(joint: Joint, parts: Sequence[Fitted], source: Source) -> Sta
     def summands(chunk: Columns) -> dict[str, np.ndarray]:
         y, eta, w = chunk[RESPONSE], fitted_predictors(family, chunk), chunk[WEIGHTS]
         own = family.on(chunk)
-        return {
-            "llf": own.loglik(y, eta, w, 1.0, HOST),
+        rows = {"llf": own.loglik(y, eta, w, 1.0, HOST), "plain": (y - plain) ** 2}
+        if family.takes_labels:
+            return rows
+        return rows | {
             "deviance": own.deviance(y, eta, w, HOST),
             "residual": w * (y - own.outcomes(own.nearest_mean(eta))[0]) ** 2,
             "centred": w * (y - mean) ** 2,
-            "plain": (y - plain) ** 2,
         }
 
-    totals, edf = row_totals(source, summands), sum(part.posterior.edf.sum() for part in parts)
-    null = least_deviance(partial(_at_constants, family), source, np.array(family.constants), 1e100)
-    unexplained = totals["residual"] / max(count - edf, 1e-3) * (count - 1)
-    has_mean = totals["centred"] and not family.outcome_names and not family.is_censored
-    roughness = sum(part.posterior.roughness for part in parts)
+    totals, (edf, aic_df, roughness) = row_totals(source, summands), whole_totals(joint, parts)
+    if family.takes_labels:
+        shares = family.class_totals / family.class_totals.sum()
+        null, r_squared = -2 * family.class_totals @ np.log(shares), np.nan
+    else:
+        constants = np.array(family.constants)
+        null = least_deviance(partial(_at_constants, family), source, constants, 1e100)
+        null -= totals["deviance"] + 2 * totals["llf"]
+        unexplained = totals["residual"] / max(count - edf, 1e-3) * (count - 1)
+        r_squared = (
+            1 - unexplained / totals["centred"]
+            if totals["centred"] and not family.is_censored
+            else np.nan
+        )
     ratio = joint.log_determinant_ratio + sum(map(flat_prior_terms, parts))
     return Statistics(
         llf=totals["llf"],
-        aic_df=sum(map(terms_df, parts)),
-        null_deviance=null - totals["deviance"] - 2 * totals["llf"],
-        r_squared=float(1 - unexplained / totals["centred"]) if has_mean else np.nan,
+        aic_df=aic_df,
+        null_deviance=float(null),
+        r_squared=float(r_squared),
         criterion=float(marginal_cost((roughness - 2 * totals["llf"]) / first.gamma, ratio)),
         response_sums=(plain * count, (totals["plain"] / count) ** 0.5),
     )
+
+
+def whole_totals(joint: Joint, parts: Sequence[Fitted]) -> tuple[float, float, float]:
+    """The edf, AIC's degrees of freedom and the roughness, with any thresholds."""
+    return joint.totals or (
+        total_edf(joint, parts),
+        sum(map(terms_df, parts)) + len(joint.parameter_root),
+        sum(part.posterior.roughness for part in parts),
+    )
+
+
+def total_edf(joint: Joint, parts: Sequence[Fitted]) -> float:
+    own = sum(float(part.posterior.edf.sum()) for part in parts) + len(joint.parameter_root)
+    return joint.totals[0] if joint.totals else own
 
 
 def _at_constants(

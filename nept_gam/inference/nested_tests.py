@@ -58,6 +58,8 @@ def _can_test_terms(small: Analysis, large: Analysis) -> bool:
     errors = [(m.formulas[1:], m.ar.index.tolist()) for m in (small, large)]
     posterior = large._fitted.posterior
     is_wanted = bool(posterior.penalty.any()) or large._fitted.has_working_correlation
+    if large._joint is not None and large._joint.typical is not None:
+        return False  # its one formula is that of several predictors
     return errors[0] == errors[1] and is_wanted and not posterior.is_separated
 
 

@@ -125,9 +125,14 @@ class Predictor:
         """
         if not self.count:
             return np.empty(0), np.empty(0)
-        fitted, posterior = self.fitted, self.fitted.posterior
+        posterior = self.fitted.posterior
         operand = posterior.covariance.operand
         values, variances = self.taming.evaluate(self.to_raw, posterior.beta, operand)
+        return values, np.sqrt(np.maximum(self.with_unknowns(variances), 0))
+
+    def with_unknowns(self, variances: np.ndarray) -> np.ndarray:
+        """The same array, with the variance added that the coefficients do not hold."""
+        fitted, posterior = self.fitted, self.fitted.posterior
         for drift in self.taming.drifts.values():
             variances[drift.rows] += drift.deviations**2
         for term, rows, stand_in in self.unseen_groups():
@@ -135,7 +140,7 @@ class Predictor:
             prior = posterior.covariance.prior(fitted.design.spans[term])
             matrix = fitted.matrix(to_raw, stand_in, len(rows), paired=True)
             variances[rows] += matrix.evaluate(np.zeros(term.count), prior)[1]
-        return values, np.sqrt(np.maximum(variances, 0))
+        return variances
 
     def unseen_groups(self) -> Iterable[tuple[Term, np.ndarray, dict[str, np.ndarray]]]:
         """For each term, the rows in new groups, and their columns with a known group instead."""

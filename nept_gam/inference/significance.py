@@ -59,13 +59,13 @@ def joint_table(fitted: Fitted) -> pd.DataFrame:
         if term.is_smooth or not term.block or not term.count:
             continue
         own = to_user[design.spans[term]]
-        statistic, df = _standardised_square(own @ posterior.beta, posterior.covariance.of(own))
+        statistic, df = standardised_square(own @ posterior.beta, posterior.covariance.of(own))
         shown = statistic if scale_df is None else statistic / df
         rows[term.label] = df, shown, chi_squared_tail(statistic, df, scale_df)
     return pd.DataFrame(list(rows.values()), list(rows), ["df", "statistic", "p_value"], float)
 
 
-def _standardised_square(values: np.ndarray, covariance: np.ndarray) -> tuple[float, int]:
+def standardised_square(values: np.ndarray, covariance: np.ndarray) -> tuple[float, int]:
     """values' covariance⁻¹ values, over the directions that rounding has left, and their number."""
     sizes = np.sqrt(np.diag(covariance))
     lower, order, rank, _ = lapack.dpstrf(covariance / np.outer(sizes, sizes), lower=True)

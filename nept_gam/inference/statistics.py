@@ -16,6 +16,7 @@ from nept_gam.families import Family
 from nept_gam.families.pinball import pinball_loss
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.model.fitted import Fitted
+from nept_gam.model.posterior import Posterior
 from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.numerics.search import Search, SearchPoint
 
@@ -97,9 +98,13 @@ def _variance(totals: Totals, count: int, name: str) -> float:
 
 
 def terms_df(fitted: Fitted) -> float:
+    return corrected_edf(fitted) + chosen_parameters(fitted)
+
+
+def chosen_parameters(fitted: Fitted) -> float:
     blocks = fitted.design.effect_blocks
     effects = [fitted.design.blocks[position].effect(None) for position in blocks]
-    return corrected_edf(fitted) + sum(adapting(effect).chosen_parameters for effect in effects)
+    return sum(adapting(effect).chosen_parameters for effect in effects)
 
 
 def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: float) -> Totals:
@@ -173,14 +178,19 @@ def _likelihood_scale(fitted: Fitted) -> float:
 
 
 def corrected_edf(fitted: Fitted) -> float:
+    if fitted.method == "gcv":
+        return float(fitted.posterior.edf.sum())
+    return corrected_df(fitted.posterior, fitted.design.penalty_diagonals())
+
+
+def corrected_df(posterior: Posterior, diagonals: np.ndarray) -> float:
     """Degrees of freedom that allow for the uncertainty in λ (Wood, Pya and Säfken, 2016)."""
-    posterior = fitted.posterior
     edf = float(posterior.edf.sum())
-    if fitted.method == "gcv" or not posterior.chosen.any():
+    if not posterior.chosen.any():
         return edf
     through_mean = np.sum(posterior.rho_covariance() * posterior.rho_information)
     # The covariance's root moves with rho too. The symmetric root needs no order of columns.
-    spread = posterior.rho_spread(fitted.design.penalty_diagonals()) / 4
+    spread = posterior.rho_spread(diagonals) / 4
     covariance = posterior.rho_covariance(_RHO_PRIOR_PRECISION)
     through_spread = np.sum(covariance[: len(spread), : len(spread)] * spread)
     corrected = edf + through_mean / posterior.scale + through_spread

@@ -146,6 +146,9 @@ class Fitted:
             found += [term for term in terms if term not in found]
         return found
 
+    def has_term(self, label: object) -> bool:
+        return str(label) in self._by_label or str(label).replace(" ", "") in self._by_label
+
     def term_named(self, label: str, argument: str) -> Term:
         terms = self.terms_named([label], argument)
         if len(terms) > 1:

@@ -142,7 +142,18 @@ def _calibration(check: Diagnosis, ax: Axes) -> None:
     assert table is not None
     ends = [min(table.lower.min(), table.predicted.min()), table.upper.max()]
     ax.plot(ends, ends, **_GUIDE)
-    _shares(ax, table, "predicted probability", "observed share of events")
+    if "outcome" not in table:
+        _shares(ax, table, "predicted probability", "observed share of events")
+        return
+    groups, handles = table.groupby("outcome", sort=False), []
+    is_named = len(groups) <= len(style.COLOURS)
+    for j, (_, own) in enumerate(groups):
+        colour = style.COLOURS[j * is_named]
+        ax.vlines(own.predicted, own.lower, own.upper, color=colour, linewidth=0.8, alpha=0.5)
+        handles += ax.plot(own.predicted, own.observed, "o", color=colour, markersize=3)
+    style.name_panel(ax, "Calibration", "95% intervals", "predicted probability", "observed share")
+    if is_named:
+        style.set_legend(ax, handles, [str(name) for name, _ in groups], "class")
 
 
 def _shares_below(check: Diagnosis, ax: Axes) -> None:

@@ -112,7 +112,8 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
             )
             dots.append(values[own])
     if not view.as_points:
-        _rug(ax, [axis(layer.support.rug(key)) for layer in view.layers])
+        supports = dict.fromkeys(layer.support for layer in view.layers)  # classes share theirs
+        _rug(ax, [axis(support.rug(key)) for support in supports])
     if view.span:
         bulk.append(np.array(view.span))
         ax.update_datalim([(axis.core[0], end) for end in view.span])

@@ -12,15 +12,16 @@ from matplotlib.figure import Figure
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, style
+from nept_gam.output.class_views import chosen_views
 from nept_gam.output.tables import counted
-from nept_gam.output.views import Options, View, views
+from nept_gam.output.views import Options, View
 
 MOST_PANELS = 200  # a larger figure is slow to draw and too long to read
 _MOST_BARS = 40  # as many as fit a page
 
 
 def plot(model: Analysis, terms: Any, options: Options, ax: Any) -> Figure:
-    found = list(islice(views(model, terms, options), MOST_PANELS + 1))
+    found = list(islice(chosen_views(model, terms, options), MOST_PANELS + 1))
     if not found:
         wanted = "with a numeric input" if options.derivative else "but the intercept"
         raise ArgumentError(f"There is nothing to plot: no term {wanted} was chosen or fitted.")

@@ -5,6 +5,7 @@ import platform
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from nept_gam.errors import ArgumentError, DataError, check_flag, held_warnings
 from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
-from nept_gam.output import plots, style
+from nept_gam.output import panels, plots, style
 from nept_gam.output.check import Check
+from nept_gam.output.class_views import class_views
 from nept_gam.output.document import Report, Section
 from nept_gam.output.figure import QuickFigure
 from nept_gam.output.importance import importance_by_part
@@ -28,6 +30,7 @@ from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.summary import Summary
 from nept_gam.output.survival_plots import plot_survival
 from nept_gam.output.tables import Table, counted, number, p_value, render_html
+from nept_gam.output.views import Options
 from nept_gam.version import __version__
 from nept_gam.writing import file_path, replacing
 
@@ -68,6 +71,7 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         _effects(model, summary),
         _survival(model),
         _centiles(model),
+        _probabilities(model),
         _diagnostics(model, row_labels),
         _reproduction(model),
     ]
@@ -146,6 +150,22 @@ def _centiles(model: Any) -> Section:
         "values. The curves are at the estimates, and do not show their error."
     )
     return Section("Centiles", [reading] * bool(pictures), pictures=pictures)
+
+
+def _probabilities(model: Analysis) -> Section:
+    if not model.family.takes_labels or model._fitted.history is not None:
+        return Section("Probabilities")
+    options, pictures = Options(type="response"), []
+    for view in islice(class_views(model, None, options.alpha), plots.MOST_PANELS):
+        figure = QuickFigure(style.PANEL_INCHES)
+        panels.draw(figure.add_subplot(), view, options)
+        pictures.append(Picture.of(figure, view.title))
+    reading = (
+        "Each panel shows the probability of each class along one input, with pointwise 95% "
+        "intervals. The other inputs are at their median or commonest level, and random groups at "
+        "zero."
+    )
+    return Section("Probabilities", [reading] * bool(pictures), pictures=pictures)
 
 
 def _has_importance(model: Analysis) -> bool:

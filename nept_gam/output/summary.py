@@ -11,14 +11,16 @@ from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.mapped import MappedEffect
 from nept_gam.families import JointFamily
 from nept_gam.families.censoring import CensoredFamily
-from nept_gam.inference import components, significance
+from nept_gam.inference import components, joint_answers, significance
 from nept_gam.inference.analysis import Analysis
+from nept_gam.inference.class_tests import overall_table
 from nept_gam.model.fitted import Fitted
 from nept_gam.output import tables
 from nept_gam.output.labels import shared_label
 from nept_gam.output.tables import Table, counted, number
 
 _MOST_NOTEBOOK_PANELS = 36  # so that showing a summary takes seconds
+_MOST_CLASSES = 6  # about a line of the table
 _UNBOUNDED = 1e6  # times the estimate; such an end of an interval says nothing
 _STOCHASTIC = "Figures marked ≈ are stochastic estimates, as the model is too wide for exact ones."
 
@@ -34,6 +36,8 @@ class Summary:
         smooth: For each effect: edf, ref_df, statistic (F, or chi-squared if the scale is known)
             and p_value.
         scale: With `scale_formula`, the summary of that part, with the same two tables.
+        overall: For a multinomial model, each term in all the classes at once: df, statistic and
+            p_value.
 
     With a family of several predictors, each table has the terms of all, as in `sd: s(x)`.
     """
@@ -73,8 +77,26 @@ class Summary:
         self._effect_tests, self._terms = [part.smooth for part in parts], []
         family = self._model.family
         assert isinstance(family, JointFamily)
-        for part, (name, link) in zip(parts, family.predictors.items(), strict=True):
-            self._terms += part._titled(name if link == "identity" else f"{name} ({link})")
+        if family.has_thresholds:
+            self._terms = [_thresholds(self._model), *parts[0]._terms]
+            return
+        if family.takes_labels:
+            fitteds = [part._model._fitted for part in parts]
+            self.overall = overall_table(self._model._joint, fitteds, self._effect_tests)
+            self._terms += [self._overall_table()] * (len(parts) > 1)
+        for k, (name, link) in enumerate(family.predictors.items()):
+            title = name if link == "identity" else f"{name} ({link})"
+            self._terms += parts[k]._titled(
+                f"L{family.scale_name(k)[1:]}" if family.takes_labels else title
+            )
+
+    def _overall_table(self) -> Table:
+        rows = [
+            (label, f"{df:,.2f}".removesuffix(".00"), number(statistic), tables.p_value(p))
+            for label, df, statistic, p in self.overall.itertuples()
+        ]
+        header = ["Term", "df", f"{self._mark}Chi-sq.", f"{self._mark}p-value"]
+        return Table("Tests over all the classes", rows, header, "lrrr")
 
     def _titled(self, name: str) -> list[Table]:
         return [replace(table, title=f"{name}: {table.title.lower()}") for table in self._terms]
@@ -127,8 +149,9 @@ class Summary:
             solver += f", {counted(info['iterations'], 'iteration')}"
             solver += f", residual {info['residual']:.1e}"
         parts = [part._fitted for part in model._parts]
-        edf = f"{mark}{sum(part.posterior.edf.sum() for part in parts):,.2f}"
+        edf = f"{mark}{sum(m.nobs - m.df_resid for m in (model, model.scale_model) if m):,.2f}"
         size = sum(part.design.size for part in parts)
+        size += len(model._joint.parameter_root) if model._joint else 0
         method += " with selection" * fitted.select + f", gamma {fitted.gamma:g}" * (
             fitted.gamma != 1
         )
@@ -271,10 +294,17 @@ def _quantile_facts(model: Analysis) -> list[tuple[str, str]]:
 
 def _model_facts(model: Analysis) -> Table:
     fitted, family, names = model._fitted, model.family, ["Formula", "Scale formula"]
-    if isinstance(family, JointFamily):
+    if isinstance(family, JointFamily) and len(model.formulas) > 1:
         names = [f"Formula for {name}" for name in family.predictors]
     rows = [(n, " ".join(t.splitlines())) for n, t in zip(names, model.formulas, strict=False)]
     rows.append(("Family", f"{family.description}, {family.links_text}"))
+    if isinstance(family, JointFamily) and family.takes_labels:
+        shares = zip(
+            family.outcome_names, family.class_totals / family.class_totals.sum(), strict=True
+        )
+        named = [f"{name} ({share:.1%})" for name, share in shares]
+        shown = named[:_MOST_CLASSES] + [f"… ({len(named)} in all)"] * (len(named) > _MOST_CLASSES)
+        rows.append(("Classes", (" < " if family.has_order else ", ").join(shown)))
     if fitted.event is not None:
         rows.append(("Event", f"{fitted.response} = {fitted.event}"))
     if fitted.weights_name is not None:
@@ -292,6 +322,16 @@ def _model_facts(model: Analysis) -> Table:
     causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)
     causes += [f"{counts.early:,} too early for the lags"] * bool(counts.early)
     return Table("Model", rows + [("Rows dropped", "; ".join(causes))] * bool(causes))
+
+
+def _thresholds(model: Analysis) -> Table:
+    table = joint_answers.thresholds(model._joint, model._fitted, 0.05)
+    rows = [(label, number(value, 5), number(se)) for label, value, se, *_ in table.itertuples()]
+    note = (
+        "The chance of a class at or below a threshold is the inverse link of that threshold less "
+        "the terms. Leave out the intercept, which is minus the first threshold."
+    )
+    return Table("Thresholds", rows, ["Between", "Estimate", "Std. error"], "lrr", note)
 
 
 def _random_effects(fitted: Fitted) -> Table:

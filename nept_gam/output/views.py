@@ -128,6 +128,8 @@ def views(model: Analysis, labels: Any, options: Options) -> Iterator[View]:
         prefix, link = part._fitted.prefix, part.family.link.name
         name = "sd" if part is model.scale_model else prefix.removesuffix(": ")
         name = f" on {name}" if link == "identity" else f" on {link} {name}"
+        if model.family.takes_labels and prefix:
+            name = f" on log odds against {model._joint.family.outcome_names[0]}"
         for view in _views_of_part(part, own, options, "Partial effect" + name * bool(prefix)):
             yield replace(view, title=prefix + view.title, part=k)
 

@@ -54,6 +54,13 @@ class Covariance(ABC):
         """With the `moments` of other coefficients than those that were solved for."""
         return self
 
+    def among_held(self, order: np.ndarray) -> "Covariance":
+        """A for the held coefficients alone, in another order."""
+        among = np.ix_(order, order)
+        return DenseCovariance(
+            inverse=self.inverse[among], gram=self.gram[among], penalty=self.penalty[order]
+        )
+
     def holds(self, span: slice) -> bool:
         """Whether `inverse`, `gram` and `cross_product` cover those coefficients."""
         return span.indices(len(self.penalty))[1] <= len(self.inverse)

@@ -90,7 +90,7 @@ class ParquetParts(Parts):
                 name: _cast(name, array, types[name])
                 for name, array in zip(copied, arrays, strict=True)
             }
-            return pa.table(kept | {name: pa.array(frame[name]) for name in frame})
+            return pa.table(kept | {_flat(name): pa.array(frame[name]) for name in frame})
 
         schema = table(self.rehearse(function)[0], [pa.nulls(0)] * len(copied)).schema
         with (
@@ -215,3 +215,8 @@ def _cast(name: str, array: Any, kind: Any) -> Any:
             f"{name!r} has several types in the files, and {kind} cannot hold all its values "
             f"({error}). Give it one type in every file."
         ) from None
+
+
+def _flat(name: Any) -> str:
+    """A column of predictions may be named by a class, or by a class and a figure."""
+    return " ".join(map(str, name)).rstrip() if isinstance(name, tuple) else str(name)

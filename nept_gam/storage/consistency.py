@@ -4,7 +4,7 @@ import math
 import types
 import typing
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from itertools import combinations
 from typing import Any
@@ -128,6 +128,20 @@ def _check_joint(saved: Saved) -> None:
         joint.covariance.penalty.shape == (size,) == (len(joint.covariance.operand),),
         "the covariance",
     )
+    family, count = joint.family, len(joint.family.free_parameters) * joint.family.has_thresholds
+    shapes = joint.parameter_root.shape, joint.parameter_slopes.shape[1:] if count else (size,)
+    _require(
+        shapes == ((count, count), (size,)) and len(joint.parameter_slopes) == count,
+        "the thresholds",
+    )
+    classes = len(parts) + 1 + count if family.takes_labels else 0
+    _require(len(family.outcome_names) == len(family.class_totals) == classes, "the classes")
+    _require((family.mixing is None) == (joint.typical is None), "the classes")
+    if joint.typical is not None:
+        _require(
+            all(part.design.size == joint.typical.design.size for part in parts), "the classes"
+        )
+        check_consistent(replace(saved, fitted=joint.typical, others=(), joint=None))
     for other in saved.others:
         _require(other.joint is None, "the linear predictors")
         check_consistent(other)

@@ -152,7 +152,7 @@ def _covariance(held: dict[str, Any], wide: Node | None) -> Node:
 
 _UNCOUPLED = {"type": "coupling", "fields": {"matrix": None, "log_determinant": 0.0, "free": []}}
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
-    "variable": {"is_map": False},
+    "variable": {"is_ordered": False, "empty_levels": [], "is_map": False},
     "low_rank": {"inverse": None},
     "dense_covariance": {"coupling": _UNCOUPLED},
     "low_rank_covariance": {"coupling": _UNCOUPLED},

@@ -27,7 +27,7 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
         {
             "formula": "; ".join(model.formulas),
             "family": model.family.description,
-            "edf": sum(part.nobs - part.df_resid for part in model._parts),
+            "edf": sum(part.nobs - part.df_resid for part in (model, model.scale_model) if part),
             "df": model.statistics.aic_df,
             "deviance": model.deviance,
             "llf": model.llf,

@@ -42,7 +42,7 @@ def test_spellings(text, family):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"family": "multinomial"}, "at most two classes"),
+        ({"family": "categorical"}, "multinomial"),
         ({"family": "ziP()"}, "hurdle_poisson"),
         ({"family": "weibull"}, "Choose from"),
         ({"family": "Poisson"}, "Did you mean 'poisson'"),

@@ -112,6 +112,9 @@ def main() -> None:
         models[name] = nept_gam.fit(["y ~ s(x, k=5)", "~ z"], zeros, family=name)
     models["cox"] = nept_gam.fit(f"{TIMES} + strata(g)", table(), family="cox")
     models["censored"] = nept_gam.fit(TIMES, table(), family="censored_normal")
+    classes = table().assign(k=lambda data: np.arange(len(data)) % 3)
+    for name in ("multinomial", "ordinal"):
+        models[name] = nept_gam.fit("k ~ s(x, k=5)", classes, family=name)
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}
