@@ -39,7 +39,7 @@ def overall_table(
     if (mixing := joint.family.mixing) is not None:
         each = list(np.linalg.solve(mixing, each))
     beta, found = design.joined(each), {}
-    held = {label: own for label, own in groups.items() if not _is_wide(parts, own)}
+    held = {label: own for label, own in groups.items() if _is_held(parts, own)}
     is_moved = any(part.design.additions for part in parts)
     merged = _merged(joint, parts, design, beta, list(held.values()))
     terms = dict(zip(held, merged.design.terms, strict=True))
@@ -56,8 +56,8 @@ def overall_table(
     return pd.DataFrame(list(found.values()), list(found), ["df", "statistic", "p_value"], float)
 
 
-def _is_wide(parts: Sequence[Fitted], copies: Copies) -> bool:
-    return any(parts[k].design.is_wide(term) for k, term in copies)
+def _is_held(parts: Sequence[Fitted], copies: Copies) -> bool:
+    return all(term in parts[k].design.held_terms for k, term in copies)
 
 
 def _wald_test(joint: Joint, parts: Sequence[Fitted], beta: np.ndarray, copies: Copies) -> Test:
