@@ -32,6 +32,7 @@ nav:
       - Lags: lags.md
       - Changing spread and quantiles: spread.md
       - Whole distributions: distributions.md
+      - Times to an event: survival.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
       - Writing a family: writing-a-family.md
@@ -59,6 +60,7 @@ nav:
       - vignettes/electricity.md
       - vignettes/mortality.md
       - vignettes/growth.md
+      - vignettes/survival.md
       - vignettes/neural_effect.md
   - Reference:
       - API: api.md
