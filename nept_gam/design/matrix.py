@@ -110,6 +110,10 @@ def lifted(matrix: Symmetric, to_raw: ColumnMap) -> Symmetric:
     return matrix.lifted(to_raw) if isinstance(matrix, LowRank) else to_raw.lift_both(matrix)
 
 
+def _as_columns(values: Array) -> Array:
+    return values[:, None] if values.ndim == 1 else values
+
+
 def wide_blocks(
     blocks: Mapping[int, Block], predictors: Predictors
 ) -> tuple[dict[int, Block], Predictors]:
@@ -237,7 +241,7 @@ class ModelMatrix:
             columns, _ = self.evaluate((np.arange(self.size)[:, None] == few) * 1.0)
             half = columns @ matrix[np.ix_(few, few)]
             return columns @ coefficients[few], np.einsum("ij,ij->i", half, columns)
-        predictors, columns = self.predictors, coefficients.reshape(self.size, -1)
+        predictors, columns = self.predictors, _as_columns(coefficients)
         products = on.xp.empty((*predictors.weight_shape[:1], self.row_count, columns.shape[1]))
         quadratic = on.xp.empty((*predictors.weight_shape, 0 if matrix is None else self.row_count))
         visit, row_bytes = self._visitor(columns, matrix)
@@ -430,7 +434,7 @@ class ModelMatrix:
         layout, lifted, forms, low_rank, count = self.layout, None, None, None, 0
         roots, inverse = {}, None
         if coefficients is not None:
-            lifted = layout.lift(self.to_raw.lift(coefficients.reshape(self.size, -1)), on)
+            lifted = layout.lift(self.to_raw.lift(_as_columns(coefficients)), on)
             count += lifted[0].shape[1]
         if isinstance(matrix, LowRank):
             matrix = matrix.lifted(self.to_raw)

@@ -30,6 +30,7 @@ class WidthRule(NamedTuple):
     series_keys: Container[str] | None = (
         None  # if errors are correlated, the factors that part them
     )
+    rounds: int = 1  # how many times over a direct solver would pay what is reckoned here
 
 
 def choose_wide(
@@ -55,7 +56,7 @@ def choose_wide(
     by_levels = [(block.count, block.copies) for block in blocks if block.by_levels and not wide]
     count, copies = max(by_levels, default=(0, 1))
     meeting = narrow - count + count / copies
-    direct = _NEWTON_STEPS * _OPERATION * narrow * meeting * (meeting + 6 * wide)
+    direct = rule.rounds * _NEWTON_STEPS * _OPERATION * narrow * meeting * (meeting + 6 * wide)
     free = [blocks[j] for j in matrix_free]
     iterative, patience = _iterative_seconds(free, size, row_count), _PATIENCE
     if keys is None and is_sparse(free, row_count):

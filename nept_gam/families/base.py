@@ -69,6 +69,7 @@ class Family(ABC):
     is_count: ClassVar[bool] = False  # y counts events, with no upper limit
     has_trials: ClassVar[bool] = False  # y is the share of successes in w trials
     takes_ar: ClassVar[bool] = False  # as a working correlation; `quantile` then takes a p a row
+    has_saturated_deviance: ClassVar[bool] = True  # so a row that is fitted exactly has none
     is_censored: ClassVar[bool] = False  # the response is Surv(), so a weight follows the outcome
     has_risk_sets: ClassVar[bool] = False  # rows count only against each other: no intercept
     models_spread: ClassVar[bool] = False  # with its second predictor

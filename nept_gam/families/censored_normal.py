@@ -11,8 +11,9 @@ from scipy import special
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.arrays import xp_of
 from nept_gam.data.keys import COPIES, RESPONSE
-from nept_gam.families.base import Pair
+from nept_gam.families.base import Pair, Working, takes_shortcuts
 from nept_gam.families.censoring import CensoredFamily
+from nept_gam.families.fusing import fused
 from nept_gam.families.normal_scale import GaussianLocationScale
 from nept_gam.families.response import Response, ResponseCheck
 from nept_gam.families.special import LOG_2PI
@@ -22,7 +23,7 @@ from nept_gam.numerics.jets import Jet
 # How far below and above y its interval reaches. Columns must be finite, so −1 is an open end.
 _BELOW, _ABOVE, _OPEN = " reach below", " reach above", -1.0
 _FAR_TAIL = -100.0  # z + φ/Φ has lost four digits here, and its series is right to all of them
-_CERTAIN = 40.0  # Φ of this is 1 to rounding, and all its derivatives are 0
+_CERTAIN = 12.0  # Φ of this is 1 to rounding, and its derivatives are under 1e-29
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class CensoredNormal(CensoredFamily, GaussianLocationScale):
     reaches: tuple[Any, ...] = field(default=(), kw_only=True, repr=False, compare=False)
 
     name = "censored_normal"
-    integrates_first = True
+    integrates_first, discounts_outliers = True, False
     kinds = ("right", "left", "interval2")
     usage = (
         'Surv(time, event), Surv(time, event, type="left") or Surv(low, high, type="interval2"). '
@@ -86,32 +87,43 @@ class CensoredNormal(CensoredFamily, GaussianLocationScale):
         return np.isfinite(high - low), after.beside(Items(*(each[has_end] for each in before)))
 
     def log_density(self, y: Array, eta: Sequence[Jet], w: Array, backend: Backend) -> Jet:
-        xp, inverse = backend.xp, (-eta[1]).exp() * backend.xp.sqrt(w)
-        chance, is_exact = self._log_chance(y, lambda end: (end - eta[0]) * inverse, backend)
-        floor = inverse * inverse * (self.least**2 / 2)
-        return chance + ((xp.log(w) - LOG_2PI) / 2 - eta[1] - floor) * (1.0 * is_exact)
+        return self._density(y, eta, w, backend, lambda jet: jet)
+
+    @property
+    def is_canonical(self) -> bool:
+        return True
+
+    @fused
+    def among(
+        self, y: Array, eta: Array, w: Array, backend: Backend, observed: bool, own: Sequence[int]
+    ) -> Working:
+        """With the curvature in mean / sd and 1 / sd, in which it is concave (Olsen, 1978).
+
+        That is the observed weight of the mean, and sums to the whole observed information at an
+        unpenalised optimum. Fisher's would need to know when each row could have been censored.
+        """
+        series = self._density(y, self._variables(eta, backend, own, 2), w, backend, _straight)
+        weights = [[-series.derivative(j, k) for k in own] for j in own]
+        return self._deviance(series.value, w, backend), list(map(series.derivative, own)), weights
 
     def information(
         self, y: Array, eta: Sequence[Array], w: Array, backend: Backend
     ) -> Mapping[tuple[int, int], Array]:
-        """The curvature in mean / sd and 1 / sd, in which the likelihood is concave (Olsen, 1978).
+        weights = self.among(y, eta, w, backend, False, (0, 1))[2]
+        return {(j, k): weights[j][k] for j, k in ((0, 0), (0, 1), (1, 1))}
 
-        Fisher's would need to know when each row could have been censored.
-        """
-        inverse = backend.xp.exp(-eta[1]) * backend.xp.sqrt(w)
-
-        def standardised(end: Array) -> Jet:
-            z = (end - eta[0]) * inverse
-            return Jet({(): z, (0,): -inverse, (1,): -z}, 2, backend)
-
-        chance, is_exact = self._log_chance(y, standardised, backend)
-        found = {pair: -chance.derivative(*pair) for pair in ((0, 0), (0, 1), (1, 1))}
-        return found | {(1, 1): found[1, 1] + 1.0 * is_exact}
+    def _density(
+        self, y: Array, eta: Sequence[Jet], w: Array, backend: Backend, cut: Callable[[Jet], Jet]
+    ) -> Jet:
+        inverse = cut((-eta[1]).exp()) * backend.xp.sqrt(w)
+        chance, is_exact = self._log_chance(y, lambda end: cut((end - eta[0]) * inverse), backend)
+        floor = inverse * inverse * (self.least**2 / 2) + LOG_2PI / 2
+        return chance + (inverse.log() - floor) * is_exact
 
     def _log_chance(
         self, y: Array, standardised: Callable[[Array], Jet], backend: Backend
     ) -> tuple[Jet, Array]:
-        """The log of the interval's chance, or −z² / 2 for the exact rows, which are marked."""
+        """The log of the interval's chance, or −z² / 2 for the exact rows, which get a 1."""
         xp, (below, above) = backend.xp, backend.deferred(list(self.reaches))
         is_exact, z = (below == 0) & (above == 0), standardised(y)
         # Each interval is reflected into the lower tail, where log Φ keeps its digits.
@@ -121,14 +133,16 @@ class CensoredNormal(CensoredFamily, GaussianLocationScale):
         upper = (standardised(y + sign * half) if has_widths else z) * sign
         if has_widths:
             upper = upper.where((below != _OPEN) | (above != _OPEN), _CERTAIN)
-        pairs = zip(_parabola(upper.value), _log_ndtr(upper.value, backend), strict=True)
-        chance = upper.through(xp.where(is_exact, exact, tail) for exact, tail in pairs)
+        exact = 1.0 * is_exact
+        tails = _log_ndtr(upper.value * (censored := 1 - exact), backend)
+        pairs = zip(_parabola(upper.value), tails, strict=True)
+        chance = upper.through(exact * whole + censored * tail for whole, tail in pairs)
         if has_widths:
             lower = standardised(y - sign * half) * sign
             ratio = lower.through(_log_ndtr(lower.value, backend)) - chance
-            ratio = ratio.where(half > 0, -_CERTAIN)
+            ratio = ratio.where(half > 0, -(_CERTAIN**2))
             chance = chance + ratio.through(_log_complement(ratio.value, backend))
-        return chance, is_exact
+        return chance, exact
 
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         """On fitted rows, at the two ends of each one's interval."""
@@ -153,6 +167,10 @@ class CensoredNormal(CensoredFamily, GaussianLocationScale):
         return np.sign(self.working(y, eta, w, HOST, True)[1][0]) * np.sqrt(2 * gain.clip(0))
 
 
+def _straight(jet: Jet) -> Jet:
+    return replace(jet, terms={key: each for key, each in jet.terms.items() if len(key) < 2})
+
+
 def _parabola(z: Array) -> Iterator[Array]:
     yield -z * z / 2
     yield from (-z, -1.0, 0.0)
@@ -160,13 +178,15 @@ def _parabola(z: Array) -> Iterator[Array]:
 
 def _log_ndtr(z: Array, backend: Backend) -> Iterator[Array]:
     """log Φ and its derivatives."""
-    xp = backend.xp
-    yield backend.special.log_ndtr(z)
-    yield (slope := math.sqrt(2 / math.pi) / backend.special.erfcx(z * -math.sqrt(0.5)))
-    far = xp.minimum(z, _FAR_TAIL)
-    square = 1 / (far * far)
-    series = (square * (2 - square * (10 - square * 74)) - 1) / far
-    excess = xp.where(z < _FAR_TAIL, series, z + slope)
+    xp, z = backend.xp, backend.xp.minimum(z, _CERTAIN)
+    scaled = backend.special.erfcx(z * -math.sqrt(0.5))
+    yield xp.log(scaled / 2) - z * z / 2
+    yield (slope := math.sqrt(2 / math.pi) / scaled)
+    excess = z + slope
+    if not takes_shortcuts(backend) or z.min(initial=0) < _FAR_TAIL:
+        square = 1 / (far := xp.minimum(z, _FAR_TAIL)) ** 2
+        series = (square * (2 - square * (10 - square * 74)) - 1) / far
+        excess = xp.where(z < _FAR_TAIL, series, excess)
     yield -slope * excess
     yield slope * (excess * (excess + slope) - 1)
 

@@ -27,6 +27,8 @@ class Conditional(Family):
     links = tuple(LINKS)
     scale_known = is_on_jets = True
 
+    has_saturated_deviance = False
+
     @classmethod
     def of(cls, whole: JointFamily, position: int) -> Self:
         return cls(whole, position, link=whole.parameter_links[position])

@@ -50,6 +50,7 @@ class Terms:
         """A baseline hazard takes the place of the intercept."""
         formula = with_flag_terms(formula, rows.variables)
         requests = learn_requests(formula.effects, rows)
+        has_baseline &= bool(formula.parametric or requests)  # a design needs one term, if aliased
         terms = Parametric.learn(
             formula.parametric,
             formula.intercept,

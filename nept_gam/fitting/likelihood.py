@@ -12,7 +12,7 @@ import numpy as np
 from nept_gam.backends import Array, Backend
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, START, WEIGHTS, offset_key
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Chunk, Matrix, Summands
+from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
 from nept_gam.design.repeats import counted, observation_count
 from nept_gam.design.turning import Turn
 from nept_gam.families import Family
@@ -283,12 +283,15 @@ class Likelihood:
             return Summands(vectors, totals)
 
         if not family.is_restricted:
-            sums = self.matrix.sums(summands, beta, point.sensitivity())
+            sums = self.matrix.sums(summands, beta, self._kernel(point))
             return WeightSlopes(sums.vectors[:, 0], sums.totals, sums.vectors[:, 1:])
         # A scale is corrected for all of the mean's coefficients, whatever the criterion is.
         sums = self.matrix.sums(summands, np.column_stack([beta, point.step]), point.factor.inverse)
         tilt = point.criterion.gamma * sums.vectors[:, 0]
         return WeightSlopes(tilt, sums.totals, sums.vectors[:, 1:-1], sums.vectors[:, -1])
+
+    def _kernel(self, point: Point) -> Symmetric:
+        return point.sensitivity()
 
     def _restriction(self, family: Family, chunk: Chunk) -> Array:
         """The family's, and what the first predictor's coming step will do to the others' scores.

@@ -33,8 +33,8 @@ def fit_notes(
                 f"{variables[key].expression.name!r} is constant in the rows used, so its effect "
                 f"in {_listed(labels)} cannot be told apart from the intercept. Remove it."
             )
-    for overlap in result.overlaps:
-        if not set(design.blocks[overlap.term.block].keys) & set(constant):
+    for overlap in result.overlaps:  # a Cox model with no terms loses its intercept, as it should
+        if overlap.term.block and not set(design.blocks[overlap.term.block].keys) & set(constant):
             found += _overlap_note(design, overlap)
     found += _copy_notes(result, rows)
     first = variables[response[0].key]

@@ -283,6 +283,10 @@ class _Loop:
         unit_slopes = part_slopes(family, family.free_parameters)[0, 1]
         correction = unit_slopes * (0 if self.follows else self.problem.gamma * point.edf / 2)
         wants_tilt = self.tilt is not None or (near and self._needs_tilt(point))
+        if wants_tilt and working and family.integrates_first:
+            # With the last round's inverse and this round's weights, the spread would overshoot.
+            self.working = working
+            point = self._criterion().at(self.rho) or point
         if wants_tilt and not family.is_restricted:
             correction = self._take_weight_slopes(point, beta)
         roughness = float(beta @ point.pull(beta))
@@ -366,7 +370,7 @@ class _Loop:
 
     def _give_up_observed_weights(self) -> None:
         """They can be negative, and the determinant then has false minima. Expected ones cannot."""
-        self.observed, self.tilt = False, None
+        self.observed, self.tilt, self.restriction = False, None, None
         self.observed_tries -= 1
         self.working = self._working_at(self.working.centre)
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.design.matrix import Matrix
+from nept_gam.design.column_map import ColumnMap
+from nept_gam.design.matrix import Matrix, Symmetric, lifted
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood, WeightSlopes
@@ -26,10 +27,24 @@ class RestrictedLikelihood(Likelihood):
         self, family: Family, beta: np.ndarray, point: Point, observed: bool, follows: bool
     ) -> WeightSlopes:
         """The determinant's slope along the later coefficients moves from the tilt to the score."""
-        slopes = super().weight_slopes(family, beta, point, observed, follows)
-        gram, own, followed = point.criterion.working.gram, self._is_first, np.zeros(len(beta))
-        if (factor := self._solver.system(gram.keep(own)).factor(point.diagonal[own])) is None:
-            return slopes
-        followed[own] = factor.solve(slopes.tilt[own])
-        restriction = (slopes.tilt - gram.times(followed)) * ~own
+        if (first := self._given_the_rest(point)) is None:
+            return super().weight_slopes(family, beta, point, observed, follows)
+        slopes, own = super().weight_slopes(family, beta, first, observed, follows), self._is_first
+        followed = np.zeros(len(beta))
+        followed[own] = first.factor.solve(slopes.tilt[own])
+        restriction = (slopes.tilt - point.criterion.working.gram.times(followed)) * ~own
         return replace(slopes, tilt=slopes.tilt - restriction, restriction=restriction)
+
+    def _given_the_rest(self, point: Point) -> Point | None:
+        """The first predictor's own factors at the same λ."""
+        whole, own = point.criterion, self._is_first
+        penalty = replace(whole.penalty, diagonals=whole.penalty.diagonals[:, own])
+        working = replace(whole.working, gram=whole.working.gram.keep(own))
+        system = self._solver.system(working.gram)
+        return replace(whole, working=working, penalty=penalty, system=system).at(point.rho)
+
+    def _kernel(self, point: Point) -> Symmetric:
+        if len(point.diagonal) == self.matrix.size:
+            return point.sensitivity()
+        padding = ColumnMap.identity(self.matrix.size).keep(self._is_first)
+        return lifted(point.sensitivity(), padding)

@@ -35,6 +35,7 @@ from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.progress import Progress
 from nept_gam.solvers.system import Solver
 
+_RISK_SET_ROUNDS = 25  # five rounds, in which the risk sets cost five times the factorisation
 _FLAT = 0.05  # the criterion's curvature in a log λ that is known only to within ±4.5
 LEAST_FLAG_LAMBDA = 0.25  # a prior standard deviation of 2 on the log odds or the log mean
 
@@ -90,8 +91,10 @@ class Settings:
     @property
     def width_rule(self) -> WidthRule:
         keys = None if self.errors is None else self.errors.series_keys
-        keys = () if self.family.has_risk_sets else keys  # they tie every group to every other
-        return WidthRule(None if self.method == "gcv" else self.solver, keys)
+        solver = None if self.method == "gcv" else self.solver
+        if self.family.has_risk_sets:  # they tie every group to every other
+            return WidthRule(solver, (), _RISK_SET_ROUNDS)
+        return WidthRule(solver, keys)
 
 
 @dataclass(frozen=True, eq=False)
@@ -307,12 +310,7 @@ def _constrain(
     sizes, row_count = constraints.information(design.to_raw, gram), likelihood.matrix.row_count
     centred = first.gram.mapped(design.to_raw)
     design, kept, overlaps = constraints.drop_aliased(design, centred, sizes, row_count)
-    if not design.size and settings.family.has_risk_sets:
-        raise DataError(
-            "Nothing can be estimated: no term differs between the rows that are at risk together. "
-            "Use inputs that vary within the strata."
-        )
-    if not design.size:
+    if not design.size and not settings.family.has_risk_sets:  # a baseline is worth having alone
         raise DataError(
             "Nothing can be estimated: every term is zero in the rows used, and the formula has no "
             "intercept. Add one, or use inputs that vary."
@@ -336,7 +334,7 @@ def _flag_units(family: Family, weight: float) -> tuple[float, float]:
 def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:
     """The intercept alone, which is a valid fit under any link."""
     beta = np.zeros(design.size)
-    if design.has_intercept and not family.is_linear:
+    if design.has_intercept and not (family.is_linear or family.has_risk_sets):
         with np.errstate(all="ignore"):
             beta[0] = family.start(np.full(1, mean), np.ones(1), mean, HOST)[0]
     return beta

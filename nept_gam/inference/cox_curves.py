@@ -69,10 +69,6 @@ class CoxCurves(Curves):
     def density(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(scores - np.exp(scores))
 
-    @property
-    def inputs(self) -> dict[str, np.ndarray]:
-        return super().inputs | ({self._surv.strata.key: self.strata} if self._surv.strata else {})
-
     def grid(self, count: int) -> np.ndarray:
         """Event times of these rows' strata, between the two ends of the follow-up."""
         baseline = self._baseline

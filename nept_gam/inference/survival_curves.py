@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from nept_gam.data.column import TIMES
 from nept_gam.data.dates import to_times
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError
@@ -22,6 +23,7 @@ from nept_gam.model.fitted import Fitted
 
 _MOST_ENTRIES = 1 << 28  # rows × times: 2 GB
 _GRID = 300  # times; finer steps would not show in a plot
+_USUAL_CENTILES = {"low risk": 10, "middle risk": 50, "high risk": 90}
 _MOST_STRATA = 5  # in one plot, where more bands would hide each other
 
 
@@ -35,9 +37,8 @@ class Timescale:
     @property
     def is_duration(self) -> bool:
         variable = self.fitted.variable(self.outcome.surv.ends[-1].key)
-        is_column = self.outcome.time.operation == "column"
-        kinds = {variable.kind, *(variable.column_kinds.values() if is_column else ())}
-        return "timedelta" in kinds
+        is_sum = all(part.operation in ("column", "+", "-") for part in self.outcome.time.walk())
+        return is_sum and {*variable.column_kinds.values()} <= {*TIMES}
 
     def read(self, times: Any) -> tuple[pd.Index, np.ndarray]:
         """The times as labels, and on the response's scale."""
@@ -98,12 +99,6 @@ class Curves(ABC):
     @abstractmethod
     def density(self, scores: np.ndarray) -> np.ndarray:
         """Minus the slope of `chance`."""
-
-    @property
-    def inputs(self) -> dict[str, np.ndarray]:
-        """The coded columns that set the curves, of the first formula's complete rows."""
-        variables, columns = self.first.fitted.schema.variables, self.first.frame.columns
-        return {k: x for k, x in columns.items() if k in variables and variables[k].width == 1}
 
     def grid(self, count: int) -> np.ndarray:
         """About that many times to draw a curve through, on the response's scale."""
@@ -177,8 +172,8 @@ def usual_rows(
     """Rows of low, middle and high risk, or of middle risk in the largest strata; and names."""
     rows = training.shuffled[np.argsort(risks[training.shuffled], kind="stable")]
     if outcome.surv.strata is None:
-        levels = (10, 50, 90) if np.ptp(risks) else (50,)
-        return rows[len(rows) * np.array(levels) // 100], [f"risk centile {p}" for p in levels]
+        centiles = _USUAL_CENTILES if np.ptp(risks) else {"all": 50}
+        return rows[len(rows) * np.array([*centiles.values()]) // 100], [*centiles]
     strata = training.columns[outcome.surv.strata.key][rows]
     largest = np.sort(pd.Series(strata).value_counts().index[:_MOST_STRATA])
     names = fitted.variable(outcome.surv.strata.key).levels or ()

@@ -123,7 +123,7 @@ def _survival(model: Analysis) -> Section:
     figure = QuickFigure(style.PANEL_INCHES)
     plot_survival(*model._usual_curves(), None, 0.05, figure.gca())
     reading = (
-        "Each curve is that of one fitted row, chosen by its place in the order of fitted risks. "
+        "Each curve is that of one fitted row: at the 10th, 50th or 90th centile of the risks. "
         "Where there are strata, it is the middle row of its stratum."
     )
     return Section("Survival", [reading], pictures=[Picture.of(figure, "Survival")])

@@ -178,7 +178,7 @@ class Summary:
             if np.isnan(se)
             else (name, number(value, 5), number(se), number(statistic), tables.p_value(p))
             for name, value, se, statistic, p in self.parametric.itertuples()
-            if name not in self._owners
+            if name not in self._owners and self._model._fitted.design.size
         ]
         header = ["Term", "Estimate", f"{mark}Std. error", mark + "tz"[known], f"{mark}p-value"]
         return Table("Parametric coefficients", rows, header, "lrrrr")

@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from nept_gam.data.column import TIMES
 from nept_gam.diagnostics import Diagnosis
 from nept_gam.errors import ArgumentError
 from nept_gam.inference.survival_curves import Curves
 from nept_gam.output import plots, style
-from nept_gam.output.labels import input_value
 from nept_gam.output.tables import p_value
 
 _MOST_NAMING_INPUTS = 2  # more would not fit a legend
@@ -50,17 +50,17 @@ def plot_survival(
 
 def _names(curves: Curves) -> tuple[str, list[str]]:
     """The legend's title and entries."""
-    fitted, columns = curves.first.fitted, curves.inputs
-    varied = {
-        fitted.variable(key): columns[key]
-        for key in columns
-        if len(columns[key]) == len(curves.index) and np.ptp(columns[key])
-    }
+    table, strata, varied = curves.first.table, curves.timescale.outcome.surv.strata, {}
+    assert table is not None
+    for name in [*curves.first.fitted.column_keys, *(strata.columns if strata else ())]:
+        if name in table.names and (column := table.column(name)).missing is None:
+            codes, values = column.distinct()
+            if len(values) > 1 and column.kind not in TIMES:
+                texts = [f"{value:g}" if column.kind == "number" else value for value in values]
+                varied[name] = [str(texts[code]) for code in codes]
     if not 0 < len(varied) <= _MOST_NAMING_INPUTS:
         return "row", list(map(str, curves.index))
-    texts = [[input_value(v, x, np.ptp(own)) for x in own] for v, own in varied.items()]
-    title = ", ".join(variable.expression.name for variable in varied)
-    return title, [", ".join(row) for row in zip(*texts, strict=True)]
+    return ", ".join(varied), [", ".join(row) for row in zip(*varied.values(), strict=True)]
 
 
 def _time_axis(times: pd.Series, name: str) -> tuple[np.ndarray, str]:

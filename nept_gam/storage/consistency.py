@@ -243,7 +243,7 @@ def _check_term(term: Term, fitted: Fitted) -> None:
 
 
 def _are_positions(values: np.ndarray, least: int, count: int) -> bool:
-    return bool(values.dtype.kind == "i" and least <= values.min() <= values.max() < count)
+    return bool(values.dtype.kind == "i" and ((values >= least) & (values < count)).all())
 
 
 def _check_domain(fitted: Fitted) -> None:

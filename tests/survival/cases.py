@@ -28,7 +28,7 @@ def table(name: str) -> pd.DataFrame:
         is_exact, low = frame.age % 3 == 0, frame.time // 60 * 60
         frame["low"] = frame.time.where(is_exact | (frame.status == 1), low).replace(0, np.nan)
         frame["high"] = frame.time.where(is_exact, low + 60).where(frame.status == 2)
-    if name == "kidney":
+    if name in ("kidney", "retinopathy"):
         frame["id"] = "p" + frame.id.astype(str)
     return frame
 
@@ -50,6 +50,7 @@ SURVREG = {
 }
 _CURVES = 's(age, bs="cr", k=10) + s(bili, bs="cr", k=10) + s(albumin, bs="cr", k=10) + sex'
 _FRAILTY = 'age + sex + s(id, bs="re")'
+_EYES = 'trt * type + s(risk, bs="cr", k=5) + s(id, bs="re")'
 _SITES = 's(wt.loss, bs="cr", k=8) + ph.ecog + s(site, bs="re")'
 # The table, our formula, and the rest of mgcv's call.
 MGCV = {
@@ -67,6 +68,11 @@ MGCV = {
         "lung",
         f"Surv(time, status) ~ {_SITES} + strata(sex)",
         f"cbind(time, sex) ~ {_SITES}, cox.ph(), weights=status - 1",
+    ),
+    "cnorm_pairs": (
+        "retinopathy",
+        f"Surv(log(futime), status) ~ {_EYES}",
+        f"cbind(log(futime), ifelse(status == 1, log(futime), Inf)) ~ {_EYES}, cnorm()",
     ),
     "cnorm_liver": (
         "pbc",

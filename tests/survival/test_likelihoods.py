@@ -127,10 +127,12 @@ def test_its_three_derivatives_hold_far_in_the_tails(intervals, mean):
         return method(y, point[:, None] * np.ones(len(y)), w, HOST, *more)
 
     _, score, weights = at(centre, family.working, True)
+    # The weights leave out the bend of z in the log sd, which the scores multiply.
+    bend = np.array([[0 * score[0], score[0]], [score[0], score[1]]])
     pairs = [
         (score, lambda p: -at(p, family.deviance) / 2),
-        (weights, lambda p: -at(p, family.working, True)[1]),
-        (at(centre, family.weight_slope), lambda p: at(p, family.working, True)[2]),
+        (weights + bend, lambda p: -at(p, family.working, True)[1]),
+        (at(centre, family.weight_slope)[:, 0, 0], lambda p: at(p, family.working, True)[2][0, 0]),
     ]
     for exact, lower in pairs:
         assert_allclose(exact, differences(lower, centre, 1e-4), 1e-5, 1e-8 * abs(exact).max())

@@ -77,7 +77,9 @@ def test_durations_and_other_units(fit):
         other = fit(data=DATA.assign(time=DATA.time * unit))
         found = other.survival(NEW, [unit * each for each in TIMES])
         assert_allclose(found, plain.survival(NEW, TIMES), atol=2e-4)
-    timed = fit(data=DATA.assign(time=pd.to_timedelta(DATA.time, "D")))
+    entry = pd.Timestamp("2020-01-01")
+    dates = DATA.assign(entry=entry, end=entry + pd.to_timedelta(DATA.time, "D"))
+    timed = fit(plain.formula.replace("time", "end - entry"), dates)
     assert timed.survival(NEW, "12 hours").columns[0] == pd.Timedelta(hours=12)
     assert "(hours)" in timed.plot_survival(NEW).axes[0].get_xlabel()
     with pytest.raises(ArgumentError, match="durations"):
@@ -96,6 +98,16 @@ def test_a_cox_model_predicts_the_relative_hazard():
     assert "obs_ci_lower" not in model.get_prediction(NEW).summary_frame()
     with pytest.warns(nept_gam.NeptGamWarning, match="beyond the longest follow-up"):
         model.survival(NEW, 99)
+
+
+def test_with_no_terms_the_hazard_is_nelson_and_aalens(tmp_path):
+    cox("Surv(time, event) ~ strata(w)").save(tmp_path / "model.zip")
+    model, own = nept_gam.load(tmp_path / "model.zip"), DATA[DATA.w == 2].sort_values("time")
+    jumps = (own.event / np.arange(len(own), 0, -1))[own.time <= 0.8]
+    band = model.survival_bands({"w": [2]}, 0.8).iloc[0]
+    assert band.survival == pytest.approx(np.exp(-jumps.sum()))
+    assert band.se == pytest.approx(band.survival * np.sqrt(jumps @ jumps))
+    assert model.aic == -2 * model.llf and "Intercept" not in model.summary().as_text()
 
 
 def test_an_input_far_from_zero_changes_no_curve():
@@ -135,6 +147,8 @@ def test_saving_and_reports(model, tmp_path):
         assert other.summary().as_text() == model.summary().as_text()
     line = loaded.plot_survival(NEW, TIMES).axes[0].lines[1]
     assert_allclose(line.get_ydata(), model.survival(NEW, TIMES).iloc[1])
+    legend = model.plot_survival(NEW[:2].assign(x=0.5, u=0.2, z=[1, 2.5])).axes[0].get_legend()
+    assert [each.get_text() for each in (legend.get_title(), *legend.texts)] == ["z", "1", "2.5"]
     page = model.report(tmp_path / "report.html").read_text()
     assert "Concordance" in page and "Each curve is that of one fitted row" in page
 
@@ -202,7 +216,7 @@ def test_the_spread_allows_for_the_means_degrees_of_freedom():
 
 def test_missing_inputs_and_selection():
     gaps = DATA.assign(x=DATA.x.where(DATA.index % 9 > 0))
-    for fit, formula in ((cox, COX), (normal, NORMAL)):
+    for fit, formula in ((cox, COX), (normal, f"Surv(y, seen) ~ {TERMS}")):
         model = fit(f"{formula} + s(u)", gaps, missing="model", select=True)
         assert model.nobs == 400 and model.edf["s(u)"] < 1
         assert np.isfinite(model.survival_bands(gaps[:3], TIMES)).all(axis=None)
