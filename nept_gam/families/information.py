@@ -1,7 +1,7 @@
 """Fisher's information where it has no formula: by quadrature on a grid of shapes, interpolated."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement, product
 
 import numpy as np
@@ -26,7 +26,29 @@ def score_products(
     return np.einsum("j...n,k...n->jk...", scores * chances, scores)
 
 
-class Interpolated(Mapping[tuple[int, int], Array]):
+class _Entries(Mapping[tuple[int, int], Array]):
+    """Those (j, k) with j ≤ k, among `count` predictors."""
+
+    count: int
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return combinations_with_replacement(range(self.count), 2)
+
+    def __len__(self) -> int:
+        return math.comb(self.count + 1, 2)
+
+
+class OnDemand(_Entries):
+    """The fit of one predictor then pays only for its own entry."""
+
+    def __init__(self, entry: Callable[[int, int], Array], count: int) -> None:
+        self._entry, self.count = entry, count
+
+    def __getitem__(self, pair: tuple[int, int]) -> Array:
+        return self._entry(*pair)
+
+
+class Interpolated(_Entries):
     """Each entry of a table at each row, worked out when it is asked for.
 
     It is linear along each of the evenly spaced `axes`, which keeps it positive definite, and
@@ -41,7 +63,7 @@ class Interpolated(Mapping[tuple[int, int], Array]):
         units: Mapping[int, Array],
         backend: Backend,
     ) -> None:
-        self._table, self._units, self._backend = table, units, backend
+        self._table, self._units, self._backend, self.count = table, units, backend, len(table)
         xp, first, shares = backend.xp, 0.0, []
         for axis, point in zip(axes, points, strict=True):
             place = (point - float(axis[0])) * float(1 / (axis[1] - axis[0]))
@@ -61,9 +83,3 @@ class Interpolated(Mapping[tuple[int, int], Array]):
         nodes = self._backend.to_device(self._table[pair].ravel())
         entry = sum(nodes[step:][self._first] * share for step, share in self._corners.items())
         return math.prod((self._units[k] for k in pair if k in self._units), start=entry)
-
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        return combinations_with_replacement(range(len(self._table)), 2)
-
-    def __len__(self) -> int:
-        return math.comb(len(self._table) + 1, 2)

@@ -8,7 +8,8 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, combinations_with_replacement, cycle
+from functools import partial
+from itertools import chain, cycle
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from nept_gam.backends import HOST, Array, Backend, scans
 from nept_gam.errors import DataError, check_choice
 from nept_gam.families.base import Pair
 from nept_gam.families.counts import count_tail
+from nept_gam.families.information import OnDemand
 from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import invert_counts
@@ -101,20 +103,24 @@ class ExtraZeros(JointFamily):
         variables = Jet.variables(eta, every, 1, backend)
         at_zero = self._log_zero(variables)
         zero, above = self._log_chances(variables, at_zero)
-        weight = w * xp.exp(above.value)
-        pulls = [w * xp.exp(zero.value) * zero.derivative(k) for k in every]
-        slopes = [zero.derivative(k) - above.derivative(k) for k in every]
-        sizes = self._size_information(y, variables, at_zero, backend)
-        return {
-            (j, k): pulls[j] * slopes[k] + (weight * sizes[j, k] if (j, k) in sizes else 0.0)
-            for j, k in combinations_with_replacement(every, 2)
-        }
+        chance, weight = w * xp.exp(zero.value), w * xp.exp(above.value)
+
+        def entry(j: int, k: int) -> Array:
+            whether = chance * zero.derivative(j) * (zero.derivative(k) - above.derivative(k))
+            if 1 in (j, k):
+                return whether
+            return whether + weight * self._size_information(j, k, y, variables, at_zero)
+
+        return OnDemand(entry, len(eta))
 
     def _size_information(
-        self, y: Array, eta: Sequence[Jet], at_zero: Jet, backend: Backend
-    ) -> dict[tuple[int, int], Array]:
-        """That of a count which is known to be above zero."""
-        return {(0, 0): _cut_off(-at_zero.derivative(0), at_zero, 0, 0, backend)}
+        self, j: int, k: int, y: Array, eta: Sequence[Jet], at_zero: Jet
+    ) -> Array:
+        """That of a count which is known to be above zero: the plain one, less what zeros told."""
+        xp, slope = at_zero.backend.xp, at_zero.derivative(0)
+        above = xp.maximum(-xp.expm1(at_zero.value), 1e-300)
+        lost = xp.exp(at_zero.value) * at_zero.derivative(k) / above
+        return -slope * lost / above if k else xp.maximum(-slope * (1 + lost) / above, 1e-100)
 
     def _is_unseen(self, mu: np.ndarray, position: int) -> bool:
         """Whether the rows cannot even tell the general level of that predictor."""
@@ -153,14 +159,6 @@ class ExtraZeros(JointFamily):
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         mean, sd = self.outcomes(mu)[0], np.sqrt(self.weighted_variance(mu, np.ones(1)))
         return invert_counts(lambda count: self._at_most(count, mu), p, mean, sd)
-
-
-def _cut_off(plain: Array, at_zero: Jet, j: int, k: int, backend: Backend) -> Array:
-    """An entry of the `plain` counts' information, once their zeros are left out."""
-    xp = backend.xp
-    above = xp.maximum(-xp.expm1(at_zero.value), 1e-300)
-    lost = at_zero.derivative(j) * (xp.exp(at_zero.value) * at_zero.derivative(k)) / above
-    return xp.maximum((plain - lost) / above, 1e-100) if j == k else (plain - lost) / above
 
 
 def _log_complement(x: Jet) -> Jet:
@@ -258,17 +256,17 @@ class ZeroInflatedNegativeBinomial(ZeroInflatedPoisson):
         return mu[2]
 
     def _size_information(
-        self, y: Array, eta: Sequence[Jet], at_zero: Jet, backend: Backend
-    ) -> dict[tuple[int, int], Array]:
+        self, j: int, k: int, y: Array, eta: Sequence[Jet], at_zero: Jet
+    ) -> Array:
         """Theta's has no formula. What the mean leaves of it comes from each row's own score."""
-        of_mean = super()._size_information(y, eta, at_zero, backend)[0, 0]
-        shared = _cut_off(0.0, at_zero, 0, 2, backend)
-        above = _log_complement(at_zero)
-        size = self._log_count(y, eta, backend) - above
-        rest = size.derivative(2) - shared / of_mean * size.derivative(0)
-        chance = backend.xp.exp(above.value - eta[1].softplus().value)
-        own = backend.xp.where(y > 0.5, rest * rest / backend.xp.maximum(chance, 1e-100), 0.0)
-        return {(0, 0): of_mean, (0, 2): shared, (2, 2): own + shared * shared / of_mean}
+        of_mean = partial(super()._size_information, 0, y=y, eta=eta, at_zero=at_zero)
+        if j == 0:
+            return of_mean(k)
+        xp, above, shared = at_zero.backend.xp, _log_complement(at_zero), of_mean(2)
+        size, ratio = self._log_count(y, eta, at_zero.backend) - above, shared / of_mean(0)
+        rest = size.derivative(2) - ratio * size.derivative(0)
+        chance = xp.maximum(xp.exp(above.value - eta[1].softplus().value), 1e-100)
+        return xp.where(y > 0.5, rest * rest / chance, 0.0) + shared * ratio
 
     def cautions(self, mu: np.ndarray) -> Mapping[int, str]:
         found = dict(super().cautions(mu))
