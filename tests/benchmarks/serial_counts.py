@@ -45,6 +45,19 @@ def replicate(data: pd.DataFrame, family: str, ar: int | None) -> list[float]:
     ]
 
 
+def daily_deaths() -> None:
+    """A day ahead in Los Angeles, over the last quarter of ten years."""
+    from astsa.utils import get_df
+
+    data = get_df("lap.xts").assign(date=lambda d: pd.to_datetime(d.Date))
+    data = data.assign(weekday=data.date.dt.day_name(), day=data.date.dt.dayofyear)
+    formula = 'Tmort ~ date + s(day, bs="cc", period=365.25) + s(Temp) + weekday'
+    for ar in (None, 1, 7):
+        options = {"time": "date", "horizon": 1, "family": "negative_binomial", "ar": ar}
+        scores = nept_gam.backtest(formula, data, **options).overall
+        print(f"Daily deaths, ar={ar}: RMSE {scores['rmse']:.2f}, {scores['coverage']:.1%} covered")
+
+
 def main(replicates: int) -> None:
     print("| Counts | Mean | `family` | `ar` | Bands | Bias | edf | Forecasts | RMSE | Converged |")
     print("| --- " * 10 + "|")
@@ -65,4 +78,5 @@ def main(replicates: int) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 50)
+    daily_deaths()

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.backends import HOST
+from nept_gam.data.keys import RESPONSE
 from nept_gam.design.correlated import CorrelatedSums
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import ModelMatrix, Sums
@@ -49,6 +50,8 @@ class WorkingCorrelation(SerialLikelihood):
         """`start` is the fit to independent rows."""
         super().__init__(matrix, rows, earlier, None, False)
         self.wanted, self.family, self._start = rows.wanted, start.family, start
+        if not np.ptp(matrix.columns[RESPONSE]):  # then the residuals are only the fit's own error
+            self.wanted = replace(self.wanted, coefficients=np.nan_to_num(self.wanted.coefficients))
         self._tolerance, self._step, self._swing = _SETTLED, np.zeros(len(start.beta)), 0.0
 
     def fitted(self, problem: PenalisedProblem) -> Optimum:
