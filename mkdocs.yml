@@ -33,6 +33,7 @@ nav:
       - Changing spread and quantiles: spread.md
       - Whole distributions: distributions.md
       - Times to an event: survival.md
+      - Excess zeros: zeros.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
       - Writing a family: writing-a-family.md

@@ -21,7 +21,7 @@ REFUSED = {
     "gacv": "quasipoisson",
     "discrete": "Remove it",
     "power_link": "log, sqrt and identity",
-    "zero_inflated": '"nb"',
+    "zero_inflated": "hurdle_poisson",
     "cp": "knots=",  # mgcv takes the range of the data for the period
 }
 """What the error must offer instead."""

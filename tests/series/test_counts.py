@@ -147,3 +147,12 @@ def test_refusals():
         fit(data, family="gaulss")
     with pytest.raises(ArgumentError, match="count, binomial or gamma"):
         fit(data, family="student_t")
+
+
+def test_a_gpu_gives_the_same_fit(stand_in_gpu):
+    here, there = (fit(counts(), "y ~ s(x, k=5)", "nb", device=each) for each in ("cpu", "cuda"))
+    np.testing.assert_allclose(there.predict(), here.predict(), 1e-4)
+
+
+def test_constant_counts_have_no_correlation():
+    assert (fit(counts().assign(y=3), ar=2).ar.estimate == 0).all()
