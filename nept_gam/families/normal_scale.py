@@ -17,6 +17,11 @@ from nept_gam.families.special import LOG_2PI
 from nept_gam.numerics.jets import Jet
 
 _NEAR_THE_LEAST = 10  # times `least`; a spread that nothing else holds up stays within this
+COLLAPSED = (
+    "The spread has collapsed to zero in some rows, which are tied or fitted exactly, so their "
+    "intervals and the tests mean nothing. Simplify the formulas, as with a smaller k, or leave "
+    "those rows out."
+)
 
 
 @dataclass(frozen=True)
@@ -39,17 +44,11 @@ class RealSpread(JointFamily):
         return mean, math.log(float((w * (y - mean) ** 2).mean()) or 1.0) / 2
 
     def started(self, y: np.ndarray, w: np.ndarray | None) -> Self:
-        least = LEAST_DEVIATION * (float(y.std()) or abs(float(y[0])) or 1.0)
+        least = LEAST_DEVIATION * (float(abs(y - y.mean()).mean()) or abs(float(y[0])) or 1.0)
         return replace(super().started(y, w), least=least, ceiling=max(-math.log(least), 1.0))
 
     def cautions(self, mu: np.ndarray) -> Mapping[int, str]:
-        if mu[1].min() > _NEAR_THE_LEAST * self.least:
-            return {}
-        return {
-            1: "The spread has collapsed to zero in some rows, which are tied or fitted exactly, "
-            "so their intervals and the tests mean nothing. Simplify the formulas, as with a "
-            "smaller k, or leave those rows out."
-        }
+        return {1: COLLAPSED} if mu[1].min() < _NEAR_THE_LEAST * self.least else {}
 
 
 @dataclass(frozen=True)

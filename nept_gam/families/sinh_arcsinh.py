@@ -22,6 +22,7 @@ from nept_gam.numerics.jets import Jet
 # The distribution hardly changes beyond these, so few rows could send the skew or the log of `tail`
 # to infinity. The prior is in fourth powers of them, which leaves ordinary values alone.
 _LARGE_SKEW, _LARGE_LOG_TAIL = 2.5, 1.5
+_WIDEST_SKEW_ERROR = 10.0  # where the rows say nothing of it
 _AXES = np.linspace(-5, 5, 41), np.linspace(-2, 3, 26)  # of the skew and the log of `tail`
 _NODES = np.linspace(-2.5, 2.5, 51)  # arcsinh of a normal score, out to ±6
 
@@ -67,7 +68,8 @@ class SinhArcsinh(RealSpread):
 
     def log_prior(self, eta: Sequence[Jet]) -> Jet:
         skew, tail = eta[2] * eta[2], eta[3] * eta[3]
-        return skew * skew * -(_LARGE_SKEW**-4) - tail * tail * _LARGE_LOG_TAIL**-4
+        fourths = skew * skew * _LARGE_SKEW**-4 + tail * tail * _LARGE_LOG_TAIL**-4
+        return skew * (-0.5 / _WIDEST_SKEW_ERROR**2) - fourths
 
     def information(
         self, y: Array, eta: Sequence[Array], w: Array, backend: Backend

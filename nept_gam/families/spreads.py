@@ -12,13 +12,14 @@ from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.scans import average
-from nept_gam.errors import ArgumentError
+from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families.base import Family, Pair
 from nept_gam.families.beta import Beta
 from nept_gam.families.binomial import QuasiBinomial
 from nept_gam.families.continuous import Gamma
 from nept_gam.families.counts import NegativeBinomial, QuasiPoisson, count_cdf
 from nept_gam.families.joint import JointFamily
+from nept_gam.families.normal_scale import COLLAPSED
 from nept_gam.families.quantiles import invert_counts
 from nept_gam.families.response import ResponseCheck
 from nept_gam.families.special import LOG_2PI, stirling_error, tetragamma, trigamma
@@ -63,8 +64,19 @@ class ModelledDispersion(JointFamily):
         mu[0] = self.plain(link=self.link).nearest_mean(eta[0])
         return mu
 
+    def cautions(self, mu: np.ndarray) -> Mapping[int, str]:
+        room = np.minimum(mu[0], self.plain.mean_range[1] - mu[0])
+        with np.errstate(all="ignore"):
+            misfits = self.weighted_variance(mu, np.ones(1)) / room**2
+        return {1: COLLAPSED} if (misfits < 10 * LEAST_MISFIT).any() else {}
+
     def _constant_mean(self, y: Array, w: Array) -> float:
-        return float(self.link(np.float64(average(y, w) or 0.1), HOST))
+        if not (mean := average(y, w)):
+            raise DataError(
+                f"The response is zero in all the rows used, so it has no {self.spread} to model. "
+                "Use rows in which it varies."
+            )
+        return float(self.link(np.float64(mean), HOST))
 
     def _mean(self, eta: Jet) -> Jet:
         slopes = islice(self.link.derivatives(eta.value, eta.backend), 1, None)

@@ -119,13 +119,21 @@ def _overlap_note(design: Design, overlap: Overlap) -> Iterator[str]:
         )
 
 
+def separated_label(result: SolvedDesign) -> str | None:
+    """Of the term whose coefficients grow fastest, if any grow without bound."""
+    design, runaway = result.design, result.optimum.runaway
+    if runaway is None:
+        return None
+    terms = [term for term in design.terms if term.block] or design.terms
+    moves = [np.abs(runaway[design.fitted_columns(term)]).max(initial=0) for term in terms]
+    return terms[int(np.argmax(moves))].label
+
+
 def _convergence_notes(result: SolvedDesign) -> Iterator[str]:
-    fit, design = result.optimum, result.design
-    if fit.runaway is not None:
-        terms = [term for term in design.terms if term.block] or design.terms
-        moves = [np.abs(fit.runaway[design.fitted_columns(term)]).max(initial=0) for term in terms]
+    fit = result.optimum
+    if label := separated_label(result):
         yield (
-            f"There is separation: {terms[int(np.argmax(moves))].label} predicts some responses "
+            f"There is separation: {label} predicts some responses "
             "perfectly, so its coefficients have no finite estimate. Predictions are finite, but "
             "its standard errors and p-values mean nothing. Simplify it, or merge its levels."
         )

@@ -39,6 +39,7 @@ _PATIENT_ROUNDS = 20  # enough for a shape parameter to return from its limit
 _NEWTON_DISTANCE, _COUPLED_DISTANCE, _RUNAWAY_DISTANCE = 1e-3, 1e-5, 1e-7
 _UNSEEN_DISTANCE = 1e-2  # a tenth of a standard error, which is all that estimated traces allow
 _START_DISTANCE_A_ROW = 1e-5  # with more rows, the gain from a better basis dwarfs such an error
+_PLAIN_LOSS, _SUSPECT_LOSS = 1e3, 10.0  # factors by which separated rows have lost their weight
 _ROUGHNESS = 1e3  # how much longer a rough fit's last step may be, squared
 # The weights' dependence on β moves the fit by about se(eta) standard errors. Where the mean
 # variance of eta is below this, leaving it out changes nothing that could be seen.
@@ -250,7 +251,8 @@ class _Loop:
             return False
         is_coupled = self.tilt is not None or not self.observed
         tolerance = (_COUPLED_DISTANCE if is_coupled else _NEWTON_DISTANCE) * self.swings.share**2
-        if self._runs_away(point):
+        # A start would otherwise stop before the loss of weight is plain.
+        if self._runs_away(point, _SUSPECT_LOSS if self.problem.is_start else _PLAIN_LOSS):
             tolerance = _RUNAWAY_DISTANCE
         elif self.problem.is_rough or self.problem.is_start:
             tolerance *= _ROUGHNESS
@@ -393,9 +395,9 @@ class _Loop:
         if (is_perfect or self._runs_away(point)) and self.separation.suspect(point.step):
             self.tilt, self.swings.share = None, 1.0
 
-    def _runs_away(self, point: Point) -> bool:
+    def _runs_away(self, point: Point, loss: float = _PLAIN_LOSS) -> bool:
         """Whether the step still moves the linear predictor of rows that have lost all weight."""
         if self.family.is_linear:
             return False
         at_first = self.growth * point.step @ self.first.gram.times(point.step)
-        return bool(at_first > point.scale * max(0.05, 1e3 * point.distance))
+        return bool(at_first > point.scale * max(0.05, loss * point.distance))

@@ -21,6 +21,7 @@ from nept_gam.families.joint import JointFamily
 from nept_gam.fitting.estimation import FormulaFit, Terms, estimate, first_rows
 from nept_gam.fitting.joint import JointFit, fit_jointly
 from nept_gam.fitting.linear import Linear
+from nept_gam.fitting.notes import separated_label
 from nept_gam.fitting.parameters import Trial
 from nept_gam.fitting.solving import Settings, SolvedDesign, likelihood_on
 from nept_gam.numerics.search import Search
@@ -53,10 +54,11 @@ def fit_several(
     family = replace(family, constants=constants, row_count=rows.count)
     sums: list[Linear | float] = list(constants)
     starts: dict[int, SolvedDesign] = {}
+    separated = None
     for k, some in _turns(terms, family, rows, settings):
         if family.pilot and not starts:
-            pilot = family.pilot().started(some.columns[RESPONSE], some.columns.get(WEIGHTS))
-            found = estimate(terms[k], some, replace(settings, family=pilot, is_start=True))
+            found = _pilot_fit(terms[k], family, some, rows, settings)
+            separated = separated_label(found) if family.has_zeros else None
             family = _with_likely_spread(family, Linear.of(found), rows)
             sums = list(family.constants)
         else:
@@ -66,10 +68,8 @@ def fit_several(
         del found
     with settings.progress.stage("fit"):
         joint = fit_jointly([starts[k] for k in every], family, source, settings)
-        if (away := joint.optimum.runaway) is not None and family.has_prior(
-            next(k for k in every if np.abs(away).argmax() in joint.design.places[k])
-        ):
-            joint = replace(joint, optimum=replace(joint.optimum, runaway=None))
+        runaway = _runaway(joint, family, separated)
+        joint = replace(joint, optimum=replace(joint.optimum, runaway=runaway))
         sums = [replace(Linear.of(joint.starts[k]), beta=joint.estimates(k)[0]) for k in every]
         fitted, parts = rows.changed(_WithPredictors(tuple(sums))), []
         for k in every:
@@ -99,6 +99,30 @@ def _turns(
         if isinstance(sample, InMemory) and sample is not rows.source:
             again, first = early, TrainingRows(sample.columns, rows.variables)
     return [*((k, first) for k in early), *((k, rows) for k in (*again, *family.fitted_last))]
+
+
+def _pilot_fit(
+    terms: Terms, family: JointFamily, some: TrainingRows, rows: TrainingRows, settings: Settings
+) -> SolvedDesign:
+    """On `some` of the rows, unless they show separation, which only all of them can confirm."""
+    assert family.pilot
+    pilot = family.pilot().started(some.columns[RESPONSE], some.columns.get(WEIGHTS))
+    found = estimate(terms, some, replace(settings, family=pilot, is_start=True))
+    is_final = some is rows or found.optimum.runaway is None
+    return found if is_final else _pilot_fit(terms, family, rows, rows, settings)
+
+
+def _runaway(joint: JointFit, family: JointFamily, separated: str | None) -> np.ndarray | None:
+    """A predictor with a prior has none.
+
+    The term that was `separated` in the pilot's fit has gone too far to be seen moving again.
+    """
+    design, places, away = joint.starts[0].design, joint.design.places, joint.optimum.runaway
+    for term in (t for t in design.terms if t.label == separated and not family.has_prior(0)):
+        columns = places[0][design.fitted_columns(term)]
+        return np.isin(np.arange(len(joint.optimum.beta)), columns) * 1.0
+    owners = (k for k, own in enumerate(places) if away is not None and abs(away).argmax() in own)
+    return None if any(map(family.has_prior, owners)) else away
 
 
 def _without_rows(fit: SolvedDesign, source: Source, settings: Settings) -> SolvedDesign:

@@ -343,6 +343,6 @@ def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:
 def _rounding(first: WorkingModel, family: Family, mean: float) -> float:
     """A deviance so small that only rounding could cause it."""
     if not family.is_location:
-        return 1e-14 * first.deviance
+        return 1e-14 * first.deviance + 1e-200
     share = 1e-22 if family.is_linear else 1e-14
     return share * first.deviance + first.total_weight * (1e-14 * mean) ** 2 + 1e-200

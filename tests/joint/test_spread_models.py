@@ -164,10 +164,15 @@ def test_shapes_at_their_limits_stay_finite():
     assert heavy.converged and np.isfinite(heavy.predict()).all()
 
 
-def test_tied_responses_are_reported():
-    data = table().assign(g=lambda d: d.x < 0.2).eval("real = real * (1 - g)")
-    with pytest.warns(NeptGamWarning, match="spread has collapsed"):
-        model = nept_gam.fit(["real ~ g", "~ g"], data, family="shash")
+@pytest.mark.parametrize(
+    ("family", "tie", "text"),
+    [("shash", 0, "has collapsed"), ("gammals", 2, "has collapsed"), ("nb", 0, "separation: g")],
+)
+def test_a_level_with_tied_responses_is_reported(family, tie, text):
+    data = table().eval("g = z < 0.2")
+    data["y"] = data[RESPONSES[family]].mask(data.g, tie)
+    with pytest.warns(NeptGamWarning, match=text):
+        model = nept_gam.fit(["y ~ g" + " + s(x)" * (family == "nb"), "~ g"], data, family=family)
     assert np.isfinite(model.quantile(None, 0.9)).all().all()
 
 
@@ -227,6 +232,7 @@ def test_a_users_family_is_fitted_and_saved(tmp_path, monkeypatch):
         (["claim ~ x", "~ z", "~ z"], "tweedie", ArgumentError, "power is a constant"),
         (["claim ~ x", "~ z"], "gammals", DataError, "values above 0"),
         (["amount ~ x", "~ z"], "beta", DataError, "between 0 and 1"),
+        (["I(0 * claim) ~ x", "~ z"], "tweedie", DataError, "zero in all the rows"),
         (["real ~ x"], "shash(tail_penalty=-1)", ArgumentError, "0 or more"),
         (["real ~ s(x, id=1)", "~ s(z, id=1)"], "shash", FormulaError, "only terms of one formula"),
     ],

@@ -31,6 +31,14 @@ CASES = {
     "beta": 'share ~ s(x, unit, bs="fs", k=7)',  # wide
     "student_t": "y ~ wav(x, levels=3) + I(z > 0.5)",
 }
+SPREADS = {
+    "gammals": "positive",
+    "shash": "y",
+    "gevlss": "y",
+    "negative_binomial": "count",
+    "beta": "share",
+    "tweedie": "I(count * positive)",
+}
 RELATED = {
     "main_effects": "y ~ s(x, k=4) + g + nn(x, z, g, width=8, layers=1)",
     "slopes": 'y ~ s(x, g, bs="re") + nn(x, z, g, width=8, layers=1)',
@@ -110,6 +118,10 @@ def main() -> None:
     zeros = table().assign(y=lambda data: data["count"] * (data.index % 3 > 0))
     for name in ("zero_inflated_poisson", "zero_inflated_negative_binomial", "hurdle_poisson"):
         models[name] = nept_gam.fit(["y ~ s(x, k=5)", "~ z"], zeros, family=name)
+    for family, response in SPREADS.items():
+        models[f"{family}_spread"] = nept_gam.fit(
+            [f"{response} ~ x", "~ z"], table(), family=family
+        )
     models["cox"] = nept_gam.fit(f"{TIMES} + strata(g)", table(), family="cox")
     models["censored"] = nept_gam.fit(TIMES, table(), family="censored_normal")
     classes = table().assign(k=lambda data: np.arange(len(data)) % 3)
