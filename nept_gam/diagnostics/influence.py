@@ -30,7 +30,9 @@ def influence_table(rows: CheckedRows, training: Training) -> tuple[pd.DataFrame
     shift = np.abs(sample.scores) * np.sqrt(leverage / repeats) / rest
     cook = shift**2 / max(fitted.posterior.edf.sum(), 1)
     residual = np.sign(sample.scores) * np.sqrt(sample.deviances / (sample.scale * rest))
-    if not fitted.family.has_saturated_deviance:
+    if fitted.family.models_spread:  # a skewed family's scores are far from normal
+        residual = sample.quantile_residuals
+    elif not fitted.family.has_saturated_deviance:
         residual = sample.scores / np.sqrt(rest)
     is_outlier = np.abs(residual) > -special.ndtri(SIGNIFICANCE / 2 / fitted.rows.used)
     flagged = (cook > 1) | (is_outlier & (shift > 1))

@@ -79,7 +79,7 @@ def _name_curves(ax: Axes, ends: pd.Series) -> None:
     ends = ends.dropna().sort_index()
     for level, height in zip(ends.index, _apart((ends - low) / (high - low)), strict=True):
         look: dict[str, Any] = {"size": 7, "color": style.GREY, "usetex": False}
-        ax.text(1.0, height, f"{100 * level:g}%", transform=ax.transAxes, va="center", **look)
+        ax.text(1.01, height, f"{100 * level:g}%", transform=ax.transAxes, va="center", **look)
 
 
 def _apart(heights: Sequence[float]) -> np.ndarray:

@@ -152,6 +152,13 @@ def test_an_extreme_value_stays_within_its_support_as_effects_adapt():
     assert model.cdf(far).tolist() == [1, 0] and np.isfinite(model.cdf(far, "z")).all()
 
 
+def test_only_a_true_outlier_is_called_one():
+    data = table()
+    assert fit("shash", data).check().influence.residual.abs().max() < 4
+    data.loc[data.x.idxmax(), "peak"] -= 5
+    assert data.x.idxmax() in fit("gevlss", data).check().influence.query("flagged").index
+
+
 def test_shapes_at_their_limits_stay_finite():
     rng, data = np.random.default_rng(3), table()
     data = data.assign(count=rng.binomial(8, 0.5, 400), real=np.exp(rng.normal(size=400)))
