@@ -200,8 +200,14 @@ class NegativeBinomialSpread(ModelledDispersion):
         return QuasiPoisson().sample(mu[0], mu[1] / (mu[0] + mu[1]), 1.0, rng)
 
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
-        sd = np.sqrt(self.weighted_variance(mu, np.ones(1)))
-        return invert_counts(lambda count: count_cdf(count, mu[0], mu[1]), p, mu[0], sd)
+        """Cornish and Fisher's guess is right in most rows, and only the rest are searched."""
+        p, mean, theta = np.broadcast_arrays(p, *mu)
+        sd, z = np.sqrt(mean * (1 + mean / theta)), special.ndtri(p)
+        counts = np.rint(mean + sd * z + (1 + 2 * mean / theta) * (z * z - 1) / 6).clip(0)
+        wrong = (count_cdf(counts, mean, theta) < p) | (count_cdf(counts - 1, mean, theta) >= p)
+        cdf = partial(count_cdf, mu=mean[wrong], size=theta[wrong])
+        counts[wrong] = invert_counts(cdf, p[wrong], mean[wrong], sd[wrong])
+        return counts
 
 
 @dataclass(frozen=True)

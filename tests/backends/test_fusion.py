@@ -46,6 +46,15 @@ def test_every_operation_is_numpys(any_gpu):
             assert_allclose(own, expected, rtol=1e-13)
 
 
+def test_a_kernel_with_too_many_arguments_is_split(any_gpu):
+    backend, columns = choose_backend("cuda", 1), np.arange(140.0)[:, None] + [0, 1]
+    fuser = fusion.Fuser(backend)
+    given = fuser.deferred([*map(backend.to_device, columns)])
+    total, *negated = fuser.evaluated([sum(given), *(-each for each in given[:70])])
+    assert_allclose(backend.to_host(total), columns.sum(axis=0))
+    assert_allclose([*map(backend.to_host, negated)], -columns[:70])
+
+
 def test_nvidias_compiler_accepts_every_operation(stand_in_gpu):
     from tests.backends.test_cuda_kernels import compile_for
 
