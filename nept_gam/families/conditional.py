@@ -104,6 +104,8 @@ class Conditional(Family):
     def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
         if self.known:
             return backend.deferred(self.known[self.position])
+        if self.whole.has_thresholds:
+            return self.whole.start(y, w, mean, backend)
         return backend.xp.full(len(y), self.whole.constants[self.position])
 
     def loglik(self, y: Array, eta: Array, w: Array, scale: float, backend: Backend) -> Array:

@@ -86,6 +86,14 @@ class Ordinal(ClassFamily):
         middle = np.where(below[1:] < above[:-1], np.diff(below, axis=0), -np.diff(above, axis=0))
         return np.vstack([below[:1], middle.clip(0), above[-1:]])
 
+    def start(self, y: Array, w: Array, mean: float, backend: Backend) -> Array:
+        """Most of the way to the middle of each row's class, where its weight suits its score."""
+        ends = np.r_[-2.0, 0, self.cuts, (0, *self.cuts)[-1] + 2]
+        middles = 0.75 * (ends[1:] + ends[:-1]) / 2 + 0.25 * self.constants[0]
+        return backend.xp.interp(
+            y, backend.to_device(np.arange(len(middles)) * 1.0), backend.to_device(middles)
+        )
+
     def _constant_fit(self, totals: np.ndarray) -> Sequence[float]:
         return [-self._plain_thresholds(totals)[0]]
 

@@ -10,12 +10,16 @@ from nept_gam.fitting.criteria import Criterion
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
 from nept_gam.fitting.working import WorkingModel
 
+_ROUNDING = 1e-12  # of a cross-product, relative to its diagonal
+
 
 def optimum_within(
     whole: Optimum, problem: PenalisedProblem, family: Family, beta: np.ndarray, gram: Gram
 ) -> Optimum:
     """At the λ of the `whole` fit, for the `problem` whose penalties they belong to."""
-    point, penalty, system = whole.point, problem.penalty, problem.solver.system(gram)
+    point, penalty = whole.point, problem.penalty
+    if (system := problem.solver.system(gram)).factor(whole.lambdas @ penalty.diagonals) is None:
+        system = problem.solver.system(gram := _definite(gram))
     pull = (whole.lambdas @ penalty.diagonals) * system.coupling(beta)
     weight = point.criterion.working.total_weight / whole.likelihood.matrix.predictors.count
     working = WorkingModel(beta, gram, pull, point.deviance, weight)
@@ -28,3 +32,12 @@ def optimum_within(
     return replace(
         whole, family=family, likelihood=problem.likelihood, beta=beta, point=own, runaway=None
     )
+
+
+def _definite(gram: Gram) -> Gram:
+    """Under separation some direction has less information than rounding, and so may have none."""
+    size, rows = gram.narrow_size, gram.narrow_rows.copy()
+    roots = np.sqrt(np.abs(np.diag(rows)) + _ROUNDING**2)
+    values = np.linalg.eigvalsh(rows[:, :size] / np.outer(roots, roots))
+    rows[:, :size] += np.diag(roots**2 * (_ROUNDING - 2 * min(values[0], 0.0)))
+    return replace(gram, narrow_rows=rows)

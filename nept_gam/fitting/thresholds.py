@@ -59,8 +59,6 @@ def fit_thresholds(
             f"The {family.name} family needs its intercept, which places the first threshold. "
             "Remove the -1 or the 0."
         )
-    if OFFSET in rows.source.keys:
-        family = replace(family, constants=(family.constants[0] - rows.source.mean(OFFSET),))
     key = rows.label_key
     assert key is not None
     rule = settings.width_rule._replace(solver="auto") if settings.solver == "cg" else None
@@ -72,7 +70,8 @@ def fit_thresholds(
         with settings.progress.stage("start"):
             source = _pilot_rows(rows, len(family.outcome_names))
             pilot = solve(design, source, _given(family, settings), True, {})
-            family = _with_thresholds(pilot, family, source, key, settings).family
+            found = _with_thresholds(pilot, family, source, key, settings)
+            family = found.family if _is_sound(found.whole) else family
     start = estimate(terms, rows, _given(family, settings))
     with settings.progress.stage("fit"):
         fit = _with_thresholds(start, family, rows.source, key, settings)
@@ -88,6 +87,11 @@ def fit_thresholds(
         result = SolvedDesign(start.design, start.overlaps, problem, optimum, True)
         fitted = rows.changed(partial(_with_location, Linear.of(result)))
     return FormulaFit(result, fitted), fit
+
+
+def _is_sound(fit: Optimum) -> bool:
+    """One that ran away leaves its rows too little weight for another fit to start from."""
+    return fit.converged and fit.runaway is None
 
 
 def _given(family: JointFamily, settings: Settings) -> Settings:
@@ -126,7 +130,8 @@ def _with_thresholds(
         revisited=True,
         on_rows=settings.progress.add_rows,
     )
-    likelihood, beta = Likelihood(matrix), joint.joined([start.optimum.beta, cuts])
+    beta = joint.joined([start.optimum.beta if _is_sound(start.optimum) else one.fallback, cuts])
+    likelihood = Likelihood(matrix)
     first = likelihood.working(bounded := family.over_thresholds(), beta, True)
     problem = replace(
         one,
