@@ -34,6 +34,7 @@ nav:
       - Whole distributions: distributions.md
       - Times to an event: survival.md
       - Excess zeros: zeros.md
+      - Categories: categories.md
       - Choosing the smoothness: smoothing.md
       - Writing an effect: writing-an-effect.md
       - Writing a family: writing-a-family.md

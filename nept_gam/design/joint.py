@@ -46,7 +46,10 @@ class JointDesign:
         """For that many coupled predictors with one design."""
         joint = cls.of([design] * count, True)
         are_alike = len(design.held_terms) == len(design.terms)
-        return replace(joint, predictors=replace(joint.predictors, are_alike=are_alike))
+        # Wide blocks are told apart by identity.
+        blocks = {at: replace(own) if own.is_wide else own for at, own in joint.blocks.items()}
+        predictors = replace(joint.predictors, are_alike=are_alike)
+        return replace(joint, blocks=blocks, predictors=predictors)
 
     def placed(self, values: np.ndarray, k: int) -> np.ndarray:
         """Values for the columns of design k, along the last axis, with zeros for the others'."""

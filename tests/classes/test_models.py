@@ -1,6 +1,7 @@
 """Models of classes, through every interface."""
 
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import dask.dataframe as dd
@@ -16,7 +17,8 @@ from statsmodels.api import MNLogit
 
 import nept_gam
 from nept_gam.backends.compiled import CompiledBackend
-from nept_gam.errors import ArgumentError, DataError, FormulaError, NeptGamWarning
+from nept_gam.errors import ArgumentError, DataError, FormulaError, NeptGamError, NeptGamWarning
+from nept_gam.storage import write_model
 from tests.classes.tables import drawn, multinomial_chances, ordinal_chances, table
 
 KINDS = {
@@ -274,6 +276,27 @@ def test_weights_repeats_and_sources_give_the_same_fit(kind, tmp_path, stand_in_
     assert_allclose(other.predict(dd.from_pandas(data, 2)).compute(), other.predict(data))
 
 
+@pytest.mark.parametrize(("response", "family"), [("y", "multinomial"), ("o", "ordinal")])
+@pytest.mark.parametrize("is_rare", [False, True])
+@pytest.mark.filterwarnings("ignore:.*fewer than 5 rows", "ignore:.*separation")
+def test_a_start_on_a_sample_leaves_the_fit_as_it_is(response, family, is_rare, monkeypatch):
+    data = table(1000)
+    data.loc[: 3 * is_rare - 1, response] = {"y": "e", "o": 5}[response]
+    plain = nept_gam.fit(f"{response} ~ s(x) + z", data, family=family)
+    monkeypatch.setattr("nept_gam.fitting.alike._START_ROWS", 150)
+    monkeypatch.setattr("nept_gam.fitting.thresholds._PILOT_ROWS", 150)
+    started = nept_gam.fit(f"{response} ~ s(x) + z", data, family=family)
+    assert_allclose(started.predict(), plain.predict(), atol=1e-3)
+
+
+def test_a_damaged_file_is_refused(tmp_path):
+    for kind, change in [("ordinal", {"parameter_root": np.eye(3)}), ("alike", {"typical": None})]:
+        saved = fitted(kind)._saved()
+        write_model(replace(saved, joint=replace(saved.joint, **change)), tmp_path / "m.gam")
+        with pytest.raises(NeptGamError, match=r"thresholds|classes"):
+            nept_gam.load(tmp_path / "m.gam")
+
+
 def test_compiled_sums_of_shared_blocks_are_the_plain_ones(monkeypatch):
     formula = "y ~ s(x, k=8) + te(z, u, k=4) + g"
     plain = multinomial(formula, table())
@@ -282,12 +305,15 @@ def test_compiled_sums_of_shared_blocks_are_the_plain_ones(monkeypatch):
 
 
 @pytest.mark.parametrize(("response", "family"), [("y", "multinomial"), ("o", "ordinal")])
-def test_a_wide_term_gives_the_dense_fit(response, family):
+def test_a_wide_term_gives_the_dense_fit(response, family, monkeypatch):
     data, rng = table(1200, 3), np.random.default_rng(2)
     data["h"] = rng.integers(0, 40, 1200)
     data[response] = data[response].mask((data.h < 15) & (data.u < 0.5), data[response].max())
     formula, new = f'{response} ~ s(x, k=5) + s(h, bs="re")', data[:9].assign(h=[99, *range(8)])
-    dense, wide = (nept_gam.fit(formula, data, family=family, solver=s) for s in ("direct", "cg"))
+    dense = nept_gam.fit(formula, data, family=family)
+    monkeypatch.setattr("nept_gam.design.width._LEAST_ELIMINATED", 30)
+    wide = nept_gam.fit(formula, data, family=family)
+    assert len(wide._fitted.design.held_terms) == 2
     ours, theirs = wide.get_prediction(new), dense.get_prediction(new)
     assert (
         np.abs((ours.predicted_mean - theirs.predicted_mean) / theirs.se_mean).max(axis=None) < 0.05

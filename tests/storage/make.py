@@ -102,6 +102,7 @@ def new_rows() -> pd.DataFrame:
 def answers(model: nept_gam.Model) -> dict[str, list[float]]:
     with warnings.catch_warnings(action="ignore", category=nept_gam.NeptGamWarning):
         frame = model.get_prediction(new_rows()).summary_frame().astype(float)  # some lie far out
+    frame.columns = list(map(str, frame.columns))  # a class and a figure, for a model of classes
     return frame.to_dict("list") | {"edf": model.edf.tolist(), "deviance": [model.deviance]}
 
 
