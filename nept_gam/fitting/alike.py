@@ -66,6 +66,7 @@ def fit_alike(
         raise _needs_list("An offset is added to log odds against one class")
     is_long = rows.count > _LEAST_SAVING * _START_ROWS
     sample = InMemory(rows.sample(_START_ROWS)) if is_long else None
+    settings = replace(settings, copies=len(family.predictors))
     fit = estimate(terms, rows, settings, partial(_solve, family, sample))
     mixing = family.mixing
     assert isinstance(fit, AlikeFit) and mixing is not None

@@ -87,6 +87,7 @@ class Settings:
     gamma: float = 1.0
     holds_shapes: bool = True
     is_start: bool = False  # as in `PenalisedProblem`
+    copies: int = 1  # of the design, which one factorisation holds
 
     @property
     def width_rule(self) -> WidthRule:
@@ -94,7 +95,7 @@ class Settings:
         solver = None if self.method == "gcv" else self.solver
         if self.family.has_risk_sets:  # they tie every group to every other
             return WidthRule(solver, (), _RISK_SET_ROUNDS)
-        return WidthRule(solver, keys)
+        return WidthRule(solver, keys, self.copies**3)
 
 
 @dataclass(frozen=True, eq=False)
