@@ -75,7 +75,9 @@ class Residuals:
     """The working residuals of a fit, for any rows."""
 
     def __init__(self, design: Design, fit: Optimum, backend: Backend) -> None:
-        self.design, self.fit, self.backend = design, fit, backend
+        # A pass copies this to its workers, which must not get the likelihood and its rows.
+        self.design, self.backend = design, backend
+        self.fit = replace(fit, likelihood=None)  # type: ignore[arg-type]
         self._lifted = _lifted(design, fit.beta[:, None])
         self._edf = fit.point.column_edf
         widths = [len(block.pattern.offsets) for block in design.blocks]

@@ -289,6 +289,17 @@ def test_a_start_on_a_sample_leaves_the_fit_as_it_is(response, family, is_rare, 
     assert_allclose(started.predict(), plain.predict(), atol=1e-3)
 
 
+@pytest.mark.parametrize("family", ["multinomial", "ordinal", "poisson"])
+def test_effects_adapt_on_dask_partitions_after_a_start_on_a_sample(family, monkeypatch):
+    data = table(600, 3)
+    plain = nept_gam.fit("o ~ s(x)", data, family=family)
+    monkeypatch.setattr("nept_gam.fitting.estimation._START_ROWS", 200)
+    monkeypatch.setattr("nept_gam.sources.coded.Streamed.whole", lambda *_: None)
+    monkeypatch.setattr("nept_gam.sources.coded.KEPT_BYTES", 0)
+    parted = nept_gam.fit("o ~ s(x)", dd.from_pandas(data, 2), family=family)
+    assert_allclose(parted.predict(data), plain.predict(), atol=1e-3)
+
+
 def test_a_damaged_file_is_refused(tmp_path):
     for kind, change in [("ordinal", {"parameter_root": np.eye(3)}), ("alike", {"typical": None})]:
         saved = fitted(kind)._saved()
