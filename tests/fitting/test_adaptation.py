@@ -1,5 +1,6 @@
 """Effects adapt to what all the rows show, and to nothing else."""
 
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -145,8 +146,8 @@ def test_the_criterion_is_the_likelihood_of_the_contrasts(monkeypatch, unit):
     rng, found = np.random.default_rng(10), []
     x = unit * rng.random(80)
     y = rng.normal(np.sin(9 * x / unit), 0.3)
-    solve = estimation.solve
-    monkeypatch.setattr(estimation, "solve", lambda *a: found.append(solve(*a)) or found[-1])
+    fitting, estimate = sys.modules["nept_gam.api.fit"], estimation.estimate
+    monkeypatch.setattr(fitting, "estimate", lambda *a: found.append(estimate(*a)) or found[-1])
     contrasts = np.linalg.qr(np.vander(x / unit, 2), mode="complete")[0][:, 2:]
     for k in (5, 20):
         model = nept_gam.fit(f"y ~ s(x, k={k})", {"x": x, "y": y})

@@ -65,7 +65,9 @@ def test_an_effect_is_at_its_average_where_an_input_is_missing(term, names, monk
     ((label, effect),) = model.effects.items()
     basis = effect.basis(data)
     assert (np.isnan(basis).any(axis=1) == data[names].isna().any(axis=1)).all()
-    X = np.c_[np.ones(len(data)), np.nan_to_num(basis - np.nanmean(basis, axis=0))]
+    centred = np.nan_to_num(basis - np.nanmean(basis, axis=0))
+    centred[:, np.nanstd(basis, axis=0) < 1e-12] = 0  # a constant leaves only its rounding
+    X = np.c_[np.ones(len(data)), centred]
     assert_is(model, data, by_hand(data, X, [np.empty((0, 1)), penalty_root(model, label)], names))
     values, present = model.predict(data, "terms")[label], data[names].notna().all(axis=1)
     assert abs(values[present].mean()) < 1e-9
