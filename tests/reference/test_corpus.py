@@ -30,7 +30,6 @@ _GCV = "mgcv's default, GCV, smooths less than REML"
 APART = {
     **dict.fromkeys(("by_factor", "by_dummies", "pc", "cc"), _GCV),
     "select": "mgcv's search stops at a REML score that is higher by 2",
-    "birds_GS": "mgcv drops five penalised columns that t2() shares with te()",
 }
 """Those that run but miss the tolerance, and why."""
 
