@@ -7,8 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from nept_gam.backends import Array, Cross, Rows
-from nept_gam.design.matrix import ALL_LANES_BYTES, Chunk, ModelMatrix
+from nept_gam.design.matrix import ALL_LANES_BYTES, ModelMatrix
 from nept_gam.design.parts import Part
+from nept_gam.design.passes import Chunk
 
 Entries: TypeAlias = tuple[np.ndarray, np.ndarray]
 """Each row's bin, and its two values there."""

@@ -19,8 +19,10 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.gram import Gram
 from nept_gam.design.lagged_products import lagged_products
-from nept_gam.design.matrix import ModelMatrix, Sums, wide_blocks
+from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.operators import Operator
+from nept_gam.design.passes import Sums
+from nept_gam.design.wide_blocks import wide_blocks
 from nept_gam.series.precision import Edges, Precision
 from nept_gam.series.process import Autoregression
 

@@ -11,9 +11,10 @@ from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
-from nept_gam.design.matrix import ALL_LANES_BYTES, wide_columns
+from nept_gam.design.matrix import ALL_LANES_BYTES
 from nept_gam.design.predictors import Predictors
 from nept_gam.design.source import Columns
+from nept_gam.design.wide_blocks import wide_columns
 from nept_gam.series.precision import EndPairs, Precision
 from nept_gam.series.timeline import Grid
 

@@ -1,10 +1,9 @@
 """The model matrix as an operator: rows are visited in chunks, and a pass returns sums."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -18,58 +17,15 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.layout import Layout
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.nesting import Meetings, Nesting
+from nept_gam.design.passes import Chunk, Summands, Sums, Symmetric
 from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
+from nept_gam.design.wide_blocks import have_products, wide_blocks, wide_columns
 from nept_gam.design.wide_products import wide_operator
-
-Symmetric: TypeAlias = np.ndarray | LowRank
 
 ALL_LANES_BYTES = 500 << 20  # of the sums that threads fill side by side
 _HELD_WEIGHT_BYTES = 128  # of the cache's room for each row, of which its weights then take little
 _MANY_COLUMNS = 500  # with fewer, any product of them takes a millisecond
 _ROWS_WORTH_SORTING = 40_000  # fewer are summed by NumPy, to which their order is nothing
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Some rows on the device, with what the pass was asked to compute for them.
-
-    With several linear predictors, these and the summands have the shapes that `Predictors` gives.
-    """
-
-    rows: Any  # a slice, or positions
-    columns: Mapping[str, Array]
-    parts: list[Rows]
-    products: Array  # X @ coefficients, (n, m)
-    quadratic: Array  # the diagonal of X @ matrix @ X'
-
-
-@dataclass(frozen=True)
-class Summands:
-    """What a chunk adds: X' v for each of `vectors`, the `totals`, and X' diag(weights) X."""
-
-    vectors: Sequence[Array] = ()
-    totals: Sequence[float] | np.ndarray = ()
-    weights: Array | None = None  # None stands for ones
-
-
-@dataclass(frozen=True, eq=False)
-class Sums:
-    """What a pass returns. Those of two sets of rows add, and a factor reweights the rows."""
-
-    vectors: np.ndarray  # (columns, len(Summands.vectors))
-    totals: np.ndarray
-    gram: Gram = field(default_factory=lambda: Gram.dense(np.empty((0, 0))))
-
-    __array_ufunc__ = None  # so that a NumPy number times this comes to `__rmul__`
-
-    def __add__(self, other: "Sums") -> "Sums":
-        with np.errstate(all="ignore"):  # an invalid step is told by its deviance
-            return Sums(
-                self.vectors + other.vectors, self.totals + other.totals, self.gram + other.gram
-            )
-
-    def __rmul__(self, factor: float) -> "Sums":
-        return Sums(factor * self.vectors, factor * self.totals, factor * self.gram)
 
 
 @dataclass
@@ -79,62 +35,8 @@ class _Lane:
     totals: np.ndarray | float = 0.0
 
 
-class Matrix(Protocol):
-    """What a fit needs of a model matrix, wherever its rows are."""
-
-    blocks: Mapping[int, Block]
-    to_raw: ColumnMap
-    predictors: Predictors
-    backend: Backend
-    row_count: int
-
-    @property
-    def columns(self) -> Container[str]: ...
-
-    @property
-    def size(self) -> int: ...
-
-    def with_blocks(self, blocks: Mapping[int, Block]) -> "Matrix": ...
-
-    def sums(
-        self,
-        summands: Callable[[Chunk], Summands],
-        coefficients: np.ndarray | None = None,
-        matrix: Symmetric | None = None,
-        gram: bool = False,
-    ) -> Sums: ...
-
-
-def lifted(matrix: Symmetric, to_raw: ColumnMap) -> Symmetric:
-    """M matrix M'."""
-    return matrix.lifted(to_raw) if isinstance(matrix, LowRank) else to_raw.lift_both(matrix)
-
-
 def _as_columns(values: Array) -> Array:
     return values[:, None] if values.ndim == 1 else values
-
-
-def wide_blocks(
-    blocks: Mapping[int, Block], predictors: Predictors
-) -> tuple[dict[int, Block], Predictors]:
-    """The wide blocks and their predictors, keyed as if they were alone."""
-    firsts = [first for first, block in blocks.items() if block.is_wide]
-    *starts, _ = accumulate((blocks[first].count for first in firsts), initial=0)
-    alone = {start: blocks[first] for start, first in zip(starts, firsts, strict=True)}
-    return alone, predictors.rekeyed(firsts, starts)
-
-
-def wide_columns(blocks: Mapping[int, Block], size: int) -> np.ndarray:
-    """For each of `size` raw columns, whether it is wide."""
-    is_wide = np.zeros(size, bool)
-    for first, block in blocks.items():
-        is_wide[first : first + block.count] = block.is_wide
-    return is_wide
-
-
-def have_products(wide: Mapping[int, Block]) -> bool:
-    """Whether the cross-product of these blocks may be more than its diagonal."""
-    return len(wide) > 1 or any(block.group_count != block.count for block in wide.values())
 
 
 class ModelMatrix:

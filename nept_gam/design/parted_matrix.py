@@ -12,21 +12,13 @@ from nept_gam.backends import Array, Backend
 from nept_gam.design.blocks import Block
 from nept_gam.design.chunks import fold_chunks
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.matrix import (
-    Chunk,
-    Matrix,
-    ModelMatrix,
-    Summands,
-    Sums,
-    Symmetric,
-    have_products,
-    lifted,
-    wide_blocks,
-)
+from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.nesting import Meetings, Nesting
 from nept_gam.design.operators import Operator
+from nept_gam.design.passes import Chunk, Matrix, Summands, Sums, Symmetric, lifted
 from nept_gam.design.predictors import ONE_PREDICTOR, Predictors
 from nept_gam.design.source import Columns, InMemory, Source
+from nept_gam.design.wide_blocks import have_products, wide_blocks
 from nept_gam.design.wide_products import SparseCross, is_sparse, sparse_cross
 
 

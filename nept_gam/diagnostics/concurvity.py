@@ -8,7 +8,8 @@ import pandas as pd
 import scipy.linalg
 
 from nept_gam.data.keys import COPIES, WEIGHTS
-from nept_gam.design.matrix import ModelMatrix, Summands
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Summands
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import Finding

@@ -15,8 +15,8 @@ from nept_gam.backends.arrays import xp_of
 from nept_gam.data.keys import RESPONSE, WEIGHTS, for_predictor, predictor_key
 from nept_gam.design.gram import Gram
 from nept_gam.design.joint import JointDesign
-from nept_gam.design.matrix import Chunk, Matrix, Summands
 from nept_gam.design.parted_matrix import model_matrix
+from nept_gam.design.passes import Chunk, Matrix, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design

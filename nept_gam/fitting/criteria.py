@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.matrix import Symmetric, lifted
+from nept_gam.design.passes import Symmetric, lifted
 from nept_gam.design.turning import Bundle
 from nept_gam.fitting.smoothing_steps import smoothing_steps
 from nept_gam.fitting.working import Penalty, WorkingModel

@@ -12,7 +12,7 @@ import numpy as np
 from nept_gam.backends import Array, Backend
 from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, START, WEIGHTS, offset_key
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Chunk, Matrix, Summands, Symmetric
+from nept_gam.design.passes import Chunk, Matrix, Summands, Symmetric
 from nept_gam.design.repeats import counted, observation_count
 from nept_gam.design.turning import Turn
 from nept_gam.families import Family

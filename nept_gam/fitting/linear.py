@@ -11,7 +11,8 @@ from nept_gam.backends.arrays import is_on_device
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.matrix import ModelMatrix, Symmetric
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Symmetric
 from nept_gam.design.source import Columns
 from nept_gam.fitting.solving import SolvedDesign
 

@@ -25,7 +25,7 @@ from nept_gam.design.main_effects import (
     shares,
     slope_keys,
 )
-from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.profile import Axis, Levels, Polynomials
 from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Addition, Design

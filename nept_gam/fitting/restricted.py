@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.matrix import Matrix, Symmetric, lifted
+from nept_gam.design.passes import Matrix, Symmetric, lifted
 from nept_gam.families import Family
 from nept_gam.fitting.criteria import Point
 from nept_gam.fitting.likelihood import Likelihood, WeightSlopes

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from nept_gam.design.matrix import Symmetric
+from nept_gam.design.passes import Symmetric
 from nept_gam.design.turning import Bundle, Turn, group_total
 from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.working import WorkingModel

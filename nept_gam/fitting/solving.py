@@ -14,8 +14,9 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.departures import leanings
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Matrix, ModelMatrix
+from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.parted_matrix import model_matrix
+from nept_gam.design.passes import Matrix
 from nept_gam.design.source import Columns, Source
 from nept_gam.design.terms import Design
 from nept_gam.design.turning import bundles_of, turned_like

@@ -9,7 +9,7 @@ import pandas as pd
 from nept_gam.backends import HOST
 from nept_gam.data import read_table
 from nept_gam.data.keys import OFFSET, offset_key
-from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.inference.prediction import (

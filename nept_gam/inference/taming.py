@@ -16,7 +16,8 @@ from nept_gam.backends import HOST
 from nept_gam.backends.arrays import all_on_host, on_host, picked
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.matrix import ModelMatrix, Symmetric
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Symmetric
 from nept_gam.design.repeats import observations
 from nept_gam.design.shapes import shaped_terms
 from nept_gam.design.source import Columns

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Design
 from nept_gam.effects.roles import adapting

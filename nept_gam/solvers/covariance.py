@@ -12,7 +12,7 @@ import scipy.sparse
 from nept_gam.design.coupling import Coupling
 from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
-from nept_gam.design.matrix import Symmetric
+from nept_gam.design.passes import Symmetric
 from nept_gam.solvers.arrow import penalty_sandwich
 
 LinearMap: TypeAlias = np.ndarray | scipy.sparse.csr_array

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nept_gam.design.matrix import Symmetric
+from nept_gam.design.passes import Symmetric
 
 SOLVE_TOLERANCE = 1e-9  # on a relative residual; a millionth of a standard error, or less
 

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 import nept_gam
 from nept_gam.backends import HOST
 from nept_gam.data.keys import RESPONSE
-from nept_gam.design.matrix import ModelMatrix, Summands
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Summands
 from tests.fitting.groups import grouped
 
 COUNT = 600

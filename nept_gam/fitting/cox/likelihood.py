@@ -7,7 +7,8 @@ import numpy as np
 from nept_gam.backends.arrays import on_host
 from nept_gam.data.keys import OFFSET
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Chunk, ModelMatrix, Summands
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.families import Family
 from nept_gam.families.cox import Cox

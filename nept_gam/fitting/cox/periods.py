@@ -15,7 +15,8 @@ import numpy as np
 
 from nept_gam.backends.arrays import beside
 from nept_gam.design.binned import Binned, Entries
-from nept_gam.design.matrix import ModelMatrix, wide_columns
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.wide_blocks import wide_columns
 from nept_gam.numerics.risk_sets import Hazards
 from nept_gam.numerics.runs import Runs
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import Array, Backend
-from nept_gam.design.matrix import Chunk, Summands
+from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.families import Quantile
 from nept_gam.fitting.solving import SolvedDesign

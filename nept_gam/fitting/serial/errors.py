@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.design.matrix import Matrix, ModelMatrix
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Matrix
 from nept_gam.design.source import Columns
 from nept_gam.design.terms import Design
 from nept_gam.effects.base import PartialResiduals

@@ -12,7 +12,8 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.design.correlated import CorrelatedSums, Jacobian, fewer_columns, part_of
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import Chunk, ModelMatrix, Summands, Sums
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Chunk, Summands, Sums
 from nept_gam.design.turning import Turn
 from nept_gam.errors import DataError
 from nept_gam.families import Family

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from nept_gam.design.correlated import CorrelatedSums, Forms, Jacobian
-from nept_gam.design.matrix import Sums
+from nept_gam.design.passes import Sums
 from nept_gam.fitting import criteria
 from nept_gam.fitting.smoother import Smoother
 from nept_gam.fitting.working import WorkingModel

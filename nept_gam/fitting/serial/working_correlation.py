@@ -13,7 +13,8 @@ from nept_gam.backends import HOST
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.correlated import CorrelatedSums
 from nept_gam.design.gram import Gram
-from nept_gam.design.matrix import ModelMatrix, Sums
+from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Sums
 from nept_gam.errors import DataError
 from nept_gam.families import Family, Gaussian
 from nept_gam.families.base import Working
