@@ -110,6 +110,10 @@ class Likelihood:
         """With anything that the likelihood has profiled out, at its best for `beta`."""
         return family
 
+    def is_at_limit(self, beta: np.ndarray) -> bool:
+        """Whether `beta` is as large as the arithmetic allows, as only separation makes it."""
+        return False
+
     def log_scale_shift(self) -> float:
         """What a modelled log σ lacks of the errors' own."""
         return 0.0

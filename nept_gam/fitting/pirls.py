@@ -103,7 +103,7 @@ class _Loop:
             if done and not is_back and (other := self._better_basin(point)) is not None:
                 settled = settled or self._result(minimum, rounds, done)
                 self.rho, self.tilt, done = other.rho, None, False
-            elif not done and (rounds >= MOST_ROUNDS or not self._advance(point)):
+            elif not done and (self._is_spent(rounds) or not self._advance(point)):
                 break
             self._watch_for_separation(point, rounds)
             if done:
@@ -123,8 +123,17 @@ class _Loop:
                 break  # that basin was a pole of the determinant
         return settled if settled and not done else self._result(minimum, rounds, done)
 
+    def _is_spent(self, rounds: int) -> bool:
+        """Whether the rounds have run out, or the room for the coefficients to grow."""
+        is_late = rounds > _SCORING_ROUNDS
+        return rounds >= MOST_ROUNDS or (
+            is_late and self.likelihood.is_at_limit(self.working.centre)
+        )
+
     def _result(self, minimum: Minimum[Point], rounds: int, done: bool) -> Optimum:
         point, runaway = minimum.point, self.separation.direction
+        if not done and self.likelihood.is_at_limit(point.beta):
+            runaway = point.beta
         step, iterations, solved = point.criterion.system.last_solve(
             point.diagonal, point.right, point.solved
         )

@@ -12,6 +12,7 @@ import numpy as np
 from nept_gam.numerics.runs import Runs
 
 _LEAST_LOG_RISK = -300.0  # below the highest; the square of its inverse is still finite
+_NEAR_LEAST = 0.9  # as a share of that; halved steps close in on it, and never reach it
 _MOST_STEPS = 4096  # through a tie of repeated rows; more would change nothing that shows
 
 
@@ -121,6 +122,13 @@ class Hazards:
     weights: np.ndarray  # of each step
     totals: np.ndarray  # of the risks, at each step
     loglik: float
+
+    @property
+    def is_at_limit(self) -> bool:
+        """Whether some event's risk is next to the least that can be held."""
+        died = self.sets.died
+        least = np.exp(_NEAR_LEAST * _LEAST_LOG_RISK) * self.sets.weights[died]
+        return bool((self.risks[died] < least).any())
 
     def moment(self, gone: int, inverse: int) -> np.ndarray:
         """For each slot, Σ weight · gone^a / total^b over its steps."""

@@ -329,3 +329,11 @@ def test_other_families_refuse_times(model):
     for times in ([], "soon", [1, np.nan], None):
         with pytest.raises(ArgumentError, match="times must be"):
             model.survival(NEW, times)
+
+
+@pytest.mark.parametrize("count", [20, 400])
+def test_an_input_that_orders_all_the_times_is_separation(count):
+    data = DATA.head(count).assign(order=lambda d: -d.time)
+    with pytest.warns(nept_gam.NeptGamWarning, match="separation: order"):
+        model = cox("Surv(time, event) ~ z + order", data)
+    assert np.isfinite(model.survival(data, TIMES)).all(axis=None)

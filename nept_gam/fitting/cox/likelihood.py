@@ -59,6 +59,9 @@ class PartialLikelihood(Likelihood):
     def settled(self, family: Family, beta: np.ndarray) -> Family:
         return self.family.with_hazards(self.hazards(beta))
 
+    def is_at_limit(self, beta: np.ndarray) -> bool:
+        return self.hazards(beta).is_at_limit
+
     @np.errstate(all="ignore")  # an invalid step is told by its deviance
     def working_at(
         self, beta: np.ndarray, hazards: Hazards, with_totals: bool = False
