@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from nept_gam.backends import HOST
-from nept_gam.data.keys import RESPONSE, WEIGHTS, offset_key, predictor_key
-from nept_gam.design.source import Columns, Source
+from nept_gam.backends.arrays import on_host
+from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS, offset_key, predictor_key
+from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.totals import row_totals
 from nept_gam.families.joint import JointFamily
 from nept_gam.inference.statistics import Statistics, flat_prior_terms, least_deviance, terms_df
@@ -44,7 +46,8 @@ def fit_statistics(joint: Joint, parts: Sequence[Fitted], source: Source) -> Sta
         null, r_squared = -2 * family.class_totals @ np.log(shares), np.nan
     else:
         constants = np.array(family.constants)
-        null = least_deviance(partial(_at_constants, family), source, constants, 1e100)
+        rows = _tallied(source) if family.is_count else source
+        null = least_deviance(partial(_at_constants, family), rows, constants, 1e100)
         null -= totals["deviance"] + 2 * totals["llf"]
         unexplained = totals["residual"] / max(count - edf, 1e-3) * (count - 1)
         r_squared = (
@@ -77,11 +80,25 @@ def total_edf(joint: Joint, parts: Sequence[Fitted]) -> float:
     return joint.totals[0] if joint.totals else own
 
 
+def _tallied(source: Source) -> Source:
+    """Each distinct count once, if nothing else sets the rows apart under constant predictors."""
+    if WEIGHTS in source.keys or any(key.startswith(OFFSET) for key in source.keys):
+        return source
+
+    def tally(columns: Columns) -> pd.Series:
+        y = on_host(columns[RESPONSE])
+        return pd.Series(on_host(columns.get(COPIES, 1.0)), y).groupby(level=0).sum()
+
+    found = source.fold(tally, partial(pd.Series.add, fill_value=0))
+    return InMemory({RESPONSE: found.index.to_numpy(), COPIES: found.to_numpy()})
+
+
 def _at_constants(
     family: JointFamily, constants: np.ndarray, chunk: Columns
 ) -> dict[str, np.ndarray]:
     y, every = chunk[RESPONSE], range(len(constants))
     eta = np.array([np.full(len(y), constants[k]) + chunk.get(offset_key(k), 0.0) for k in every])
-    deviance, score, weights = family.on(chunk).working(y, eta, chunk[WEIGHTS], HOST, False)
+    observed = family.is_count  # their expected information costs more, and is only a guess
+    deviance, score, weights = family.on(chunk).working(y, eta, chunk[WEIGHTS], HOST, observed)
     found = {"null": deviance} | {f"score {k}": score[k] for k in every}
     return found | {f"information {j} {k}": weights[j, k] for j in every for k in every[j:]}
