@@ -83,7 +83,9 @@ def read_observations(
     family = options.family.for_response(main.surv, rows.variables)
     rows, family = as_sampled(rows, family, [part.key for part in main.response])
     family, notes = with_classes(family, rows, formulas)
-    family = family.started(rows.columns[RESPONSE], rows.columns.get(WEIGHTS))
+    y, weights = rows.columns[RESPONSE], rows.columns.get(WEIGHTS)
+    family.check_variety(y, weights, main.response[0].name)
+    family = family.started(y, weights)
     if isinstance(family, JointFamily):
         constant = parse_formula("~ 1", (), (), response=main.response)
         positions = family.formula_positions(len(formulas))

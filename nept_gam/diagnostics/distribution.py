@@ -135,10 +135,13 @@ def uneven_variance(sample: CheckedRows) -> Finding:
     name = max(tests, key=lambda n: (tests[n][1] < SIGNIFICANCE, tests[n][0], n == ""))
     ratio, p_value = tests[name]
     remedy = "Give weights= of 1 / variance"
+    other = 'use a family such as "gamma" or "tweedie" whose variance follows the mean'
+    other = f"or {other}, or transform the response"
     if sample.family.is_linear:
         remedy = f"{'Add it to' if fitted.scale_part else 'Model it with'} scale_formula="
     elif sample.family.models_spread:
         remedy = "Add it to the second formula"
+        other = other if sample.family.link.name == "identity" else "or try another family"
     if name == _WEIGHTS:
         remedy = "Weights must be proportional to 1 / variance. Change them"
     along = {"": "the prediction", _WEIGHTS: "the weights"}.get(name, repr(name))
@@ -149,11 +152,7 @@ def uneven_variance(sample: CheckedRows) -> Finding:
         p_value < SIGNIFICANCE and ratio > _NOTABLE_SPREAD,
         f"The residuals' spread changes {ratio:.2g}-fold with {along}, so intervals are too "
         "narrow in places.",
-        sample.family.remedies.get(
-            "uneven variance",
-            f'{remedy}, or use a family such as "gamma" or "tweedie" whose '
-            "variance follows the mean, or transform the response.",
-        ),
+        sample.family.remedies.get("uneven variance", f"{remedy}, {other}."),
         name,
         min(p_value, 1.0),
     )

@@ -7,6 +7,7 @@ from scipy import special
 from nept_gam.design.training import Training
 from nept_gam.diagnostics.finding import SIGNIFICANCE, Finding
 from nept_gam.diagnostics.rows import CheckedRows
+from nept_gam.families import Family
 
 _ALL_ROWS = 20_000  # leverage costs the square of the coefficients for each row
 _WORST_FITTED = 2000  # more than a few outliers are the distribution's fault
@@ -54,11 +55,11 @@ def _suspects(rows: CheckedRows) -> np.ndarray:
     return np.unique(np.concatenate(found))
 
 
-def influential_rows(table: pd.DataFrame, is_censored: bool = False) -> Finding:
+def influential_rows(table: pd.DataFrame, family: Family) -> Finding:
     labels, shift = table.index[table["flagged"]], float(table["shift"].iloc[0])
     listed = ", ".join(map(repr, labels[:5].tolist()))
     listed += f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
-    other = ', or use a family with heavier tails, such as "student_t"' * (not is_censored)
+    other = f', or use a family with heavier tails, such as "{family.heavier}"'
     return Finding(
         "influential rows",
         "largest pull of a row, in standard errors",
@@ -68,5 +69,5 @@ def influential_rows(table: pd.DataFrame, is_censored: bool = False) -> Finding:
         if len(labels) == 1
         else f"Rows {listed} each move the fit by up to {shift:.1f} standard errors.",
         "Look for errors in the data; check().influence lists the rows. If they are right, "
-        f"compare a fit without them{other}.",
+        f"compare a fit without them{other * bool(family.heavier)}.",
     )

@@ -109,7 +109,7 @@ def run_checks(
             # Leverage is that of independent rows, and no response pulls a quantile far.
             if fitted.correlation is None and not tau:
                 rest = CheckedRows(fitted, checked, eta, shuffled[~np.isin(shuffled, outliers)])
-                pulling = influence.influential_rows(pulls, fitted.family.is_censored)
+                pulling = influence.influential_rows(pulls, fitted.family)
                 scatter = _with_outliers(scatter, pulling, sample, rest)
             findings += scatter
         findings += concurvity(fitted)

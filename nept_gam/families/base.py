@@ -76,6 +76,7 @@ class Family(ABC):
     takes_labels: ClassVar[bool] = False  # the response is read as classes, even if it has numbers
     has_order: ClassVar[bool] = True  # so that the response has quantiles
     is_fused: ClassVar[bool] = True  # its arithmetic is all row by row, as `fused` needs
+    heavier: ClassVar[str] = ""  # the name of a family for the same responses, with heavier tails
     remedies: ClassVar[Mapping[str, str]] = {}  # what to try when the check of that name fails
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
@@ -214,6 +215,9 @@ class Family(ABC):
     @abstractmethod
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         """Refuse impossible values, with `check.require`."""
+
+    def check_variety(self, y: Array, w: Array | None, name: str) -> None:  # noqa: B027
+        """Refuse a response that leaves nothing to learn. These are the rows that start the fit."""
 
     def decoded(self, table: pd.DataFrame) -> pd.DataFrame:
         """Responses as the family takes them, in the user's own terms."""

@@ -39,6 +39,7 @@ class CensoredNormal(CensoredFamily, GaussianLocationScale):
         'Surv(time, event), Surv(time, event, type="left") or Surv(low, high, type="interval2"). '
         'For Surv(start, stop, event) use family="cox".'
     )
+    heavier = ""
     remedies: ClassVar = {
         "distribution": "Try another scale for the time, such as its log() or sqrt(), or use "
         'family="cox", which assumes no shape.',

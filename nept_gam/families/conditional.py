@@ -55,6 +55,10 @@ class Conditional(Family):
         return self.whole.remedies
 
     @property
+    def heavier(self) -> str:  # type: ignore[override]
+        return self.whole.heavier
+
+    @property
     def can_separate(self) -> bool:  # type: ignore[override]
         return self.whole.can_separate
 

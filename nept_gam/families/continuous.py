@@ -49,7 +49,7 @@ class RealFamily(Family):
 class Gaussian(RealFamily, ScaledFamily, DispersionFamily):
     """Normal errors with variance scale / weight."""
 
-    name = "gaussian"
+    name, heavier = "gaussian", "student_t"
     canonical_link = "identity"
     is_normal = True
     remedies: ClassVar = {

@@ -111,7 +111,7 @@ class _CountFamily(DispersionFamily):
 class Poisson(_CountFamily):
     """Counts whose variance equals their mean."""
 
-    name = "poisson"
+    name, heavier = "poisson", "negative_binomial"
     canonical_link = "log"
     scale_known = True
     remedies: ClassVar = {

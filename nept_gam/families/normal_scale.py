@@ -56,6 +56,7 @@ class GaussianLocationScale(RealSpread):
     """y ~ N(mean, sd² / w), with a log link for sd."""
 
     name = "gaulss"
+    heavier = "shash"
     remedies: ClassVar = {
         "distribution": 'See the QQ plot. Skew and heavy tails suit family="shash", and a positive '
         'response may suit "gammals".'

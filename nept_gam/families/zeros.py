@@ -76,13 +76,16 @@ class ExtraZeros(JointFamily):
         )
         check.require(scans.by_rows(is_whole, y), y, "whole counts", remedy)
 
+    def check_variety(self, y: Array, w: Array | None, name: str) -> None:
+        if not (y if w is None else y * w).any():
+            raise DataError(
+                f"The response {name!r} is zero in every row, so the {self.name} family has no "
+                "counts to learn from. Use rows in which some are above zero."
+            )
+
     def _mean_and_share(self, y: Array, w: Array) -> tuple[float, float]:
         """The Poisson mean that suits the counts above zero, and their share of the weight."""
-        if not (above := float((w * (y > 0)).sum())):
-            raise DataError(
-                f"The response is zero in every row, so the {self.name} family has no counts to "
-                "learn from. Use rows in which some are above zero."
-            )
+        above = float((w * (y > 0)).sum())
         mean = whole = float((w * y).sum()) / above
         for _ in range(_GUESSING_STEPS):
             mean = -whole * math.expm1(-mean)
@@ -178,7 +181,7 @@ def _log_complement(x: Jet) -> Jet:
 class ZeroInflatedPoisson(ExtraZeros):
     """A structural zero with the chance `zero`, and otherwise a Poisson count of mean `count`."""
 
-    name = "zero_inflated_poisson"
+    name, heavier = "zero_inflated_poisson", "zero_inflated_negative_binomial"
     unbounded: ClassVar[tuple[int, ...]] = (1,)
     plain: ClassVar[str] = "poisson"
     remedies: ClassVar = dict.fromkeys(
@@ -233,6 +236,7 @@ class ZeroInflatedNegativeBinomial(ZeroInflatedPoisson):
     """As `ZeroInflatedPoisson`, with counts of variance count + count² / theta."""
 
     name, plain, unbounded = "zero_inflated_negative_binomial", "negative_binomial", (1, 2)
+    heavier = ""
     remedies: ClassVar = dict.fromkeys(
         ("distribution", "uneven variance"),
         "See the rootogram. Give the zeros or theta a formula, or add what is missing.",
@@ -288,7 +292,7 @@ class HurdlePoisson(ExtraZeros):
 
     hurdle_link: str = "cloglog"
 
-    name, unbounded = "hurdle_poisson", (0,)
+    name, unbounded, heavier = "hurdle_poisson", (0,), ZeroInflatedPoisson.heavier
     remedies: ClassVar = ZeroInflatedPoisson.remedies
 
     def __post_init__(self) -> None:

@@ -100,7 +100,7 @@ def test_limits_are_finite_and_noted(family, change, note):
 
 def test_bad_responses_and_options():
     data = counts(ZIP, 100)
-    for y, text in ((0, "zero in every row"), (0.5, "whole counts"), (-1, "0 or more")):
+    for y, text in ((0, "'y' is zero in every"), (0.5, "whole counts"), (-1, "0 or more")):
         with pytest.raises(DataError, match=text):
             nept_gam.fit(FORMULAS, data.assign(y=y), family=ZIP)
     with pytest.raises(ArgumentError, match="up to 2 formulas"):
@@ -168,3 +168,28 @@ def test_a_rootogram_bins_large_counts():
     table = nept_gam.fit("y ~ 1", data, family="poisson").check().rootogram
     assert len(table) <= 31 and table.observed.sum() >= 495 and table.expected.sum() > 485
     assert nept_gam.fit("y ~ 1", data).check().rootogram is None
+
+
+@each_family
+def test_the_likelihood_with_no_terms_is_that_of_a_fit_with_none(family):
+    data = counts(ZINB, 300).assign(n=lambda d: 1 + d.index % 3, log_time=lambda d: d.a / 2)
+    for offset, options in (("", {}), ("", {"freq_weights": "n"}), (" + offset(log_time)", {})):
+        bare = nept_gam.fit(f"y ~ 1{offset}", data, family=family, **options)
+        model = nept_gam.fit([f"y ~ b{offset}", "~ c"], data, family=family, **options)
+        assert model.statistics.null_deviance == pytest.approx(bare.deviance, abs=0.01)
+
+
+def test_a_predictor_summarises_no_deviance_of_its_own():
+    model = nept_gam.fit(FORMULAS, counts(ZIP, 300), family=ZIP)
+    text = str(model.predictors["zero"].summary())
+    assert "Deviance" not in text and "R²" not in text and f"{model.llf:,.2f}" in text
+
+
+@pytest.mark.parametrize(
+    ("family", "heavier"), [("poisson", '"negative_binomial".'), (ZIP, f'"{ZINB}".')]
+)
+def test_the_advice_on_an_outlier_suits_counts(family, heavier):
+    data = counts(ZIP, 200)
+    data.loc[0, "y"] = 200
+    problems = nept_gam.fit("y ~ a", data, family=family).check().problems
+    assert next(p.remedy for p in problems if p.name == "influential rows").endswith(heavier)
