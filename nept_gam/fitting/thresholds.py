@@ -65,6 +65,7 @@ def fit_thresholds(
     design = assemble(
         terms.parametric, terms.requests, rows.variables, rows.count, rule or settings.width_rule
     )
+    plain = family
     # Effects adapt, and correlations are chosen, with the thresholds held, so those must be near.
     if terms.adapts or bundles_of(design):
         with settings.progress.stage("start"):
@@ -73,6 +74,8 @@ def fit_thresholds(
             found = _with_thresholds(pilot, family, source, key, settings)
             family = found.family if _is_sound(found.whole) else family
     start = estimate(terms, rows, _given(family, settings))
+    if family is not plain and not _is_sound(start.optimum):  # the pilot's thresholds were far out
+        start = estimate(terms, rows, _given(family := plain, settings))
     with settings.progress.stage("fit"):
         fit = _with_thresholds(start, family, rows.source, key, settings)
         whole, own = fit.whole, fit.is_own

@@ -1,6 +1,7 @@
 """Models of classes, through every interface."""
 
 import pickle
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -411,3 +412,21 @@ def test_nested_models_are_compared_over_all_the_classes(response, family):
     row = nept_gam.compare(small, large, nested=True).iloc[1]
     assert row.test_df == pytest.approx(6 if response == "y" else 2)
     assert row.statistic == pytest.approx(2 * (large.llf - small.llf))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_a_curve_orders_or_nearly_orders_have_a_finite_fit(seed):
+    rng = np.random.default_rng([23, 28, 39][seed])
+    data = pd.DataFrame({"x": rng.normal(size=(n := rng.integers(5, 40)))})
+    data["z"], count = rng.exponential(size=n) ** 2, rng.integers(2, 8)
+    latent = rng.choice([3, 10, 1000]) * (data.x + data.z * (seed == 2)) + rng.normal(size=n)
+    data["y"], formula = pd.qcut(latent, count, labels=False), "y ~ s(x)" + " + z" * (seed != 1)
+    with nullcontext() if seed else pytest.warns(NeptGamWarning, match="separation"):
+        model = nept_gam.fit(formula, data, family="ordinal(link=cloglog)")
+    assert np.isfinite(model.predict(data)).all(axis=None)
+
+
+def test_one_class_cannot_be_checked_alone():
+    model = nept_gam.fit("y ~ z", table(300), family="multinomial")
+    with pytest.raises(ArgumentError, match="whole model"):
+        next(iter(model.predictors.values())).check()

@@ -141,7 +141,7 @@ def test_there_is_no_likelihood_but_added_terms_are_tested():
 
 def test_refusals():
     data = counts().assign(closed=lambda d: d.t % 7 == 0)
-    with pytest.raises(DataError, match="drop those rows"):
+    with pytest.raises(DataError, match=r"closed predicts .* drop those rows"):
         fit(data.assign(y=data.y * ~data.closed), "y ~ closed")
     with pytest.raises(ArgumentError, match="several predictors"):
         fit(data, family="gaulss")

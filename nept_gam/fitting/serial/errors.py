@@ -10,7 +10,9 @@ from nept_gam.design.passes import Matrix
 from nept_gam.design.source import Columns
 from nept_gam.design.terms import Design
 from nept_gam.effects.base import PartialResiduals
+from nept_gam.errors import DataError
 from nept_gam.fitting.criteria import Point
+from nept_gam.fitting.notes import separated_label
 from nept_gam.fitting.problem import Optimum, PenalisedProblem
 from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.fitting.serial.noise import CorrelatedNoise
@@ -71,6 +73,12 @@ class SerialErrors:
         return self._latest[rows]
 
     def working_fit(self, problem: PenalisedProblem, design: Design, start: Optimum) -> Optimum:
+        if label := separated_label(SolvedDesign(design, [], problem, start, True)):
+            raise DataError(
+                f"{label} predicts some responses perfectly, as a level with only zeros does, so "
+                "they have no residual for ar= to correlate. Merge that level with another, or "
+                "drop those rows, which then count as gaps."
+            )
         ordered, rows = self._in_order(start.likelihood.matrix, [design], paired=True)
         self._latest[rows] = own = WorkingCorrelation(ordered, rows, self._latest.get(rows), start)
         return own.fitted(replace(problem, likelihood=own, start=start.lambdas))

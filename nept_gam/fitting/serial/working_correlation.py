@@ -15,7 +15,6 @@ from nept_gam.design.correlated import CorrelatedSums
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.passes import Sums
-from nept_gam.errors import DataError
 from nept_gam.families import Family, Gaussian
 from nept_gam.families.base import Working
 from nept_gam.fitting.criteria import Criterion, Point
@@ -56,12 +55,6 @@ class WorkingCorrelation(SerialLikelihood):
         self._tolerance, self._step, self._swing = _SETTLED, np.zeros(len(start.beta)), 0.0
 
     def fitted(self, problem: PenalisedProblem) -> Optimum:
-        if self._start.runaway is not None:
-            raise DataError(
-                "Some term predicts responses perfectly, as a level with only zeros does, so those "
-                "rows have no residual for ar= to correlate. Fit without ar= to see which term it "
-                "is, and then drop those rows or merge their level."
-            )
         self._tolerance = _ROUGH if problem.is_rough else _SETTLED
         found = fit_penalised(problem, Gaussian(), self._made_at(self._start.beta))
         assert isinstance(found.likelihood, WorkingCorrelation)
