@@ -222,6 +222,7 @@ def _check_posterior(posterior: Posterior, design: Design) -> None:
     _require(posterior.beta.shape == posterior.edf.shape == shape, "the number of coefficients")
     _require(np.isfinite(posterior.beta).all(), "the coefficients")
     _require(posterior.doubt.shape == posterior.penalty.shape == shape, "the covariance")
+    _require(posterior.unscaled.doubt is None, "the covariance")
     _require(root is None or root.shape[:-1] == shape, "the covariance")
     if (held := posterior.narrowing) is not None:
         fits = held.shape[:-1] == (len(posterior.unscaled.inverse),)
@@ -383,7 +384,9 @@ def _check_alone(part: Any) -> None:
         case Covariance(gram=gram):
             shapes = {part.inverse.shape, gram.shape, part.cross_product.shape}
             _require(shapes == {(len(gram),) * 2}, "the covariance")
-            _require(part.scale == 1 and part.doubt is part.extra_root is None, "the covariance")
+            _require(part.scale == 1 and part.extra_root is None, "the covariance")
+            if (doubt := part.doubt) is not None:
+                _require(doubt.shape == part.penalty.shape and (doubt >= 0).all(), "the covariance")
             _require(len(part.operand) == len(part.penalty), "the covariance")
             if (coupled := part.coupling.matrix) is not None:
                 _require(coupled.shape == (len(part.penalty) - len(gram),) * 2, "a map's penalty")

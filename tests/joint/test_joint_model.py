@@ -112,6 +112,14 @@ def test_scale_formula_is_short_for_a_list():
         assert_frame_equal(listed.parameters(), short.parameters())
 
 
+def test_an_effect_that_learns_its_prior_is_saved(tmp_path):
+    model, new = fit(["y ~ x", "~ gp(z, e, k=20)"], table(200)), table(20, 1)
+    assert model._joint.covariance.doubt is not None
+    model.save(tmp_path / "m.gam")
+    found = nept_gam.load(tmp_path / "m.gam").get_prediction(new, "link").summary_frame()
+    assert_frame_equal(found, model.get_prediction(new, "link").summary_frame())
+
+
 def test_saving_and_pickling(model, tmp_path):
     new = table(20, 1)
     model.save(tmp_path / "m.gam")
