@@ -86,6 +86,11 @@ def joint_model(
         inverse = point.criterion.system.covariance(
             point.factor, point.diagonal, point.scaled[:0], fit.optimum.beta, {}
         )
+        for places, own in zip(fit.design.places, fitteds, strict=True):
+            if (held := own.posterior.narrowing) is not None:
+                root = np.zeros((len(inverse.inverse), held.shape[1]))
+                root[places[: len(held)]] = held
+                inverse = inverse.narrowed(root)
         doubt = fit.design.joined([own.posterior.doubt for own in fitteds])
         joint = Joint(family, inverse.inflated(1.0, doubt, None), point.log_determinant_ratio)
     return joined_model(fitteds, parts, joint, observed, settings)

@@ -178,3 +178,20 @@ def test_every_source_and_device_gives_the_same_fit(stand_in_gpu, tmp_path):
     ):
         tables = (each.get_prediction(new).summary_frame() for each in (model, other))
         pd.testing.assert_frame_equal(*tables, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        (['y ~ s(z, shape="increasing") + s(x, shape="convex")', "~ w"], "gaulss"),
+        (["y ~ (1 | unit) + x", '~ s(z, shape="increasing")'], "gaulss"),
+        ('pmin(count, 2) ~ s(x, shape="increasing")', "ordinal"),
+    ],
+)
+def test_a_joint_covariance_allows_for_shapes_and_is_saved(formula, family, tmp_path):
+    model = nept_gam.fit(formula, DATA, family=family)
+    own = model.bse.index[model.bse.index.str.contains("s(", regex=False)]
+    assert len(own) > 20
+    np.testing.assert_allclose(np.diag(model.cov_params().loc[own, own]), model.bse[own] ** 2, 1e-6)
+    model.save(tmp_path / "model")
+    np.testing.assert_allclose(nept_gam.load(tmp_path / "model").cov_params(), model.cov_params())
