@@ -10,7 +10,9 @@ import pandas as pd
 
 from nept_gam.api.arguments import check_keywords, check_named
 from nept_gam.api.fit import fit
+from nept_gam.api.joint_model import JointModel
 from nept_gam.api.lag_reading import has_lags, refuse_lagged_response
+from nept_gam.api.model import Model
 from nept_gam.api.series_request import SeriesRequest, is_whole
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
@@ -94,10 +96,15 @@ def backtest(
             model = fit(
                 formula, rows.table.take(known), time=time, groups=groups, weights=own, **options
             )
+            if model.family.takes_labels or model.family.is_censored:
+                raise ArgumentError(
+                    f"backtest() scores forecasts of a number, which the {model.family.name} "
+                    "family does not give. Fit the earlier rows, and predict the later ones."
+                )
             if (history := model._fitted.history) is not None:
                 steps = round(horizon * rows.clock.step / history.clock.step)
                 check_horizon(model._fitted, steps, "horizon= asks for")
-            tables.append(_forecasts(model._fitted, rows, chosen, weights, season, alpha))
+            tables.append(_forecasts(model, rows, chosen, weights, season, alpha))
         except DataError as error:
             raise DataError(
                 f"{error} This fit of the backtest saw only the rows up to "
@@ -173,16 +180,21 @@ class _OrderedRows:
 
 
 def _forecasts(
-    fitted: Fitted, rows: _OrderedRows, plan: pd.DataFrame, weights: Any, season: int, alpha: float
+    model: Model, rows: _OrderedRows, plan: pd.DataFrame, weights: Any, season: int, alpha: float
 ) -> pd.DataFrame:
-    clock, line = rows.clock, rows.timeline
+    fitted, clock, line = model._fitted, rows.clock, rows.timeline
     row, origin = plan.row.to_numpy(), plan.origin.to_numpy()
     new, known = rows.places[row], rows.places[rows.steps <= origin[-1]]
     lagged = fitted.table(rows.table)  # the horizon is too short for a lag to pass the origin
-    predictor = Predictor.of(fitted, lagged.take(new), list(fitted.design.terms), warns=False)
     origins, given = rows.times_at(origin), isinstance(weights, np.ndarray)
-    history = lagged.take(known), weights[known] if given else None
-    table = forecast_table(predictor, *history, origins, alpha, weights[new] if given else None)
+    later, own = lagged.take(new), weights[new] if given else None
+    if isinstance(model, JointModel):  # its errors are independent
+        with held_warnings():
+            table = model.get_prediction(later, weights=own).summary_frame(alpha)
+    else:
+        predictor = Predictor.of(fitted, later, list(fitted.design.terms), warns=False)
+        history = lagged.take(known), weights[known] if given else None
+        table = forecast_table(predictor, *history, origins, alpha, own)
     observed, horizons = _observed(fitted, rows, weights), rows.steps[row] - origin
     columns = {
         "period": clock.time.decode(np.full(len(row), line.times[row].min())),

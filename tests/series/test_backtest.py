@@ -175,3 +175,17 @@ def test_an_error_says_which_rows_the_fit_saw():
 def test_a_time_in_the_index_is_pointed_out():
     with pytest.raises(nept_gam.DataError, match=r"'t' is the data's index.*reset_index"):
         backtest(DATA.set_index(["g", "t"]))
+
+
+def test_a_family_with_several_formulas_is_forecast_as_its_model_does():
+    formulas, options = ["y ~ x + lag(y, 6)", "~ x"], {"family": "gaulss", "missing": "model"}
+    table = backtest(formula=formulas, ar=None, refits=1, **options).forecasts
+    model = nept_gam.fit(formulas, DATA.query("t < 120"), time="t", groups="g", **options)
+    first = model.forecast(DATA.query("120 <= t < 126").drop(columns="y"))
+    np.testing.assert_allclose(table.loc[first.index, COLUMNS], first[COLUMNS])
+
+
+@pytest.mark.parametrize(("response", "family"), [("y > 0", "ordinal"), ("Surv(t, y > 0)", "cox")])
+def test_classes_and_censored_times_are_refused(response, family):
+    with pytest.raises(ArgumentError, match="scores forecasts of a number"):
+        backtest(formula=f"{response} ~ x", family=family, ar=None)
