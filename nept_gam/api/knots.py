@@ -9,6 +9,10 @@ from nept_gam.data import Variable
 from nept_gam.data.column import DESCRIPTIONS, read_column
 from nept_gam.design.requests import Request
 from nept_gam.design.training import TrainingRows
+from nept_gam.effects.base import Effect
+from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
+from nept_gam.effects.radial import Radial
+from nept_gam.effects.tensor import Tensor
 from nept_gam.errors import ArgumentError, DataError, suggestion
 from nept_gam.formula import Call
 
@@ -44,16 +48,32 @@ def _coded(name: str, given: Any, variable: Variable) -> np.ndarray:
 
 
 def check_knots_used(rows: TrainingRows, requests: Sequence[Request]) -> None:
-    for key in rows.knots:
+    for key, knots in rows.knots.items():
         users = [
-            (request.label, each.margin or request.effect)
+            (request.label, _reader(request.effect, position))
             for request in requests
-            for own, each in zip(request.keys, request.inputs, strict=True)
+            for position, own in enumerate(request.keys)
             if own == key
         ]
-        if not any(effect.takes_knots for _, effect in users):
-            name = rows.variables[key].expression.name
+        name, takers = rows.variables[key].expression.name, [u for u in users if u[1].takes_knots]
+        if not takers:
             raise ArgumentError(
                 f"knots= names {name!r}, but {users[0][0]} takes no knots. Remove it from knots=, "
                 f'or use a spline such as s({name}, bs="cr").'
             )
+        if len(knots) == 2 and all(isinstance(effect, Radial) for _, effect in takers):
+            raise ArgumentError(
+                f"knots= has two for {name!r}, which {takers[0][0]} cannot use. They are the ends "
+                'of a cycle under bs="cc", and of the range under bs="ps". Name such a basis, or '
+                f"remove {name!r} from knots=."
+            )
+
+
+def _reader(effect: Effect, position: int) -> Effect:
+    """The innermost effect that is given the knots of that input."""
+    if isinstance(effect, FactorSmooth | ZeroSumSmooth):
+        return effect.curve
+    for margin in effect.margins if isinstance(effect, Tensor) else ():
+        if (position := position - margin.input_count) < 0:
+            return margin.effect
+    return effect

@@ -92,7 +92,7 @@ class FactorSmooth(_ByLevel, Grouping):
                 'bs="fs" takes one or more numbers and one factor, as in s(x, g, bs="fs").'
             )
         numbers = [each for each in inputs if each.levels is None]
-        usual = "cr" if m is None and len(numbers) == 1 else "tp"
+        usual = "cr" if m is None and len(numbers) == 1 and numbers[0].knots is None else "tp"
         curve = _curve(numbers, usual, k, m, xt, period)
         directions, nullity, row_norm = _split(curve, numbers)
         level_count = len(inputs[factors[0]].levels or ())

@@ -20,6 +20,11 @@ FAMILIES = _each(
         "polr clm cumulative ordered": 'Write "ordinal".',
         "coxph survreg clog cpois bcg": "For a censored response write Surv(time, event) "
         '~ … with "cox" or "censored_normal".',
+        "weibull": 'For times to an event write Surv(time, event) ~ … with "cox". For a positive '
+        'response use "gamma".',
+        "exponential": 'Use "gamma", of which it is the case with a scale of 1.',
+        "betabinomial beta_binomial": 'Use "quasibinomial", or "binomial" with a random effect for '
+        "each row.",
         "zip zeroinfl": 'Write "zero_inflated_poisson", or "hurdle_poisson", which is nearer to '
         "mgcv's ziP. A second formula models the zeros.",
         "zinb": 'Write "zero_inflated_negative_binomial".',
@@ -90,6 +95,11 @@ FUNCTIONS = _each(
         "frailty cluster": "For a random effect of each group, or frailty, write (1 | g).",
         "tt": "For an effect that changes with time, split the follow-up into Surv(start, stop, "
         "event) and write s(start, by=x).",
+        "lag": "Write lag(x, n) with no package name, and give time=. It goes by time, not by row.",
+        "lead": "A formula cannot read later rows. If they are known, compute it as a new column.",
+        "diff": "For the change since the last step write I(x - lag(x, 1)), with time=.",
+        "rollmean rollmeanr frollmean runMean": "For the mean of the latest n steps write "
+        "rolling_mean(x, n), with time=.",
         "crossbasis": "For a distributed lag write dlag(x, lags=21), with time=.",
     }
 )

@@ -44,7 +44,8 @@ def test_spellings(text, family):
     [
         ({"family": "categorical"}, "multinomial"),
         ({"family": "ziP()"}, "hurdle_poisson"),
-        ({"family": "weibull"}, "Choose from"),
+        ({"family": "dirichlet"}, "Choose from"),
+        ({"family": "weibull"}, "Surv"),
         ({"family": "Poisson"}, "Did you mean 'poisson'"),
         ({"family": "negative binomial"}, "Did you mean 'negative_binomial'"),
         ({"family": "negbin"}, 'To estimate it, write "nb"'),

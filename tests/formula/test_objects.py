@@ -120,3 +120,27 @@ def test_knots_of_dates_are_seconds(data):
 def test_knots_that_cannot_act_are_refused(data, knots, message):
     with pytest.raises(ArgumentError, match=message):
         nept_gam.fit('y ~ hinges(x) + fourier(z, period=1) + s(g, bs="re")', data, knots=knots)
+
+
+@pytest.mark.parametrize(
+    "term", ["s(x)", "s(x, z)", 'te(z, x, bs=c("cr", "tp"))', 's(x, g, bs="fs")', 's(x, bs="gp")']
+)
+def test_two_knots_need_a_basis_that_takes_them_for_its_ends(data, term):
+    with pytest.raises(ArgumentError, match="has two for 'x'"):
+        nept_gam.fit(f"y ~ {term}", data, knots={"x": [0, 1]})
+    model = nept_gam.fit(f'y ~ s(x, by=z, bs="cc") + {term}', data, knots={"x": [0, 1]})
+    plain = f'y ~ s(x, by=z, bs="cc", period=1, k=10) + {term}'
+    assert len(model.params) == len(nept_gam.fit(plain, data).params)
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [
+        ("dplyr::lag(x)", "no package name"),
+        ("diff(x)", "x - lag"),
+        ("zoo::rollmean(x, 3)", "rolling_"),
+    ],
+)
+def test_rs_functions_of_time_are_answered_with_ours(data, term, advice):
+    with pytest.raises(FormulaError, match=advice):
+        nept_gam.fit(f"y ~ {term}", data, time="t")
