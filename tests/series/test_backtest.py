@@ -105,7 +105,7 @@ def test_other_models(options):
     model = nept_gam.fit("y ~ x", data[data.t < 120].sort_index(), **options)
     expected = model.get_prediction(data.loc[found.index]).summary_frame()
     pd.testing.assert_frame_equal(found[COLUMNS], expected[COLUMNS])
-    if "family" in options:
+    if isinstance(options.get("family"), Quantile):
         with pytest.raises(ArgumentError, match="ar="):
             backtest(data, "y ~ x", **options)
 
