@@ -134,7 +134,7 @@ def _is_foreign(other: Any) -> bool:
 def _add_operators() -> None:
     def add(name: str, side: str) -> None:
         def method(self: Deferred, *others: Any) -> Any:
-            if any(_is_foreign(other) for other in others):
+            if any(map(_is_foreign, self._fuser.deferred(others))):
                 return NotImplemented
             operands = (*others, self) if side == "r" else (self, *others)
             function, out = getattr(operator, f"__{name}__"), self if side == "i" else None
