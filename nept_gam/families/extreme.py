@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from nept_gam.backends import HOST, Array, Backend
+from nept_gam.errors import DataError
 from nept_gam.families.base import Pair
 from nept_gam.families.information import Interpolated, score_products
 from nept_gam.families.links import ShapeLogit
@@ -44,6 +45,13 @@ class ExtremeValue(RealSpread):
     @property
     def predictors(self) -> Mapping[str, str]:
         return {"location": "identity", "scale": "log", "shape": _SHAPE.name}
+
+    def check_variety(self, y: Array, w: Array | None, name: str) -> None:
+        if y.min() == y.max():
+            raise DataError(
+                f"The response {name!r} is {float(y[0]):g} in every row used, so it has no scale "
+                "or shape to model. Use rows in which it varies."
+            )
 
     def guesses(self, y: Array, w: Array) -> Sequence[float]:
         return *super().guesses(y, w / w.mean()), _GUMBEL

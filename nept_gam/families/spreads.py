@@ -70,13 +70,15 @@ class ModelledDispersion(JointFamily):
             misfits = self.weighted_variance(mu, np.ones(1)) / room**2
         return {1: COLLAPSED} if (misfits < 10 * LEAST_MISFIT).any() else {}
 
-    def _constant_mean(self, y: Array, w: Array) -> float:
-        if not (mean := average(y, w)):
+    def check_variety(self, y: Array, w: Array | None, name: str) -> None:
+        if not (y if w is None else y * w).any():
             raise DataError(
-                f"The response is zero in all the rows used, so it has no {self.spread} to model. "
-                "Use rows in which it varies."
+                f"The response {name!r} is zero in all the rows used, so it has no {self.spread} "
+                "to model. Use rows in which it varies."
             )
-        return float(self.link(np.float64(mean), HOST))
+
+    def _constant_mean(self, y: Array, w: Array) -> float:
+        return float(self.link(np.float64(average(y, w)), HOST))
 
     def _mean(self, eta: Jet) -> Jet:
         slopes = islice(self.link.derivatives(eta.value, eta.backend), 1, None)

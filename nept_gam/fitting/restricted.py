@@ -12,7 +12,7 @@ import numpy as np
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.passes import Matrix, Symmetric, lifted
 from nept_gam.families import Family
-from nept_gam.fitting.criteria import Point
+from nept_gam.fitting.criteria import Criterion, Point
 from nept_gam.fitting.likelihood import Likelihood, WeightSlopes
 from nept_gam.solvers.system import Solver
 
@@ -41,7 +41,11 @@ class RestrictedLikelihood(Likelihood):
         penalty = replace(whole.penalty, diagonals=whole.penalty.diagonals[:, own])
         working = replace(whole.working, gram=whole.working.gram.keep(own))
         system = self._solver.system(working.gram)
-        return replace(whole, working=working, penalty=penalty, system=system).at(point.rho)
+        # Not a copy of `whole`, whose inequalities are on the columns of all the predictors.
+        part = Criterion(
+            whole.method, working, penalty, system, whole.row_count, None, 0.0, gamma=whole.gamma
+        )
+        return part.at(point.rho)
 
     def _kernel(self, point: Point) -> Symmetric:
         if len(point.diagonal) == self.matrix.size:

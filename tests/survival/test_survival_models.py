@@ -337,3 +337,11 @@ def test_an_input_that_orders_all_the_times_is_separation(count):
     with pytest.warns(nept_gam.NeptGamWarning, match="separation: order"):
         model = cox("Surv(time, event) ~ z + order", data)
     assert np.isfinite(model.survival(data, TIMES)).all(axis=None)
+
+
+def test_a_censored_normal_takes_a_shape_in_either_formula():
+    shaped = "s(x, k=6, shape='increasing')"
+    formulas = [f"Surv(log(time), event) ~ z + {shaped}", f"~ {shaped}"]
+    model = nept_gam.fit(formulas, DATA, family="censored_normal")
+    curves = model.parameters({"x": np.linspace(DATA.x.min(), DATA.x.max(), 30), "z": 0})
+    assert (np.diff(curves, axis=0) > -1e-8).all()
