@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from nept_gam.data.keys import WEIGHTS
 from nept_gam.design.constraints import Overlap
 from nept_gam.design.copies import copied_inputs
 from nept_gam.design.terms import Design
 from nept_gam.design.training import TrainingRows
+from nept_gam.effects.random_effect import RandomEffect
 from nept_gam.fitting.solving import SolvedDesign
 from nept_gam.formula import Expression
 
@@ -45,7 +47,7 @@ def fit_notes(
             f"the {result.optimum.family.name} family allows. Standard errors and p-values mean "
             "nothing. Use rows in which it varies.",
         ]
-    found += _tail_note(result, rows.count)
+    found += [*_tail_note(result, rows.count), *_lone_group_notes(result, rows)]
     return [*found, *_saturation_note(result, rows.count), *_convergence_notes(result)]
 
 
@@ -62,6 +64,21 @@ def _copy_notes(result: SolvedDesign, rows: TrainingRows) -> Iterator[str]:
             yield (
                 f"{second!r} is a linear function of {first!r}, so their effects cannot be told "
                 "apart. Predictions are right only where that relation holds. Remove one of them."
+            )
+
+
+def _lone_group_notes(result: SolvedDesign, rows: TrainingRows) -> Iterator[str]:
+    """Unequal weights tell the two variances apart, as in a meta-analysis."""
+    design = result.design
+    if not result.optimum.family.is_linear or WEIGHTS in rows.columns:
+        return
+    for term in design.smooths:
+        block = design.blocks[term.block]
+        is_intercept = isinstance(block.source, RandomEffect) and block.group_keys == block.all_keys
+        if is_intercept and len(block.keys) == 1 and term.count == rows.count:
+            yield (
+                f"Every group of {term.label} has one row, so its variance cannot be told apart "
+                "from the noise, and the split between them is arbitrary. Remove the term."
             )
 
 

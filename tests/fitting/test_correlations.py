@@ -248,3 +248,9 @@ def test_beside_a_model_for_the_scale():
     plain = nept_gam.fit("y ~ x + (x | g)", data, weights=weights)
     assert both.converged and plain.scale == pytest.approx(1, abs=0.02)
     np.testing.assert_allclose(figures(both), figures(plain)[:3], atol=0.005)
+
+
+def test_a_group_for_each_row_is_pointed_out():
+    data = {"y": np.random.default_rng(0).standard_normal(50), "row": np.arange(50)}
+    with pytest.warns(nept_gam.NeptGamWarning, match="Every group of .* has one row"):
+        nept_gam.fit("y ~ (1 | row)", data)
