@@ -81,6 +81,7 @@ class Family(ABC):
     # With K > 1 linear predictors, η and the score are (K, n). The weights are (K, K, n), or only
     # their diagonal, (K, n), if the predictors share no information. Their slope is (K, …) of that.
     couples_predictors: ClassVar[bool] = False
+    is_part: ClassVar[bool] = False  # one of them alone, which states no distribution
     integrates_first: ClassVar[bool] = False  # so that a spread allows for the mean's edf
     is_on_jets: ClassVar[bool] = False  # its arithmetic is long, and each row's is its own
     is_restricted: ClassVar[bool] = False  # whether it has a `restriction`

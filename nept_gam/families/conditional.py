@@ -8,12 +8,17 @@ import numpy as np
 
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.data.keys import predictor_key
+from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family, Pair, Working
 from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.response import ResponseCheck
 
 _RANGES = {"identity": (-1e100, 1e100), "log": (1e-100, 1e100)}
+ONLY_A_PART = (
+    "One predictor alone states no distribution. Call quantile(), cdf() and simulate() on the "
+    "whole model."
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Conditional(Family):
     known: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # every η, in some rows
 
     links = tuple(LINKS)
-    scale_known = is_on_jets = True
+    scale_known = is_on_jets = is_part = True
 
     has_saturated_deviance = False
 
@@ -137,6 +142,9 @@ class Conditional(Family):
     def cdf(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> Pair:
         eta = np.array(self._beside(self.link(mu, HOST)))
         return self.whole.cdf(y, self.whole.nearest_mean(eta), w, scale)
+
+    def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        raise ArgumentError(ONLY_A_PART)
 
     def _beside(self, eta: Array) -> list[Array]:
         return [*self.known[: self.position], eta, *self.known[self.position + 1 :]]

@@ -13,6 +13,7 @@ from nept_gam.data import DataTable
 from nept_gam.data.keys import RESPONSE
 from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.families import Family
+from nept_gam.families.conditional import ONLY_A_PART
 from nept_gam.inference.joint_prediction import JointPredictor
 from nept_gam.inference.prediction import Predictor, nearest_mean, observation_precisions
 from nept_gam.model.fitted import Fitted
@@ -84,6 +85,8 @@ class Distributions:
         return pd.Series(values, self._index, name=kind)
 
     def _require_order(self, method: str) -> None:
+        if self.family.is_part:
+            raise ArgumentError(ONLY_A_PART)
         if not self.family.has_order:
             raise ArgumentError(
                 f"{method}() needs an order, and the classes of the {self.family.name} family have "

@@ -391,13 +391,13 @@ class Prediction:
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
             else:
-                low, high = self._observation_interval(alpha)
+                low, high = (lower, upper) if family.is_part else self._observation_interval(alpha)
             if self._on_link_scale:
                 low, high = _ordered(family.link(low, HOST), family.link(high, HOST))
             elif not family.is_linear:
                 lower, upper = mean_band(fitted, self._eta, reach * self._eta_se)
         bounds = {"mean_ci_lower": lower, "mean_ci_upper": upper}
-        if not family.has_risk_sets:  # a relative hazard is never observed
+        if not (family.has_risk_sets or family.is_part):  # a hazard or a parameter is never seen
             bounds |= {"obs_ci_lower": low, "obs_ci_upper": high}
         columns = {"mean": self.predicted_mean.to_numpy(), "mean_se": self.se_mean.to_numpy()}
         columns |= {name: predictor.spread(values) for name, values in bounds.items()}

@@ -26,7 +26,7 @@ class Check(Diagnosis):
 
     @classmethod
     def of(cls, model: Analysis) -> Self:
-        if model.family.takes_labels and model._joint is None:
+        if model.family.takes_labels and model.family.is_part:
             raise ArgumentError("Classes are checked together. Call check() on the whole model.")
         first, *later = ((part._fitted, part._rows("check()")) for part in model._parts)
         return cls(**vars(run_checks(*first, model._eta, later)), _model=model)

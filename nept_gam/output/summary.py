@@ -254,7 +254,7 @@ def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
             ("Log-likelihood", f"{model.llf:,.2f}; {-null / 2:,.2f} with no terms"),
             ("AIC", aic),
         ]
-    if not model.family.has_saturated_deviance:  # one predictor of several
+    if model.family.is_part:
         return [("Log-likelihood", f"{model.llf:,.2f} in the whole model"), ("AIC", aic)]
     known = known and not model._fitted.has_working_correlation
     if model.family.has_risk_sets:

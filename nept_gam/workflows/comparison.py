@@ -35,6 +35,8 @@ def compare(*models: Model, nested: bool = False, **named: Model) -> pd.DataFram
         }
         for model in labelled.values()
     ).set_axis(list(labelled))
+    if any(model._joint for model in labelled.values()):  # theirs is from no saturated model
+        table["deviance"] = -2 * table.llf
     table["delta_aic"] = table.aic - table.aic.min()
     evidence = np.exp(-table.delta_aic / 2)
     table["weight"] = evidence / evidence.sum()

@@ -120,6 +120,22 @@ def test_an_effect_that_learns_its_prior_is_saved(tmp_path):
     assert_frame_equal(found, model.get_prediction(new, "link").summary_frame())
 
 
+def test_a_parameter_has_an_interval_and_no_distribution(model):
+    new, part = table(20, 1), model.predictors["sd"]
+    found, ends = part.get_prediction(new).summary_frame(), ["mean_ci_lower", "mean_ci_upper"]
+    logs = model.get_prediction(new, "link").summary_frame()["sd"]
+    assert_allclose(found[ends], np.exp(logs[ends]), rtol=1e-3)
+    assert "obs_ci_lower" not in found
+    for call in (part.cdf, part.simulate, lambda rows: part.quantile(rows, 0.5)):
+        with pytest.raises(ArgumentError, match="whole model"):
+            call(new)
+
+
+def test_deviances_beside_a_plain_model_are_of_one_kind(model):
+    found = nept_gam.compare(nept_gam.fit(CURVES[0], table()), model)
+    assert_allclose(found.deviance, -2 * found.llf)
+
+
 def test_saving_and_pickling(model, tmp_path):
     new = table(20, 1)
     model.save(tmp_path / "m.gam")
