@@ -13,6 +13,8 @@ from nept_gam.numerics.runs import Runs
 
 _LEAST_LOG_RISK = -300.0  # below the highest; the square of its inverse is still finite
 _NEAR_LEAST = 0.9  # as a share of that; halved steps close in on it, and never reach it
+_DECISIVE_GAP = 20.0  # in η; all the rows below it then have 2e-9 of the risk
+_MOST_GAPS = 16  # each takes a scan of the rows
 _MOST_STEPS = 4096  # through a tie of repeated rows; more would change nothing that shows
 
 
@@ -98,6 +100,7 @@ class RiskSets:
 
     def hazards(self, eta: np.ndarray, emphasis: np.ndarray | None = None) -> "Hazards":
         """With `emphasis`, each slot's share of the log-likelihood is multiplied by its entry."""
+        eta, overtaken = self._without_gaps(eta)
         level = float(eta.max(where=self.is_exposed, initial=-np.inf))
         logs = np.clip(eta - level, _LEAST_LOG_RISK, 0)
         risks = self.weights * np.exp(logs) * self.is_exposed
@@ -107,8 +110,25 @@ class RiskSets:
         weights, events = self.step_weights, self.weights * self.events
         if emphasis is not None:
             weights, events = weights * emphasis[self.step_slots], events * emphasis[self.exits]
-        loglik = float(events @ logs - weights @ np.log(totals))
+        loglik = float(events @ (logs - overtaken) - weights @ np.log(totals))
         return Hazards(self, level, risks, events, weights, totals, loglik)
+
+    def _without_gaps(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """With a few far higher values lowered, and what each row's event would gain by that.
+
+        They still have all the risk of any set that they are in, so nothing else changes. Left as
+        they are, as by a code of 999, they would push every other risk out of range.
+        """
+        widest = _DECISIVE_GAP + np.log(len(eta))
+        if not np.ptp(eta) > widest or len(self.died) == 0:
+            return eta, 0.0
+        upper = np.sort(eta[self.is_exposed & (eta >= np.median(eta[self.died]))])
+        excess, lowered, overtaken = np.diff(upper) - widest, eta.copy(), np.zeros(len(eta))
+        for j in np.flatnonzero(excess > 0)[-_MOST_GAPS:]:
+            is_above = self.is_exposed & (eta > upper[j])
+            lowered -= excess[j] * is_above
+            overtaken += excess[j] * (~is_above & (self.at_risk(1.0 * is_above) > 0)[self.exits])
+        return lowered, overtaken
 
 
 @dataclass(frozen=True, eq=False)
