@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import pandas as pd
 
-from nept_gam.api.model import Labels, Model
+from nept_gam.api.model import Model
+from nept_gam.api.predicting import Labels
 from nept_gam.backends import single_blas_thread
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from nept_gam.api.model import Labels, Model, is_link
+from nept_gam.api.model import Model
+from nept_gam.api.predicting import Labels, is_link
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import read_table
 from nept_gam.design.source import InMemory

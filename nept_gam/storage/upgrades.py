@@ -7,7 +7,7 @@ change without touching the upgrades that are already here.
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-VERSION = 4
+VERSION = 5
 
 Node: TypeAlias = dict[str, Any]
 """An object as it is saved: {"type": its name, "fields": {field: JSON}}."""
@@ -182,9 +182,17 @@ def _from_version_3(node: Node) -> Node:
     return node | {"fields": fields}
 
 
+_ADDED_IN_5: dict[str, dict[str, Any]] = {}
+
+
+def _from_version_4(node: Node) -> Node:
+    return node | {"fields": _ADDED_IN_5.get(node["type"], {}) | node["fields"]}
+
+
 UPGRADES: dict[int, Callable[[Node], Node]] = {
     1: _from_version_1,
     2: _from_version_2,
     3: _from_version_3,
+    4: _from_version_4,
 }
 """For each older version, a function from one of its objects to the next version's."""

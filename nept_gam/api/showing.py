@@ -1,0 +1,141 @@
+"""A model's methods that show its terms: as tables, as plots and in a report."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from nept_gam.api.predicting import Labels, Predicting
+from nept_gam.backends import single_blas_thread
+from nept_gam.errors import ArgumentError
+from nept_gam.inference import curves
+from nept_gam.inference.parts import labels_by_part
+from nept_gam.output.class_views import chosen_views
+from nept_gam.output.lag_effects import LagEffects
+from nept_gam.output.summary import Summary
+from nept_gam.output.views import Options
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Showing(Predicting):
+    @single_blas_thread()
+    def partial_effect(
+        self,
+        label: str,
+        data: Any = None,
+        derivative: int = 0,
+        simultaneous: bool = False,
+        *,
+        along: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """One term on the link scale: its inputs, then estimate, se, lower and upper.
+
+        Without `data` it covers the term's own training range. `derivative` is 0, 1 or 2, taken
+        `along` an input if there are several, and by the day for dates. A `simultaneous` band
+        holds at all the rows at once.
+        """
+        term = self._fitted.term_named(label, "label")
+        if term.block == 0:
+            raise ArgumentError("The intercept has no inputs. Its value is params['Intercept'].")
+        Options(derivative=derivative, simultaneous=simultaneous)  # checks them as for a plot
+        if along is not None and not derivative:
+            raise ArgumentError("along= applies only with derivative=1 or 2.")
+        support = self._support(term)
+        if data is None:
+            grid = curves.default_grid(self._fitted, term, support)
+            curve = curves.Curve.on_grid(self._fitted, term, grid)
+        else:
+            curve = curves.Curve.on_data(self._fitted, term, data)
+        return curve.table(alpha, derivative, along, simultaneous, support)
+
+    @single_blas_thread()
+    def lag_effects(
+        self,
+        label: str,
+        at: Any = None,
+        *,
+        ref: float | str | None = None,
+        type: str = "link",
+        alpha: float = 0.05,
+    ) -> LagEffects:
+        """A `dlag()` term's cumulative curve, surface and curves over the lags, and their plot.
+
+        Args:
+            label: The term, such as "dlag(temp)".
+            at: The input's values for the curves over the lags. By default they are near its 1%
+                and 99% quantiles.
+            ref: The value to compare with; by default the term's own. "min" and "max" take the
+                value between those quantiles at which the cumulative effect is lowest or highest.
+            type: "link", or "ratio" for relative risks under a log link, or odds ratios.
+            alpha: One minus the coverage of the bands.
+        """
+        labels = labels_by_part([part._fitted for part in self._parts], [label])
+        part, (own,) = next(each for each in zip(self._parts, labels, strict=True) if each[1])
+        return LagEffects(part, part._fitted.term_named(own, "label"), at, ref, type, alpha)
+
+    @single_blas_thread()
+    def summary(self) -> Summary:
+        """The fit's tables. They print as text, and a notebook shows them with the plots."""
+        return Summary(self)
+
+    @single_blas_thread()
+    def plot(
+        self,
+        terms: Labels | None = None,
+        residuals: bool = False,
+        *,
+        type: str = "link",
+        derivative: int = 0,
+        simultaneous: bool = False,
+        uncertainty: bool = False,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> "Figure":
+        """A panel or more for each of `terms`, by default all of them.
+
+        Args:
+            terms: A label or a list of them. `s(x):g` stands for all of its levels, and
+                `scale: s(x)` for a term of `scale_formula`.
+            residuals: Whether to add the partial residuals of up to 5,000 rows.
+            type: "link" shows each term alone. "response" shows the mean, with other effects
+                at zero and other parametric inputs at their median or commonest level. For classes
+                it shows their probabilities along each input, with all the others at such values.
+            derivative: 1 or 2 for a derivative along each numeric input.
+            simultaneous: Whether a band holds over its whole curve at once.
+            uncertainty: Whether each surface is followed by a map of its standard error.
+            alpha: One minus the coverage of bands and intervals.
+            ax: Axes to draw on, one for each panel.
+        """
+        from nept_gam.output import plots
+
+        options = Options(residuals, type, derivative, simultaneous, uncertainty, alpha)
+        return plots.plot(self, terms, options, ax)
+
+    @single_blas_thread()
+    def plot_data(
+        self,
+        terms: Labels | None = None,
+        *,
+        type: str = "link",
+        derivative: int = 0,
+        simultaneous: bool = False,
+        alpha: float = 0.05,
+    ) -> dict[str, pd.DataFrame]:
+        """The table that each panel of `plot` draws, by its title."""
+        options = Options(False, type, derivative, simultaneous, False, alpha)
+        return {view.title: view.table for view in chosen_views(self, terms, options)}
+
+    @single_blas_thread()
+    def report(
+        self, path: str | Path, *, title: str | None = None, row_labels: bool = False
+    ) -> Path:
+        """Write the summary, plots and diagnostics to one .html or .pdf file.
+
+        Influential rows are counted. With `row_labels` they are also named.
+        """
+        from nept_gam.output.report import write_report
+
+        return write_report(self, path, title, row_labels)
