@@ -125,6 +125,11 @@ class Analysis:
         variances = coefficients.variances(self._fitted)
         return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
 
+    @property
+    def cov_type(self) -> str:
+        """Which covariance the intervals and tests use."""
+        return "nonrobust"
+
     def cov_params(self) -> pd.DataFrame:
         """The Bayesian covariance of the coefficients, given λ (mgcv's `Vp`).
 

@@ -22,6 +22,11 @@ def residual_df(fitted: Fitted) -> float | None:
     return max(fitted.rows.used - float(fitted.posterior.edf.sum()), 1.0)
 
 
+def reference_df(fitted: Fitted) -> float | None:
+    """Those of the t and F distributions; None where they are normal and χ²."""
+    return residual_df(fitted)
+
+
 def check_alpha(alpha: float) -> None:
     if isinstance(alpha, bool) or not isinstance(alpha, float | np.floating) or not 0 < alpha < 1:
         raise ArgumentError(f"alpha must lie between 0 and 1, as 0.05 does for 95%; got {alpha!r}.")
@@ -30,12 +35,12 @@ def check_alpha(alpha: float) -> None:
 def critical_value(fitted: Fitted, alpha: float) -> float:
     """How many standard errors a two-sided interval reaches."""
     check_alpha(alpha)
-    df = residual_df(fitted)
+    df = reference_df(fitted)
     return -float(special.ndtri(alpha / 2) if df is None else special.stdtrit(df, alpha / 2))
 
 
 def two_sided(fitted: Fitted, statistic: np.ndarray) -> np.ndarray:
-    df = residual_df(fitted)
+    df = reference_df(fitted)
     return 2 * (special.ndtr(-abs(statistic)) if df is None else special.stdtr(df, -abs(statistic)))
 
 

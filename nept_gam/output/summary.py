@@ -16,6 +16,7 @@ from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.class_tests import overall_table
 from nept_gam.model.fitted import Fitted
 from nept_gam.output import tables
+from nept_gam.output.error_facts import error_facts
 from nept_gam.output.labels import shared_label
 from nept_gam.output.tables import Table, counted, number
 
@@ -45,6 +46,7 @@ class Summary:
     def __init__(self, model: Analysis) -> None:
         self._model, fitted = model, model._fitted
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
+        self._is_normal = significance.reference_df(fitted) is None  # so z and χ², not t and F
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
         self.scale = None if model.scale_model is None else Summary(model.scale_model)
         if model._parts[0] is model:
@@ -166,13 +168,14 @@ class Summary:
             *(_quantile_facts(model) or _likelihood_facts(model, mark)),
             *((name, number(value)) for name, value in fitted.family.tuning.items()),
             ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),
+            *error_facts(model),
             ("Solver", solver),
             ("Converged", "yes" if fitted.converged else "NO"),
         ]
         return Table("Fit", rows, note=_STOCHASTIC * bool(mark))
 
     def _parametric_table(self) -> Table:
-        mark, known = self._mark, self._model.family.scale_known
+        mark, known = self._mark, self._is_normal
         rows = [
             (name, "aliased", "", "", "")
             if np.isnan(se)
@@ -210,12 +213,12 @@ class Summary:
             for label, df, statistic, p in self.parametric_terms.itertuples()
             if df > 1
         ]
-        name = "Chi-sq." if self._model.family.scale_known else "F"
+        name = "Chi-sq." if self._is_normal else "F"
         header = ["Term", "df", self._mark + name, f"{self._mark}p-value"]
         return Table("Joint tests", rows, header, "lrrr")
 
     def _smooth_table(self) -> Table:
-        effects, known = self._model.effects, self._model.family.scale_known
+        effects, known = self._model.effects, self._is_normal
         rows = [
             (
                 label,
