@@ -21,7 +21,7 @@ from nept_gam.inference.fitted_effect import FittedEffect
 from nept_gam.inference.forecast import with_known_lags
 from nept_gam.inference.joint_prediction import AlikePredictor, JointPrediction, JointPredictor
 from nept_gam.inference.parted_prediction import parts_for
-from nept_gam.inference.parts import labels_by_part
+from nept_gam.inference.parts import check_labels_apart, labels_by_part
 from nept_gam.inference.statistics import Statistics
 from nept_gam.model.joint import Joint
 from nept_gam.storage import Saved
@@ -32,6 +32,7 @@ class JointModel(Model):
 
     def __init__(self, parts: Sequence[Model], joint: Joint) -> None:
         self._members, self._joint = list(parts), joint
+        check_labels_apart(self._fitteds)
         self._fitted, self._supports = parts[0]._fitted, parts[0]._supports
 
     @property

@@ -124,9 +124,11 @@ def _effect_terms(
     for j, copy in enumerate(block.each_copy):
         own = block.effect(j).diagonal_form() if block.level_blocks else form
         count = copy.raw.stop - copy.raw.start
-        label, level = (f"{request.label}[{levels[j]}]", j) if levels else (request.label, None)
+        suffix, level = (f"[{levels[j]}]", j) if levels else ("", None)
+        unnamed = (request.unnamed + suffix) * (request.unnamed not in ("", request.label))
         diagonals = own.diagonals.reshape(penalties, count)
-        terms.append(Term(label, position, level, count, diagonals, sp, True, id=request.id))
+        term = Term(request.label + suffix, position, level, count, diagonals, sp, True)
+        terms.append(replace(term, id=request.id, unnamed=unnamed))
     if call.is_by_ordered and isinstance(request.effect, MappedEffect):
         raise call.error(f"{call.label} takes no by=ordered(). Give the factor as an input.", "by")
     if call.is_by_ordered and len(terms) == 1:

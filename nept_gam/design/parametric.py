@@ -140,6 +140,7 @@ class Parametric:
         columns: Mapping[str, np.ndarray],
         row_count: int = 0,
         has_baseline: bool = False,
+        titles: Mapping[frozenset[Expression], str] | None = None,
     ) -> "Parametric":
         """`row_count` is needed only for the term of a flag.
 
@@ -167,7 +168,7 @@ class Parametric:
             standards[key] = standards[key][0], np.array([_power_of_two(spread)])
             removed += [(key, other, centres[other], amount) for other, amount in amounts.items()]
         pairs = zip(all_terms, pieces, strict=True)
-        made = (_term(t, coded, variables, standards, removed) for t, coded in pairs)
+        made = (_term(t, coded, variables, standards, removed, titles or {}) for t, coded in pairs)
         return cls(tuple(_with_prior(term, variables, columns, row_count) for term in made))
 
     @cached_property
@@ -339,18 +340,21 @@ def _term(
     variables: Mapping[str, Variable],
     standards: Mapping[str, tuple[np.ndarray, np.ndarray]],
     removed: Sequence[tuple[str, str, float, float]],
+    titles: Mapping[frozenset[Expression], str],
 ) -> ParametricTerm:
-    keys = tuple(part.key for part in term)
-    names = []
+    keys, title = tuple(part.key for part in term), titles.get(frozenset(term), "")
+    shown = ["" if title else titles.get(frozenset([part]), part.name) for part in term]
+    names, joint = [], "" if title else ":"
     for piece in pieces:
         parts = [
-            _column_names(part.name, variables[part.key], coding)
-            for part, coding in zip(term, piece, strict=True)
+            _column_names(name, variables[key], coding)
+            for name, key, coding in zip(shown, keys, piece, strict=True)
             if coding != "absent"
         ]
         # The first variable runs fastest.
-        names += [":".join(cell[::-1]) or "Intercept" for cell in itertools.product(*parts[::-1])]
-    label = ":".join(part.name for part in term) or "Intercept"
+        cells = itertools.product(*parts[::-1])
+        names += [title + joint.join(cell[::-1]) or "Intercept" for cell in cells]
+    label = title or ":".join(shown) or "Intercept"
     if not names and not variables.keys() & flags_of(keys, variables):
         warn(
             f"{label} has no coefficients: a factor in it has only one level in the rows used, "

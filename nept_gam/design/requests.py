@@ -40,6 +40,7 @@ class Request:
     sp: tuple[float, ...]  # NaN where λ is to be chosen; one value stands for all
     flags: tuple[str, ...] = ()  # of the rows in which it takes its average
     filler: Filler | None = None
+    unnamed: str = ""  # the label that it would have if the formula gave no names
 
     @property
     def id(self) -> str | None:
@@ -138,6 +139,7 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
         _check_variables(call, rows.variables)
     rows.sort(smoothed_keys(calls))
     requests, labels, calls = [], [], with_shared_options(calls)
+    shown: list[str] = []  # those of the labels that no name replaces
     for call in calls:
         options = {name: each for name, each in call.options.items() if name not in _TERM_OPTIONS}
         fx = call.options.get("fx", False)
@@ -158,12 +160,17 @@ def learn_requests(calls: Sequence[Call], rows: TrainingRows) -> list[Request]:
         by = None if call.by is None else rows.variables[call.by.key]
         label = call.label if by is None else f"{call.label}:{by.expression.name}"
         labels.append(label)
-        if (count := labels.count(label)) > 1:
-            label = label.replace(call.label, f"{call.label}#{count}", 1)
-        requests.append(
-            Request(call, label, effect, inputs, keys, by, sp, flags, _filler(keys, rows))
-        )
+        shown += [label] * (call.title is None)
+        label, unnamed = call.title or _numbered(call, shown), _numbered(call, labels)
+        filler = _filler(keys, rows)
+        requests.append(Request(call, label, effect, inputs, keys, by, sp, flags, filler, unnamed))
     return requests
+
+
+def _numbered(call: Call, labels: list[str]) -> str:
+    """The last label, with its count if it is a repeat."""
+    count = labels.count(label := labels[-1])
+    return label.replace(call.label, f"{call.label}#{count}", 1) if count > 1 else label
 
 
 def extrapolation_rule(call: Call) -> str:
@@ -251,7 +258,7 @@ def _learn(
     if len(set(keys)) < len(keys):
         raise call.error(f"{call.label}: an input is given twice. Remove one of them.")
     try:
-        return learn_effect(call.name, inputs, options), tuple(inputs), tuple(keys)
+        return learn_effect(call.name, inputs, options, call.title), tuple(inputs), tuple(keys)
     except FormulaError as error:
         option = error.option if isinstance(error, OptionError) else None
         raise call.error(f"{call.label}: {error}", option) from None

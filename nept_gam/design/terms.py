@@ -31,6 +31,7 @@ class Term:
     selects: bool = False  # its last penalty is on what the others leave free
     id: str | None = None  # terms with the same one share each λ
     shared_means: np.ndarray | None = None  # and are centred by these, not by their own rows'
+    unnamed: str = ""  # an effect's label as it would be with no name= in the formula, if other
 
     @property
     def penalty_labels(self) -> list[str]:
@@ -128,6 +129,10 @@ class Design:
     @property
     def has_intercept(self) -> bool:
         return self.terms[0].block == 0
+
+    def identity(self, term: Term) -> str:
+        """What tells a term in another model, whatever either formula has named it."""
+        return term.unnamed or term.label if term.is_smooth else str(self.blocks[term.block].keys)
 
     def is_wide(self, term: Term) -> bool:
         return self.blocks[term.block].is_wide

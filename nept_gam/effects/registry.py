@@ -42,7 +42,7 @@ _BUILT_IN: dict[str, type[Effect]] = {
     BAR: CorrelatedEffect,
     "dlag": DistributedLag,
 }
-_OUTER_OPTIONS = ("by", "sp", "id", "pc", "extrapolate")
+_OUTER_OPTIONS = ("by", "sp", "id", "pc", "extrapolate", "name")
 _OF_MGCV = ("k", "m", "d", "bs", "xt", "id", "pc")
 _CHUNK = 2000  # rows of a user's basis to try at once, which is 32 MB for 2,000 columns
 _ROUNDING = 1e-3  # of a basis, which may be summed in single precision
@@ -90,8 +90,10 @@ def dot_meanings() -> dict[str, str]:
     return joint | {name: each.dot for name, each in classes.items() if each.dot}
 
 
-def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, object]) -> Effect:
-    """The effect that a formula calls `name`, learned from its inputs."""
+def learn_effect(
+    name: str, inputs: Sequence[Input], options: Mapping[str, object], title: str | None = None
+) -> Effect:
+    """The effect that a formula calls `name`, learned from its inputs. `title` is its name=."""
     if not inputs:
         raise FormulaError(f"it needs an input, as in {name}(x).")
     options = _without_defaults(options) if name in _BUILT_IN else dict(options)
@@ -105,6 +107,8 @@ def learn_effect(name: str, inputs: Sequence[Input], options: Mapping[str, objec
             options["bs"] = bs
     elif issubclass(effect_class := (_BUILT_IN | _registered)[name], Tensor):
         options = margin_shapes(inputs, options)
+    if title is not None and "name" in options_of(effect_class):
+        options["name"] = title
     _check_options(name, effect_class, options)
     _check_inputs(effect_class, inputs)
     effect = effect_class.learn(inputs, **options)

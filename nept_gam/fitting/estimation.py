@@ -13,6 +13,7 @@ from nept_gam.design.covariates import beside_covariates
 from nept_gam.design.direct_links import with_direct_links
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.missing import with_flag_terms
+from nept_gam.design.naming import check_names
 from nept_gam.design.parametric import Parametric
 from nept_gam.design.repeats import telling_share
 from nept_gam.design.requests import Request, learn_requests
@@ -58,7 +59,9 @@ class Terms:
             rows.columns,
             rows.count,
             has_baseline,
+            formula.titles,
         )
+        check_names(formula, terms, requests)
         check_shapes(terms, requests, rows.variables)
         return cls(formula, terms, requests)
 

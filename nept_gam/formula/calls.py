@@ -8,6 +8,7 @@ from nept_gam.errors import FormulaError, no_such_column, suggestion
 from nept_gam.formula import lags
 from nept_gam.formula.expression import ELEMENTWISE, OPEN_ENDS, SEVERAL_COLUMNS, Expression
 from nept_gam.formula.literals import CONSTANTS, NUMBERS, TRUTHS, LiteralReader, Options
+from nept_gam.formula.names import MISPLACED_NAME
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINE_PARAMETERS
 from nept_gam.formula.regression_splines import SplineSettings
 from nept_gam.formula.syntax import Node, marked
@@ -91,6 +92,7 @@ class Call:
     dot: Dot | None = None
     is_by_ordered: bool = False  # the first level of `by` has no copy of the effect
     written: str | None = field(default=None, compare=False)  # its label, if it is no call
+    title: str | None = field(default=None, compare=False)  # what name= calls the fitted term
 
     @property
     def label(self) -> str:
@@ -149,6 +151,8 @@ class Reader(LiteralReader):
         positional, keywords = self.split(node)
         if not positional:
             raise self.error(node, f"{node.text}() needs a column, as in {node.text}(x).")
+        if "name" in keywords:
+            raise self.error(keywords["name"], MISPLACED_NAME)
         left_out = self.left_out(positional[0])
         has_groups = "bs" in keywords and keywords["bs"].children[0].text in ("re", "fs")
         inputs = tuple(
@@ -322,6 +326,8 @@ class Reader(LiteralReader):
     def function(self, node: Node) -> Expression:
         name = self.function_name(node)
         parameters, required = _SIGNATURES[name]
+        if name != "Q" and (keyword := self.split(node)[1].get("name")):
+            raise self.error(keyword, MISPLACED_NAME)
         bound = self.bind(node, parameters, required)
         if name == "Q":
             if bound["name"].kind != "text":

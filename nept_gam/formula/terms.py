@@ -1,7 +1,7 @@
 """The terms of a formula. formulaic's operators do the algebra, on placeholder names."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ from nept_gam.formula.bars import BAR, Product, bar_calls, group_of
 from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.dots import settled, without
 from nept_gam.formula.expression import SEVERAL_COLUMNS, Expression
+from nept_gam.formula.names import MISPLACED_NAME, call_text, read_name, split_name
 from nept_gam.formula.surv import Surv
 from nept_gam.formula.syntax import Node, read_right_side, read_syntax
 
@@ -32,6 +33,8 @@ class Formula:
     parametric: tuple[tuple[Expression, ...], ...]
     effects: tuple[Call, ...]
     surv: Surv | None = None  # then `response` has its parts
+    # What name= calls a parametric term, or a variable wherever it is in such terms.
+    titles: Mapping[frozenset[Expression], str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,8 @@ def parse_formula(
     calls = [item for item in singles if isinstance(item, Call)]
     reserved.update(name for call in calls if call.name == BAR for name in group_of(call).columns)
     effects = settled(calls, parametric, reserved)
-    return Formula(text, response, offsets, algebra.intercept, parametric, effects, surv)
+    titles = algebra.titles
+    return Formula(text, response, offsets, algebra.intercept, parametric, effects, surv, titles)
 
 
 def _with_strata(reader: Reader, surv: Surv, right: Node) -> tuple[Surv, Node]:
@@ -122,6 +126,8 @@ def _added_leaves(node: Node) -> Iterator[Node]:
     if node.kind in ("sum", "infix"):
         for child in node.children:
             yield from _added_leaves(child)
+    elif node.kind == "list" and node.children and node.children[-1].kind == "keyword":
+        yield from _added_leaves(node.children[0])
     elif node.kind not in ("prefix", "number", "dot"):
         yield node
 
@@ -143,6 +149,7 @@ class _Algebra:
         self.items: dict[str, Any] = {}
         self.places: dict[_Item, Node] = {}
         self.repeated: dict[Call, None] = {}
+        self.titles: dict[frozenset[Expression], str] = {}
         self.unused: list[Expression] | None = None
         self.intercept = True
         self.has_dots = False  # in an effect
@@ -157,6 +164,12 @@ class _Algebra:
 
     def expand(self, node: Node, sign: int) -> Terms:
         """`sign` is 1 where terms are added, -1 where they are removed, and 0 in a product."""
+        bare, keyword = split_name(self.reader, node)
+        if keyword is not None:
+            is_call = node.kind == "call"
+            terms = self.singles([self.item(node)], node) if is_call else self.expand(bare, sign)
+            self.name(terms, keyword)
+            return terms
         if node.kind == "sum":
             return self.sum(node, sign)
         if node.kind == "infix":
@@ -180,10 +193,39 @@ class _Algebra:
         self.intercept = (value == 1) == (sign == 1)
         return self.singles([], node)
 
+    def name(self, terms: Terms, keyword: Node) -> None:
+        title, error = read_name(self.reader, keyword), self.reader.error
+        if len(terms) != 1:
+            raise error(
+                keyword, f"A name labels one term, and here are {len(terms)}. Write each apart."
+            )
+        (term,) = terms
+        item, *_ = members = self.members(term)
+        if isinstance(item, _Offset):
+            raise error(keyword, "An offset has no label, so it takes no name.")
+        if not isinstance(item, Call):
+            known = self.titles.setdefault(frozenset(members), title)
+        elif item.dot is not None and not item.dot.is_joint:
+            raise error(
+                keyword,
+                f"{item.label} gives each column a term, and a name labels one. Name a column's "
+                f'own, as in {item.label} + {item.name}(x, name="…").',
+            )
+        else:
+            known = item.title or title
+            self.items[term.factors[0].expr] = replace(item, title=known)
+        if known != title:
+            raise error(keyword, f"This term is already named {known!r}. Give it one name.")
+
     def item(self, node: Node) -> _Item:
+        """Without any name."""
+        node, keyword = split_name(self.reader, node)
         if node.kind == "call" and node.text == "offset":
             return _Offset(_single(self.reader, self.reader.bind(node, ("x",), 1)["x"]))
-        return self.reader.input(node)
+        item = self.reader.input(node)
+        if keyword is None or isinstance(item, Call) or node.text == "Q":
+            return item
+        return replace(item, name=call_text(self.reader.text, node))
 
     def random_terms(self, node: Node) -> list[Call]:
         (left, intercept), (groupings, _) = map(self.side_of_bar, node.children)
@@ -205,6 +247,8 @@ class _Algebra:
                 "A random term takes columns, and no effect, offset or dot. For a random curve "
                 'write s(x, g, bs="fs").',
             )
+        if side.titles:
+            raise self.reader.error(node, f'{MISPLACED_NAME} Here write (x | g, name="…").')
         return sorted(terms, key=len), side.intercept
 
     def unused_columns(self) -> list[Expression]:

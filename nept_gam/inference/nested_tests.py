@@ -65,9 +65,8 @@ def _can_test_terms(small: Analysis, large: Analysis) -> bool:
 
 def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | None:
     """The columns of each term that `small` lacks; None unless the rest make up that model."""
-    before = {term.label: term for term in small.design.terms}
-    after = {term.label for term in large.design.terms}
-    added = {t: np.ones(t.count, bool) for t in large.design.terms if t.label not in before}
+    before, after = _by_identity(small), _by_identity(large)
+    added = {t: np.ones(t.count, bool) for label, t in after.items() if label not in before}
     for gone in (term for label, term in before.items() if label not in after):
         keys = small.design.blocks[gone.block].all_keys
         curves = [t for t in added if not gone.is_smooth and _bends_line(large, t, keys)]
@@ -75,6 +74,10 @@ def _added_columns(small: Fitted, large: Fitted) -> dict[Term, np.ndarray] | Non
             return None
         added[curves[0]] = curves[0].diagonals.sum(axis=0) > 0
     return {term: columns for term, columns in added.items() if columns.any()}
+
+
+def _by_identity(fitted: Fitted) -> dict[str, Term]:
+    return {fitted.design.identity(term): term for term in fitted.design.terms}
 
 
 def _bends_line(fitted: Fitted, term: Term, keys: tuple[str, ...]) -> bool:
@@ -93,8 +96,8 @@ def _bends_line(fitted: Fitted, term: Term, keys: tuple[str, ...]) -> bool:
 
 
 def _has_resized_terms(small: Fitted, large: Fitted) -> bool:
-    counts = {term.label: term.count for term in small.design.terms}
-    return any(term.count > counts.get(term.label, np.inf) for term in large.design.terms)
+    before, after = _by_identity(small), _by_identity(large)
+    return any(after[each].count > before[each].count for each in before.keys() & after.keys())
 
 
 def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[NestedTest]:
@@ -146,7 +149,7 @@ def _sizes(fitted: Fitted) -> dict[tuple[str, int, str], np.ndarray]:
     design, posterior, sizes = fitted.design, fitted.posterior, {}
     for term in design.smooths:
         if np.isnan(term.sp).all():
-            key = term.label, term.count, design.effect(term).description
+            key = design.identity(term), term.count, design.effect(term).description
             sizes[key] = np.array(posterior.traces(term.label, design.spans[term]))
     return sizes
 

@@ -182,7 +182,9 @@ def _from_version_3(node: Node) -> Node:
     return node | {"fields": fields}
 
 
-_ADDED_IN_5: dict[str, dict[str, Any]] = {}
+_ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "term": {"unnamed": ""},
+}
 
 
 def _from_version_4(node: Node) -> Node:

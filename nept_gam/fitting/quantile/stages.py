@@ -89,11 +89,12 @@ def fit_quantile(terms: Sequence[Terms], rows: TrainingRows, settings: Settings)
 
 def _for_spread(terms: Terms, rows: TrainingRows) -> Terms:
     """With an intercept and no given λ, which would mean something else for the spread."""
+    formula = terms.formula
     parametric = Parametric.learn(
-        terms.formula.parametric, True, rows.variables, rows.columns, rows.count
+        formula.parametric, True, rows.variables, rows.columns, rows.count, titles=formula.titles
     )
     requests = [replace(request, sp=(np.nan,)) for request in terms.requests]
-    return Terms(terms.formula, parametric, requests)
+    return Terms(formula, parametric, requests)
 
 
 def _fenced(rows: TrainingRows, sample: np.ndarray, tau: float) -> TrainingRows:
