@@ -20,8 +20,9 @@ from nept_gam.inference import joint_answers, joint_statistics
 from nept_gam.inference.fitted_effect import FittedEffect
 from nept_gam.inference.forecast import with_known_lags
 from nept_gam.inference.joint_prediction import AlikePredictor, JointPrediction, JointPredictor
+from nept_gam.inference.outcomes import by_outcome
 from nept_gam.inference.parted_prediction import parts_for
-from nept_gam.inference.parts import check_labels_apart, labels_by_part
+from nept_gam.inference.parts import check_labels_apart, labels_by_part, labels_of_all
 from nept_gam.inference.statistics import Statistics
 from nept_gam.model.joint import Joint
 from nept_gam.storage import Saved
@@ -161,30 +162,6 @@ class JointModel(Model):
         return self._of_term(label, lambda part, own: part.partial_effect(own, *args, **options))
 
     @single_blas_thread()
-    def partial_dependence(
-        self,
-        columns: str | Sequence[str],
-        *,
-        grid: Any = None,
-        type: str = "response",
-        alpha: float = 0.05,
-    ) -> pd.DataFrame:
-        """With several classes, or on the link scale, the rows are repeated for each `outcome`."""
-        names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
-        rows = self._rows("partial_dependence()")
-        return joint_answers.partial_dependence(
-            self._joint, self._fitteds, rows, names, grid, is_link(type), alpha
-        )
-
-    @single_blas_thread()
-    def contrast(
-        self, a: Any, b: Any, *, type: str = "link", exclude: Labels = (), alpha: float = 0.05
-    ) -> pd.DataFrame:
-        """With several classes, or on the link scale, the rows are repeated for each `outcome`."""
-        sides = self._predictor(a, exclude), self._predictor(b, exclude)
-        return joint_answers.contrast(*sides, is_link(type), alpha)
-
-    @single_blas_thread()
     def simulate(
         self,
         new: Any = None,
@@ -219,7 +196,7 @@ class JointModel(Model):
     def _of_term(self, label: str, table: Callable[[Model, str], pd.DataFrame]) -> pd.DataFrame:
         pairs = zip(self.family.predictors, self._by_part([label]), strict=True)
         found = {name: table(part, own[0]) for name, (part, own) in pairs if own}
-        return joint_answers.by_outcome(list(found.values()), list(found) * (len(found) > 1))
+        return by_outcome(list(found.values()), list(found) * (len(found) > 1))
 
     def _by_part(self, labels: Labels) -> Iterable[tuple[Model, Any]]:
         return zip(self._members, labels_by_part(self._fitteds, labels), strict=True)
@@ -227,14 +204,9 @@ class JointModel(Model):
     def _predictor(self, new: Any, exclude: Labels, *_: Any, **__: Any) -> Any:
         table = None if new is None else read_table(new)
         if (typical := self._joint.typical) is not None:
-            excluded = list(self._by_part(exclude))
-            if any(own != excluded[0][1] for _, own in excluded):
-                raise ArgumentError(
-                    "With one formula, exclude= leaves a term out of all the classes. Give its "
-                    'label with no class before it, as in exclude="s(x)".'
-                )
+            excluded = labels_of_all(self._fitteds, exclude)
             one = Model(typical, self._training if new is None else None)
-            return AlikePredictor(self._joint, one._predictor(table, excluded[0][1]), self._fitteds)
+            return AlikePredictor(self._joint, one._predictor(table, excluded), self._fitteds)
         parts = [part._predictor(table, own) for part, own in self._by_part(exclude)]
         return JointPredictor(self._joint, parts)
 

@@ -51,17 +51,21 @@ class CoxCurves(Curves):
 
     def errors(self, times: np.ndarray) -> np.ndarray:
         """The baseline's own, and that of η less its mean over the risk sets (Tsiatis, 1981)."""
-        baseline, slots = self._baseline, self._slots(times)
+        slots = self._slots(times)
         covariance, rows = self.first.fitted.posterior.covariance, self.first.dense()
         # An unseen group, or a row beyond the data, has doubt that no coefficient carries.
         beyond = (self.first.values_and_errors()[1] ** 2 - covariance.variances(rows)).clip(0)
-        own = baseline.runs.forward(baseline.variances)[slots] / baseline.cumulative[slots] ** 2
-        variances, step = own + beyond[:, None], max(_BATCH_ENTRIES // max(rows.size, 1), 1)
+        variances = self._own_variances(slots) + beyond[:, None]
+        step = max(_BATCH_ENTRIES // max(rows.size, 1), 1)
         for some in (slice(at, at + step) for at in range(0, len(times), step)):
             gaps = rows[:, None] - self._mean_rows(slots[:, some])
             found = covariance.variances(gaps.reshape(gaps.shape[0] * gaps.shape[1], rows.shape[1]))
             variances[:, some] += found.reshape(gaps.shape[:2])
         return np.sqrt(variances.clip(0))
+
+    def baseline_errors(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the log cumulative baseline hazard: its variance given β, and minus its gradient."""
+        return self._own_variances(slots := self._slots(times)), self._mean_rows(slots)
 
     def chance(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(-np.exp(scores))
@@ -118,6 +122,10 @@ class CoxCurves(Curves):
         slots = slots_of(np.where(is_first, -np.inf, baseline.cumulative), is_first, below, strata)
         following = np.r_[np.where(is_first, np.inf, baseline.times)[1:], np.inf]
         return np.where(np.isnan(wanted), np.nan, following[slots].reshape(wanted.shape))
+
+    def _own_variances(self, slots: np.ndarray) -> np.ndarray:
+        baseline = self._baseline
+        return baseline.runs.forward(baseline.variances)[slots] / baseline.cumulative[slots] ** 2
 
     def _slots(self, times: np.ndarray) -> np.ndarray:
         """(complete rows, times)."""

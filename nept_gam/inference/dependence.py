@@ -1,24 +1,22 @@
 """Questions put to the whole model: average responses, and differences between rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from nept_gam.backends import HOST
 from nept_gam.data import read_table
-from nept_gam.data.keys import OFFSET, offset_key
-from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, suggestion
-from nept_gam.inference.prediction import (
-    Predictor,
-    inverse_link,
-    mean_band,
-    mean_slope,
-)
-from nept_gam.inference.significance import critical_value, two_sided
+from nept_gam.inference.averages import Question, Rows, Scenario, totals
+from nept_gam.inference.changes import recoded
+from nept_gam.inference.estimates import Estimates
+from nept_gam.inference.outcomes import Outcomes, by_outcome
+from nept_gam.inference.prediction import Predictor
+from nept_gam.inference.significance import check_alpha
 from nept_gam.inference.support import number_grid, quantiles_of
 from nept_gam.inference.taming import UNKNOWN
 from nept_gam.model.fitted import Fitted
@@ -26,31 +24,15 @@ from nept_gam.model.fitted import Fitted
 _BACKGROUND_ROWS = 2000  # their mean is off by about 2% of the predictions' spread
 _POINTS = {1: 50, 2: 15}  # along each column, by the number of columns; otherwise 7
 _MOST_POINTS = 20_000  # each is a prediction of all the background rows
+_POINTS_AT_ONCE = 16  # whose gradients are held
+_FIGURES = ["estimate", "se", "lower", "upper"]
 
 
 def partial_dependence(
-    fitted: Fitted,
-    training: Training,
-    names: Sequence[str],
-    grid: Any,
-    on_link_scale: bool,
-    alpha: float,
+    outcomes: Outcomes, training: Training, names: Sequence[str], grid: Any, alpha: float
 ) -> pd.DataFrame:
-    reach = critical_value(fitted, alpha)
-    points, each = backgrounds([fitted], training, names, grid)
-    results = np.reshape([_average(fitted, columns, on_link_scale) for columns in each], (-1, 2))
-    table = interval(results[:, 0], results[:, 1], reach)
-    if not (on_link_scale or fitted.family.is_linear):
-        table["lower"], table["upper"] = _mean_interval(fitted, results[:, 0], results[:, 1], reach)
-    points = points.rename(columns={name: f"{name} (input)" for name in table})
-    return points.assign(**table)
-
-
-def backgrounds(
-    parts: Sequence[Fitted], training: Training, names: Sequence[str], grid: Any
-) -> tuple[pd.DataFrame, Iterator[dict[str, np.ndarray]]]:
-    """The points of a grid and, for each, some fitted rows with those values put in."""
-    fitted = parts[0]
+    check_alpha(alpha)
+    fitted = outcomes.fitted
     for name in names:
         if name not in fitted.column_keys:
             raise ArgumentError(
@@ -58,36 +40,29 @@ def backgrounds(
             )
     if not names or len(set(names)) < len(names):
         raise ArgumentError("partial_dependence needs one or more different column names.")
-    points, rows = _grid(fitted, training, names, grid), training.shuffled[:_BACKGROUND_ROWS]
-    background = {key: column[rows] for key, column in training.columns.items()}
-    used = {key for part in parts for block in part.design.blocks for key in block.all_keys}
-    used |= {key for part in parts for key in part.offset_keys}
-    changed = [key for key in used if set(fitted.variable(key).expression.columns) & set(names)]
-    data = {n: fitted.variable(k).decode_among(background) for n, k in fitted.column_keys.items()}
+    points, coded = _grid(fitted, training, names, grid)
+    count = len(sample := training.shuffled[:_BACKGROUND_ROWS])
+    rows = Rows(
+        {k: c[sample] for k, c in training.columns.items()}, np.full(count, 1 / count), True
+    )
 
-    def at(j: int) -> dict[str, np.ndarray]:
-        fixed = {name: points[name].iloc[[j] * len(rows)].array for name in names}
-        columns = background | fitted.schema.encode(read_table(data | fixed), changed).columns
-        for k, part in enumerate(parts):
-            if part.offset_keys:
-                columns[offset_key(k)] = np.sum([columns[key] for key in part.offset_keys], axis=0)
-        return columns
+    def question(j: int) -> Question:
+        values = {name: np.full(count, each[j]) for name, each in zip(names, coded, strict=True)}
+        return Question([Scenario(recoded(outcomes, rows.columns, values))])
 
-    return points, map(at, range(len(points)))
-
-
-def _mean_interval(
-    fitted: Fitted, mean: np.ndarray, errors: np.ndarray, reach: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Symmetric on the link scale, so that it stays among the family's possible means."""
-    with np.errstate(all="ignore"):
-        eta = fitted.family.link(mean, HOST)
-        half = reach * errors / fitted.family.link.slope(eta, HOST)
-    # Where it is not finite, the mean has rounded to a bound.
-    return mean_band(fitted, eta, np.where(np.isfinite(half), half, 0))
+    means, found = totals(outcomes, rows, map(question, range(len(points)))), []
+    while some := list(islice(means, _POINTS_AT_ONCE)):
+        found.append(pd.DataFrame(outcomes.banded(Estimates.stacked(some), alpha)))
+    figures = pd.concat(found) if found else pd.DataFrame([], None, _FIGURES, float)
+    points = points.rename(columns={name: f"{name} (input)" for name in figures})
+    table = points.iloc[np.arange(len(points)).repeat(outcomes.count)]
+    return outcomes.by_outcome(table.assign(**{name: figures[name].to_numpy() for name in figures}))
 
 
-def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -> pd.DataFrame:
+def _grid(
+    fitted: Fitted, training: Training, names: Sequence[str], grid: Any
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The points, and each column's coded values at them."""
     keys = [fitted.column_keys[name] for name in names]
     if grid is not None:
         frame = fitted.schema.encode(read_table(grid), keys)
@@ -97,9 +72,9 @@ def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -
     else:
         axes = []
         for key in keys:
-            levels, points = fitted.variable(key).levels, _POINTS.get(len(keys), 7)
+            levels, size = fitted.variable(key).levels, _POINTS.get(len(keys), 7)
             quantiles = quantiles_of(training.columns[key][fitted.present([key], training.columns)])
-            axes.append(np.arange(len(levels)) if levels else number_grid(quantiles, points))
+            axes.append(np.arange(len(levels)) if levels else number_grid(quantiles, size))
         if (count := np.prod([float(len(axis)) for axis in axes])) > _MOST_POINTS:
             raise ArgumentError(
                 f"These columns make a grid of {count:,.0f} points, over the limit of "
@@ -108,94 +83,88 @@ def _grid(fitted: Fitted, training: Training, names: Sequence[str], grid: Any) -
         mesh = zip(keys, np.meshgrid(*axes, indexing="ij"), strict=True)
         index, columns = None, {key: axis.ravel() for key, axis in mesh}
     parts = zip(names, map(fitted.variable, keys), strict=True)
-    return pd.DataFrame({name: variable.decode_among(columns) for name, variable in parts}, index)
-
-
-def _average(
-    fitted: Fitted, columns: Mapping[str, np.ndarray], on_link_scale: bool
-) -> tuple[float, float]:
-    """The mean prediction over the rows, and its standard error by the delta method."""
-    predictor = Predictor.on_columns(fitted, fitted.design.terms, columns)
-    count = predictor.count
-    matrix, slopes = predictor.taming.matrix(predictor.to_raw), np.ones(count)
-    link, backend, valid = fitted.family.link, matrix.backend, fitted.valid_range
-
-    def summands(chunk: Chunk) -> Summands:
-        eta = chunk.products[:, 0] + chunk.columns.get(OFFSET, 0.0)
-        ones = backend.xp.ones(len(eta))
-        if on_link_scale:
-            return Summands([ones], [float(eta.sum())])
-        eta = eta if valid is None else backend.xp.clip(eta, *valid)
-        slopes[chunk.rows] = backend.to_host(own := ones * link.slope(eta, backend))
-        return Summands([own], [float(link.inverse(eta, backend).sum())])
-
-    sums = matrix.sums(summands, fitted.posterior.beta)
-    gradient = sums.vectors[:, 0] / count
-    variance = fitted.posterior.covariance.variances(gradient[None, :])[0]
-    for drift in predictor.taming.drifts.values():
-        shares = np.bincount(drift.stretches, drift.deviations * slopes[drift.rows] / count)
-        variance += shares @ shares
-    return sums.totals[0] / count, np.sqrt(max(variance, 0))
+    points = pd.DataFrame({name: variable.decode_among(columns) for name, variable in parts}, index)
+    absent = (fitted.absent([key], columns) for key in keys)
+    pairs = zip(keys, absent, strict=True)
+    return points, [
+        columns[k] if own is None else np.where(own, np.nan, columns[k]) for k, own in pairs
+    ]
 
 
 def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> pd.DataFrame:
-    fitted, reach = a.fitted, critical_value(a.fitted, alpha)
-    check_sides([a], [b])
-    sides, drifts = [], []
-    for side in (a, b):
-        rows = side.dense()
-        values = rows @ fitted.posterior.beta + side.offset
-        slopes = np.ones(len(rows))
-        if not on_link_scale:
-            slopes *= mean_slope(fitted, values)
-            rows *= slopes[:, None]
-            values = inverse_link(fitted, values)
-        sides.append((side.spread(values), side.spread(rows)))
-        drifts.append(_drifts_by_row(side, slopes))
-    estimate, rows = (first - second for first, second in zip(*sides, strict=True))
-    variances = fitted.posterior.covariance.variances(rows)
-    for name in drifts[0] | drifts[1]:
-        (size, stretch, place), other = (each.get(name, np.zeros(3)) for each in drifts)
-        correlations = (stretch == other[1]) * np.exp(-((place - other[2]) ** 2))
-        variances += (size - other[0]) ** 2 + 2 * size * other[0] * (1 - correlations)
-    errors = np.sqrt(variances.clip(0))
-    table = interval(estimate, errors, reach)
-    with np.errstate(all="ignore"):
-        table["p_value"] = two_sided(fitted, np.where(estimate == 0, 0, estimate / errors))
-    return pd.DataFrame(table, (a if len(a.frame.index) == len(estimate) else b).frame.index)
+    return differences(Outcomes([a.fitted], None, [a.terms], on_link_scale), [a], [b], alpha)
 
 
-def check_sides(a: Sequence[Predictor], b: Sequence[Predictor]) -> None:
-    """Each has a predictor for each of the model's formulas."""
-    lengths = len(a[0].frame.index), len(b[0].frame.index)
-    if lengths[0] != lengths[1] and 1 not in lengths:
+def differences(
+    outcomes: Outcomes, a: Sequence[Predictor], b: Sequence[Predictor], alpha: float
+) -> pd.DataFrame:
+    """Row by row. Each side has a predictor for each of the model's designs."""
+    check_alpha(alpha)
+    indexes = a[0].frame.index, b[0].frame.index
+    if len(indexes[0]) != len(indexes[1]) and 1 not in map(len, indexes):
         raise ArgumentError(
-            f"a has {lengths[0]:,} rows and b has {lengths[1]:,}. Give the same number, or one row."
+            f"a has {len(indexes[0]):,} rows and b has {len(indexes[1]):,}. Give the same number, "
+            "or one row."
         )
     for side in (*a, *b):
-        for term, *_ in side.unseen_groups():
-            label = side.fitted.prefix + term.label
-            raise ArgumentError(
-                f"A row belongs to a group that {label} was not fitted with. Use a known "
-                f"group, or compare typical groups with exclude={label!r}."
-            )
-
-
-def _drifts_by_row(side: Predictor, slopes: np.ndarray) -> dict[object, np.ndarray]:
-    """Each drift's deviation, stretch and place in every row, the first times the link's slope."""
-    found = {}
-    for name, drift in side.taming.drifts.items():
-        table = np.zeros((side.count, 3))
-        parts = (
-            drift.deviations * slopes[drift.rows],
-            drift.stretches * (name != UNKNOWN),
-            drift.places,
+        refuse_unseen_groups(side)
+    index, sides = (
+        indexes[len(indexes[0]) == 1 != len(indexes[1])],
+        (_Side(outcomes, a), _Side(outcomes, b)),
+    )
+    tables = []
+    for j in range(outcomes.count):
+        (first, own), (second, other) = (side.estimates(j) for side in sides)
+        loads = {name: _apart(own.get(name), other.get(name)) for name in own | other}
+        tables.append(
+            pd.DataFrame(outcomes.tested(replace(first - second, loads=loads), alpha), index)
         )
-        table[drift.rows] = np.column_stack(parts)
-        found[name] = side.spread(table).T
-    return found
+    return by_outcome(tables, outcomes.names)
 
 
-def interval(estimate: np.ndarray, errors: np.ndarray, reach: float) -> dict[str, np.ndarray]:
-    lower, upper = estimate - reach * errors, estimate + reach * errors
-    return {"estimate": estimate, "se": errors, "lower": lower, "upper": upper}
+def refuse_unseen_groups(predictor: Predictor) -> None:
+    for term, *_ in predictor.unseen_groups():
+        label = predictor.fitted.prefix + term.label
+        raise ArgumentError(
+            f"A row belongs to a group that {label} was not fitted with. Use a known "
+            f"group, or compare typical groups with exclude={label!r}."
+        )
+
+
+class _Side:
+    """The outcomes of each of the caller's rows, with NaN in those that lack a value."""
+
+    def __init__(self, outcomes: Outcomes, predictors: Sequence[Predictor]) -> None:
+        self._outcomes, self._predictors, etas = outcomes, [], []
+        for predictor, summed in zip(predictors, outcomes.sums, strict=True):
+            rows = np.ascontiguousarray(predictor.spread(predictor.dense()))
+            # Unlike BLAS, this rounds equal rows alike, so that their difference is zero.
+            values = np.einsum("np,...p->...n", rows, np.ascontiguousarray(summed.beta.T))
+            values += predictor.spread(np.zeros(predictor.count) + predictor.offset)
+            etas.append(np.atleast_2d(values)[: summed.width])
+            self._predictors += [(predictor, rows)] * summed.width
+        eta = np.vstack(etas)
+        self._gaps = np.where(np.isnan(eta).any(axis=0), np.nan, 0.0)
+        self._local = outcomes.at(np.where(np.isnan(eta), 0.0, eta), {})
+
+    def estimates(self, j: int) -> tuple[Estimates, dict[Any, np.ndarray]]:
+        """Of one outcome; and each drift's size, stretch and place in every row."""
+        values, slopes, further = (each[..., j] for each in self._local)
+        gradients, drifts = [], {}
+        for k, ((predictor, rows), own) in enumerate(zip(self._predictors, slopes, strict=True)):
+            gradients.append(rows * own[:, None])
+            for name, drift in predictor.taming.drifts.items():
+                table = np.zeros((predictor.count, 3))
+                parts = drift.deviations, drift.stretches * (name != UNKNOWN), drift.places
+                table[drift.rows] = np.column_stack(parts)
+                drifts[k, name] = predictor.spread(table).T
+                drifts[k, name][0] *= own
+        return self._outcomes.estimates(values + self._gaps, gradients, further.T), drifts
+
+
+def _apart(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray:
+    """The load of a difference on one drift, which its two sides share in part."""
+    (size, stretch, place), other = (np.zeros(3) if each is None else each for each in (a, b))
+    correlations = (stretch == other[1]) * np.exp(-((place - other[2]) ** 2))
+    variances = (size - other[0]) ** 2 + 2 * size * other[0] * (1 - correlations)
+    return np.sqrt(variances.clip(0))[:, None]

@@ -11,12 +11,10 @@ import pandas as pd
 from scipy import special
 
 from nept_gam.backends import HOST
-from nept_gam.data.keys import for_predictor
 from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.joint import JointDesign
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.predictors import Predictors
-from nept_gam.design.source import Columns
 from nept_gam.inference.prediction import Predictor, observation_weights
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.simulation import linear_draws
@@ -183,21 +181,6 @@ class AlikePredictor(JointPredictor):
 
     def extrapolated(self, eta: np.ndarray) -> np.ndarray:
         return self.parts[0].extrapolated(eta[0])
-
-
-def predictor_on(
-    joint: Joint, parts: Sequence[Fitted], columns: Columns, with_groups: bool = True
-) -> JointPredictor:
-    """On rows that are coded already, and complete."""
-
-    def of(fitted: Fitted, k: int) -> Predictor:
-        blocks = fitted.design.blocks
-        terms = [t for t in fitted.design.terms if with_groups or not blocks[t.block].group_keys]
-        return Predictor.on_columns(fitted, terms, for_predictor(columns, k))
-
-    if joint.typical is not None:
-        return AlikePredictor(joint, of(joint.typical, 0), parts)
-    return JointPredictor(joint, [of(part, k) for k, part in enumerate(parts)])
 
 
 def _roots(covariance: np.ndarray) -> np.ndarray:

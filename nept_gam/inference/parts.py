@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nept_gam.errors import FormulaError
+from nept_gam.errors import ArgumentError, FormulaError
 from nept_gam.model.fitted import Fitted
 
 
@@ -36,3 +36,14 @@ def check_labels_apart(parts: Sequence[Fitted]) -> None:
                 f"Terms in two of the formulas would be labelled {term.label!r}, and could be "
                 "taken for each other. Give one of them another name=."
             )
+
+
+def labels_of_all(parts: Sequence[Fitted], exclude: Any) -> Any:
+    """The terms to leave out of classes that share one formula."""
+    first, *others = labels_by_part(parts, exclude)
+    if any(own != first for own in others):
+        raise ArgumentError(
+            "With one formula, exclude= leaves a term out of all the classes. Give its "
+            'label with no class before it, as in exclude="s(x)".'
+        )
+    return first

@@ -19,7 +19,7 @@ from nept_gam.errors import ArgumentError, DataError, check_flag, held_warnings
 from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
-from nept_gam.output import panels, plots, style
+from nept_gam.output import marginal_effects, panels, plots, style
 from nept_gam.output.check import Check
 from nept_gam.output.class_views import class_views
 from nept_gam.output.document import Report, Section
@@ -69,6 +69,7 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         Section("Data", tables=[_variables(fitted)]),
         Section("Estimates", tables=[table for table in summary._terms if table.rows]),
         _effects(model, summary),
+        marginal_effects.section(model),
         _survival(model),
         _centiles(model),
         _probabilities(model),
