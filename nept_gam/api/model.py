@@ -13,6 +13,7 @@ from nept_gam.api.showing import Showing
 from nept_gam.backends import single_blas_thread
 from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import check_flag
+from nept_gam.inference.explanations import with_column_means
 from nept_gam.inference.support import coarse_ends
 from nept_gam.output.check import Check
 from nept_gam.storage import Saved, without_caches, write_model
@@ -48,7 +49,7 @@ class Model(Comparing, Explaining, Showing):
         part = None if self.scale_model is None else self.scale_model._saved(responses)
         coarse = {key: coarse_ends(variables[key]) for key in responses}
         fitted = replace(fitted, schema=replace(fitted.schema, variables=variables | coarse))
-        fitted = replace(fitted, scale_part=None)
+        fitted = replace(with_column_means(fitted, self._training), scale_part=None)
         survival = self._survival if fitted.family.has_risk_sets else None
         return Saved(fitted, self.statistics, supports, part, self._moved, survival=survival)
 

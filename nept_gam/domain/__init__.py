@@ -28,6 +28,8 @@ class Domain:
     usual_means: tuple[float, float] | None = None  # beyond these, a mean is unlike any response
     # What an unknown input is averaged over: a factor's shares, or equally likely numbers.
     values: dict[str, np.ndarray] = field(default_factory=dict)
+    # In a saved additive model: for each variable, the means of its columns over the fitted rows.
+    means: dict[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def derived(self) -> dict[Any, Any]:

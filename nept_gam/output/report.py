@@ -25,6 +25,7 @@ from nept_gam.output.class_views import class_views
 from nept_gam.output.document import Report, Section
 from nept_gam.output.figure import QuickFigure
 from nept_gam.output.importance import importance_by_part
+from nept_gam.output.interaction_section import interaction_section
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
 from nept_gam.output.summary import Summary
@@ -70,6 +71,7 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         Section("Estimates", tables=[table for table in summary._terms if table.rows]),
         _effects(model, summary),
         marginal_effects.section(model),
+        interaction_section(model),
         _survival(model),
         _centiles(model),
         _probabilities(model),

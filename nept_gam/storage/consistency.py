@@ -259,6 +259,8 @@ def _check_domain(fitted: Fitted) -> None:
     for key, values in domain.values.items():
         count = len(fitted.variable(key).levels or ()) or AVERAGED_VALUES
         _require(len(values) == count and np.isfinite(values).all(), what)
+    for means in domain.means.values():
+        _require(means.ndim == 1 and np.isfinite(means).all(), what)
     for holes in domain.holes:
         _require(holes.depths.ndim == 2 and {*holes.keys} <= fitted.schema.variables.keys(), what)
         _require(max(map(len, holes.edges)) < min(holes.depths.shape), what)
