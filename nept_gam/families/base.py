@@ -99,6 +99,14 @@ class Family(ABC):
         return f"{self.link.name} link"
 
     @property
+    def ratio_name(self) -> str | None:
+        """What exp() of a difference in the linear predictor is, if it is anything."""
+        if self.has_trials and self.link.name in ("log", "cloglog"):
+            return "risk ratio" if self.link.name == "log" else "hazard ratio"
+        of_means = "rate ratio" if self.is_count else "ratio of means"
+        return {"log": of_means, "logit": "odds ratio"}.get(self.link.name)
+
+    @property
     def tuning(self) -> dict[str, float]:
         """What a fit has chosen besides the parameters, as a summary names it."""
         return {}

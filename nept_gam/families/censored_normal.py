@@ -46,6 +46,11 @@ class CensoredNormal(CensoredFamily, GaussianLocationScale):
         "uneven variance": "Model the spread with a second formula.",
     }
 
+    def ratio_name_of(self, position: int) -> str | None:
+        if not position and self.known_outcome.surv.time.operation == "log":
+            return "time ratio"
+        return super().ratio_name_of(position)
+
     def prepare(
         self,
         columns: Sequence[np.ndarray],

@@ -47,6 +47,10 @@ class Conditional(Family):
         return f"{self.whole.description}: {list(self.whole.predictors)[self.position]}"
 
     @property
+    def ratio_name(self) -> str | None:
+        return self.whole.ratio_name_of(self.position)
+
+    @property
     def mean_range(self) -> tuple[float, float]:  # type: ignore[override]
         if self.link.name in _RANGES:
             return _RANGES[self.link.name]

@@ -82,6 +82,10 @@ class Cox(CensoredFamily):
         assert self.baseline is not None, "a fit has found it"
         return self.baseline
 
+    @property
+    def ratio_name(self) -> str | None:
+        return "hazard ratio"
+
     def prepare(
         self,
         columns: Sequence[np.ndarray],

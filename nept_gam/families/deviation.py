@@ -19,6 +19,10 @@ class HalfNormal(Family):
     links = ("log",)
     scale_known = True
 
+    @property
+    def ratio_name(self) -> str | None:
+        return "ratio of standard deviations"
+
     def check_response(self, y: np.ndarray, check: ResponseCheck) -> None:
         check.require(y > 0, y, "values above 0", "Take their absolute values.")
 

@@ -22,6 +22,8 @@ LEAST_DEVIATION = (
     1e-6  # of the response's, for any row; it leaves the weights twelve digits to span
 )
 
+_PLURALS = {"sd": "standard deviations"} | {n: f"{n}s" for n in ("mean", "scale", "precision")}
+
 
 @dataclass(frozen=True)
 class JointFamily(Family):
@@ -178,6 +180,15 @@ class JointFamily(Family):
         """What that predictor's terms add to."""
         name, link = list(self.predictors.items())[position]
         return name if link == "identity" else f"{link} {name}"
+
+    def ratio_name_of(self, position: int) -> str | None:
+        """As `ratio_name`, for that predictor."""
+        name, link = list(self.predictors.items())[position]
+        if link != "log":
+            return {"logit": "odds ratio", "cloglog": "hazard ratio"}.get(link)
+        if self.is_count and not position:
+            return "rate ratio"
+        return f"ratio of {_PLURALS.get(name, f'values of {name}')}"
 
     @property
     def is_canonical(self) -> bool:

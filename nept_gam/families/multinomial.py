@@ -63,6 +63,9 @@ class Multinomial(ClassFamily):
     def scale_name(self, position: int) -> str:
         return f"log odds of {self.levels[position + 1]} against {self.levels[0]}"
 
+    def ratio_name_of(self, position: int) -> str | None:
+        return "relative risk ratio"
+
     def formula_positions(self, count: int) -> Sequence[int | None]:
         if count not in (1, len(self.predictors)):
             raise ArgumentError(

@@ -61,6 +61,10 @@ class Ordinal(ClassFamily):
     def links_text(self) -> str:
         return f"{self.link.name} link"
 
+    def ratio_name_of(self, position: int) -> str | None:
+        """A higher η lowers the hazard of stopping at a class."""
+        return {"logit": "odds ratio", "cloglog": "inverse hazard ratio"}.get(self.link.name)
+
     def formula_positions(self, count: int) -> Sequence[int | None]:
         if count > 1:
             raise ArgumentError(

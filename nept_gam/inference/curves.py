@@ -1,6 +1,8 @@
 """One term as a function of its inputs: values, derivatives and bands."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,27 +12,50 @@ from nept_gam.data import Frame, read_table
 from nept_gam.data.dates import DAY
 from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
-from nept_gam.errors import ArgumentError, suggestion
+from nept_gam.errors import ArgumentError, suggestion, warn
 from nept_gam.formula.lags import WINDOW
+from nept_gam.inference.bands import (
+    RowDifferences,
+    band_points,
+    drawn_span,
+    sidak_reach,
+    simultaneous_reach,
+)
 from nept_gam.inference.prediction import Predictor, dense_rows
-from nept_gam.inference.significance import critical_value, residual_df
+from nept_gam.inference.significance import critical_value
 from nept_gam.inference.support import Support, plain_keys
 from nept_gam.model.fitted import Fitted
 
 Columns = dict[str, np.ndarray]
+Point = Mapping[str, float]  # coded values of some inputs
 
+_NONE: Point = {}
 _SURFACE_POINTS = 50  # along each input; enough for smooth contours
 _SLICE_POINTS = 100  # along each of three or more inputs
-_DRAWS = 10_000  # a band's level is then within 0.002 or so
-_MOST_DRAWN_ENTRIES = 10_000_000  # 80 MB
-_MOST_BAND_POINTS = 2500  # a surface's grid; closer points add little to the largest error
+_FAR = 0.05  # of the range, as for the rows of a prediction
 _STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
 _TRIED_VALUES = 4000  # of a column, to invert an expression of it by interpolation
 
 
-def grid_over(support: Support, keys: Sequence[str], varied: Sequence[str], points: int) -> Columns:
+def axis_through(support: Support, key: str, points: int, reference: Point) -> np.ndarray:
+    """With any reference in its range among the points, so that a band is drawn closing there."""
+    grid = support.grid(key, points)
+    if key in support.counts or not grid[0] <= (value := reference.get(key, np.nan)) <= grid[-1]:
+        return grid
+    return np.union1d(grid[abs(grid - value) > 1e-7 * np.ptp(grid)], [value])
+
+
+def grid_over(
+    support: Support,
+    keys: Sequence[str],
+    varied: Sequence[str],
+    points: int,
+    reference: Point = _NONE,
+) -> Columns:
     """Every combination of the `varied` inputs, the last fastest; the rest are typical."""
-    axes = np.meshgrid(*(support.grid(key, points) for key in varied), indexing="ij")
+    axes = np.meshgrid(
+        *(axis_through(support, k, points, reference) for k in varied), indexing="ij"
+    )
     columns = {key: axis.ravel() for key, axis in zip(varied, axes, strict=True)}
     count = axes[0].size
     return {
@@ -38,41 +63,46 @@ def grid_over(support: Support, keys: Sequence[str], varied: Sequence[str], poin
     }
 
 
-def default_grid(fitted: Fitted, term: Term, support: Support) -> Columns:
+def default_grid(fitted: Fitted, term: Term, support: Support, reference: Point = _NONE) -> Columns:
     """A curve, a curve a level, a surface, or for more inputs a slice along each in turn."""
     keys, block = plain_keys(fitted, term), fitted.design.blocks[term.block]
     if block.group_keys == (*keys,) == (keys[0],) and fitted.variable(keys[0]).is_map:
         return {keys[0]: np.arange(len(support.counts[keys[0]]))}  # with rows or without
     numbers = [key for key in keys if key in support.quantiles]
     if len(keys) > 2 and numbers:
-        slices = [grid_over(support, keys, [key], _SLICE_POINTS) for key in keys]
+        slices = [grid_over(support, keys, [key], _SLICE_POINTS, reference) for key in keys]
         return {key: np.concatenate([part[key] for part in slices]) for key in keys}
     points = _SURFACE_POINTS
     if len(keys) == 1:
         points = int(np.clip(2 * block.pattern.size // block.copies, 200, 2000))
-    return grid_over(support, keys, keys, points)
+    return grid_over(support, keys, keys, points, reference)
 
 
 class Curve:
-    """A term on some rows. With `by`, it is the term at its own level, or for each unit of `by`."""
+    """A term on some rows. With `by`, it is the term at its own level, or for each unit of `by`.
 
-    def __init__(self, fitted: Fitted, term: Term, frame: Frame) -> None:
-        self.fitted, self.term, self.frame = fitted, term, frame
+    With a `reference`, each row's value is less that with those inputs put in.
+    """
+
+    def __init__(self, fitted: Fitted, term: Term, frame: Frame, reference: Point = _NONE) -> None:
+        self.fitted, self.term, self.frame, self.reference = fitted, term, frame, reference
         self.keys = plain_keys(fitted, term)
 
     @classmethod
-    def on_grid(cls, fitted: Fitted, term: Term, columns: Columns) -> "Curve":
+    def on_grid(
+        cls, fitted: Fitted, term: Term, columns: Columns, reference: Point = _NONE
+    ) -> "Curve":
         count = len(next(iter(columns.values())))
-        return cls(fitted, term, Frame(columns, pd.RangeIndex(count), None))
+        return cls(fitted, term, Frame(columns, pd.RangeIndex(count), None), reference)
 
     @classmethod
-    def on_data(cls, fitted: Fitted, term: Term, data: Any) -> "Curve":
+    def on_data(cls, fitted: Fitted, term: Term, data: Any, reference: Point = _NONE) -> "Curve":
         block = fitted.design.blocks[term.block]
         groups = block.keys if takes_flags(block.source) else block.group_keys
         table, keys = fitted.table(data, may_be_timeless=True), plain_keys(fitted, term)
         keys += [key for key in block.keys if fitted.variable(key).expression.operation == WINDOW]
         frame = fitted.schema.encode(table, keys, allow_unseen=groups)
-        curve = cls(fitted, term, frame)
+        curve = cls(fitted, term, frame, reference)
         curve.predictor().warn_if_far()
         return curve
 
@@ -92,7 +122,7 @@ class Curve:
         needed = [*block.keys, *fitted.design.borrowed_keys(self.term)]
         if missing := [key for key in needed if key not in columns]:
             names = {name for key in missing for name in fitted.variable(key).expression.columns}
-            data = {name: _data_column(fitted, name, columns) for name in names}
+            data = {name: data_column(fitted, name, columns) for name in names}
             columns |= fitted.schema.encode(read_table(data), missing).columns
         if block.by is not None:
             columns.setdefault(
@@ -101,6 +131,34 @@ class Curve:
         return Predictor(
             fitted, [self.term, *own], Frame(columns, self.frame.index, self.frame.kept)
         )
+
+    def base(self) -> "Curve":
+        """The same rows, with the reference in place of those inputs."""
+        count, variable = len(self.frame), self.fitted.variable
+        # The lags of dlag() are left out, and then follow from its input.
+        columns = {key: column for key, column in self.frame.columns.items() if column.ndim == 1}
+        for key, value in self.reference.items():
+            columns[key] = np.full(count, value, np.int64 if variable(key).levels else float)
+            columns |= {flag: np.zeros(count) for flag in variable(key).flags if flag in columns}
+        return Curve(self.fitted, self.term, replace(self.frame, columns=columns))
+
+    def values(self) -> np.ndarray:
+        values = self.predictor().values()
+        return values - self.base().predictor().values() if self.reference else values
+
+    def warn_of_far_reference(self) -> None:
+        """Judged along those inputs alone, as the others are not the reference's doing."""
+        for key, value in self.reference.items():
+            variable = self.fitted.variable(key)
+            if max(variable.low - value, value - variable.high) > _FAR * (
+                variable.high - variable.low
+            ):
+                ends = variable.decode(np.array([variable.low, variable.high]))
+                shown = [f"{end:.6g}" if variable.kind == "numeric" else str(end) for end in ends]
+                warn(
+                    f"The reference lies outside {' to '.join(shown)}, the range of "
+                    f"{variable.expression.name!r}. The data says little there."
+                )
 
     def table(
         self,
@@ -111,6 +169,22 @@ class Curve:
         support: Support | None = None,
     ) -> pd.DataFrame:
         """The inputs, then estimate, se, lower and upper."""
+        if self.reference:
+            figures = RowDifferences(self.predictor(), self.base().predictor()).figures(
+                alpha, simultaneous
+            )
+        else:
+            figures = self._figures(alpha, derivative, along, simultaneous, support)
+        return figures_table(self.fitted, self.keys, self.frame, *figures)
+
+    def _figures(
+        self,
+        alpha: float,
+        derivative: int,
+        along: str | None,
+        simultaneous: bool,
+        support: Support | None,
+    ) -> tuple[np.ndarray, np.ndarray, float]:
         fitted, predictor = self.fitted, self.predictor()
         reach, span = critical_value(fitted, alpha), self._span()
         covariance = fitted.posterior.covariance
@@ -127,34 +201,17 @@ class Curve:
         has_groups = bool(fitted.design.blocks[self.term.block].group_keys)
         is_held = covariance.holds(fitted.design.spans[self.term])
         if simultaneous and len(errors) and has_groups and not is_held:
-            # Šidák's bound, which is close since groups are nearly independent.
-            reach = critical_value(fitted, float(-np.expm1(np.log1p(-alpha) / len(errors))))
+            reach = sidak_reach(fitted, len(errors), alpha)
         elif simultaneous and len(errors):
-            some = np.unique(np.linspace(0, len(errors) - 1, _MOST_BAND_POINTS).astype(int))
+            some = band_points(len(errors))
             thinned = {key: column[some] for key, column in predictor.frame.columns.items()}
             rows = rows[some] if derivative else self._rows(thinned)
-            reach = max(reach, _largest_deviation(fitted, rows, span, alpha))
-        results = {"estimate": estimate, "se": errors}
-        results |= {"lower": estimate - reach * errors, "upper": estimate + reach * errors}
-        columns = {name: predictor.spread(values) for name, values in results.items()}
-        return pd.DataFrame(self._inputs(columns) | columns, self.frame.index)
-
-    def _inputs(self, taken: Mapping[str, Any]) -> dict[str, Any]:
-        inputs = {}
-        for key in self.keys:
-            variable = self.fitted.variable(key)
-            values = pd.Series(variable.decode_among(self.frame.columns))
-            if self.frame.kept is not None:
-                values.index = np.flatnonzero(self.frame.kept)
-                values = values.reindex(range(len(self.frame.kept)))
-            name = variable.expression.name
-            inputs[f"{name} (input)" if name in taken else name] = values.array
-        return inputs
+            own = np.sqrt(covariance.variances(rows, span).clip(0))
+            reach = simultaneous_reach(fitted, rows, own, partial(covariance.draws, span), alpha)
+        return estimate, errors, reach
 
     def _span(self) -> slice:
-        """The coefficients that the term draws on, which may be those of other terms too."""
-        used = self.fitted.design.selection({self.term}).nonzero_columns()
-        return slice(used[0], used[-1] + 1) if len(used) else slice(0, 0)
+        return drawn_span(self.fitted, [self.term])
 
     def _rows(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         to_raw = self.fitted.design.selection({self.term}).keep(self._span())
@@ -195,7 +252,30 @@ class Curve:
         return total * (unit / step[:, None]) ** order
 
 
-def _data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
+def figures_table(
+    fitted: Fitted,
+    keys: Sequence[str],
+    frame: Frame,
+    estimate: np.ndarray,
+    errors: np.ndarray,
+    reach: float,
+) -> pd.DataFrame:
+    """Those inputs, then estimate, se, lower and upper. An incomplete row has none of them."""
+    figures = {"estimate": estimate, "se": errors}
+    figures |= {"lower": estimate - reach * errors, "upper": estimate + reach * errors}
+    inputs = {}
+    for variable in map(fitted.variable, keys):
+        name = variable.expression.name
+        inputs[f"{name} (input)" if name in figures else name] = variable.decode_among(
+            frame.columns
+        )
+    table = pd.DataFrame(inputs | figures)
+    if frame.kept is not None:
+        table = table.set_axis(np.flatnonzero(frame.kept)).reindex(range(len(frame.kept)))
+    return table.set_axis(frame.index)
+
+
+def data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
     """A column of the data, or else values of it that give these functions of it, as log(x)."""
     variable = fitted.variable(key := fitted.column_keys[name])
     if key in columns:
@@ -217,16 +297,3 @@ def _data_column(fitted: Fitted, name: str, columns: Columns) -> Any:
     from scipy.spatial import KDTree  # slow to import
 
     return variable.decode(tried[KDTree(images).query(wanted)[1]])
-
-
-def _largest_deviation(fitted: Fitted, rows: np.ndarray, span: slice, alpha: float) -> float:
-    """The 1 - alpha quantile of the largest standardised error over the rows."""
-    covariance, rng = fitted.posterior.covariance, np.random.default_rng(0)
-    errors = np.sqrt(covariance.variances(rows, span).clip(0))
-    rows = rows[errors > 0] / errors[errors > 0, None]
-    count = int(np.clip(_MOST_DRAWN_ENTRIES // rows.shape[1], 1000, _DRAWS))
-    draws = np.array_split(covariance.draws(span, count, rng), 10, axis=1)
-    largest = np.concatenate([np.abs(rows @ some).max(axis=0, initial=0) for some in draws])
-    if (df := residual_df(fitted)) is not None:
-        largest /= np.sqrt(rng.chisquare(df, count) / df)
-    return float(np.quantile(largest, 1 - alpha))

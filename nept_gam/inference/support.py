@@ -54,6 +54,12 @@ class Support:
             return values
         return np.searchsorted(self.grid(key, _CELLS + 1)[1:-1], values, side="right")
 
+    def is_in_rows(self, a: str, a_values: np.ndarray, b: str, b_values: np.ndarray) -> np.ndarray:
+        """Whether rows lay in the very cells of these points."""
+        if b not in self.occupied.get(a, {}):
+            a, a_values, b, b_values = b, b_values, a, a_values
+        return self.occupied[a][b][self.cell(a, a_values), self.cell(b, b_values)]
+
     def is_near(self, a: str, a_values: np.ndarray, b: str, b_values: np.ndarray) -> np.ndarray:
         """Whether rows lay within about a tenth of each number's range of these points."""
         if b not in self.occupied.get(a, {}):

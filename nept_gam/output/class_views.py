@@ -11,7 +11,8 @@ from nept_gam.errors import ArgumentError, held_warnings
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.support import Support
-from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View, views
+from nept_gam.output.term_views import views
+from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 
 _POINTS = 200  # as along a term's own curve
 _MOST_LEVELS = 12  # of a factor, the commonest; each has a point for every class

@@ -14,7 +14,9 @@ from nept_gam.errors import ArgumentError, check_choice, warn
 from nept_gam.formula import Expression
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.lag_surface import LAG, LagSurface, distributed_lag
+from nept_gam.inference.ratios import exponentiated, required_ratio_name
 from nept_gam.output.labels import input_value
+from nept_gam.output.tables import capitalised
 from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 
 if TYPE_CHECKING:
@@ -32,13 +34,12 @@ class LagEffects:
     def __init__(
         self, model: Analysis, term: Term, at: Any, ref: Any, type: str, alpha: float
     ) -> None:
-        fitted, self._type = model._fitted, type
+        fitted = model._fitted
         Options(alpha=alpha)  # checks it as for a plot
         check_choice("type", type, ("link", "ratio"))
         if (effect := distributed_lag(fitted, term)) is None:
             raise ArgumentError(f"{term.label} is no dlag() term. Use partial_effect() for it.")
-        if type == "ratio" and (link := fitted.family.link.name) not in ("log", "logit"):
-            raise ArgumentError(f'type="ratio" needs the log or logit link, not the {link} link.')
+        self._ratio = required_ratio_name(fitted, 'type="ratio"') if type == "ratio" else ""
         self._support = model._support(term)
         self._lags = LagSurface(fitted, term, effect, effect.reference, alpha)
         ends = np.quantile(self._support.quantiles[self._lags.key], _USUAL_ENDS)
@@ -112,10 +113,7 @@ class LagEffects:
         return self._support.grid(self._lags.key, points)
 
     def _scaled(self, table: pd.DataFrame) -> pd.DataFrame:
-        if self._type == "link":
-            return table
-        ratios = np.exp(table[["estimate", "lower", "upper"]])
-        return table.assign(**ratios, se=table.se * ratios.estimate)
+        return exponentiated(table) if self._ratio else table
 
     def _views(self) -> list[View]:
         lags, fitted = self._lags, self._lags.fitted
@@ -128,25 +126,16 @@ class LagEffects:
             quantiles=self._support.quantiles | {_LAG_KEY: lags.lags * 1.0},
             marks=self._support.marks | {_LAG_KEY: np.empty(0)},
         )
-        is_ratio, against = self._type == "ratio", input_value(x, self.ref, x.high - x.low)
-        ratio = "odds ratio" if fitted.family.link.name == "logit" else "ratio"
+        against = input_value(x, self.ref, x.high - x.low)
 
         def view(kind: str, part: str, table: pd.DataFrame, *keys: str) -> View:
             columns = {k: table[LAG if k == _LAG_KEY else lags.name].to_numpy(float) for k in keys}
             layer = Layer(lags.term, "", support, columns, table, np.ones(len(table), bool), None)
-            quantity = ratio if is_ratio else "effect"
+            quantity = self._ratio or "effect"
             quantity = f"Cumulative {quantity}" if len(keys) == 1 else f"{quantity} at one lag"
             own = [variables[key] for key in keys]
-            found = View(
-                kind,
-                f"{label}: {part}",
-                keys,
-                own,
-                [layer],
-                quantity[0].upper() + quantity[1:],
-                False,
-            )
-            return replace(found, notes=[f"against {against}"], neutral=float(is_ratio))
+            found = View(kind, f"{label}: {part}", keys, own, [layer], capitalised(quantity), False)
+            return replace(found, notes=[f"against {against}"], is_ratio=bool(self._ratio))
 
         return [
             view("curves", "cumulative", self.cumulative, lags.key),

@@ -1,6 +1,7 @@
 """Drawing one view on one pair of axes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ from nept_gam.output import style
 from nept_gam.output.input_axis import InputAxis
 from nept_gam.output.labels import input_value
 from nept_gam.output.outlines import region_paths
+from nept_gam.output.ratio_axis import (
+    drawable_ratios,
+    log_ratios,
+    ratio_text,
+    ratio_ticks,
+    show_ratios,
+)
 from nept_gam.output.style import COLOURS, GREY
 from nept_gam.output.views import MOST_NAMED_CURVES, Layer, Options, View
 
@@ -25,9 +33,28 @@ _MISSING = "missing"
 
 def draw(ax: Axes, view: View, options: Options) -> None:
     style.tidy(ax)
+    view = replace(view, layers=list(map(_drawable, view.layers))) if view.is_ratio else view
     painter = {"curves": _curves, "points": _points}.get(view.kind, _surface)
     (_map if view.outlines else painter)(ax, view, options)
     style.set_title(ax, view.title, view.notes)
+
+
+def _drawable(layer: Layer) -> Layer:
+    """A separated level's ratios may be 0 or infinite, which a logarithmic axis cannot hold."""
+
+    def bounded(table: pd.DataFrame) -> pd.DataFrame:
+        names = "estimate", "lower", "upper"
+        return table.assign(**{name: drawable_ratios(table[name]) for name in names})
+
+    residuals = layer.residuals and (layer.residuals[0], drawable_ratios(layer.residuals[1]))
+    missing = None if layer.missing is None else bounded(layer.missing)
+    return replace(layer, table=bounded(layer.table), residuals=residuals, missing=missing)
+
+
+def _on_link_scale(view: View, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    """The estimates and their standard errors, in the units in which the axis is even."""
+    values, errors = _figures(layer.table, "estimate", "se").T
+    return (log_ratios(values), errors / values) if view.is_ratio else (values, errors)
 
 
 def _figures(table: pd.DataFrame, *names: str) -> np.ndarray:
@@ -60,7 +87,7 @@ def _is_straight(view: View) -> bool:
     """Whether each curve has one slope throughout. An effect's must also stand out from noise."""
     is_clear = not view.layers[0].term.is_smooth
     for _, layer, rows, _ in _lines(view):
-        values, errors = _figures(layer.table, "estimate", "se")[rows].T
+        values, errors = (each[rows] for each in _on_link_scale(view, layer))
         slopes = np.diff(values) / np.diff(layer.columns[view.keys[0]][rows])
         if len(slopes) and np.ptp(slopes) > _BEND * np.abs(slopes).max():
             return False
@@ -85,6 +112,8 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
     key, axis, lines = view.keys[0], input_axis(view, 0), list(_lines(view))
     named, handles, bulk, dots = len(lines) <= MOST_NAMED_CURVES, [], [], []
     axis.apply(ax.xaxis)
+    if view.is_ratio:
+        show_ratios(ax.yaxis)
     dodge = _mark_values(ax, view, axis) * named if view.as_points else 0.0
     for j, (_, layer, rows, own) in enumerate(lines):
         colour, x = COLOURS[j if named else 0], layer.columns[key][rows]
@@ -100,6 +129,8 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
             ax.vlines(axis(x) + shift, *figures.T[1:], color=colour, linewidth=1.6, zorder=3)
         elif named:
             ax.fill_between(axis(x), *figures.T[1:], color=colour, alpha=0.22, lw=0, zorder=2.5)
+        if view.is_difference:
+            _mark_differences(ax, axis(x), layer.table.differs.to_numpy(), view)
         if layer.residuals:
             columns, values = layer.residuals
             shade = colour if named and len(lines) > 1 else GREY
@@ -119,13 +150,20 @@ def _curves(ax: Axes, view: View, options: Options) -> None:
         ax.update_datalim([(axis.core[0], end) for end in view.span])
     bulk += _missing_values(ax, view) if named else []
     ax.margins(x=0.12 if view.as_points else 0.02, y=0.1)
-    _limit(ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
+    _limit(view, ax.get_ylim(), ax.set_ylim, np.concatenate(bulk), dots)
     if options.type == "link":
         _zero_line(ax.axhline, ax.get_ylim(), view.neutral)
     style.set_label(ax.yaxis, view.quantity)
     if named and len(lines) > 1:
         title = view.by or view.variables[1].expression.name
         style.set_legend(ax, handles, [name for name, *_ in lines], title)
+
+
+def _mark_differences(ax: Axes, x: np.ndarray, differs: np.ndarray, view: View) -> None:
+    """On the line of no difference, wherever the band leaves it out."""
+    look: Any = {"marker": "s", "ms": 4, "ls": ""} if view.as_points else {"lw": 3}
+    y = np.where(differs, view.neutral, np.nan)
+    ax.plot(x, y, color=COLOURS[1], solid_capstyle="butt", zorder=2.8, **look)
 
 
 def _missing_values(ax: Axes, view: View) -> list[np.ndarray]:
@@ -174,16 +212,19 @@ def _dots(ax: Axes, x: np.ndarray, y: np.ndarray, colour: str, total: int) -> No
     ax.plot(x, y, "o", ms=size, mew=0, color=colour, alpha=alpha, zorder=2, rasterized=True)
 
 
-def _limit(limits: tuple[float, float], setter: Any, bulk: np.ndarray, dots: list) -> None:
+def _limit(view: View, limits: Any, setter: Any, bulk: np.ndarray, dots: list) -> None:
     """Zoom in where a far tail or a few wild residuals would flatten everything else."""
     if dots and len(residuals := np.concatenate(dots)):
         bulk = np.r_[bulk, np.quantile(residuals, [0.01, 0.99])]
+    if view.is_ratio:
+        bulk, limits = log_ratios(np.r_[bulk, 1]), np.log(limits)
     if len(bulk := bulk[np.isfinite(bulk)]) and 0 < 2.5 * np.ptp(bulk) < np.ptp(limits):
         margin = 0.25 * np.ptp(bulk)
-        setter(max(limits[0], bulk.min() - margin), min(limits[1], bulk.max() + margin))
+        ends = max(limits[0], bulk.min() - margin), min(limits[1], bulk.max() + margin)
+        setter(*(np.exp(ends) if view.is_ratio else ends))
 
 
-def _zero_line(line: Any, limits: tuple[float, float], at: float = 0.0) -> None:
+def _zero_line(line: Any, limits: tuple[float, float], at: float) -> None:
     if limits[0] < at < limits[1]:
         line(at, color="0.7", linewidth=0.7, zorder=1)
 
@@ -195,6 +236,10 @@ def _points(ax: Axes, view: View, options: Options) -> None:
         _ranked_points(ax, view, options)
         return
     first = view.layers[0]
+    if view.is_ratio:
+        show_ratios(ax.xaxis)
+    else:
+        ax.xaxis.set_major_locator(style.RoundTicks())
     if view.is_random and len(view.layers) == 1:
         order = [order[j] for j in np.argsort(-first.table.estimate[first.near].to_numpy())]
     if first.missing is not None:
@@ -215,11 +260,10 @@ def _points(ax: Axes, view: View, options: Options) -> None:
             _dots(ax, values, y + jitter, GREY, len(values) * len(view.layers))
             dots.append(values)
     bulk = np.concatenate([_figures(layer.shown, "lower", "upper") for layer in view.layers])
-    _limit(ax.get_xlim(), ax.set_xlim, bulk.ravel(), dots)
+    _limit(view, ax.get_xlim(), ax.set_xlim, bulk.ravel(), dots)
     if options.type == "link":
-        _zero_line(ax.axvline, ax.get_xlim())
+        _zero_line(ax.axvline, ax.get_xlim(), view.neutral)
     style.set_row_names(ax, order)
-    ax.xaxis.set_major_locator(style.RoundTicks())
     style.set_label(ax.xaxis, view.quantity)
     if len(view.layers) > 1:
         style.set_legend(ax, handles, [layer.level for layer in view.layers], view.by)
@@ -228,6 +272,8 @@ def _points(ax: Axes, view: View, options: Options) -> None:
 def _ranked_points(ax: Axes, view: View, options: Options) -> None:
     """Too many levels to name: each in order of its estimate, thinned evenly by rank."""
     handles, most = [], 0
+    if view.is_ratio:
+        show_ratios(ax.yaxis)
     for layer, colour in zip(view.layers, COLOURS, strict=False):
         table = layer.table[layer.near].sort_values("estimate")
         most = max(most, len(table))
@@ -236,7 +282,7 @@ def _ranked_points(ax: Axes, view: View, options: Options) -> None:
         ax.vlines(ranks + 1, table.lower, table.upper, color=colour, alpha=0.35, linewidth=width)
         handles += ax.plot(ranks + 1, table.estimate.to_numpy(), "o", ms=2.5, mew=0, color=colour)
     if options.type == "link":
-        _zero_line(ax.axhline, ax.get_ylim())
+        _zero_line(ax.axhline, ax.get_ylim(), view.neutral)
     _missing_values(ax, view)
     name = " × ".join(variable.expression.name for variable in view.variables)
     style.set_label(ax.xaxis, f"{name}: {most:,} levels, by rank")
@@ -258,8 +304,12 @@ def _surface(ax: Axes, view: View, options: Options) -> None:
     else:
         filled = ax.contourf(*grid, levels=levels, **look)
         ax.contour(*grid, levels=levels, colors="k", linewidths=0.3, alpha=0.35, linestyles="-")
+        if view.is_difference and (differs := layer.table.differs.to_numpy() & layer.near).any():
+            x, y = x[differs], y[differs]
+            ax.plot(x, y, ".", ms=1.2, mew=0, color="k", alpha=0.6)
     if layer.residuals and view.kind == "surface":
         columns, residuals = layer.residuals
+        residuals = log_ratios(residuals) if view.is_ratio else residuals
         x, y = (axis(columns[key][:1000]) for axis, key in zip(axes, view.keys, strict=True))
         look = {"cmap": filled.cmap, "norm": filled.norm, "edgecolors": "0.2", "linewidths": 0.2}
         ax.scatter(x, y, c=residuals[:1000], s=7, zorder=3, rasterized=True, **look)
@@ -288,17 +338,20 @@ def _map(ax: Axes, view: View, options: Options) -> None:
 def _colour_scale(view: View, options: Options) -> tuple[np.ndarray, Sequence[float], Any]:
     """The values to colour, round levels that span them, and the arguments for their colours."""
     layer = view.layers[0]
-    values = layer.table["se" if view.kind == "errors" else "estimate"].to_numpy()
+    values, errors = _on_link_scale(view, layer)
+    values = layer.table.se.to_numpy() if view.kind == "errors" else values
     values = np.ma.masked_where(~layer.near | ~np.isfinite(values), values)
-    low, high = view.span if view.span and view.kind != "errors" else (values.min(), values.max())
-    if view.kind != "errors" and high - low < (error := layer.table.se[layer.near].median()):
+    low, high = values.min(), values.max()
+    if view.span and view.kind != "errors":
+        low, high = log_ratios(view.span) if view.is_ratio else view.span
+    if view.kind != "errors" and high - low < (error := pd.Series(errors[layer.near]).median()):
         # Differences far within the error would otherwise get the whole range of colours.
         low, high = (low + high - error) / 2, (low + high + error) / 2
-    signed = view.kind != "errors" and options.type == "link" and low <= view.neutral <= high
+    signed = view.kind != "errors" and options.type == "link" and low <= 0 <= high
     reach = max(-low, high) or 1.0
     levels = ticker.MaxNLocator(14).tick_values(*((low, high) if low < high else (-reach, reach)))
-    reach = np.abs(np.subtract(levels, view.neutral)).max()
-    ends = {"vmin": view.neutral - reach, "vmax": view.neutral + reach}
+    reach = np.abs(levels).max()
+    ends = {"vmin": -reach, "vmax": reach}
     look: Any = {"cmap": "RdBu_r", **ends} if signed else {"cmap": "viridis"}
     return values, levels, look
 
@@ -310,6 +363,9 @@ def _colour_bar(ax: Axes, view: View, filled: Any, levels: Sequence[float]) -> N
     bar.ax.yaxis.set_major_formatter(
         lambda value, _: f"{round(value / reach, 9) * reach + 0:.6g}".replace("-", "−")
     )
+    if view.is_ratio and view.kind != "errors":  # the colours are of their logarithms
+        ticks = ratio_ticks(*np.exp(bar.ax.get_ylim()))
+        bar.set_ticks(list(np.log(ticks)), labels=list(map(ratio_text, ticks)))
     bar.ax.tick_params(labelsize=8, length=2)
     bar.outline.set_visible(False)
     style.set_label(bar.ax.yaxis, "Standard error" if view.kind == "errors" else view.quantity)

@@ -14,7 +14,8 @@ from nept_gam.inference.analysis import Analysis
 from nept_gam.output import panels, sentences, style
 from nept_gam.output.figure import QuickFigure
 from nept_gam.output.lag_effects import with_lag_views
-from nept_gam.output.views import Options, views
+from nept_gam.output.term_views import views
+from nept_gam.output.views import Options
 
 _DOTS_PER_INCH = 200  # sharp in print and on dense screens
 

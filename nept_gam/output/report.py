@@ -19,7 +19,7 @@ from nept_gam.errors import ArgumentError, DataError, check_flag, held_warnings
 from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.analysis import Analysis
 from nept_gam.model.fitted import Fitted
-from nept_gam.output import marginal_effects, panels, plots, style
+from nept_gam.output import marginal_effects, panels, plots, ratio_sections, style
 from nept_gam.output.check import Check
 from nept_gam.output.class_views import class_views
 from nept_gam.output.document import Report, Section
@@ -70,6 +70,8 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         Section("Data", tables=[_variables(fitted)]),
         Section("Estimates", tables=[table for table in summary._terms if table.rows]),
         _effects(model, summary),
+        ratio_sections.ratios(model, summary),
+        ratio_sections.differences(model),
         marginal_effects.section(model),
         interaction_section(model),
         _survival(model),

@@ -8,12 +8,11 @@ import pandas as pd
 from nept_gam.backends import HOST
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Term
-from nept_gam.effects.mapped import MappedEffect
 from nept_gam.inference.lag_surface import distributed_lag
 from nept_gam.inference.significance import joint_table
 from nept_gam.inference.support import plain_keys
 from nept_gam.model.fitted import Fitted
-from nept_gam.output.labels import input_value, shared_label
+from nept_gam.output.labels import input_value, sharing_inputs
 from nept_gam.output.panels import input_axis
 from nept_gam.output.tables import counted, number, p_value
 from nept_gam.output.views import Layer, View
@@ -140,26 +139,8 @@ def _caveats(view: View, fitted: Fitted) -> Iterator[str]:
         )
     if _multiplier(fitted, term):
         yield "the test is against no effect, and not against a constant one"
-    if others := _sharing_inputs(fitted, term):
+    if others := sharing_inputs(fitted, term):
         listed = " and ".join(others) if len(others) < 3 else f"{len(others)} other terms"
         yield f"read it together with {listed}, on the same input"
     if link.slope(np.ones(1), HOST)[0] < 0:
         yield f"under the {link.name} link, a higher effect means a lower mean"
-
-
-def _sharing_inputs(fitted: Fitted, term: Term) -> list[str]:
-    """Other terms that change with its columns. A network's part is already in a main effect."""
-    design = fitted.design
-
-    def columns(term: Term) -> set[str]:
-        keys = design.blocks[term.block].keys
-        return {name for key in keys for name in fitted.variable(key).expression.columns}
-
-    others = (
-        other
-        for other in fitted.written_terms
-        if other.block != term.block and columns(other) & columns(term)
-        if not design.blocks[other.block].group_keys
-        if not (other.is_smooth and isinstance(design.effect(other), MappedEffect))
-    )
-    return list(dict.fromkeys(shared_label(fitted, other) for other in others))

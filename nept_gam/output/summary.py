@@ -10,19 +10,21 @@ import pandas as pd
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.effects.mapped import MappedEffect
 from nept_gam.families import JointFamily
-from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference import components, joint_answers, significance
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.class_tests import overall_table
+from nept_gam.inference.ratios import ratio_name
 from nept_gam.model.fitted import Fitted
 from nept_gam.output import tables
 from nept_gam.output.error_facts import error_facts
+from nept_gam.output.facts import likelihood_facts, model_facts, quantile_facts, survival_facts
 from nept_gam.output.labels import shared_label
+from nept_gam.output.ratio_tables import BASELINE, INTERVAL, ratio_cells, ratio_frame, ratio_table
 from nept_gam.output.tables import Table, counted, number
 
 _MOST_NOTEBOOK_PANELS = 36  # so that showing a summary takes seconds
-_MOST_CLASSES = 6  # about a line of the table
 _UNBOUNDED = 1e6  # times the estimate; such an end of an interval says nothing
+_MISSING_HEADER = ("Input", "Term", "Rows")
 _STOCHASTIC = "Figures marked ≈ are stochastic estimates, as the model is too wide for exact ones."
 
 
@@ -31,7 +33,8 @@ class Summary:
 
     Attributes:
         parametric: For each coefficient: estimate, se, statistic (t, or z if the scale is known)
-            and p_value.
+            and p_value. With `exponentiate`, the estimate and se are a ratio's, lower and upper are
+            its 95% interval, and `measure` says what each row is.
         parametric_terms: For each parametric term, all its coefficients at once: df, statistic
             and p_value.
         smooth: For each effect: edf, ref_df, statistic (F, or chi-squared if the scale is known)
@@ -43,16 +46,18 @@ class Summary:
     With a family of several predictors, each table has the terms of all, as in `sd: s(x)`.
     """
 
-    def __init__(self, model: Analysis) -> None:
-        self._model, fitted = model, model._fitted
+    def __init__(self, model: Analysis, exponentiate: bool = False) -> None:
+        self._model, fitted, self._exponentiate = model, model._fitted, exponentiate
         self._mark = "≈ " * bool(fitted.fit_info.get("stochastic"))
         self._is_normal = significance.reference_df(fitted) is None  # so z and χ², not t and F
         self._notes = Table("Notes", [(str(j), note) for j, note in enumerate(fitted.notes, 1)])
-        self.scale = None if model.scale_model is None else Summary(model.scale_model)
+        self.scale = None if model.scale_model is None else Summary(model.scale_model, exponentiate)
         if model._parts[0] is model:
+            self._of_parts = [self, *filter(None, [self.scale])]
             self._describe_terms()
         else:
-            self._gather(list(map(Summary, model._parts)))
+            self._of_parts = [Summary(part, exponentiate) for part in model._parts]
+            self._gather(self._of_parts)
 
     def _describe_terms(self) -> None:
         model, fitted = self._model, self._model._fitted
@@ -61,11 +66,44 @@ class Summary:
         self.smooth = significance.smooth_table(fitted, model._moved.tests)
         self._effect_tests = [part.smooth for part in (self, self.scale) if part]
         self._owners = _flag_owners(fitted)
-        self._terms = [self._parametric_table(), self._hazard_ratios()]
+        self._terms = self._coefficient_tables()
         self._terms += [self._joint_table(), self._smooth_table()]
         self._terms += [_random_effects(fitted), self._missing_table()]
+        if self._exponentiate:
+            self.parametric = self._ratios
         self._terms += [_relevance(fitted), _autoregression(fitted)]
         self._terms += self.scale._titled("Scale (log sd)") if self.scale else ()
+
+    def _coefficient_tables(self) -> list[Table]:
+        if self._shows_ratios:
+            return [self._ratio_table()]
+        is_cox = self._model.family.has_risk_sets
+        return [self._parametric_table(), *([self._ratio_table()] if is_cox else [])]
+
+    @property
+    def _shows_ratios(self) -> bool:
+        return self._exponentiate and ratio_name(self._model._fitted) is not None
+
+    @cached_property
+    def _ratios(self) -> pd.DataFrame:
+        return ratio_frame(self._model._fitted, self.parametric)
+
+    def _ratio_table(self) -> Table:
+        return ratio_table(self._model._fitted, self._ratios, self._owners, self._mark)
+
+    @property
+    def _ratio_tables(self) -> list[Table]:
+        """For a report. A baseline alone is no ratio, and a Cox model's are among its tables."""
+        found = []
+        for own in self._of_parts:
+            fitted = own._model._fitted
+            if ratio_name(fitted) and not fitted.family.has_risk_sets:
+                table = own._ratio_table()
+                title = fitted.prefix + table.title.lower() if fitted.prefix else table.title
+                found += [replace(table, title=title)] * bool(
+                    (own._ratios.measure != BASELINE).any()
+                )
+        return found
 
     def _gather(self, parts: Sequence["Summary"]) -> None:
         """From those of a joint family's predictors."""
@@ -105,7 +143,7 @@ class Summary:
 
     @cached_property
     def _facts(self) -> list[Table]:
-        return [_model_facts(self._model), self._fit_facts()]
+        return [model_facts(self._model), self._fit_facts()]
 
     def as_text(self) -> str:
         return "\n\n".join(map(tables.as_text, self._tables))
@@ -164,8 +202,8 @@ class Summary:
                 if np.isnan(criterion)
                 else f"{method}, criterion {mark}{shown}",
             ),
-            *_survival_facts(model),
-            *(_quantile_facts(model) or _likelihood_facts(model, mark)),
+            *survival_facts(model),
+            *(quantile_facts(model) or likelihood_facts(model, mark)),
             *((name, number(value)) for name, value in fitted.family.tuning.items()),
             ("Total edf", f"{edf} of {counted(size, 'coefficient')}"),
             *error_facts(model),
@@ -186,18 +224,15 @@ class Summary:
         header = ["Term", "Estimate", f"{mark}Std. error", mark + "tz"[known], f"{mark}p-value"]
         return Table("Parametric coefficients", rows, header, "lrrrr")
 
-    def _hazard_ratios(self) -> Table:
-        table = self.parametric[: None if self._model.family.has_risk_sets else 0]
-        reach = significance.critical_value(self._model._fitted, 0.05)
-        with np.errstate(over="ignore"):
-            rows = [
-                (name, *(number(np.exp(value + side * reach * se)) for side in (0, -1, 1)))
-                for name, value, se, *_ in table.itertuples()
-                if name not in self._owners and not np.isnan(se)
-            ]
-        return Table("Hazard ratios", rows, ["Term", "Ratio", "Lower 95%", "Upper 95%"], "lrrr")
-
     def _missing_table(self) -> Table:
+        if self._shows_ratios:
+            rows = [
+                (name, *self._owners[name], *ratio_cells(row), tables.p_value(row.p_value))
+                for name, row in self._ratios.loc[list(self._owners)].iterrows()
+            ]
+            figures = ["Ratio", *(self._mark + each for each in (*INTERVAL, "p-value"))]
+            note = "Each is the ratio to the term's average, in the rows that lack that input."
+            return Table("Missing inputs", rows, [*_MISSING_HEADER, *figures], "llrrrrr", note)
         rows = [
             (name, *self._owners[name], number(value, 5), number(se), tables.p_value(p))
             for name, value, se, _, p in self.parametric.itertuples()
@@ -205,7 +240,7 @@ class Summary:
         ]
         figures = ["Estimate", f"{self._mark}Std. error", f"{self._mark}p-value"]
         note = "Each is how far the term lies from its average in the rows that lack that input."
-        return Table("Missing inputs", rows, ["Input", "Term", "Rows", *figures], "llrrrr", note)
+        return Table("Missing inputs", rows, [*_MISSING_HEADER, *figures], "llrrrr", note)
 
     def _joint_table(self) -> Table:
         rows = [
@@ -245,88 +280,6 @@ def _flag_owners(fitted: Fitted) -> dict[str, tuple[str, str]]:
                 f"{share[0] * fitted.rows.used:,.0f}" * (j == 0),
             )
     return found
-
-
-def _likelihood_facts(model: Analysis, mark: str) -> list[tuple[str, str]]:
-    known, null = model.family.scale_known, model.statistics.null_deviance
-    aic = f"{mark}{model.aic:,.2f}" if np.isfinite(model.aic) else "n/a (no likelihood)"
-    if isinstance(model.family, JointFamily):
-        r_squared = model.statistics.r_squared
-        return [
-            *[("Adjusted R²", f"{r_squared:.4f}")] * bool(np.isfinite(r_squared)),
-            ("Log-likelihood", f"{model.llf:,.2f}; {-null / 2:,.2f} with no terms"),
-            ("AIC", aic),
-        ]
-    if model.family.is_part:
-        return [("Log-likelihood", f"{model.llf:,.2f} in the whole model"), ("AIC", aic)]
-    known = known and not model._fitted.has_working_correlation
-    if model.family.has_risk_sets:
-        without = model.llf - (null - model.deviance) / 2
-        partial = f"{model.llf:,.2f}; {without:,.2f} with no terms"
-        return [("Partial log-likelihood", partial), ("AIC", aic)]
-    scale = f"{model.scale:g} (fixed)" if known else number(model.scale, 5)
-    return [
-        ("Adjusted R²", f"{model.statistics.r_squared:.4f}"),
-        ("Deviance explained", f"{1 - model.deviance / null:.2%}" if null > 0 else "n/a"),
-        *[("Scale", scale)] * (model.scale_model is None),
-        ("AIC", aic),
-    ]
-
-
-def _survival_facts(model: Analysis) -> list[tuple[str, str]]:
-    if not isinstance(family := model.family, CensoredFamily):
-        return []
-    figures, outcome, training = model._survival, family.known_outcome, model._training
-    mark = "≈ " * (training is not None and training.fair is not None)
-    events = f"{mark}{figures.event_share * model.nobs:,.0f}"
-    rows = [("Events", events + f" ({outcome.event_label})" * bool(outcome.event_label))]
-    if outcome.surv.high is not None:
-        rows = [("Rows with both ends", events)]
-    if outcome.surv.strata is not None:
-        rows.append(("Strata", f"{family.group_count:,}, by {outcome.surv.strata.name}"))
-    return [*rows, ("Concordance", f"{mark}{figures.concordance:.4f}")]
-
-
-def _quantile_facts(model: Analysis) -> list[tuple[str, str]]:
-    if (statistics := model.statistics).pinball is None:
-        return []
-    saved = f"{statistics.r_squared:.2%} less than with a constant"
-    return [
-        ("Pinball loss", f"{number(statistics.pinball, 5)}, {saved}"),
-        ("Rows at or below", f"{statistics.share_below:.2%}"),
-    ]
-
-
-def _model_facts(model: Analysis) -> Table:
-    fitted, family, names = model._fitted, model.family, ["Formula", "Scale formula"]
-    if isinstance(family, JointFamily) and len(model.formulas) > 1:
-        names = [f"Formula for {name}" for name in family.predictors]
-    rows = [(n, " ".join(t.splitlines())) for n, t in zip(names, model.formulas, strict=False)]
-    rows.append(("Family", f"{family.description}, {family.links_text}"))
-    if isinstance(family, JointFamily) and family.takes_labels:
-        shares = zip(
-            family.outcome_names, family.class_totals / family.class_totals.sum(), strict=True
-        )
-        named = [f"{name} ({share:.1%})" for name, share in shares]
-        shown = named[:_MOST_CLASSES] + [f"… ({len(named)} in all)"] * (len(named) > _MOST_CLASSES)
-        rows.append(("Classes", (" < " if family.has_order else ", ").join(shown)))
-    if fitted.event is not None:
-        rows.append(("Event", f"{fitted.response} = {fitted.event}"))
-    if fitted.weights_name is not None:
-        rows.append(("Weights", fitted.weights_name or "given as an array"))
-    if fitted.freq_weights_name is not None:
-        rows.append(("Rows repeated by", fitted.freq_weights_name or "an array"))
-    if fitted.series is not None:
-        rows.append(("Time", fitted.series.description))
-    counts = fitted.rows
-    incomplete = counts.incomplete
-    given = f" of {counts.given:,}" * (counts.given > counts.used)
-    rows.append(("Rows used", f"{counts.used:,}{given}"))
-    columns = ", ".join(f"{name}: {count:,}" for name, count in counts.missing.items() if count)
-    causes = [f"{incomplete:,} with missing values ({columns})"] * bool(incomplete)
-    causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)
-    causes += [f"{counts.early:,} too early for the lags"] * bool(counts.early)
-    return Table("Model", rows + [("Rows dropped", "; ".join(causes))] * bool(causes))
 
 
 def _thresholds(model: Analysis) -> Table:

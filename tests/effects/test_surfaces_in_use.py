@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nept_gam
-from nept_gam.output.views import Options, views
+from nept_gam.output.term_views import views
+from nept_gam.output.views import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::nept_gam.NeptGamWarning")
 

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 import nept_gam
 from nept_gam.families import Gamma
 from nept_gam.output import sentences, style
-from nept_gam.output.views import Options, views
+from nept_gam.output.term_views import views
+from nept_gam.output.views import Options
 from tests.output.models import reloaded
 
 

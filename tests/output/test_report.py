@@ -60,7 +60,7 @@ def test_the_pdf_has_the_pages_content(model, page, tmp_path):
 def test_a_loaded_model_says_why_it_has_no_diagnostics(tmp_path):
     source = reloaded(binary(), tmp_path).report(tmp_path / "fit.html").read_text("utf-8")
     assert "need the training rows" in source
-    assert source.count("<img") == 1 + 3
+    assert source.count("<img") == 1 + 3 + 1  # importance, terms and the ratios along a curve
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,134 @@
+"""Bands that hold at many points at once, and differences of some terms between sets of rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+
+from nept_gam.design.terms import Term
+from nept_gam.errors import ArgumentError
+from nept_gam.inference.dependence import contrast, refuse_unseen_groups
+from nept_gam.inference.prediction import Predictor
+from nept_gam.inference.significance import critical_value, reference_df
+from nept_gam.model.fitted import Fitted
+
+_DRAWS = 10_000  # a band's level is then within 0.002 or so
+_MOST_DRAWN_ENTRIES = 10_000_000  # 80 MB
+_MOST_BAND_POINTS = 2500  # a surface's grid; closer points add little to the largest error
+_MOST_DRAWN_COLUMNS = 2500  # their covariance is decomposed, which then takes seconds
+_CHUNK_ENTRIES = 2_000_000  # of each side's rows: 16 MB
+_MOST_ENTRIES = 2**32  # of all the chunks, which take about a minute
+
+_Columns = Mapping[str, np.ndarray]
+_Draws = Callable[[int, np.random.Generator], np.ndarray]
+
+
+def band_points(count: int) -> np.ndarray:
+    """The rows over which a band's largest error is sought."""
+    return np.unique(np.linspace(0, count - 1, _MOST_BAND_POINTS).astype(int))
+
+
+def sidak_reach(fitted: Fitted, count: int, alpha: float) -> float:
+    """Šidák's bound, which is close where the rows are nearly independent, as groups are."""
+    return critical_value(fitted, float(-np.expm1(np.log1p(-alpha) / count)))
+
+
+def simultaneous_reach(
+    fitted: Fitted, rows: np.ndarray, errors: np.ndarray, draw: _Draws, alpha: float
+) -> float:
+    """The 1 - alpha quantile of the largest standardised error over the rows."""
+    rows, rng = rows[errors > 0] / errors[errors > 0, None], np.random.default_rng(0)
+    count = int(np.clip(_MOST_DRAWN_ENTRIES // rows.shape[1], 1000, _DRAWS))
+    draws = np.array_split(draw(count, rng), 10, axis=1)
+    largest = np.concatenate([np.abs(rows @ some).max(axis=0, initial=0) for some in draws])
+    if (df := reference_df(fitted)) is not None:
+        largest /= np.sqrt(rng.chisquare(df, count) / df)
+    return max(critical_value(fitted, alpha), float(np.quantile(largest, 1 - alpha)))
+
+
+def drawn_span(fitted: Fitted, terms: Sequence[Term]) -> slice:
+    """The coefficients that the terms draw on, which may be those of other terms too."""
+    used = fitted.design.selection(set(terms)).nonzero_columns()
+    return slice(used[0], used[-1] + 1) if len(used) else slice(0, 0)
+
+
+class RowDifferences:
+    """The terms of `a` on its rows, less the same terms on those of `b`.
+
+    It is `contrast` for a few terms, which forms only their own columns.
+    """
+
+    def __init__(self, a: Predictor, b: Predictor) -> None:
+        refuse_unseen_groups(a)
+        self.a, self.b, self.fitted = a, b, a.fitted
+        self.span = drawn_span(a.fitted, a.terms)
+        self.width = max(self.span.stop - self.span.start, 1)
+        if a.count * self.width > _MOST_ENTRIES:
+            raise ArgumentError(
+                f"Differences in {a.count:,} rows and {self.width:,} coefficients are over the "
+                f"limit of {_MOST_ENTRIES:,} entries. Give fewer rows as data."
+            )
+
+    def figures(self, alpha: float, simultaneous: bool) -> tuple[np.ndarray, np.ndarray, float]:
+        """The estimates, their standard errors, and how many of those the band reaches."""
+        posterior, count = self.fitted.posterior, self.a.count
+        estimate, errors = np.zeros((2, count))
+        for chunk in self._chunks(np.arange(count)):
+            a, b = self._sides(chunk)
+            rows = self._rows(a, b)
+            estimate[chunk] = rows @ posterior.beta[self.span]
+            if a.taming.drifts or b.taming.drifts:  # away from the data, more is unknown
+                errors[chunk] = contrast(a, b, True, alpha).se
+            else:
+                errors[chunk] = np.sqrt(posterior.covariance.variances(rows, self.span).clip(0))
+        if simultaneous and errors.any():
+            return estimate, errors, self._reach(alpha)
+        return estimate, errors, critical_value(self.fitted, alpha)
+
+    def _reach(self, alpha: float) -> float:
+        chunks = self._chunks(band_points(self.a.count))
+        parts = [scipy.sparse.csr_array(self._rows(*self._sides(chunk))) for chunk in chunks]
+        rows, size = scipy.sparse.vstack(parts, "csr"), self.fitted.design.size
+        used = np.unique(rows.indices)
+        # Rows that were left out lie near others on a curve, but not among many groups.
+        skips_groups = rows.shape[0] < self.a.count and self.width > _MOST_DRAWN_COLUMNS
+        if skips_groups or not 0 < len(used) <= _MOST_DRAWN_COLUMNS:
+            return sidak_reach(self.fitted, self.a.count, alpha)
+        chosen = scipy.sparse.eye_array(size, format="csr")[self.span.start + used]
+        covariance, rows = self.fitted.posterior.covariance.of(chosen), rows[:, used].toarray()
+        errors = np.sqrt((rows * (rows @ covariance)).sum(axis=1).clip(0))
+        return simultaneous_reach(self.fitted, rows, errors, partial(_draws, covariance), alpha)
+
+    def _chunks(self, rows: np.ndarray) -> list[np.ndarray]:
+        step = max(_CHUNK_ENTRIES // self.width, 1)
+        return [rows[first : first + step] for first in range(0, len(rows), step)]
+
+    def _sides(self, rows: np.ndarray) -> tuple[Predictor, Predictor]:
+        if len(rows) == self.a.count and self.a.frame.kept is None:
+            return self.a, self.b
+        a, b = (
+            Predictor.on_columns(
+                self.fitted, side.terms, {key: x[rows] for key, x in side.frame.columns.items()}
+            )
+            for side in (self.a, self.b)
+        )
+        return a, b
+
+    def _rows(self, a: Predictor, b: Predictor) -> np.ndarray | scipy.sparse.csr_array:
+        to_raw = self.fitted.design.selection(set(a.terms)).keep(self.span)
+        rows = a.dense(to_raw) - b.dense(to_raw)
+        rows[_are_equal(a.frame.columns, b.frame.columns)] = 0  # whatever a network's rounding
+        return scipy.sparse.csr_array(rows) if 20 * np.count_nonzero(rows) < rows.size else rows
+
+
+def _are_equal(a: _Columns, b: _Columns) -> np.ndarray:
+    each = ((x == b[key]).reshape(len(x), -1).all(axis=1) for key, x in a.items() if key in b)
+    return np.all(list(each), axis=0)
+
+
+def _draws(covariance: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    sizes = np.sqrt(np.diag(covariance).clip(1e-300))
+    values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    root = sizes[:, None] * (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    return root @ rng.standard_normal((len(root), count))
