@@ -7,6 +7,7 @@ from nept_gam import families
 from nept_gam.api.fit import fit
 from nept_gam.api.loading import load
 from nept_gam.api.model import Model
+from nept_gam.api.tracking import Tracker
 from nept_gam.effects.base import Effect, Input
 from nept_gam.effects.registry import register_effect
 from nept_gam.errors import (
@@ -31,6 +32,7 @@ __all__ = [
     "Model",
     "NeptGamError",
     "NeptGamWarning",
+    "Tracker",
     "WriteError",
     "backtest",
     "compare",

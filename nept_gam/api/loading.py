@@ -1,19 +1,38 @@
-"""`load`: from a saved file to a model."""
+"""`load`: from a saved file to a model, or to whatever else was saved."""
 
 import os
 from dataclasses import replace
+from functools import singledispatch
+from typing import Any
 
 from nept_gam.api.cox_model import CoxModel, model_of
 from nept_gam.api.joint_model import JointModel
 from nept_gam.api.model import Model
+from nept_gam.api.tracking import Tracker
 from nept_gam.backends import single_blas_thread
-from nept_gam.storage import Saved, read_model
+from nept_gam.storage import Saved, SavedTracker, read_model
 
 
 @single_blas_thread()
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is ever run."""
-    if (saved := read_model(path)).joint is None:
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the model or tracker that a `save` wrote. Nothing in the file is ever run."""
+    return restored(read_model(path))
+
+
+@singledispatch
+def restored(saved: object) -> Any:
+    """The object whose `_saved()` this is. Each kind of content registers its own way back."""
+    raise NotImplementedError
+
+
+@restored.register
+def _tracker(saved: SavedTracker) -> Tracker:
+    return Tracker(restored(saved.model), saved.stream)
+
+
+@restored.register
+def _model(saved: Saved) -> Model:
+    if saved.joint is None:
         return _restored(saved)
     model = JointModel(list(map(_restored, (saved, *saved.others))), saved.joint)
     model.statistics = saved.statistics

@@ -10,6 +10,7 @@ import pandas as pd
 from nept_gam.api.comparing import Comparing
 from nept_gam.api.explaining import Explaining
 from nept_gam.api.showing import Showing
+from nept_gam.api.tracking import Tracking
 from nept_gam.backends import single_blas_thread
 from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import check_flag
@@ -19,7 +20,7 @@ from nept_gam.output.check import Check
 from nept_gam.storage import Saved, without_caches, write_model
 
 
-class Model(Comparing, Explaining, Showing):
+class Model(Comparing, Explaining, Showing, Tracking):
     """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
 
     def __repr__(self) -> str:

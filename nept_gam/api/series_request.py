@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from nept_gam.data import Frame, Schema
-from nept_gam.data.column import DESCRIPTIONS
-from nept_gam.errors import ArgumentError, DataError
+from nept_gam.errors import ArgumentError
 from nept_gam.families import Family
 from nept_gam.fitting.serial.errors import SerialErrors
 from nept_gam.formula import Expression
@@ -86,13 +85,7 @@ class SeriesRequest:
 
     def clock(self, schema: Schema, step: float = np.nan) -> Clock:
         time, *groups = (schema.variables[each.key] for each in self.expressions)
-        if time.kind == "factor":
-            held = "categories" if time.value_kind != "text" else DESCRIPTIONS["text"]
-            raise DataError(
-                f"time={self.time!r} holds {held}. Convert it to dates, as with "
-                "pandas.to_datetime(), or to numbers."
-            )
-        return Clock(time, groups[0] if groups else None, step)
+        return Clock.of(time, groups[0] if groups else None, step)
 
 
 def _process(ar: Any) -> Autoregression:

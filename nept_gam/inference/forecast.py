@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
 import scipy.sparse
 
 from nept_gam.backends import HOST
@@ -53,19 +52,23 @@ def forecast(fitted: Fitted, new: Any, history: Any, alpha: float, weights: Any)
     if fitted.history is not None:
         new = with_known_lags(fitted, new, history)
     predictor = Predictor.of(fitted, new, list(fitted.design.terms))
-    past_weights = None
-    # Weights that only switch rows off are the same for all that remain, and so are known.
-    if fitted.correlation and not np.allclose(
-        fitted.correlation.prior_weights, fitted.usual_weight, 1e-9, 0
-    ):
-        name = fitted.weights_name or (weights if isinstance(weights, str) else "")
-        if weights is None:
-            _require_weights(name, read_table(new), "new")
-        if history is not None:
-            history = read_table(history)
-            _require_weights(name, history, "history")
-            past_weights = name
+    past_weights = require_carried_weights(fitted, new, history, weights)
     return forecast_table(predictor, history, past_weights, None, alpha, weights)
+
+
+def require_carried_weights(fitted: Fitted, new: Any, history: Any, weights: Any) -> str | None:
+    """Refuse rows without weights, if `ar` needs them. Gives the column that `history` then has."""
+    if fitted.correlation is None:
+        return None
+    # Weights that only switch rows off are the same for all that remain, and so are known.
+    if np.allclose(fitted.correlation.prior_weights, fitted.usual_weight, 1e-9, 0):
+        return None
+    name = fitted.weights_name or (weights if isinstance(weights, str) else "")
+    if weights is None:
+        _require_weights(name, read_table(new), "new")
+    if history is not None:
+        _require_weights(name, read_table(history), "history")
+    return name
 
 
 def with_known_lags(fitted: Fitted, new: Any, history: Any) -> DataTable:
@@ -73,7 +76,12 @@ def with_known_lags(fitted: Fitted, new: Any, history: Any) -> DataTable:
     kept, new = fitted.history, read_table(new)
     assert kept is not None
     tables = [new] if history is None else [read_table(history), new]
-    lagging = Lagging(kept, tables, hidden=kept.responses)
+    return with_checked_lags(fitted, Lagging(kept, tables, hidden=kept.responses), new)
+
+
+def with_checked_lags(fitted: Fitted, lagging: Lagging, new: DataTable) -> DataTable:
+    """Likewise, where `new` is the last table of `lagging`."""
+    kept = lagging.history
     check_horizon(fitted, lagging.steps_ahead(), "new covers")
     lagged = new.with_columns(kept.memories, lagging.checked_column)
     used = (name for name in fitted.column_keys if name in kept.memories)
@@ -184,8 +192,7 @@ def _carried_means(
     """
     family, link = fitted.family, fitted.family.link
     mu, slope = family.nearest_mean(eta), link.slope(eta, HOST)
-    low, high = (edge + _LEAST_KEPT * share.clip(max=1) * (mu - edge) for edge in family.mean_range)
-    mean = np.clip(mu + slope * shifts, low, high)
+    mean = within_means(fitted, mu + slope * shifts, mu, share)
     eta = link(mean, HOST)
     errors = errors * np.minimum(np.abs(slope / link.slope(eta, HOST)), 1)
     bands = {
@@ -196,6 +203,15 @@ def _carried_means(
     for name, (lower, upper) in bands.items():
         columns |= {f"{name}_ci_lower": lower, f"{name}_ci_upper": upper}
     return columns
+
+
+def within_means(
+    fitted: Fitted, wanted: np.ndarray, mu: np.ndarray, share: np.ndarray
+) -> np.ndarray:
+    """Forecasts that began at `mu`, kept off the edges of the family's range."""
+    least = _LEAST_KEPT * np.minimum(share, 1)
+    low, high = (edge + least * (mu - edge) for edge in fitted.family.mean_range)
+    return np.minimum(np.maximum(wanted, low), high)
 
 
 def _precisions(predictor: Predictor, weights: Any) -> tuple[np.ndarray, np.ndarray | None]:
@@ -353,13 +369,8 @@ def _carry(
     for rows in pd.Series(patterns).groupby(patterns).indices.values():
         age = ages[which[rows[0]], inside[which[rows[0]]]]
         distinct, each = np.unique(horizons[rows], return_inverse=True)
-        with_new = process.correlations(age[:, None] + distinct)
-        among = scipy.linalg.cho_factor(process.correlations(np.abs(age[:, None] - age)))
-        solved = scipy.linalg.cho_solve(among, with_new)
-        weights[rows, : len(age)], share[rows] = (
-            solved.T[each],
-            1 - (solved * with_new).sum(0)[each],
-        )
+        solved, left = process.best_weights(age, distinct)
+        weights[rows, : len(age)], share[rows] = solved[each], left[each]
     used = inside[which]
     parts = weights[used], windows[which][used], np.append(0, np.cumsum(used.sum(axis=1)))
     return scipy.sparse.csr_array(parts, (len(ends), len(steps))), share

@@ -93,8 +93,9 @@ class Taming:
             results = self._evaluate(to_raw, beta, covariance, None, None)
             if len(moved):
                 self._overwrite(results, moved, to_raw, beta, covariance, None)
-        is_fit = to_raw is self._whole and beta is self.fitted.posterior.beta
-        if len(rows := self.restrained(results[0] if is_fit else None)):
+        first, sums = (each if beta.ndim == 1 else each[:, 0] for each in (beta, results[0]))
+        is_fit = to_raw is self._whole and np.array_equal(first, self.fitted.posterior.beta)
+        if len(rows := self.restrained(sums if is_fit else None)):
             self._overwrite(results, rows, to_raw, beta, covariance, self._scales)
         return results
 

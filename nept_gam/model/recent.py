@@ -27,10 +27,11 @@ def with_series(
 ) -> Fitted:
     """With its rows' place in time and, under `ar`, its errors' process and lasting effects."""
     skipped = int(timeline.intervals.sum()) - len(timeline.times) + len(timeline.starts)
+    ends = np.maximum.reduceat(timeline.times, timeline.starts)
     if not isinstance(likelihood := result.likelihood, SerialLikelihood):
-        return replace(fitted, series=Series(timeline.clock, skipped, None))
+        return replace(fitted, series=Series(timeline.clock, skipped, None, ends))
     correlation = _correlation(timeline, result, likelihood, columns)
-    series = Series(timeline.clock, skipped, correlation)
+    series = Series(timeline.clock, skipped, correlation, ends)
     posterior = fitted.posterior
     if correlation.estimated_count:
         posterior = with_lasting_effects(posterior, result, likelihood)

@@ -40,6 +40,7 @@ class Series:
     clock: Clock
     skipped_steps: int
     correlation: Correlation | None
+    last_times: np.ndarray | None = None  # of each series' fitted rows
 
     @property
     def description(self) -> str:

@@ -6,8 +6,10 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from nept_gam.errors import ArgumentError
@@ -64,6 +66,17 @@ def draw_four(panels: Sequence[Callable[[Any, Axes], None]], subject: Any, ax: A
         panel(subject, each)
         tidy(each)
     return axes[0].figure.figure
+
+
+def time_axis(ax: Axes, times: Any) -> Any:
+    """The times as the axis draws them: dates by the local clock, and durations in days."""
+    times = pd.Index(times)
+    if isinstance(times, pd.DatetimeIndex):
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        return times.tz_localize(None)
+    return times / pd.Timedelta(days=1) if isinstance(times, pd.TimedeltaIndex) else times
 
 
 def name_panel(ax: Axes, title: str, note: str, x: str, y: str) -> None:

@@ -107,13 +107,17 @@ class _Rows:
 class Lagging:
     """In each series, a table takes the place of all earlier sources from its first time on.
 
-    The `hidden` columns of the last table are never read.
+    If it `merges`, only at its own times. The `hidden` columns of the last table are never read.
     """
 
     def __init__(
-        self, history: History, tables: Sequence[DataTable], hidden: Collection[str] = ()
+        self,
+        history: History,
+        tables: Sequence[DataTable],
+        hidden: Collection[str] = (),
+        merges: bool = False,
     ) -> None:
-        self.history, self._tables, self._hidden = history, tables, hidden
+        self.history, self._tables, self._hidden, self._merges = history, tables, hidden, merges
         self._columns: dict[str, list[Column]] = {}
 
     @cached_property
@@ -125,6 +129,9 @@ class Lagging:
         for j in reversed(range(len(parts))):
             own, series, times = parts[j]
             if (replaced := times > firsts[series] - history.clock.step / 2).any():
+                if self._merges:
+                    later = np.concatenate([part[1] + 1j * part[2] for part in parts[j + 1 :]])
+                    replaced = np.isin(series + 1j * times, later)
                 parts[j] = own[~replaced], series[~replaced], times[~replaced]
             if j:
                 np.minimum.at(firsts, series, times)
@@ -196,32 +203,59 @@ class Lagging:
         lasts, ends = (
             np.maximum.reduceat(each, line.starts) for each in (steps * is_fitted, steps)
         )
-        ages = rows.of_series(np.where(lasts, lasts, ends)) - steps
+        return self._after(np.where(lasts, lasts, ends), line.times[line.starts])
+
+    def continued(self, ends: np.ndarray) -> History:
+        """What is needed by any rows after each series' time in `ends`, which may be NaN."""
+        rows, line, known = self.rows, self.rows.timeline, self.history.first_times
+        lasts = np.append(line.starts[1:], len(line.times)) - 1
+        for name, memory in self.history.memories.items():
+            halflife = Reach.of(memory.recipe, self.clock).halflife
+            if halflife and self._unsettled(memory, halflife)[lasts].any():
+                raise DataError(
+                    f"{name} needs a history of {SETTLING_HALF_LIVES} half-lives, where that "
+                    "begins among the fitted rows. Begin it earlier, or after them."
+                )
+        firsts = rows.first_times[: len(ends)].copy()
+        firsts[: len(known)] = np.minimum(firsts[: len(known)], known)
+        is_past = line.times <= ends[line.series]
+        return self._after(np.maximum.reduceat(rows.steps * is_past, line.starts), firsts)
+
+    def _after(self, lasts: np.ndarray, first_times: np.ndarray) -> History:
+        """For rows after these steps, one for each series in turn."""
+        line, ages = self.rows.timeline, self.rows.of_series(lasts) - self.rows.steps
         own = {name: self._kept(each, ages) for name, each in self.history.memories.items()}
-        kept = np.unique(np.concatenate([places for places, _ in own.values()]))
+        kept = np.unique(np.concatenate([places for places, *_ in own.values()]))
         memories = {}
-        for name, (places, figures) in own.items():
+        for name, (places, figures, operand) in own.items():
             spread = np.full((len(figures), len(kept)), np.nan)
             spread[:, kept.searchsorted(places)] = figures
-            memory = self.history.memories[name]
-            memories[name] = Memory(memory.column, memory.operand, *spread)
-        placed = line.series[kept], line.times[kept], line.times[line.starts]
+            memories[name] = Memory(self.history.memories[name].column, operand, *spread)
+        placed = line.series[kept], line.times[kept], first_times
         return History(self.clock, *placed, memories, self.history.responses)
 
-    def _kept(self, memory: Memory, ages: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Rows, their values and any weights. `ages` are the steps to the last fitted row."""
+    def _kept(
+        self, memory: Memory, ages: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray], Variable]:
+        """Rows, their values and any weights, and their coding. `ages` run to the last row."""
         rows, reach = self.rows, Reach.of(memory.recipe, self.clock)
-        has_value = ~np.isnan(values := self._operand(memory)[0])
+        values, coding = self._operand(memory)
+        has_value = ~np.isnan(values)
         recent = np.flatnonzero(has_value & (ages < reach.farthest))
         if not reach.halflife:
-            return recent, [values[recent]]
+            return recent, [values[recent]], coding.extended
         past = np.flatnonzero(has_value & (ages >= 0))
         means, weights = lag_functions.weighted_means(
-            rows.steps[past], values[past], np.ones(len(past)), reach.halflife
+            rows.steps[past], values[past], self._weights(memory)[past], reach.halflife
         )
         ends = np.flatnonzero(np.diff(rows.timeline.series[past], append=-1))
         figures = [np.r_[means[ends], values[recent]], np.r_[weights[ends], np.ones(len(recent))]]
-        return np.r_[past[ends], recent], figures
+        return np.r_[past[ends], recent], figures, coding.extended
+
+    def _weights(self, memory: Memory) -> np.ndarray:
+        """Of each row in an `ewm`."""
+        past = memory.values if memory.weights is None else memory.weights
+        return self.rows.ordered([past, *(np.ones(len(table)) for table in self._tables)])
 
     def _operand(self, memory: Memory) -> tuple[np.ndarray, OpenCoding]:
         coding, parts = OpenCoding(memory.operand), [memory.values]
@@ -251,8 +285,7 @@ class Lagging:
             return [_decoded(rows.of_source(result, *each, np.nan), coding) for each in sizes]
         places = lag_functions.nearest_places(known, rows.steps, reach)
         if operation == "ewm":
-            past = memory.values if memory.weights is None else memory.weights
-            weights = rows.ordered([past, *(np.ones(size) for _, size in sizes)])[has_value]
+            weights = self._weights(memory)[has_value]
             values = lag_functions.weighted_means(known, values, weights, reach.halflife)[0]
             places[self._unsettled(memory, reach.halflife)] = -1
         each_table = [rows.of_source(places, *each, -1) for each in sizes]

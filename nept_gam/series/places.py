@@ -1,9 +1,12 @@
 """The series and the time of new rows, which may belong to series that the fit has not seen."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nept_gam.data import DataTable, Schema, Variable
 from nept_gam.data.evaluate import Evaluator
+from nept_gam.data.variable import _labels
 from nept_gam.series.timeline import Clock
 
 
@@ -13,6 +16,17 @@ class OpenCoding:
     def __init__(self, variable: Variable) -> None:
         self.variable = variable
         self.numbers = {value: number for number, value in enumerate(variable.level_values)}
+
+    @property
+    def extended(self) -> Variable:
+        """With the new levels that have been read."""
+        variable, known = self.variable, len(self.variable.level_values)
+        if len(self.numbers) == known:
+            return variable
+        values = tuple(self.numbers)
+        labels = _labels(list(values[known:]), variable.value_kind, variable.zone)
+        levels = (*(variable.levels or ()), *labels)
+        return replace(variable, levels=levels, level_values=values, high=len(values) - 1.0)
 
     def read(self, table: DataTable) -> np.ndarray:
         """A float for every row; NaN where it has no value."""
@@ -38,9 +52,15 @@ class Places:
     """Reads the series and the time of new rows."""
 
     def __init__(self, clock: Clock) -> None:
-        self._time = OpenCoding(clock.time)
+        self._clock, self._time = clock, OpenCoding(clock.time)
         self._groups = None if clock.groups is None else OpenCoding(clock.groups)
         self.numbers = {} if self._groups is None else self._groups.numbers
+
+    @property
+    def clock(self) -> Clock:
+        """With the new series that have been read."""
+        groups = None if self._groups is None else self._groups.extended
+        return self._clock if groups is self._clock.groups else replace(self._clock, groups=groups)
 
     def read(
         self, table: DataTable, among: np.ndarray | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 
 MOST_LAG = 3000  # a week of five-minute steps; the work grows with its square
 _LONGEST_MEMORY = 2_000_000  # steps; rows further apart are taken to be independent
@@ -73,6 +74,13 @@ class Autoregression:
             for _ in range(self.order + 100):
                 values.append(sum([values[back] * weight for back, weight in pairs]))
         return np.append(values, 0.0).take(distances, mode="clip")
+
+    def best_weights(self, ages: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """On z at `ages` before an origin, for z at each horizon after it; and the share left."""
+        with_new = self.correlations(np.abs(ages[:, None] + horizons))
+        among = scipy.linalg.cho_factor(self.correlations(np.abs(ages[:, None] - ages)))
+        solved = scipy.linalg.cho_solve(among, with_new)
+        return solved.T, 1 - (solved * with_new).sum(0)
 
     @cached_property
     def _first_correlations(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.data import Variable
+from nept_gam.data.column import DESCRIPTIONS
 from nept_gam.data.dates import DAY
 from nept_gam.errors import DataError
 
@@ -26,6 +27,16 @@ class Clock:
     time: Variable
     groups: Variable | None
     step: float  # in the time's own units; seconds for dates
+
+    @classmethod
+    def of(cls, time: Variable, groups: Variable | None = None, step: float = np.nan) -> Self:
+        if time.kind == "factor":
+            held = "categories" if time.value_kind != "text" else DESCRIPTIONS["text"]
+            raise DataError(
+                f"time={time.expression.columns[0]!r} holds {held}. Convert it to dates, as with "
+                "pandas.to_datetime(), or to numbers."
+            )
+        return cls(time, groups, step)
 
     @property
     def keys(self) -> list[str]:

@@ -72,6 +72,9 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock
 from nept_gam.solvers.covariance import DenseCovariance
 from nept_gam.solvers.low_rank_covariance import LowRankCovariance, TermFigures
+from nept_gam.tracking.beliefs import Beliefs, Rule
+from nept_gam.tracking.plan import Plan
+from nept_gam.tracking.stream import Stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,12 @@ class Saved:
     joint: Joint | None = None
     survival: SurvivalFigures | None = None
     hazard_slopes: HazardSlopes | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SavedTracker:
+    model: Saved
+    stream: Stream
 
 
 CLASSES: dict[str, type] = {
@@ -113,6 +122,11 @@ CLASSES: dict[str, type] = {
     "history": History,
     "memory": Memory,
     "correlation": Correlation,
+    "tracker": SavedTracker,
+    "tracker_stream": Stream,
+    "tracker_plan": Plan,
+    "tracker_beliefs": Beliefs,
+    "tracker_rule": Rule,
     "autoregression": Autoregression,
     "schema": Schema,
     "variable": Variable,

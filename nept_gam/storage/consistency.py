@@ -87,10 +87,7 @@ _NUMBERS = {bool: (bool,), int: (int,), float: (int, float)}
 def check_consistent(saved: Saved) -> None:
     """Each object alone, the innermost first, and then each against those that it refers to."""
     _require(isinstance(saved, Saved), "it holds no model")
-    for part in _parts(saved):
-        if type(part) in CLASSES.values():
-            _check_types(part)
-            _check_alone(part)
+    check_parts(saved)
     fitted = saved.fitted
     (read_syntax if fitted.response_keys else read_right_side)(fitted.formula)
     if saved.scale_part is not None:
@@ -114,6 +111,13 @@ def check_consistent(saved: Saved) -> None:
     if fitted.history is not None:
         _check_history(fitted.history, fitted)
     _check_domain(fitted)
+
+
+def check_parts(value: object) -> None:
+    for part in _parts(value):
+        if type(part) in CLASSES.values():
+            _check_types(part)
+            _check_alone(part)
 
 
 def _check_joint(saved: Saved) -> None:
@@ -276,6 +280,9 @@ def _check_domain(fitted: Fitted) -> None:
 def _check_series(series: Series, fitted: Fitted) -> None:
     _require(0 < series.clock.step < np.inf, "the time step")
     _require({*series.clock.keys} <= fitted.schema.variables.keys(), "the time and the series")
+    if (ends := series.last_times) is not None:
+        count = len(series.clock.groups.level_values) if series.clock.groups else 1
+        _require(ends.ndim == 1 and len(ends) <= count, "the series' last times")
     if series.correlation is None:
         return
     process, recent = series.correlation.process, series.correlation.recent

@@ -12,8 +12,7 @@ from importlib import metadata
 from typing import IO, Any
 
 from nept_gam.errors import DataError, FormulaError
-from nept_gam.storage.classes import Saved
-from nept_gam.storage.consistency import check_consistent
+from nept_gam.storage.contents import check_saved
 from nept_gam.storage.encoding import Decoder, Encoder
 from nept_gam.storage.upgrades import VERSION, upgraded
 from nept_gam.writing import file_path, replacing
@@ -25,7 +24,8 @@ _MOST_HEADER_BYTES = 1 << 16
 _MOST_STATE_BYTES = 1 << 28
 
 
-def write_model(saved: Saved, path: str | os.PathLike[str]) -> None:
+def write_model(saved: object, path: str | os.PathLike[str]) -> None:
+    """`saved` is of a class that `check_saved` knows."""
     encoder = Encoder()
     state = json.dumps(encoder.encode(saved), allow_nan=False, separators=(",", ":"))
     members: dict[str, Any] = {_STATE: state.encode()}
@@ -41,7 +41,7 @@ def write_members(members: Mapping[str, Any], path: str | os.PathLike[str]) -> N
             archive.writestr(zipfile.ZipInfo(name), content)
 
 
-def read_model(path: str | os.PathLike[str]) -> Saved:
+def read_model(path: str | os.PathLike[str]) -> Any:
     with open(file_path(path), "rb") as file:
         name = repr(os.fspath(path))
         try:
@@ -49,7 +49,7 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
             # Each array can be taken once, so the model is no larger than the file.
             decoder = Decoder(lambda number: members.pop(f"arrays/{number}"))
             saved = decoder.decode(upgraded(json.loads(members.pop(_STATE)), version))
-            check_consistent(saved)
+            check_saved(saved)
         except (DataError, FormulaError):
             raise
         except Exception as error:  # damage can surface as an error of any kind
@@ -62,7 +62,7 @@ def read_model(path: str | os.PathLike[str]) -> Saved:
 
 def _read_members(file: IO[bytes], name: str) -> tuple[int, dict[str, bytes]]:
     foreign = DataError(
-        f"{name} is not a saved nept_gam model. load() reads only what Model.save() wrote; "
+        f"{name} is not a saved nept_gam model. load() reads only what save() wrote; "
         "for a pickle use pickle or joblib."
     )
     if file.read(2) != b"PK":

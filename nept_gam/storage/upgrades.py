@@ -183,6 +183,7 @@ def _from_version_3(node: Node) -> Node:
 
 
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "series": {"last_times": None},
     "domain": {"means": _EMPTY_DICT},
     "term": {"unnamed": ""},
 }

@@ -14,17 +14,21 @@ from nept_gam.api.joint_model import JointModel
 from nept_gam.api.lag_reading import has_lags, refuse_lagged_response
 from nept_gam.api.model import Model
 from nept_gam.api.series_request import SeriesRequest, is_whole
+from nept_gam.api.tracking import Tracker
 from nept_gam.backends import single_blas_thread
 from nept_gam.data import DataTable, read_table, weight_values
 from nept_gam.data.dates import DAY, written_date
 from nept_gam.data.schema import learn_schema
 from nept_gam.effects.registry import dot_meanings, effect_names
-from nept_gam.errors import ArgumentError, DataError, held_warnings
+from nept_gam.errors import ArgumentError, DataError, check_flag, held_warnings
 from nept_gam.formula import parse_formula
 from nept_gam.inference.forecast import check_horizon, forecast_table
 from nept_gam.inference.prediction import Predictor
+from nept_gam.inference.significance import check_alpha
 from nept_gam.model.fitted import Fitted
 from nept_gam.series.timeline import MONTH, SLACK, Clock, Timeline
+from nept_gam.tracking.plan import MOST_HORIZON
+from nept_gam.tracking.replay import replayed
 from nept_gam.workflows.scores import ScoredForecasts
 
 if TYPE_CHECKING:
@@ -57,6 +61,7 @@ def backtest(
     refits: int = 5,
     season: int | None = None,
     alpha: float = 0.05,
+    track: bool = False,
     **options: Any,
 ) -> Backtest:
     """Forecast from a run of origins, each time with the rows up to that origin alone.
@@ -71,9 +76,12 @@ def backtest(
         season: The steps that the naive forecast looks back. By default a day for steps under a
             day, a week for days, a year for weeks, months and quarters, and otherwise 1.
         alpha: One minus the coverage of the intervals.
+        track: Whether each fit forecasts through `Model.track`, which observes the rows up to each
+            origin.
         options: Passed to `fit`, such as `ar`, `family` and `weights`.
     """
     check_keywords(options, tuple(signature(fit).parameters))
+    check_flag("track", track)
     every = horizon if every is None else every
     _check_counts(
         horizon=horizon, every=every, refits=refits, season=1 if season is None else season
@@ -104,7 +112,8 @@ def backtest(
             if (history := model._fitted.history) is not None:
                 steps = round(horizon * rows.clock.step / history.clock.step)
                 check_horizon(model._fitted, steps, "horizon= asks for")
-            tables.append(_forecasts(model, rows, chosen, weights, season, alpha))
+            tracker = model.track(horizon=min(horizon, MOST_HORIZON)) if track else None
+            tables.append(_forecasts(model, tracker, rows, chosen, weights, season, alpha))
         except DataError as error:
             raise DataError(
                 f"{error} This fit of the backtest saw only the rows up to "
@@ -180,7 +189,13 @@ class _OrderedRows:
 
 
 def _forecasts(
-    model: Model, rows: _OrderedRows, plan: pd.DataFrame, weights: Any, season: int, alpha: float
+    model: Model,
+    tracker: Tracker | None,
+    rows: _OrderedRows,
+    plan: pd.DataFrame,
+    weights: Any,
+    season: int,
+    alpha: float,
 ) -> pd.DataFrame:
     fitted, clock, line = model._fitted, rows.clock, rows.timeline
     row, origin = plan.row.to_numpy(), plan.origin.to_numpy()
@@ -188,7 +203,13 @@ def _forecasts(
     lagged = fitted.table(rows.table)  # the horizon is too short for a lag to pass the origin
     origins, given = rows.times_at(origin), isinstance(weights, np.ndarray)
     later, own = lagged.take(new), weights[new] if given else None
-    if isinstance(model, JointModel):  # its errors are independent
+    if tracker is not None:
+        check_alpha(alpha)
+        seen = (rows.steps > origin[0]) & (rows.steps <= origin[-1])
+        past, arrivals = rows.places[seen], rows.steps[seen]
+        arriving = lagged.take(past), weights[past] if given else None, arrivals
+        table = replayed(tracker._stream, tracker._reader, arriving, (later, own, origin), alpha)
+    elif isinstance(model, JointModel):  # its errors are independent
         with held_warnings():
             table = model.get_prediction(later, weights=own).summary_frame(alpha)
     else:

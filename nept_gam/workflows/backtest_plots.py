@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -20,24 +19,13 @@ def draw(result: ScoredForecasts, ax: Any) -> Figure:
     return style.draw_four([_latest, _errors, _coverage, _periods], result, ax)
 
 
-def _time_axis(ax: Axes, times: Any) -> Any:
-    """The times as the axis draws them: dates by the local clock, and durations in days."""
-    times = pd.Index(times)
-    if isinstance(times, pd.DatetimeIndex):
-        locator = AutoDateLocator(minticks=3, maxticks=7)
-        ax.xaxis.set_major_locator(locator)
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-        return times.tz_localize(None)
-    return times / pd.Timedelta(days=1) if isinstance(times, pd.TimedeltaIndex) else times
-
-
 def _latest(result: ScoredForecasts, ax: Axes) -> None:
     table, note = result.forecasts, result._claim
     if "series" in table:
         table = table[table["series"] == table["series"].iloc[-1]]
         note += f"; series {table['series'].iloc[0]}"
     table = table.drop_duplicates("time").sort_values("time").tail(_SHOWN_STEPS)
-    times = _time_axis(ax, table["time"])
+    times = style.time_axis(ax, table["time"])
     ax.fill_between(times, table.obs_ci_lower, table.obs_ci_upper, color=_BLUE, alpha=0.2, lw=0)
     handles = ax.plot(times, table["mean"], color=_BLUE, linewidth=1.2)
     handles += ax.plot(times, table["observed"], ".", color="black", markersize=2.5)
@@ -81,6 +69,6 @@ def _coverage(result: ScoredForecasts, ax: Axes) -> None:
 
 def _periods(result: ScoredForecasts, ax: Axes) -> None:
     scores = result.by_period
-    edges = _time_axis(ax, [*scores.index, result.forecasts["time"].max()])
+    edges = style.time_axis(ax, [*scores.index, result.forecasts["time"].max()])
     _beside_naive(ax, edges, pd.concat([scores, scores.tail(1)]), drawstyle="steps-post")
     style.name_panel(ax, "Error by period", "a step for each fit", "time", "RMSE")

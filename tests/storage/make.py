@@ -139,6 +139,8 @@ def main() -> None:
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)
+    later = table(70).iloc[60:]
+    models["series"].track().observe(later).save(folder / "series.tracker")
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     (folder / "fields.json").write_text(json.dumps(saved_fields(), indent=1) + "\n")
 

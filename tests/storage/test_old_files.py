@@ -79,7 +79,8 @@ def test_every_effect_and_family_can_be_saved_and_has_an_example():
     families = [each for each in exported if hasattr(each, "links") and not isabstract(each)]
     assert len(families) >= 11
     assert {*families, *_BUILT_IN.values(), *BASES.values()} <= set(classes.CLASSES.values())
-    texts = [zipfile.Path(path, "model.json").read_text() for path in CURRENT.glob("*.gam")]
+    files = filter(zipfile.is_zipfile, CURRENT.iterdir())
+    texts = [zipfile.Path(path, "model.json").read_text() for path in files]
     assert not [n for n in classes.CLASSES if not any(f'"type":"{n}"' in text for text in texts)]
 
 

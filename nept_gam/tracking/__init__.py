@@ -1,0 +1,1 @@
+"""A model that follows its series: Kalman filters, their weights, and conformal intervals."""
