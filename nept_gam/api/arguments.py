@@ -24,6 +24,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _METHODS = {"reml": "reml", "ml": "ml", "gcv": "gcv", "freml": "reml", "gcv.cp": "gcv"}
 
+_FROM_THE_MODEL = ("nonrobust", "unconditional")
+_COV_TYPES = (*_FROM_THE_MODEL, "robust", "cluster", "HC0", "HC1", "HC2", "HC3")
+_MOST_WAYS = 3  # a list so short is of columns, not of rows
+_OTHER_COV_TYPES = dict.fromkeys(
+    ("hac", "hac-panel", "hac-groupsum"),
+    'For errors that are correlated in time give time= and ar=, or cov_type="cluster" with long '
+    "stretches or whole series for clusters.",
+) | {f"cr{j}": f'Write cov_type="HC{j}" with cluster=.' for j in range(4)}
+
 
 def resolve_method(method: object) -> str:
     """Ours for any of mgcv's spellings."""
@@ -31,6 +40,31 @@ def resolve_method(method: object) -> str:
         hint = suggestion(method, ["REML", "ML", "GCV", "fREML", "GCV.Cp"], unsupported.METHODS)
         raise ArgumentError(f"Unknown method {method!r}. {hint}")
     return _METHODS[method.lower()]
+
+
+def resolve_cov_type(cov_type: object, cluster: object) -> str:
+    """In any case of letters. With clusters, "robust" is "cluster"."""
+    known = {name.lower(): name for name in _COV_TYPES}
+    if not isinstance(cov_type, str) or cov_type.lower() not in known:
+        hint = _OTHER_COV_TYPES.get(str(cov_type).lower()) or suggestion(cov_type, _COV_TYPES)
+        raise ArgumentError(f"Unknown cov_type {cov_type!r}. {hint}")
+    name = known[cov_type.lower()]
+    if cluster is None:
+        if name == "cluster":
+            raise ArgumentError('cov_type="cluster" needs the clusters, as in cluster="id".')
+        return name
+    if name in _FROM_THE_MODEL:
+        raise ArgumentError(
+            f'cluster= has no effect on cov_type="{name}". Write cov_type="cluster" with it.'
+        )
+    is_list = isinstance(cluster, list | tuple) and len(cluster) <= _MOST_WAYS
+    if is_list or getattr(cluster, "ndim", 1) != 1 or isinstance(cluster, int | float):
+        raise ArgumentError(
+            "cluster= takes the name of one column, or an array with a value for each row. Of "
+            "nested clusters give the largest, and of crossed ones give one, with a random "
+            "effect for the other."
+        )
+    return "cluster" if name == "robust" else name
 
 
 def check_keywords(names: Iterable[str], known: Collection[str]) -> None:
@@ -110,6 +144,8 @@ class FitOptions:
     gamma: float = 1.0
     knots: Mapping[str, Any] | None = None
     objects: Mapping[str, Any] | None = None
+    cov_type: str = "nonrobust"
+    cluster: Any = None
 
     def __post_init__(self) -> None:
         check_choice("solver", self.solver, ("auto", "direct", "cg"))
@@ -131,6 +167,7 @@ class FitOptions:
         if self.in_time:
             check_frequencies(self.freq_weights, self.in_time.time)
             self.in_time.check_model(self.family, self.method)
+        self._check_cov_type()
 
     @property
     def scale_formula(self) -> str | None:
@@ -141,8 +178,26 @@ class FitOptions:
     @property
     def reserved_columns(self) -> list[str]:
         """Those that `.` in a formula leaves out."""
-        names = [name for name in (self.weights, self.freq_weights) if isinstance(name, str)]
+        given = self.weights, self.freq_weights, self.cluster
+        names = [name for name in given if isinstance(name, str)]
         return names + (self.in_time.columns if self.in_time else [])
+
+    def _check_cov_type(self) -> None:
+        if self.cov_type == "unconditional" and self.method == "gcv":
+            raise ArgumentError(
+                'cov_type="unconditional" takes the uncertainty in λ from its likelihood, and '
+                'method="gcv" has none. Use "reml" or "ml".'
+            )
+        if (
+            self.cov_type not in _FROM_THE_MODEL
+            and self.in_time
+            and self.in_time.process is not None
+        ):
+            raise ArgumentError(
+                f'ar= and cov_type="{self.cov_type}" are two ways to allow for the errors, and do '
+                'not work together. Keep ar=, or leave it out and use cov_type="cluster" with '
+                "whole series or long stretches for clusters."
+            )
 
     def _check_gcv(self) -> None:
         if isinstance(family := self.family, JointFamily):

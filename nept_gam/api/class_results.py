@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.cov_types import adjusted_together
 from nept_gam.api.joint_model import JointModel
 from nept_gam.api.reading import Observations
-from nept_gam.api.results import as_reported, joined_model, main_part, predictor_fits
+from nept_gam.api.results import as_reported, joined_model, main_part, predictor_fits, whole_inverse
 from nept_gam.families import JointFamily
 from nept_gam.fitting.alike import AlikeFit
 from nept_gam.fitting.estimation import FormulaFit
@@ -20,23 +21,47 @@ from nept_gam.model.domain_learning import with_domain
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
+from nept_gam.numerics.spectra import inverse_root
 from nept_gam.series.timeline import Timeline
+from nept_gam.solvers.covariance import Covariance
 
+_DEPENDENT = 1e-10  # of a variance; any less is rounding
 _RESPONSE = re.compile(r"""^(`[^`]*`|"[^"]*"|'[^']*'|[^~])*""")  # a quoted name may hold a ~
 
 Context = tuple[Observations, Timeline | None, FitOptions, Settings]
 
 
 def threshold_model(part: FormulaFit, fit: ThresholdFit, context: Context) -> JointModel:
-    settings = context[-1]
+    observed, _, options, settings = context
     parts = as_reported([part], settings)
     with settings.progress.stage("covariance"):
         fitteds = predictor_fits(parts, fit.family, fit.whole, *context)
         ratio = fit.whole.point.log_determinant_ratio
         ratio -= len(fit.family.free_parameters) * np.log(2 * np.pi) * (settings.method == "reml")
-        covariance = fitteds[0].posterior.covariance
-        joint = Joint(fit.family, covariance, float(ratio), *fit.given_coefficients())
-    return joined_model(fitteds, parts, joint, context[0], settings)
+        given = fit.given_coefficients()
+        if options.cov_type != "nonrobust":
+            places = [np.flatnonzero(fit.is_own)]
+            fitteds, whole = adjusted_together(
+                fitteds, fit.whole, whole_inverse(fit.whole), places, observed, options
+            )
+            given = _regressed(whole, fit.is_own, given[0])
+        joint = Joint(fit.family, fitteds[0].posterior.covariance, float(ratio), *given)
+    return joined_model(fitteds, parts, joint, observed, settings)
+
+
+def _regressed(
+    whole: Covariance, is_own: np.ndarray, slopes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `ThresholdFit.given_coefficients`, under another covariance than gave those `slopes`."""
+    held, rest = np.flatnonzero(is_own[: len(whole.inverse)]), np.zeros((len(slopes), len(is_own)))
+    rest[:, is_own], rest[:, ~is_own] = -slopes, np.eye(len(slopes))
+    block = whole.block(slice(len(whole.inverse)))[np.ix_(held, held)]
+    root = inverse_root(block, relative=_DEPENDENT)
+    along, slopes = whole.times(rest)[:, held] @ root, slopes.copy()
+    slopes[:, : len(held)] += along @ root.T
+    # Few clusters may leave the thresholds nothing of their own.
+    values, vectors = np.linalg.eigh((before := whole.of(rest)) - along @ along.T)
+    return slopes, vectors * np.sqrt(values.clip(_DEPENDENT * np.trace(before)))
 
 
 def alike_model(parts: Sequence[FormulaFit], fit: AlikeFit, context: Context) -> JointModel:
@@ -54,6 +79,9 @@ def alike_model(parts: Sequence[FormulaFit], fit: AlikeFit, context: Context) ->
         fitteds = predictor_fits(parts, family, whole, observed, timeline, options, settings)
         typical = _typical(one, fitteds[0], observed, options, settings)
         posterior = _of_contrasts(fit, typical.posterior.doubt, settings.gamma)
+        fitteds, inverse = adjusted_together(
+            fitteds, whole, posterior.unscaled, fit.joint.places, observed, options, family.mixing
+        )
         fitteds = [
             replace(own, posterior=replace(own.posterior, rho_hessian=posterior.rho_hessian))
             for own in fitteds
@@ -64,7 +92,8 @@ def alike_model(parts: Sequence[FormulaFit], fit: AlikeFit, context: Context) ->
         diagonals = fit.whole.problem.penalty.diagonals
         df = corrected_df(posterior, diagonals) + chosen_parameters(typical)
         totals = float(posterior.edf.sum()), df, posterior.roughness
-        joint = Joint(family, posterior.covariance, float(ratio), typical=typical, totals=totals)
+        covariance = inverse.inflated(1.0, posterior.doubt, None)
+        joint = Joint(family, covariance, float(ratio), typical=typical, totals=totals)
     return joined_model(fitteds, parts, joint, observed, settings)
 
 

@@ -7,12 +7,14 @@ from typing import Any, cast
 
 from nept_gam.api.arguments import (
     FitOptions,
+    resolve_cov_type,
     resolve_method,
     split_formulas,
     warn_of_weights,
     with_keywords_checked,
 )
 from nept_gam.api.class_results import Context, alike_model, threshold_model
+from nept_gam.api.clusters import read_clusters
 from nept_gam.api.knots import check_knots_used
 from nept_gam.api.mgcv_cox import with_surv
 from nept_gam.api.model import Model
@@ -69,6 +71,8 @@ def fit(
     time: str | None = None,
     groups: str | None = None,
     ar: Any = None,
+    cov_type: str = "nonrobust",
+    cluster: Any = None,
 ) -> Model:
     """Fit a generalized additive model.
 
@@ -100,6 +104,10 @@ def fit(
         groups: The column that tells several series apart.
         ar: Lags, in steps, at which the errors are autoregressive: `[1, 48]`, `2` for
             `[1, 2]`, or `{1: 0.6, 48: None}` to fix some coefficients.
+        cov_type: The errors of every interval and test: the model's own ("nonrobust"); "robust"
+            to a wrong variance; "cluster", to correlation within clusters too; "HC0" to "HC3",
+            for those with a given correction; or "unconditional", for the uncertainty in λ.
+        cluster: Each row's cluster, as a column name or an array.
     """
     is_series = any(each is not None for each in (time, groups, ar))
     in_time = SeriesRequest.of(time, groups, ar) if is_series else None
@@ -119,6 +127,8 @@ def fit(
         gamma=gamma,
         knots=knots,
         objects=objects,
+        cov_type=resolve_cov_type(cov_type, cluster),
+        cluster=cluster,
     )
     warn_of_weights(family, weights)
     with Progress(progress) as timer:
@@ -140,6 +150,9 @@ def _model(
     """The columns are read on the backend `reader`."""
     with timer.stage("data"):
         observed, in_time = read_observations(formula, table, options, reader), options.in_time
+        if options.cluster is not None:
+            clustered = read_clusters(options.cluster, table, observed.training, observed.coder)
+            observed = replace(observed, clustered=clustered)
         placed = observed.schema, observed.training.frame, observed.history
         timeline, errors = in_time.arrange(*placed) if in_time else (None, None)
     with timer.stage("bases"):
@@ -176,7 +189,13 @@ def _several(terms: Sequence[Terms], family: JointFamily, context: Context) -> M
 
 def _settings(observed: Observations, options: FitOptions, timer: Progress) -> Settings:
     chosen = observed.family, options.method, options.select, options.solver
-    return Settings(*chosen, HOST, timer, gamma=float(options.gamma))
+    return Settings(
+        *chosen,
+        HOST,
+        timer,
+        gamma=float(options.gamma),
+        holds_curves=options.cov_type != "nonrobust",
+    )
 
 
 def _auto_device(settings: Settings, terms: Terms, observed: Observations, row_count: int) -> str:

@@ -83,6 +83,10 @@ class JointModel(Model):
         return self._stacked(lambda part: part.bse)
 
     @property
+    def bse_df(self) -> pd.Series:
+        return self._stacked(lambda part: part.bse_df)
+
+    @property
     def edf(self) -> pd.Series:
         return self._stacked(lambda part: part.edf)
 

@@ -7,6 +7,7 @@ from operator import add
 from typing import Any
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.clusters import Clustered
 from nept_gam.api.dots import predictors, with_dots_expanded
 from nept_gam.api.knots import coded_knots
 from nept_gam.api.labels import with_classes, with_labelled_response
@@ -54,6 +55,8 @@ class Observations:
     host_training: Callable[[], Training] | None
     history: History | None  # if the formulas have lags
     notes: tuple[str, ...] = ()  # on the response
+    coder: Coder | None = None  # of rows that come in parts
+    clustered: Clustered | None = None
 
     @property
     def schema(self) -> Schema:
@@ -77,7 +80,7 @@ def read_observations(
     expressions, column_keys = _expressions(whole, table, options.in_time)
     optional = _optional_columns(whole, column_keys, options)
     code = partial(_coded, main, whole, expressions, options=options, optional=optional)
-    rows, training, counts, event = code(table)
+    rows, training, counts, event, coder = code(table)
     rows.knots = coded_knots(options.knots, whole.effects, rows.variables)
     rows, counts = as_repeated(rows, counts)
     family = options.family.for_response(main.surv, rows.variables)
@@ -98,7 +101,7 @@ def read_observations(
     again = None if copy is None else partial(_coded_again, code, copy)
     history = None if lagging is None else lagging.remembered(training.frame.kept)
     found = formulas, column_keys, rows, training, counts, optional, event, family
-    return Observations(*found, is_local, again, history, tuple(notes))
+    return Observations(*found, is_local, again, history, tuple(notes), coder)
 
 
 def open_data(data: Any, options: FitOptions, timer: Progress) -> DataTable | Parts:
@@ -188,8 +191,8 @@ def _coded(
     table: DataTable | Parts,
     options: FitOptions,
     optional: tuple[str, ...],
-) -> tuple[TrainingRows, Training, RowCounts, str | None]:
-    """The rows to fit, those that the model keeps, their counts, and a binary response's event."""
+) -> tuple[TrainingRows, Training, RowCounts, str | None, Coder | None]:
+    """The rows to fit and to keep, their counts, a binary response's event, and any coder."""
     chosen = {
         "response": main.response,
         "weights": options.weights,
@@ -210,10 +213,11 @@ def _coded(
         schema.variables[part.key].check_magnitude()
     respond = partial(_with_response, main, schema, family=family)
     if isinstance(table, Parts):
-        return sample_rows(table, Coder(reading, schema, respond), whole.effects, frame, counts)
+        coder = Coder(reading, schema, respond)
+        return *sample_rows(table, coder, whole.effects, frame, counts), coder
     count, (frame, event) = len(frame), respond(frame)
     rows = TrainingRows(frame.columns, schema.variables, span_variables=len(frame) == count)
-    return rows, Training(frame), RowCounts.of(frame), event
+    return rows, Training(frame), RowCounts.of(frame), event, None
 
 
 def _with_offset(name: str, keys: Sequence[str], columns: Columns) -> Columns:

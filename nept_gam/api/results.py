@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nept_gam.api.arguments import FitOptions
+from nept_gam.api.cov_types import adjusted_alone, adjusted_together
 from nept_gam.api.cox_model import model_of
 from nept_gam.api.joint_model import JointModel
 from nept_gam.api.model import Model
@@ -33,6 +34,7 @@ from nept_gam.model.posterior import Posterior
 from nept_gam.model.recent import with_series
 from nept_gam.model.summarising import summarise
 from nept_gam.series.timeline import Timeline
+from nept_gam.solvers.covariance import Covariance
 
 
 def finished_model(
@@ -51,8 +53,9 @@ def finished_model(
         kept = observed.training.following(parts[0].rows)
         if timeline is not None:
             fitted = with_series(fitted, timeline, parts[0].result, kept.columns)
+        fitted = adjusted_alone(fitted, parts[0], observed, options)
         if len(parts) > 1:
-            fitted = _with_scale_part(fitted, observed.formulas[1], parts[1], settings)
+            fitted = _with_scale_part(fitted, parts[1], observed, options, settings)
             kept = replace(kept, scale_part=observed.training.following(parts[1].rows))
         fitted = with_missing_noise(fitted, parts[0].rows)
         fitted = with_domain(fitted, parts[0].rows, main.effects)
@@ -83,8 +86,8 @@ def joint_model(
     parts = as_reported(parts, settings)
     with settings.progress.stage("covariance"):
         fitteds = predictor_fits(parts, family, fit.optimum, observed, timeline, options, settings)
-        inverse = point.criterion.system.covariance(
-            point.factor, point.diagonal, point.scaled[:0], fit.optimum.beta, {}
+        fitteds, inverse = adjusted_together(
+            fitteds, fit.optimum, whole_inverse(fit.optimum), fit.design.places, observed, options
         )
         for places, own in zip(fit.design.places, fitteds, strict=True):
             if (held := own.posterior.narrowing) is not None:
@@ -96,6 +99,13 @@ def joint_model(
     return joined_model(fitteds, parts, joint, observed, settings)
 
 
+def whole_inverse(optimum: Optimum) -> Covariance:
+    point = optimum.point
+    return point.criterion.system.covariance(
+        point.factor, point.diagonal, point.scaled[:0], optimum.beta, {}
+    )
+
+
 def predictor_fits(
     parts: Sequence[FormulaFit],
     family: JointFamily,
@@ -104,7 +114,7 @@ def predictor_fits(
     timeline: Timeline | None,
     options: FitOptions,
     settings: Settings,
-) -> list[Fitted]:
+) -> Sequence[Fitted]:
     """The first has the notes of them all."""
     first = main_part(observed.formulas[0].text, parts[0], observed, options, settings)
     if timeline is not None:
@@ -194,8 +204,13 @@ def main_part(
 
 
 def _with_scale_part(
-    fitted: Fitted, formula: Formula, part: FormulaFit, settings: Settings
+    fitted: Fitted,
+    part: FormulaFit,
+    observed: Observations,
+    options: FitOptions,
+    settings: Settings,
 ) -> Fitted:
+    formula = observed.formulas[1]
     scale = replace(
         _later_part(fitted, formula, part, settings),
         prefix="scale: ",
@@ -203,6 +218,7 @@ def _with_scale_part(
         weights_name=None,
         usual_weight=1.0,
     )
+    scale = adjusted_alone(scale, part, observed, options)
     notes = (*fitted.notes, *(f"In scale_formula: {note}" for note in scale.notes))
     return replace(fitted, scale_part=with_domain(scale, part.rows, formula.effects), notes=notes)
 

@@ -199,6 +199,10 @@ class ModelMatrix:
         """Those rows of each of the layout's parts."""
         return self._visitor(None, None)[0](rows).parts
 
+    def products(self, coefficients: np.ndarray) -> Callable[[slice], Chunk]:
+        """What gives any rows with their X @ coefficients. The matrix must not be `paired`."""
+        return self._visitor(coefficients, None)[0]
+
     def explicit(self) -> np.ndarray | scipy.sparse.csr_array:
         """X itself, for a few rows. It is sparse where wide blocks have local rows."""
         pieces, firsts = [], []

@@ -31,6 +31,7 @@ class WidthRule(NamedTuple):
         None  # if errors are correlated, the factors that part them
     )
     rounds: int = 1  # how many times over a direct solver would pay what is reckoned here
+    holds_curves: bool = False  # whether only terms with groups may be wide
 
 
 def choose_wide(
@@ -40,6 +41,7 @@ def choose_wide(
     if (solver := rule.solver) is None:
         return []
     keys = rule.series_keys
+    eligible = [j for j in eligible if blocks[j].group_keys or not rule.holds_curves]
     apart = [j for j in eligible if keys is None or blocks[j].follows(keys)]
     eliminated = _largest_chain(blocks, apart)
     matrix_free = [j for j in eligible if blocks[j].count >= _LEAST_MATRIX_FREE]
@@ -119,5 +121,5 @@ def check_size(narrow: int, wide: int, label: str) -> None:
             f"The model needs a dense matrix for {narrow:,} coefficients, over the limit of "
             f"{limit:,}. The largest such term is {label}. Make it smaller, or write a large "
             'factor as s(g, bs="re"). Random effects and networks escape this limit unless '
-            'solver="direct", method="gcv" or sp=0 is given.'
+            'solver="direct", method="gcv" or sp=0 is given, or for a network cov_type=.'
         )

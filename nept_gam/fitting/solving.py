@@ -89,14 +89,15 @@ class Settings:
     holds_shapes: bool = True
     is_start: bool = False  # as in `PenalisedProblem`
     copies: int = 1  # of the design, which one factorisation holds
+    holds_curves: bool = False  # as in `WidthRule`; `cov_type` acts on the held coefficients
 
     @property
     def width_rule(self) -> WidthRule:
         keys = None if self.errors is None else self.errors.series_keys
         solver = None if self.method == "gcv" else self.solver
         if self.family.has_risk_sets:  # they tie every group to every other
-            return WidthRule(solver, (), _RISK_SET_ROUNDS)
-        return WidthRule(solver, keys, self.copies**3)
+            return WidthRule(solver, (), _RISK_SET_ROUNDS, self.holds_curves)
+        return WidthRule(solver, keys, self.copies**3, self.holds_curves)
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,8 +45,10 @@ METHODS = _each(
 )
 ARGUMENTS = _each(
     {
-        "discrete nthreads cluster chunk.size samfrac gc.level use.chol": "Remove it: large "
+        "discrete nthreads chunk.size samfrac gc.level use.chol": "Remove it: large "
         "tables are fitted exactly, in chunks, on as many threads as OMP_NUM_THREADS allows.",
+        "cov.kwds vcov": 'Write cov_type="robust", or cov_type="cluster" with cluster="id".',
+        "unconditional": 'Write cov_type="unconditional".',
         "offset": "Write it in the formula, as in y ~ s(x) + offset(log(exposure)).",
         "sp min.sp": "Give λ in its term, as in s(x, sp=0.1).",
         "paraPen H": 'For a ridge penalty on a factor or a slope write s(g, bs="re").',
@@ -92,7 +94,8 @@ FUNCTIONS = _each(
         "is.na": 'missing="model" keeps incomplete rows and gives the gaps a term of their own.',
         "as.integer": "Write as.numeric(), floor() or round().",
         "as.character": "To read values as levels write C(g).",
-        "frailty cluster": "For a random effect of each group, or frailty, write (1 | g).",
+        "frailty": "For a random effect of each group, or frailty, write (1 | g).",
+        "cluster": 'Give fit() cov_type="cluster" and cluster="g". For a frailty write (1 | g).',
         "tt": "For an effect that changes with time, split the follow-up into Surv(start, stop, "
         "event) and write s(start, by=x).",
         "lag": "Write lag(x, n) with no package name, and give time=. It goes by time, not by row.",

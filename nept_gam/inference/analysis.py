@@ -126,12 +126,18 @@ class Analysis:
         return pd.Series(np.sqrt(np.where(variances > 0, variances, np.nan)), self._names)
 
     @property
+    def bse_df(self) -> pd.Series:
+        """The degrees of freedom of each one's t distribution; infinite where that is normal."""
+        return pd.Series(significance.coefficient_df(self._fitted), self._names, name="df")
+
+    @property
     def cov_type(self) -> str:
         """Which covariance the intervals and tests use."""
-        return "nonrobust"
+        adjustment = self._fitted.posterior.adjustment
+        return "nonrobust" if adjustment is None else adjustment.cov_type
 
     def cov_params(self) -> pd.DataFrame:
-        """The Bayesian covariance of the coefficients, given λ (mgcv's `Vp`).
+        """By default, the Bayesian covariance of the coefficients, given λ (mgcv's `Vp`).
 
         It also allows for a network's scales, where they were chosen from the data.
         """
@@ -139,7 +145,8 @@ class Analysis:
         return pd.DataFrame(covariance, self._names, self._names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        half = significance.critical_value(self._fitted, alpha) * self.bse
+        df = None if self._fitted.posterior.sampling is None else self.bse_df.to_numpy()
+        half = significance.critical_value(self._fitted, alpha, df) * self.bse
         return pd.DataFrame({"lower": self.params - half, "upper": self.params + half})
 
     @property

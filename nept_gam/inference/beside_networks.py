@@ -21,10 +21,10 @@ from nept_gam.design.repeats import observations, shuffled_observations
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.design.training import SAMPLE_ROWS, Training
 from nept_gam.effects.roles import adapting, interacting
-from nept_gam.inference.effect_tests import fractional_wald, principal_shapes
+from nept_gam.inference.effect_tests import curve_test, principal_shapes
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.score_test import NO_EVIDENCE, Test
-from nept_gam.inference.significance import residual_df
+from nept_gam.inference.significance import term_df
 from nept_gam.inference.variance_ratio import VarianceRatio, is_resolved
 from nept_gam.inference.whitening import training_timeline
 from nept_gam.model.fitted import Fitted
@@ -60,7 +60,8 @@ def moved_figures(fitted: Fitted, training: Training, eta: np.ndarray) -> MovedF
     for owner in dict.fromkeys(each.owner for each in design.additions if each.block):
         terms = [term for term in design.terms if term.block == owner]
         figures.variances[terms[0].label] = sample.variance(terms)
-        if interacting(design.effect(terms[0])).orthogonal and not _has_taken(design, terms):
+        has_given = interacting(design.effect(terms[0])).orthogonal
+        if has_given and not _has_taken(design, terms) and fitted.posterior.sampling is None:
             figures.tests.update(_remainder_tests(sample, terms))
         elif sum(term.count for term in terms) <= _MOST_CURVE_COLUMNS:
             figures.tests.update({term.label: _curve_test(fitted, few, term) for term in terms})
@@ -130,9 +131,11 @@ def _curve_test(fitted: Fitted, rows: _WorkingRows, term: Term) -> Test:
     to_term = design.to_term(term)
     covariance = posterior.covariance.of(to_term)
     gram = X.T @ X * (fitted.rows.used / rows.count)
-    variances, z = principal_shapes(gram, covariance, to_term @ posterior.beta)
+    own = posterior.scale * posterior.unscaled.of(to_term) if posterior.sampling else covariance
+    variances, shapes = principal_shapes(gram, own)
     shares = np.minimum(variances / posterior.scale, 1)
-    return fractional_wald(z, float(shares @ (2 - shares)), residual_df(fitted))
+    rank, df = float(shares @ (2 - shares)), term_df(fitted, term)
+    return curve_test(fitted, shapes, to_term @ posterior.beta, covariance, rank, df)
 
 
 def _remainder_tests(sample: _WorkingRows, terms: list[Term]) -> dict[str, Test]:

@@ -13,10 +13,10 @@ from nept_gam.design.terms import Term
 from nept_gam.inference.effect_tests import effect_test
 from nept_gam.inference.joint_answers import reported_rows
 from nept_gam.inference.score_test import Test
-from nept_gam.inference.significance import standardised_square
+from nept_gam.inference.significance import term_df, wald_test
+from nept_gam.model.adjustment import Adjustment
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
-from nept_gam.numerics.chisquare import chi_squared_tail
 
 Copies = list[tuple[int, Term]]
 """A term in each predictor that has it, with that predictor's position."""
@@ -48,7 +48,7 @@ def overall_table(
             if copies[0][1].block:
                 found[label] = _wald_test(joint, parts, beta, copies)
         elif label in held and not is_moved:
-            found[label] = effect_test(merged, terms[label], None)
+            found[label] = effect_test(merged, terms[label], term_df(merged, terms[label]))
         else:
             tests = [own_tests[k].loc[label] for k, _ in copies]
             best = min(tests, key=lambda test: test.p_value)
@@ -64,8 +64,8 @@ def _wald_test(joint: Joint, parts: Sequence[Fitted], beta: np.ndarray, copies: 
     maps = reported_rows(joint, parts)
     own = [maps[k][parts[k].design.parametric_columns[parts[k].design.spans[t]]] for k, t in copies]
     rows = scipy.sparse.vstack(own, "csr")
-    statistic, df = standardised_square(rows @ beta, joint.covariance.of(rows))
-    return df, statistic, chi_squared_tail(statistic, df, None)
+    df = term_df(parts[copies[0][0]], copies[0][1])
+    return wald_test(parts[0], rows @ beta, joint.covariance.of(rows), df)
 
 
 def _merged(
@@ -86,6 +86,11 @@ def _merged(
     posterior = replace(
         parts[0].posterior, beta=beta[order], unscaled=unscaled, doubt=0 * edf, edf=edf
     )
+    if (adjustment := posterior.adjustment) is not None and whole.excess is not None:
+        if (sampling := adjustment.sampling) is not None and whole.df is not None:
+            sampling = replace(sampling, df=whole.df[order], term_df=whole.df[order])
+        adjustment = Adjustment(adjustment.cov_type, whole.excess[order][:, order], sampling)
+        posterior = replace(posterior, adjustment=adjustment)
     blocks = sum((part.design.blocks for part in parts), ())
     merged = replace(
         parts[0].design,

@@ -1,6 +1,7 @@
 """Whether an effect is zero, by the test that suits its penalty.
 
-Throughout, `scale_df` is the degrees of freedom of the scale, or None where that is known.
+Throughout, `scale_df` is the degrees of freedom of the scale, or None where that is known. With a
+sandwich it is those of a variance within the term.
 """
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import special
 from nept_gam.design.departures import is_departure
 from nept_gam.design.terms import Design, Term
 from nept_gam.effects.roles import adapting, grouping, shaped
-from nept_gam.inference.score_test import NO_EVIDENCE, Test, score_test
+from nept_gam.inference.score_test import NO_EVIDENCE, Test, sandwich_test, score_test
 from nept_gam.inference.variance_ratio import VarianceRatio, is_resolved
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.chisquare import chi_squared_tail, quadratic_form, weighted_tail
@@ -22,7 +23,10 @@ def effect_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
     design, posterior = fitted.design, fitted.posterior
     span, unscaled = design.spans[term], posterior.unscaled
     if not unscaled.holds(span):
-        return _two_moment_test(fitted, term, scale_df)
+        spare = (
+            None if fitted.family.scale_known else max(fitted.rows.used - posterior.edf.sum(), 1)
+        )
+        return _two_moment_test(fitted, term, spare if posterior.sampling else scale_df)
     if not np.diag(unscaled.gram)[span].any():
         return NO_EVIDENCE
     if shaped(design.effect(term)).input_shapes:
@@ -32,14 +36,22 @@ def effect_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
     if term.selects and is_departure(design, term, fitted.select):
         levels = [other for other in design.smooths if other.block == term.block]
         return score_test(fitted, {term: np.ones(term.count, bool)}, scale_df, levels)
+    if posterior.sampling is not None and not _is_random(fitted, term):
+        # λ was chosen as if the model's own errors were right, so the test must not lean on it.
+        return score_test(fitted, {term: np.ones(term.count, bool)}, scale_df)
     if not (posterior.penalty[span] > 0).all():
-        return _wald_test(fitted, term, posterior.scale * unscaled.inverse[span, span], scale_df)
+        return _wald_test(fitted, term, posterior.free_block(span), scale_df)
     test = _variance_test if _takes_lambda_as_given(design, term) else _ratio_test
     return test(fitted, term, scale_df)
 
 
 def _has_groups(design: Design, term: Term) -> bool:
     return bool(grouping(design.effect(term)).group_inputs)
+
+
+def _is_random(fitted: Fitted, term: Term) -> bool:
+    is_penalised = (fitted.posterior.penalty[fitted.design.spans[term]] > 0).all()
+    return bool(is_penalised) and _has_groups(fitted.design, term)
 
 
 def _takes_lambda_as_given(design: Design, term: Term) -> bool:
@@ -50,8 +62,26 @@ def _takes_lambda_as_given(design: Design, term: Term) -> bool:
 def _wald_test(fitted: Fitted, term: Term, covariance: np.ndarray, scale_df: float | None) -> Test:
     posterior, span = fitted.posterior, fitted.design.spans[term]
     gram = posterior.unscaled.cross_product[span, span]
-    z = principal_shapes(gram, covariance, posterior.beta[span])[1]
-    return fractional_wald(z, posterior.traces(term.label, span)[1], scale_df)
+    own = posterior.scale * posterior.unscaled.inverse[span, span]
+    shapes = principal_shapes(gram, covariance if posterior.sampling is None else own)[1]
+    rank = posterior.traces(term.label, span)[1]
+    return curve_test(fitted, shapes, posterior.beta[span], covariance, rank, scale_df)
+
+
+def curve_test(
+    fitted: Fitted,
+    shapes: np.ndarray,
+    beta: np.ndarray,
+    covariance: np.ndarray,
+    rank: float,
+    scale_df: float | None,
+) -> Test:
+    """Of the leading `principal_shapes`. With a sandwich, those are from the model's own errors."""
+    if fitted.posterior.sampling is None or not len(shapes):
+        return fractional_wald(shapes @ beta, rank, scale_df)
+    weights = (max(rank, 1) - np.arange(len(shapes))).clip(0, 1)
+    root = (shapes.T * np.sqrt(weights))[:, weights > 0]
+    return sandwich_test(*quadratic_form(beta, root, covariance), scale_df)
 
 
 def _shape_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
@@ -61,8 +91,7 @@ def _shape_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
     fit keeps its p-value of 1.
     """
     posterior, span = fitted.posterior, fitted.design.spans[term]
-    covariance = posterior.scale * posterior.unscaled.inverse[span, span]
-    rank, statistic, p_value = _wald_test(fitted, term, covariance, scale_df)
+    rank, statistic, p_value = _wald_test(fitted, term, posterior.free_block(span), scale_df)
     if statistic < _FLAT:
         return rank, 0.0, 1.0
     block = fitted.design.blocks[term.block]
@@ -71,10 +100,8 @@ def _shape_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
     return rank, statistic, p_value / (2 - p_value) if is_one_sided else p_value
 
 
-def principal_shapes(
-    gram: np.ndarray, covariance: np.ndarray, beta: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A curve's variances along its uncorrelated shapes, descending, and its z-score on each.
+def principal_shapes(gram: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A curve's variances along its uncorrelated shapes, descending, and the map to z-scores.
 
     With R'R = `gram`, they are the eigenvalues of R `covariance` R', less any lost to rounding.
     """
@@ -82,7 +109,7 @@ def principal_shapes(
     root = (vectors * np.sqrt(np.maximum(values, 0))).T
     variances, directions = principal_axes(root @ covariance @ root.T)
     usable = variances > 1e-14 * variances[0]
-    return variances[usable], (directions.T @ root @ beta)[usable] / np.sqrt(variances[usable])
+    return variances[usable], (directions.T @ root)[usable] / np.sqrt(variances[usable, None])
 
 
 def fractional_wald(z: np.ndarray, rank: float, scale_df: float | None) -> Test:
@@ -142,7 +169,11 @@ def _variance_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
     rows, gram = posterior.unscaled.inverse[span], posterior.unscaled.gram
     covariance = rows @ gram @ rows.T + (rows * random[: len(gram)]) @ rows.T
     root, beta = inverse_root(rows[:, span], relative=1e-15), posterior.beta[span]
+    if posterior.adjustment and posterior.sampling:
+        covariance += posterior.adjustment.excess[span, span]
     statistic, weights = quadratic_form(beta / np.sqrt(posterior.scale), root, covariance)
+    if posterior.sampling:
+        return sandwich_test(statistic, weights, scale_df)
     weights = weights[weights > 3e-13 * weights[-1]]  # the others are rounding
     return max(len(weights), 1), statistic, weighted_tail(weights, statistic, scale_df)
 

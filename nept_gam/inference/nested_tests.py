@@ -15,7 +15,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.prediction import dense_rows
 from nept_gam.inference.score_test import score_test
-from nept_gam.inference.significance import joint_table, residual_df, smooth_table
+from nept_gam.inference.significance import joint_table, residual_df, smooth_table, term_df
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.chisquare import chi_squared_tail
 
@@ -33,7 +33,14 @@ def nested_test(small: Analysis, large: Analysis, largest: Analysis) -> NestedTe
     """If several tests are needed, the clearest, with Bonferroni's allowance for their number."""
     added = _added_columns(small._fitted, large._fitted) if _can_test_terms(small, large) else None
     tests = list(_tests_of_added(large, added)) if added else []
-    if small._fitted.has_working_correlation or large._fitted.has_working_correlation:
+    if large._fitted.posterior.sampling is not None:
+        if not tests or _has_resized_terms(small._fitted, large._fitted):
+            raise ArgumentError(
+                f'With cov_type="{large.cov_type}" a likelihood ratio has no known distribution, '
+                "so a nested test needs a larger model that only adds terms to the first formula, "
+                "with no separation. Use the tests in its summary(), or compare on held-out rows."
+            )
+    elif small._fitted.has_working_correlation or large._fitted.has_working_correlation:
         if not tests:
             raise ArgumentError(
                 f"With ar=, the {large.family.name} family has no likelihood, so a nested test "
@@ -58,6 +65,7 @@ def _can_test_terms(small: Analysis, large: Analysis) -> bool:
     errors = [(m.formulas[1:], m.ar.index.tolist()) for m in (small, large)]
     posterior = large._fitted.posterior
     is_wanted = bool(posterior.penalty.any()) or large._fitted.has_working_correlation
+    is_wanted |= posterior.sampling is not None
     if large._joint is not None and large._joint.typical is not None:
         return False  # its one formula is that of several predictors
     return errors[0] == errors[1] and is_wanted and not posterior.is_separated
@@ -107,8 +115,9 @@ def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[
     """
     design, together = model._fitted.design, {}
     is_lasting = model._fitted.posterior.shift is not None
+    by_wald = is_lasting or model._fitted.posterior.sampling is not None
     for term, columns in added.items():
-        is_apart = bool(columns.all()) and term.block > 0 and (term.is_smooth or is_lasting)
+        is_apart = bool(columns.all()) and term.block > 0 and (term.is_smooth or by_wald)
         if is_apart and len(added) > 1 and not is_lasting:
             is_held = model._fitted.posterior.unscaled.holds(design.spans[term])
             is_apart = not is_held or isinstance(design.effect(term), MappedEffect)
@@ -121,7 +130,7 @@ def _tests_of_added(model: Analysis, added: dict[Term, np.ndarray]) -> Iterator[
         else:
             together[term] = columns
     if together:
-        scale_df = residual_df(model._fitted)
+        scale_df = min((term_df(model._fitted, term) for term in together), key=lambda df: df or 0)
         df, statistic, p_value = score_test(model._fitted, together, scale_df)
         yield NestedTest(df, statistic / (df if scale_df and df else 1), p_value, ADDED)
 

@@ -36,7 +36,7 @@ def score_test(
     any fixed penalty S. Simes's rule combines the p-values. Under the hypothesis the `idle` terms
     are zero too, and all others vary as their penalties say. The covariance must hold the columns.
     """
-    score, covariance = _score(fitted, tested, idle)
+    score, covariance, sandwich = _score(fitted, tested, idle)
     shape, first = np.zeros(len(score)), 0
     for term, columns in tested.items():
         roughness = term.diagonals[: len(term.sp) - term.selects, columns].sum(axis=0)
@@ -48,18 +48,22 @@ def score_test(
     if not (informed := np.diag(covariance) > 0).any():
         return NO_EVIDENCE
     score, covariance, shape = score[informed], covariance[informed][:, informed], shape[informed]
+    sandwich = None if sandwich is None else sandwich[informed][:, informed]
     stiffnesses = _STIFFNESSES if shape.any() else (0.0,)
-    tests = [_at_penalty(score, covariance, each * shape, scale_df) for each in stiffnesses]
+    tests = [
+        _at_penalty(score, covariance, sandwich, each * shape, scale_df) for each in stiffnesses
+    ]
     tests.sort(key=lambda test: (test[2], test))
     return *tests[0][:2], min(test[2] * len(tests) / (j + 1) for j, test in enumerate(tests))
 
 
 def _score(
     fitted: Fitted, tested: Mapping[Term, np.ndarray], idle: Collection[Term]
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """u = B⁻¹ β and N = M (X'WX + S) M', for M = B⁻¹ A, with S that of the terms that vary.
 
     β and A are the tested rows of the coefficients and of the inverse, and B is their own block.
+    With a sandwich, the third is what N becomes.
     """
     design, posterior = fitted.design, fitted.posterior
     places = np.concatenate([design.spans[t].start + np.flatnonzero(c) for t, c in tested.items()])
@@ -71,22 +75,45 @@ def _score(
         rows[is_parametric, : len(kept)] = written.toarray()
     rows /= np.sqrt(np.einsum("ij,ij->i", rows @ inverse, rows))[:, None]
     spread, units = rows @ inverse, np.where(is_parametric, 1, rows.max(axis=1))[:, None]
-    right = np.column_stack([spread, rows @ posterior.mode[:size]])
+    right = np.column_stack([spread, np.eye(len(rows)), rows @ posterior.mode[:size]])
     solved = units * np.linalg.lstsq(spread @ rows.T, right, 1e-15)[0]
     varying = posterior.penalty.copy()
     varying[places] = 0
     for term in idle:
         varying[design.spans[term]] = 0
-    pulls = solved[:, :-1]
+    pulls, turn = solved[:, :size], solved[:, size:-1]
     covariance = (pulls @ gram + pulls * varying[:size]) @ pulls.T
-    return solved[:, -1] / np.sqrt(posterior.scale), covariance
+    sandwich = None
+    if posterior.adjustment and posterior.sampling:
+        sandwich = covariance + turn @ (rows @ posterior.adjustment.excess @ rows.T) @ turn.T
+    return solved[:, -1] / np.sqrt(posterior.scale), covariance, sandwich
 
 
 def _at_penalty(
-    score: np.ndarray, covariance: np.ndarray, penalty: np.ndarray, scale_df: float | None
+    score: np.ndarray,
+    covariance: np.ndarray,
+    sandwich: np.ndarray | None,
+    penalty: np.ndarray,
+    scale_df: float | None,
 ) -> Test:
-    """Its df and statistic are those of the plain χ² that has the same two moments."""
     root = inverse_root(covariance + np.diag(penalty), absolute=_DEPENDENT)
-    statistic, weights = quadratic_form(score, root, covariance)
+    if sandwich is not None:
+        return sandwich_test(*quadratic_form(score, root, sandwich), scale_df)
+    return _scaled_test(*quadratic_form(score, root, covariance), scale_df)
+
+
+def sandwich_test(statistic: float, weights: np.ndarray, df: float | None) -> Test:
+    """A statistic with the model's own metric, whose χ² weights are from a sandwich.
+
+    Few clusters leave that too noisy to invert (Rao and Scott, 1984). The sum of the weights has
+    `df` degrees of freedom for each direction that counts (Thomas and Rao, 1987).
+    """
+    if not weights.any():
+        return NO_EVIDENCE
+    return _scaled_test(statistic, weights, df and df * weights.sum() ** 2 / (weights @ weights))
+
+
+def _scaled_test(statistic: float, weights: np.ndarray, scale_df: float | None) -> Test:
+    """Its df and statistic are those of the plain χ² that has the same two moments."""
     unit = weights @ weights / weights.sum()
     return weights.sum() / unit, statistic / unit, weighted_tail(weights, statistic, scale_df)

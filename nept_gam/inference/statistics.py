@@ -16,7 +16,7 @@ from nept_gam.families import Family
 from nept_gam.families.pinball import pinball_loss
 from nept_gam.inference.prediction import linear_predictor
 from nept_gam.model.fitted import Fitted
-from nept_gam.model.posterior import Posterior
+from nept_gam.model.posterior import RHO_PRIOR_PRECISION, Posterior
 from nept_gam.numerics.marginal import marginal_cost
 from nept_gam.numerics.search import Search, SearchPoint
 
@@ -25,7 +25,6 @@ NullRows: TypeAlias = Callable[[np.ndarray, Columns], dict[str, np.ndarray]]
 """From a constant for each predictor, and a chunk: its deviance, scores and information."""
 
 _ETA = " eta"
-_RHO_PRIOR_PRECISION = 0.1  # keeps a λ that has gone to infinity from counting without limit
 
 # The search for the null model.
 _TOLERANCE = 5e-11  # as a share of its deviance, which is then right to ten digits
@@ -191,7 +190,7 @@ def corrected_df(posterior: Posterior, diagonals: np.ndarray) -> float:
     through_mean = np.sum(posterior.rho_covariance() * posterior.rho_information)
     # The covariance's root moves with rho too. The symmetric root needs no order of columns.
     spread = posterior.rho_spread(diagonals) / 4
-    covariance = posterior.rho_covariance(_RHO_PRIOR_PRECISION)
+    covariance = posterior.rho_covariance(RHO_PRIOR_PRECISION)
     through_spread = np.sum(covariance[: len(spread), : len(spread)] * spread)
     corrected = edf + through_mean / posterior.scale + through_spread
     return float(max(min(corrected, posterior.reference_df), edf))

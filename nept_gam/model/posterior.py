@@ -5,7 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from nept_gam.model.adjustment import Adjustment, Sampling
 from nept_gam.solvers.covariance import Covariance
+
+RHO_PRIOR_PRECISION = 0.1  # keeps a λ that has gone to infinity from counting without limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,12 @@ class Posterior:
     shift: np.ndarray | None = None  # under ar=, what `beta` has gained from lasting effects
     shift_root: np.ndarray | None = None  # R: that shift, or a like error, adds R R'
     narrowing: np.ndarray | None = None  # W: shapes add W W' to X'WX among the held coefficients
+    adjustment: Adjustment | None = None  # for any `cov_type` but the usual one
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """If the covariance is a sandwich."""
+        return self.adjustment and self.adjustment.sampling
 
     @property
     def penalty(self) -> np.ndarray:
@@ -44,8 +53,16 @@ class Posterior:
 
     @cached_property
     def covariance(self) -> Covariance:
-        own = self.unscaled if self.narrowing is None else self.unscaled.narrowed(self.narrowing)
+        own = self.unscaled
+        if self.adjustment is not None:
+            own = own.adjusted(self.adjustment.excess, self.sampling and self.sampling.df)
+        own = own if self.narrowing is None else own.narrowed(self.narrowing)
         return own.inflated(self.scale, self.doubt, self.shift_root)
+
+    def free_block(self, span: slice) -> np.ndarray:
+        """The covariance of some held coefficients, without what shapes and adaptation change."""
+        excess = 0.0 if self.adjustment is None else self.adjustment.excess[span, span]
+        return self.scale * (self.unscaled.inverse[span, span] + excess)
 
     @property
     def reference_df(self) -> float:
@@ -66,9 +83,13 @@ class Posterior:
         return float(self.mode @ (self.penalty * self.unscaled.coupling(self.mode)))
 
     def rho_covariance(self, prior_precision: float = 0.0) -> np.ndarray:
-        """Of the logarithms of the chosen λ, from the criterion's curvature and a normal prior."""
-        values, vectors = np.linalg.eigh(self.rho_hessian)
-        variances = np.where(values > 0, 1 / np.maximum(values + prior_precision, 1e-300), 0)
-        if prior_precision:
-            variances[values <= 0] = 1 / prior_precision
-        return (vectors * variances) @ vectors.T
+        return rho_covariance(self.rho_hessian, prior_precision)
+
+
+def rho_covariance(hessian: np.ndarray, prior_precision: float = 0.0) -> np.ndarray:
+    """Of the logarithms of the chosen λ, from the criterion's curvature and a normal prior."""
+    values, vectors = np.linalg.eigh(hessian)
+    variances = np.where(values > 0, 1 / np.maximum(values + prior_precision, 1e-300), 0)
+    if prior_precision:
+        variances[values <= 0] = 1 / prior_precision
+    return (vectors * variances) @ vectors.T

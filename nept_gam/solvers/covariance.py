@@ -38,6 +38,30 @@ class Covariance(ABC):
     scale: float = 1.0
     doubt: np.ndarray | None = None
     extra_root: np.ndarray | None = None  # R, (p, any)
+    excess: np.ndarray | None = None  # what the held block of the first A gains; the rest follow
+    df: np.ndarray | None = None  # of each coefficient's variance, if that is a sandwich's
+
+    def adjusted(self, excess: np.ndarray, df: np.ndarray | None) -> Self:
+        return replace(self, excess=excess, df=df)
+
+    def df_of(self, rows: LinearMap, span: slice = EVERY) -> np.ndarray | None:
+        """For a sandwich, the degrees of freedom of the variances of L β[span].
+
+        They are the coefficients' own, in a harmonic mean that is weighted by their variances.
+        """
+        if self.df is None:
+            return None
+        variances, squares = self.diagonal()[span].clip(0), rows * rows
+        total, weighted = squares @ variances, squares @ (variances / self.df[span])
+        return np.divide(total, weighted, np.full(len(total), self.df.max()), where=weighted > 0)
+
+    @abstractmethod
+    def held_root(self) -> np.ndarray:
+        """C, of (p, h), such that C C' has the held rows of A."""
+
+    def given_held(self, among: np.ndarray) -> LowRank | None:
+        """A − C C', for the marked coefficients; None if that is zero."""
+        return None
 
     def inflated(self, scale: float, doubt: np.ndarray, extra_root: np.ndarray | None) -> Self:
         doubted = doubt if doubt.any() else None
@@ -45,10 +69,16 @@ class Covariance(ABC):
 
     def narrowed(self, root: np.ndarray) -> Self:
         """With root @ root.T added to X'WX among the held coefficients."""
-        pulled = self.inverse @ root
-        lost = pulled @ np.linalg.solve(np.eye(root.shape[1]) + root.T @ pulled, pulled.T)
-        inverse = self.inverse - (lost + lost.T) / 2
-        return replace(self, inverse=inverse, gram=self.gram + root @ root.T)
+
+        def lost(matrix: np.ndarray) -> np.ndarray:
+            pulled = matrix @ root
+            found = pulled @ np.linalg.solve(np.eye(root.shape[1]) + root.T @ pulled, pulled.T)
+            return (found + found.T) / 2
+
+        own, excess = lost(self.inverse), self.excess
+        excess = None if excess is None else excess + own - lost(self.inverse + excess)
+        gram = self.gram + root @ root.T
+        return replace(self, inverse=self.inverse - own, gram=gram, excess=excess)
 
     def about(self, beta: np.ndarray, gram: Gram, spans: Mapping[str, slice]) -> Self:
         """With the `moments` of other coefficients than those that were solved for."""
@@ -91,11 +121,7 @@ class Covariance(ABC):
 
     def draws(self, span: slice, count: int, rng: np.random.Generator) -> np.ndarray:
         """`count` draws of those coefficients less their estimates, a column each."""
-        covariance = self.block(span)
-        sizes = np.sqrt(np.diag(covariance))
-        values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
-        # The symmetric root does not depend on the signs that LAPACK gives to eigenvectors.
-        root = sizes[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+        root = _root(self.block(span))
         return root @ rng.standard_normal((len(root), count))
 
     def prior(self, span: slice) -> Symmetric:
@@ -154,6 +180,13 @@ class Covariance(ABC):
         """Of A, (h, p)."""
 
 
+def _root(covariance: np.ndarray) -> np.ndarray:
+    sizes = np.sqrt(np.diag(covariance).clip(1e-300))
+    values, vectors = np.linalg.eigh(covariance / np.outer(sizes, sizes))
+    # The symmetric root does not depend on the signs that LAPACK gives to eigenvectors.
+    return sizes[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+
+
 def row_batches(rows: LinearMap, width: int) -> list[LinearMap]:
     """L in parts that are small enough to multiply by a matrix of `width` columns."""
     step = max(_MOST_PRODUCT_ENTRIES // max(width, 1), 1)
@@ -170,8 +203,12 @@ class DenseCovariance(Covariance):
         if (doubt := self.doubt) is not None:
             spread = matrix[:, doubt > 0] * np.sqrt(doubt[doubt > 0])
             matrix = matrix + spread @ spread.T
+        matrix = matrix if self.excess is None else matrix + self.excess
         matrix, root = matrix if self.scale == 1 else self.scale * matrix, self.extra_root
         return matrix if root is None else matrix + root @ root.T
+
+    def held_root(self) -> np.ndarray:
+        return _root(self.inverse)
 
     def block(self, span: slice) -> np.ndarray:
         return self.operand[span, span]

@@ -74,8 +74,29 @@ class LowRankCovariance(Covariance):
     @cached_property
     def operand(self) -> LowRank:
         whole = self.whole if self.doubt is None else self.whole.with_sandwich(self.doubt)
+        if self.excess is not None:
+            gains, turn = self._gains
+            columns = np.hstack([whole.columns, self.held_root() @ turn])
+            whole = replace(whole, columns=columns, signs=np.r_[whole.signs, gains])
         matrix = self.scale * whole
         return matrix if self.extra_root is None else matrix.with_root(self.extra_root)
+
+    @cached_property
+    def _gains(self) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues and eigenvectors of the excess, in the units of `held_root`."""
+        assert self.excess is not None
+        root = self.held_root()[: len(self.inverse)]
+        return np.linalg.eigh(np.linalg.solve(root, np.linalg.solve(root, self.excess).T))
+
+    def held_root(self) -> np.ndarray:
+        return self.whole.columns[:, : len(self.inverse)]
+
+    def given_held(self, among: np.ndarray) -> LowRank | None:
+        """For only some of the wide coefficients, it is their own diagonal."""
+        whole, split = self.whole, len(self.inverse)
+        if among[split:].all():
+            return replace(whole, columns=whole.columns[:, split:], signs=whole.signs[split:])
+        return LowRank.of_diagonal(whole.base * among) if among[split:].any() else None
 
     def block(self, span: slice) -> np.ndarray:
         return self.operand.block(span).toarray()
@@ -104,7 +125,11 @@ class LowRankCovariance(Covariance):
         shares = signs * np.einsum("ij,ij->j", changed, changed)
         noise = rng.standard_normal((len(roots), count))
         noise += (signs * changed / (1 + np.sqrt(np.maximum(1 + shares, 0)))) @ (changed.T @ noise)
-        draws = whole.columns[:, :split] @ rng.standard_normal((split, count))
+        draws = rng.standard_normal((split, count))
+        if self.excess is not None:
+            gains, turn = self._gains
+            draws = (turn * np.sqrt((1 + gains).clip(0))) @ (turn.T @ draws)
+        draws = self.held_root() @ draws
         draws[split:] += factor.rooted(noise) if factor else roots * noise
         if whole.root.nnz:
             draws += whole.root @ rng.standard_normal((whole.root.shape[1], count))
@@ -166,7 +191,7 @@ class LowRankCovariance(Covariance):
         return float(total), float(squares)
 
     def _held_rows(self) -> np.ndarray:
-        root = self.whole.columns[:, : len(self.inverse)]
+        root = self.held_root()
         return root[: len(self.inverse)] @ root.T
 
 

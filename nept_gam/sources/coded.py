@@ -22,6 +22,11 @@ class Coder:
     schema: Schema
     respond: Callable[[Frame], tuple[Frame, str | None]]  # adds the response; gives the event
 
+    @property
+    def columns(self) -> list[str]:
+        """Those that it reads."""
+        return self.reading.columns
+
     def code(self, part: TablePart) -> tuple[Frame, list[str]]:
         """The part's usable rows, and the warnings about them."""
         frame = self.reading.coded(part, self.schema)
@@ -72,7 +77,7 @@ class Streamed(Source):
             return merged(both, ((len(each[first]), visit(each)) for each in _gathered(parts)))
 
         result = self._parts.run(
-            coder.reading.columns, lambda part: coder.code(part)[0].columns, total, both
+            coder.columns, lambda part: coder.code(part)[0].columns, total, both
         )
         if result is None or result[0] != self.count:
             raise changed_rows(self.count, 0 if result is None else result[0])

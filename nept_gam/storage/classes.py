@@ -61,6 +61,7 @@ from nept_gam.formula.surv import Surv
 from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
+from nept_gam.model.adjustment import Adjustment, Sampling
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
@@ -103,6 +104,8 @@ CLASSES: dict[str, type] = {
     "fit": Fitted,
     "row_counts": RowCounts,
     "posterior": Posterior,
+    "adjustment": Adjustment,
+    "sampling": Sampling,
     "dense_covariance": DenseCovariance,
     "low_rank_covariance": LowRankCovariance,
     "term_figures": TermFigures,

@@ -231,11 +231,24 @@ def _check_posterior(posterior: Posterior, design: Design) -> None:
     if (held := posterior.narrowing) is not None:
         fits = held.shape[:-1] == (len(posterior.unscaled.inverse),)
         _require(fits and np.isfinite(held).all(), "the covariance")
+    if (adjustment := posterior.adjustment) is not None:
+        _check_adjusted(posterior.unscaled, adjustment.excess, None)
+        if (sampling := adjustment.sampling) is not None:
+            _check_adjusted(posterior.unscaled, None, sampling.df)
+            _check_adjusted(posterior.unscaled, None, sampling.term_df)
+            _require(sampling.count > sampling.usual_df >= 1, "the degrees of freedom")
     _require(shift is None or shift.shape == shape, "the lasting effects")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
     count = posterior.chosen.sum() + sum(math.comb(each.width, 2) for each in bundles_of(design))
     _require(posterior.rho_hessian.shape == (count, count), "the number of variances")
     _require(0 < posterior.scale < np.inf, "the scale")
+
+
+def _check_adjusted(of: Covariance, excess: np.ndarray | None, df: np.ndarray | None) -> None:
+    if excess is not None:
+        _require(excess.shape == of.inverse.shape and np.isfinite(excess).all(), "the covariance")
+    if df is not None:
+        _require(df.shape == of.penalty.shape and (df >= 1).all(), "the degrees of freedom")
 
 
 def _check_term(term: Term, fitted: Fitted) -> None:
@@ -396,6 +409,7 @@ def _check_alone(part: Any) -> None:
             _require(part.scale == 1 and part.extra_root is None, "the covariance")
             if (doubt := part.doubt) is not None:
                 _require(doubt.shape == part.penalty.shape and (doubt >= 0).all(), "the covariance")
+            _check_adjusted(part, part.excess, part.df)
             _require(len(part.operand) == len(part.penalty), "the covariance")
             if (coupled := part.coupling.matrix) is not None:
                 _require(coupled.shape == (len(part.penalty) - len(gram),) * 2, "a map's penalty")

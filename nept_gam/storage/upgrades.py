@@ -185,6 +185,9 @@ def _from_version_3(node: Node) -> Node:
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "series": {"last_times": None},
     "domain": {"means": _EMPTY_DICT},
+    "posterior": {"adjustment": None},
+    "dense_covariance": {"excess": None, "df": None},
+    "low_rank_covariance": {"excess": None, "df": None},
     "term": {"unnamed": ""},
 }
 

@@ -56,6 +56,11 @@ def _check_nested(small: Model, large: Model) -> None:
             "nested=True needs a likelihood, and a quantile model has none. Use the tests in the "
             "larger model's summary(), or compare the pinball loss on new rows."
         )
+    if small._fitted.posterior.sampling and not large._fitted.posterior.sampling:
+        raise ArgumentError(
+            f"nested=True tests with the larger model's errors, and only the smaller has cov_type="
+            f'"{small.cov_type}". Fit {large.formula!r} with it too.'
+        )
     weights = small._fitted.usual_weight, large._fitted.usual_weight
     if not small.family.matches(large.family) or not np.isclose(*weights, 1e-9, 0):
         raise ArgumentError(

@@ -1,0 +1,1 @@
+"""The middle of a sandwich covariance: the scores of clusters, corrected for their leverage."""

@@ -1,0 +1,115 @@
+"""Sums over clusters of their squared scores, and of their shares in some variances.
+
+A cluster with the lines Z and the residuals e has the score Z'e. The fit has shrunk e by I − ZZ',
+and a power of that undoes it. Z' f(ZZ') = f(Z'Z) Z', so a cluster needs only the smaller square.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from nept_gam.fitting.sandwich.scores import Scored
+from nept_gam.numerics.leverage import Stretch, stretch
+
+
+@dataclass(frozen=True, eq=False)
+class Meat:
+    """Those of two sets of clusters add.
+
+    Along a direction, a cluster adds a to the variance if its rows are independent, and b for each
+    unit of variance in an error that they share.
+    """
+
+    squares: np.ndarray  # Σ u u'
+    lost: np.ndarray  # the information that the residuals cannot speak for
+    shares: np.ndarray  # Σ of a, b, a², a b and b², for each direction
+    levels: np.ndarray  # Σ of (o'e)², o'o and (o'o)², for the `units` o
+
+    def __add__(self, other: "Meat") -> "Meat":
+        return Meat(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def inverse_df(self, directions: np.ndarray, scale: float) -> np.ndarray:
+        """One over Satterthwaite's degrees of freedom for the variance along each direction.
+
+        Clusters with the shares p count as 1 / Σ p², less one. The shares allow for correlation,
+        after Imbens and Kolesár (2016). What the prior adds to the variance is not sampled.
+        """
+        squares, weights, spread = self.levels
+        shared = max(squares / scale - weights, 0) / spread
+        a, b, aa, ab, bb = self.shares
+        sampled, whole = a + shared * b, np.square(directions).sum(axis=0) + shared * b
+        with np.errstate(all="ignore"):
+            count = sampled**2 / (aa + 2 * shared * ab + shared**2 * bb)
+            return np.nan_to_num((sampled / whole).clip(0, 1) ** 2 / (count - 1).clip(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Squarer:
+    """From whole clusters to their `Meat`."""
+
+    power: float  # of I − H: 0, a half or 1
+    directions: np.ndarray  # (held, any)
+
+    def of_lines(self, clusters: Scored, copies: np.ndarray | None = None) -> Meat:
+        """Clusters of equally many lines. Each stands for its `copies`, which are independent."""
+        lines, residuals, units = clusters
+        count, size, held = lines.shape
+        scores = _combined(lines, residuals)
+        hats = lines @ lines.swapaxes(1, 2) if size > 1 else _dots(lines[:, 0])[:, None, None]
+        found = stretch(hats, np.einsum("bij,bj->bi", lines, scores), self.power)
+        scores += _combined(lines, found.values)
+        along = (lines.reshape(count * size, held) @ self.directions).reshape(count, size, -1)
+        shares = np.einsum("bij,bij->bj", along, along), np.square(_combined(along, units))
+        levels = np.einsum("bi,bi->b", units, residuals), _dots(units)
+        lost = _combined(lines[found.blocks], found.vectors)
+        return self._summed(scores, found, lost, shares, levels, copies)
+
+    def of_products(self, products: np.ndarray) -> Meat:
+        """For each cluster, the cross-product of [Z, o] with [Z, o, e]."""
+        hats, scores = products[:, :-1, :-2], products[:, :-1, -1]
+        found = stretch(hats, scores, self.power)
+        scores = scores + np.einsum("bij,bj->bi", hats, found.values)
+        own = np.einsum("ij,bij->bj", self.directions, hats @ self.directions)
+        shares = own, np.square(products[:, :-1, -2] @ self.directions)
+        lost = found.vectors * np.sqrt(found.leverages)[:, None]
+        levels = products[:, -1, -1], products[:, -1, -2]
+        return self._summed(scores, found, lost, shares, levels, None)
+
+    def _summed(
+        self,
+        scores: np.ndarray,
+        found: Stretch,
+        lost: np.ndarray,
+        shares: tuple[np.ndarray, np.ndarray],
+        levels: tuple[np.ndarray, np.ndarray],
+        copies: np.ndarray | None,
+    ) -> Meat:
+        (a, b), (shift, weight) = shares, levels
+        lost = lost * np.sqrt(found.shares)[:, None]
+        np.subtract.at(a, found.blocks, np.square(lost @ self.directions))
+        times = np.ones(len(a)) if copies is None else copies
+        if copies is not None:
+            roots = np.sqrt(copies)[:, None]
+            scores, lost = scores * roots, lost * roots[found.blocks]
+        return Meat(
+            scores.T @ scores,
+            lost.T @ lost,
+            np.array([times @ each for each in (a, b, a * a, a * b, b * b)]),
+            np.array([shift**2, weight, weight**2]) @ times,
+        )
+
+
+def products_of(lines: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """What some lines of one cluster add to its entry for `Squarer.of_products`."""
+    products, ends = np.empty(np.add(lines.shape[1], (1, 2))), np.array([units, residuals]).T
+    products[:-1, :-2], products[:-1, -2:] = lines.T @ lines, lines.T @ ends
+    products[-1, :-2], products[-1, -2:] = products[:-1, -2], units @ ends
+    return products
+
+
+def _combined(lines: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    return np.einsum("bij,bi->bj", lines, amounts)
+
+
+def _dots(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows, rows)
