@@ -94,7 +94,7 @@ def _of_predictor(
     excess = own @ (own @ found.excess).T
     if not whole.unscaled.holds(slice(None)):  # its own A left out the others' wide terms
         excess += own @ (own @ whole.unscaled.inverse).T - inverse
-    adjustment = Adjustment(found.cov_type, excess, sandwich and sandwich.sampling(k))
+    adjustment = Adjustment(found.cov_type, excess, sandwich.sampling(k) if sandwich else None)
     held = posterior.narrowing
     if sandwich is not None:  # larger errors leave a shape more to take
         held = narrowing(fitted.design, posterior.beta, inverse + excess, posterior.scale)

@@ -19,14 +19,18 @@ from nept_gam.numerics.spectra import inverse_root, principal_axes
 _FLAT = 1e-9  # a statistic; a curve that its shape holds level is no further from zero
 
 
+def residual_df(fitted: Fitted) -> float | None:
+    """The degrees of freedom of the scale; None where it is known."""
+    if fitted.family.scale_known:
+        return None
+    return max(fitted.rows.used - float(fitted.posterior.edf.sum()), 1.0)
+
+
 def effect_test(fitted: Fitted, term: Term, scale_df: float | None) -> Test:
     design, posterior = fitted.design, fitted.posterior
     span, unscaled = design.spans[term], posterior.unscaled
     if not unscaled.holds(span):
-        spare = (
-            None if fitted.family.scale_known else max(fitted.rows.used - posterior.edf.sum(), 1)
-        )
-        return _two_moment_test(fitted, term, spare if posterior.sampling else scale_df)
+        return _two_moment_test(fitted, term, scale_df and residual_df(fitted))
     if not np.diag(unscaled.gram)[span].any():
         return NO_EVIDENCE
     if shaped(design.effect(term)).input_shapes:

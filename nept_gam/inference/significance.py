@@ -10,17 +10,10 @@ from scipy.linalg import lapack, solve_triangular
 
 from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError
-from nept_gam.inference.effect_tests import effect_test
+from nept_gam.inference.effect_tests import effect_test, residual_df
 from nept_gam.inference.score_test import Test
 from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.chisquare import chi_squared_tail
-
-
-def residual_df(fitted: Fitted) -> float | None:
-    """The degrees of freedom of the scale; None where it is known."""
-    if fitted.family.scale_known:
-        return None
-    return max(fitted.rows.used - float(fitted.posterior.edf.sum()), 1.0)
 
 
 def reference_df(fitted: Fitted) -> float | None:
@@ -81,7 +74,7 @@ def parametric_table(fitted: Fitted, estimates: pd.Series, errors: pd.Series) ->
     count = sum(len(term.names) for term in fitted.design.parametric.terms)
     table = pd.DataFrame({"estimate": estimates[:count], "se": errors[:count]})
     table["statistic"] = table.estimate / table.se
-    df = fitted.posterior.sampling and coefficient_df(fitted)[:count]
+    df = coefficient_df(fitted)[:count] if fitted.posterior.sampling else None
     table["p_value"] = two_sided(fitted, table.statistic.to_numpy(), df)
     return table
 

@@ -40,7 +40,7 @@ class Posterior:
     @property
     def sampling(self) -> Sampling | None:
         """If the covariance is a sandwich."""
-        return self.adjustment and self.adjustment.sampling
+        return self.adjustment.sampling if self.adjustment else None
 
     @property
     def penalty(self) -> np.ndarray:
@@ -55,7 +55,7 @@ class Posterior:
     def covariance(self) -> Covariance:
         own = self.unscaled
         if self.adjustment is not None:
-            own = own.adjusted(self.adjustment.excess, self.sampling and self.sampling.df)
+            own = own.adjusted(self.adjustment.excess, self.sampling.df if self.sampling else None)
         own = own if self.narrowing is None else own.narrowed(self.narrowing)
         return own.inflated(self.scale, self.doubt, self.shift_root)
 

@@ -140,7 +140,7 @@ class Sandwich:
             for j in design.effect_blocks if self.clusters else ():
                 if not (block := design.blocks[j]).group_count or block.field:
                     continue
-                least, most = self.source.fold(partial(_clusters_met, block), np.maximum)
+                least, most = self.source.fold(partial(_clusters_met, block), _larger)
                 own = places[np.r_[tuple(s for t, s in design.spans.items() if t.block == j)]]
                 raw = design.to_raw.own[np.searchsorted(places, own)] - design.raw_starts[j]
                 groups = raw // (block.count // block.group_count)
@@ -181,6 +181,10 @@ def _clusters_met(block: Block, columns: Columns) -> np.ndarray:
     for sign, ends in zip((-1, 1), found, strict=True):
         np.maximum.at(ends, rows.start // (rows.size // block.group_count), sign * own[CLUSTER])
     return found
+
+
+def _larger(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.maximum(a, b)
 
 
 def _directions(

@@ -131,6 +131,7 @@ def main() -> None:
     models["scale"] = nept_gam.fit("y ~ s(x, k=5)", table(), scale_formula="~ s(z, k=4)")
     models["quantile"] = nept_gam.fit("y ~ s(x, k=5)", table(), family=families.Quantile(0.8))
     models |= {name: nept_gam.fit(formula, related()) for name, formula in RELATED.items()}
+    models["clustered"] = nept_gam.fit(CASES["gaussian"], table(), cov_type="cluster", cluster="g")
     models["missing"] = nept_gam.fit(RELATED["main_effects"], with_gaps(), missing="model")
     models["maps"] = nept_gam.fit(MAPS, table(), objects=maps())
     earlier = table().assign(day=lambda data: data.day - pd.Timedelta(days=51))  # before new_rows

@@ -86,7 +86,7 @@ class RiskScorer(Scorer):
         cells, copies = np.arange(len(steps)), on_host(columns.get(COPIES, 1.0))
         if CLUSTER in columns:
             cells = pd.factorize(on_host(columns[CLUSTER]) * len(strata) + strata[sets.exits])[0]
-            copies = 1.0
+            copies = np.ones(1)
         ratios = []
         for reached in times <= knots[:, None]:
             total = sets.runs.forward(own * reached)

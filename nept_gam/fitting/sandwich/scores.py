@@ -11,9 +11,8 @@ from nept_gam.backends import Backend
 from nept_gam.data.keys import RESPONSE
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
-from nept_gam.design.low_rank import LowRank
 from nept_gam.design.matrix import ModelMatrix
-from nept_gam.design.passes import Chunk
+from nept_gam.design.passes import Chunk, Symmetric
 from nept_gam.design.predictors import Predictors
 from nept_gam.design.source import Columns
 from nept_gam.families import Family
@@ -45,7 +44,7 @@ class Scorer:
     family: Family
     beta: np.ndarray
     root: np.ndarray  # C
-    rest: LowRank | None  # what else of A gives the rows leverage
+    rest: Symmetric | None  # what else of A gives the rows leverage
 
     @property
     def line_count(self) -> int:
