@@ -140,7 +140,10 @@ class HeldPoint(Point):
 
     @cached_property
     def deviance(self) -> float:
-        return super().deviance + float(self.step @ self.hold.force)
+        # Not from the force, which is inexact where the data leave some coefficients undecided.
+        criterion, step = self.criterion, self.step
+        fall = step @ (2 * criterion.score - criterion.system.gram.times(step))
+        return criterion.working.deviance - float(fall)
 
     def response(self, forces: np.ndarray) -> np.ndarray:
         return super().response(forces + self.hold.reaction(super().response(forces)))

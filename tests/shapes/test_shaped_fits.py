@@ -41,10 +41,11 @@ def test_the_fit_is_that_of_bounded_least_squares(family):
     np.testing.assert_allclose(model.predict(type="link"), eta, atol=1e-4)
 
 
-def test_few_values_can_take_any_monotone_means():
+@pytest.mark.parametrize("noise", [0.005, 0.01, 0.0100001, 0.011])
+def test_few_values_can_take_any_monotone_means(noise):
     means = np.array([0.0, 1, 0.8, 0.9, 5, 5.01])
     x = np.repeat([0, 1, 2, 5, 10, 50.0], 2000)
-    data = {"x": x, "y": means.repeat(2000) + np.resize([-0.01, 0.01], len(x))}
+    data = {"x": x, "y": means.repeat(2000) + np.resize([-noise, noise], len(x))}
     fitted = nept_gam.fit('y ~ s(x, shape="increasing")', data).predict({"x": np.unique(x)})
     np.testing.assert_allclose(fitted, isotonic_regression(means).x, atol=0.01)
 
