@@ -10,6 +10,7 @@ from nept_gam.backends import scans
 from nept_gam.data import Variable, read_table
 from nept_gam.data.dates import DAY
 from nept_gam.data.missing import flag_of, flagged
+from nept_gam.design.blocks import Block
 from nept_gam.design.missing import takes_flags
 from nept_gam.design.source import Columns
 from nept_gam.effects.wavelet import Wavelet
@@ -107,19 +108,23 @@ class Input:
         """Half the step that suits `slope`."""
         values, holder = self._own(columns), self.holders[0]
         values = values[:: stride(len(values), _SAMPLE_ROWS)]
-        spread = (
-            np.subtract(*np.nanquantile(np.unique(values), [0.75, 0.25]))
-            if np.isfinite(values).any()
-            else 0.0
-        )
+        values = np.unique(values[np.isfinite(values)])
+        spread = np.subtract(*np.quantile(values, [0.75, 0.25])) if len(values) else 0.0
         spread = spread or holder.high - holder.low or 1.0
-        blocks = [block for each in self.outcomes.sums for block in each.fitted.design.blocks]
-        keys = {variable.expression.key for variable in self.variables}
-        sources = [block.source for block in blocks if keys.intersection(block.keys)]
-        if self._jumps or any(isinstance(source, Wavelet) for source in sources):
-            are_whole = not (values % 1 > 0).any()
+        if self._jumps or any(isinstance(block.source, Wavelet) for block in self._blocks):
+            are_whole = not (values % 1).any()
             return max(round(_JUMP_STEP * spread), 1) if are_whole else _JUMP_STEP * spread
-        return spread * (_NETWORK_STEP if any(map(takes_flags, sources)) else _SHORT_STEP)
+        return spread * (_NETWORK_STEP if self.is_in_network else _SHORT_STEP)
+
+    @cached_property
+    def is_in_network(self) -> bool:
+        return any(takes_flags(block.source) for block in self._blocks)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        keys = {variable.expression.key for variable in self.variables}
+        every = (own.fitted.design.blocks[t.block] for own in self.outcomes.sums for t in own.terms)
+        return [block for block in every if keys.intersection(block.all_keys)]
 
     @cached_property
     def _jumps(self) -> bool:

@@ -1,7 +1,7 @@
 """Average slopes and contrasts of each variable, overall or by subgroup."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import combinations
 from operator import add
@@ -22,6 +22,8 @@ KINDS = ("difference", "ratio", "odds_ratio")
 FIGURES = ("estimate", "se", "lower", "upper", "p_value")
 _MOST_ROWS = 100_000  # of the table
 _MOST_ENTRIES = 1 << 28  # of the gradients: 2 GB
+# In variances. An effect of 2.8 errors is found four times in five, and is then just covered.
+_UNSEEN_SQUARE = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,54 +87,64 @@ class Request:
         if sums.left_out:
             warn(f"The averages leave out {sums.left_out:,} rows for missing values.")
         self._check_size(len(groups := sorted(sums.groups)))
-        sign, tables = " - " if self.kind == "difference" else " / ", []
+        cells, tables = [[value for _, value in group] for group in groups], []
         pairs = self._pairs(len(groups))
-        cells = [[value for _, value in group] for group in groups]
-        cells += [
-            [
-                a if a == b else f"{_shown(a)}{sign}{_shown(b)}"
-                for a, b in zip(cells[i], cells[j], strict=True)
-            ]
-            for i, j in pairs
-        ]
+        cells += [list(map(self._versus, cells[i], cells[j])) for i, j in pairs]
         for k, each in enumerate(self.comparisons):
-            with np.errstate(all="ignore"):  # a group may have no row with a value
-                means = [
-                    own.scaled(np.divide(1, weight))
-                    for own, weight in (sums.groups[g][k] for g in groups)
-                ]
-            effects = [self._effects(each, own) for own in means]
-            effects += [effects[i] - effects[j] for i, j in pairs]
-            names = [
-                f"{each.labels[i]}{sign}{each.labels[j]}" for i, j in self._pairs(len(each.values))
-            ]
-            names = list(each.labels) if each.amount is not None else names
-            names = (
-                ["slope" if self.kind == "difference" else "per unit"] if each.is_slope else names
-            )
-            count = self.outcomes.count
+            effects = self._by_group(each, [sums.groups[group][k] for group in groups])
+            names, count = self._names(each), self.outcomes.count
             # From group by group, to contrast by contrast.
-            order = np.arange(len(cells) * len(names) * count).reshape(
-                len(cells), len(names), count
-            )
-            figures = self.outcomes.tested(
-                Estimates.stacked(effects)[order.swapaxes(0, 1).ravel()], alpha
-            )
-            keys = [
-                [each.input.name, name, *cell]
-                for name in names
-                for cell in cells
-                for _ in range(count)
-            ]
-            tables.append(pd.DataFrame(keys, columns=self._columns).assign(**figures))
+            order = np.arange(len(effects.values)).reshape(len(cells), len(names), count)
+            figures = self.outcomes.tested(effects[order.swapaxes(0, 1).ravel()], alpha)
+            keys = [[each.input.name, name, *cell] for name in names for cell in cells]
+            table = pd.DataFrame([key for key in keys for _ in range(count)], None, self._columns)
+            tables.append(table.assign(**figures))
         table = self.outcomes.by_outcome(pd.concat(tables)).reset_index(drop=True)
         if self.kind != "difference":
+            logarithms = ["estimate", "lower", "upper"]
             with np.errstate(over="ignore"):
-                table[["estimate", "lower", "upper"]] = np.exp(
-                    table[["estimate", "lower", "upper"]]
-                )
+                table[logarithms] = np.exp(table[logarithms])
             table["se"] *= table.estimate
         return table
+
+    def _by_group(self, each: Comparison, sums: Sequence[tuple[Estimates, float]]) -> Estimates:
+        """Each group's effects, and then the differences between groups."""
+        weights = np.array([weight or np.nan for _, weight in sums])  # some may have no value
+        effects = [
+            self._effects(each, own.scaled(1 / w))
+            for (own, _), w in zip(sums, weights, strict=True)
+        ]
+        pairs = self._pairs(len(sums))
+        differences = [effects[i] - effects[j] for i, j in pairs]
+        if pairs and each.input.is_in_network:
+            total, whole = np.nansum(weights), reduce(add, (own for own, _ in sums))
+            overall = self.outcomes.errors(self._effects(each, whole.scaled(1 / total))) ** 2
+            apart = (overall * total * (1 / weights[i] + 1 / weights[j]) for i, j in pairs)
+            differences = list(map(self._unshrunk, differences, apart))
+        return Estimates.stacked(effects + differences)
+
+    def _unshrunk(self, difference: Estimates, apart: np.ndarray) -> Estimates:
+        """With the doubt about an interaction that a network has shrunk away.
+
+        Its own variance then falls to zero. What it has lost is the shortfall from `apart`, that
+        of a separate estimate in each group, times the squared size of an effect too weak to show.
+        """
+        shortfall = (apart - self.outcomes.errors(difference) ** 2).clip(0)
+        loads = {"shrunk": np.sqrt(_UNSEEN_SQUARE * shortfall)[:, None]}
+        return replace(difference, loads=difference.loads | loads)
+
+    def _names(self, each: Comparison) -> list[str]:
+        if each.is_slope:
+            return ["slope" if self.kind == "difference" else "per unit"]
+        pairs = ((each.labels[i], each.labels[j]) for i, j in self._pairs(len(each.values)))
+        return [f"{a}{self._sign}{b}" for a, b in pairs] or list(each.labels)
+
+    def _versus(self, a: Any, b: Any) -> Any:
+        return a if a == b else f"{_shown(a)}{self._sign}{_shown(b)}"
+
+    @property
+    def _sign(self) -> str:
+        return " - " if self.kind == "difference" else " / "
 
     @property
     def _columns(self) -> list[str]:

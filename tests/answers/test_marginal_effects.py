@@ -178,6 +178,13 @@ def test_groups_are_subsets_and_their_differences_share_the_coefficients():
     assert_same(found, model.marginal_effects("t", by=["band", "t"], data=data.assign(band=bands)))
 
 
+def test_a_network_that_finds_no_interaction_does_not_rule_one_out():
+    data = table().assign(y=lambda d: d.t + d.x + np.random.default_rng(0).normal(size=len(d)))
+    model = nept_gam.fit("y ~ t + x + nn(t, x, width=16, sp=1e9)", data)
+    found = model.marginal_effects("t", by=data.index % 2).se
+    assert found[2] == pytest.approx(np.sqrt(2 * 4) * model.bse["t"], rel=1e-3)
+
+
 def test_counts_of_rows_are_the_rows_written_out():
     data, formula = table(), "event ~ x * t"
     long = nept_gam.fit(formula, data.loc[data.index.repeat(data.w)], family="binomial")
