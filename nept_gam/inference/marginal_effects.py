@@ -22,6 +22,7 @@ KINDS = ("difference", "ratio", "odds_ratio")
 FIGURES = ("estimate", "se", "lower", "upper", "p_value")
 _MOST_ROWS = 100_000  # of the table
 _MOST_ENTRIES = 1 << 28  # of the gradients: 2 GB
+_ROUNDING = 1e-4  # of a standard error: what differences of differences may leave
 # In variances. An effect of 2.8 errors is found four times in five, and is then just covered.
 _UNSEEN_SQUARE = 2.0
 
@@ -115,13 +116,19 @@ class Request:
             for (own, _), w in zip(sums, weights, strict=True)
         ]
         pairs = self._pairs(len(sums))
-        differences = [effects[i] - effects[j] for i, j in pairs]
+        differences = [self._difference(effects[i], effects[j]) for i, j in pairs]
         if pairs and each.input.is_in_network:
             total, whole = np.nansum(weights), reduce(add, (own for own, _ in sums))
             overall = self.outcomes.errors(self._effects(each, whole.scaled(1 / total))) ** 2
             apart = (overall * total * (1 / weights[i] + 1 / weights[j]) for i, j in pairs)
             differences = list(map(self._unshrunk, differences, apart))
         return Estimates.stacked(effects + differences)
+
+    def _difference(self, a: Estimates, b: Estimates) -> Estimates:
+        """Exactly zero where the formula makes it so, or its test would be of rounding errors."""
+        difference, errors = a - b, self.outcomes.errors
+        size = np.hypot(difference.values, errors(difference))
+        return difference.scaled(1.0 * ~(size < _ROUNDING * errors(a)))
 
     def _unshrunk(self, difference: Estimates, apart: np.ndarray) -> Estimates:
         """With the doubt about an interaction that a network has shrunk away.

@@ -141,7 +141,7 @@ class Outcomes:
 
     def tested(self, estimates: Estimates, alpha: float) -> dict[str, np.ndarray]:
         """With intervals, and tests that each is zero."""
-        values, errors = estimates.values, self.errors(estimates)
+        values, errors = estimates.values + 0.0, self.errors(estimates)  # no negative zero
         with np.errstate(all="ignore"):
             p_values = two_sided(self.fitted, np.where(values == 0, 0, values / errors))
         return interval(values, errors, critical_value(self.fitted, alpha)) | {"p_value": p_values}

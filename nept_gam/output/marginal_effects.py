@@ -20,6 +20,7 @@ from nept_gam.output.tables import Table, number, p_value
 _MOST_ROWS = 200  # a longer figure is slow to draw and hard to read
 _PAGE_ROWS = 36
 _TITLE = "Average effects"
+_FIGURE_STYLE: dict[str, Any] = {"ha": "right", "va": "center", "size": 7.5, "color": style.GREY}
 
 
 def plot(
@@ -32,6 +33,7 @@ def plot(
         )
     ax = style.new_figure(*_inches(table)).add_subplot() if ax is None else plots.axes_for(ax, 1)[0]
     style.tidy(ax)
+    ax.set_xmargin(0.16)
     places, names = np.arange(len(table)), _row_names(table)
     shown = table[["estimate", "lower", "upper"]].replace([np.inf, -np.inf], np.nan)
     ax.axvline(float(kind != "difference"), color=style.GREY, linewidth=0.8)
@@ -39,6 +41,10 @@ def plot(
     ax.plot(shown.estimate, places, "o", color=style.COLOURS[0], markersize=4)
     for place in places[1:][table.variable.to_numpy()[1:] != table.variable.to_numpy()[:-1]]:
         ax.axhline(place - 0.5, color="#DDDDDD", linewidth=0.6)
+    for place, value in enumerate(table.estimate):  # slopes in small units crowd at the line
+        ax.annotate(
+            number(value, 3), (1, place), xycoords=("axes fraction", "data"), **_FIGURE_STYLE
+        )
     style.set_row_names(ax, names, 46)
     ax.tick_params(axis="y", length=0)
     if kind != "difference":
@@ -52,7 +58,7 @@ def plot(
         ax.xaxis.set(
             major_locator=ticks, minor_locator=ticker.NullLocator(), major_formatter="{x:g}"
         )
-    verb = {"difference": "Change in", "ratio": "Ratio of", "odds_ratio": "Odds ratio of"}[kind]
+    verb = {"difference": "Change in", "ratio": "Ratio of", "odds_ratio": "Odds ratio for"}[kind]
     style.set_label(ax.xaxis, f"{verb} {_subject(model, options)}")
     notes = [f"{100 * (1 - options.get('alpha', 0.05)):g}% intervals"]
     notes += ["a slope is for one unit"] * bool((table.contrast == "slope").any())

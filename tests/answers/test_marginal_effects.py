@@ -178,6 +178,14 @@ def test_groups_are_subsets_and_their_differences_share_the_coefficients():
     assert_same(found, model.marginal_effects("t", by=["band", "t"], data=data.assign(band=bands)))
 
 
+def test_groups_that_the_formula_treats_alike_do_not_differ():
+    for family, kind in (("gaussian", "difference"), ("poisson", "ratio")):
+        model = nept_gam.fit("n ~ t + x + s(z) + g", table(), family=family)
+        found = model.marginal_effects(["t", "x"], by="g", kind=kind).query("g.str.len() > 1")
+        assert len(found) == 4
+        assert (found[["estimate", "se", "p_value"]] == [kind == "ratio", 0, 1]).all(axis=None)
+
+
 def test_a_network_that_finds_no_interaction_does_not_rule_one_out():
     data = table().assign(y=lambda d: d.t + d.x + np.random.default_rng(0).normal(size=len(d)))
     model = nept_gam.fit("y ~ t + x + nn(t, x, width=16, sp=1e9)", data)

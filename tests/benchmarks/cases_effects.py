@@ -20,14 +20,14 @@ def trial(count: int) -> pd.DataFrame:
 
 
 def effects() -> Iterator[Case]:
-    fit = f"model = nept_gam.fit({FORMULA!r}, data, family='binomial')"
-    fit_in_r = f"library(marginaleffects); model <- bam({FORMULA}, binomial, data, discrete=TRUE)"
+    fit = f"import nept_gam; model = nept_gam.fit({FORMULA!r}, data, family='binomial')"
+    fit_in_r = f"library(marginaleffects); model <- mgcv::bam({FORMULA}, binomial, data)"
     questions = {
         "treatment": ("a treatment", "'t'", ", variables='t'"),
         "all": ("a treatment and three splines", "", ""),
     }
     for name, (title, ours, theirs) in questions.items():
-        for count, share in ((1000, 1.0), (1_000_000, 0.005)):
+        for count, share in ((1000, 1.0), (1_000_000, 0.02)):
             sides = [
                 Side(OURS, "python", OURS, f"model.marginal_effects({ours})", fit),
                 Side("one prediction", "python", OURS, "model.predict(data)", fit, rival=False),
