@@ -32,9 +32,10 @@ def adjusted_alone(
     posterior, result = fitted.posterior, part.result
     whole = Whole(
         result.optimum,
-        result.likelihood.matrix,
+        result.likelihood,
         *(posterior.unscaled, posterior.scale, posterior.rho_hessian),
         *([fitted.design], [np.arange(fitted.design.size)]),
+        has_last_weights=fitted.family.is_canonical and not fitted.family.is_linear,
     )
     (fitted,), _, sandwich = _adjusted([fitted], whole, part.rows, observed, options)
     return fitted if sandwich is None else replace(fitted, family=sandwich.family)
@@ -54,8 +55,9 @@ def adjusted_together(
         return fitteds, unscaled
     point, designs = optimum.point, [each.design for each in fitteds]
     hessian = point.hessian / options.gamma if len(point.rho) else np.empty((0, 0))
-    matrix = optimum.likelihood.matrix
-    whole = Whole(optimum, matrix, unscaled, 1.0, hessian, designs, places, mixing)
+    whole = Whole(
+        optimum, optimum.likelihood, unscaled, 1.0, hessian, designs, places, True, mixing
+    )
     fitteds, found, sandwich = _adjusted(fitteds, whole, observed.rows, observed, options)
     df = None
     if sandwich is not None:

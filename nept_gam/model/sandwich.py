@@ -48,15 +48,18 @@ class Sandwich:
     @cached_property
     def excess(self) -> np.ndarray:
         """Over the held block of A. It leaves the priors out, so a large λ costs no digits."""
-        unscaled, root, meat = self.whole.unscaled, self._root, self._meat
-        held, penalty, is_local = root[: root.shape[1]], unscaled.penalty, self._owners >= 0
+        unscaled, meat, (change, turn) = self.whole.unscaled, self._meat, self._last_step
+        root, is_local = unscaled.held_root(), self._owners >= 0
+        held = root[: root.shape[1]]
         # With the wide terms integrated out, their priors have become part of the cross-product.
-        amounts = penalty * (1.0 * is_local - (np.arange(len(root)) >= len(held)))
+        amounts = unscaled.penalty * (1.0 * is_local - (np.arange(len(root)) >= len(held)))
         used = amounts != 0
-        information = held.T @ unscaled.gram @ held
+        information = held.T @ unscaled.gram @ held + change
         information += (root[used].T * amounts[used]) @ unscaled.coupling(root)[used]
-        core = self._factor * meat.squares / self.whole.scale + meat.lost - information
-        return held @ ((core + core.T) / 2) @ held.T
+        middle = self._factor * meat.squares / self.whole.scale + meat.lost
+        middle -= turn.T @ information @ turn
+        excess = held @ turn @ (middle @ turn.T - turn.T @ change) @ held.T
+        return (excess + excess.T) / 2
 
     @property
     def family(self) -> Family:
@@ -76,7 +79,7 @@ class Sandwich:
         def found(directions: np.ndarray) -> np.ndarray:
             return self._inverse_df[directions].clip(1 / most, 1)
 
-        usual = 1 / float(found(probes[None]).mean())
+        usual = 1 / float(found(probes[None]).mean()) if design.size else most
         df = np.full(design.size, usual)
         df[: len(probes[()])] = 1 / found(probes[()])
         term_df = df.copy()
@@ -100,11 +103,23 @@ class Sandwich:
 
     @cached_property
     def _root(self) -> np.ndarray:
-        return self.whole.unscaled.held_root()
+        return self.whole.unscaled.held_root() @ self._last_step[1]
+
+    @cached_property
+    def _last_step(self) -> tuple[np.ndarray, np.ndarray]:
+        """What it changed in the information, and the turn that takes A's root along.
+
+        The sandwich is then all at the final coefficients.
+        """
+        change = self.whole.last_change(self.whole.unscaled.held_root())
+        unit = np.eye(len(change))
+        if not change.any() or (lower := HOST.cholesky(unit + change)) is None:
+            return 0 * unit, unit
+        return change, HOST.solve_triangular(lower, unit).T
 
     @cached_property
     def _scoring(self) -> tuple[Scorer, Source]:
-        whole, matrix = self.whole, self.whole.matrix
+        whole, matrix = self.whole, self.whole.likelihood.matrix
         placed = matrix.blocks, matrix.to_raw, matrix.predictors, matrix.backend
         rest = whole.unscaled.given_held(self._owners < 0)
         scorer = Scorer(*placed, whole.family, whole.beta, self._root, rest)

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse
 
-from nept_gam.design.passes import Matrix
 from nept_gam.design.terms import Design
 from nept_gam.families import Family
+from nept_gam.fitting.likelihood import Likelihood
 from nept_gam.fitting.problem import Optimum
 from nept_gam.solvers.covariance import Covariance
 
@@ -17,12 +17,13 @@ from nept_gam.solvers.covariance import Covariance
 @dataclass(frozen=True, eq=False)
 class Whole:
     optimum: Optimum
-    matrix: Matrix
+    likelihood: Likelihood
     unscaled: Covariance
     scale: float
     rho_hessian: np.ndarray
     designs: Sequence[Design]
     places: Sequence[np.ndarray]  # of each design's columns
+    has_last_weights: bool  # whether A has the weights from before the fit's last step
     mixing: np.ndarray | None = None  # from what was solved for to the predictors
 
     @property
@@ -36,6 +37,14 @@ class Whole:
     @property
     def edf(self) -> float:
         return float(self.optimum.point.edf)
+
+    def last_change(self, root: np.ndarray) -> np.ndarray:
+        """What that step added to root' X'WX root."""
+        fit = self.optimum
+        if not (self.has_last_weights and fit.converged and fit.runaway is None and root.size):
+            return np.zeros((root.shape[1],) * 2)
+        gram = self.likelihood.working(fit.family, fit.beta, fit.observed).gram
+        return root.T @ (gram.times(root) - fit.point.criterion.working.gram.times(root))
 
     @cached_property
     def maps(self) -> list[scipy.sparse.csr_array]:

@@ -1,6 +1,7 @@
 """Powers of I − H for many small blocks H of a hat matrix, which undo the residuals' shrinking."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ _ROUNDING = 1e-11
 
 
 class Stretch(NamedTuple):
-    """For each block, g(H) v, where 1 + h g(h) = (1 − h)^−power.
+    """For each power and block, g(H) v, where 1 + h g(h) = (1 − h)^−power.
 
     Residuals keep next to nothing of the errors along eigenvectors whose h is nearly 1. Those are
     listed, each with the share of its variance that is lost.
@@ -24,22 +25,22 @@ class Stretch(NamedTuple):
     shares: np.ndarray
 
 
-def stretch(hats: np.ndarray, vectors: np.ndarray, power: float) -> Stretch:
+def stretch(hats: np.ndarray, vectors: np.ndarray, powers: Sequence[float]) -> Stretch:
     """`hats` are (blocks, m, m), and `vectors` are (blocks, m)."""
     norms = np.sqrt(np.einsum("bij,bij->b", hats, hats))
     high = np.flatnonzero(norms > _LARGEST_SERIES)
     largest = norms.max(where=norms <= _LARGEST_SERIES, initial=_ROUNDING)
-    term = power * vectors
-    term[high] = 0
-    values = term.copy()
-    for k in range(2, 2 + bool(power) * math.ceil(math.log(_ROUNDING, largest) - 1)):
-        term = np.einsum("bij,bj->bi", hats, term) * ((power + k - 1) / k)
-        values += term
+    power = np.reshape(powers, (-1, 1, 1))
+    term, factor = vectors * (norms <= _LARGEST_SERIES)[:, None], power
+    values = factor * term
+    for k in range(2, 1 + math.ceil(math.log(_ROUNDING, largest))):
+        term, factor = np.einsum("bij,bj->bi", hats, term), factor * (power + k - 1) / k
+        values += factor * term
     leverages, axes = np.linalg.eigh(hats[high])
     leverages = leverages.clip(_ROUNDING)
     factors = np.expm1(-power * np.log1p(-leverages.clip(max=1 - _LEAST_SPARE))) / leverages
     along = np.einsum("bij,bi->bj", axes, vectors[high])
-    values[high] = np.einsum("bij,bj->bi", axes, factors * along)
+    values[:, high] = np.einsum("bij,pbj->pbi", axes, factors * along)
     shares = (1 - (1 - leverages) / _LEAST_SPARE).clip(0, 1)
     own, j = np.nonzero(shares)
     return Stretch(values, high[own], axes[own, :, j], leverages[own, j], shares[own, j])

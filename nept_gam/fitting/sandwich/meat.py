@@ -24,6 +24,7 @@ class Meat:
     lost: np.ndarray  # the information that the residuals cannot speak for
     shares: np.ndarray  # Σ of a, b, a², a b and b², for each direction
     levels: np.ndarray  # Σ of (o'e)², o'o and (o'o)², for the `units` o
+    # There e are the residuals from a fit without the cluster, since a curve may have followed it.
 
     def __add__(self, other: "Meat") -> "Meat":
         return Meat(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -56,23 +57,25 @@ class Squarer:
         count, size, held = lines.shape
         scores = _combined(lines, residuals)
         hats = lines @ lines.swapaxes(1, 2) if size > 1 else _dots(lines[:, 0])[:, None, None]
-        found = stretch(hats, np.einsum("bij,bj->bi", lines, scores), self.power)
-        scores += _combined(lines, found.values)
+        found = stretch(hats, pulls := np.einsum("bij,bj->bi", lines, scores), (self.power, 1))
+        scores += _combined(lines, found.values[0])
+        left_out = residuals + pulls + _combined(hats, found.values[1])
         along = (lines.reshape(count * size, held) @ self.directions).reshape(count, size, -1)
         shares = np.einsum("bij,bij->bj", along, along), np.square(_combined(along, units))
-        levels = np.einsum("bi,bi->b", units, residuals), _dots(units)
+        levels = np.einsum("bi,bi->b", units, left_out), _dots(units)
         lost = _combined(lines[found.blocks], found.vectors)
         return self._summed(scores, found, lost, shares, levels, copies)
 
     def of_products(self, products: np.ndarray) -> Meat:
         """For each cluster, the cross-product of [Z, o] with [Z, o, e]."""
         hats, scores = products[:, :-1, :-2], products[:, :-1, -1]
-        found = stretch(hats, scores, self.power)
-        scores = scores + np.einsum("bij,bj->bi", hats, found.values)
+        found = stretch(hats, scores, (self.power, 1))
+        scores, left_out = (scores + _combined(hats, each) for each in found.values)
         own = np.einsum("ij,bij->bj", self.directions, hats @ self.directions)
         shares = own, np.square(products[:, :-1, -2] @ self.directions)
         lost = found.vectors * np.sqrt(found.leverages)[:, None]
-        levels = products[:, -1, -1], products[:, -1, -2]
+        shifts = products[:, -1, -1] + np.einsum("bi,bi->b", products[:, -1, :-2], left_out)
+        levels = shifts, products[:, -1, -2]
         return self._summed(scores, found, lost, shares, levels, None)
 
     def _summed(

@@ -15,7 +15,7 @@ import numpy as np
 
 from nept_gam.backends.arrays import beside, on_host
 from nept_gam.data.keys import CLUSTER, COPIES, RESPONSE
-from nept_gam.design.source import Columns, Source
+from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.fitting.sandwich.meat import Meat, Squarer, products_of
 from nept_gam.fitting.sandwich.scores import Scored, Scorer
 
@@ -23,6 +23,7 @@ Total = TypeVar("Total")
 
 _CHUNK_ENTRIES, _LEAST_CHUNK_ROWS = 1 << 17, 1024  # 1 MB, so that a chunk stays in the cache
 _BATCH_ENTRIES = 1 << 24  # 128 MB of gathered rows, or of sums
+_MANY_BATCHES = 32
 _LEAST_LARGE = 32  # lines; a loop over such clusters costs less than their own products
 
 
@@ -66,6 +67,8 @@ def of_clusters(
     held = scorer.root.shape[1]
     small = int(np.searchsorted(scorer.line_count * sizes, max(held, _LEAST_LARGE), "right"))
     most_large = max(_BATCH_ENTRIES // (held + 2) ** 2, 1)
+    if isinstance(source, InMemory):  # a pass then costs less than fresh memory
+        most_large = min(most_large, max((len(sizes) - small) // _MANY_BATCHES, _MANY_BATCHES))
     edges = _edges(sizes[:small], _BATCH_ENTRIES // len(source.keys))
     parts = [_of_small(source, scorer, squarer, priors, *each) for each in pairwise(edges)]
     for low, high in pairwise([*range(small, len(sizes), most_large), len(sizes)]):
