@@ -24,7 +24,10 @@ from nept_gam.inference.outcomes import by_outcome
 from nept_gam.inference.parted_prediction import parts_for
 from nept_gam.inference.parts import check_labels_apart, labels_by_part, labels_of_all
 from nept_gam.inference.statistics import Statistics
+from nept_gam.inference.tallying import joint_tallies
+from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
+from nept_gam.model.tally import Tally
 from nept_gam.storage import Saved
 
 
@@ -225,9 +228,31 @@ class JointModel(Model):
     def _without_rows(self) -> "JointModel":
         return JointModel([part._without_rows for part in self._members], self._joint)
 
+    @cached_property
+    @single_blas_thread()
+    def _tallies(self) -> list[Tally | None]:
+        family, fitteds = self.family, self._fitteds
+        if fitteds[0].tally or family.takes_labels or family.is_censored:
+            return [each.tally for each in fitteds]
+        return joint_tallies(family, fitteds, self.statistics, self._training)
+
+    def _with_fitted(self, fitted: Fitted) -> Self:
+        other = super()._with_fitted(fitted)
+        other._members = [self._members[0]._with_fitted(fitted), *self._members[1:]]
+        return other
+
+    @classmethod
+    def _restored(cls, saved: Saved) -> Self:
+        assert saved.joint is not None
+        model = cls(list(map(Model._restored, (saved, *saved.others))), saved.joint)
+        model.statistics = saved.statistics
+        return model
+
     def _saved(self, responses: Sequence[str] = ()) -> Saved:
         first, *others = (
-            part._saved(self._fitted.response_keys) for part in self.predictors.values()
+            replace(saved, fitted=replace(saved.fitted, tally=tally))
+            for part, tally in zip(self.predictors.values(), self._tallies, strict=True)
+            for saved in [part._saved(self._fitted.response_keys)]
         )
         survival = self._survival if self.family.is_censored else None
         return replace(first, others=tuple(others), joint=self._joint, survival=survival)

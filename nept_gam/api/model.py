@@ -11,6 +11,7 @@ from nept_gam.api.comparing import Comparing
 from nept_gam.api.explaining import Explaining
 from nept_gam.api.showing import Showing
 from nept_gam.api.tracking import Tracking
+from nept_gam.api.updating import Updating
 from nept_gam.backends import single_blas_thread
 from nept_gam.diagnostics import concurvity_table
 from nept_gam.errors import check_flag
@@ -20,7 +21,7 @@ from nept_gam.output.check import Check
 from nept_gam.storage import Saved, without_caches, write_model
 
 
-class Model(Comparing, Explaining, Showing, Tracking):
+class Model(Comparing, Explaining, Showing, Tracking, Updating):
     """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
 
     def __repr__(self) -> str:
@@ -50,12 +51,14 @@ class Model(Comparing, Explaining, Showing, Tracking):
         part = None if self.scale_model is None else self.scale_model._saved(responses)
         coarse = {key: coarse_ends(variables[key]) for key in responses}
         fitted = replace(fitted, schema=replace(fitted.schema, variables=variables | coarse))
-        fitted = replace(with_column_means(fitted, self._training), scale_part=None)
+        fitted = replace(
+            with_column_means(fitted, self._training), scale_part=None, tally=self._tally
+        )
         survival = self._survival if fitted.family.has_risk_sets else None
         return Saved(fitted, self.statistics, supports, part, self._moved, survival=survival)
 
     def __getstate__(self) -> dict[str, Any]:
         kept: tuple[str, ...] = ("_fitted", "_supports", "_moved", "statistics", "scale_model")
-        kept += ("_survival", "_hazard_slopes")
+        kept += ("_survival", "_hazard_slopes", "_tally")
         state = {name: value for name, value in vars(self).items() if name in kept}
         return without_caches(state | {"_training": self._training})

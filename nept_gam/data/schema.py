@@ -240,9 +240,9 @@ def _choose_rows(
     return Frame({}, table.index, kept, values.get("weights"), counts, zeros, copies, early)
 
 
-def weight_values(table: DataTable, weights: Any) -> Array:
+def weight_values(table: DataTable, weights: Any, whole: bool = False) -> Array:
     """A weight for every row, from a column's name or an array; NaN where it is missing."""
-    return _checked_weights(*_weight_column(table, weights), table)
+    return _checked_weights(*_weight_column(table, weights), table, whole)
 
 
 def _weight_column(table: DataTable, weights: Any, role: str = "weights") -> tuple[str, Column]:

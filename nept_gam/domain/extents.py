@@ -81,7 +81,7 @@ class Extent:
             first, last = (
                 each - LEVEL_STEP * seen - 1 for each in (runs.firsts[starts], runs.lasts[stops])
             )
-            low, high = _padded(first, last, counts[seen], rule in RULES)
+            low, high = padded_ranges(first, last, counts[seen], rule in RULES)
             lows[seen] = np.maximum(axis.origin + axis.length * low, ends[0])
             highs[seen] = np.minimum(axis.origin + axis.length * high, ends[1])
         if not is_shrunk:
@@ -149,7 +149,7 @@ def occupied_lengths(spans: np.ndarray, gaps: np.ndarray, levels: np.ndarray) ->
     return spans
 
 
-def _padded(
+def padded_ranges(
     first: np.ndarray, last: np.ndarray, counts: np.ndarray, as_seen: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Ranges widened by a few spacings, and rounded outward so that they reveal no value."""

@@ -131,7 +131,7 @@ def fit_jointly(
         least_deviance=0.0,
         gamma=settings.gamma,
         inequalities=inequalities_of(designs, design.places),
-        bundles=list(_bundles(designs, design)),
+        bundles=list(joint_bundles(designs, design)),
     )
     optimum = fit_penalised(problem, family, likelihood.working(family, beta, False))
     blocks, owner = optimum.likelihood.matrix.blocks, design.predictors.of
@@ -145,7 +145,7 @@ def fit_jointly(
     return JointFit(turned, design, optimum.likelihood, optimum, settings.errors is not None)
 
 
-def _bundles(designs: Sequence[Design], joint: JointDesign) -> Iterator[Bundle]:
+def joint_bundles(designs: Sequence[Design], joint: JointDesign) -> Iterator[Bundle]:
     raw_start = 0
     for design, places in zip(designs, joint.places, strict=True):
         for span, width, own_start in bundles_of(design):

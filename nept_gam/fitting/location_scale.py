@@ -26,7 +26,7 @@ _CHECKED_ROWS = 5000  # enough to give a share to a tenth of a percent
 
 
 @dataclass(frozen=True, eq=False)
-class _Precisions:
+class Precisions:
     """The rows of the mean's fit."""
 
     log_deviation: Linear
@@ -39,11 +39,11 @@ class _Precisions:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sizes:
+class Sizes:
     """The rows of the scale's fit."""
 
     mean: Linear
-    precisions: _Precisions | None  # under which the mean was fitted
+    precisions: Precisions | None  # under which the mean was fitted
     least: float
 
     def __call__(self, columns: Columns) -> Columns:
@@ -64,21 +64,21 @@ def fit_location_scale(
 ) -> tuple[FormulaFit, FormulaFit]:
     for_sizes = replace(settings, family=HalfNormal(), errors=None)
 
-    def given(mean: SolvedDesign, precisions: _Precisions | None) -> TrainingRows:
-        return rows.changed(_Sizes(Linear.of(mean, variances=True), precisions, least))
+    def given(mean: SolvedDesign, precisions: Precisions | None) -> TrainingRows:
+        return rows.changed(Sizes(Linear.of(mean, variances=True), precisions, least))
 
     mean = estimate(location, rows, settings)
     least = _least_deviation(mean, rows)
     spread = estimate(scale, given(mean, None), for_sizes)
     if location.adapts or scale.adapts:  # only now are there weights to do that well
-        precisions = _Precisions(Linear.of(spread))
+        precisions = Precisions(Linear.of(spread))
         mean = estimate(location, rows.changed(precisions), settings)
         spread = estimate(scale, given(mean, precisions), for_sizes)
     with settings.progress.stage("fit"):
         joint = fit_jointly([mean, spread], LocationScale(least), rows.source, settings)
         (mean, spread), beta = joint.starts, joint.estimates(1)[0]
         beta[0] += joint.likelihood.log_scale_shift()
-        weighted = rows.changed(precisions := _Precisions(replace(Linear.of(spread), beta=beta)))
+        weighted = rows.changed(precisions := Precisions(replace(Linear.of(spread), beta=beta)))
     mean = refit(mean, weighted.source, settings, start=joint.estimates(0))
     with settings.progress.stage("fit"):
         mean, sizes = mean.failing(joint.optimum.failure), given(mean, precisions)

@@ -14,20 +14,27 @@ _ROUNDING = 1e-12  # of a cross-product, relative to its diagonal
 
 
 def optimum_within(
-    whole: Optimum, problem: PenalisedProblem, family: Family, beta: np.ndarray, gram: Gram
+    whole: Optimum,
+    problem: PenalisedProblem,
+    family: Family,
+    beta: np.ndarray,
+    gram: Gram,
+    lambdas: np.ndarray | None = None,
 ) -> Optimum:
-    """At the λ of the `whole` fit, for the `problem` whose penalties they belong to."""
+    """At the λ of the `whole` fit, or at those `lambdas` of it that the `problem` has."""
     point, penalty = whole.point, problem.penalty
-    if (system := problem.solver.system(gram)).factor(whole.lambdas @ penalty.diagonals) is None:
+    rho = point.rho if lambdas is None else np.log(lambdas[penalty.free])
+    lambdas = whole.lambdas if lambdas is None else lambdas
+    if (system := problem.solver.system(gram)).factor(lambdas @ penalty.diagonals) is None:
         system = problem.solver.system(gram := _definite(gram))
-    pull = (whole.lambdas @ penalty.diagonals) * system.coupling(beta)
+    pull = (lambdas @ penalty.diagonals) * system.coupling(beta)
     weight = point.criterion.working.total_weight / whole.likelihood.matrix.predictors.count
     working = WorkingModel(beta, gram, pull, point.deviance, weight)
     rows = point.criterion.row_count
     criterion = Criterion(
         problem.method, working, penalty, system, rows, None, 0.0, gamma=problem.gamma
     )
-    own = criterion.at(point.rho)
+    own = criterion.at(rho)
     assert own is not None, "a part of the information is as definite as the whole"
     return replace(
         whole, family=family, likelihood=problem.likelihood, beta=beta, point=own, runaway=None

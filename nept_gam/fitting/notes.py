@@ -48,7 +48,7 @@ def fit_notes(
             "nothing. Use rows in which it varies.",
         ]
     found += [*_tail_note(result, rows.count), *_lone_group_notes(result, rows)]
-    return [*found, *_saturation_note(result, rows.count), *_convergence_notes(result)]
+    return [*found, *_saturation_note(result, rows.count), *convergence_notes(result)]
 
 
 def _copy_notes(result: SolvedDesign, rows: TrainingRows) -> Iterator[str]:
@@ -146,7 +146,7 @@ def separated_label(result: SolvedDesign) -> str | None:
     return terms[int(np.argmax(moves))].label
 
 
-def _convergence_notes(result: SolvedDesign) -> Iterator[str]:
+def convergence_notes(result: SolvedDesign) -> Iterator[str]:
     fit = result.optimum
     if label := separated_label(result):
         yield (
@@ -159,6 +159,12 @@ def _convergence_notes(result: SolvedDesign) -> Iterator[str]:
             f"The fit did not converge ({fit.failure}), so its results may be wrong. Try a "
             "simpler model, another link or solver, or fixed sp= values."
         )
+
+
+def still_true(notes: Sequence[str]) -> list[str]:
+    """Those that more rows cannot change, since they tell of coefficients that were dropped."""
+    passing = ("as many degrees of freedom", "has one row, so", "did not converge")
+    return [note for note in notes if not any(text in note for text in passing)]
 
 
 def _listed(labels: list[str]) -> str:

@@ -37,7 +37,7 @@ from nept_gam.progress import Progress
 from nept_gam.solvers.system import Solver
 
 _RISK_SET_ROUNDS = 25  # five rounds, in which the risk sets cost five times the factorisation
-_FLAT = 0.05  # the criterion's curvature in a log λ that is known only to within ±4.5
+FLAT = 0.05  # the criterion's curvature in a log λ that is known only to within ±4.5
 LEAST_FLAG_LAMBDA = 0.25  # a prior standard deviation of 2 on the log odds or the log mean
 
 Lambdas: TypeAlias = Mapping[tuple[str, int], tuple[float, float]]
@@ -155,7 +155,7 @@ class SolvedDesign:
         # A term that was smoothed flat may not be flat on more rows, or beside better terms.
         flat = np.zeros(len(penalty.free), bool)
         if len(point.rho) and not with_flat:
-            flat[penalty.free] = np.diag(point.hessian) < _FLAT
+            flat[penalty.free] = np.diag(point.hessian) < FLAT
         named = zip(_penalty_names(self.design), values, flat, strict=True)
         return {name: value for name, value, is_flat in named if not is_flat}
 
@@ -214,7 +214,7 @@ def posed(
         grouped=[span for t, span in design.spans.items() if design.blocks[t.block].group_keys],
         start=matching_lambdas(design, penalty, earlier),
         fallback=_fallback(design, family, mean),
-        least_deviance=_rounding(first, family, mean),
+        least_deviance=rounding(first, family, mean),
         leanings=leanings(design, settings.select),
         is_rough=rough,
         is_start=settings.is_start,
@@ -343,7 +343,7 @@ def _fallback(design: Design, family: Family, mean: float) -> np.ndarray:
     return beta
 
 
-def _rounding(first: WorkingModel, family: Family, mean: float) -> float:
+def rounding(first: WorkingModel, family: Family, mean: float) -> float:
     """A deviance so small that only rounding could cause it."""
     if not family.is_location:
         return 1e-14 * first.deviance + 1e-200

@@ -241,6 +241,11 @@ class Analysis:
         return training
 
     def _rows(self, purpose: str) -> Training:
+        if self._training is None and self._fitted.updates:
+            raise DataError(
+                f"{purpose} needs the training rows, and an updated model holds none. Pass a table "
+                "where the method takes one, or fit again on all the rows."
+            )
         if self._training is None:
             raise DataError(
                 f"{purpose} needs the training rows, and a saved model holds none. Fit the model "

@@ -110,7 +110,7 @@ class Distributions:
         # A proportion is valid only beside its number of trials.
         is_share = self.family.has_trials and (self.weights != 1).any()
         trials = np.nan_to_num(self.spread(self.weights)) if is_share else None
-        return _read_responses(first.fitted, self.family, first.table, trials)
+        return read_responses(first.fitted, self.family, first.table, trials, "cdf()")
 
 
 def quantile_levels(q: Any) -> list[Any]:
@@ -129,14 +129,14 @@ def normal_score(chances: np.ndarray) -> np.ndarray:
     return special.ndtri(chances.clip(_SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE))
 
 
-def _read_responses(
-    fitted: Fitted, family: Family, table: DataTable, trials: np.ndarray | None
+def read_responses(
+    fitted: Fitted, family: Family, table: DataTable, trials: np.ndarray | None, purpose: str
 ) -> np.ndarray:
     variables = [fitted.variable(key) for key in fitted.response_keys]
     for name in (name for each in variables for name in each.expression.columns):
         if name not in table.names:
             raise DataError(
-                f"cdf() places each row's response in its distribution, and the table has no "
+                f"{purpose} places each row's response in its distribution, and the table has no "
                 f"column {name!r}. Add it, or use quantile() for the response at a given level."
             )
     frame, y = fitted.schema.encode(table, fitted.response_keys), np.full(len(table), np.nan)

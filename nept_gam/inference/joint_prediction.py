@@ -15,6 +15,7 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.joint import JointDesign
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.predictors import Predictors
+from nept_gam.inference.conformal import Predictive
 from nept_gam.inference.prediction import Predictor, observation_weights
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.simulation import linear_draws
@@ -238,11 +239,20 @@ class JointPrediction:
             for figure, values in figures.items()
         }
         if not self._names:
-            columns["obs_ci_lower"] = predictor.spread(self._predictive_quantile(-reach))
-            columns["obs_ci_upper"] = predictor.spread(self._predictive_quantile(reach))
+            ends: Any = map(self._predictive_quantile, (-reach, reach))
+            if (scores := predictor.parts[0].fitted.conformal) is not None:
+                ends = self._predictive.interval(scores, alpha)
+            columns["obs_ci_lower"], columns["obs_ci_upper"] = map(predictor.spread, ends)
         marks = predictor.spread(predictor.extrapolated(self._eta), False)
         columns[("extrapolated", "") if self._names else "extrapolated"] = marks
         return pd.DataFrame(columns, predictor.index)
+
+    @property
+    def _predictive(self) -> Predictive:
+        family, mean = self._predictor.family, self._at(self._eta)[0]
+        return Predictive(
+            family, family.nearest_mean(self._eta), self._weights, 1.0, mean, self._errors[0]
+        )
 
     @property
     def _names(self) -> Sequence[Any]:

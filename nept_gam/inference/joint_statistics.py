@@ -25,7 +25,7 @@ def fitted_predictors(family: JointFamily, columns: Columns) -> np.ndarray:
 
 def fit_statistics(joint: Joint, parts: Sequence[Fitted], source: Source) -> Statistics:
     """The deviances are minus twice the log-likelihood. R² is that of the mean, if there is one."""
-    family, first, count = joint.family, parts[0], parts[0].rows.used
+    family, count = joint.family, parts[0].rows.used
     mean, plain = source.mean(RESPONSE, WEIGHTS), source.mean(RESPONSE)
 
     def summands(chunk: Columns) -> dict[str, np.ndarray]:
@@ -40,21 +40,30 @@ def fit_statistics(joint: Joint, parts: Sequence[Fitted], source: Source) -> Sta
             "centred": w * (y - mean) ** 2,
         }
 
-    totals, (edf, aic_df, roughness) = row_totals(source, summands), whole_totals(joint, parts)
+    totals = row_totals(source, summands) | {"y": plain * count}
     if family.takes_labels:
         shares = family.class_totals / family.class_totals.sum()
-        null, r_squared = -2 * family.class_totals @ np.log(shares), np.nan
+        null = -2 * family.class_totals @ np.log(shares)
     else:
-        constants = np.array(family.constants)
-        rows = _tallied(source) if family.is_count else source
-        null = least_deviance(partial(_at_constants, family), rows, constants, 1e100)
-        null -= totals["deviance"] + 2 * totals["llf"]
+        null = null_constants(family, source)[0] - totals["deviance"] - 2 * totals["llf"]
+    return statistics_from(joint, parts, totals, null)
+
+
+def null_constants(family: JointFamily, source: Source) -> tuple[float, np.ndarray]:
+    """The least deviance of a constant added to each offset, and those constants."""
+    rows = _tallied(source) if family.is_count else source
+    return least_deviance(partial(_at_constants, family), rows, np.array(family.constants), 1e100)
+
+
+def statistics_from(
+    joint: Joint, parts: Sequence[Fitted], totals: dict[str, float], null: float
+) -> Statistics:
+    """From sums over the rows, and their `null` deviance."""
+    first, count, r_squared = parts[0], parts[0].rows.used, np.nan
+    edf, aic_df, roughness = whole_totals(joint, parts)
+    if totals.get("centred") and not joint.family.is_censored:
         unexplained = totals["residual"] / max(count - edf, 1e-3) * (count - 1)
-        r_squared = (
-            1 - unexplained / totals["centred"]
-            if totals["centred"] and not family.is_censored
-            else np.nan
-        )
+        r_squared = 1 - unexplained / totals["centred"]
     ratio = joint.log_determinant_ratio + sum(map(flat_prior_terms, parts))
     return Statistics(
         llf=totals["llf"],
@@ -62,7 +71,7 @@ def fit_statistics(joint: Joint, parts: Sequence[Fitted], source: Source) -> Sta
         null_deviance=float(null),
         r_squared=float(r_squared),
         criterion=float(marginal_cost((roughness - 2 * totals["llf"]) / first.gamma, ratio)),
-        response_sums=(plain * count, (totals["plain"] / count) ** 0.5),
+        response_sums=(totals["y"], (totals["plain"] / count) ** 0.5),
     )
 
 

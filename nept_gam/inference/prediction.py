@@ -21,6 +21,7 @@ from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
+from nept_gam.inference.conformal import Predictive
 from nept_gam.inference.significance import critical_value
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.unknowns import Unknowns
@@ -382,8 +383,8 @@ class Prediction:
             if family.is_linear:
                 variance = fitted.posterior.scale / self._weights
                 obs_reach: np.ndarray | float = reach
-                if (part := predictor.scale_part(in_place=True)) is not None:
-                    own = _with_offset(part)
+                if self._log_deviations is not None:
+                    part, *own = self._log_deviations
                     values, errors = (predictor.aligned(part, v) for v in own)
                     variance = variance * np.exp(2 * values)
                     obs_reach = reach_with_uncertain_sd(errors, alpha)
@@ -391,7 +392,10 @@ class Prediction:
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
                 low, high = self._eta - half, self._eta + half
             else:
-                low, high = (lower, upper) if family.is_part else self._observation_interval(alpha)
+                is_unused = family.is_part or fitted.conformal is not None
+                low, high = (lower, upper) if is_unused else self._observation_interval(alpha)
+            if fitted.conformal is not None and not family.is_part:
+                low, high = self._predictive.interval(fitted.conformal, alpha)
             if self._on_link_scale:
                 low, high = _ordered(family.link(low, HOST), family.link(high, HOST))
             elif not family.is_linear:
@@ -403,6 +407,23 @@ class Prediction:
         columns |= {name: predictor.spread(values) for name, values in bounds.items()}
         columns["extrapolated"] = predictor.spread(beyond, False)
         return pd.DataFrame(columns, predictor.frame.index, copy=False)
+
+    @cached_property
+    def _log_deviations(self) -> tuple[Predictor, np.ndarray, np.ndarray] | None:
+        """Of a location-scale model: the predictor of log σ, its values and their errors."""
+        part = self._predictor.scale_part(in_place=True)
+        return None if part is None else (part, *_with_offset(part))
+
+    @property
+    def _predictive(self) -> Predictive:
+        fitted, weights = self._predictor.fitted, self._weights
+        if self._log_deviations is not None:
+            weights = weights * np.exp(-2 * self._predictor.aligned(*self._log_deviations[:2]))
+        mu, errors = (
+            nearest_mean(fitted, self._eta),
+            abs(mean_slope(fitted, self._eta)) * self._eta_se,
+        )
+        return Predictive(fitted.family, mu, weights, fitted.posterior.scale, mu, errors)
 
     def _observation_interval(self, alpha: float) -> tuple[np.ndarray, np.ndarray]:
         fitted = self._predictor.fitted

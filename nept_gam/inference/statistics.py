@@ -50,25 +50,27 @@ class Statistics:
 
 def fit_statistics(fitted: Fitted, source: Source, eta: np.ndarray | None = None) -> Statistics:
     """`eta` is the linear predictor, where the rows are in memory and it is known."""
-    family, count, edf = fitted.family, fitted.rows.used, float(fitted.posterior.edf.sum())
-    start = _null_start(family, source)
+    start = _null_start(fitted.family, source)
     totals = _totals(fitted, source, eta, start)
-    if family.quantile_level:
+    if fitted.family.quantile_level:
         return _quantile_statistics(fitted, totals)
+    if not np.isfinite(null := totals.get("bare", np.nan)):
+        null = null_model(fitted.family, source, totals)[0]
+    return statistics_from(fitted, totals, null, fitted.rows.used)
 
+
+def statistics_from(fitted: Fitted, totals: Totals, null: float, count: float) -> Statistics:
+    """From sums over `count` rows, and their `null` deviance."""
+    family, edf = fitted.family, float(fitted.posterior.edf.sum())
     variance = partial(_variance, totals, count)
     r_squared = 0.0
     if totals["above"] and totals["below"] and variance("centred"):
         unexplained = variance("residual") / max(count - edf, 1e-3)
         r_squared = 1 - unexplained / (variance("centred") / (count - 1))
-    gain = _gain_from_correlation(fitted, totals, _likelihood_scale(fitted))
+    gain = _gain_from_correlation(fitted, totals, likelihood_scale(fitted))
     extra = terms_df(fitted.scale_part) if fitted.scale_part else float(not family.scale_known)
     extra += len(family.free_parameters)
     extra += 0 if fitted.correlation is None else fitted.correlation.estimated_count
-    if not np.isfinite(null := totals.get("bare", np.nan)):
-        longest = _LONGEST_STEP if family.link.is_unitless else 1e100
-        rows = partial(_null_working, family)
-        null = least_deviance(rows, source, np.array([start]), longest, totals)
     return Statistics(
         llf=np.nan if fitted.has_working_correlation else totals.get("llf", np.nan) + gain,
         aic_df=terms_df(fitted) + extra,
@@ -92,7 +94,7 @@ def _quantile_statistics(fitted: Fitted, totals: Totals) -> Statistics:
     )
 
 
-def _variance(totals: Totals, count: int, name: str) -> float:
+def _variance(totals: Totals, count: float, name: str) -> float:
     return max(totals[f"{name} squared"] / count - (totals[name] / count) ** 2, 0.0)
 
 
@@ -111,8 +113,7 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
     scale = fitted.posterior.criterion_scale
     prior = PRIOR_WEIGHTS if PRIOR_WEIGHTS in source.keys else WEIGHTS
     mean, plain_mean = source.mean(RESPONSE, prior), source.mean(RESPONSE)
-    atoms = fitted.design.parametric.terms
-    has_constant = any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
+    is_bare = not has_constant(fitted)
 
     # Such residuals sum to zero and their squares to the deviance, which saves predicting them.
     is_plain = fitted.family.is_linear and WEIGHTS not in source.keys
@@ -134,7 +135,7 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
         rows |= {f"{name} squared": values**2 for name, values in rows.items()}
         rows |= {"y": y, "above": y > plain_mean, "below": y < plain_mean}
         if family.has_likelihood:
-            rows["llf"] = family.loglik(y, eta, weights, _likelihood_scale(fitted), HOST)
+            rows["llf"] = family.loglik(y, eta, weights, likelihood_scale(fitted), HOST)
         if fitted.method != "gcv":
             rows["loglik"] = family.loglik(y, eta, weights, scale, HOST)
         if fitted.correlation is not None:
@@ -143,14 +144,14 @@ def _totals(fitted: Fitted, source: Source, known: np.ndarray | None, start: flo
             rows["pinball"] = weights * pinball_loss(y - eta, tau)
             rows["flat"] = weights * pinball_loss(y - chunk[OFFSET] - start, tau)
             rows |= {"weight": weights, "covered": weights * (y <= eta)}
-        if not has_constant:
+        if is_bare:
             rows["bare"] = family.deviance(y, chunk[OFFSET], weights, HOST)
         return rows | _null_working(family, np.array([start]), chunk)
 
     totals = row_totals(source, summands, with_eta)
     if is_saturated:
         totals["residual squared"] = totals["unwhitened"] = deviance = fitted.posterior.deviance
-        for name, own in {"llf": _likelihood_scale(fitted), "loglik": scale}.items():
+        for name, own in {"llf": likelihood_scale(fitted), "loglik": scale}.items():
             totals[name] = totals.get(name, np.nan) - deviance / (2 * own)
     return totals
 
@@ -168,7 +169,7 @@ def _gain_from_correlation(fitted: Fitted, totals: Totals, scale: float) -> floa
     return (saved / scale - fitted.correlation.log_determinant) / 2
 
 
-def _likelihood_scale(fitted: Fitted) -> float:
+def likelihood_scale(fitted: Fitted) -> float:
     """The scale at which `llf` is taken: the likeliest one, where that is known."""
     posterior = fitted.posterior
     if fitted.family.is_normal:
@@ -229,6 +230,20 @@ def flat_prior_terms(fitted: Fitted) -> float:
     return float(-flat - 2 * np.log(scales).sum())
 
 
+def has_constant(fitted: Fitted) -> bool:
+    """Whether its null model has one, or only the offset."""
+    atoms = fitted.design.parametric.terms
+    return any(all(fitted.variable(key).levels for key in term.keys) for term in atoms)
+
+
+def null_model(family: Family, source: Source, totals: Totals | None = None) -> tuple[float, float]:
+    """The least deviance of a constant added to the offset, and that constant."""
+    longest = _LONGEST_STEP if family.link.is_unitless else 1e100
+    start = np.array([_null_start(family, source)])
+    deviance, best = least_deviance(partial(_null_working, family), source, start, longest, totals)
+    return deviance, float(best[0])
+
+
 def _null_start(family: Family, source: Source) -> float:
     """The constant to add to the offset. With no offset it is the best one, in most families."""
     if family.best_constant is not None:
@@ -285,8 +300,9 @@ def least_deviance(
     constants: np.ndarray,
     longest: float,
     totals: Totals | None = None,
-) -> float:
-    """Over constants added to the offsets, from some whose `totals` may be known."""
+) -> tuple[float, np.ndarray]:
+    """With the constants added to the offsets that give it. `totals` are any of the first ones."""
     totals = totals or row_totals(source, partial(rows, constants))
     start = _ConstantModel(rows, source, constants, totals)
-    return 2 * Search(0.0, _MOST_STEPS, longest).run(start).point.value
+    best = Search(0.0, _MOST_STEPS, longest).run(start).point
+    return 2 * best.value, best.position

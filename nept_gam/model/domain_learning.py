@@ -31,11 +31,11 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.numerics.thinning import neighbour_means, stride
 
 _FIRST_LOOK_ROWS, _SAMPLE_ROWS = 2000, 10_000  # to see a need, and then to measure relations
-_MOST_LONG_SHARE = 0.1  # of the range: a gap is long from this, or from 1 / edf if that is less
+MOST_LONG_SHARE = 0.1  # of the range: a gap is long from this, or from 1 / edf if that is less
 _MOST_RELATED, _MOST_PAIRED = 300, 30  # inputs; the cost grows with their square
 _MOST_CROSSED = 4  # inputs of an effect whose numbers are followed within its factors' levels
 _ROWS_A_CELL = 10  # of an effect's factors; with fewer, it is meant to fill the empty cells
-_FITTED_MARGIN = 0.1  # of the sum's range, for the rows that the sample lacks
+FITTED_MARGIN = 0.1  # of the sum's range, for the rows that the sample lacks
 _VALID_SHARE = 0.1  # of the way from an impossible η to the nearest fitted one, which is barred
 AVERAGED_VALUES = 32  # of a number; they hold 96% of a normal one's variance
 
@@ -54,7 +54,7 @@ def with_domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Fi
     """`calls` are the formula's effects, and `rows` those that were fitted."""
     learn: Any = partial(_domain, fitted, rows, calls)
     domain = learn() if rows.is_on_device else learn  # or the rows would have to stay there
-    return replace(fitted, valid_range=_valid_range(fitted, rows), domain=domain)
+    return replace(fitted, valid_range=valid_range(fitted, rows), domain=domain)
 
 
 @single_blas_thread()
@@ -76,7 +76,7 @@ def _domain(fitted: Fitted, rows: TrainingRows, calls: Sequence[Call]) -> Domain
         relations = relations and relations.bounded(extremes, rows.count)
     extents = tuple(filter(None, (_extent(fitted, each, runs) for each in wanted)))
     domain = Domain(
-        extents, relations, holes, usual_means=_usual_means(fitted), values=_values(fitted, rows)
+        extents, relations, holes, usual_means=usual_means(fitted), values=_values(fitted, rows)
     )
     blocks = fitted.design.blocks
     if (
@@ -114,7 +114,7 @@ def _spaced_values(fitted: Fitted, variable: Variable, sample: Columns) -> np.nd
     return neighbour_means(ordered if len(ordered) else sample[key], shares)
 
 
-def _complete(
+def complete_columns(
     keys: Iterable[str | None], variables: Mapping[str, Variable], columns: Columns
 ) -> Columns:
     """Those columns, on the rows in which none is only filled in."""
@@ -156,7 +156,7 @@ def _wanted_extents(fitted: Fitted, calls: Sequence[Call], columns: Columns) -> 
                 yield _Wanted(position, UNCHANGED, cells, 1.0)
         for key in numbers:
             resolution = max(edf[position], 1) ** (-1 / len(numbers))
-            long_share = float(np.clip(resolution, LEAST_LONG_SHARE, _MOST_LONG_SHARE))
+            long_share = float(np.clip(resolution, LEAST_LONG_SHARE, MOST_LONG_SHARE))
             axis = _axis(fitted, block, key, own)
             if block.group_keys:  # a group has too few rows to show a gap of its own
                 yield _Wanted(position, rule, axis, 1.0)
@@ -204,7 +204,7 @@ def _sampled_runs(
         axis, has_gaps = each.axis, each.long_share < 1
         if (axis, has_gaps) in found or axis.length == np.inf:
             continue
-        own = _complete((axis.key, *axis.groups), variables, look)
+        own = complete_columns((axis.key, *axis.groups), variables, look)
         places, tolerance = axis.places(own), 1.5  # which joins a level's rows, and no more
         if not len(places):
             continue
@@ -238,11 +238,11 @@ def _measure(
 ) -> _Measured:
     runs = {}
     for (axis, has_gaps), each in sampled.items():
-        own = _complete((axis.key, *axis.groups, COPIES), variables, columns)
+        own = complete_columns((axis.key, *axis.groups, COPIES), variables, columns)
         runs[axis, has_gaps] = each.completed(axis.places(own), own.get(COPIES))
     if relations is None:
         return runs, np.empty((2, 0))
-    return runs, relations.extremes(_complete(relations.keys, variables, columns))
+    return runs, relations.extremes(complete_columns(relations.keys, variables, columns))
 
 
 def _merge(a: _Measured, b: _Measured) -> _Measured:
@@ -290,7 +290,10 @@ def _joint(
 ) -> tuple[Relations | None, tuple[Holes, ...]]:
     if len(keys) < 2:
         return None, ()
-    count, columns = len(columns[RESPONSE]), _complete(keys, fitted.schema.variables, columns)
+    count, columns = (
+        len(columns[RESPONSE]),
+        complete_columns(keys, fitted.schema.variables, columns),
+    )
     if 2 * len(columns[keys[0]]) < count:  # they would not speak for the rest
         return None, ()
     sample = np.array([first_column(columns[key]) for key in keys])
@@ -319,12 +322,12 @@ def _with_sizes(domain: Domain, fitted: Fitted, rows: TrainingRows, is_small: bo
     variance = float(sums[fair].var())
     if link.is_unitless:  # rare events and separation would make both enormous
         variance, noise = min(variance, 4.0), min(noise, 1.0)
-    margin = _FITTED_MARGIN * float(np.ptp(sums)) + 1e-9 * float(np.abs(sums).max())
+    margin = FITTED_MARGIN * float(np.ptp(sums)) + 1e-9 * float(np.abs(sums).max())
     fitted_range = float(sums.min()) - margin, float(sums.max()) + margin
     return replace(domain, spread=(variance + noise) ** 0.5, fitted_range=fitted_range)
 
 
-def _usual_means(fitted: Fitted) -> tuple[float, float] | None:
+def usual_means(fitted: Fitted) -> tuple[float, float] | None:
     """The response's range, widened by up to itself each way, and rounded so as to hide its ends.
 
     None where an offset or a number of trials sets the response's size.
@@ -339,7 +342,7 @@ def _usual_means(fitted: Fitted) -> tuple[float, float] | None:
     return float(low * step), float(high * step)
 
 
-def _valid_range(fitted: Fitted, rows: TrainingRows) -> tuple[float, float] | None:
+def valid_range(fitted: Fitted, rows: TrainingRows) -> tuple[float, float] | None:
     """Values of η that give a possible mean, short of those that give the family's very edge."""
     link, (least, most) = fitted.family.link, fitted.family.mean_range
     edges = []

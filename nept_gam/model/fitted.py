@@ -19,8 +19,10 @@ from nept_gam.design.terms import Design, Term
 from nept_gam.domain import Domain
 from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.families import Family
+from nept_gam.model.conformal import ConformalScores
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
+from nept_gam.model.tally import Tally
 from nept_gam.series.history import History
 
 
@@ -73,11 +75,18 @@ class Fitted:
     gamma: float = 1.0
     prefix: str = ""  # before its terms' labels, if it is one of several formulas
     history: History | None = None  # if the formula has lags
+    tally: Tally | None = None  # of a saved or an updated model, for update()
+    conformal: ConformalScores | None = None  # from calibrate()
     domain: Domain = _DeferredDomain()  # type: ignore[assignment]
 
     @property
     def correlation(self) -> Correlation | None:
         return None if self.series is None else self.series.correlation
+
+    @property
+    def updates(self) -> int:
+        """How many times it has taken new rows."""
+        return 0 if self.tally is None else self.tally.updates
 
     @property
     def has_working_correlation(self) -> bool:

@@ -18,7 +18,7 @@ _ROWS = 20_000  # enough to give a variance to a few percent
 
 
 def with_missing_noise(fitted: Fitted, rows: TrainingRows) -> Fitted:
-    design, posterior = fitted.design, fitted.posterior
+    design = fitted.design
     if not design.flag_terms or fitted.family.has_trials:  # an event has no more noise to gain
         return fitted
     from scipy.optimize import nnls  # slow to import
@@ -31,6 +31,20 @@ def with_missing_noise(fitted: Fitted, rows: TrainingRows) -> Fitted:
         return replace(fitted, flag_noise=noise)
     # Like Welch's, the variance of a difference of means is that of the rows which lack the input.
     ratios = (flags @ noise) @ flags[:, 1:] / flags[:, 1:].sum(axis=0).clip(1)
+    return _widened(replace(fitted, flag_noise=noise), ratios)
+
+
+def with_known_noise(fitted: Fitted) -> Fitted:
+    """For a new posterior, by the `flag_noise` of an earlier one, as if the gaps were unrelated."""
+    if (noise := fitted.flag_noise) is None:
+        return fitted
+    shares = np.ravel([fitted.variable(key).average for key in fitted.design.flag_terms])
+    return _widened(fitted, noise[0] + noise[1:] @ shares + noise[1:] * (1 - shares))
+
+
+def _widened(fitted: Fitted, ratios: np.ndarray) -> Fitted:
+    """`ratios` are the variances of each flag's rows, over the usual one."""
+    design, posterior = fitted.design, fitted.posterior
     spans = [design.spans[term] for term in design.flag_terms.values()]
     places = np.r_[tuple(spans)]
     excess = (ratios - 1).clip(0).repeat([span.stop - span.start for span in spans])
@@ -39,7 +53,7 @@ def with_missing_noise(fitted: Fitted, rows: TrainingRows) -> Fitted:
     root = np.zeros((design.size, len(places)))
     root[places, np.arange(len(places))] = np.sqrt(excess * variances.clip(0))
     root = root if posterior.shift_root is None else np.hstack([posterior.shift_root, root])
-    return replace(fitted, posterior=replace(posterior, shift_root=root), flag_noise=noise)
+    return replace(fitted, posterior=replace(posterior, shift_root=root))
 
 
 def _relative_squares(fitted: Fitted, sample: Columns) -> np.ndarray:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nept_gam.design.kept_sums import KeptSums
 from nept_gam.model.adjustment import Adjustment, Sampling
 from nept_gam.solvers.covariance import Covariance
 
@@ -36,6 +37,7 @@ class Posterior:
     shift_root: np.ndarray | None = None  # R: that shift, or a like error, adds R R'
     narrowing: np.ndarray | None = None  # W: shapes add W W' to X'WX among the held coefficients
     adjustment: Adjustment | None = None  # for any `cov_type` but the usual one
+    kept: KeptSums | None = None  # for update(); a file of format 4 or before has none
 
     @property
     def sampling(self) -> Sampling | None:

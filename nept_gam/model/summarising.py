@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from nept_gam.design.gram import Gram
+from nept_gam.design.kept_sums import KeptSums, WideSums
 from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.design.terms import Design
@@ -61,8 +63,20 @@ def summarise(result: SolvedDesign) -> Posterior:
         is_separated=fit.runaway is not None,
         shift_root=_shift_root(result, factor),
         narrowing=held,
+        kept=_kept_sums(result, system.gram),
     )
     return replace(posterior, doubt=_doubt(result.design, posterior))
+
+
+def _kept_sums(result: SolvedDesign, gram: Gram) -> KeptSums:
+    point, beta, force = result.optimum.point, result.optimum.beta, None
+    criterion = point.criterion
+    if result.problem.inequalities:
+        force = (
+            point.pull(beta) - replace(criterion.working, score=criterion.score).moved(beta).score
+        )
+    wide = None if result.is_correlated_part else WideSums.of(gram)
+    return KeptSums(float(criterion.working.total_weight), force, criterion.tilt, wide)
 
 
 def _shift_root(result: SolvedDesign, factor: Factorisation) -> np.ndarray | None:

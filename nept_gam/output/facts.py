@@ -6,6 +6,7 @@ from nept_gam.families import JointFamily
 from nept_gam.families.censoring import CensoredFamily
 from nept_gam.inference.analysis import Analysis
 from nept_gam.output.tables import Table, number
+from nept_gam.output.upkeep_facts import upkeep_facts
 
 _MOST_CLASSES = 6  # about a line of the table
 
@@ -85,6 +86,7 @@ def model_facts(model: Analysis) -> Table:
     incomplete = counts.incomplete
     given = f" of {counts.given:,}" * (counts.given > counts.used)
     rows.append(("Rows used", f"{counts.used:,}{given}"))
+    rows += upkeep_facts(fitted)
     columns = ", ".join(f"{name}: {count:,}" for name, count in counts.missing.items() if count)
     causes = [f"{incomplete:,} with missing values ({columns})"] * bool(incomplete)
     causes += [f"{counts.zero_weight:,} of weight zero"] * bool(counts.zero_weight)

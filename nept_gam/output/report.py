@@ -182,7 +182,8 @@ def _has_importance(model: Analysis) -> bool:
 
 def _diagnostics(model: Analysis, row_labels: bool) -> Section:
     if model._training is None:
-        return Section("Diagnostics", ["These need the training rows, which a saved model lacks."])
+        kind = "an updated" if model._fitted.updates else "a saved"
+        return Section("Diagnostics", [f"These need the training rows, which {kind} model lacks."])
     check = Check.of(model)
     found = (
         counted(len(check.problems), "likely problem") if check.problems else "no likely problem"

@@ -26,6 +26,8 @@ class OpenCoding:
         values = tuple(self.numbers)
         labels = _labels(list(values[known:]), variable.value_kind, variable.zone)
         levels = (*(variable.levels or ()), *labels)
+        if variable.average is not None:
+            variable = replace(variable, average=np.pad(variable.average, (0, len(labels))))
         return replace(variable, levels=levels, level_values=values, high=len(values) - 1.0)
 
     def read(self, table: DataTable) -> np.ndarray:

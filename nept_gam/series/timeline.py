@@ -57,6 +57,11 @@ class Clock:
         """Whether a step is some months, whose lengths differ."""
         return self.time.kind == "datetime" and round(self.step / MONTH, 9) % 1 == 0
 
+    def among(self, variables: Mapping[str, Variable]) -> "Clock":
+        """With its own variables as they are there."""
+        time, *groups = (variables[key] for key in self.keys)
+        return Clock(time, groups[0] if groups else None, self.step)
+
     def show(self, time: float) -> str:
         value = self.time.decode(np.array([time]))[0]
         return f"{value:.12g}" if self.time.kind == "numeric" else str(value)

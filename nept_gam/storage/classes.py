@@ -9,11 +9,13 @@ from nept_gam.design.column_map import ColumnMap
 from nept_gam.design.coupling import Coupling
 from nept_gam.design.direct_links import DirectLinks
 from nept_gam.design.filling import Filler
+from nept_gam.design.kept_sums import KeptSums, WideSums
 from nept_gam.design.low_rank import LowRank, SparseInverse
 from nept_gam.design.parametric import Parametric, ParametricTerm
 from nept_gam.design.terms import Addition, Design, Term
 from nept_gam.domain import Domain, Extent, Holes, Relations
 from nept_gam.domain.runs import ExtentAxis
+from nept_gam.effects.continued import Continued
 from nept_gam.effects.correlated_effect import CorrelatedEffect
 from nept_gam.effects.distributed_lag import DistributedLag
 from nept_gam.effects.factor_smooth import FactorSmooth, ZeroSumSmooth
@@ -56,17 +58,20 @@ from nept_gam.families.cox import Baseline
 from nept_gam.families.deviation import HalfNormal
 from nept_gam.families.outcome import Outcome
 from nept_gam.families.registry import BUILT_IN as BUILT_IN_FAMILIES
+from nept_gam.fitting.peak import Peak
 from nept_gam.formula import Expression
 from nept_gam.formula.surv import Surv
 from nept_gam.inference.beside_networks import MovedFigures
 from nept_gam.inference.statistics import Statistics
 from nept_gam.inference.support import Support
 from nept_gam.model.adjustment import Adjustment, Sampling
+from nept_gam.model.conformal import ConformalScores, Tail
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
 from nept_gam.model.posterior import Posterior
 from nept_gam.model.series import Correlation, Series
 from nept_gam.model.survival import HazardSlopes, SurvivalFigures
+from nept_gam.model.tally import Tally
 from nept_gam.numerics.sparse_cholesky import SparseCholesky
 from nept_gam.series.history import History, Memory
 from nept_gam.series.process import Autoregression
@@ -200,6 +205,13 @@ CLASSES: dict[str, type] = {
     "surv": Surv,
     "outcome": Outcome,
     "baseline": Baseline,
+    "kept_sums": KeptSums,
+    "wide_sums": WideSums,
+    "tally": Tally,
+    "peak": Peak,
+    "continued": Continued,
+    "conformal_scores": ConformalScores,
+    "conformal_tail": Tail,
     "survival_figures": SurvivalFigures,
     "hazard_slopes": HazardSlopes,
 }

@@ -18,6 +18,7 @@ from nept_gam.data.keys import RESIDUAL, WEIGHTS
 from nept_gam.data.regression_splines import are_sound_knots
 from nept_gam.design.blocks import Block
 from nept_gam.design.direct_links import DirectLinks
+from nept_gam.design.growth import MOST_PIECES
 from nept_gam.design.low_rank import LowRank, SparseInverse
 from nept_gam.design.parametric import ParametricTerm
 from nept_gam.design.terms import Design, Term
@@ -25,6 +26,7 @@ from nept_gam.design.turning import bundles_of
 from nept_gam.design.width import MOST_COEFFICIENTS
 from nept_gam.domain.extents import RULES, TAME, UNCHANGED
 from nept_gam.effects.base import Effect
+from nept_gam.effects.continued import Continued
 from nept_gam.effects.correlated_effect import MOST_CORRELATED, CorrelatedEffect
 from nept_gam.effects.distributed_lag import SPACINGS, DistributedLag
 from nept_gam.effects.factor_smooth import MOST_ZERO_SUM_COEFFICIENTS, FactorSmooth, ZeroSumSmooth
@@ -77,6 +79,7 @@ from nept_gam.series.lag_functions import Reach
 from nept_gam.series.process import MOST_LAG
 from nept_gam.solvers.covariance import Covariance
 from nept_gam.storage.classes import CLASSES, Saved
+from nept_gam.storage.upkeep import upkeep_fault
 
 _MOST_COLUMNS = 1 << 22  # above any model's, and small enough to allocate while checking
 _SIZE_FIELDS = {"by_levels", "level_count", "level_counts", "size", "sizes", "own_size", "width"}
@@ -111,6 +114,7 @@ def check_consistent(saved: Saved) -> None:
     if fitted.history is not None:
         _check_history(fitted.history, fitted)
     _check_domain(fitted)
+    _require(not (fault := upkeep_fault(fitted)), fault)
 
 
 def check_parts(value: object) -> None:
@@ -420,6 +424,9 @@ def _check_alone(part: Any) -> None:
         case DistributedLag(first=first, last=last):
             _require(0 <= first < last <= first + MOST_DISTRIBUTED_LAGS, "the lags of a surface")
             _require(part.spacing in SPACINGS and np.isfinite(part.reference), "a lag surface")
+        case Continued(starts=starts, stiffness=stiffness):
+            fits = starts.shape == part.sides.shape == (starts.size,) and starts.size <= MOST_PIECES
+            _require(fits and part.step > 0 and stiffness.ndim == 1, "a curve's continuation")
         case Fourier(k=k):
             _require(0 < k <= MOST_K, "the number of harmonics")
         case Wavelet(kept=kept):

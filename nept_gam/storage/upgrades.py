@@ -184,8 +184,9 @@ def _from_version_3(node: Node) -> Node:
 
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "series": {"last_times": None},
+    "fit": {"tally": None, "conformal": None},
     "domain": {"means": _EMPTY_DICT},
-    "posterior": {"adjustment": None},
+    "posterior": {"adjustment": None, "kept": None},
     "dense_covariance": {"excess": None, "df": None},
     "low_rank_covariance": {"excess": None, "df": None},
     "term": {"unnamed": ""},

@@ -137,6 +137,11 @@ def main() -> None:
     earlier = table().assign(day=lambda data: data.day - pd.Timedelta(days=51))  # before new_rows
     lags = "y ~ dlag(x, lags=c(19, 22), k=3) + lag(g, 19) + ewm(z, halflife=3)"
     models["lags"] = nept_gam.fit(lags, earlier, time="day")
+    later = table(90)[60:].assign(x=lambda data: 1.5 * data.x, unit="new")
+    first = nept_gam.fit("y ~ s(x, k=5) + (1 | unit)", table())
+    models["updated"] = first.update(later, forget=0.9).calibrate(table(120)[70:].assign(unit="u0"))
+    many = table(420).assign(unit=[f"u{row % 210}" for row in range(420)])
+    models["wide_sums"] = nept_gam.fit("y ~ x + (1 | unit)", many)
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)

@@ -26,20 +26,22 @@ from nept_gam.series.timeline import Timeline
 _STRETCH, _FEWEST_STRETCHES = 100, 40
 
 
+def steady_keys(timeline: Timeline, columns: Columns) -> frozenset[str]:
+    """The factors that stay the same within every series."""
+    within = timeline.intervals[1:] > 0
+
+    def is_steady(codes: np.ndarray) -> bool:
+        return not ((codes[1:] != codes[:-1]) & within).any()
+
+    factors = ((key, column) for key, column in columns.items() if column.dtype.kind == "i")
+    return frozenset(key for key, column in factors if is_steady(column[timeline.order]))
+
+
 class SerialErrors:
     """Each fit starts from the coefficients of the one before it."""
 
     def __init__(self, timeline: Timeline, wanted: Autoregression, columns: Columns) -> None:
-        within = timeline.intervals[1:] > 0
-
-        def is_steady(codes: np.ndarray) -> bool:
-            return not ((codes[1:] != codes[:-1]) & within).any()
-
-        self.series_keys = frozenset(
-            key
-            for key, column in columns.items()
-            if column.dtype.kind == "i" and is_steady(column[timeline.order])
-        )
+        self.series_keys = steady_keys(timeline, columns)
         self._rows, self._columns = SerialRows(timeline, wanted, self.series_keys), columns
         self._rows.require_pairs()
         self._sampled: SerialRows | None = None
