@@ -1,6 +1,6 @@
 """Rows for a fitted model to learn from, coded as its own were."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -19,12 +19,15 @@ from nept_gam.design.source import Columns
 from nept_gam.domain.runs import first_column
 from nept_gam.errors import ArgumentError, DataError, warn
 from nept_gam.families import Family
+from nept_gam.fitting.notes import tells_of_dropped
 from nept_gam.inference.parted_prediction import check_parted_weights, parts_for
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.series import Series
 from nept_gam.series.history import History, Lagging
-from nept_gam.series.places import OpenCoding
+from nept_gam.series.places import OpenCoding, Places
 from nept_gam.series.timeline import Timeline
+
+_EXACT = 1e-4  # of an input's deviation: a relation that holds this closely cost a column
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +73,16 @@ def read_new_rows(
     weights = given_weights(fitted.weights_name, weights, "weights")
     copies = given_weights(fitted.freq_weights_name, freq_weights, "freq_weights")
     tables, lagging = tables_of(fitted, data, weights, copies), None
+    if fitted.series is not None:
+        if len(tables) != 1:
+            raise ArgumentError(
+                "A model with time= needs new rows in memory, to put them in order. Read the "
+                "columns first, with pandas.read_parquet() or the Dask frame's .compute()."
+            )
+        _require_later(fitted.series, tables[0])
     if fitted.history is not None:
-        lagging = Lagging(fitted.history, tables)
+        (places := Places(fitted.history.clock)).read(tables[0])  # for any new series
+        lagging = Lagging(replace(fitted.history, clock=places.clock), tables)
         tables = [tables[0].with_columns(fitted.history.memories, lagging.checked_column)]
     variables, frames = dict(fitted.schema.variables), []
     for table in filter(len, tables):
@@ -86,7 +97,11 @@ def read_new_rows(
     _warn_of_new_gaps(fitted.schema, columns)
     used = observation_count(columns)
     counts = replace(counts, given=counts.given + used - counts.used, used=used)
-    _check_estimable(parts, columns)
+    for cause in (cause for part in parts for cause in _inestimable(part, columns)):
+        raise DataError(
+            f"The model has no coefficient for the new rows: {cause}. Drop those rows, or fit "
+            "again on all the rows."
+        )
     schema = Schema({k: _widened(v, columns) for k, v in variables.items()}, fitted.schema.optional)
     series = fitted.series and _later_series(fitted.series, schema, columns, frames[0])
     history = _advanced(lagging, series) if lagging and series else None
@@ -187,56 +202,56 @@ def _widened(variable: Variable, columns: Columns) -> Variable:
     return replace(variable, low=low, high=high)
 
 
-def _check_estimable(parts: Sequence[Fitted], columns: Columns) -> None:
-    """Refuse rows that need a coefficient which the fit had to drop."""
-    for fitted in parts:
-        design, relations, cause = fitted.design, fitted.domain.relations, ""
-        for key in (key for term in fitted.written_terms for key in design.blocks[term.block].keys):
-            own = fitted.variable(key)
-            if own.levels is None and own.low == own.high and (columns[key] != own.low).any():
-                cause = f"{own.expression.name!r} was constant in the fit, and now varies"
-        for extent in fitted.domain.extents:
-            is_parametric = extent.block not in design.effect_blocks
-            if is_parametric and len(extent.axis.groups) > 1:
-                cells, groups = extent.axis.levels(columns), extent.axis.groups
-                if (extent.lows > extent.highs)[cells[fitted.present(groups, columns)]].any():
-                    names = " and ".join(
-                        repr(fitted.variable(key).expression.name) for key in groups
-                    )
-                    cause = f"{names} are in a combination that the fit had no row of"
-        if relations is not None and fitted.absent(relations.keys, columns) is None:
-            (low, high), (least, most) = relations.bounds, relations.extremes(columns)
-            is_exact = high - low < 1e-4 * relations.deviations[relations.followers]
-            inside = all(
-                relations.ends[0, j] <= columns[k].min()
-                and columns[k].max() <= relations.ends[1, j]
-                for j, k in enumerate(relations.keys)
-            )
-            for j in np.flatnonzero(is_exact & ((least < low) | (most > high))) if inside else ():
-                name = fitted.variable(relations.keys[relations.followers[j]]).expression.name
-                cause = f"{name!r} was a linear function of other inputs in the fit, and now is not"
-        if cause:
-            raise DataError(
-                f"{cause}, so the model has no coefficient for the new rows. Drop those rows, or "
-                "fit again on all the rows."
-            )
+def _inestimable(fitted: Fitted, columns: Columns) -> Iterator[str]:
+    """Why these rows need a coefficient that the fit had to drop."""
+    design, relations = fitted.design, fitted.domain.relations
+
+    def name(key: str) -> str:
+        return repr(fitted.variable(key).expression.name)
+
+    for key in (key for term in fitted.written_terms for key in design.blocks[term.block].keys):
+        own = fitted.variable(key)
+        if own.levels is None and own.low == own.high and (columns[key] != own.low).any():
+            yield f"{name(key)} was constant in the fit, and now varies"
+    for extent in fitted.domain.extents:
+        if extent.block not in design.effect_blocks and len(groups := extent.axis.groups) > 1:
+            cells = extent.axis.levels(columns)[fitted.present(groups, columns)]
+            if (extent.lows > extent.highs)[cells].any():
+                yield f"{' and '.join(map(name, groups))} are in a new combination"
+    if relations is not None and tells_of_dropped(fitted.notes):
+        unbounded = replace(
+            relations, ends=np.outer([-np.inf, np.inf], np.ones(len(relations.keys)))
+        )
+        residuals = unbounded.residuals(columns)[:, fitted.present(relations.keys, columns)]
+        room = _EXACT * relations.deviations[relations.followers]
+        is_broken = (np.ptp(relations.bounds, axis=0) < room) & (room < abs(residuals).T).any(
+            axis=0
+        )
+        for follower in relations.followers[is_broken]:
+            yield f"{name(relations.keys[follower])} was a linear function of other inputs"
 
 
-def _later_series(old: Series, schema: Schema, columns: Columns, frame: Frame) -> Series:
-    """With rows that must all come after the last of their series. Its correlation is the old."""
-    clock = old.clock.among(schema.variables)
-    series, times = clock.read(columns)
-    line = Timeline.of(clock, series, times, frame.row_label)  # which refuses a time twice
-    last = _last_times(old)
-    last = np.pad(last, (0, max(series.max() + 1 - len(last), 0)), constant_values=-np.inf)
-    if (is_old := times < last[series] + clock.step / 2).any():
+def _require_later(old: Series, table: DataTable) -> None:
+    """Of every row, since one that is not fitted still gives its values to the lags."""
+    clock, places = old.clock, Places(old.clock)
+    rows, series, times = places.read(table)
+    last = _last_times(old, len(places.numbers))[series]
+    if (is_old := times < last + clock.step / 2).any():
         row, whose = int(is_old.argmax()), " in that series" * (clock.groups is not None)
         raise DataError(
             f"{clock.time.expression.name!r} is {clock.show(times[row])} in row "
-            f"{frame.row_label(row)!r}, but the model has rows up to "
-            f"{clock.show(last[series[row]])}{whose}, and no row may count twice. Pass only later "
-            "rows, or fit again."
+            f"{table.index[rows[[row]]].tolist()[0]!r}, but the model has rows up to "
+            f"{clock.show(last[row])}{whose}, and no row may count twice. Pass only later rows, or "
+            "fit again."
         )
+
+
+def _later_series(old: Series, schema: Schema, columns: Columns, frame: Frame) -> Series:
+    """With the new rows. Its correlation is still the old one."""
+    clock = old.clock.among(schema.variables)
+    series, times = clock.read(columns)
+    line = Timeline.of(clock, series, times, frame.row_label)  # which refuses a time twice
+    last = _last_times(old, int(series.max()) + 1)
     before, firsts = last[line.series[line.starts]], line.times[line.starts]
     pauses = clock.count_steps(before[before > -np.inf], firsts[before > -np.inf]) - 1
     skipped = old.skipped_steps + int(pauses.sum() + (line.intervals - 1).clip(0).sum())
@@ -244,16 +259,15 @@ def _later_series(old: Series, schema: Schema, columns: Columns, frame: Frame) -
     return Series(clock, skipped, old.correlation, last)
 
 
-def _last_times(series: Series) -> np.ndarray:
-    """Of each series. A file of format 4 or before may know only the last of all."""
-    if series.last_times is not None:
-        return series.last_times
-    clock = series.clock
-    last = np.full(len(clock.groups.level_values) if clock.groups else 1, clock.time.high)
-    if series.correlation is not None:
-        last[:] = -np.inf
-        np.maximum.at(last, *clock.read(series.correlation.recent))
-    return last
+def _last_times(series: Series, count: int = 0) -> np.ndarray:
+    """Of each series, and of new ones up to `count`. An older file may know only the latest."""
+    clock, last = series.clock, series.last_times
+    if last is None:
+        last = np.full(len(clock.groups.level_values) if clock.groups else 1, clock.time.high)
+        if series.correlation is not None:
+            last[:] = -np.inf
+            np.maximum.at(last, *clock.read(series.correlation.recent))
+    return np.r_[last, [-np.inf] * (count - len(last))]
 
 
 def _advanced(lagging: Lagging, series: Series) -> History:

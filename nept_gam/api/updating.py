@@ -145,7 +145,7 @@ class Updating(Predicting):
     def _why_no_update(self) -> str:
         family, fitteds = self.family, [part._fitted for part in self._parts]
         posteriors, main = [each.posterior for each in fitteds], self._fitted
-        wide = [(own, t) for own in fitteds for t in own.design.terms if own.design.is_wide(t)]
+        wide = [(own, t) for own in fitteds for t in own.design.terms[len(own.design.held_terms) :]]
         shaped = [(own, t) for own in fitteds for t in shaped_terms(own.design)]
         if family.is_part or not main.response_keys:
             return "It is one predictor of a larger model. Update the whole model."

@@ -8,6 +8,7 @@ import scipy.sparse
 
 from nept_gam.design.gram import Gram
 from nept_gam.design.links import Links
+from nept_gam.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,3 +55,19 @@ class KeptSums:
     force: np.ndarray | None  # S β less the score, where shapes hold β
     tilt: np.ndarray | None  # the criterion's
     wide: WideSums | None
+
+
+def added_grams(old: Gram, new: Gram) -> Gram:
+    """A few rows may nest their groups in any order, so they are given the old rows' tiers."""
+    if not old.is_wide.any():
+        return old + new
+    before, after = WideSums.of(old), WideSums.of(new)
+    if before is not None and after is not None:
+        total = old + replace(after, tiers=before.tiers).gram(new.narrow_rows[:, : new.narrow_size])
+        if all((each != 0).sum(axis=1).max() <= 1 for each in total.links.entries):
+            return total
+    raise DataError(
+        "The groups of the model's large random effects were nested, one within another or each "
+        "series within one, and in the new rows they cross. Correct the labels, write nested "
+        "groups as a:b, or fit again on all the rows."
+    )

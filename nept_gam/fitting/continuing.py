@@ -9,11 +9,10 @@ from typing import Self
 import numpy as np
 
 from nept_gam.design.gram import Gram
-from nept_gam.design.kept_sums import WideSums
+from nept_gam.design.kept_sums import added_grams
 from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.repeats import counted
 from nept_gam.design.turning import Turn
-from nept_gam.errors import DataError
 from nept_gam.families import Family
 from nept_gam.families.base import Derivatives
 from nept_gam.fitting.criteria import Point
@@ -61,27 +60,11 @@ def added(old: WorkingModel, new: WorkingModel, sign: float = 1.0) -> WorkingMod
     """Of two sets of rows, about one centre. A `sign` of -1 takes the second away."""
     return replace(
         old,
-        gram=_added_grams(old.gram, new.gram if sign == 1 else sign * new.gram),
+        gram=added_grams(old.gram, new.gram if sign == 1 else sign * new.gram),
         score=old.score + sign * new.score,
         deviance=old.deviance + sign * new.deviance,
         total_weight=old.total_weight + sign * new.total_weight,
         log_determinant=old.log_determinant + sign * new.log_determinant,
-    )
-
-
-def _added_grams(old: Gram, new: Gram) -> Gram:
-    """A few rows may nest their groups in any order, so they are given the old rows' tiers."""
-    if not old.is_wide.any():
-        return old + new
-    before, after = WideSums.of(old), WideSums.of(new)
-    if before is not None and after is not None:
-        total = old + replace(after, tiers=before.tiers).gram(new.narrow_rows[:, : new.narrow_size])
-        if all((each != 0).sum(axis=1).max() <= 1 for each in total.links.entries):
-            return total
-    raise DataError(
-        "The groups of the model's large random effects were nested, one within another or each "
-        "series within one, and in the new rows they cross. Correct the labels, write nested "
-        "groups as a:b, or fit again on all the rows."
     )
 
 

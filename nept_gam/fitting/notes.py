@@ -167,6 +167,11 @@ def still_true(notes: Sequence[str]) -> list[str]:
     return [note for note in notes if not any(text in note for text in passing)]
 
 
+def tells_of_dropped(notes: Sequence[str]) -> bool:
+    """Whether some columns were lost to other terms."""
+    return any("is set to zero" in note or "left to the earlier term" in note for note in notes)
+
+
 def _listed(labels: list[str]) -> str:
     more = f" and {len(labels) - 6:,} more" if len(labels) > 6 else ""
     return ", ".join(labels[:6]) + more

@@ -27,7 +27,7 @@ def with_missing_noise(fitted: Fitted, rows: TrainingRows) -> Fitted:
     squares = _relative_squares(fitted, sample)
     flags = np.column_stack([np.ones(len(squares)), *(sample[key] for key in design.flag_terms)])
     noise = nnls(flags, squares)[0]
-    if posterior.sampling is not None:  # a sandwich has the noise of those rows already
+    if fitted.posterior.sampling is not None:  # a sandwich has the noise of those rows already
         return replace(fitted, flag_noise=noise)
     # Like Welch's, the variance of a difference of means is that of the rows which lack the input.
     ratios = (flags @ noise) @ flags[:, 1:] / flags[:, 1:].sum(axis=0).clip(1)

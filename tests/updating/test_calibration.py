@@ -66,7 +66,7 @@ def test_every_family_leaves_out_no_more_rows_than_alpha_allows(
 def test_intervals_keep_the_models_shape_and_take_the_rows_skew():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"x": rng.random(6000), "w": rng.choice([1, 4], 6000)})
-    data["y"] = np.exp(2 * data.x) * (rng.exponential(size=6000) - 1) / np.sqrt(data.w)
+    data["y"] = np.exp(2 * data.x) * (rng.gamma(4, size=6000) - 4) / np.sqrt(data.w)
     model = nept_gam.fit("y ~ x", data[:1000], scale_formula="~ x", weights="w").calibrate(
         data[1000:3000]
     )

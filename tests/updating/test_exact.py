@@ -23,10 +23,10 @@ SEARCH = 1e-3  # to which two searches for λ agree
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
-        ("y ~ s(x, sp=0.1) + z + f", {}),
-        ("y ~ s(x, sp=0.1) + offset(z)", {"weights": "w"}),
+        ("y ~ s(x, bs='cr', sp=0.1) + z + f", {}),
+        ("y ~ s(x, bs='cr', sp=0.1) + offset(z)", {"weights": "w"}),
         ("y ~ 0 + x + z", {"weights": "w", "knots": None}),
-        ('y ~ s(x, by=f, sp=0.1) + f + s(g, f, bs="re", sp=2)', {"method": "ml"}),
+        ('y ~ s(x, bs="cr", by=f, sp=0.1) + f + s(g, f, bs="re", sp=2)', {"method": "ml"}),
     ],
 )
 def test_at_given_lambdas_it_is_a_refit_to_rounding(formula, options, tmp_path):
@@ -49,7 +49,7 @@ def test_at_given_lambdas_it_is_a_refit_to_rounding(formula, options, tmp_path):
         ("y ~ s(x) + z", {"cov_type": "unconditional"}),
         ("y ~ s(x) + (1 | h/pair)", {}),
         ("y ~ s(x) + (z | g)", {}),
-        ('y ~ s(x) + s(z, bs="mpd", k=5)', {"knots": KNOTS | {"z": np.linspace(0, 1, 5)}}),
+        ('y ~ s(x) + s(z, bs="mpd", k=5)', {}),
     ],
 )
 def test_lambda_is_chosen_as_in_a_refit(formula, options, tmp_path):
@@ -106,7 +106,7 @@ def test_no_split_or_order_shows(cuts, seed):
 
 
 def test_forgetting_counts_an_old_row_as_a_share_of_one():
-    formula, options = "y ~ s(x) + z + (1 | g)", {"knots": KNOTS, "weights": "w"}
+    formula, options = 'y ~ s(x, bs="cr") + z + (1 | g)', {"knots": KNOTS, "weights": "w"}
     first = nept_gam.fit(formula, OLD.assign(n=4), freq_weights="n", **options)
     model = first.update(NEW.assign(n=3), forget=0.25)
     refit = nept_gam.fit(formula, DATA.assign(n=[1] * 180 + [3] * 180), freq_weights="n", **options)

@@ -40,7 +40,7 @@ def test_it_is_near_a_refit_with_its_scale_and_shape(response, family, tmp_path)
     model = reloaded(first, tmp_path).update(DATA[300:301]).update(DATA[301:])
     assert distance(model, refit, DATA) < 0.4 < 1 < distance(first, refit, DATA[:300])
     assert model.scale == pytest.approx(refit.scale, rel=0.04)
-    ours, theirs = (m.family.weight_parts(m.family.free_parameters) for m in (model, refit))
+    ours, theirs = (m.family.weight_parts(m.family.free_parameters)[1] for m in (model, refit))
     np.testing.assert_allclose(ours, theirs, atol=0.04)
     assert model.aic == pytest.approx(refit.aic, abs=3, nan_ok=True)
     assert model.statistics.criterion == pytest.approx(refit.statistics.criterion, abs=2)
@@ -58,10 +58,9 @@ def test_many_small_updates_do_not_drift():
 
 
 def test_one_row_does_not_move_the_variance_of_small_groups():
-    data = DATA.assign(
-        h=(DATA.t // 3).astype(str),
-        event=np.repeat(DATA.event[::3], 3).to_numpy() ^ (DATA.t % 4 == 0),
-    )
+    rng, groups = np.random.default_rng(0), DATA.t // 3
+    event = rng.logistic(size=600) < rng.normal(0, 1.5, 200)[groups]
+    data = DATA.assign(h=groups.astype(str), event=event)
     first = nept_gam.fit("event ~ x + (1 | h)", data[:-1], family="binomial")
     assert first.update(data[-1:]).sp.iloc[0] == pytest.approx(first.sp.iloc[0], rel=0.05)
 

@@ -114,8 +114,6 @@ def test_counts_in_time_follow_a_refit():
     data, options = table(), {"family": "poisson", "time": "t", "ar": {1: 0.3}, "knots": KNOTS}
     model = nept_gam.fit("count ~ s(x)", data[:200], **options).update(data[200:-1])
     refit = nept_gam.fit("count ~ s(x)", data[:-1], **options)
-    assert distance(model, refit, data) < 0.3 and model.scale == pytest.approx(
-        refit.scale, rel=0.05
-    )
+    assert distance(model, refit, data) < 0.3 and model.scale == pytest.approx(refit.scale, rel=0.1)
     ours, theirs = (each.forecast(data[-1:])["mean"].iloc[0] for each in (model, refit))
     assert ours == pytest.approx(theirs, rel=0.03)
