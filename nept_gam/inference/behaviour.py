@@ -178,7 +178,7 @@ class _Transects:
             rows = block.dense(columns, 2 * self._count, HOST)
             raw[places] = (rows[1::2] - rows[::2]).T * (span / (points[1] - points[0] or span))
         rises = to_raw.reduce(raw).T
-        error = float(np.mean(posterior.covariance.variances(rises)))
+        error = float(np.mean(posterior.own_covariance.variances(rises)))
         signal = max(float(np.mean((rises @ posterior.beta) ** 2)) - _CLEAR_ERRORS**2 * error, 0)
         return min((variance + signal) / error, _ENDLESS) if error > 0 else _ENDLESS
 

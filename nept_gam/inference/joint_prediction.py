@@ -17,7 +17,7 @@ from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.predictors import Predictors
 from nept_gam.inference.conformal import Predictive
 from nept_gam.inference.prediction import Predictor, observation_weights
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import critical_value, noise_reach
 from nept_gam.inference.simulation import linear_draws
 from nept_gam.model.fitted import Fitted
 from nept_gam.model.joint import Joint
@@ -239,6 +239,7 @@ class JointPrediction:
             for figure, values in figures.items()
         }
         if not self._names:
+            reach = noise_reach(predictor.parts[0].fitted, alpha)
             ends: Any = map(self._predictive_quantile, (-reach, reach))
             if (scores := predictor.parts[0].fitted.conformal) is not None:
                 ends = self._predictive.interval(scores, alpha)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from nept_gam.design.terms import Term
 from nept_gam.effects.distributed_lag import DistributedLag
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import critical_value, term_df
 from nept_gam.inference.support import plain_keys
 from nept_gam.model.fitted import Fitted
 
@@ -64,5 +64,5 @@ class LagSurface:
         rows = to_raw.reduce(raw).T
         estimate = rows @ posterior.beta[span]
         errors = np.sqrt(posterior.covariance.variances(rows, span).clip(0))
-        half = critical_value(self.fitted, self.alpha) * errors
+        half = critical_value(self.fitted, self.alpha, term_df(self.fitted, self.term)) * errors
         return dict(zip(FIGURES, (estimate, errors, estimate - half, estimate + half), strict=True))

@@ -59,6 +59,12 @@ def critical_value(fitted: Fitted, alpha: float, df: np.ndarray | float | None =
     return reach if np.ndim(reach) else float(reach)
 
 
+def noise_reach(fitted: Fitted, alpha: float) -> float:
+    """As `critical_value`, for a new observation. All the rows tell of its noise."""
+    is_normal = fitted.family.scale_known and fitted.posterior.sampling is not None
+    return float(critical_value(fitted, alpha, np.inf if is_normal else residual_df(fitted)))
+
+
 def two_sided(
     fitted: Fitted, statistic: np.ndarray, df: np.ndarray | float | None = None
 ) -> np.ndarray:

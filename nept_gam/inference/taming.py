@@ -255,7 +255,8 @@ class Taming:
     @property
     def _posterior(self) -> tuple[ColumnMap, np.ndarray, Symmetric]:
         assert self._whole is not None
-        return self._whole, self.fitted.posterior.beta, self.fitted.posterior.covariance.operand
+        posterior = self.fitted.posterior
+        return self._whole, posterior.beta, posterior.own_covariance.operand
 
     @cached_property
     def _tame_blocks(self) -> set[int]:

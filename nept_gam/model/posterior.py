@@ -1,6 +1,6 @@
 """The distribution of the coefficients, and the degrees of freedom that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,11 @@ class Posterior:
             own = own.adjusted(self.adjustment.excess, self.sampling.df if self.sampling else None)
         own = own if self.narrowing is None else own.narrowed(self.narrowing)
         return own.inflated(self.scale, self.doubt, self.shift_root)
+
+    @cached_property
+    def own_covariance(self) -> Covariance:
+        """The model's, which restrains predictions beyond the data whatever `cov_type` is."""
+        return (self if self.adjustment is None else replace(self, adjustment=None)).covariance
 
     def free_block(self, span: slice) -> np.ndarray:
         """The covariance of some held coefficients, without what shapes and adaptation change."""

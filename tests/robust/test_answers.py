@@ -1,6 +1,7 @@
 """Every interval and test takes its errors from `cov_type`, and wrong options are refused."""
 
 import pickle
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -82,6 +83,15 @@ def test_a_main_effect_beside_a_network():
     assert model.bse["t"] > 1.5 * plain.bse["t"]
     tests = model.summary().smooth.p_value
     assert tests.iloc[0] < 0.001 and tests.iloc[1] > 0.05
+
+
+def test_no_prediction_changes_even_beyond_the_data():
+    data = table().assign(near=lambda rows: rows.x + 0.02 * np.cos(rows.index))
+    new = data[:20].assign(x=np.linspace(-9, 9, 20), z=np.linspace(-1, 2, 20))
+    formula = "y ~ s(x, k=6) + s(near, k=5) + s(z, k=6)"
+    plain, model = (nept_gam.fit(formula, data, **each) for each in ({}, CLUSTERED))
+    with warnings.catch_warnings(action="ignore", category=nept_gam.NeptGamWarning):
+        assert model.predict(new).equals(plain.predict(new))
 
 
 def test_a_real_curve_is_still_found(model):
