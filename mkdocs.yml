@@ -41,6 +41,7 @@ nav:
       - Coming from mgcv or pyGAM: from-mgcv.md
   - Results:
       - Summaries, plots and reports: output.md
+      - Ratios and differences: ratios.md
       - Inference: inference.md
       - Beyond the data: extrapolation.md
       - Diagnostics: diagnostics.md

@@ -57,7 +57,8 @@ class Showing(Predicting):
             raise ArgumentError("along= applies only with derivative=1 or 2.")
         if exponentiate:
             required_ratio_name(self._fitted)
-        point = Reference.read(self, reference).among(plain_keys(self._fitted, term))
+        against = Reference.read(self, reference)
+        point = against.among(plain_keys(self._fitted, term))
         if reference is not None and not point:
             raise unused_reference(reference, [term.label])
         support = self._support(term)
@@ -66,7 +67,7 @@ class Showing(Predicting):
             curve = curves.Curve.on_grid(self._fitted, term, grid, point)
         else:
             curve = curves.Curve.on_data(self._fitted, term, data, point)
-        curve.warn_of_far_reference()
+        against.warn_if_far([term], point)
         table = curve.table(alpha, derivative, along, simultaneous, support)
         return exponentiated(table) if exponentiate else table
 

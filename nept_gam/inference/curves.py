@@ -12,9 +12,10 @@ from nept_gam.data import Frame, read_table
 from nept_gam.data.dates import DAY
 from nept_gam.design.missing import takes_flags
 from nept_gam.design.terms import Term
-from nept_gam.errors import ArgumentError, suggestion, warn
+from nept_gam.errors import ArgumentError, suggestion
 from nept_gam.formula.lags import WINDOW
 from nept_gam.inference.bands import (
+    Figures,
     RowDifferences,
     band_points,
     drawn_span,
@@ -22,7 +23,7 @@ from nept_gam.inference.bands import (
     simultaneous_reach,
 )
 from nept_gam.inference.prediction import Predictor, dense_rows
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import critical_value, term_df
 from nept_gam.inference.support import Support, plain_keys
 from nept_gam.model.fitted import Fitted
 
@@ -32,7 +33,6 @@ Point = Mapping[str, float]  # coded values of some inputs
 _NONE: Point = {}
 _SURFACE_POINTS = 50  # along each input; enough for smooth contours
 _SLICE_POINTS = 100  # along each of three or more inputs
-_FAR = 0.05  # of the range, as for the rows of a prediction
 _STENCILS = {1: ((-1, -0.5), (1, 0.5)), 2: ((-1, 1.0), (0, -2.0), (1, 1.0))}
 _TRIED_VALUES = 4000  # of a column, to invert an expression of it by interpolation
 
@@ -72,10 +72,14 @@ def default_grid(fitted: Fitted, term: Term, support: Support, reference: Point 
     if len(keys) > 2 and numbers:
         slices = [grid_over(support, keys, [key], _SLICE_POINTS, reference) for key in keys]
         return {key: np.concatenate([part[key] for part in slices]) for key in keys}
-    points = _SURFACE_POINTS
-    if len(keys) == 1:
-        points = int(np.clip(2 * block.pattern.size // block.copies, 200, 2000))
-    return grid_over(support, keys, keys, points, reference)
+    return grid_over(support, keys, keys, grid_points(fitted, term, len(keys)), reference)
+
+
+def grid_points(fitted: Fitted, term: Term, axes: int) -> int:
+    """Along each axis. A curve has enough to follow a wavelet's finest detail."""
+    block = fitted.design.blocks[term.block]
+    detail = 2 * block.pattern.size // block.copies if len(plain_keys(fitted, term)) == 1 else 0
+    return int(np.clip(detail, 200, 2000)) if axes == 1 else _SURFACE_POINTS
 
 
 class Curve:
@@ -146,20 +150,6 @@ class Curve:
         values = self.predictor().values()
         return values - self.base().predictor().values() if self.reference else values
 
-    def warn_of_far_reference(self) -> None:
-        """Judged along those inputs alone, as the others are not the reference's doing."""
-        for key, value in self.reference.items():
-            variable = self.fitted.variable(key)
-            if max(variable.low - value, value - variable.high) > _FAR * (
-                variable.high - variable.low
-            ):
-                ends = variable.decode(np.array([variable.low, variable.high]))
-                shown = [f"{end:.6g}" if variable.kind == "numeric" else str(end) for end in ends]
-                warn(
-                    f"The reference lies outside {' to '.join(shown)}, the range of "
-                    f"{variable.expression.name!r}. The data says little there."
-                )
-
     def table(
         self,
         alpha: float = 0.05,
@@ -184,9 +174,10 @@ class Curve:
         along: str | None,
         simultaneous: bool,
         support: Support | None,
-    ) -> tuple[np.ndarray, np.ndarray, float]:
+    ) -> Figures:
         fitted, predictor = self.fitted, self.predictor()
-        reach, span = critical_value(fitted, alpha), self._span()
+        df = term_df(fitted, self.term)
+        reach, span = critical_value(fitted, alpha, df), self._span()
         covariance = fitted.posterior.covariance
         if derivative:
             assert support is not None
@@ -201,13 +192,15 @@ class Curve:
         has_groups = bool(fitted.design.blocks[self.term.block].group_keys)
         is_held = covariance.holds(fitted.design.spans[self.term])
         if simultaneous and len(errors) and has_groups and not is_held:
-            reach = sidak_reach(fitted, len(errors), alpha)
+            reach = sidak_reach(fitted, len(errors), alpha, df)
         elif simultaneous and len(errors):
             some = band_points(len(errors))
             thinned = {key: column[some] for key, column in predictor.frame.columns.items()}
             rows = rows[some] if derivative else self._rows(thinned)
             own = np.sqrt(covariance.variances(rows, span).clip(0))
-            reach = simultaneous_reach(fitted, rows, own, partial(covariance.draws, span), alpha)
+            reach = simultaneous_reach(
+                fitted, rows, own, partial(covariance.draws, span), alpha, df
+            )
         return estimate, errors, reach
 
     def _span(self) -> slice:
@@ -258,7 +251,7 @@ def figures_table(
     frame: Frame,
     estimate: np.ndarray,
     errors: np.ndarray,
-    reach: float,
+    reach: np.ndarray | float,
 ) -> pd.DataFrame:
     """Those inputs, then estimate, se, lower and upper. An incomplete row has none of them."""
     figures = {"estimate": estimate, "se": errors}

@@ -13,12 +13,10 @@ from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, DataError, suggestion
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.bands import RowDifferences
-from nept_gam.inference.curves import Columns, data_column, figures_table, grid_over
+from nept_gam.inference.curves import Columns, data_column, figures_table, grid_over, grid_points
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.reference import as_column, typical_value
 from nept_gam.inference.support import Support, plain_keys
-
-_POINTS = {1: 200, 2: 50}  # along each input, as for a term's own curve and surface
 
 
 class LevelDifference:
@@ -159,7 +157,7 @@ class LevelDifference:
             if (extent.axis.key, extent.axis.groups) == (key, (self.key,)):
                 return max(extent.lows[code], variable.low), min(extent.highs[code], variable.high)
         support = self._supports[0]
-        grid = support.grid(key, _POINTS[1])
+        grid = support.grid(key, grid_points(fitted, self.term, 1))
         if self.key in support.counts and support.occupied:
             grid = grid[support.is_in_rows(key, grid, self.key, np.full(len(grid), code))]
         return grid.min(initial=np.inf), grid.max(initial=-np.inf)
@@ -199,7 +197,7 @@ class LevelDifference:
 
     def grid(self) -> tuple[Columns, np.ndarray]:
         """The points, and which of them lie near the rows of both levels."""
-        if len(self.numbers) not in _POINTS:
+        if len(self.numbers) > 2:
             raise ArgumentError(
                 f"{self.term.label} has {len(self.numbers)} numeric inputs. Choose one, as in "
                 f"along={_name(self.fitted.variable(self.numbers[0]))!r}, or give data."
@@ -207,9 +205,8 @@ class LevelDifference:
         if len(self.numbers) == 1 and self.support.few_values:
             columns = dict(self.support.few_values)
         else:
-            columns = grid_over(
-                self.support, self.numbers, self.numbers, _POINTS[len(self.numbers)]
-            )
+            points = grid_points(self.fitted, self.term, len(self.numbers))
+            columns = grid_over(self.support, self.numbers, self.numbers, points)
         near = np.ones(len(columns[self.numbers[0]]), bool)
         for a, b in combinations(self.numbers, 2):
             for support in (each for each in self._supports if each.occupied):

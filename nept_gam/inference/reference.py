@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -13,13 +14,14 @@ from nept_gam.data import Variable, read_table
 from nept_gam.data.column import DATES
 from nept_gam.data.dates import to_times, written_date
 from nept_gam.design.terms import Term
-from nept_gam.errors import ArgumentError, DataError, suggestion
+from nept_gam.errors import ArgumentError, DataError, suggestion, warn
 from nept_gam.formula.lags import sources
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.support import plain_keys
 from nept_gam.model.fitted import Fitted
 
 MEDIAN = "median"
+_FAR, _FAR_IN_LEVEL = 0.05, 0.25  # of a range, as for the rows of a prediction
 _MOST_POOLED_LEVELS = 100  # each takes a pass over the rows
 
 
@@ -58,6 +60,24 @@ class Reference:
             return {key: typical_value(self.model, key) for key in numbers}
         own = [key for key in numbers if key in self.coded] or keys
         return {key: self.coded[key] for key in own if key in self.coded}
+
+    def warn_if_far(self, terms: Iterable[Term], point: Mapping[str, float]) -> None:
+        """Once, for the first of the terms whose own rows lie well away from the point."""
+        for term, (key, value) in product(terms, point.items()):
+            quantiles = self.model._support(term).quantiles.get(key, np.array([value]))
+            low, high = ends = quantiles[[0, -1]]
+            share = _FAR if term.level is None else _FAR_IN_LEVEL
+            if max(low - value, value - high) > share * (high - low):
+                variable = self.model._fitted.variable(key)
+                shown = (
+                    f"{x:.6g}" if variable.kind == "numeric" else str(x)
+                    for x in variable.decode(ends)
+                )
+                warn(
+                    f"The reference lies outside {' to '.join(shown)}, the range of "
+                    f"{variable.expression.name!r} in {term.label}. The data says little there."
+                )
+                return
 
     def acts_on(self, term: Term) -> bool:
         return bool(self.among(plain_keys(self.model._fitted, term)))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from nept_gam.errors import ArgumentError
+from nept_gam.errors import ArgumentError, held_warnings
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.level_differences import LevelDifference
 from nept_gam.inference.ratios import ratio_name
@@ -35,7 +35,8 @@ def ratios(model: Analysis, summary: Summary) -> Section:
         if term.is_smooth or term.count > 1
     ]
     options = Options(reference=MEDIAN, exponentiate=True)
-    pictures, more = _pictures(views(model, curves, options) if curves else iter(()), options)
+    with held_warnings():  # a level may have no rows near the median, which its band shows
+        pictures, more = _pictures(views(model, curves, options) if curves else iter(()), options)
     tables = [table for table in summary._ratio_tables if table.rows]
     reading = (
         "Each ratio is exp() of a difference in one term, with the other terms unchanged."

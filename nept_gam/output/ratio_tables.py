@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.inference.ratios import exponentiated, ratio_name
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import coefficient_df, critical_value
 from nept_gam.model.fitted import Fitted
 from nept_gam.output.tables import Table, capitalised, number, p_value
 
@@ -17,7 +17,8 @@ _MOST_DIGITS = 15  # that a float holds
 
 def ratio_frame(fitted: Fitted, coefficients: pd.DataFrame) -> pd.DataFrame:
     """With 95% intervals, and a `measure` that says what each row is. Tests stay as they were."""
-    half, name = critical_value(fitted, 0.05) * coefficients.se, ratio_name(fitted)
+    df = coefficient_df(fitted)[: len(coefficients)] if fitted.posterior.sampling else None
+    half, name = critical_value(fitted, 0.05, df) * coefficients.se, ratio_name(fitted)
     table = coefficients.copy()
     table.insert(2, "lower", table.estimate - half)
     table.insert(3, "upper", table.estimate + half)

@@ -251,8 +251,7 @@ class _ViewBuilder:
                 layers = [self._with_missing(layer, keys[0], flags[0], against) for layer in layers]
             elif len(plain_keys(fitted, first)) == len(keys):
                 notes += [self._missing_note(first, flag) for flag in flags]
-        if reference:
-            Curve.on_grid(fitted, first, layers[0].columns, reference).warn_of_far_reference()
+        self.reference.warn_if_far(terms, reference)
         notes += self._reference_notes(first, layers[0], reference, against, along)
         quantity, by = self._quantity(first, along), by * (len(terms) > 1)
         view = View(kind, title, keys, variables, layers, quantity, bool(block.group_keys), by)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import nept_gam
 from nept_gam import ArgumentError, NeptGamWarning
+from nept_gam.inference import bands
 from nept_gam.output.ratio_axis import ratio_ticks
 from tests.output.ratio_rows import fitted, rows, usual
 
@@ -92,6 +93,15 @@ def test_each_predictor_goes_by_its_own_link(formula, family, options, measures)
         assert_allclose(panel[ENDS], np.exp(model.plot_data(title)[title][ENDS]))
     has_scale = "scale_formula" in options
     assert len(panels) == len(measures) - measures.count("coefficient") + has_scale
+
+
+def test_clustered_errors_reach_the_ratios():
+    model = fitted("n ~ g + z", "poisson", cov_type="cluster", cluster="id")
+    table = model.summary(exponentiate=True).parametric
+    assert_allclose(table[["lower", "upper"]], np.exp(model.conf_int()))
+    levels = model.partial_effect("g", reference={"g": "a"}, exponentiate=True)
+    assert_allclose(levels[FIGURES][1:], table[FIGURES][1:3])
+    assert not np.allclose(model.bse, fitted("n ~ g + z", "poisson").bse, rtol=0.02)
 
 
 def test_rows_that_are_no_plain_ratio():
@@ -265,6 +275,19 @@ def test_the_report_has_ratios_where_there_are_any(tmp_path):
 def test_a_far_reference_is_warned_of():
     with pytest.warns(NeptGamWarning, match="reference lies outside"):
         fitted(*MIXED).plot_data("z", reference={"z": 50})
+    with pytest.warns(NeptGamWarning, match=r"'x' in s\(x\):g\[c\]"):
+        fitted(*MIXED).plot_data("s(x):g", reference={"x": 79})
+
+
+def test_rows_are_taken_in_chunks(monkeypatch):
+    model, new = fitted("n ~ s(x, k=5)", "poisson"), {"x": [25, np.nan, 82, 40, 60, 19.5]}
+    asked = {"reference": {"x": 50}, "simultaneous": True}
+    whole = model.partial_effect("s(x)", new, **asked)
+    monkeypatch.setattr(bands, "_CHUNK_ENTRIES", 12)
+    assert_allclose(model.partial_effect("s(x)", new, **asked), whole)
+    monkeypatch.setattr(bands, "_MOST_ENTRIES", 12)
+    with pytest.raises(ArgumentError, match="over the limit"):
+        model.partial_effect("s(x)", new, **asked)
 
 
 @pytest.mark.parametrize(
