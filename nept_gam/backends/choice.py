@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from dataclasses import dataclass
+from functools import cache
 
 from nept_gam.backends.base import Backend
 from nept_gam.backends.cpu import CpuBackend
@@ -58,7 +59,12 @@ class Workload:
 
 def may_have_gpu() -> bool:
     """Whether CuPy is installed, which is not imported for this."""
-    return "cupy" in sys.modules or importlib.util.find_spec("cupy") is not None
+    return "cupy" in sys.modules or _is_installed("cupy")
+
+
+@cache
+def _is_installed(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
 
 
 def why_no_gpu() -> str | None:

@@ -87,7 +87,7 @@ class CpuBackend(Backend):
 
     def _local_multiply(self, rows: Rows, right: Array) -> Array:
         if len(rows) * right.shape[1] < 2000:
-            return np.einsum("ij,ijk->ik", rows.values, right[self.columns(rows)])
+            return np.einsum("ij,ijk->ik", rows.values, right.take(self.columns(rows), 0))
         if right.shape[1] >= _MANY_COLUMNS and len(rows) * right.size < _FEW_PRODUCTS:
             return self.expand(rows) @ right
         return self.sparse(rows) @ right

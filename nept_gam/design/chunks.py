@@ -43,7 +43,7 @@ def _fold(
     least_rows: int,
 ) -> list[Total]:
     least = min(least_rows, 1 + _LARGEST_CHUNK_BYTES // row_bytes)
-    step = int(np.clip(backend.chunk_rows(row_bytes, count), least, _CHUNK_ROWS[1]))
+    step = int(min(max(backend.chunk_rows(row_bytes, count), least), _CHUNK_ROWS[1]))
     pieces = -(-count // step)
     lanes = 1 if pieces <= 1 else max(1, min(backend.lanes, pieces, most_lanes))
     pieces = -(-pieces // lanes) * lanes

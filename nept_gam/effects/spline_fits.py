@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Generic, TypeVar
 
@@ -120,22 +121,23 @@ def _fit(
     contrasts = left[:, (singular > 1e-12 * singular.max(initial=0)).sum() :]
     left, singular, right = np.linalg.svd(contrasts.T @ root @ whitened)
     directions = contrasts @ left
-    strengths = np.pad(singular**2, (0, len(left) - len(singular)))
+    strengths = np.concatenate([singular**2, np.zeros(len(left) - len(singular))])
     signal = projected @ directions
 
     positive = strengths[strengths > 0] if strengths.any() else np.ones(1)
     grid = np.exp(np.arange(np.log(positive[0]) + 10, np.log(positive[-1]) - 36, -0.25))
-    terms = spectral_terms(strengths, signal, points.spare_squares + weights @ outside**2)
+    on_grid = spectral_terms(strengths, signal, points.spare_squares + weights @ outside**2)(grid)
     count = points.noise_rows - free.shape[1]
     rounding = _NOISE_FLOOR * (weights @ target**2) / count + 1e-300
     # A known scale is only a floor: overdispersion is no reason for a larger basis.
-    penalty, cost, scale = best_ridge(terms, grid, count, max(points.least_scale, rounding))
+    best = partial(best_ridge, lambda _: on_grid, grid, count)
+    penalty, cost, scale = best(max(points.least_scale, rounding))
     shrinkage = penalty / (penalty + strengths)
     lost = inverse_root @ (directions @ (shrinkage * signal))
     residuals = outside + HOST.multiply(rows, lost[:, None])[:, 0]
 
     # The fit proper knows no floor under an estimated scale, and may choose a smaller λ.
-    loosest = min(penalty, best_ridge(terms, grid, count, rounding).penalty)
+    loosest = min(penalty, best(rounding).penalty)
     gains = singular / (loosest + singular**2)
     wiggle = whitened @ (right[: len(gains)].T @ (gains * signal[: len(gains)]))
     curve = wiggle + free @ np.linalg.lstsq(root @ free, projected - root @ wiggle)[0]

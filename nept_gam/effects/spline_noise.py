@@ -45,8 +45,8 @@ class Points:
         own, total, trust = _neighbour_variances(x, y, weights)
         # Values with many rows each may differ for good reason, and their rows show the noise.
         trust /= counts**2
-        freedom = np.r_[0, np.cumsum(counts - 1 + trust)]
-        owns, totals = (np.r_[0, np.cumsum(inside + trust * each)] for each in (own, total))
+        freedom = _running(counts - 1 + trust)
+        owns, totals = (_running(inside + trust * each) for each in (own, total))
 
         def mean(sums: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
             return (np.interp(high, freedom, sums) - np.interp(low, freedom, sums)) / (high - low)
@@ -55,14 +55,18 @@ class Points:
         sparseness = max(counts.sum() / item.noise_rows, 1)
         edges, known = np.linspace(0, freedom[-1], _STRETCHES + 1), item.scale * item.scale_known
         usual, usual_own = (
-            max(sparseness * float(np.median(mean(sums, edges[:-1], edges[1:]))), known)
+            max(
+                sparseness * sorted(mean(sums, edges[:-1], edges[1:]).tolist())[_STRETCHES // 2],
+                known,
+            )
             for sums in (totals, owns)
         )
         # The median of three windows side by side ignores one outlier, and follows an edge.
         width = np.minimum(np.maximum(_WINDOW * sparseness, np.diff(freedom)), freedom[-1] / 3)
         middles = ((freedom[:-1] + freedom[1:]) / 2).clip(1.5 * width, freedom[-1] - 1.5 * width)
         lows = middles + width * np.array([[-1.5], [-0.5], [0.5]])
-        local = np.median(mean(owns, lows, lows + width), axis=0) - usual
+        before, around, after = mean(owns, lows, lows + width)
+        local = around.clip(np.minimum(before, after), np.maximum(before, after)) - usual
         alone = np.diff(owns) / np.maximum(np.diff(freedom), 1) / _OUTLYING
         excess = np.maximum(np.maximum(local, alone) / usual, 1) if usual > 0 else np.ones(len(x))
         weights = weights / excess
@@ -109,4 +113,9 @@ def _neighbour_variances(
     ends = weights[[0, -1]] * (y[[0, -1]] - y[[1, -2]]) * (y[[0, -1]] - y[[2, -3]])
     levers = np.array([lines.left[0], 1 - lines.left[-1]]).clip(1e-100) ** 2
     ends = np.minimum(ends, weights[[0, -1]] * squares[[0, -1]] / levers)
-    return np.r_[ends[0], own, ends[1]], np.pad(total, 1, "edge"), np.pad(trust, 1, "edge")
+    total, trust = (np.concatenate([each[:1], each, each[-1:]]) for each in (total, trust))
+    return np.concatenate([ends[:1], own, ends[1:]]), total, trust
+
+
+def _running(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0.0], values.cumsum()])

@@ -230,10 +230,10 @@ class Residuals:
     def _from_cells(self, position: int, request: Request, cells: _Cells) -> list[PartialResiduals]:
         levels, partials = cells.places % self.design.blocks[position].copies, []
         for term in self._terms(position):
-            sums = cells.sums[:, levels == (term.level or 0)]
-            sums = sums[:, sums[0] > _NO_WEIGHT * sums[0].max(initial=0)]
+            own = cells.sums[0] * (levels == (term.level or 0))
+            sums = cells.sums.compress(own > _NO_WEIGHT * own.max(initial=0), axis=1)
             weights, pulls, counts, squares = sums[:4]
-            inputs, variances = np.split(sums[4:], [len(request.inputs)])
+            inputs, variances = sums[4 : 4 + len(request.inputs)], sums[4 + len(request.inputs) :]
             if len(weights):
                 share = 1.0
                 if len(variances):
