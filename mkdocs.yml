@@ -30,6 +30,8 @@ nav:
       - Families: families.md
       - Time series and forecasts: forecasting.md
       - Lags: lags.md
+      - A model for each group: groups.md
+      - Combining forecasts: combining.md
       - Changing spread and quantiles: spread.md
       - Whole distributions: distributions.md
       - Times to an event: survival.md

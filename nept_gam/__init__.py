@@ -21,7 +21,9 @@ from nept_gam.errors import (
 from nept_gam.families.registry import register_family
 from nept_gam.version import __version__ as __version__
 from nept_gam.workflows.backtest import backtest
+from nept_gam.workflows.combining import combine
 from nept_gam.workflows.comparison import compare
+from nept_gam.workflows.groups import fit_groups
 
 __all__ = [
     "ArgumentError",
@@ -35,9 +37,11 @@ __all__ = [
     "Tracker",
     "WriteError",
     "backtest",
+    "combine",
     "compare",
     "families",
     "fit",
+    "fit_groups",
     "load",
     "register_effect",
     "register_family",

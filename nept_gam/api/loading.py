@@ -6,16 +6,18 @@ from functools import singledispatch
 from typing import Any
 
 from nept_gam.api.cox_model import CoxModel, model_of
+from nept_gam.api.groups.model import GroupedModel
+from nept_gam.api.groups.tracker import GroupedTracker
 from nept_gam.api.joint_model import JointModel
 from nept_gam.api.model import Model
 from nept_gam.api.tracking import Tracker
 from nept_gam.backends import single_blas_thread
-from nept_gam.storage import Saved, SavedTracker, read_model
+from nept_gam.storage import Saved, SavedGroups, SavedTracker, read_model
 
 
 @single_blas_thread()
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read the model or tracker that a `save` wrote. Nothing in the file is ever run."""
+    """Read the model, tracker or groups that a `save` wrote. Nothing in the file is ever run."""
     return restored(read_model(path))
 
 
@@ -28,6 +30,17 @@ def restored(saved: object) -> Any:
 @restored.register
 def _tracker(saved: SavedTracker) -> Tracker:
     return Tracker(restored(saved.model), saved.stream)
+
+
+@restored.register
+def _groups(saved: SavedGroups) -> GroupedModel | GroupedTracker:
+    members, failures, warnings = (
+        {number: entry for number, entry in enumerate(entries) if entry not in (None, ())}
+        for entries in (saved.members, saved.failures, saved.warnings)
+    )
+    is_tracker = any(isinstance(member, SavedTracker) for member in saved.members)
+    kind: Any = GroupedTracker if is_tracker else GroupedModel
+    return kind(saved.keys, {j: restored(each) for j, each in members.items()}, failures, warnings)
 
 
 @restored.register

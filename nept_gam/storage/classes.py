@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from nept_gam.data import RowCounts, Schema, Variable
+from nept_gam.data.group_keys import GroupKeys
 from nept_gam.design import profile
 from nept_gam.design.blocks import Block
 from nept_gam.design.column_map import ColumnMap
@@ -104,6 +105,16 @@ class SavedTracker:
     stream: Stream
 
 
+@dataclass(frozen=True, eq=False)
+class SavedGroups:
+    """Each tuple has an entry for each group."""
+
+    keys: GroupKeys
+    members: tuple[Saved | SavedTracker | None, ...]
+    failures: tuple[str | None, ...]
+    warnings: tuple[tuple[str, ...], ...]
+
+
 CLASSES: dict[str, type] = {
     "model": Saved,
     "fit": Fitted,
@@ -130,6 +141,8 @@ CLASSES: dict[str, type] = {
     "history": History,
     "memory": Memory,
     "correlation": Correlation,
+    "groups": SavedGroups,
+    "group_keys": GroupKeys,
     "tracker": SavedTracker,
     "tracker_stream": Stream,
     "tracker_plan": Plan,

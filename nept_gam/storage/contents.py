@@ -1,10 +1,11 @@
 """What a file may hold at its top, and the check of each."""
 
+from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
 
-from nept_gam.storage.classes import Saved, SavedTracker
+from nept_gam.storage.classes import Saved, SavedGroups, SavedTracker
 from nept_gam.storage.consistency import _check_history, _require, check_consistent, check_parts
 from nept_gam.tracking.beliefs import Beliefs
 from nept_gam.tracking.plan import MOST_HORIZON
@@ -45,3 +46,22 @@ def _check_tracker(saved: SavedTracker) -> None:
     _require((stream.history is None) == (fitted.history is None), what)
     if stream.history is not None:
         _check_history(stream.history, fitted)
+
+
+@check_saved.register
+def _check_groups(saved: SavedGroups) -> None:
+    check_parts(replace(saved, members=()))
+    keys, what = saved.keys, "the groups"
+    counts = [len(variable.level_values) for variable in keys.variables]
+    _require(keys.codes.dtype.kind == "i" and keys.codes.shape[1:] == (len(counts),), what)
+    _require(counts and ((keys.codes >= 0) & (keys.codes < counts)).all(), what)
+    for variable in keys.variables:
+        _require(variable.kind == "factor" and len(variable.expression.columns) == 1, what)
+        _require(len(variable.levels or ()) == len(variable.level_values), what)
+        _require(variable.column_kinds.keys() == {*variable.expression.columns}, what)
+    lengths = map(len, (saved.members, saved.failures, saved.warnings, set(keys.values)))
+    _require({*lengths} == {len(keys)}, what)
+    members = [each for each in saved.members if each is not None]
+    _require({*map(type, members)} in ({Saved}, {SavedTracker}), what)
+    for member in members:
+        check_saved(member)

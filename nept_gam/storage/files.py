@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from typing import IO, Any
 
-from nept_gam.errors import DataError, FormulaError
+from nept_gam.errors import ArgumentError, DataError, FormulaError
 from nept_gam.storage.contents import check_saved
 from nept_gam.storage.encoding import Decoder, Encoder
 from nept_gam.storage.upgrades import VERSION, upgraded
@@ -28,6 +28,11 @@ def write_model(saved: object, path: str | os.PathLike[str]) -> None:
     """`saved` is of a class that `check_saved` knows."""
     encoder = Encoder()
     state = json.dumps(encoder.encode(saved), allow_nan=False, separators=(",", ":"))
+    if len(state) > _MOST_STATE_BYTES:
+        raise ArgumentError(
+            f"This is too much for one file: its description takes {len(state) >> 20:,} MB, and "
+            f"the limit is {_MOST_STATE_BYTES >> 20} MB. Fit and save fewer groups at a time."
+        )
     members: dict[str, Any] = {_STATE: state.encode()}
     members |= {f"arrays/{j}": array.view("B").data for j, array in enumerate(encoder.arrays)}
     write_members(members, path)

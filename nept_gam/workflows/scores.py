@@ -1,13 +1,15 @@
 """The forecasts of a backtest, and their scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nept_gam.errors import ArgumentError
 from nept_gam.families.pinball import pinball_loss
+from nept_gam.output.tables import counted
 
 _SHOWN_HORIZONS = 8  # when printed, so that it fits a screen
 
@@ -24,6 +26,7 @@ class ScoredForecasts:
     season: int
     level: float | None  # of a model of one quantile
     response: str
+    failures: dict[Any, str] = field(default_factory=dict)  # with by=, each group's first cause
 
     @cached_property
     def overall(self) -> pd.Series:
@@ -37,6 +40,13 @@ class ScoredForecasts:
     def by_period(self) -> pd.DataFrame:
         """A row for each fit, under the first time that it forecasts."""
         return self._scores(pd.Index(self.forecasts["period"]))
+
+    @cached_property
+    def by_group(self) -> pd.DataFrame:
+        """A row for each group of `by=` or, without that, for each series."""
+        if not (names := [name for name in ("group", "series") if name in self.forecasts]):
+            raise ArgumentError("by_group needs a backtest with by= or groups=. See overall.")
+        return self._scores(pd.Index(self.forecasts[names[0]], tupleize_cols=False))
 
     @property
     def _claim(self) -> str:
@@ -57,6 +67,8 @@ class ScoredForecasts:
             f"Backtest of {self.response} from {self.forecasts['origin'].nunique():,} origins, "
             f"with {self._claim}. The naive season is {self.season}."
         )
+        if self.failures:
+            head += f" {counted(len(self.failures), 'group')} failed in some or all periods."
         return "\n\n".join([head, *texts])
 
     def _scores(self, keys: Any) -> pd.DataFrame:

@@ -145,6 +145,7 @@ def main() -> None:
     for name, model in models.items():
         model.save(folder / f"{name}.gam")
         expected[name] = answers(model)
+    nept_gam.fit_groups("y ~ s(x, k=4)", table(), "g").save(folder / "shops.groups")
     later = table(70).iloc[60:]
     models["series"].track().observe(later).save(folder / "series.tracker")
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
