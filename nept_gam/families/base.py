@@ -12,6 +12,7 @@ import pandas as pd
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.data import Variable
 from nept_gam.errors import ArgumentError, DataError, FormulaError, check_choice, warn
+from nept_gam.families.crps import crps_from_quantiles
 from nept_gam.families.differences import STEP, gradient_and_hessian, slopes
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS, Link
@@ -407,6 +408,10 @@ class Family(ABC):
     ) -> np.ndarray:
         """One draw of the response for each mean; by default, its quantile at a uniform level."""
         return self.quantile(rng.uniform(2.0**-53, 1, np.shape(mu)), mu, w, scale)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        """Each row's continuous ranked probability score; by default, from 81 quantiles."""
+        return crps_from_quantiles(lambda p: self.quantile(p, mu, w, scale), y)
 
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float

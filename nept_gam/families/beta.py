@@ -11,6 +11,7 @@ from nept_gam.backends import Array, Backend
 from nept_gam.backends.scans import average
 from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, totals
 from nept_gam.families.beta_peak import peak_logit
+from nept_gam.families.crps import beta_crps
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated
@@ -161,3 +162,6 @@ class Beta(ShapedFamily):
             return special.betaincinv(precision * mean, precision * (1 - mean), p)
 
         return interpolated(exact, mu, self._values[0] * w, LINKS["logit"], 256)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return beta_crps(y, mu, self._values[0] * w)

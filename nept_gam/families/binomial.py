@@ -11,6 +11,7 @@ from nept_gam.backends import Array, Backend
 from nept_gam.backends.arrays import xp_of
 from nept_gam.errors import ArgumentError, DataError
 from nept_gam.families.base import Family, Pair, Working, takes_shortcuts
+from nept_gam.families.crps import count_crps
 from nept_gam.families.dispersion import QuasiFamily
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
@@ -235,6 +236,10 @@ class Binomial(Family):
         # The data do not lie on a quasi family's lattice, so each point stands for its cell.
         margin = 0.0 if self.has_likelihood or np.ndim(p) else np.copysign(0.5, p - 0.5)
         return np.clip((counts + margin) / trials, 0, 1)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        n = self._trials(w, scale)
+        return count_crps(y * n, mu * n, -n, lambda count: _binomial_cdf(count, mu, n)) / n
 
     def forecast_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, noise: np.ndarray, alpha: float

@@ -9,6 +9,7 @@ from scipy import special
 from nept_gam.backends import Array, Backend
 from nept_gam.errors import DataError
 from nept_gam.families.base import Family, Pair, half_log_precision, shared_weight
+from nept_gam.families.crps import gamma_crps, inverse_gaussian_half_gap, normal_crps
 from nept_gam.families.dispersion import DispersionFamily, ScaledFamily
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
@@ -89,6 +90,9 @@ class Gaussian(RealFamily, ScaledFamily, DispersionFamily):
     def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu + special.ndtri(p) * np.sqrt(scale / w)
 
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return normal_crps(y - mu, np.sqrt(scale / w))
+
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float
     ) -> Pair:
@@ -153,6 +157,9 @@ class Gamma(_PositiveFamily):
             return mu * special.gammaincinv(w / scale, p) * scale / w
         return mu * on_distinct(lambda shape: special.gammaincinv(shape, p) / shape, w / scale)
 
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return mu * gamma_crps(y / mu, w / scale)
+
 
 @dataclass(frozen=True)
 class InverseGaussian(_PositiveFamily):
@@ -197,3 +204,9 @@ class InverseGaussian(_PositiveFamily):
         unit = w / scale
         relative = np.clip(mu / unit, 1e-100, 1e12)
         return unit * interpolated(exact, relative, np.ones_like(mu), LINKS["log"], 256)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        upto = self.cdf(y, mu, w, scale)[1]
+        near = special.ndtr(np.sqrt(w / (scale * y)) * (y / mu - 1))
+        rest = 4 * (upto - near) - inverse_gaussian_half_gap(w / scale / mu)
+        return (y - mu) * (2 * upto - 1) + mu * rest

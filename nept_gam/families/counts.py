@@ -9,6 +9,7 @@ from scipy import special
 from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.scans import average
 from nept_gam.families.base import Derivatives, Pair, Working, takes_shortcuts, totals
+from nept_gam.families.crps import count_crps
 from nept_gam.families.dispersion import DispersionFamily, QuasiFamily
 from nept_gam.families.fusing import fused
 from nept_gam.families.links import LINKS
@@ -37,6 +38,10 @@ def count_tail(count: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarra
     above, mixed = special.pdtrc(count, mu), size < _POISSON_SIZE * mu
     above[mixed] = special.betainc(count[mixed] + 1, size[mixed], 1 / (1 + size[mixed] / mu[mixed]))
     return above
+
+
+def negative_binomial_crps(y: np.ndarray, mu: np.ndarray, size: np.ndarray) -> np.ndarray:
+    return count_crps(y, mu, size, lambda count: count_cdf(count, mu, size))
 
 
 def poisson_draws(rate: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -97,6 +102,10 @@ class _CountFamily(DispersionFamily):
         # The data do not lie on a shrunken lattice, so each of its points stands for its cell.
         margin = np.where((unit < 1) & np.isscalar(p), np.copysign(0.5, p - 0.5), 0.0)
         return unit * np.maximum(counts + margin, 0.0)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        unit, size = self._unit_and_size(mu, self._dispersion(w, scale))
+        return unit * negative_binomial_crps(y / unit, mu / unit, size)
 
     def forecast_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, noise: np.ndarray, alpha: float

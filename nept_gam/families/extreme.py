@@ -109,6 +109,12 @@ class ExtremeValue(RealSpread):
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu[0] + mu[1] * _from_gumbel(-np.log(-np.log(p)), mu[2])
 
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        shape, z = _away_from_zero(mu[2], 1e-6), (y - mu[0]) / mu[1]
+        rate = np.maximum(1 + shape * z, 0) ** (-1 / shape)  # −log F
+        rest = special.gamma(1 - shape) * (2 * special.gammainc(1 - shape, rate) - 2**shape)
+        return mu[1] * ((z + 1 / shape) * (2 * np.exp(-rate) - 1) + rest / shape)
+
 
 def _from_gumbel(gumbel: np.ndarray, shape: np.ndarray) -> np.ndarray:
     return gumbel * special.exprel(shape * gumbel)

@@ -11,6 +11,7 @@ from scipy import special
 from nept_gam.backends import Array, Backend
 from nept_gam.families.base import Pair
 from nept_gam.families.continuous import Gaussian
+from nept_gam.families.crps import normal_crps
 from nept_gam.families.joint import LEAST_DEVIATION, JointFamily
 from nept_gam.families.response import ResponseCheck
 from nept_gam.families.special import LOG_2PI
@@ -88,3 +89,6 @@ class GaussianLocationScale(RealSpread):
 
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu[0] + special.ndtri(p) * mu[1] / np.sqrt(w)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return normal_crps(y - mu[0], mu[1] / np.sqrt(w))

@@ -17,7 +17,12 @@ from nept_gam.families.base import Family, Pair
 from nept_gam.families.beta import Beta
 from nept_gam.families.binomial import QuasiBinomial
 from nept_gam.families.continuous import Gamma
-from nept_gam.families.counts import NegativeBinomial, QuasiPoisson, count_cdf
+from nept_gam.families.counts import (
+    NegativeBinomial,
+    QuasiPoisson,
+    count_cdf,
+    negative_binomial_crps,
+)
 from nept_gam.families.joint import JointFamily
 from nept_gam.families.normal_scale import COLLAPSED
 from nept_gam.families.quantiles import invert_counts
@@ -147,6 +152,9 @@ class GammaLocationScale(ModelledDispersion):
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return mu[0] * special.gammaincinv(w / mu[1], p) * mu[1] / w
 
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return Gamma().crps(y, mu[0], w / mu[1], 1.0)
+
 
 def _shape_information(shape: Array) -> Array:
     """On the log of a gamma's shape k: k² ψ′(k) − k to within 2.5%, by its two limits."""
@@ -211,6 +219,9 @@ class NegativeBinomialSpread(ModelledDispersion):
         counts[wrong] = invert_counts(cdf, p[wrong], mean[wrong], sd[wrong])
         return counts
 
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return negative_binomial_crps(y, mu[0], mu[1])
+
 
 @dataclass(frozen=True)
 class BetaSpread(ModelledDispersion):
@@ -271,6 +282,9 @@ class BetaSpread(ModelledDispersion):
 
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         return special.betaincinv(w * mu[1] * mu[0], w * mu[1] * (1 - mu[0]), p)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return Beta(1.0).crps(y, mu[0], w * mu[1], 1.0)
 
 
 def _log_gamma(x: Jet) -> Jet:

@@ -11,6 +11,7 @@ from nept_gam.backends import Array, Backend
 from nept_gam.backends.arrays import xp_of
 from nept_gam.families.base import Derivatives, Pair, Working, shared_weight, totals
 from nept_gam.families.continuous import RealFamily
+from nept_gam.families.crps import student_crps
 from nept_gam.families.fusing import fused
 from nept_gam.families.shaped import Parameter, ShapedFamily
 from nept_gam.families.special import trigamma
@@ -158,6 +159,10 @@ class StudentT(ShapedFamily, RealFamily):
     def quantile(self, p: float, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         df, sigma = self._values
         return mu + sigma / np.sqrt(w) * special.stdtrit(df, p)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        sigma = self._values[1] / np.sqrt(w)
+        return sigma * student_crps((y - mu) / sigma, self._values[0])
 
     def predictive_interval(
         self, eta: np.ndarray, eta_se: np.ndarray, w: np.ndarray, scale: float, alpha: float

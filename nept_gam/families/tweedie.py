@@ -1,6 +1,7 @@
 """The Tweedie family."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from nept_gam.backends import HOST, Array, Backend
 from nept_gam.backends.scans import average
 from nept_gam.families.base import Derivatives, Pair, totals
 from nept_gam.families.counts import poisson_draws
+from nept_gam.families.crps import compound_half_gap, gamma_step
 from nept_gam.families.dispersion import DispersionFamily
 from nept_gam.families.links import LINKS
 from nept_gam.families.quantiles import interpolated, invert_positive
@@ -139,6 +141,9 @@ class Tweedie(ShapedFamily, DispersionFamily):
         values[~plain] = mean * interpolated(lambda own, one: exact(one, own), alike, ones, log, 64)
         return np.where(np.exp(-compound(mu, scale / w, self._values[0])[0]) >= p, 0.0, values)
 
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return tweedie_crps(y, mu, scale / w, self._values[0])
+
 
 def compound(mu: np.ndarray, scale: Any, power: Any) -> tuple[np.ndarray, Any, np.ndarray]:
     """The mean number of gamma terms in y, and each term's shape and scale."""
@@ -153,16 +158,35 @@ def tweedie_draws(mu: np.ndarray, scale: Any, power: Any, rng: np.random.Generat
 
 
 def tweedie_cdf(y: np.ndarray, mu: np.ndarray, scale: Any, power: Any) -> Pair:
-    rows = np.array(np.broadcast_arrays(y, *compound(mu, scale, power)))
-    blocks = np.array_split(rows, rows.shape[1] // 4096 + 1, axis=1)
-    upto = np.concatenate([_mixture_cdf(*block) for block in blocks])
+    upto = _mixed(special.gammainc, y, *compound(mu, scale, power))
     return np.where(y > 0, upto, 0.0), upto
 
 
-def _mixture_cdf(
-    y: np.ndarray, rate: np.ndarray, shape: np.ndarray, size: np.ndarray
+def tweedie_crps(y: np.ndarray, mu: np.ndarray, scale: np.ndarray, power: float) -> np.ndarray:
+    def share_short(shape: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """The mean of max(1 − X / x, 0), for a gamma X."""
+        return (1 - shape / x) * special.gammainc(shape, x) + shape / x * gamma_step(shape, x)
+
+    (rate, shape, size), short, some = compound(mu, scale, power), np.zeros(len(y)), y > 0
+    short[some] = _mixed(share_short, y[some], rate[some], shape, size[some])
+    return mu + y * (2 * short - 1) - size * compound_half_gap(rate, shape)
+
+
+def _mixed(share: Callable[..., np.ndarray], *columns: Any) -> np.ndarray:
+    """The mean over the number of terms of `share(shape, y / size)`, which is 1 for no terms."""
+    rows = np.array(np.broadcast_arrays(*columns))
+    blocks = np.array_split(rows, rows.shape[1] // 4096 + 1, axis=1)
+    return np.concatenate([_mixed_block(share, *block) for block in blocks])
+
+
+def _mixed_block(
+    share: Callable[..., np.ndarray],
+    y: np.ndarray,
+    rate: np.ndarray,
+    shape: np.ndarray,
+    size: np.ndarray,
 ) -> np.ndarray:
-    """P(Y ≤ y), summed over the likely numbers of terms, with a stride where they are many."""
+    """A sum over the likely numbers of terms, with a stride where they are many."""
     rate = np.minimum(rate, 1e15)
     stride = np.maximum(np.floor(np.sqrt(rate / (1 + shape)) / 1.5), 1)
     first = np.maximum(np.floor(rate - 6.5 * np.sqrt(rate)), 1)
@@ -171,5 +195,5 @@ def _mixture_cdf(
     position = np.arange(len(row)) - (np.cumsum(lengths) - lengths)[row]
     j, mean = first[row] + stride[row] * position, rate[row]
     log_chance = poisson_peak(j, HOST) - j * np.log1p((j - mean) / mean) + (j - mean)
-    terms = np.exp(log_chance) * special.gammainc(j * shape[row], (y / size)[row])
+    terms = np.exp(log_chance) * share(j * shape[row], (y / size)[row])
     return np.minimum(np.exp(-rate) + stride * np.bincount(row, terms, len(y)), 1.0)

@@ -15,7 +15,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.families.base import Family, Pair, total
 from nept_gam.families.information import Interpolated, score_products
 from nept_gam.families.spreads import HIGHEST, LEAST_MISFIT, ModelledDispersion
-from nept_gam.families.tweedie import Tweedie, compound, tweedie_cdf, tweedie_draws
+from nept_gam.families.tweedie import Tweedie, compound, tweedie_cdf, tweedie_crps, tweedie_draws
 from nept_gam.families.tweedie_pieces import log_series
 from nept_gam.numerics.jets import Jet
 
@@ -139,6 +139,9 @@ class TweedieSpread(ModelledDispersion):
                 above = at(special.ndtr((key.real + 1) / _LEVELS_A_SCORE))
                 found[rows] += (place[rows] - key.real) * (above - found[rows])
         return found
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        return tweedie_crps(y, mu[0], mu[1] / w, self.power or float(mu[2, 0]))
 
 
 @lru_cache

@@ -18,7 +18,7 @@ from scipy import special
 from nept_gam.backends import HOST, Array, Backend, scans
 from nept_gam.errors import DataError, check_choice
 from nept_gam.families.base import Pair
-from nept_gam.families.counts import count_tail
+from nept_gam.families.counts import count_tail, negative_binomial_crps
 from nept_gam.families.information import OnDemand
 from nept_gam.families.joint import JointFamily
 from nept_gam.families.links import LINKS
@@ -33,6 +33,7 @@ _DEVIATION = 50.0
 _LEAST_SHARE = 0.05  # of zeros to start from; nearer their limit, the first steps are too long
 _UNSEEN = 2.0  # the standard error of log x at which x is half a standard error from zero
 _ABSURD = 100.0  # times the largest count, which no mean that the rows have a say in reaches
+_LEAST_MEAN = 1e-5  # below it, a count that is above zero is as good as surely 1
 _GUESSING_STEPS = 20  # of a fixed-point iteration, which is then good enough for a start
 
 
@@ -162,6 +163,13 @@ class ExtraZeros(JointFamily):
     def quantile(self, p: Any, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
         mean, sd = self.outcomes(mu)[0], np.sqrt(self.weighted_variance(mu, np.ones(1)))
         return invert_counts(lambda count: self._at_most(count, mu), p, mean, sd)
+
+    def crps(self, y: np.ndarray, mu: np.ndarray, w: np.ndarray, scale: float) -> np.ndarray:
+        """From that of the plain counts, since P(Y > x) is a multiple of theirs for x ≥ 0."""
+        mu = np.vstack([np.maximum(mu[0], _LEAST_MEAN), mu[1:]])
+        at_y, at_zero = (negative_binomial_crps(x, mu[0], self._size(mu)) for x in (y, 0 * y))
+        ratio = self._above_zero(mu)
+        return y + ratio * (at_y - y) + ratio * (ratio - 1) * at_zero
 
 
 def _log_complement(x: Jet) -> Jet:
