@@ -23,6 +23,7 @@ from nept_gam.version import __version__ as __version__
 from nept_gam.workflows.backtest import backtest
 from nept_gam.workflows.combining import combine
 from nept_gam.workflows.comparison import compare
+from nept_gam.workflows.cross_validation import cross_validate
 from nept_gam.workflows.groups import fit_groups
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "backtest",
     "combine",
     "compare",
+    "cross_validate",
     "families",
     "fit",
     "fit_groups",

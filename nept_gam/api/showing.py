@@ -240,12 +240,18 @@ class Showing(Predicting):
 
     @single_blas_thread()
     def report(
-        self, path: str | Path, *, title: str | None = None, row_labels: bool = False
+        self,
+        path: str | Path,
+        *,
+        title: str | None = None,
+        row_labels: bool = False,
+        test: Any = None,
     ) -> Path:
         """Write the summary, plots and diagnostics to one .html or .pdf file.
 
-        Influential rows are counted. With `row_labels` they are also named.
+        Influential rows are counted. With `row_labels` they are also named. A `test` table
+        adds its scores and their plots.
         """
         from nept_gam.output.report import write_report
 
-        return write_report(self, path, title, row_labels)
+        return write_report(self, path, title, row_labels, test)

@@ -15,7 +15,12 @@ from nept_gam.errors import ArgumentError, DataError, check_choice
 from nept_gam.families import Family
 from nept_gam.families.conditional import ONLY_A_PART
 from nept_gam.inference.joint_prediction import JointPredictor
-from nept_gam.inference.prediction import Predictor, nearest_mean, observation_precisions
+from nept_gam.inference.prediction import (
+    Predictor,
+    nearest_mean,
+    observation_precisions,
+    valid_link,
+)
 from nept_gam.model.fitted import Fitted
 
 _MOST_LEVELS = 1000  # of quantiles; each is a column
@@ -27,6 +32,7 @@ class Distributions:
     """The arrays have the complete rows last."""
 
     family: Family
+    eta: np.ndarray
     mu: np.ndarray
     weights: np.ndarray
     scale: float
@@ -37,8 +43,8 @@ class Distributions:
     def of(cls, predictor: Predictor | JointPredictor, weights: Any) -> Self:
         if isinstance(predictor, JointPredictor):
             family, first = predictor.family, predictor.parts[0]
-            mu = family.nearest_mean(predictor.values())
-            return cls(family, mu, predictor.weights(weights), 1.0, first, predictor.spread)
+            mu = family.nearest_mean(eta := predictor.values())
+            return cls(family, eta, mu, predictor.weights(weights), 1.0, first, predictor.spread)
         fitted, prior = predictor.fitted, observation_precisions(predictor, weights)
         if fitted.family.quantile_level:
             raise ArgumentError(
@@ -47,8 +53,9 @@ class Distributions:
             )
         if (part := predictor.scale_part()) is not None:
             prior = prior * np.exp(-2 * predictor.aligned(part, part.values() + part.offset))
-        mu = nearest_mean(fitted, predictor.values() + predictor.offset)
-        return cls(fitted.family, mu, prior, fitted.posterior.scale, predictor, predictor.spread)
+        eta = valid_link(fitted, predictor.values() + predictor.offset)
+        mu, scale = nearest_mean(fitted, eta), fitted.posterior.scale
+        return cls(fitted.family, eta, mu, prior, scale, predictor, predictor.spread)
 
     def parameters(self) -> pd.DataFrame:
         with np.errstate(all="ignore"):

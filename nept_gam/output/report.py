@@ -28,6 +28,7 @@ from nept_gam.output.importance import importance_by_part
 from nept_gam.output.interaction_section import interaction_section
 from nept_gam.output.labels import input_value
 from nept_gam.output.pictures import Picture, effect_pictures
+from nept_gam.output.score_section import held_out_section
 from nept_gam.output.summary import Summary
 from nept_gam.output.survival_plots import plot_survival
 from nept_gam.output.tables import Table, counted, number, p_value, render_html
@@ -41,7 +42,9 @@ _MOST_CHARTS = 4  # of centiles: two rows of a page
 _LEVELS_NAMED = 6  # about a line of the table
 
 
-def write_report(model: Analysis, path: Any, title: str | None, row_labels: bool = False) -> Path:
+def write_report(
+    model: Analysis, path: Any, title: str | None, row_labels: bool = False, test: Any = None
+) -> Path:
     path = file_path(path)
     if path.suffix.lower() not in (".html", ".htm", ".pdf"):
         raise ArgumentError(f"A report's name must end in .html or .pdf; got {path.name!r}.")
@@ -52,7 +55,7 @@ def write_report(model: Analysis, path: Any, title: str | None, row_labels: bool
         model._rows("A report with row_labels=True")
     with replacing(path) as file:
         title = title or f"A model of {model._fitted.response}"
-        report = Report(title, _sections(model, row_labels))
+        report = Report(title, _sections(model, row_labels, test))
         if path.suffix.lower() == ".pdf":
             from nept_gam.output.pdf import render_pdf
 
@@ -62,7 +65,8 @@ def write_report(model: Analysis, path: Any, title: str | None, row_labels: bool
     return path
 
 
-def _sections(model: Analysis, row_labels: bool) -> list[Section]:
+def _sections(model: Analysis, row_labels: bool, test: Any) -> list[Section]:
+    held_out = held_out_section(model, test)  # first, so that a wrong table fails at once
     summary, fitted = Summary(model), model._fitted
     facts = [table for table in (*summary._facts, summary._notes) if table.rows]
     sections = [
@@ -77,6 +81,7 @@ def _sections(model: Analysis, row_labels: bool) -> list[Section]:
         _survival(model),
         _centiles(model),
         _probabilities(model),
+        held_out,
         _diagnostics(model, row_labels),
         _reproduction(model),
     ]

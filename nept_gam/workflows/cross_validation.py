@@ -1,0 +1,331 @@
+"""Cross-validation, in which each row is predicted by a fit that has seen nothing of its fold."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
+from typing import Any, Self, cast
+
+import numpy as np
+import pandas as pd
+
+from nept_gam.api.arguments import FitOptions, check_keywords, split_formulas
+from nept_gam.api.fit import fit
+from nept_gam.api.lag_reading import has_lags
+from nept_gam.api.mgcv_cox import with_surv
+from nept_gam.api.model import Model
+from nept_gam.api.reading import Observations, read_observations
+from nept_gam.api.series_request import is_whole
+from nept_gam.backends import HOST, single_blas_thread
+from nept_gam.data import DataTable, read_table
+from nept_gam.data.column import TIMES, Column
+from nept_gam.data.dates import to_times
+from nept_gam.data.keys import COPIES, RESPONSE, WEIGHTS
+from nept_gam.data.missing import flagged
+from nept_gam.effects.registry import dot_meanings, effect_names
+from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warnings, warn
+from nept_gam.families import JointFamily, resolve_family
+from nept_gam.families.censoring import CensoredFamily
+from nept_gam.families.cox import Cox
+from nept_gam.formula import parse_formula
+from nept_gam.inference.held_out import HeldOut, rows_named, warn_of_infinite_losses
+from nept_gam.inference.significance import check_alpha
+from nept_gam.workflows import folds as dealing
+from nept_gam.workflows.cross_validated import CrossValidation
+
+_MOST_FOLDS = 10_000  # each is a fit
+_ROW_OPTIONS = ("weights", "freq_weights", "cluster")  # of fit(), which may be arrays
+_USE_BACKTEST = (
+    "Random folds of a time series let the future into the fit, so use nept_gam.backtest(formula, "
+    "data, time=, horizon=, groups=). In cross_validate, groups= only keeps clusters in one fold."
+)
+_FIGURE = re.compile(r"(?<![\w.])[-+]?\d[\d,.]*(e[-+]?\d+)?")
+
+Unseen = list[tuple[str, np.ndarray]]
+"""A factor's name, with the positions of rows whose level a fit has not seen."""
+
+
+@single_blas_thread()
+def cross_validate(
+    formula: Any,
+    data: Any,
+    folds: Any = 5,
+    groups: Any = None,
+    *,
+    seed: int = 0,
+    alpha: float = 0.05,
+    **options: Any,
+) -> CrossValidation:
+    """Fit the model without each fold in turn, and score it on that fold.
+
+    Args:
+        formula: As in `fit`.
+        data: A table in memory.
+        folds: Their number, or each row's fold as a column's name or an array.
+        groups: A column's name or an array. Rows with the same value stay in one fold.
+        seed: Chooses the folds.
+        alpha: One minus the level of the intervals, for `coverage` and `width`.
+        options: Passed to `fit`, such as `family` and `weights`.
+    """
+    check_keywords(options, tuple(signature(fit).parameters))
+    check_alpha(alpha)
+    if not is_whole(seed) or not 0 <= seed < 1 << 32:
+        raise ArgumentError(f"seed must be a whole number from 0 to 2³² − 1, not {seed!r}.")
+    for name in (name for name in ("time", "ar") if options.get(name) is not None):
+        raise ArgumentError(f"cross_validate does not take {name}=. {_USE_BACKTEST}")
+    whole = read_table(data)
+    with held_warnings() as notes:
+        task = _Task.of(formula, whole, options, [folds, groups])
+    for note in notes:
+        warn(note)
+    task, codes, labels = _assigned(task, whole, folds, groups, seed)
+    parts, fold_notes, unseen = [], [], []
+    for position, label in enumerate(labels.tolist()):
+        try:
+            with held_warnings() as own:
+                model = task.fitted_on(np.flatnonzero(codes != position))
+            fold_notes.append([note for note in own if note not in notes])
+            with held_warnings():  # a fold's extremes lie beyond the rest, which the scores show
+                rows, levels = task.scored(model, np.flatnonzero(codes == position), alpha)
+        except (DataError, FormulaError) as error:
+            raise type(error)(f"In the fit that leaves out fold {label!r}: {error}") from None
+        parts.append(rows)
+        unseen += levels
+    found = CrossValidation.of(parts, labels, whole.index, task.observed.counts)
+    _warn_once(fold_notes)
+    _warn_of_unseen(unseen, whole.index)
+    warn_of_infinite_losses(found._rows, whole.index[found._rows.figures["place"]])
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """All the rows are read once, to find the usable ones. No fit gets anything else of that."""
+
+    formula: Any
+    table: DataTable
+    options: dict[str, Any]  # with any arrays as columns
+    observed: Observations
+    rows: np.ndarray  # the positions of the usable ones; a row of counts has one for each fold
+    columns: dict[str, np.ndarray]  # coded, at those positions
+
+    @classmethod
+    def of(cls, formula: Any, table: DataTable, options: dict[str, Any], roles: list[Any]) -> Self:
+        """A dot in a formula leaves out the columns that have one of the `roles`."""
+        family, objects = options.get("family", "gaussian"), options.get("objects")
+        options = options | {
+            name: table.lined_up(name, options[name])
+            for name in _ROW_OPTIONS
+            if not isinstance(options.get(name), str | None)
+        }
+        formula, options["weights"] = with_surv(formula, family, options.get("weights"))
+        scale_formula, missing = options.get("scale_formula"), options.get("missing", "drop")
+        first, later, resolved = split_formulas(formula, scale_formula, resolve_family(family))
+        given = options["weights"], options.get("freq_weights"), "reml", False, missing
+        reading = FitOptions(resolved, *given, "auto", "cpu", later, None, objects=objects)
+        _refuse_lags([first, *later], table, objects)
+        names = [each for name in _ROW_OPTIONS if isinstance(each := options.get(name), str)]
+        table = _without_unnamed(table, roles, " ".join([first, *later, *names]))
+        observed = read_observations(first, table, reading, HOST)
+        kept = observed.training.frame.kept
+        rows = np.arange(len(table)) if kept is None else np.flatnonzero(kept)
+        return cls(formula, table, options, observed, rows, observed.training.columns)
+
+    def options_at(self, chosen: np.ndarray) -> dict[str, Any]:
+        """`chosen` are positions in `rows`, here and below."""
+        pairs, rows = self.options.items(), self.rows[chosen]
+        found = {name: own.at(rows) if isinstance(own, Column) else own for name, own in pairs}
+        if len(self.rows) > len(self.observed.training.frame):
+            found["freq_weights"] = self.columns[COPIES][chosen]
+        return found
+
+    def fitted_on(self, chosen: np.ndarray) -> Model:
+        return fit(self.formula, self.table.take(self.rows[chosen]), **self.options_at(chosen))
+
+    def gaps(self, key: str) -> np.ndarray:
+        """The rows in which a variable's code only fills the place of a missing value."""
+        marks = flagged(self.observed.rows.variables[key].flags, self.columns)
+        return np.zeros(len(self.rows), bool) if marks is None else marks
+
+    def scored(self, model: Model, held: np.ndarray, alpha: float) -> tuple[HeldOut, Unseen]:
+        """The `held` rows, and those among them of a level that the model lacks."""
+        columns, rows = self.columns, self.rows[held]
+        sources, unseen = dict[str, np.ndarray](), Unseen()
+        is_fitted, lacks_class = np.ones(len(self.rows), bool), np.zeros(len(held), bool)
+        is_fitted[held] = False
+        for key in _closed_factors(model):
+            expression, codes = model._fitted.variable(key).expression, columns[key]
+            present = is_fitted & ~self.gaps(key)
+            counts = np.bincount(codes[present], minlength=codes.max() + 1)
+            if not (is_new := (counts[codes[held]] == 0) & ~self.gaps(key)[held]).any():
+                continue
+            donor = self.rows[np.argmax(present & (codes == counts.argmax()))]
+            for name in expression.columns:
+                sources[name] = np.where(is_new, donor, sources.get(name, rows))
+            if model.family.takes_labels and key in model._fitted.response_keys:
+                lacks_class = is_new
+            else:
+                unseen.append((expression.name, rows[is_new]))
+
+        def fetch(name: str) -> Column:
+            return self.table.stored(name).at(sources.get(name, rows))
+
+        table = DataTable(self.table.names, fetch, len(rows), self.table.index[rows])
+        given = self.options_at(held)
+        found = model._held_out_table(table, given.get("weights"), given.get("freq_weights"), alpha)
+        found = replace(found, figures=found.figures | {"place": rows})
+        if model.family.takes_labels:
+            found = _over_all_classes(found, self.observed, columns[RESPONSE][held], lacks_class)
+        if model.family.has_risk_sets:
+            found = _on_shared_risk_sets(found, model, {k: v[held] for k, v in columns.items()})
+        return found, unseen
+
+
+def _refuse_lags(texts: list[str], table: DataTable, objects: Any) -> None:
+    parse = partial(parse_formula, columns=table.names, effect_names=effect_names())
+    with held_warnings():  # the reading gives them
+        first = parse(texts[0], dots=dot_meanings(), objects=objects)
+        later = partial(parse, response=first.response, dots=dot_meanings(), objects=objects)
+        if has_lags([first, *map(later, texts[1:])]):
+            raise ArgumentError(f"cross_validate does not take lags. {_USE_BACKTEST}")
+
+
+def _without_unnamed(table: DataTable, roles: list[Any], text: str) -> DataTable:
+    names = [name for name in roles if isinstance(name, str)]
+    hidden = [n for n in names if not re.search(rf"(?<![\w.]){re.escape(n)}(?![\w.])", text)]
+    kept = [name for name in table.names if name not in hidden]
+    return DataTable(kept, table.stored, len(table), table.index) if hidden else table
+
+
+def _closed_factors(model: Model) -> list[str]:
+    """Those in which a new level is an error. A crossing comes after the factors in it."""
+    keys = list(model._fitted.response_keys) if model.family.takes_labels else []
+    if isinstance(model.family, CensoredFamily) and model.family.known_outcome.surv.strata:
+        keys.append(model.family.known_outcome.surv.strata.key)
+    for fitted in (part._fitted for part in model._parts):
+        own = (k for b in fitted.design.blocks for k in b.all_keys if k not in b.group_keys)
+        keys += [key for key in own if key not in fitted.network_factors]
+    variables = {key: model._fitted.variable(key) for key in keys}
+    closed = [key for key, each in variables.items() if each.levels and not each.is_map]
+    return sorted(closed, key=lambda key: len(variables[key].expression.columns))
+
+
+def _over_all_classes(
+    rows: HeldOut, observed: Observations, y: np.ndarray, lacks_class: np.ndarray
+) -> HeldOut:
+    """A class that the fit never saw has no chance."""
+    own, every = (cast(JointFamily, each.family).outcome_names for each in (rows, observed))
+    chances = np.zeros((len(y), len(every)))
+    chances[:, [every.index(name) for name in own]] = rows.figures["prediction"]
+    figures = {"prediction": chances, "rate": chances, "observed": y}
+    figures["deviance"] = np.where(lacks_class, np.inf, rows.figures["deviance"])
+    columns = rows.columns | {RESPONSE: y}
+    return replace(rows, family=observed.family, columns=columns, figures=rows.figures | figures)
+
+
+def _on_shared_risk_sets(rows: HeldOut, model: Model, columns: dict[str, np.ndarray]) -> HeldOut:
+    """Hazards relative to the fit's own mean row, and strata as the whole table numbers them."""
+    figures, fitted = rows.figures, model._rows("").columns
+    weights = fitted.get(WEIGHTS, 1.0) * fitted.get(COPIES, np.ones(len(model._eta)))
+    zero = np.average(model._eta, weights=weights)
+    unit = np.exp(zero - cast(Cox, model.family).known_baseline.level)
+    moved = {
+        "eta": figures["eta"] - zero,
+        "rate": figures["rate"] / unit,
+        "exposure": figures["exposure"] * unit,
+    }
+    own = {key: columns[key] for key in model._fitted.response_keys}
+    return replace(rows, columns=rows.columns | own, figures=figures | moved)
+
+
+def _assigned(
+    task: _Task, table: DataTable, folds: Any, groups: Any, seed: int
+) -> tuple[_Task, np.ndarray, pd.Index]:
+    """The task, the fold of each of its rows as a position, and the folds' labels."""
+    members = None if groups is None else _labelled("groups", groups, table, task.rows)
+    if isinstance(folds, str) or np.iterable(folds):
+        codes, labels = _labelled("folds", folds, table, task.rows)
+        _check_count(len(labels), "folds= has")
+        if members is not None:
+            spans = pd.Series(codes).groupby(members[0]).nunique().to_numpy()
+            for group in members[1][spans > 1].tolist():
+                raise DataError(
+                    f"folds= parts the rows of the group {group!r}. Give each group one fold, or "
+                    "give folds= as a number."
+                )
+        return task, codes, labels
+    if not is_whole(folds):
+        raise ArgumentError(
+            f"folds must be a whole number, or each row's fold as a column's name or an array; "
+            f"not {repr(folds)[:60]}."
+        )
+    _check_count(folds, "folds= asks for")
+    columns, labels = task.columns, pd.RangeIndex(folds)
+    family, y = task.observed.family, columns[RESPONSE]
+    strata, copies = dealing.strata_of(family, y), columns.get(COPIES, np.ones(len(y)))
+    if members is not None:
+        _check_enough(folds, len(members[1]), "groups")
+        return task, dealing.deal_groups(members[0], strata, copies, folds, seed), labels
+    response = task.observed.formulas[0].response
+    own = [*(part.key for part in response), WEIGHTS, COPIES]
+    others = dealing.identities(table, task.rows, [n for part in response for n in part.columns])
+    order = dealing.shuffled(others, [columns[key] for key in own if key in columns], seed)
+    inputs = [columns[key] for key in task.observed.column_keys.values()]
+    is_discrete = family.is_count or family.has_trials or family.takes_labels
+    if COPIES in columns and is_discrete and dealing.is_tallied(inputs, y, copies):
+        pieces = dealing.deal_copies(order, copies, folds, seed)
+        if pieces.any(axis=0).all():
+            rows, codes = np.nonzero(pieces)
+            columns = {key: each[rows] for key, each in columns.items()}
+            columns[COPIES] = pieces[rows, codes]
+            return replace(task, rows=task.rows[rows], columns=columns), codes, labels
+    _check_enough(folds, len(y), "usable rows")
+    return task, dealing.deal_rows(order, strata, folds), labels
+
+
+def _check_enough(folds: int, count: int, kind: str) -> None:
+    if count < folds:
+        raise DataError(f"folds={folds} needs at least as many {kind}, and there are {count:,}.")
+
+
+def _check_count(count: int, start: str) -> None:
+    if not 2 <= count <= _MOST_FOLDS:
+        raise ArgumentError(
+            f"{start} {count:,}, and there must be from 2 to {_MOST_FOLDS:,} folds."
+        )
+
+
+def _labelled(
+    role: str, given: Any, table: DataTable, rows: np.ndarray
+) -> tuple[np.ndarray, pd.Index]:
+    """Each of those rows' position among the sorted labels, and the labels."""
+    column = (table.column(given) if isinstance(given, str) else table.read(role, given)).at(rows)
+    if column.missing is not None:
+        row = table.index[rows[column.missing]].tolist()[0]
+        raise DataError(f"{role}= has no value in row {row!r}. Give it one, or drop the row.")
+    codes, values = column.distinct()
+    ranks, labels = pd.factorize(pd.Index(values), sort=True)
+    return ranks[codes], to_times(
+        labels, column.kind, column.zone
+    ) if column.kind in TIMES else labels
+
+
+def _warn_once(fold_notes: list[list[str]]) -> None:
+    """Warnings that differ only in their figures are one."""
+    found: dict[str, dict[int, str]] = {}
+    for fold, notes in enumerate(fold_notes):
+        for note in notes:
+            found.setdefault(_FIGURE.sub("", note), {}).setdefault(fold, note)
+    for own in found.values():
+        warn(f"In {len(own)} of {len(fold_notes)} folds: {next(iter(own.values()))}")
+
+
+def _warn_of_unseen(unseen: Unseen, index: pd.Index) -> None:
+    if unseen:
+        rows = np.unique(np.concatenate([own for _, own in unseen]))
+        names = ", ".join(dict.fromkeys(repr(name) for name, _ in unseen))
+        warn(
+            f"A level of {names} occurs in one fold alone. The commonest level stands in for it "
+            f"in the prediction and the scores of {rows_named(index[rows])}. Merge the rare "
+            "levels, or make the factor a random effect."
+        )
