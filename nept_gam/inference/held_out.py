@@ -161,17 +161,17 @@ def rows_named(labels: pd.Index) -> str:
 
 def has_intervals(fitted: Fitted, family: Family) -> bool:
     """Whether a new response has an interval and a CRPS that say something."""
-    if family.takes_labels or family.is_censored or family.quantile_level:
+    if family.takes_labels or family.is_censored or not family.defines("quantile"):
+        return False
+    if isinstance(family, JointFamily) and not family.defines("cdf"):
         return False
     is_binary = family.has_trials and family.has_likelihood and len(fitted.response_keys) == 1
     return not (is_binary and (fitted.usual_weight == 1 or family.has_sampling_weights))
 
 
 def with_intervals(rows: HeldOut, summary: pd.DataFrame) -> HeldOut:
-    """From `summary_frame` of the same rows, unless it has none."""
+    """From `summary_frame` of the same rows."""
     low, high = (summary[name].to_numpy() for name in ("obs_ci_lower", "obs_ci_upper"))
-    if np.isnan(low).all():
-        return rows
     return replace(rows, figures=rows.figures | interval_losses(rows.columns[RESPONSE], low, high))
 
 
@@ -196,7 +196,7 @@ def _of_distributions(found: Distributions, columns: Arrays) -> Arrays:
 
 def _losses(found: Distributions, columns: Arrays) -> Arrays:
     fitted, is_joint = found.first.fitted, isinstance(found.family, JointFamily)
-    has_crps = has_intervals(fitted, found.family) and found.family.defines("quantile")
+    has_crps = has_intervals(fitted, found.family)
 
     def of_rows(rows: slice) -> Arrays:
         chunk = {key: column[rows] for key, column in columns.items()}
