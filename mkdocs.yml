@@ -47,6 +47,7 @@ nav:
       - Inference: inference.md
       - Beyond the data: extrapolation.md
       - Diagnostics: diagnostics.md
+      - Held-out scores and cross-validation: validation.md
       - Saving: saving.md
       - scikit-learn: sklearn.md
   - Speed and size:

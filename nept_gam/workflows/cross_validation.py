@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,17 +21,15 @@ from nept_gam.data import DataTable, read_table
 from nept_gam.data.column import TIMES, Column
 from nept_gam.data.dates import to_times
 from nept_gam.data.keys import COPIES, RESPONSE, WEIGHTS
-from nept_gam.data.missing import flagged
 from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warnings, warn
-from nept_gam.families import JointFamily, resolve_family
-from nept_gam.families.censoring import CensoredFamily
-from nept_gam.families.cox import Cox
+from nept_gam.families import resolve_family
 from nept_gam.formula import parse_formula
 from nept_gam.inference.held_out import HeldOut, rows_named, warn_of_infinite_losses
 from nept_gam.inference.significance import check_alpha
 from nept_gam.workflows import folds as dealing
 from nept_gam.workflows.cross_validated import CrossValidation
+from nept_gam.workflows.fold_rows import on_shared_risk_sets, over_all_classes, with_known_levels
 
 _MOST_FOLDS = 10_000  # each is a fit
 _ROW_OPTIONS = ("weights", "freq_weights", "cluster")  # of fit(), which may be arrays
@@ -142,43 +140,23 @@ class _Task:
     def fitted_on(self, chosen: np.ndarray) -> Model:
         return fit(self.formula, self.table.take(self.rows[chosen]), **self.options_at(chosen))
 
-    def gaps(self, key: str) -> np.ndarray:
-        """The rows in which a variable's code only fills the place of a missing value."""
-        marks = flagged(self.observed.rows.variables[key].flags, self.columns)
-        return np.zeros(len(self.rows), bool) if marks is None else marks
-
     def scored(self, model: Model, held: np.ndarray, alpha: float) -> tuple[HeldOut, Unseen]:
         """The `held` rows, and those among them of a level that the model lacks."""
-        columns, rows = self.columns, self.rows[held]
-        sources, unseen = dict[str, np.ndarray](), Unseen()
-        is_fitted, lacks_class = np.ones(len(self.rows), bool), np.zeros(len(held), bool)
-        is_fitted[held] = False
-        for key in _closed_factors(model):
-            expression, codes = model._fitted.variable(key).expression, columns[key]
-            present = is_fitted & ~self.gaps(key)
-            counts = np.bincount(codes[present], minlength=codes.max() + 1)
-            if not (is_new := (counts[codes[held]] == 0) & ~self.gaps(key)[held]).any():
-                continue
-            donor = self.rows[np.argmax(present & (codes == counts.argmax()))]
-            for name in expression.columns:
-                sources[name] = np.where(is_new, donor, sources.get(name, rows))
-            if model.family.takes_labels and key in model._fitted.response_keys:
-                lacks_class = is_new
-            else:
-                unseen.append((expression.name, rows[is_new]))
-
-        def fetch(name: str) -> Column:
-            return self.table.stored(name).at(sources.get(name, rows))
-
-        table = DataTable(self.table.names, fetch, len(rows), self.table.index[rows])
-        given = self.options_at(held)
+        rows, given = self.rows[held], self.options_at(held)
+        table, lacking = with_known_levels(model, self.table, rows, np.delete(self.rows, held))
         found = model._held_out_table(table, given.get("weights"), given.get("freq_weights"), alpha)
-        found = replace(found, figures=found.figures | {"place": rows})
+        found.require_rows()
+        places, fitted = found.figures["place"], model._fitted
+        found = replace(found, figures=found.figures | {"place": rows[places]})
+        own = {key: self.columns[key][held[places]] for key in fitted.response_keys}
         if model.family.takes_labels:
-            found = _over_all_classes(found, self.observed, columns[RESPONSE][held], lacks_class)
+            ((key, y),) = own.items()
+            lacks_class = lacking.pop(key, np.zeros(len(rows), bool))[places]
+            found = over_all_classes(found, self.observed.family, y, lacks_class)
         if model.family.has_risk_sets:
-            found = _on_shared_risk_sets(found, model, {k: v[held] for k, v in columns.items()})
-        return found, unseen
+            found = on_shared_risk_sets(found, model, own)
+        names = {key: fitted.variable(key).expression.name for key in lacking}
+        return found, [(names[key], rows[marks]) for key, marks in lacking.items()]
 
 
 def _refuse_lags(texts: list[str], table: DataTable, objects: Any) -> None:
@@ -195,47 +173,6 @@ def _without_unnamed(table: DataTable, roles: list[Any], text: str) -> DataTable
     hidden = [n for n in names if not re.search(rf"(?<![\w.]){re.escape(n)}(?![\w.])", text)]
     kept = [name for name in table.names if name not in hidden]
     return DataTable(kept, table.stored, len(table), table.index) if hidden else table
-
-
-def _closed_factors(model: Model) -> list[str]:
-    """Those in which a new level is an error. A crossing comes after the factors in it."""
-    keys = list(model._fitted.response_keys) if model.family.takes_labels else []
-    if isinstance(model.family, CensoredFamily) and model.family.known_outcome.surv.strata:
-        keys.append(model.family.known_outcome.surv.strata.key)
-    for fitted in (part._fitted for part in model._parts):
-        own = (k for b in fitted.design.blocks for k in b.all_keys if k not in b.group_keys)
-        keys += [key for key in own if key not in fitted.network_factors]
-    variables = {key: model._fitted.variable(key) for key in keys}
-    closed = [key for key, each in variables.items() if each.levels and not each.is_map]
-    return sorted(closed, key=lambda key: len(variables[key].expression.columns))
-
-
-def _over_all_classes(
-    rows: HeldOut, observed: Observations, y: np.ndarray, lacks_class: np.ndarray
-) -> HeldOut:
-    """A class that the fit never saw has no chance."""
-    own, every = (cast(JointFamily, each.family).outcome_names for each in (rows, observed))
-    chances = np.zeros((len(y), len(every)))
-    chances[:, [every.index(name) for name in own]] = rows.figures["prediction"]
-    figures = {"prediction": chances, "rate": chances, "observed": y}
-    figures["deviance"] = np.where(lacks_class, np.inf, rows.figures["deviance"])
-    columns = rows.columns | {RESPONSE: y}
-    return replace(rows, family=observed.family, columns=columns, figures=rows.figures | figures)
-
-
-def _on_shared_risk_sets(rows: HeldOut, model: Model, columns: dict[str, np.ndarray]) -> HeldOut:
-    """Hazards relative to the fit's own mean row, and strata as the whole table numbers them."""
-    figures, fitted = rows.figures, model._rows("").columns
-    weights = fitted.get(WEIGHTS, 1.0) * fitted.get(COPIES, np.ones(len(model._eta)))
-    zero = np.average(model._eta, weights=weights)
-    unit = np.exp(zero - cast(Cox, model.family).known_baseline.level)
-    moved = {
-        "eta": figures["eta"] - zero,
-        "rate": figures["rate"] / unit,
-        "exposure": figures["exposure"] * unit,
-    }
-    own = {key: columns[key] for key in model._fitted.response_keys}
-    return replace(rows, columns=rows.columns | own, figures=figures | moved)
 
 
 def _assigned(

@@ -160,6 +160,15 @@ def test_the_commonest_level_stands_in_for_one_that_a_fit_lacks(formula, options
     assert found.overall["count"] == len(data)
 
 
+def test_a_gap_is_no_level_and_stands_in_for_none():
+    data, folds = DATA.assign(g=DATA.g.mask(DATA.z < 0.6)), np.arange(len(DATA)) % 2
+    data.loc["row 3", "g"] = "rare"
+    with pytest.warns(NeptGamWarning, match=r"scores of row 'row 3'\. "):
+        found = cross_validate("y ~ g", data, folds, missing="model")
+    usual = data.g[::2].mode()[0]
+    assert found.predictions["row 3"] == pytest.approx(data.y[::2][data.g == usual].mean())
+
+
 def test_a_class_that_a_fit_lacks_has_no_chance():
     data = DATA.assign(grade=DATA.grade.mask(DATA.index == "row 9", -1))
     with pytest.warns(NeptGamWarning, match="infinite.* row 'row 9'"):
