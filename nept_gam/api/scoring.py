@@ -142,7 +142,7 @@ class Scoring(Predicting):
     def _held_out_table(
         self, table: DataTable, weights: Any, freq_weights: Any, alpha: float | None
     ) -> HeldOut:
-        frame = held_out.read_responses(self._fitted, self.family, table, weights, freq_weights)
+        frame = held_out.scorable_rows(self._fitted, self.family, table, weights, freq_weights)
         if not len(frame):
             return self._no_rows(RowCounts.of(frame))
         table = table if frame.kept is None else table.take(np.flatnonzero(frame.kept))

@@ -77,7 +77,7 @@ def needed_variables(fitted: Fitted) -> list[Variable]:
     return [fitted.variable(key) for key in (*fitted.response_keys, *fitted.column_keys.values())]
 
 
-def read_responses(
+def scorable_rows(
     fitted: Fitted, family: Family, table: DataTable, weights: Any, freq_weights: Any
 ) -> Frame:
     """The rows that the fit would have used, with their response and weights as it takes them."""

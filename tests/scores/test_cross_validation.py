@@ -165,8 +165,8 @@ def test_a_gap_is_no_level_and_stands_in_for_none():
     data.loc["row 3", "g"] = "rare"
     with pytest.warns(NeptGamWarning, match=r"scores of row 'row 3'\. "):
         found = cross_validate("y ~ g", data, folds, missing="model")
-    usual = data.g[::2].mode()[0]
-    assert found.predictions["row 3"] == pytest.approx(data.y[::2][data.g == usual].mean())
+    usual = nept_gam.fit("y ~ g", data[::2], missing="model").predict({"g": data.g[::2].mode()})
+    assert found.predictions["row 3"] == pytest.approx(usual[0])
 
 
 def test_a_class_that_a_fit_lacks_has_no_chance():

@@ -74,6 +74,14 @@ def test_numbers():
     assert "gini" not in score and "auc" not in score
 
 
+def test_coverage_is_that_of_any_conformal_intervals():
+    fitted = nept_gam.fit("y ~ x + g", TRAIN)
+    noisier = TEST.assign(y=TEST.y + 3 * np.random.default_rng(0).normal(size=len(TEST)))
+    before, after = (each.score(noisier) for each in (fitted, fitted.calibrate(noisier)))
+    assert before["coverage"] < 0.6 and 0.95 <= after["coverage"] < 0.96
+    assert after["rmse"] == before["rmse"]
+
+
 def pairwise_gini(rate, exposure, amount):
     """Over all pairs: the higher rate's amount times the other's exposure, less the reverse."""
     rate, exposure, amount = map(np.asarray, (rate, exposure, amount))
