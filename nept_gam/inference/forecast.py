@@ -192,7 +192,7 @@ def _carried_means(
     """
     family, link = fitted.family, fitted.family.link
     mu, slope = family.nearest_mean(eta), link.slope(eta, HOST)
-    mean = within_means(fitted, mu + slope * shifts, mu, share)
+    mean = within_means(family.mean_range, mu + slope * shifts, mu, share)
     eta = link(mean, HOST)
     errors = errors * np.minimum(np.abs(slope / link.slope(eta, HOST)), 1)
     bands = {
@@ -206,11 +206,11 @@ def _carried_means(
 
 
 def within_means(
-    fitted: Fitted, wanted: np.ndarray, mu: np.ndarray, share: np.ndarray
+    edges: tuple[float, float], wanted: np.ndarray, mu: np.ndarray, share: np.ndarray
 ) -> np.ndarray:
-    """Forecasts that began at `mu`, kept off the edges of the family's range."""
+    """Forecasts that began at `mu`, kept off the `edges` of the possible means."""
     least = _LEAST_KEPT * np.minimum(share, 1)
-    low, high = (edge + least * (mu - edge) for edge in fitted.family.mean_range)
+    low, high = (edge + least * (mu - edge) for edge in edges)
     return np.minimum(np.maximum(wanted, low), high)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from nept_gam.storage.classes import Saved, SavedGroups, SavedTracker
 from nept_gam.storage.consistency import _check_history, _require, check_consistent, check_parts
 from nept_gam.tracking.beliefs import Beliefs
-from nept_gam.tracking.plan import MOST_HORIZON
+from nept_gam.tracking.plan import MOST_HORIZON, PROFILED_FILTER
 from nept_gam.tracking.reading import Reader
 
 
@@ -31,6 +31,7 @@ def _check_tracker(saved: SavedTracker) -> None:
         _require(steps.max(initial=0) <= min(plan.horizon, MOST_HORIZON), what)
     _require(len(plan.edges) > 1 and plan.edges[0] == 1 and len(plan.seasons) <= 2, what)
     _require(plan.drifts.shape[1:] == (2,) and (plan.drifts >= 0).all(), what)
+    _require(len(plan.drifts) > PROFILED_FILTER and plan.widening.min() > 0, what)
     own = fitted.correlation and fitted.correlation.process
     for name in ("lags", "coefficients"):
         _require(np.array_equal(getattr(own, name, ()), getattr(plan.process, name, ())), what)

@@ -78,8 +78,8 @@ def _ends(
     low, high = (mean + sd * conformal.skewed(side * reach, skew) for side in (-1, 1))
     least, most = np.round(family.mean_range, 6)
     low, high = low.clip(least, most), high.clip(least, most)
-    if not family.has_likelihood or not family.has_zeros:
+    if not family.has_likelihood or not (family.is_count or family.has_trials):
         return low, high
-    trials = rows.weights if family.has_trials else 1.0
+    trials = rows.weights if family.has_trials and not family.has_sampling_weights else 1.0
     low, high = np.ceil(low * trials - 1e-9) + 0.0, np.floor(high * trials + 1e-9)
     return np.minimum(low, high) / trials, np.maximum(low, high) / trials

@@ -59,7 +59,8 @@ class Beliefs(Arrays):
     precisions: np.ndarray  # of a usual row, on the link scale
     states: np.ndarray  # (filters, state)
     covariances: np.ndarray  # (filters, state, state)
-    residuals: np.ndarray  # (memory, filters + 1), newest first; the last are the lasting effects
+    # (memory, …), newest first: each filter's, each season's profile, and the lasting effects.
+    residuals: np.ndarray
     surprises: np.ndarray  # (2,): the last error one step ahead, and the mean square of those
     rules: Rule  # (bands,)
     doubts: np.ndarray  # (bands, filters, features, features): of the rules' coefficients
@@ -89,7 +90,7 @@ class Beliefs(Arrays):
             precisions=zeros(),
             states=zeros(filters, size),
             covariances=zeros(filters, size, size),
-            residuals=zeros(plan.memory, filters + 1),
+            residuals=zeros(plan.memory, filters + len(plan.seasons) + 1),
             surprises=zeros(2),
             rules=rules(bands),
             doubts=zeros(bands, filters, features, features),

@@ -8,7 +8,7 @@ import numpy as np
 from nept_gam.inference.forecast import within_means
 from nept_gam.model.fitted import Fitted
 from nept_gam.tracking.beliefs import Rows, Rule
-from nept_gam.tracking.filters import means, variance_ratios
+from nept_gam.tracking.filters import mean_edges, means, variance_ratios
 from nept_gam.tracking.plan import Plan
 
 
@@ -41,7 +41,9 @@ class Experts:
         shifts = np.einsum("sgkd,sd->sgk", states, rows.terms)
         own = means(fitted, rows.eta[:, None, None] + shifts)
         plain = (own - frozen) / sd
-        features = residuals[series, ages + plan.ages(horizons), :-1].swapaxes(-1, -2)
+        features = residuals[
+            series[..., None], (ages + plan.ages(horizons))[..., None, :], plan.sources
+        ]
         shares = variance = np.ones(horizons.shape)
         if plan.process is not None:
             weights, shares = plan.carrying(horizons)
@@ -50,13 +52,15 @@ class Experts:
             variance = shares * plan.widening.take(horizons - 1, mode="clip")
             # An input's immediate effect gives way to its lasting one as the past is forgotten.
             immediate = (1 - shares) * (carried[..., -1] - rows.lasting[:, None])
-            carried = carried[..., :-1] + immediate[..., None]
+            carried = carried[..., : len(plan.drifts)] + immediate[..., None]
             plain, features = plain + carried, np.concatenate([features, carried[..., None]], -1)
         corrected = plain + np.einsum("...i,...i->...", rule.coefficients, features)
         forecasts = np.concatenate([plain, corrected], -1)
         if not fitted.family.is_linear:
             wanted, own = frozen + sd * forecasts, np.concatenate([own, own], -1)
-            forecasts = (within_means(fitted, wanted, own, variance[..., None]) - frozen) / sd
+            forecasts = (
+                within_means(mean_edges(fitted), wanted, own, variance[..., None]) - frozen
+            ) / sd
         mixture = np.einsum("...i,...i->...", rule.weights, forecasts)
         ratios = variance_ratios(fitted, frozen[..., 0] + sd[..., 0] * mixture, frozen[..., 0])
         variance = (variance + shares**2 * rows.doubt[:, None]) * ratios

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nept_gam.backends import HOST
+from nept_gam.inference.forecast import within_means
 from nept_gam.inference.prediction import mean_slope, nearest_mean
 from nept_gam.model.fitted import Fitted
 from nept_gam.tracking.beliefs import Beliefs, Rows
@@ -28,6 +29,12 @@ def conditioned(
 
 def means(fitted: Fitted, eta: np.ndarray) -> np.ndarray:
     return eta if fitted.family.is_linear else nearest_mean(fitted, eta)
+
+
+def mean_edges(fitted: Fitted) -> tuple[float, float]:
+    """Finite ends of the means that the family and its link allow."""
+    low, high = fitted.family.mean_range
+    return max(low, -1e100 if fitted.family.link.name == "identity" else 1e-100), min(high, 1e100)
 
 
 def variance_ratios(fitted: Fitted, new: np.ndarray, frozen: np.ndarray) -> np.ndarray | float:
@@ -87,7 +94,7 @@ def update(
     errors = y[:, None] - mean
     moved = mean + shares * errors
     if not is_linear:
-        moved = np.clip(moved, *fitted.family.mean_range)
+        moved = within_means(mean_edges(fitted), moved, mean, 1 - shares)
         errors = (fitted.family.link(moved, HOST) - eta) / np.maximum(shares, TINY)
     beliefs.states[:] += gains * errors[..., None]
     return moved

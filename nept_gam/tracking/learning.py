@@ -6,19 +6,23 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.tracking import conformal, filters
 from nept_gam.tracking.beliefs import COEFFICIENT_VARIANCE, Beliefs, Rows, Rule
 from nept_gam.tracking.experts import Experts
-from nept_gam.tracking.plan import Plan
+from nept_gam.tracking.outliers import USUAL, Screened
+from nept_gam.tracking.plan import PROFILED_FILTER, Plan
 
 _SERIES_AT_ONCE = 128  # their arrays stay in the cache
-_USUAL, _GROSS = 4.0, 8.0  # standard deviations; see `_believed`
-_SURPRISE_RATE = 0.03
-_SWITCH_RATE = 0.002  # the chance, for each independent error, that another expert takes over
+_TAIL_DF = 8.0
+_PROFILE_RATES = 0.15, 0.25  # for the shorter season, and the longer
+_SWITCH_RATE = 0.004  # the chance, for each independent error, that another expert takes over
 _COEFFICIENT_RATE = 3e-4  # likewise, the share of their first variance that coefficients regain
 _CORRELATION_MEMORY = 100.0  # horizons
-_LEAST_WORTH = 2.0  # independent errors in a horizon
+_LEAST_WORTH = 4.0  # independent errors in a horizon
 
 
 def learn(fitted: Fitted, plan: Plan, beliefs: Beliefs, rows: Rows, gaps: np.ndarray) -> None:
     """From rows in order of series and time, each `gaps` steps after the one before."""
+    if len(rows) == 1:  # in place, with nothing to gather
+        _step(fitted, plan, beliefs[rows.series[0] : rows.series[0] + 1], rows, gaps)
+        return
     series, firsts, counts = np.unique(rows.series, return_index=True, return_counts=True)
     longest_first = np.argsort(-counts, kind="stable")
     for at in range(0, len(series), _SERIES_AT_ONCE):
@@ -53,28 +57,44 @@ def _step(fitted: Fitted, plan: Plan, beliefs: Beliefs, rows: Rows, gaps: np.nda
     rule, places = beliefs.past_rules[slots], (series, horizons - 1)
     known = beliefs.past_states[slots], beliefs.residuals, places, horizons, beliefs.is_known
     experts = Experts.of(fitted, plan, rows, rule, *known)
-    raw = (rows.y - rows.mean) / rows.sd
-    usual, gross, trust = _believed(fitted, beliefs, rows, raw, experts.mixture[:, 0])
-    _score(fitted, plan, beliefs, rows, experts, rule, raw, usual, is_scored, trust)
-
+    seen = Screened.of(fitted, beliefs.surprises, rows, experts.mixture[:, 0])
+    _score(fitted, plan, beliefs, rows, experts, rule, seen, is_scored)
     filters.drift(fitted, plan, beliefs, rows, gaps)
-    means = filters.update(fitted, beliefs, rows, rows.mean + rows.sd * usual, trust)
-    beliefs.residuals[:, 1:] = beliefs.residuals[:, :-1]
-    newest = beliefs.residuals[:, 0]
-    newest[:, :-1] = usual[:, None] - (means - rows.mean[:, None]) / rows.sd[:, None]
-    newest[:, 0], newest[:, -1] = gross, rows.lasting
+    means = filters.update(fitted, beliefs, rows, rows.mean + rows.sd * seen.usual, seen.trust)
+    _remember(plan, beliefs.residuals, rows, seen, means)
     beliefs.steps[:], beliefs.is_known[:] = steps, True
     beliefs.counts[:] += 1
     _record(plan, beliefs, rows.times)
 
 
+def _remember(
+    plan: Plan, residuals: np.ndarray, rows: Rows, seen: Screened, means: np.ndarray
+) -> None:
+    residuals[:, 1:] = residuals[:, :-1]
+    newest, count = residuals[:, 0], len(plan.drifts)
+    newest[:, :count] = seen.usual[:, None] - (means - rows.mean[:, None]) / rows.sd[:, None]
+    newest[:, 0], newest[:, -1] = seen.raw, rows.lasting
+    if seen.trust.min() < 1:  # such a row counts as a gap
+        expected = np.zeros((len(rows), count))
+        if plan.process is not None:
+            expected = (
+                plan.carrying(np.ones(1, int))[0][0] @ residuals[:, 1 : plan.order + 1, :count]
+            )
+        newest[:, :count] = expected + seen.trust[:, None] * (newest[:, :count] - expected)
+    for j, season in enumerate(plan.seasons.tolist()):
+        old = residuals[:, season, count + j]
+        newest[:, count + j] = old + _PROFILE_RATES[j] * (newest[:, PROFILED_FILTER] - old)
+
+
 def _fill_gaps(plan: Plan, residuals: np.ndarray, gaps: np.ndarray) -> None:
-    """A step with no row gets the residual that `ar` expects there."""
+    """A step with no row gets the residual that `ar` expects there, and keeps its profiles."""
     for gap in np.unique(gaps[gaps > 1]).tolist():
         own, count = residuals[gaps == gap], min(gap - 1, plan.memory)
-        added = np.zeros((len(own), count, own.shape[2]))
+        added, ahead = np.zeros((len(own), count, own.shape[2])), gap - 1 - np.arange(count)
         if plan.process is not None:
-            added = plan.carrying(gap - 1 - np.arange(count))[0] @ own[:, : plan.order]
+            added = plan.carrying(ahead)[0] @ own[:, : plan.order]
+        for place, season in enumerate(plan.seasons.tolist(), len(plan.drifts)):
+            added[..., place] = own[:, -ahead % season, place]
         residuals[gaps == gap] = np.concatenate([added, own[:, : plan.memory - count]], 1)
 
 
@@ -91,26 +111,6 @@ def _issue(plan: Plan, beliefs: Beliefs, steps: np.ndarray) -> np.ndarray:
     return (steps[:, None] - plan.edges + plan.widths - 1) // plan.widths % plan.slots
 
 
-def _believed(
-    fitted: Fitted, beliefs: Beliefs, rows: Rows, raw: np.ndarray, expected: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The residual for the filters, that for the frozen model, and the row's weight.
-
-    The first is held to a usual error. The second is whole up to a gross one, and from there to
-    twice as far the row fades out. A large error is believed once the one before it was like it.
-    """
-    errors, (last, square) = raw - expected, beliefs.surprises.T
-    unit: np.ndarray = np.sqrt(np.maximum(square, 1))
-    if not fitted.family.is_linear:  # a rare event is no outlier
-        unit = unit + np.maximum(np.sign(errors) * conformal.skews(fitted, rows.mean, rows.sd), 0)
-    size, confirmed = np.abs(errors) + filters.TINY, 2 * np.sign(errors) * last
-    trust = np.minimum(np.maximum(2 - size / np.maximum(_GROSS * unit, confirmed), 0), 1)
-    held = errors * np.minimum(np.maximum(_USUAL * unit, confirmed) / size, 1)
-    square += _SURPRISE_RATE * (held**2 - square)
-    last[:] = errors
-    return expected + trust * held, expected + trust * errors, trust
-
-
 def _score(
     fitted: Fitted,
     plan: Plan,
@@ -118,25 +118,27 @@ def _score(
     rows: Rows,
     experts: Experts,
     issued: Rule,
-    raw: np.ndarray,
-    usual: np.ndarray,
+    seen: Screened,
     is_scored: np.ndarray,
-    trust: np.ndarray,
 ) -> None:
     """Improve each band's rule from the errors of the forecast that it `issued` for the row."""
-    rules, trusted = beliefs.rules, is_scored * trust[:, None]
+    rules, trusted = beliefs.rules, is_scored * seen.trust[:, None]
     sd = np.sqrt(experts.variance * conformal.spread(issued))
-    scores = (raw[:, None] - experts.mixture) / sd
+    scores = (seen.raw[:, None] - experts.mixture) / sd
     if not fitted.family.is_linear:
         mean = rows.mean[:, None] + rows.sd[:, None] * experts.mixture
         scores = conformal.evened(scores, conformal.skews(fitted, mean, rows.sd[:, None] * sd))
-    errors, noise = usual[:, None] - experts.mixture, experts.variance * conformal.spread(rules)
+    errors, noise = (
+        seen.usual[:, None] - experts.mixture,
+        experts.variance * conformal.spread(rules),
+    )
     worth = _worth(plan, beliefs.errors, errors / np.sqrt(noise), trusted)
     misses, counts = np.abs(scores)[..., None] > issued.reaches, beliefs.errors[..., 0]
     conformal.calibrate(rules, misses, errors**2 / experts.variance, counts, worth, trusted > 0)
 
-    worth = worth * trusted
-    misfits = usual[:, None, None] - experts.forecasts
+    # A large error tells little of which expert is better, as under Student's t.
+    worth, noise = worth * trusted, noise + (seen.wariness[:, None] * errors) ** 2 / _TAIL_DF
+    misfits = seen.usual[:, None, None] - experts.forecasts
     losses = misfits**2 * (worth / (2 * noise))[..., None]
     weights = rules.weights * np.exp(losses.min(-1, keepdims=True) - losses)
     weights /= weights.sum(-1, keepdims=True)
@@ -156,7 +158,7 @@ def _score(
 def _worth(plan: Plan, kept: np.ndarray, errors: np.ndarray, trusted: np.ndarray) -> np.ndarray:
     """How many independent errors one counts for, since neighbouring forecasts err alike."""
     counts, last, square, product = (kept[..., j] for j in range(4))
-    errors = errors / np.sqrt(1 + (errors / _USUAL) ** 2)
+    errors = errors / np.sqrt(1 + (errors / USUAL) ** 2)
     counts += trusted
     rates = trusted / np.minimum(counts + 1, _CORRELATION_MEMORY * plan.edges)
     square += rates * (errors**2 - square)

@@ -20,6 +20,7 @@ _SLOWEST_SEASONS = 10  # the memory of the slowest filter, where that is longer
 # Of each filter, from slow to fast: how far the terms drift together, as a multiple of the level.
 _TERM_DRIFTS = np.array([2.0, 0.0, 2.0, 0.0, 2.0, 0.0, 2.0])
 _PLACES = np.array([0, 1, 1, 2, 2, 3, 3]) / 3  # and its place between those gains
+PROFILED_FILTER = 3  # whose residuals are averaged at each place in a season; it is a middling one
 _FROZEN_PRIOR = 0.8
 
 
@@ -87,6 +88,13 @@ class Plan:
         """Whose weights give the multipliers that are reported. One step ahead, noise would."""
         return int(self.bands(self.seasons[0] if len(self.seasons) else 4))
 
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """For each filter, the column of the residuals in which each of those `ages` is read."""
+        count, seasons = len(self.drifts), len(self.seasons)
+        own = np.repeat(np.arange(count)[:, None], 2 + 2 * seasons, 1)
+        return np.c_[own, np.tile(count + np.arange(seasons).repeat(2), (count, 1))]
+
     def bands(self, horizons: np.ndarray | int) -> np.ndarray:
         return np.minimum(self.edges.searchsorted(horizons), len(self.edges) - 1)
 
@@ -108,11 +116,12 @@ class Plan:
         return self._ages_for(np.arange(1, self.horizon + 1))
 
     def _ages_for(self, horizons: np.ndarray) -> np.ndarray:
-        """The last two; and of each season, the last at the target's place and at the origin's."""
+        """The last two; then in each season and its profile, the target's and origin's places."""
         ages = [0 * horizons, 0 * horizons + 1]
         for season in self.seasons:
             ages += [-horizons % season, 0 * horizons + season]
-        ages += [-horizons % season + season for season in self.seasons[:1]]
+        for season in self.seasons:
+            ages += [-horizons % season, 0 * horizons]
         return np.stack(ages, -1)
 
     @cached_property

@@ -115,10 +115,9 @@ class Reader:
             remedy = f"Add the column {name!r}" if name else "Pass them as weights="
             raise DataError(f"The model has weights, but the observed rows have none. {remedy}.")
         frame = fitted.schema.encode(table, fitted.response_keys)
-        if kept := predictor.frame.kept is not None:
-            marks = predictor.frame.kept
+        if (marks := predictor.frame.kept) is not None:
             frame = frame.among(marks if frame.kept is None else marks[frame.kept])
-        own = slice(None) if frame.kept is None else frame.kept[places] if kept else frame.kept
+        own = slice(None) if frame.kept is None else frame.kept[places]
         y, prior = np.full(len(places), np.nan), prior.copy()
         if len(frame):
             columns = [frame.columns[key] for key in fitted.response_keys]

@@ -211,7 +211,8 @@ class Stream:
         lasting = np.zeros(len(times)) if shift is None else predictor.values(shift)
         if not fitted.family.is_linear:  # the residuals are on the link scale, which may fall
             roots = roots * np.sign(mean_slope(fitted, np.ones(1)))
-        values = np.repeat((recent[RESIDUAL] - lasting)[:, None], len(self.plan.drifts) + 1, 1)
+        values = np.zeros((len(times), self.beliefs.residuals.shape[2]))
+        values[:, : len(self.plan.drifts)] = (recent[RESIDUAL] - lasting)[:, None]
         values[:, -1] = lasting
         values, steps = (values * roots[:, None])[line.order], np.cumsum(line.intervals)
         for first, stop in zip(line.starts, [*line.starts[1:], len(steps)], strict=True):
