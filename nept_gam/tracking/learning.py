@@ -12,10 +12,10 @@ from nept_gam.tracking.plan import PROFILED_FILTER, Plan
 _SERIES_AT_ONCE = 128  # their arrays stay in the cache
 _TAIL_DF = 8.0
 _PROFILE_RATES = 0.15, 0.25  # for the shorter season, and the longer
-_SWITCH_RATE = 0.004  # the chance, for each independent error, that another expert takes over
+_SWITCH_RATE = 0.002  # the chance, for each independent error, that another expert takes over
 _COEFFICIENT_RATE = 3e-4  # likewise, the share of their first variance that coefficients regain
 _CORRELATION_MEMORY = 100.0  # horizons
-_LEAST_WORTH = 4.0  # independent errors in a horizon
+_LEAST_WORTH = 2.0  # independent errors in a horizon
 
 
 def learn(fitted: Fitted, plan: Plan, beliefs: Beliefs, rows: Rows, gaps: np.ndarray) -> None:

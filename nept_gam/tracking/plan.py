@@ -21,7 +21,7 @@ _SLOWEST_SEASONS = 10  # the memory of the slowest filter, where that is longer
 _TERM_DRIFTS = np.array([2.0, 0.0, 2.0, 0.0, 2.0, 0.0, 2.0])
 _PLACES = np.array([0, 1, 1, 2, 2, 3, 3]) / 3  # and its place between those gains
 PROFILED_FILTER = 3  # whose residuals are averaged at each place in a season; it is a middling one
-_FROZEN_PRIOR = 0.8
+_FROZEN_PRIOR = 0.9
 
 
 @dataclass(frozen=True, eq=False)
