@@ -47,7 +47,7 @@ def online_weights(forecasts: np.ndarray, observed: np.ndarray, known: np.ndarra
     weights = layers.pop()[0]
     for layer in reversed(layers):
         weights = (weights.T[:, :, None] * layer).sum(axis=0)
-    return np.where(present.any(axis=1, keepdims=True), weights, np.nan)
+    return weights / np.where(present.any(axis=1), weights.sum(axis=1), np.nan)[:, None]
 
 
 def _leaders(

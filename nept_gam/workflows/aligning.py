@@ -107,7 +107,7 @@ def _tables(forecasts: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
         table, facts = pd.DataFrame(index=reduce(_union, indexes or [index])), pd.DataFrame()
     for name, each in others.items():
         table[name] = _on(table.index, str(name), each).array
-    return table[list(given)], facts
+    return table.reindex(columns=list(given)), facts
 
 
 def _means(name: Any, forecast: Any) -> Any:
@@ -153,7 +153,8 @@ def _backtests(tables: Mapping[Any, pd.DataFrame]) -> tuple[pd.DataFrame, pd.Dat
         )
     by_row = flat.drop(columns="mean").groupby(rows)
     facts = by_row.first().assign(origin=by_row["origin"].max())  # when all the forecasts exist
-    if not np.allclose(flat["observed"], facts["observed"].to_numpy()[rows], 1e-6, 0, True):
+    own, first = flat["observed"].to_numpy(), facts["observed"].to_numpy()[rows]
+    if (np.abs(own - first) > 1e-6 * np.abs(first)).any():
         raise DataError(
             "The backtests are of different responses. Give them the same left side, since their "
             "forecasts are averaged as they are."

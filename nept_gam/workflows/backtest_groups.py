@@ -14,7 +14,7 @@ from nept_gam.api.series_request import SeriesRequest
 from nept_gam.data import DataTable
 from nept_gam.data.column import Column
 from nept_gam.data.group_keys import MISSING, GroupKeys, rows_by_group
-from nept_gam.errors import DataError, held_warnings
+from nept_gam.errors import DataError, held_warnings, warn
 from nept_gam.workflows.backtest_fits import Period, Stretch, Trial
 from nept_gam.workflows.backtest_rows import OrderedRows
 from nept_gam.workflows.groups import group_rows, needed_columns, workers_for
@@ -40,13 +40,14 @@ class GroupedRows:
             numbers[own] = number
         ordered = partial(_ordered, formula, table, request, numbers >= 0, options)
         names = list(dict.fromkeys([*by, *request.columns[1:]]))
-        found = None
+        found, notes = None, list[str]()
         for name in (name for name in reversed(by) if name != request.groups):
-            with held_warnings(), suppress(DataError):
+            with held_warnings() as own_notes, suppress(DataError):
                 found = ordered(fewer := [each for each in names if each != name])
-                names = fewer
-        with held_warnings():  # of rows with no response, of which each fit tells
-            rows, series = found or ordered(names)
+                names, notes = fewer, own_notes
+        for note in notes:
+            warn(note)
+        rows, series = found or ordered(names)
         return cls(replace(rows, table=table), keys, numbers[rows.places], series)
 
     def periods(

@@ -24,12 +24,9 @@ def fit_on_dask(
     frame: Any,
     names: list[str],
     needed: Sequence[str],
-    n_jobs: int | None,
     options: Mapping[str, Any],
 ) -> tuple[GroupKeys, dict[int, Outcome], int]:
     """The groups, their outcomes, and the number of rows in none. No model brings its rows back."""
-    if n_jobs is not None:
-        raise ArgumentError("Dask's scheduler runs the groups of its frame. Leave n_jobs= out.")
     for role in array_roles(options):
         raise ArgumentError(f"With a Dask frame, {role} must be the name of a column.")
     frame = frame.rename(columns=str)[list(dict.fromkeys([*needed, *names]))]

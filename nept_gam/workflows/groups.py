@@ -28,7 +28,7 @@ from nept_gam.data import DataTable, read_table
 from nept_gam.data.column import is_from
 from nept_gam.data.group_keys import MISSING, GroupKeys, key_names, rows_by_group
 from nept_gam.effects.registry import dot_meanings, effect_names
-from nept_gam.errors import DataError, held_warnings, warn
+from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.formula import Formula, parse_formula
 from nept_gam.formula.lags import sources
 from nept_gam.sources import read_parts
@@ -72,7 +72,12 @@ def fit_groups(
     if is_from("dask.dataframe", data, "DataFrame"):
         from nept_gam.workflows.dask_groups import fit_on_dask
 
-        keys, outcomes, lacking = fit_on_dask(work, data, names, needed, n_jobs, options)
+        if n_jobs is not None or progress not in ("auto", False):
+            raise ArgumentError(
+                "Dask runs the groups of its frame, and has its own progress bars. Leave out "
+                "n_jobs= and progress=."
+            )
+        keys, outcomes, lacking = fit_on_dask(work, data, names, needed, options)
         _tell_of_missing(names, lacking, options)
         return GroupedModel(keys, *settle(keys, outcomes))
     if parts is not None:
@@ -149,7 +154,7 @@ def needed_columns(
 
 def _rehearse(formula: Any, needed: Sequence[str], options: Mapping[str, Any]) -> None:
     """A fit of no rows finds the mistakes in the options before it finds that it has no rows."""
-    arrays = dict.fromkeys(array_roles(options), ())
+    arrays = dict.fromkeys(array_roles(options), np.empty(0))
     with held_warnings(), suppress(DataError):
         fit(formula, DataTable(needed, lambda _: [], 0, None), **{**options, **arrays})
 

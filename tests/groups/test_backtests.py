@@ -99,6 +99,9 @@ def test_a_shop_that_opens_late_is_forecast_once_it_can_be():
     lacking = (table.group == "east") & (table.period == "2024-02-01")
     assert len(caught) == 1 and list(result.failures) == ["east"] and "failed" in repr(result)
     assert table["mean"].isna().equals(lacking) and table.extrapolated.dtype == bool
+    pooled = backtest("y ~ x", data, **options | {"by": None, "groups": "shop"})
+    weights = combine({True: result, False: pooled}).weights
+    assert (weights[False][lacking] == 1).all() and weights[True].iloc[-1] > 0
     with pytest.raises(DataError, match="twice in one series of 'shop'"):
         backtest("y ~ x", pd.concat([data, data[:1]]), **options)
     with pytest.raises(ArgumentError, match="n_jobs= shares"):

@@ -64,6 +64,19 @@ def test_arrays_are_split_with_the_rows():
     west = DATA[DATA.shop == "west"]
     found = fit_groups("y ~ x", DATA, "shop", weights=DATA.x + 1, freq_weights=[*DATA.w])["west"]
     assert_series_equal(found.bse, fit("y ~ x", west, weights=west.x + 1, freq_weights="w").bse)
+    options = {"cov_type": "cluster", "cluster": DATA.date.dt.day.to_numpy()}
+    found = fit_groups("y ~ x", DATA, "shop", **options)["west"]
+    assert_series_equal(
+        found.bse, fit("y ~ x", west, **options | {"cluster": west.date.dt.day}).bse
+    )
+
+
+def test_a_class_that_a_group_lacks_keeps_its_place():
+    data = DATA.assign(k=DATA.w.mask((DATA.shop == "east") & (DATA.w == 1), 2))
+    chances = fit_groups("k ~ x", data, "shop", family="multinomial").predict(data)
+    assert list(map(str, chances)) == ["1", "2", "3"]
+    assert chances.iloc[:, 0].isna().equals(data.shop == "east")
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
 
 
 @pytest.mark.parametrize("formula", ["y ~ .", "y ~ s(.)"])
@@ -113,6 +126,8 @@ def test_dask_fits_and_predicts_by_partition(models):
     table = found.get_prediction(frame).summary_frame().compute()
     assert_frame_equal(table, models.get_prediction(plain).summary_frame(), atol=1e-6)
     assert found.summary().table.aic["west"] == pytest.approx(models["west"].aic)
+    with pytest.raises(ArgumentError, match="Leave out n_jobs="):
+        fit_groups(FORMULA, frame, "shop", n_jobs=2)
     with pytest.raises(ArgumentError, match="Unknown method"):
         fit_groups(FORMULA, frame, "shop", method="remll")
 

@@ -176,6 +176,9 @@ class Split:
     def joined(self, parts: Mapping[int, Any]) -> Any:
         """The groups' Series or frames as one, in the table's order. Other rows are NaN."""
         whole = pd.concat([part for part in parts.values() if len(part)] or [*parts.values()][:1])
+        if whole.ndim == 2:  # in the order of a group that lacks none of the columns, if any does
+            widest = max((part.columns for part in parts.values()), key=len)
+            whole = whole.reindex(columns=widest.union(whole.columns, sort=False))
         whole.index = np.concatenate([self.rows[number] for number in parts])
         flags = (
             [name for name, kind in whole.dtypes.items() if kind == np.bool_]
