@@ -9,6 +9,7 @@ import pandas as pd
 
 from nept_gam.api.comparing import Comparing
 from nept_gam.api.explaining import Explaining
+from nept_gam.api.exporting import Exporting
 from nept_gam.api.scoring import Scoring
 from nept_gam.api.showing import Showing
 from nept_gam.api.tracking import Tracking
@@ -22,7 +23,7 @@ from nept_gam.output.check import Check
 from nept_gam.storage import Saved, without_caches, write_model
 
 
-class Model(Comparing, Explaining, Scoring, Showing, Tracking, Updating):
+class Model(Comparing, Explaining, Exporting, Scoring, Showing, Tracking, Updating):
     """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
 
     def __repr__(self) -> str:

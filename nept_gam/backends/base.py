@@ -31,6 +31,7 @@ class Backend(ABC):
     xp: Any  # numpy or cupy
     special: Any  # scipy.special or cupyx.scipy.special
     has_kernels = False
+    has_values = True  # False where arrays only note each step, so that none may be looked at
     fuses = False  # whether it has `elementwise`
     chunk_bytes: int  # the size that a chunk's rows should have
     cache_bytes = 200 << 20  # the most that rows kept between passes may take

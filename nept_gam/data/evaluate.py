@@ -21,7 +21,7 @@ from nept_gam.errors import DataError, suggestion
 from nept_gam.formula.expression import ELEMENTWISE, IS_OPEN_END, OPEN_ENDS, TRANSFORMS, Expression
 from nept_gam.formula.lags import WINDOW
 
-_COMPARISONS: dict[str, Callable[..., Any]] = {
+COMPARISONS: dict[str, Callable[..., Any]] = {
     "==": np.equal,
     "!=": np.not_equal,
     "<": np.less,
@@ -34,7 +34,7 @@ _LOGIC: dict[str, Callable[..., Any]] = {
     "|": lambda a, b: xp_of(a).maximum(a, b),
     "!": lambda a: 1 - a,
 }
-_TIME_RESULTS = {
+TIME_RESULTS = {
     ("timedelta", "+", "timedelta"): "timedelta",
     ("timedelta", "-", "timedelta"): "timedelta",
     **{(date, "-", date): "timedelta" for date in DATES},
@@ -113,7 +113,7 @@ class Evaluator:
             if operation == IS_OPEN_END:
                 return Column("number", 1.0 * marks)
             return Column(parts[0].kind, xp_of(end).where(marks, 0.0, end), zone=parts[0].zone)
-        if operation in _COMPARISONS:
+        if operation in COMPARISONS:
             return Column("logical", self.compare(expression, *parts))
         if operation in _LOGIC:
             truths = map(self.truths, arguments, parts)
@@ -127,7 +127,7 @@ class Evaluator:
             return Column("number", self.numbers(arguments[0], parts[0]))
         if operation == "ifelse":
             return self.choose(expression, *parts)
-        kind = _TIME_RESULTS.get((parts[0].kind, operation, parts[-1].kind))
+        kind = TIME_RESULTS.get((parts[0].kind, operation, parts[-1].kind))
         values = [self.numbers(*pair, bool(kind)) for pair in zip(arguments, parts, strict=True)]
         zone = (parts[0].zone or parts[-1].zone) if kind == "zoned" else None
         function = ELEMENTWISE[operation][1]
@@ -181,7 +181,7 @@ class Evaluator:
         first, second = expression.arguments
         left = self.as_time(expression, first, left, right)
         right = self.as_time(expression, second, right, left)
-        compare = _COMPARISONS[expression.operation]
+        compare = COMPARISONS[expression.operation]
         if left.kind != right.kind and not {left.kind, right.kind} <= {"number", "logical"}:
             raise DataError(
                 f"{expression.name!r} compares {DESCRIPTIONS[left.kind]} with "
@@ -230,7 +230,7 @@ class Evaluator:
 def without_value_checks(expressions: Iterable[Expression]) -> dict[str, np.ndarray]:
     """A state for one part of a table, which need not hold the text that is compared with."""
     inside = (part for expression in expressions for part in expression.walk())
-    return {part.key: np.empty(0) for part in inside if part.operation in _COMPARISONS}
+    return {part.key: np.empty(0) for part in inside if part.operation in COMPARISONS}
 
 
 def _compared(compare: Callable[..., Any], first: Array, second: Array) -> Array:

@@ -43,10 +43,10 @@ def learn_transform(expression: Expression, x: Array, counts: Array | None = Non
 
 def transformed(expression: Expression, x: Array, state: np.ndarray | None) -> Array:
     """Polynomials with a `state` are orthonormal on the training rows."""
-    return scans.by_rows(lambda some: _transformed(expression, some, state), x)
+    return scans.by_rows(lambda some: transformed_rows(expression, some, state), x)
 
 
-def _transformed(expression: Expression, x: Array, state: np.ndarray | None) -> Array:
+def transformed_rows(expression: Expression, x: Array, state: np.ndarray | None) -> Array:
     if expression.operation in SPLINES and state is not None:
         return spline_columns(expression, x, state)
     degree = _degree(expression)
@@ -55,12 +55,11 @@ def _transformed(expression: Expression, x: Array, state: np.ndarray | None) -> 
     if expression.operation == "scale":
         return (x - state[0]) / state[1]
     (centre, first), *steps = state
-    x, values = x - centre, xp_of(x).empty((len(x), degree))
-    before, current, last = 0.0, first, 0.0
-    for j, (shift, norm) in enumerate(steps):
-        values[:, j] = ((x - shift) * current - before * last) / norm
-        before, current, last = current, values[:, j], norm
-    return values[:, 0] if degree == 1 else values
+    x, values, last = x - centre, [0.0, first], 0.0
+    for shift, norm in steps:
+        values.append(((x - shift) * values[-1] - values[-2] * last) / norm)
+        last = norm
+    return values[2] if degree == 1 else xp_of(x).stack(values[2:], axis=1)
 
 
 def quadrature(

@@ -45,7 +45,8 @@ class Filler:
         if not len(inputs[0]):
             return inputs
         values, gaps = self._scores(inputs, backend)
-        values, place = _conditional_means(values, gaps, backend.constant(self.precision)), 0
+        most = None if backend.has_values else len(self.precision)
+        values, place = _conditional_means(values, gaps, backend.constant(self.precision), most), 0
         for j, (knots, scores) in enumerate(zip(self.knots, self.scores, strict=True)):
             if scores.ndim == 1 and self.flags[j]:
                 own = xp.interp(values[:, place].copy(), *map(backend.constant, (scores, knots)))
@@ -100,11 +101,16 @@ def _precision(values: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     return precision
 
 
-def _conditional_means(values: Array, gaps: Array, precision: Array) -> Array:
-    """Solve K_mm z_m = -K_mo z_o for each row's gaps m, by conjugate gradients on all at once."""
+def _conditional_means(
+    values: Array, gaps: Array, precision: Array, most: int | None = None
+) -> Array:
+    """Solve K_mm z_m = -K_mo z_o for each row's gaps m, by conjugate gradients on all at once.
+
+    No row has more than `most` gaps.
+    """
     direction = residual = -(values @ precision) * gaps
     squares = (residual * residual).sum(axis=1, keepdims=True)
-    for _ in range(min(_STEPS, int(gaps.sum(axis=1).max()))):
+    for _ in range(min(_STEPS, most or int(gaps.sum(axis=1).max()))):
         image = (direction @ precision) * gaps
         step = squares / ((direction * image).sum(axis=1, keepdims=True) + 1e-100)
         values, residual = values + step * direction, residual - step * image

@@ -104,7 +104,8 @@ class Effect(ABC):
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         """R for a chunk on the device. Numbers are finite float64; factors are int64 positions."""
         block = self.basis([backend.to_host(column) for column in columns])
-        return Rows.dense(backend.to_device(np.ascontiguousarray(block, dtype=np.float64)))
+        block = np.ascontiguousarray(block, dtype=np.float64) if backend.has_values else block
+        return Rows.dense(backend.to_device(block))
 
     @property
     def table(self) -> Table:
@@ -129,7 +130,7 @@ class Effect(ABC):
 def checked_rows(effect: Effect, columns: Sequence[Array], backend: Backend) -> Rows:
     """`effect.rows`, checked unless the effect is built in: the kernels trust every index."""
     rows, kind = effect.rows(columns, backend), type(effect)
-    if kind.__module__.startswith("nept_gam."):
+    if kind.__module__.startswith("nept_gam.") or not backend.has_values:
         return rows
     if fault := _fault(rows, len(columns[0])):
         raise ArgumentError(f"The rows() of the effect {kind.__name__} {fault}")

@@ -98,6 +98,10 @@ class DistributedLag(Effect):
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         xp, over_lags = backend.xp, backend.constant(self.lag_basis)
         (count, width), sizes = columns[0].shape, (self.lag.size, self.exposure.size)
+        if not backend.has_values:
+            values = self.exposure_basis(columns[0].ravel(), self.reference, backend)
+            lagged = np.kron(self.lag_basis, np.eye(sizes[1]))
+            return Rows.dense(values.reshape(count, -1) @ lagged)
         line, places = _as_line(xp.asarray(columns[0]), backend)
         values, out = self.exposure_basis(line, self.reference, backend), xp.empty((count, *sizes))
         step, lags = backend.chunk_bytes // (32 * width * sizes[1]) + 1, xp.arange(width)[:, None]

@@ -194,7 +194,7 @@ class Radial(Adapting, Interpolating):
         points = self._points(self.axes, columns, backend)
         if self._pieces is not None:
             return Rows.dense(backend.piecewise(points[:, 0], self._pieces).values)
-        if not self.rows_repeat or len(points) < 2:
+        if not (self.rows_repeat and backend.has_values) or len(points) < 2:
             return Rows.dense(self._evaluate(points, backend))
         codes = point_codes(points, backend)
         _, first, inverse = backend.xp.unique(codes, return_index=True, return_inverse=True)

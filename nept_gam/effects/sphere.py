@@ -24,10 +24,10 @@ from nept_gam.effects.warp import Warp
 from nept_gam.errors import DataError, FormulaError
 
 _USUAL_K = 50  # as in mgcv
-_DEGREES = {"latitude": (-90, 90), "longitude": (-180, 360)}  # either convention for the second
+DEGREES = {"latitude": (-90, 90), "longitude": (-180, 360)}  # either convention for the second
 _CELLS = 20  # across the data; two of them are the tenth that plots also take as near
 _SPACED_SHARE = 0.95  # of the occupied cells, so that a few lone stations do not set the spacing
-_ROUNDING = 1e-4  # of a degree, which covers single precision
+DEGREES_ROUNDING = 1e-4  # of a degree, which covers single precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +113,8 @@ def _distances(points: np.ndarray, others: np.ndarray, skips_itself: bool = Fals
 
 
 def _fault(names: Sequence[str], columns: Sequence[np.ndarray]) -> str | None:
-    for name, x, (kind, (low, high)) in zip(names, columns, _DEGREES.items(), strict=True):
-        if len(wrong := x[(x < low - _ROUNDING) | (x > high + _ROUNDING)]):
+    for name, x, (kind, (low, high)) in zip(names, columns, DEGREES.items(), strict=True):
+        if len(wrong := x[(x < low - DEGREES_ROUNDING) | (x > high + DEGREES_ROUNDING)]):
             return (
                 f'{name!r} holds {wrong[0]:g}, but as the {kind} of bs="sos" it must be in degrees '
                 f"from {low} to {high}. The latitude comes first."

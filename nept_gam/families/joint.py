@@ -112,7 +112,7 @@ class JointFamily(Family):
 
     def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
         pairs = zip(self.parameter_links, eta, strict=True)
-        return np.array([link.inverse(own, HOST) for link, own in pairs])
+        return np.stack([link.inverse(own, HOST) for link, own in pairs])
 
     def parameter_values(self, mu: np.ndarray, w: np.ndarray, scale: float) -> dict[str, Any]:
         return dict(zip(self.predictors, mu, strict=True))

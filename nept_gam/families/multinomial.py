@@ -7,7 +7,6 @@ from operator import add
 from typing import Self
 
 import numpy as np
-from scipy import special
 
 from nept_gam.backends import Array, Backend
 from nept_gam.data import Variable
@@ -86,7 +85,9 @@ class Multinomial(ClassFamily):
         return replace(self, takes_contrasts=True)
 
     def outcomes(self, mu: np.ndarray) -> np.ndarray:
-        return special.softmax(np.vstack([np.zeros(mu.shape[1]), mu]), axis=0)
+        scores = np.vstack([np.zeros(mu.shape[1]), mu])
+        odds = np.exp(scores - scores.max(axis=0))
+        return odds / odds.sum(axis=0)
 
     def _constant_fit(self, totals: np.ndarray) -> Sequence[float]:
         return np.log(totals[1:] / totals[0]).tolist()

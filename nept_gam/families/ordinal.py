@@ -86,7 +86,7 @@ class Ordinal(ClassFamily):
     def outcomes(self, mu: np.ndarray) -> np.ndarray:
         """Each is a difference within the nearer tail, so that a small one keeps its digits."""
         reach = (np.r_[0, self.cuts][:, None] - mu[0]).clip(-_FARTHEST, _FARTHEST)
-        below, above = np.exp(self.link.log_tails(reach, HOST))
+        below, above = map(np.exp, self.link.log_tails(reach, HOST))
         middle = np.where(below[1:] < above[:-1], np.diff(below, axis=0), -np.diff(above, axis=0))
         return np.vstack([below[:1], middle.clip(0), above[-1:]])
 

@@ -122,7 +122,7 @@ def _mean_cosh(power: np.ndarray) -> np.ndarray:
         bessels = special.kve((q + 1) / 2, 0.25) + special.kve((q - 1) / 2, 0.25)
         return bessels / math.sqrt(8 * math.pi)
 
-    return on_distinct(exact, power)
+    return on_distinct(exact, power) if isinstance(power, np.ndarray) else exact(power)
 
 
 @cache

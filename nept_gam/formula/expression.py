@@ -87,6 +87,12 @@ class Expression:
         """For a column of earlier values, which is added to the caller's table: how it is made."""
         return self.arguments[0] if self.operation == "column" and self.arguments else None
 
+    @property
+    def plain_column(self) -> str | None:
+        """The data column's name, if it is only that column, or that read as levels."""
+        inner = self.arguments[0] if self.operation == "C" else self
+        return str(inner.value) if inner.operation == "column" else None
+
     @cached_property
     def key(self) -> str:
         """Canonical text: the same for equal expressions and different for all others."""

@@ -53,7 +53,7 @@ def followed(distances: np.ndarray, persistence: float, share: float = FREE_SHAR
     """How much of a distance a slope is followed for: all at first, and at most its persistence."""
     free, rest = share * persistence, (1 - share) * persistence
     near = distances.clip(-free, free)
-    return near + rest * np.tanh((distances - near) / rest) if rest else near
+    return near + rest * np.tanh((distances - near) / (rest + (rest == 0)))
 
 
 def behaviour_of(fitted: Fitted, extent: Extent, level: int) -> Behaviour:

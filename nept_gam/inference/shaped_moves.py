@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.backends import HOST
+from nept_gam.backends import HOST, Backend
 from nept_gam.backends.arrays import picked
 from nept_gam.data import Variable
 from nept_gam.domain import Extent
@@ -18,7 +18,12 @@ _ROUNDING = 1e-11  # of the largest coefficient; a slope that is held at zero gi
 
 
 def keeping_shapes(
-    move: Move, fitted: Fitted, extent: Extent, outside: Outside, columns: Mapping[str, np.ndarray]
+    move: Move,
+    fitted: Fitted,
+    extent: Extent,
+    outside: Outside,
+    columns: Mapping[str, np.ndarray],
+    on: Backend = HOST,
 ) -> Move:
     """As much of the usual `move` as does no harm."""
     block, x = fitted.design.blocks[extent.block], outside.values
@@ -36,7 +41,7 @@ def keeping_shapes(
         # Levelling off is a bend, which a convex curve can make only on its way down.
         levels_off = ~outside.in_gap
         if bend := shapes[position].bend:
-            levels_off &= bend * _outward_rises(fitted, extent, outside, columns) <= 0
+            levels_off &= bend * _outward_rises(fitted, extent, outside, columns, on) <= 0
         first = np.where(levels_off, move.first, x)
     return replace(move, first=first, second=first, shares=np.zeros(len(x)))
 
@@ -46,7 +51,7 @@ def _within(variable: Variable, x: np.ndarray) -> np.ndarray:
 
 
 def _outward_rises(
-    fitted: Fitted, extent: Extent, outside: Outside, columns: Mapping[str, np.ndarray]
+    fitted: Fitted, extent: Extent, outside: Outside, columns: Mapping[str, np.ndarray], on: Backend
 ) -> np.ndarray:
     """Of each row's curve, along the line on which it leaves the input's range on that side."""
     design, key, count = fitted.design, extent.axis.key or "", len(outside.rows)
@@ -59,10 +64,12 @@ def _outward_rises(
         own[block.by] = np.ones(count)
     raw = design.to_raw.lift(fitted.posterior.beta[:, None])[design.raw_starts[extent.block] :]
     coefficients = np.ascontiguousarray(block.lift(raw[: block.count]))
-    ends = np.array([variable.low, variable.high])
+    ends, sides = np.array([variable.low, variable.high]), np.isfinite(outside.left) * 1
     near, far = (
-        HOST.multiply(block.rows(own | {key: each}, count, HOST), coefficients)[:, 0]
-        for each in np.array([ends, 2 * ends - ends[::-1]])[:, np.isfinite(outside.left) * 1]
+        on.multiply(block.rows(own | {key: on.constant(each)[sides]}, count, on), coefficients)[
+            :, 0
+        ]
+        for each in (ends, 2 * ends - ends[::-1])
     )
     rounding = _ROUNDING * np.abs(fitted.posterior.beta).max()
     return np.where(np.abs(far - near) > rounding, far - near, 0)

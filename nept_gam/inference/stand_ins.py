@@ -30,8 +30,8 @@ from nept_gam.inference.behaviour import (
 from nept_gam.model.fitted import Fitted
 
 # Shares of the range over which a tangent is taken. An effect that holds has a corner at its ends.
-_TANGENT_STEP, _SECANT_STEP = 1e-4, 0.02
-_MOST_LOG_DRIFT = 1.5  # a band of 20 times the mean each way; a wider one gives absurd draws
+TANGENT_STEP, SECANT_STEP = 1e-4, 0.02
+MOST_LOG_DRIFT = 1.5  # a band of 20 times the mean each way; a wider one gives absurd draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +97,12 @@ def move_of(
         gap, end = own[outside.in_gap[own]], own[~outside.in_gap[own]]
         if extent.rule == TAME:
             if len(gap):
-                variances[gap] = _bridge(
-                    move, gap, outside.left[gap], outside.right[gap], behaviour
-                )
+                variances[gap] = bridge(move, gap, outside.left[gap], outside.right[gap], behaviour)
             if len(end):
-                variances[end] = _level_off(move, end, edges[end], leverage[end], behaviour, extent)
+                variances[end] = level_off(move, end, edges[end], leverage[end], behaviour, extent)
             places[own] = (x[own] - edges[own]) / behaviour.wavelength
         elif not behaviour.is_straight and not block.group_keys:
-            step = behaviour.span * (_SECANT_STEP if behaviour.holds else _TANGENT_STEP)
+            step = behaviour.span * (SECANT_STEP if behaviour.holds else TANGENT_STEP)
             move.first[end], move.shares[end] = edges[end], -abs(x[end] - edges[end]) / step
             move.second[end] = edges[end] - np.sign(x[end] - edges[end]) * step
     if extent.rule != TAME:
@@ -113,7 +111,7 @@ def move_of(
     if block.by is not None and not block.by_levels:
         deviations *= picked(columns[block.by], outside.rows)
     if fitted.family.link.name == "log":
-        deviations = deviations.clip(-_MOST_LOG_DRIFT, _MOST_LOG_DRIFT)
+        deviations = deviations.clip(-MOST_LOG_DRIFT, MOST_LOG_DRIFT)
     return move, Drift(outside.rows, deviations, outside.stretches, places)
 
 
@@ -130,7 +128,7 @@ def moves_to_seen_cell(fitted: Fitted, extent: Extent, outside: Outside) -> dict
     }
 
 
-def _level_off(
+def level_off(
     move: Move,
     own: np.ndarray,
     edges: np.ndarray,
@@ -145,8 +143,7 @@ def _level_off(
     x = move.first[own]
     distances = followed((x - edges) * leverage, behaviour.reach, FREE_SHARE_OF_REACH) / leverage
     reached = edges + followed(distances, behaviour.persistence)
-    if behaviour.holds:
-        reached = reached.clip(extent.lows[-1], extent.highs[-1])
+    reached = np.where(behaviour.holds, reached.clip(extent.lows[-1], extent.highs[-1]), reached)
     lost, inner = abs(x - reached), np.where(x < edges, *behaviour.thirds)
     onward = followed(abs(edges + distances - reached), behaviour.trend_persistence)
     shares = -onward / np.maximum(abs(reached - inner), 1e-3 * behaviour.span)
@@ -155,7 +152,7 @@ def _level_off(
     return behaviour.wiggle_variance(lost) + behaviour.trend_variance(lost - onward)
 
 
-def _bridge(
+def bridge(
     move: Move, own: np.ndarray, left: np.ndarray, right: np.ndarray, behaviour: Behaviour
 ) -> np.ndarray:
     """Follow the curve from both edges, and join the two points by a straight line."""
@@ -206,7 +203,7 @@ def stand_in_block(
         weights = (bounds[step] - bounds[step + 1]) * (1.0 if scales is None else scales)
         parts += [weights, *(inputs[key] for key in block.all_keys)]
     named = {f" {name} {j}": part for j, part in enumerate(parts)}
-    means = None if scales is None else _means(fitted.design, fitted_block)
+    means = None if scales is None else centring_means(fitted.design, fitted_block)
     blend = Block(
         _Blend(block, means, fitted_block),
         tuple(named),
@@ -217,7 +214,7 @@ def stand_in_block(
     return blend, named
 
 
-def _means(design: Design, block: Block) -> np.ndarray:
+def centring_means(design: Design, block: Block) -> np.ndarray:
     """What centring takes from each raw column, where it draws on a constant to do so."""
     to_raw, starts = design.to_raw, design.raw_starts
     owners = np.searchsorted(starts, to_raw.sources, side="right") - 1

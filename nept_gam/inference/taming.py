@@ -41,7 +41,7 @@ _Moves = dict[int, dict[str, Move]]
 UNKNOWN = "unknown inputs"  # the name of their drift
 
 _TRUSTED_ERROR = 1 / 3  # of the responses' spread: a band of ±2 errors is then most of their own
-_MOST_EXCESS_IN_HOLE = 0.25  # of the range of the fit, however small the standard error
+MOST_EXCESS_IN_HOLE = 0.25  # of the range of the fit, however small the standard error
 # For so few rows, one pass with stand-ins costs less than a second pass. A blend's rows are dense.
 _FEW_ROWS, _FEW_BLENDED_ROWS = 2000, 200
 
@@ -207,7 +207,7 @@ class Taming:
         for drift in inside._drifts.values():
             drifts[drift.rows] += drift.deviations**2
         # A spline surface's basis is too coarse for its errors to tell all that is unknown.
-        most = _MOST_EXCESS_IN_HOLE * (high - low)
+        most = MOST_EXCESS_IN_HOLE * (high - low)
         remoteness = np.max([0 * excess, *inside._remoteness().values()], axis=0)
         doubt = remoteness * (1 - most / np.maximum(abs(excess), most))
         if not (excess * np.maximum(self._distrust(of_whole + drifts), doubt)).any():

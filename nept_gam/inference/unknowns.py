@@ -31,7 +31,7 @@ from nept_gam.model.fitted import Fitted
 _Marks = dict[str, np.ndarray]  # for some keys, the rows in which each is to be averaged
 _Evaluate = Callable[[Columns], tuple[np.ndarray, np.ndarray]]  # gives values and their variances
 
-_MOST_CELLS = 128  # of factors; more are sampled, since a network is evaluated at each
+MOST_CELLS = 128  # of factors; more are sampled, since a network is evaluated at each
 _BATCH_ROWS = 8192  # so that a network's values on them take tens of megabytes
 
 
@@ -107,7 +107,7 @@ class Unknowns:
         rows = np.flatnonzero(np.any(list(marks.values()), axis=0))
         variances = np.zeros(len(next(iter(marks.values()))))
         variances[rows] = -evaluate({key: column[rows] for key, column in self.columns.items()})[1]
-        for own, weights, inputs in _copies(self.fitted, columns, marks, rows, _MOST_CELLS):
+        for own, weights, inputs in _copies(self.fitted, columns, marks, rows, MOST_CELLS):
             values, each = evaluate(inputs)
             deviations = values - (weights @ values).repeat(np.diff(weights.indptr))
             variances[own] += weights @ (each + deviations**2)
@@ -128,7 +128,7 @@ def _seed(text: str) -> int:
     return zlib.crc32(text.encode())
 
 
-def _points(fitted: Fitted, keys: Sequence[str], most: int) -> tuple[Columns, np.ndarray]:
+def averaged_points(fitted: Fitted, keys: Sequence[str], most: int) -> tuple[Columns, np.ndarray]:
     """Values of these inputs, taken as independent, and the weight of each set.
 
     Few cells are listed in full. Otherwise it is a Latin hypercube, in which functions of the same
@@ -160,7 +160,7 @@ def _copies(
     waiting: list[tuple[np.ndarray, Columns, np.ndarray]] = []
     for same in patterns.groupby(list(patterns.columns)).indices.values():
         keys = [key for key, own in marks.items() if own[rows[same[0]]]]
-        points, weights = _points(fitted, keys, most)
+        points, weights = averaged_points(fitted, keys, most)
         for some in np.array_split(rows[same], -(-len(same) * len(weights) // _BATCH_ROWS)):
             waiting.append((some, points, weights))
             if sum(len(own) * len(each) for own, _, each in waiting) >= _BATCH_ROWS // 2:
@@ -206,7 +206,7 @@ class _Average(DerivedColumns):
             known = {key: column[~lacking] for key, column in inputs.items()}
             values[~lacking] = block.dense(known, count, HOST)
         # A moved part must be averaged as exactly as the parametric term that took it.
-        most = MOST_MOVED_COLUMNS if isinstance(block.source, Profile) else _MOST_CELLS
+        most = MOST_MOVED_COLUMNS if isinstance(block.source, Profile) else MOST_CELLS
         for own, weights, copies in _copies(
             self.fitted, inputs, marks, np.flatnonzero(lacking), most
         ):
