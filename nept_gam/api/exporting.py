@@ -3,11 +3,13 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nept_gam.api.predicting import Labels, Predicting
 from nept_gam.backends import single_blas_thread
-from nept_gam.export.tables import Choices, Tables, tables_of
+
+if TYPE_CHECKING:
+    from nept_gam.export.tables import Tables
 
 
 class Exporting(Predicting):
@@ -20,7 +22,7 @@ class Exporting(Predicting):
         reference: Mapping[str, Any] | None = None,
         exclude: Labels = (),
         alpha: float = 0.05,
-    ) -> Tables:
+    ) -> "Tables":
         """Rating tables: for each term's label, its values on a grid or by level.
 
         The link is the sum of every table's `estimate`, interpolated linearly between grid points.
@@ -36,6 +38,8 @@ class Exporting(Predicting):
             exclude: Terms to leave out, which count as zero as in `predict`.
             alpha: One minus the coverage of the intervals.
         """
+        from nept_gam.export.tables import Choices, tables_of
+
         choices = Choices(grid, tolerance, reference, alpha)
         return tables_of(self._parts, getattr(self, "_joint", None), exclude, choices)
 

@@ -101,7 +101,7 @@ class TracedBlock:
         most = max(min(math.prod(sizes.values()), MOST_CELLS), AVERAGED_VALUES)
 
         def copy(j: Array, own: dict) -> Array:
-            is_listed, place, weights = own["cells",] <= MOST_CELLS, j, 1.0
+            is_listed, place, weights = own["cells",] <= MOST_CELLS, j, zeros() + 1
             for key, size in sizes.items():
                 points = looked_up(averaged_points(fitted, [key], 0)[0][key], j % AVERAGED_VALUES)
                 mark = own["unknown", key]

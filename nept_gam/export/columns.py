@@ -162,13 +162,13 @@ class Coding:
     def _compared(self, expression: Expression, state: Mapping[str, np.ndarray]) -> Array:
         sides, compare = expression.arguments, COMPARISONS[expression.operation]
         kinds, values = map(list, zip(*(self._value(each, state) for each in sides), strict=True))
+        is_match = expression.operation in ("==", "!=")
         for own, other in ((0, 1), (1, 0)):
             if kinds[own] == "text" and kinds[other] in TIMES:
                 reader, empty = Evaluator({}, str, dict(state)), Column(kinds[other], np.empty(0))
                 values[own] = reader.as_time(expression, sides[own], empty, empty).numbers
-            elif values[own].dtype == object and sides[other].operation == "constant":
-                if values[own].shape != (1,) and expression.operation in ("==", "!="):
-                    return 1.0 * compare(_places(values[own], [sides[other].value]), 0)
+            elif values[own].dtype == object and sides[other].operation == "constant" and is_match:
+                return 1.0 * compare(_places(values[own], [sides[other].value]), 0)
         if kinds == ["text", "text"]:
             both = np.concatenate([broadcast(x, (ROWS,))[None] for x in values]).reshape(-1)
             unique = apply("Unique", [both], (), bool, results=3)
@@ -213,7 +213,8 @@ def _places(x: Array, values: Sequence[Any]) -> Array:
 
 def _cells(expression: Expression, parts: Sequence[Array], levels: Sequence[Any]) -> Array:
     """Each row's level, given each part's values in the rows and in the levels."""
-    codes = known = None
+    codes: Array = None
+    known: Array = None
     for x, values in zip(parts, levels, strict=True):
         if x.dtype != object and x.dtype.kind == "f" and _are_long(values):
             raise _long_ids_error(expression)

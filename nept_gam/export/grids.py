@@ -115,11 +115,14 @@ class Grid:
         finer = (budget / found.size) ** (1 / len(numbers))
         lines = [a.samples(finer * a.size, 2 if len(numbers) > 1 else 4) for a in self.axes]
         places = _product(lines)
-        sizes, owners = self._misses(places), np.ravel_multi_index(places.astype(np.int64), shape)
+        sizes = self._misses(places)
+        owners = np.arange(found.size).reshape(shape)[*places.astype(np.int64)]
         np.maximum.at(found, owners, sizes)
         peaks = np.flatnonzero(sizes == found[owners])
         peaks = peaks[np.unique(owners[peaks], return_index=True)[1]]
-        peaks = peaks[np.argsort(-sizes[peaks], kind="stable")[:_POLISHED_CELLS]]
+        peaks = peaks[
+            np.argsort(-sizes[peaks], kind="stable")[: _POLISHED_CELLS // len(numbers) ** 2]
+        ]
         found[owners[peaks]] = self._polished(places[:, peaks], sizes[peaks], lines)
         found = MARGIN * found.reshape(shape) + 1e-13 * abs(self.values).max()
         for j, axis in enumerate(self.axes):
@@ -132,7 +135,8 @@ class Grid:
         """For each of that axis's cells, on the grid's own lines."""
         axis, lines = self.axes[j], [np.arange(each.size, dtype=float) for each in self.axes]
         is_alone = self.values.size == axis.size
-        lines[j] = axis.samples(_LINE_SAMPLES * axis.size / self.values.size, 2 + 6 * is_alone)
+        count = _LINE_SAMPLES if is_alone else _LINE_SAMPLES * axis.size / (4 * self.values.size)
+        lines[j] = axis.samples(count, 8 if is_alone else 2)
         places, found = _product(lines), np.zeros(axis.size)
         np.maximum.at(found, places[j].astype(np.int64), self._misses(places))
         return found[: len(axis.points) - 1]

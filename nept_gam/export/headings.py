@@ -90,9 +90,7 @@ class Heading:
         )
         if variable.levels:
             if given is not None:
-                raise ArgumentError(
-                    f"grid: {self.name!r} is a factor, whose levels are all listed."
-                )
+                raise ArgumentError(f"grid: {self.name!r} is a factor, so it has no grid.")
             codes = (
                 np.arange(len(variable.levels)) if self.level is None else np.array([self.level])
             )
@@ -124,8 +122,8 @@ class Heading:
         column = read_column(self.name, values)
         if column.kind != variable.value_kind or column.missing is not None or not column.is_finite:
             raise ArgumentError(
-                f"{argument}: {self.name!r} takes {DESCRIPTIONS[variable.value_kind]}, none of them "
-                "missing or infinite."
+                f"{argument}: {self.name!r} takes {DESCRIPTIONS[variable.value_kind]}, none of "
+                "them missing or infinite."
             )
         return np.asarray(column.numbers)
 

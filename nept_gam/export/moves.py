@@ -1,5 +1,6 @@
 """On traced rows, what stands in for a term's inputs where it has no data."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import reduce
@@ -117,7 +118,7 @@ class Reach:
         """With the variance of its drift. Both mean nothing in rows that have not left it."""
         extent, block, x, rows = self.extent, self.block, outside.values, outside.rows
         edges = np.where(np.isfinite(outside.left), outside.left, outside.right)
-        move, variances = Move(rows, x.copy(), x.copy(), zeros()), 0.0
+        move, variances = Move(rows, x.copy(), x.copy(), zeros()), zeros()
         if extent.rule == "constant":
             return replace(move, first=np.where(outside.in_gap, x, edges)), variances
         behaviour = _each_rows(self.behaviours, outside.levels)
@@ -208,7 +209,7 @@ class Moves:
             for each, (marks, outside) in found.items()
             if each.extent.rule == TAME
         }
-        whole, moves, total = reduce(np.multiply, steepening.values(), 1.0), {}, zeros()
+        whole, moves, total = math.prod(steepening.values()), {}, zeros()
         for each, (marks, outside) in found.items():
             for key, code in each.cell.items():
                 codes = np.where(marks, code, columns[key])

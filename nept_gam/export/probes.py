@@ -1,4 +1,4 @@
-"""Rows on which to check a graph, made from the model alone: within the data, beyond, and flawed."""
+"""Rows on which to check a graph, made from the model alone: usual, far and flawed."""
 
 from collections.abc import Mapping
 from typing import Any

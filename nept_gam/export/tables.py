@@ -64,6 +64,8 @@ class Choices:
         for name, example in (("grid", '{"age": range(18, 91)}'), ("reference", '{"age": 40}')):
             if not isinstance(given := getattr(self, name), Mapping | None):
                 raise ArgumentError(f"{name} takes a dict such as {example}, not {given!r}.")
+            for key in (key for key, value in (given or {}).items() if value is None):
+                raise ArgumentError(f"{name}: give {key!r} a value, or leave it out.")
         value = self.tolerance
         if value is not None and (
             isinstance(value, bool) or not (isinstance(value, Real) and 0 < value < math.inf)
@@ -164,7 +166,13 @@ class _Tariff:
         table = self._frame(
             {}, base[None] @ posterior.beta, posterior.covariance.variances(base[None]), 0.0
         )
-        return [(BASE, table, "Start from this."), *found, *self._offsets()]
+        rule = "Start from this."
+        if (ends := (self.typical or fitted).domain.fitted_range) and fitted.design.smooths:
+            rule += (
+                f" predict() may draw back a sum that, before any offset, is outside {ends[0]:.4g} "
+                f"to {ends[1]:.4g}, and an input that has left a near-copy. Tables do neither."
+            )
+        return [(BASE, table, rule), *found, *self._offsets()]
 
     def _offsets(self) -> Iterator[tuple[str, pd.DataFrame, str]]:
         for key in self.fitted.offset_keys:
@@ -231,10 +239,10 @@ class _Tariff:
     def _predictor(
         self, inputs: TermInputs, values: Sequence[np.ndarray], fitted: Fitted | None = None
     ) -> Predictor:
-        terms = [
-            inputs.term,
-            *(t for t in self.fitted.flag_terms_of(inputs.term) if t in self.terms),
-        ]
+        """A row whose `by` is missing is in one level's table, but may draw on every level."""
+        has_gaps = any(each.had_gaps and each.level is not None for each in inputs.headings)
+        own = {inputs.term, *self.fitted.flag_terms_of(inputs.term)}
+        terms = [t for t in self.terms if t in own or (has_gaps and t.block == inputs.term.block)]
         if fitted is not None:
             terms = [fitted.design.terms[self.fitted.design.terms.index(term)] for term in terms]
         return Predictor.on_columns(fitted or self.fitted, terms, inputs.columns(values))
@@ -259,9 +267,10 @@ class _Tariff:
         )
         if (tolerance := self.choices.tolerance) is not None and errors.max() > tolerance:
             self.notes.append(
-                f"The table of {self.fitted.prefix}{inputs.term.label} is off by up to {errors.max():.3g}, which is over "
-                f"tolerance={tolerance:g}. The term jumps, or its grid was given, or it would need over "
-                f"{_MOST_CHOSEN_ROWS:,} rows. The column 'error' shows where."
+                f"The table of {self.fitted.prefix}{inputs.term.label} is off by up to "
+                f"{errors.max():.3g}, which is over tolerance={tolerance:g}. The term jumps, or "
+                f"its grid was given, or it would need over {_MOST_CHOSEN_ROWS:,} rows. The "
+                "column 'error' shows where."
             )
         predictor = self._predictor(inputs, points)
         variances = predictor.values_and_errors()[1] ** 2

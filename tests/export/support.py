@@ -20,7 +20,9 @@ def rows(count=300, seed=0):
     data = pd.DataFrame({"x": x, "z": rng.normal(size=count), "w": rng.lognormal(0, 1.5, count)})
     data["near"], data["e"] = x + rng.normal(0, 0.01, count), rng.uniform(0.2, 2, count)
     data["gap"] = rng.uniform(0, 0.3, count) + 0.7 * rng.integers(2, size=count)
-    data["u"], data["v"] = [np.cos(angle), np.sin(angle)] + rng.normal(0, 0.05, (2, count))
+    data["u"], data["v"] = np.array([np.cos(angle), np.sin(angle)]) + rng.normal(
+        0, 0.05, (2, count)
+    )
     data["g"], data["g2"] = rng.choice(list("abc"), (2, count))
     data["h"] = rng.choice([f"h:{j}" for j in range(12)], count)
     data["b"], data["k"] = rng.random(count) < 0.4, rng.integers(4, size=count)
@@ -57,11 +59,17 @@ def as_numbers(column):
     return column.to_numpy(float, na_value=np.nan)
 
 
-def run(path, data):
-    """The graph's mean and link."""
+def session_of(model):
     import onnxruntime
 
-    session, feeds = onnxruntime.InferenceSession(path), {}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # idle threads would spin beside the other tests
+    return onnxruntime.InferenceSession(model, options)
+
+
+def run(path, data):
+    """The graph's mean and link."""
+    session, feeds = session_of(path), {}
     for each in session.get_inputs():
         column = data[each.name]
         if each.type == "tensor(string)":

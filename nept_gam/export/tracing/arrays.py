@@ -68,8 +68,10 @@ class Traced(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, copy: bool = True) -> "Traced":
         x, dtype = self, np.dtype(dtype)
-        if dtype == x.dtype or x.node.value is not None:
-            return x.copy() if dtype == x.dtype else traced(x.node.value.astype(dtype))
+        if dtype == x.dtype:
+            return x.copy()
+        if x.node.value is not None:
+            return traced(x.node.value.astype(dtype))
         if (x.dtype.kind, dtype.kind) == ("f", "i"):
             x = _where(x == x, x, 0.0)  # or NaN would be an index far out of range
         return apply("Cast", [x], x.shape, dtype, to=dtype)

@@ -66,7 +66,7 @@ def summed_copies(
     def added() -> list[Traced]:
         graph.current().count = count.node
         own = {key: traced(column)[rows] for key, column in columns.items()} | {None: places[1]}
-        (found,) = in_chunks(lambda some: [work(some.pop(None), some)], own)
+        (found,) = in_chunks(lambda some: [work(some.pop(None), some)], own, always=True)
         inputs = [total, broadcast(rows[:, None], found.shape), found]
         return [apply("ScatterElements", inputs, total.shape, total.dtype, reduction="add")]
 
@@ -101,12 +101,12 @@ def in_chunks(work: Work, columns: Columns, always: bool = False) -> list[Any]:
     return results
 
 
-def every_row() -> Traced:
+def every_row() -> Array:
     """An index that takes them all, at no cost."""
     return apply("Range", [0, row_count().reshape(()), 1], (ROWS,), np.int64)
 
 
-def zeros(*shape: int) -> Traced:
+def zeros(*shape: int) -> Array:
     """With the rows first."""
     return filled((ROWS, *shape), 0.0)
 

@@ -58,7 +58,7 @@ class Scope:
 @contextmanager
 def new_scope(is_root: bool = False) -> Iterator[Scope]:
     parent = None if is_root else current()
-    scope = Scope(parent, parent.constants if parent else {}, parent and parent.count)
+    scope = Scope(parent, parent.constants if parent else {}, parent.count if parent else None)
     token = _current.set(scope)
     try:
         yield scope
