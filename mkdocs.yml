@@ -49,6 +49,7 @@ nav:
       - Diagnostics: diagnostics.md
       - Held-out scores and cross-validation: validation.md
       - Saving: saving.md
+      - Rating tables and ONNX: export.md
       - scikit-learn: sklearn.md
   - Speed and size:
       - Large data: large-data.md

@@ -101,7 +101,7 @@ class TracedSums(Taming):
     @cached_property
     def _covariance(self) -> np.ndarray:
         chosen = scipy.sparse.eye_array(self.fitted.design.size, format="csr")[self._held]
-        return np.asarray(self.fitted.posterior.covariance.of(chosen))
+        return np.asarray(self.fitted.posterior.own_covariance.of(chosen))
 
     def _variances(self, columns: Columns, is_within: bool) -> list[Array]:
         """Of the held terms' sum and of the tamed effects' sum, and then that sum itself."""
