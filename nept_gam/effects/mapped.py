@@ -86,6 +86,10 @@ class MappedEffect(Adapting, Growing, Interacting, Tabulating):
         """The same, in the form that is quickest on a few rows."""
         return self.narrowed(width)
 
+    def for_many_rows(self) -> Self:
+        """The same, in the form that is quickest on very many."""
+        return self
+
     @property
     def scales(self) -> dict[str, float]:
         """Each input's scale. The larger it is, the faster the effect may change with the input."""

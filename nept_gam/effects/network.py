@@ -114,6 +114,9 @@ class Network(MappedEffect):
     def for_trial(self, width: int) -> Self:
         return replace(self.narrowed(width), evaluation="float32")
 
+    def for_many_rows(self) -> Self:
+        return self if self._tabulation is not None else replace(self, evaluation="table")
+
     def basis(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         return self._exact.block(self._exact.encode(columns))
 

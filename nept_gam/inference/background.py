@@ -17,7 +17,7 @@ from nept_gam.inference.pieces import Piece, distinct_rows, positions_along, row
 _CANDIDATES = 2048
 _CURVES, _POINTS = 48, 96  # over all the variables, and on each
 _MOST_PAIRED = 8  # variables, those whose curves differ most
-_SWEEPS = 3  # of exchanges; more gain little
+_EXCHANGES = 96  # more gain little
 _MEAN_WEIGHT = 1e4  # of the piece's own values, so that the baseline is the background's mean
 # The share of the curves' variance that weights are not trusted to follow, for each variable past
 # the second: a piece of more variables has more that curves through a few rows do not show.
@@ -38,7 +38,7 @@ class Background:
         rows = firsts[: max(_CANDIDATES, 2 * size)]
         values = piece.values(observations(pool, firsts))
         values = values[: len(rows)] - values[kinds].mean(axis=0)
-        curves = _features(piece, pool, rows)
+        curves = _features(piece, pool, rows) if piece.movers else values[:, :0]
         features = np.hstack([curves, values])
         chosen = _herded(features, size)
         share = max(_UNSEEN_SHARE * (len(piece.movers) - 2), _LEAST_SHARE)
@@ -89,17 +89,15 @@ def _curves(piece: Piece, place: int, pool: Columns) -> np.ndarray:
 
 
 def _herded(features: np.ndarray, size: int) -> np.ndarray:
-    """Rows whose features sum to about zero: each is the best, given the others."""
-    squares, total = (features**2).sum(axis=1), np.zeros(features.shape[1])
-    chosen, is_taken = np.full(size, -1), np.zeros(len(features), bool)
-    for slot in np.tile(np.arange(size), _SWEEPS):
-        if (old := chosen[slot]) >= 0:
-            total, is_taken[old] = total - features[old], False
-        # Rows are drawn at random at first, since the best single ones are all near the middle.
-        new = (
-            slot if old < 0 else np.where(is_taken, np.inf, squares + 2 * features @ total).argmin()
-        )
-        total, chosen[slot], is_taken[new] = total + features[new], new, True
+    """Rows whose features sum to about zero. Each of the first gives way to the best in turn."""
+    chosen, squares = np.arange(size), (features**2).sum(axis=1)
+    total = features[:size].sum(axis=0)
+    for slot in np.arange(_EXCHANGES) % size:
+        total -= features[chosen[slot]]
+        costs = squares + 2 * (features @ total)
+        costs[np.delete(chosen, slot)] = np.inf
+        chosen[slot] = costs.argmin()
+        total += features[chosen[slot]]
     return chosen
 
 

@@ -37,7 +37,7 @@ Sources = Callable[[np.ndarray], np.ndarray]
 
 _ENTRIES = 1 << 21  # of the inputs that are mixed at a time
 _LOCAL_OPERATIONS = 10_000  # of a matrix product, in the time that a row of a tensor takes
-_TRIAL_ROWS, _TRIAL_ERROR = 64, 1e-4  # of its spread, which a network may lose to float32
+_TRIAL_ROWS, _TRIAL_ERROR = 64, 1e-4  # of its spread, which a network may lose to a shortcut
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,20 +136,26 @@ class Piece:
             values[first : first + step] = self.values(mixed)
         return values
 
-    def quickened(self, columns: Columns) -> Self:
-        """With networks in single precision, unless that shows on the first of these rows."""
+    def quickened(self, columns: Columns, may_tabulate: bool = False) -> Self:
+        """With networks in single precision or as tables, unless that shows on the first rows."""
         design, blocks = self.fitted.design, list(self.fitted.design.blocks)
-        for at in self.blocks:
-            source = blocks[at].source
-            if isinstance(source, MappedEffect) and not blocks[at].has_table:
-                blocks[at] = replace(blocks[at], source=source.for_trial(source.width))
-        if all(new is old for new, old in zip(blocks, design.blocks, strict=True)):
+        for at in self.layered_blocks:
+            source: Any = blocks[at].source
+            quicker = source.for_many_rows() if may_tabulate else source.for_trial(source.width)
+            blocks[at] = replace(blocks[at], source=quicker)
+        if not self.layered_blocks:
             return self
         fitted = replace(self.fitted, design=replace(design, blocks=tuple(blocks)))
         quick = replace(self, fitted=replace(fitted, domain=replace(fitted.domain)))
         few = {key: column[:_TRIAL_ROWS] for key, column in columns.items()}
         exact = self.values(few)
         return quick if abs(quick.values(few) - exact).max() <= _TRIAL_ERROR * exact.std() else self
+
+    @property
+    def layered_blocks(self) -> list[int]:
+        """The networks whose layers are evaluated for each row."""
+        blocks = ((at, self.fitted.design.blocks[at]) for at in self.blocks)
+        return [at for at, b in blocks if isinstance(b.source, MappedEffect) and not b.has_table]
 
     def _taming(self, columns: Columns) -> Taming:
         terms = [term for term in self.fitted.design.terms if term.block in self.blocks]

@@ -18,10 +18,13 @@ from scipy import sparse
 from nept_gam.backends import HOST
 from nept_gam.design.repeats import observations
 from nept_gam.design.source import Columns
+from nept_gam.errors import ArgumentError
 from nept_gam.inference.background import Background
 from nept_gam.inference.pieces import Piece, distinct_rows, row_count, stacked
 
 _EXACT_WORK = 4  # times that of the sampled orders, which it is worth to be exact
+_MOST_EXACT = 12  # variables, however small the background
+_MOST_MARKS = 1 << 29  # in a plan; enough for the usual samples in the widest network
 _MIXED_ROWS = 1 << 19  # whose values are held at a time
 
 _Plan = tuple[np.ndarray, np.ndarray, sparse.csr_array]
@@ -35,30 +38,31 @@ class Game:
     piece: Piece
     background: Background
     plan: _Plan
-    # Single precision rounds a row differently beside other rows, so each then has a call alone.
-    is_row_by_row: bool
 
     @classmethod
     def of(cls, piece: Piece, pool: Columns, samples: int) -> Self:
         pool, players = piece.shuffled(pool), len(piece.movers)
-        rows = min(len(distinct_rows(pool)[0]), samples)
-        quick = piece.quickened(pool)
-        background = Background.of(quick, pool, samples)
-        if (2**players - 2) * rows <= _EXACT_WORK * samples * 2 * (players - 1) or players < 2:
-            plan = _every_set(piece, background)
-        else:
-            plan = _some_orders(piece, background, -(-samples // rows))
-        return cls(quick, background, plan, quick is not piece)
+        if (most := _MOST_MARKS // (2 * len(piece.names) ** 2)) < samples:
+            raise ArgumentError(
+                f"For a term of {len(piece.names):,} variables, samples= has a limit of {most:,}."
+            )
+        piece = piece.quickened(pool, may_tabulate=True)
+        background = Background.of(piece, pool, samples)
+        rows, sampled_work = len(background.weights), samples * 2 * max(players - 1, 1)
+        if players <= _MOST_EXACT and (2**players - 2) * rows <= _EXACT_WORK * sampled_work:
+            return cls(piece, background, _every_set(piece, background))
+        return cls(piece, background, _some_orders(piece, background, -(-samples // rows)))
 
     @cached_property
     def mean(self) -> np.ndarray:
-        return self.background.weights @ self.piece.values(self.background.columns)
+        return self.background.weights @ self._ends
 
     def values(self, columns: Columns) -> np.ndarray:
         """(rows, variables, predictors). They sum to the piece less its `mean`."""
         inputs = self.piece.inputs(columns)
         firsts, kinds = distinct_rows(inputs)
-        step = 1 if self.is_row_by_row else max(_MIXED_ROWS // len(self.plan[1]), 1)
+        # Single precision rounds a row differently beside other rows, so each has a call alone.
+        step = 1 if self.piece.layered_blocks else max(_MIXED_ROWS // len(self.plan[1]), 1)
         batches = np.split(firsts, range(step, len(firsts), step))
         found = HOST.map(partial(self._values, inputs), batches)
         return np.concatenate(found)[kinds]

@@ -41,6 +41,14 @@ def test_a_pair_loses_only_what_its_own_correlation_makes_additive():
     data = normal(3000, "abc", 0.8).join(normal(3001, "de")[1:].reset_index(drop=True))
     found = strengths(exactly("a * d + b * c + e", data).interactions())
     assert_allclose([found["ad"], found["bc"]], [1, 1 - 0.8**2], rtol=0.15)
+    assert len(found) == 2  # nothing goes to the relatives of a
+
+
+def test_what_cancels_between_near_copies_does_not_come_first():
+    data = normal(2000, "ab", 0.99).join(normal(2001, "cd", 0.99)[1:].reset_index(drop=True))
+    data = data.join(normal(2002, "ef")[2:].reset_index(drop=True))
+    found = exactly("(a - b) * (c - d) + 0.3 * e * f", data).interactions()
+    assert {*found.iloc[0, :2]} == {"e", "f"} and found.strength[0] > 2 * found.strength[1]
 
 
 def test_what_a_model_does_far_from_the_data_is_no_interaction():
