@@ -44,6 +44,7 @@ nav:
   - Results:
       - Summaries, plots and reports: output.md
       - Ratios and differences: ratios.md
+      - What the model found: explaining.md
       - Inference: inference.md
       - Beyond the data: extrapolation.md
       - Diagnostics: diagnostics.md

@@ -46,6 +46,19 @@ def save(figure: pyplot.Figure, name: str) -> None:
     small.save(path, optimize=True)
 
 
+def explaining() -> pyplot.Figure:
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(500, 4)), columns=["sun", "rain", "wind", "slope"])
+    data["y"] = np.sin(2 * data.sun) + data.sun * data.rain + 0.5 * data.wind
+    data["y"] += rng.normal(0, 0.3, 500)
+    model = nept_gam.fit("y ~ s(sun) + nn(sun, rain, wind, slope, width=128)", data)
+    figure, axes = pyplot.subplots(1, 3, figsize=(12, 3.2), layout="constrained")
+    model.plot_interactions(ax=axes[0])
+    model.plot_explanation(data[3:4], ax=axes[1])
+    model.plot_explanation(data[:200], ax=axes[2])
+    return figure
+
+
 def side_by_side(data: pd.DataFrame, formulas: list[str], residuals: bool) -> pyplot.Figure:
     size = (3.8 * len(formulas), 3.1)
     figure, axes = pyplot.subplots(1, len(formulas), figsize=size, layout="constrained")
@@ -107,6 +120,7 @@ def main() -> None:
     model = nept_gam.fit('y ~ s(x, by=soil) + s(hour) + soil + s(site, bs="re")', data)
     save(model.plot(), "effects")
     save(model.plot_importance(), "importance")
+    save(explaining(), "explaining")
 
 
 if __name__ == "__main__":

@@ -64,8 +64,8 @@ class Game:
         # Single precision rounds a row differently beside other rows, so each has a call alone.
         step = 1 if self.piece.layered_blocks else max(_MIXED_ROWS // len(self.plan[1]), 1)
         batches = np.split(firsts, range(step, len(firsts), step))
-        found = HOST.map(partial(self._values, inputs), batches)
-        return np.concatenate(found)[kinds]
+        each = HOST.map if step == 1 else map  # a long batch is shared out by its own pass
+        return np.concatenate(list(each(partial(self._values, inputs), batches)))[kinds]
 
     def _values(self, inputs: Columns, rows: np.ndarray) -> np.ndarray:
         (is_own, others, shares), count = self.plan, len(rows)

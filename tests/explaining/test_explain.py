@@ -29,6 +29,7 @@ ADDITIVE = "k ~ s(x) + z + I(z^2) + g + (1 | id) + offset(log(e))"
         (lambda: fitted("y ~ I(x * z) + log(w / e) + I((g == 'a') * z)"), "x z w e g", 1e-10),
         (lambda: fitted(f"y ~ g + s(x) + nn(x, z, g, w, {SMALL})"), "g x z w", 1e-4),
         (lambda: fitted("y ~ gp(x, z, k=20, scale=1) + w"), "w x z", 1e-10),
+        (lambda: fitted(f"y ~ nn(x, z, {SMALL})"), "x z", 1e-4),  # which is tabulated
         (lambda: fitted("y ~ s(x, by=g) + g + I(x * z)", True), "g z x", 1e-10),
         (lambda: fitted(f"y ~ s(x) + nn(x, z, g, {SMALL})", True), "x z g", 1e-4),
     ],
@@ -56,6 +57,15 @@ def test_few_weighted_rows_stand_for_all_the_fitted_ones(formula, names, share):
     )
     assert_allclose(found.loc[0, expected.index], expected, atol=share * model.predict().std())
     assert_allclose(found.baseline, model.predict().mean(), atol=1e-5)
+
+
+@pytest.mark.usefixtures("wide_from_30_columns")
+def test_wide_terms_are_explained_as_held_ones_are():
+    data = table()
+    model = nept_gam.fit("y ~ x + I(x^2) + (1 | id) + (0 + z | id)", data)
+    assert any(block.is_wide for block in model._fitted.design.blocks)
+    expected = by_definition(model, data.loc[0], data[1:9], ["x", "id", "z"])
+    assert_allclose(model.explain(data[:1], background=data[1:9]).loc[0], expected, atol=1e-10)
 
 
 def test_sampled_orders_are_exact_for_pairs_among_many():
