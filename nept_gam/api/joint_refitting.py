@@ -83,7 +83,7 @@ def jointly_refitted(parts: Sequence[Part], old: Joint, statistics: Statistics) 
             replace(whole, failure=None), alone, its, whole.beta[places], gram, lambdas[k]
         )
         result = SolvedDesign(turned_like(designs[k], turned), [], alone, optimum, True)
-        fitteds.append(part.fitted(result, for_predictor(columns, k)))
+        fitteds.append(part.fitted(result, for_predictor(columns, k))[0])
     if not whole.converged:
         note = f"The update did not converge ({whole.failure}), so its results may be wrong."
         fitteds[0] = replace(fitteds[0], converged=False, notes=(*fitteds[0].notes, note))

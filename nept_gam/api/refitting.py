@@ -71,7 +71,15 @@ class Part:
             blocks[first], marks = unknowns.averaged(block)
             columns |= marks
         backend, revisited = fitted.backend(count) if paired else HOST, not fitted.family.is_linear
-        return ModelMatrix(blocks, design.to_raw, columns, count, backend, revisited=revisited)
+        return ModelMatrix(
+            blocks,
+            design.to_raw,
+            columns,
+            count,
+            backend,
+            paired=paired,
+            revisited=revisited and paired,
+        )
 
     def solved(self, columns: Columns) -> tuple[SolvedDesign, Correlation | None]:
         resumed, fitted = self.resumed, self.old._fitted
@@ -82,8 +90,8 @@ class Part:
 
     def fitted(
         self, result: SolvedDesign, columns: Columns, correlation: Correlation | None = None
-    ) -> Fitted:
-        """Without its tally."""
+    ) -> tuple[Fitted, np.ndarray]:
+        """Without its tally, and with its linear predictor in the new rows."""
         old, new, resumed, optimum = self.old._fitted, self.rows, self.resumed, result.optimum
         kept, growth = resumed.forget * resumed.tally.count, resumed.growth
         posterior, count = summarise(result), kept + new.counts.used
@@ -127,7 +135,9 @@ class Part:
             conformal=None,
             domain=old.domain,
         )
-        return with_grown_domain(with_known_noise(fitted), old, columns)
+        sums = self.matrix(result.design, columns, False).evaluate(posterior.beta)[0]
+        fitted = with_grown_domain(with_known_noise(fitted), old, columns, sums)
+        return fitted, sums + columns.get(OFFSET, 0.0)
 
     def tally(self, fitted: Fitted, columns: Columns, mu: np.ndarray, swelling: float) -> Tally:
         """`swelling` is the factor by which the move has raised the old rows' sums of squares."""
@@ -177,10 +187,9 @@ class Part:
         correlation: Correlation | None = None,
         scale_part: Fitted | None = None,
     ) -> Saved:
-        fitted, likelihood = self.fitted(result, columns, correlation), result.likelihood
+        (fitted, eta), likelihood = self.fitted(result, columns, correlation), result.likelihood
         assert isinstance(likelihood, ContinuedLikelihood)
-        eta = self.matrix(fitted.design, columns, False).evaluate(fitted.posterior.beta)[0]
-        mu = inverse_link(fitted, eta + columns.get(OFFSET, 0.0))
+        mu = inverse_link(fitted, eta)
         swelling = 1.0 if correlation else likelihood.growth(fitted.family, fitted.posterior.beta)
         resumed, null = self.resumed, self.resumed.precision * self.old.statistics.null_deviance
         null, constant = added_null(resumed.reweighted, null, resumed.forget, fitted, columns)

@@ -48,7 +48,8 @@ def as_repeated(rows: TrainingRows, counts: RowCounts) -> tuple[TrainingRows, Ro
     if count <= _WRITTEN_OUT:
         held = np.arange(rows.source.count) if held is None else held
         every = np.repeat(held, picked(rows.columns[COPIES], held).astype(np.int64))
-        rows = TrainingRows(observations(rows.columns, every), rows.variables)
+        knots, rows = rows.knots, TrainingRows(observations(rows.columns, every), rows.variables)
+        rows.knots = knots
     return rows, counts
 
 

@@ -107,7 +107,7 @@ class Growth:
         for term, span in design.spans.items():
             if design.is_wide(term) and (block := design.blocks[term.block]).group_count:
                 own = tiers[span.start - split : span.stop - split]
-                own[:] = np.tile(own[: block.count // block.group_count], block.group_count)
+                own[:] = np.resize(own[: block.count // block.group_count], len(own))
         entries = sums.within.tocoo()
         places = wide[entries.row], wide[entries.col]
         within = scipy.sparse.csr_array((entries.data, places), (count, count))

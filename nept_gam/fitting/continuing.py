@@ -42,12 +42,13 @@ class Past:
         own, growth = self.working, math.exp(family.log_weight_unit - self.family.log_weight_unit)
         score = own.score - own.gram.times(step := beta - own.centre)
         level = own.deviance * (1.0 if family.scale_known else growth)
+        deviance = level - growth * float(step @ (own.score + score))
         return replace(
             own,
             centre=beta,
             gram=own.gram if growth == 1 else growth * own.gram,
             score=growth * score,
-            deviance=level - growth * float(step @ (own.score + score)),
+            deviance=max(deviance, 0.0) if family.is_linear else deviance,
             total_weight=growth * own.total_weight,
         )
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from nept_gam.backends import HOST
@@ -42,7 +43,8 @@ class Predictive:
         """For the lower tail, and for the upper. Each is the larger, the further out y lies."""
         if (deviations := self._deviations) is not None:
             return (self.mean - y) / deviations, (y - self.mean) / deviations
-        return -self._scores(y + self._margins)[1], self._scores(y - self._margins)[0]
+        lower = self._scores(y + self._margins)
+        return -lower[1], (self._scores(y - self._margins) if self._margins.any() else lower)[0]
 
     def _scores(self, y: np.ndarray) -> np.ndarray:
         """From the chances of a lower response, and of one that is no higher."""
@@ -50,7 +52,8 @@ class Predictive:
         outside = np.maximum(y - high, 0) / up - np.maximum(low - y, 0) / down
         given, y = (self.mu, self.weights, self.scale), y.clip(low, high)
         below, at_most = family.cdf(y, *given)
-        if self._has_steps:  # a response between two of them must count for the further one
+        is_whole = family.scale_known & (self.weights == 1) & (y % 1 == 0)
+        if self._has_steps and not is_whole.all():  # between two steps it counts for the further
             gaps = (y - family.quantile((below + at_most) / 2, *given)) * self.weights
             below, at_most = (
                 np.where(gaps > 1e-9, at_most, below),
@@ -148,8 +151,8 @@ def conformal_scores(parts: Sequence[tuple[Predictive, np.ndarray, np.ndarray]])
 
     def tail(scores: np.ndarray) -> Tail:
         steps = np.floor(_STEPS * np.arcsinh(np.where(np.isnan(scores), np.inf, scores) / unit)) + 1
-        distinct, which = np.unique(-steps, return_inverse=True)
-        return Tail(unit * np.sinh(-distinct / _STEPS), np.bincount(which, copies).astype(np.int64))
+        counts = pd.Series(copies).groupby(-steps).sum()
+        return Tail(unit * np.sinh(-counts.index.to_numpy() / _STEPS), counts.to_numpy(np.int64))
 
     are_whole = all(own.family.is_count and not (y % 1).any() for own, y, _ in parts)
     return ConformalScores(tail(both[0]), tail(both[1]), are_whole)

@@ -8,6 +8,7 @@ import numpy as np
 from nept_gam.backends import HOST
 from nept_gam.data.keys import COPIES, OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.design.matrix import ModelMatrix
+from nept_gam.design.passes import Chunk, Summands
 from nept_gam.design.repeats import counted, observations
 from nept_gam.design.source import Columns, InMemory
 from nept_gam.design.totals import row_totals
@@ -53,9 +54,13 @@ def row_sums(fitted: Fitted, columns: Columns, mu: np.ndarray, origin: float) ->
 def residual_slopes(fitted: Fitted, matrix: ModelMatrix) -> np.ndarray:
     if not fitted.family.is_linear:
         return np.zeros(matrix.size)
-    columns = matrix.columns
-    prior = columns.get(PRIOR_WEIGHTS, columns.get(WEIGHTS, np.ones(matrix.row_count)))
-    return matrix.transposed_times(counted(np.sqrt(prior), columns)[:, None])[:, 0]
+
+    def summands(chunk: Chunk) -> Summands:
+        columns, ones = chunk.columns, matrix.backend.xp.ones(len(chunk.columns[RESPONSE]))
+        prior = columns.get(PRIOR_WEIGHTS, columns.get(WEIGHTS, ones))
+        return Summands([counted(prior**0.5, columns)])
+
+    return matrix.sums(summands).vectors[:, 0]
 
 
 def first_tally(
@@ -151,10 +156,10 @@ def added_tally(
         rows, scale = Likelihood(matrix), posterior.criterion_scale
 
         def saturated(chunk: Columns) -> dict[str, np.ndarray]:
-            at = chunk[RESPONSE], chunk[" eta"] + chunk[OFFSET], chunk[WEIGHTS]
+            at = chunk[RESPONSE], family.link(chunk[" mean"], HOST), chunk[WEIGHTS]
             return {"": family.loglik(*at, scale, HOST) + family.deviance(*at, HOST) / (2 * scale)}
 
-        source = InMemory({**columns, " eta": matrix.evaluate(posterior.mode)[0]})
+        source = InMemory({**columns, " mean": mu})
         own = Peak.of(rows, family, scale, posterior.mode)
         peak += own.through(family, scale, row_totals(source, saturated)[""])
     return replace(

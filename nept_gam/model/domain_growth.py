@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from nept_gam.data.keys import RESPONSE
 from nept_gam.design.source import Columns
 from nept_gam.design.training import TrainingRows
 from nept_gam.domain import Domain, Extent, Holes, Relations
@@ -24,19 +23,14 @@ _LEAST_LEFT = 0.02  # of the range: what new rows leave of a gap is still one if
 _TAIL_ROWS = 5  # fewer new rows beyond a gap make it part of a thinning tail
 
 
-def with_grown_domain(fitted: Fitted, old: Fitted, columns: Columns) -> Fitted:
-    """`fitted` has the variables and the estimates of all the rows, and `columns` the new ones."""
+def with_grown_domain(fitted: Fitted, old: Fitted, columns: Columns, sums: np.ndarray) -> Fitted:
+    """`fitted` has the variables of all the rows. Its terms have those `sums` in the new ones."""
     domain, variables = old.domain, fitted.schema.variables
 
     def complete(keys: tuple[str | None, ...]) -> Columns:
         return complete_columns(keys, variables, columns)
 
-    matrix = fitted.matrix(fitted.design.to_raw, columns, len(columns[RESPONSE]), paired=False)
-    sums, reach, relations = (
-        matrix.evaluate(fitted.posterior.beta)[0],
-        domain.fitted_range,
-        domain.relations,
-    )
+    reach, relations = domain.fitted_range, domain.relations
     if reach is not None:
         margin = FITTED_MARGIN * (reach[1] - reach[0]) / (1 + 2 * FITTED_MARGIN)
         reach = min(reach[0], float(sums.min()) - margin), max(reach[1], float(sums.max()) + margin)
@@ -97,9 +91,10 @@ def _extent(old: Extent, fitted: Fitted, before: Fitted, columns: Columns) -> Ex
     own = np.floor((old.gaps + 0.5) / LEVEL_STEP).astype(np.int64)
     inputs = old.axis.origin + old.axis.length * (old.gaps - LEVEL_STEP * own - 1)
     gaps = LEVEL_STEP * cells[own] + 1 + (inputs - axis.origin) / axis.length
-    places = axis.places(columns)
-    places = np.unique(np.r_[places - 1, places, places + 1] if axis.periodic else places)
-    gaps, in_tail = _carved(np.c_[gaps.reshape(-1, 2), old.in_tail[::2]], opened, places)
+    is_long = opened[:, 1] - opened[:, 0] > MOST_LONG_SHARE
+    places = axis.places(columns) if len(gaps) or is_long.any() else np.empty(0)
+    places = np.sort(np.r_[places - 1, places, places + 1] if axis.periodic else places)
+    gaps, in_tail = _carved(np.c_[gaps.reshape(-1, 2), old.in_tail[::2]], opened[is_long], places)
     return Extent(old.block, old.rule, axis, lows, highs, gaps, in_tail)
 
 
@@ -114,7 +109,8 @@ def _stretched(
     """Widen the ranges in place. Gives each added stretch: two places, and whether it is a tail."""
     if not len(values):
         return np.empty((0, 3))
-    seen, which, counts = np.unique(levels, return_inverse=True, return_counts=True)
+    seen = np.flatnonzero(counts := np.bincount(levels))
+    which, counts = (np.cumsum(counts > 0) - 1)[levels], counts[seen]
     first, last = np.full(len(seen), np.inf), np.full(len(seen), -np.inf)
     np.minimum.at(first, which, values)
     np.maximum.at(last, which, values)

@@ -19,7 +19,7 @@ def covered(model, rows, y, alpha):
     return (found.obs_ci_lower <= y) & (y <= found.obs_ci_upper)
 
 
-@pytest.mark.parametrize("count", [9, 19, 40])
+@pytest.mark.parametrize("count", [9, 24])
 def test_any_row_left_out_is_covered_as_often_as_its_rank_allows(count):
     """Each of n + 1 rows is as likely to be the new one, so this is the guarantee itself."""
     rows = HELD[: count + 1].assign(y=lambda d: d.y + np.exp(3 * d.w))

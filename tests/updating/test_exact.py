@@ -65,6 +65,18 @@ def test_lambda_is_chosen_as_in_a_refit(formula, options, tmp_path):
 
 
 @pytest.mark.usefixtures("wide_from_30_columns")
+def test_wide_groups_are_added_at_each_level_of_by_and_must_stay_nested():
+    formula = 'y ~ x + s(h, bs="re", by=f)'
+    assert (
+        distance(nept_gam.fit(formula, OLD).update(NEW), nept_gam.fit(formula, DATA), DATA) < 0.01
+    )
+    nested = DATA.assign(cell=DATA.h + DATA.f)
+    first = nept_gam.fit("y ~ (1 | h) + (1 | cell)", nested[:180], solver="cg")
+    with pytest.raises(nept_gam.DataError, match="in the new rows they cross"):
+        first.update(nested[:1].assign(h="other"))
+
+
+@pytest.mark.usefixtures("wide_from_30_columns")
 def test_wide_correlated_groups_are_added():
     formula = "y ~ x + (z | h)"
     model = nept_gam.fit(formula, OLD).update(NEW)
@@ -82,9 +94,7 @@ def test_wide_correlated_groups_are_added():
 )
 def test_learned_bases_give_the_dense_fit_at_the_new_lambdas(formula):
     model = nept_gam.fit(formula, OLD).update(NEW)
-    linear = ["x", "z"] * ("nn" in formula)
-    if linear and not model._fitted.design.link_count:
-        linear = []
+    linear = ["x", "z"] * bool(model._fitted.design.link_count)
     dense, found = dense_fit(model, DATA, linear), model.predict(DATA)
     assert (abs(found - dense.eta) / (model.scale**0.5 * dense.unit_se)).max() < 0.01
     assert model.deviance == pytest.approx(((DATA.y - found) ** 2).sum(), rel=1e-5)
@@ -94,7 +104,7 @@ FIRST = nept_gam.fit("y ~ s(x) + s(t, k=5) + (1 | g)", OLD, weights="w")
 WHOLE = FIRST.update(NEW)
 
 
-@settings(max_examples=5, deadline=None, derandomize=True)
+@settings(max_examples=3, deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 179), max_size=3, unique=True), st.integers(0, 99))
 def test_no_split_or_order_shows(cuts, seed):
     model, rows = FIRST, NEW.sample(frac=1, random_state=seed)

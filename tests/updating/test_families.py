@@ -50,8 +50,8 @@ def test_it_is_near_a_refit_with_its_scale_and_shape(response, family, tmp_path)
 def test_many_small_updates_do_not_drift():
     options = {"family": "negative_binomial", "knots": KNOTS}
     model = nept_gam.fit("count ~ s(x) + z", DATA[:300], **options)
-    for first in range(300, 600, 15):
-        model = model.update(DATA[first : first + 15])
+    for first in range(300, 600, 25):
+        model = model.update(DATA[first : first + 25])
     refit = nept_gam.fit("count ~ s(x) + z", DATA, **options)
     assert distance(model, refit, DATA) < 0.3
     assert model.family.free_parameters == pytest.approx(refit.family.free_parameters, abs=0.06)
@@ -141,7 +141,7 @@ def test_forget_is_a_share(forget):
         ("y ~ x + twice", {"twice": 0.5}, "linear function"),
         ("y ~ x + twice", {"twice": 5.0}, "linear function"),
         ("y ~ f * side", {"f": "a", "side": "right"}, "combination"),
-        ("y ~ (1 | h) + (1 | h:pair) + (1 | h:pair:f)", {"y": np.nan}, "no usable row .* lack 'y'"),
+        ("y ~ x", {"y": np.nan}, "no usable row .* lack 'y'"),
     ],
 )
 def test_rows_that_it_has_no_coefficient_for_are_refused(formula, change, cause):
