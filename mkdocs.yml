@@ -51,6 +51,7 @@ nav:
       - Held-out scores and cross-validation: validation.md
       - Saving: saving.md
       - Rating tables and ONNX: export.md
+      - Updating and calibrating: updating.md
       - scikit-learn: sklearn.md
   - Speed and size:
       - Large data: large-data.md

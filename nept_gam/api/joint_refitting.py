@@ -43,7 +43,7 @@ def jointly_refitted(parts: Sequence[Part], old: Joint, statistics: Statistics) 
         design.to_raw,
         inputs,
         own[0].row_count,
-        HOST,
+        own[0].backend,
         predictors=design.predictors,
         revisited=True,
     )

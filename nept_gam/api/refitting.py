@@ -70,7 +70,7 @@ class Part:
         for first, block in blocks.items() if fitted.schema.optional else ():
             blocks[first], marks = unknowns.averaged(block)
             columns |= marks
-        backend, revisited = fitted.backend(count) if paired else HOST, not fitted.family.is_linear
+        backend, revisited = fitted.backend(count), not fitted.family.is_linear
         return ModelMatrix(
             blocks,
             design.to_raw,
@@ -103,7 +103,7 @@ class Part:
             )
         if old.posterior.adjustment is not None:  # for the doubt about λ, which needs no rows
             figures = posterior.unscaled, posterior.scale, posterior.rho_hessian
-            whole = Whole(optimum, result.likelihood.matrix, *figures, [result.design], [])
+            whole = Whole(optimum, result.likelihood, *figures, [result.design], [], False)
             posterior = replace(posterior, adjustment=for_chosen_lambdas(whole))
         if old.posterior.shift is not None and (root := old.posterior.shift_root) is not None:
             turn = turn_between(growth.design, result.design)

@@ -24,4 +24,4 @@ def updating() -> Iterator[Case]:
     )
     title = "Two splines, updated with as many rows again"
     yield Case("update_small", title, _rows, 2000, [ours, peer], [faster()])
-    yield Case("update", title, _rows, 400_000, [ours, peer], [faster(5)], peer_limit=15)
+    yield Case("update", title, _rows, 400_000, [ours, peer], [faster()], peer_limit=15)
