@@ -73,6 +73,9 @@ class Probes:
             far = rng.choice([-3, -0.3, -0.01, 1.01, 1.3, 4], is_beyond.sum())
             shares[is_beyond] = far[:, None]
             values = low + (high - low) * (shares if own.lags else shares[:, 0])
+            if not plain:  # the model has no range for a column that only an offset reads
+                values[1::2] *= 10 ** rng.uniform(-3, 5, _COUNT // 2)
+                values[::16] *= -1
             if high - low >= 1:  # comparisons and remainders turn on whole numbers
                 values[4::8] = values[4::8].round()
         if own.kind in TIMES and not levels:

@@ -30,6 +30,10 @@ _FIRST_POINTS = 16, 8, 4, 3  # along each of one, two, three and four numbers
 _FIGURES = ("estimate", "se", "lower", "upper", "factor", "factor_lower", "factor_upper", "error")
 
 
+class _TooLarge(DataError):
+    """A term has too many inputs or levels for a table."""
+
+
 class Tables(dict[str, pd.DataFrame]):
     """A table for each term, by its label, as `Model.to_tables` returns them."""
 
@@ -157,7 +161,12 @@ class _Tariff:
                 shift = self._shift(every)
                 made = [self._term_table(*pair, shift) for pair in zip(every, axes, strict=True)]
                 base += 0 if shift is None else shift
-            except DataError as error:
+            except DataError as error:  # an expression may fail between the fitted values
+                given = {*(self.choices.grid or ()), *(self.choices.reference or ())}
+                if not isinstance(error, _TooLarge) and given & {h.name for h in every[0].headings}:
+                    raise ArgumentError(
+                        f"A value in grid or reference cannot be used. {error}"
+                    ) from None
                 made = [self._untabulated(each, str(error)) for each in every]
             found += [(each.term.label, *own) for each, own in zip(every, made, strict=True)]
             repeats = lags.last - lags.first + 1 if (lags := every[0].lags) else 1
@@ -186,7 +195,7 @@ class _Tariff:
     def _axes(self, inputs: TermInputs) -> list[Axis]:
         choices, count = self.choices, sum(not each.variable.levels for each in inputs.headings)
         if inputs.term.is_smooth and count > MOST_NUMBERS:
-            raise DataError(
+            raise _TooLarge(
                 f"It has {count} numeric inputs, and a table has at most {MOST_NUMBERS}."
             )
         inputs.knowing(self.part._support(inputs.term))
@@ -198,7 +207,7 @@ class _Tariff:
             if (size := math.prod(axis.size for axis in axes)) <= 4 * _USUAL_ROWS:
                 break
         if size > MOST_ROWS:
-            raise DataError(f"Its table would have {size:,} rows, over the limit of {MOST_ROWS:,}.")
+            raise _TooLarge(f"Its table would have {size:,} rows, over the limit of {MOST_ROWS:,}.")
         return axes
 
     def _shift(self, every: Sequence[TermInputs]) -> np.ndarray | None:

@@ -176,6 +176,7 @@ def test_one_csv_holds_them_all(tariff, tmp_path):
         ({"grid": {"g": ["a"]}}, "is a factor"),
         ({"grid": {"age": 1}}, "a list of values"),
         ({"grid": {"age": [20, np.nan]}}, "none of them missing"),
+        ({"grid": {"w": [0, 1]}}, "cannot be used.*log"),
         ({"grid": 10}, "takes a dict"),
         ({"reference": {"g": "d"}}, "no level 'd'"),
         ({"reference": {"age": "old"}}, "takes numbers"),

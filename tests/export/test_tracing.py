@@ -53,6 +53,12 @@ def test_the_special_functions_of_the_families(function, low, high):
     np.testing.assert_allclose(in_graph(function, x), function(x), rtol=1e-11)
 
 
+def test_logarithms_are_exact_at_powers():
+    powers = np.arange(-5.0, 20)
+    np.testing.assert_array_equal(in_graph(np.log10, 10 ** powers[5:]), powers[5:])
+    np.testing.assert_array_equal(in_graph(np.log2, 2**powers), powers)
+
+
 def test_no_constant_is_rounded_to_single_precision():
     x = np.array([0.0, 1.0])
     for step in (lambda x: x + 1e-100, lambda x: x - 1e-100, lambda x: x * (1 + 1e-9)):

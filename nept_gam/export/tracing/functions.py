@@ -5,7 +5,7 @@ All of it is NumPy code, so it runs on plain arrays as it does on traced ones.
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,12 @@ def log1p(x: Array) -> Array:
     return np.where((whole == 1) | (x == np.inf), x, np.log(whole) * (x / (whole - 1)))
 
 
+def _logarithm(base: float, x: Array) -> Array:
+    """Exact at the powers of its base, where floor() would show any rounding."""
+    whole = np.rint(values := np.log(x) / math.log(base))
+    return np.where(base**whole == x, whole, values)
+
+
 def expm1(x: Array) -> Array:
     half = np.tanh(x / 2)
     return np.where(abs(x) < 0.5, 2 * half / (1 - half), np.exp(x) - 1)
@@ -168,8 +174,8 @@ DERIVED: dict[str, Callable[..., Array]] = {
     "gammaln": lambda x: (x - 1) * _by_series(_gammaln_ratio, 0.49, 2.01, x),
     "isfinite": lambda x: abs(x) < np.inf,
     "isnan": lambda x: x != x,
-    "log10": lambda x: np.log(x) / math.log(10),
-    "log2": lambda x: np.log(x) / math.log(2),
+    "log10": partial(_logarithm, 10.0),
+    "log2": partial(_logarithm, 2.0),
     "log_ndtr": lambda x: np.where(x > 0, log1p(-ndtr(-x)), np.log(ndtr(x))),
     "logit": lambda x: np.log(x / (1 - x)),
     "not_equal": lambda a, b: ~(a == b),
