@@ -37,7 +37,7 @@ class Posterior:
     shift_root: np.ndarray | None = None  # R: that shift, or a like error, adds R R'
     narrowing: np.ndarray | None = None  # W: shapes add W W' to X'WX among the held coefficients
     adjustment: Adjustment | None = None  # for any `cov_type` but the usual one
-    kept: KeptSums | None = None  # for update(); a file of format 4 or before has none
+    kept: KeptSums | None = None  # for update(); a file of format 3 or before has none
 
     @property
     def sampling(self) -> Sampling | None:

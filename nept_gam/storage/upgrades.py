@@ -7,7 +7,7 @@ change without touching the upgrades that are already here.
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-VERSION = 5
+VERSION = 4
 
 Node: TypeAlias = dict[str, Any]
 """An object as it is saved: {"type": its name, "fields": {field: JSON}}."""
@@ -154,11 +154,13 @@ _UNCOUPLED = {"type": "coupling", "fields": {"matrix": None, "log_determinant": 
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "variable": {"is_ordered": False, "empty_levels": [], "is_map": False},
     "low_rank": {"inverse": None},
-    "dense_covariance": {"coupling": _UNCOUPLED},
-    "low_rank_covariance": {"coupling": _UNCOUPLED},
-    "term": {"id": None, "shared_means": None},
-    "posterior": {"narrowing": None},
-    "fit": {"gamma": 1.0, "history": None},
+    "dense_covariance": {"coupling": _UNCOUPLED, "excess": None, "df": None},
+    "low_rank_covariance": {"coupling": _UNCOUPLED, "excess": None, "df": None},
+    "term": {"id": None, "shared_means": None, "unnamed": ""},
+    "posterior": {"narrowing": None, "adjustment": None, "kept": None},
+    "fit": {"gamma": 1.0, "history": None, "tally": None, "conformal": None},
+    "series": {"last_times": None},
+    "domain": {"means": _EMPTY_DICT},
     "difference_space": {"knots": None},
     "block": {"point": [], "crossed": []},
     "thin_plate": {"mixing": None, "textbook": None},
@@ -182,25 +184,9 @@ def _from_version_3(node: Node) -> Node:
     return node | {"fields": fields}
 
 
-_ADDED_IN_5: dict[str, dict[str, Any]] = {
-    "series": {"last_times": None},
-    "fit": {"tally": None, "conformal": None},
-    "domain": {"means": _EMPTY_DICT},
-    "posterior": {"adjustment": None, "kept": None},
-    "dense_covariance": {"excess": None, "df": None},
-    "low_rank_covariance": {"excess": None, "df": None},
-    "term": {"unnamed": ""},
-}
-
-
-def _from_version_4(node: Node) -> Node:
-    return node | {"fields": _ADDED_IN_5.get(node["type"], {}) | node["fields"]}
-
-
 UPGRADES: dict[int, Callable[[Node], Node]] = {
     1: _from_version_1,
     2: _from_version_2,
     3: _from_version_3,
-    4: _from_version_4,
 }
 """For each older version, a function from one of its objects to the next version's."""
