@@ -43,6 +43,7 @@ nav:
       - Coming from mgcv or pyGAM: from-mgcv.md
   - Results:
       - Summaries, plots and reports: output.md
+      - Average effects: effects.md
       - Ratios and differences: ratios.md
       - What the model found: explaining.md
       - Inference: inference.md
