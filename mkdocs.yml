@@ -30,6 +30,7 @@ nav:
       - Families: families.md
       - Time series and forecasts: forecasting.md
       - Lags: lags.md
+      - Tracking a changing series: tracking.md
       - A model for each group: groups.md
       - Combining forecasts: combining.md
       - Changing spread and quantiles: spread.md

@@ -63,6 +63,8 @@ def _answers(
     sd = np.where(rows.weights > 0, sd, np.where(rows.weights == 0, np.inf, np.nan))
     if family.is_linear:
         return [mean, errors, mean - half, mean + half, mean - reach * sd, mean + reach * sd]
+    if family.link.is_unitless:  # or an error as large as the mean would give a band with no end
+        half = np.arcsinh(half)
     return [mean, errors, *mean_band(fitted, eta, half), *_ends(fitted, rows, mean, sd, reach)]
 
 

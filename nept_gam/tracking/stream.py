@@ -200,7 +200,7 @@ class Stream:
         if own.groups is not None and clock.groups is not None:
             numbers = pd.Index(clock.groups.level_values).get_indexer(own.groups.level_values)
         if (ends := fitted.series.last_times) is not None:
-            self.ends[numbers[: len(ends)]] = ends
+            self.ends[numbers[: len(ends)]] = np.where(np.isfinite(ends), ends, np.nan)
         if fitted.correlation is None:
             return
         recent, process = fitted.correlation.recent, fitted.correlation.process
