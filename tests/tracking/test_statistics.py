@@ -62,14 +62,14 @@ def test_each_filter_is_statsmodels_kalman_filter():
 def test_it_gains_when_the_world_moves_and_loses_little_when_not(
     world, phi, formula, options, most
 ):
-    data = simulated(world, 12, 80, 144, "D", phi, 7)
+    data = simulated(world, 16, 80, 180, "D", phi, 7)
     frozen, tracked = both(formula, data, start=data.t[80], **PLACED, **{"horizon": 1} | options)
     assert rmse(tracked) < most * rmse(frozen)
     assert 0.93 < covered(tracked) < 0.97
 
 
 def test_the_multipliers_are_those_of_the_break_also_on_a_log_scale():
-    data = simulated("break", 6, 100, 240, "D", 0, 1)
+    data = simulated("break", 6, 100, 300, "D", 0, 1)
     early = data.t < data.t[100]
     model = nept_gam.fit("calls ~ s(x, k=8) + z", data[early], family="poisson", **PLACED)
     tracker = model.track().observe(data[~early])
@@ -80,7 +80,7 @@ def test_the_multipliers_are_those_of_the_break_also_on_a_log_scale():
 
 
 def test_intervals_learn_errors_that_are_wider_and_not_normal():
-    data = simulated("calm", 10, 60, 300, "D", 0, 2)
+    data = simulated("calm", 12, 60, 400, "D", 0, 2)
     late = data.t >= data.t[60]
     data["y"] += late * 4 * np.random.default_rng(0).laplace(size=len(data))
     options = {"start": data.t[60], "horizon": 4, "refits": 1, "track": True, "alpha": 0.3}
