@@ -22,7 +22,7 @@ from nept_gam.inference.prediction import (
     reach_with_uncertain_sd,
     valid_link,
 )
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import critical_value, noise_reach
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.whereabouts import Whereabouts
 from nept_gam.model.fitted import Fitted
@@ -164,7 +164,7 @@ def forecast_table(
         noise = fitted.posterior.scale * share / prior
     reach, variance = critical_value(fitted, alpha), variance.clip(0)
     columns = {"mean": mean, "mean_se": np.sqrt(variance)}
-    obs_reach: np.ndarray | float = reach
+    obs_reach: np.ndarray | float = noise_reach(fitted, alpha)
     if log_errors is not None and fitted.scale_part is not None:
         # What the coefficients leave open of σ counts only as the last residuals are forgotten.
         root = fitted.scale_part.posterior.shift_root

@@ -142,13 +142,16 @@ class Outcomes:
     def tested(self, estimates: Estimates, alpha: float) -> dict[str, np.ndarray]:
         """With intervals, and tests that each is zero."""
         values, errors = estimates.values + 0.0, self.errors(estimates)  # no negative zero
+        df = self._df(estimates)
         with np.errstate(all="ignore"):
-            p_values = two_sided(self.fitted, np.where(values == 0, 0, values / errors))
-        return interval(values, errors, critical_value(self.fitted, alpha)) | {"p_value": p_values}
+            p_values = two_sided(self.fitted, np.where(values == 0, 0, values / errors), df)
+        reach = critical_value(self.fitted, alpha, df)
+        return interval(values, errors, reach) | {"p_value": p_values}
 
     def banded(self, means: Estimates, alpha: float) -> dict[str, np.ndarray]:
         """With intervals that are symmetric on the link scale, and so hold only possible means."""
-        fitted, errors, reach = self.fitted, self.errors(means), critical_value(self.fitted, alpha)
+        fitted, errors = self.fitted, self.errors(means)
+        reach = critical_value(fitted, alpha, self._df(means))
         table = interval(means.values, errors, reach)
         if self.on_link_scale or (self.joint is None and fitted.family.is_linear):
             return table
@@ -169,6 +172,9 @@ class Outcomes:
             return table
         parts = [table.iloc[j :: self.count] for j in range(self.count)]
         return by_outcome(parts, self.names, self.column)
+
+    def _df(self, estimates: Estimates) -> np.ndarray | None:
+        return (self.joint or self.fitted.posterior).covariance.df_of(estimates.gradients)
 
     def _differenced(
         self, outcomes: Callable[[np.ndarray, np.ndarray | None], np.ndarray], eta: np.ndarray

@@ -22,7 +22,7 @@ from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
 from nept_gam.errors import ArgumentError, warn
 from nept_gam.inference.conformal import Predictive
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import critical_value, noise_reach
 from nept_gam.inference.taming import Taming
 from nept_gam.inference.unknowns import Unknowns
 from nept_gam.inference.whereabouts import Whereabouts
@@ -382,7 +382,7 @@ class Prediction:
         with np.errstate(all="ignore"):
             if family.is_linear:
                 variance = fitted.posterior.scale / self._weights
-                obs_reach: np.ndarray | float = reach
+                obs_reach: np.ndarray | float = noise_reach(fitted, alpha)
                 if self._log_deviations is not None:
                     part, *own = self._log_deviations
                     values, errors = (predictor.aligned(part, v) for v in own)
@@ -390,6 +390,7 @@ class Prediction:
                     obs_reach = reach_with_uncertain_sd(errors, alpha)
                     beyond |= predictor.aligned(part, part.extrapolated(own[0]), False)
                 half = obs_reach * np.sqrt(self._eta_se**2 + variance)
+                half = np.maximum(half, reach * self._eta_se)  # few clusters may reach further
                 low, high = self._eta - half, self._eta + half
             else:
                 is_unused = family.is_part or fitted.conformal is not None

@@ -12,7 +12,7 @@ from nept_gam.errors import ArgumentError, DataError, held_warnings
 from nept_gam.formula import Expression
 from nept_gam.inference.forecast import require_carried_weights, with_checked_lags
 from nept_gam.inference.prediction import Predictor, mean_slope
-from nept_gam.inference.significance import critical_value
+from nept_gam.inference.significance import noise_reach
 from nept_gam.series.history import History, Lagging
 from nept_gam.series.places import Places
 from nept_gam.series.timeline import Clock, Timeline
@@ -184,7 +184,7 @@ class Stream:
                 f"limit is {MOST_BYTES >> 30} GB. Fit a model to each share of the series."
             )
         added = Beliefs.fresh(self.plan, count - len(self.ends), size - 1, points)
-        reaches = np.array([critical_value(fitted, alpha) for alpha in LEVELS])
+        reaches = np.array([noise_reach(fitted, alpha) for alpha in LEVELS])
         added.start(self.plan, fitted.domain.spread**2 / (size - 1), reaches)
         if len(self.ends):
             added = self.beliefs.combined(added, lambda old, new: np.concatenate([old, new]))

@@ -94,6 +94,24 @@ def test_no_prediction_changes_even_beyond_the_data():
         assert model.predict(new).equals(plain.predict(new))
 
 
+def test_each_answer_has_its_own_degrees_of_freedom(model):
+    ends = model.conf_int().loc["t"].to_numpy()
+    effect = model.marginal_effects("t")
+    assert_allclose(effect[["lower", "upper"]].iloc[0], ends)
+    assert_allclose(effect.p_value, model.summary().parametric.p_value["t"])
+    band = model.partial_effect("s(z)")
+    assert_allclose(
+        (band.upper - band.estimate) / band.se, stats.t.ppf(0.975, model.bse_df.iloc[-1])
+    )
+    counts = nept_gam.fit("count ~ x + t", table(), family="poisson", **CLUSTERED)
+    ratios = counts.summary(exponentiate=True).parametric
+    assert_allclose(ratios[["lower", "upper"]], np.exp(counts.conf_int()))
+    # A new row's noise is known from all the rows, however few the clusters are.
+    new = model.get_prediction(table()[:5]).summary_frame()
+    reach = (new.obs_ci_upper - new["mean"]) / np.sqrt(new.mean_se**2 + model.scale)
+    assert_allclose(reach, stats.t.ppf(0.975, model.df_resid))
+
+
 def test_a_real_curve_is_still_found(model):
     assert model.summary().smooth.p_value["s(z)"] < 0.01
 
