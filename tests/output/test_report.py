@@ -36,7 +36,7 @@ def test_the_page_holds_the_fit_and_refers_to_nothing_else(model, page):
     assert all(problem.remedy in text for problem in model.check().problems)
     for part in (TITLE, model.formula, f"{model.aic:,.2f}", f"nept_gam {nept_gam.__version__}"):
         assert part in text
-    assert source.count("<img") == 1 + 3 + 4  # importance, terms and diagnostics
+    assert source.count("<img") == 1 + 1 + 3 + 4  # importance, effects, terms and diagnostics
     assert not pyplot.get_fignums()
 
 
@@ -54,7 +54,7 @@ def test_the_pdf_has_the_pages_content(model, page, tmp_path):
     source = page.read_text("utf-8").split("</nav>")[1]
     words = set(html.unescape(re.sub(r"<[^>]*>", " ", source)).split()) | set(TITLE.split())
     assert [word for word in words if word not in text] == []
-    assert sum(each.get_contents().get_data().count(b" Do") for each in pages) == 8
+    assert sum(each.get_contents().get_data().count(b" Do") for each in pages) == 9
 
 
 def test_a_loaded_model_says_why_it_has_no_diagnostics(tmp_path):
