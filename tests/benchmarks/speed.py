@@ -76,8 +76,7 @@ def _publish(path: Path, target: Path) -> None:
         if (measured := [(case, results[case.name]) for case in cases if case.name in results])
     }
     page.rewrite(_PAGE, target, page.markdown(groups, Machine(**stored["machine"])))
-    unbatched = [pair for measured in groups.values() for pair in measured if not pair[0].batch]
-    page.chart(unbatched, target.parent / "images" / "speed.png")
+    page.chart(next(iter(groups.values())), target.parent / "images" / "speed.png")
     print(f"Wrote {target}")
 
 
