@@ -48,6 +48,7 @@ nav:
       - Ratios and differences: ratios.md
       - What the model found: explaining.md
       - Inference: inference.md
+      - Robust and clustered errors: robust.md
       - Beyond the data: extrapolation.md
       - Diagnostics: diagnostics.md
       - Held-out scores and cross-validation: validation.md

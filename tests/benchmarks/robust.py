@@ -14,8 +14,14 @@ TREATMENT, SLOPE = 0.4, 0.3
 ADDITIVE = "y ~ t + x + f + s(z) + s(v)"
 MODELS = {
     "additive": ADDITIVE,
+    "survey": ADDITIVE,
     "random": ADDITIVE + " + (1 | id)",
     "network": ADDITIVE + " + nn(t, x, z, width=32)",
+}
+MEANS = {
+    "gaussian": lambda eta: eta,
+    "poisson": lambda eta: np.exp(0.5 + eta),
+    "binomial": special.expit,
 }
 GRID = pd.DataFrame({"z": np.linspace(0.02, 0.98, 25)})
 
@@ -51,13 +57,36 @@ def curve(z: pd.Series) -> pd.Series:
     return 0.8 * np.sin(2 * np.pi * z)
 
 
-def figures(model: nept_gam.Model, data: pd.DataFrame) -> dict[str, float]:
+def sampled(family: str, count: int, rng: np.random.Generator, size: float = 20) -> pd.DataFrame:
+    """A survey of larger clusters, which takes few rows with a high z and many with a high y."""
+    data = clustered(family, count * (3 if size == 1 else 1), rng, size * (1 if size == 1 else 3))
+    chance = 0.7 * 0.1**data.z * np.where(data.y > data.y.mean(), 1.4, 0.8)
+    return data.assign(w=1 / chance)[rng.random(len(data)) < chance]
+
+
+def average_effects(family: str, data: pd.DataFrame) -> np.ndarray:
+    """The true ones of t and x, in those rows."""
+
+    def mean(t: pd.Series | float, x: pd.Series) -> float:
+        return np.average(
+            MEANS[family](TREATMENT * t + SLOPE * x + curve(data.z)), 0, data.get("w")
+        )
+
+    slope = (mean(data.t, data.x + 1e-4) - mean(data.t, data.x - 1e-4)) / 2e-4
+    return np.array([mean(1, data.x) - mean(0, data.x), slope])
+
+
+def figures(model: nept_gam.Model, family: str, data: pd.DataFrame) -> dict[str, float]:
     ends, summary = model.conf_int(), model.summary()
     truth = curve(GRID.z) - curve(data.z).mean()
     band, whole = (model.partial_effect("s(z)", GRID, simultaneous=s) for s in (False, True))
+    effects = model.marginal_effects(["t", "x"])
+    covered = pd.Series(average_effects(family, data)).between(effects.lower, effects.upper)
     found = {
         "t": ends.lower["t"] < TREATMENT < ends.upper["t"],
         "x": ends.lower["x"] < SLOPE < ends.upper["x"],
+        "Average: t": covered[0],
+        "Average: x": covered[1],
         "s(z)": truth.between(band.lower, band.upper).mean(),
         "all of s(z)": truth.between(whole.lower, whole.upper).all(),
         "Test: f": summary.parametric_terms.p_value["f"] < 0.05,
@@ -73,11 +102,23 @@ def cells(only: str) -> Iterator[tuple[str, str, str, int]]:
     groups = {
         "cluster": [("cluster", "additive", f, count) for f in families for count in counts],
         "random": [("cluster", "random", "gaussian", count) for count in counts[:2]],
-        "network": [("cluster", "network", f, count) for f in families[:2] for count in counts],
+        "network": [("cluster", "network", f, count) for f in families for count in counts[:2]],
+        "survey": [("cluster", "survey", f, 50) for f in families]
+        + [(each, "survey", "binomial", 1000) for each in ("robust", "nonrobust")],
         "robust": [("robust", "additive", f, count) for f in families[:2] for count in (100, 1000)],
         "nonrobust": [("nonrobust", "additive", "gaussian", 50)],
     }
     yield from (cell for name, own in groups.items() if only in (name, "") for cell in own)
+
+
+def drawn(cell: tuple[str, str, str, int], rng: np.random.Generator) -> tuple:
+    """A model, its family and its rows."""
+    cov_type, name, family, count = cell
+    options = {"cov_type": cov_type, "cluster": "id" if cov_type == "cluster" else None}
+    size = 1 if cov_type == "robust" or count >= 1000 else 20
+    data = (sampled if name == "survey" else clustered)(family, count, rng, size)
+    model = nept_gam.fit(MODELS[name], data, family=family, weights=data.get("w"), **options)
+    return model, family, data
 
 
 def main() -> None:
@@ -88,16 +129,13 @@ def main() -> None:
     parser.add_argument("--clusters", type=int, help="only the rows with so many")
     given = parser.parse_args()
     warnings.simplefilter("ignore", nept_gam.NeptGamWarning)
-    for cov_type, name, family, count in cells(given.only):
-        if given.clusters not in (None, count):
+    for cell in cells(given.only):
+        if given.clusters not in (None, count := cell[3]):
             continue
-        rng, found = np.random.default_rng([given.seed, count]), []
-        options = {"cov_type": cov_type, "cluster": "id" if cov_type == "cluster" else None}
-        for _ in range(given.draws):
-            data = clustered(family, count, rng, 1 if cov_type == "robust" else 20)
-            found.append(figures(nept_gam.fit(MODELS[name], data, family=family, **options), data))
-        shares = " | ".join(f"{share:.1%}" for share in pd.DataFrame(found).mean().dropna())
-        print(f"| {cov_type} | {name} | {family} | {count:,} | {shares} |", flush=True)
+        rng = np.random.default_rng([given.seed, count])
+        found = pd.DataFrame(figures(*drawn(cell, rng)) for _ in range(given.draws))
+        shares = (f"{100 * share:.1f}" for share in found.mean().dropna())
+        print("|", " | ".join([*cell[:3], f"{count:,}", *shares]), "|", flush=True)
 
 
 if __name__ == "__main__":
