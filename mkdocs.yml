@@ -73,6 +73,7 @@ nav:
       - vignettes/mortality.md
       - vignettes/growth.md
       - vignettes/survival.md
+      - vignettes/treatment.md
       - vignettes/neural_effect.md
   - Reference:
       - API: api.md

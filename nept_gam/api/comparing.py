@@ -9,7 +9,6 @@ import pandas as pd
 
 from nept_gam.api.predicting import Labels, Predicting, is_link
 from nept_gam.backends import single_blas_thread
-from nept_gam.data import Variable
 from nept_gam.errors import ArgumentError, check_choice, check_flag
 from nept_gam.inference import dependence
 from nept_gam.inference.averaged_rows import by_columns, fitted_population, given_population
@@ -117,8 +116,9 @@ class Comparing(Predicting):
     ) -> pd.DataFrame:
         """The whole model's mean prediction as `columns` vary, over up to 2,000 fitted rows.
 
-        `grid` is a table of the values to try; by default they cover the training range. With
-        several classes or linear predictors, the rows are repeated for each `outcome`.
+        `grid` is a table of the values to try; by default they cover the training range, or are
+        a number's own if it has up to 8. With several classes or linear predictors, the rows are
+        repeated for each `outcome`.
         """
         names = list(columns) if isinstance(columns, list | tuple | pd.Index) else [str(columns)]
         training = self._rows("partial_dependence()")
@@ -172,14 +172,3 @@ class Comparing(Predicting):
         if family.has_risk_sets:
             return CoxSurvival(*shared, family, self._hazard_slopes)  # type: ignore[attr-defined]
         return NormalSurvival(*shared)
-
-    def _has_two_values(self, variable: Variable) -> bool:
-        key, ends = variable.expression.key, [variable.low, variable.high]
-        if self._training is None:
-            supports = [each for part in self._parts for each in part._supports.values()]
-            known = [each.quantiles[key] for each in supports if key in each.quantiles]
-            few = [each.few_values[key] for each in supports if key in each.few_values]
-            return 0 < len(few) == len(known) and {*np.concatenate(few)} <= {*ends}
-        values = self._training.columns[key]
-        values = values[self._fitted.present([key], self._training.columns)]
-        return all(((some == ends[0]) | (some == ends[1])).all() for some in (values[:100], values))

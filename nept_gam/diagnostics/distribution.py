@@ -145,13 +145,15 @@ def uneven_variance(sample: CheckedRows) -> Finding:
     if name == _WEIGHTS:
         remedy = "Weights must be proportional to 1 / variance. Change them"
     along = {"": "the prediction", _WEIGHTS: "the weights"}.get(name, repr(name))
+    harm = "intervals are too narrow in places"
+    if fitted.posterior.sampling is not None:
+        harm = "intervals for new observations are off in places. The robust errors allow for it"
     return Finding(
         "uneven variance",
         "largest spread over smallest",
         ratio,
         p_value < SIGNIFICANCE and ratio > _NOTABLE_SPREAD,
-        f"The residuals' spread changes {ratio:.2g}-fold with {along}, so intervals are too "
-        "narrow in places.",
+        f"The residuals' spread changes {ratio:.2g}-fold with {along}, so {harm}.",
         sample.family.remedies.get("uneven variance", f"{remedy}, {other}."),
         name,
         min(p_value, 1.0),

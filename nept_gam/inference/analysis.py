@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends import single_blas_thread
+from nept_gam.data import Variable
 from nept_gam.design.source import InMemory
 from nept_gam.design.terms import Term
 from nept_gam.design.training import Training
@@ -252,6 +253,17 @@ class Analysis:
                 "again, or keep it with pickle or joblib, which store the rows too."
             )
         return self._training
+
+    def _has_two_values(self, variable: Variable) -> bool:
+        key, ends = variable.expression.key, [variable.low, variable.high]
+        if self._training is None:
+            supports = [each for part in self._parts for each in part._supports.values()]
+            known = [each for each in supports if key in each.quantiles | each.few_values]
+            few = [each.few_values[key] for each in known if key in each.few_values]
+            return 0 < len(few) == len(known) and {*np.concatenate(few)} <= {*ends}
+        values = self._training.columns[key]
+        values = values[self._fitted.present([key], self._training.columns)]
+        return all(((some == ends[0]) | (some == ends[1])).all() for some in (values[:100], values))
 
     def _support(self, term: Term) -> Support:
         if term.label not in self._supports:

@@ -123,7 +123,7 @@ def _comparison(own: Input, given: Any, has_two_values: Callable[[Variable], boo
         return Comparison(own, labels=[_signed(given)], amount=_amount(own, given))
     if values is None:
         return Comparison(own)
-    return Comparison(own, values, [_label(holder, value) for value in values])
+    return Comparison(own, values, [value_label(holder, value) for value in values])
 
 
 def _coded(own: Input, values: list[Any]) -> np.ndarray:
@@ -139,8 +139,8 @@ def _coded(own: Input, values: list[Any]) -> np.ndarray:
     if max(holder.low - coded.min(), coded.max() - holder.high) > _FAR * (holder.high - holder.low):
         warn(
             f"Extrapolating beyond the training data: {own.name!r} was fitted from "
-            f"{_label(holder, holder.low)} to {_label(holder, holder.high)}. The data says "
-            "little there."
+            f"{value_label(holder, holder.low)} to {value_label(holder, holder.high)}. The data "
+            "says little there."
         )
     return coded
 
@@ -180,7 +180,7 @@ def _signed(amount: Any) -> str:
     return text if text.startswith("-") else f"+{text}"
 
 
-def _label(holder: Variable, value: float) -> str:
+def value_label(holder: Variable, value: float) -> str:
     if holder.levels:
         return holder.levels[int(value)]
     if holder.kind == "numeric":

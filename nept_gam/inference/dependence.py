@@ -17,7 +17,7 @@ from nept_gam.inference.estimates import Estimates
 from nept_gam.inference.outcomes import Outcomes, by_outcome
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.significance import check_alpha
-from nept_gam.inference.support import number_grid, quantiles_of
+from nept_gam.inference.support import few_values, number_grid, quantiles_of
 from nept_gam.inference.taming import UNKNOWN
 from nept_gam.model.fitted import Fitted
 
@@ -73,8 +73,8 @@ def _grid(
         axes = []
         for key in keys:
             levels, size = fitted.variable(key).levels, _POINTS.get(len(keys), 7)
-            quantiles = quantiles_of(training.columns[key][fitted.present([key], training.columns)])
-            axes.append(np.arange(len(levels)) if levels else number_grid(quantiles, size))
+            values = training.columns[key][fitted.present([key], training.columns)]
+            axes.append(np.arange(len(levels)) if levels else _axis(np.sort(values), size))
         if (count := np.prod([float(len(axis)) for axis in axes])) > _MOST_POINTS:
             raise ArgumentError(
                 f"These columns make a grid of {count:,.0f} points, over the limit of "
@@ -89,6 +89,11 @@ def _grid(
     return points, [
         columns[k] if own is None else np.where(own, np.nan, columns[k]) for k, own in pairs
     ]
+
+
+def _axis(ordered: np.ndarray, size: int) -> np.ndarray:
+    few = few_values(ordered)
+    return few if len(few) else number_grid(quantiles_of(ordered), size)
 
 
 def contrast(a: Predictor, b: Predictor, on_link_scale: bool, alpha: float) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The difference between two levels of a factor, along the inputs of a term that has both."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -13,10 +14,21 @@ from nept_gam.design.terms import Term
 from nept_gam.errors import ArgumentError, DataError, suggestion
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.bands import RowDifferences
+from nept_gam.inference.comparisons import value_label
 from nept_gam.inference.curves import Columns, data_column, figures_table, grid_over, grid_points
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.reference import as_column, typical_value
 from nept_gam.inference.support import Support, plain_keys
+
+
+def levels_of(model: Analysis, key: str) -> dict[str, Any]:
+    """By label, the coded levels of a factor, or the values of a number that has only two."""
+    if (variable := model._fitted.variable(key)).levels:
+        return {level: code for code, level in enumerate(variable.levels)}
+    if variable.kind != "numeric" or not variable.low < variable.high:
+        return {}
+    has_two = variable.value_kind == "logical" or model._has_two_values(variable)
+    return {value_label(variable, x): x for x in (variable.low, variable.high) if has_two}
 
 
 class LevelDifference:
@@ -40,7 +52,7 @@ class LevelDifference:
         self.term = (named := fitted.terms_named([label], "label"))[0]
         self.block, keys = fitted.design.blocks[self.term.block], plain_keys(fitted, self.term)
         self.key = self._factor_key(keys, (a, b), factor)
-        self.factor = fitted.variable(self.key)
+        self.factor, self._coded = fitted.variable(self.key), levels_of(model, self.key)
         self.codes = self._code(a), self._code(b)
         if self.codes[0] == self.codes[1]:
             raise ArgumentError(f"a and b are both {a!r}. Give two different levels.")
@@ -54,16 +66,17 @@ class LevelDifference:
 
     @property
     def levels(self) -> list[str]:
-        return [(self.factor.levels or ())[code] for code in self.codes]
+        return [value_label(self.factor, code) for code in self.codes]
 
     def _factor_key(self, keys: list[str], levels: tuple[Any, Any], name: str | None) -> str:
         """`by`, or else the term's one factor, or the only one that has both levels."""
         every = [*filter(None, [self.block.by]), *keys]
-        factors = {k: each for k in every if (each := self.fitted.variable(k)).levels}
+        known = {key: own for key in every if (own := levels_of(self.model, key))}
+        factors = {key: self.fitted.variable(key) for key in known}
         if not factors:
             raise ArgumentError(
                 f"{self.term.label} has no factor whose levels could differ. Name a term such as "
-                "s(x, by=g); if numbers label the groups, write by=C(g)."
+                "s(x, by=g); if three or more numbers label the groups, write by=C(g)."
             )
         if name is not None:
             names = {n: k for k, v in factors.items() for n in (*v.expression.columns, _name(v))}
@@ -72,13 +85,14 @@ class LevelDifference:
                     f"factor: {self.term.label} has no factor {name!r}. {suggestion(name, names)}"
                 )
             return names[name]
-        able = [k for k, v in factors.items() if {*map(str, levels)} <= {*(v.levels or ())}]
+        able = [key for key, own in known.items() if {*map(str, levels)} <= {*own}]
+        able = [key for key in able if factors[key].levels] or able
         if len(able) > 1 and able[0] != self.block.by:
             raise ArgumentError(
                 f"Several factors of {self.term.label} have these levels. Say which is meant, as "
                 f"in factor={_name(factors[able[0]])!r}."
             )
-        return next(iter(able or factors))
+        return next(iter(able or sorted(factors, key=lambda key: not factors[key].levels)))
 
     @cached_property
     def _column(self) -> str | None:
@@ -87,22 +101,24 @@ class LevelDifference:
         expression = expression.arguments[0] if expression.operation == "C" else expression
         return expression.columns[0] if expression.operation == "column" else None
 
-    def _code(self, level: Any) -> int:
-        levels = self.factor.levels or ()
-        if not pd.api.types.is_list_like(level) and str(level) in levels:
-            return levels.index(str(level))
-        if self._column and not pd.api.types.is_list_like(level) and not pd.isna(level):
-            try:
+    def _code(self, level: Any) -> Any:
+        levels, is_one = self._coded, not pd.api.types.is_list_like(level) and not pd.isna(level)
+        if is_one and str(level) in levels:
+            return levels[str(level)]
+        if is_one and not self.factor.levels:
+            if level in levels.values():
+                return float(level)
+        elif is_one and self._column:
+            with suppress(DataError):
                 table = read_table({self._column: as_column(self.fitted, self._column, level)})
                 return self.fitted.schema.encode(table, [self.key]).columns[self.key].item()
-            except DataError:
-                pass
         raise ArgumentError(
             f"{_name(self.factor)!r} has no level {repr(level)[:60]}. {suggestion(level, levels)}"
         )
 
     def _numbers(self, keys: list[str], along: str | None) -> list[str]:
-        names = {_name(v): k for k in keys if (v := self.fitted.variable(k)).levels is None}
+        variables = {key: self.fitted.variable(key) for key in keys if key != self.key}
+        names = {_name(each): key for key, each in variables.items() if each.levels is None}
         if not names:
             raise ArgumentError(
                 f"{self.term.label} has no numeric input, so its levels have no curves. Compare "
@@ -140,7 +156,7 @@ class LevelDifference:
             found.append(term)
         return found
 
-    def _range(self, key: str, code: int) -> tuple[float, float]:
+    def _range(self, key: str, code: Any) -> tuple[float, float]:
         """Of a level's rows. A loaded model may know only one that is a little wider."""
         fitted, variable = self.fitted, self.fitted.variable(key)
         for term in self.terms if self.block.by == self.key else ():
@@ -158,7 +174,7 @@ class LevelDifference:
                 return max(extent.lows[code], variable.low), min(extent.highs[code], variable.high)
         support = self._supports[0]
         grid = support.grid(key, grid_points(fitted, self.term, 1))
-        if self.key in support.counts and support.occupied:
+        if self.key in support.counts | support.quantiles and support.occupied:
             grid = grid[support.is_in_rows(key, grid, self.key, np.full(len(grid), code))]
         return grid.min(initial=np.inf), grid.max(initial=-np.inf)
 
@@ -248,7 +264,7 @@ class LevelDifference:
                 found[held] = np.full(count, typical_value(self.model, held))
         return found
 
-    def _side(self, columns: Columns, code: int) -> Predictor:
+    def _side(self, columns: Columns, code: Any) -> Predictor:
         fitted, count = self.fitted, len(columns[self.numbers[0]])
         known = columns | {self.key: np.full(count, code)}
         needed = [key for term in self.terms for key in self._inputs(term)]

@@ -115,7 +115,7 @@ def coarse_quantiles(ordered: np.ndarray, variable: Variable) -> np.ndarray:
     return np.r_[ends[0], means, ends[1]]
 
 
-def _few_values(ordered: np.ndarray) -> np.ndarray:
+def few_values(ordered: np.ndarray) -> np.ndarray:
     """The distinct values, if they are few and recur as the levels of a factor do; or none."""
     values = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
     return values if len(values) <= min(_MOST_FEW, len(ordered) / _ROWS_A_QUANTILE) else values[:0]
@@ -150,8 +150,12 @@ def term_support(fitted: Fitted, training: Training, term: Term) -> Support:
         counts={key: np.bincount(values[key], minlength=n) for key, n in sizes.items() if n},
         occupied={},
         marks={key: _thinned(x) for key, x in ordered.items()},
-        few_values={key: few for key, x in ordered.items() if len(few := _few_values(x))},
+        few_values={key: few for key, x in ordered.items() if len(few := few_values(x))},
     )
+    if (by := block.by) is not None and by not in keys and not block.by_levels:
+        amounts = np.sort(training.columns[by][fitted.present([by], training.columns)])
+        if len(amounts) and len(few := few_values(amounts)):
+            support.few_values[by] = few
     if 2 <= len(keys) <= MOST_PAIRED_INPUTS:
         # A stride, since shuffling this many rows would cost more than the rest of the work.
         step = stride(len(columns[keys[0]]), _PAIRED_ROWS) if len(keys) > 2 else 1

@@ -31,8 +31,9 @@ def grown_support(
             values = columns[key][own][_known(fitted, [key], new, own)]
             share = len(values) / (len(values) + forget * count / block.copies)
             quantiles[key] = _mixed(old.quantiles[key], added.quantiles[key], share)
-            if key in old.few_values and np.isin(values, old.few_values[key]).all():
-                few[key] = old.few_values[key]
+        for key, values in old.few_values.items():
+            if np.isin(columns[key][own][_known(fitted, [key], new, own)], values).all():
+                few[key] = values
         counts = {key: counts[key] + added.counts[key] for key in counts}
         grown = replace(grown, quantiles=quantiles, counts=counts, few_values=few)
     for a, b, marks in ((a, *item) for a, each in old.occupied.items() for item in each.items()):

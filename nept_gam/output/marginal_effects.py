@@ -34,7 +34,7 @@ def plot(
     ax = style.new_figure(*_inches(table)).add_subplot() if ax is None else plots.axes_for(ax, 1)[0]
     style.tidy(ax)
     ax.set_xmargin(0.16)
-    places, names = np.arange(len(table)), _row_names(table)
+    places, (names, shared) = np.arange(len(table)), _row_names(table)
     shown = table[["estimate", "lower", "upper"]].replace([np.inf, -np.inf], np.nan)
     ax.axvline(float(kind != "difference"), color=style.GREY, linewidth=0.8)
     ax.hlines(places, shown.lower, shown.upper, color=style.COLOURS[0], linewidth=1.6)
@@ -45,7 +45,7 @@ def plot(
         ax.annotate(
             number(value, 3), (1, place), xycoords=("axes fraction", "data"), **_FIGURE_STYLE
         )
-    style.set_row_names(ax, names, 46)
+    style.set_row_names(ax, names, 56)
     ax.tick_params(axis="y", length=0)
     if kind != "difference":
         ax.set_xscale("log")
@@ -60,7 +60,7 @@ def plot(
         )
     verb = {"difference": "Change in", "ratio": "Ratio of", "odds_ratio": "Odds ratio for"}[kind]
     style.set_label(ax.xaxis, f"{verb} {_subject(model, options)}")
-    notes = [f"{100 * (1 - options.get('alpha', 0.05)):g}% intervals"]
+    notes = [*shared, f"{100 * (1 - options.get('alpha', 0.05)):g}% intervals"]
     notes += ["a slope is for one unit"] * bool((table.contrast == "slope").any())
     style.set_title(ax, _TITLE, notes)
     return ax.figure.figure
@@ -113,14 +113,18 @@ def _subject(model: Analysis, options: Mapping[str, Any]) -> str:
     return f"the probability of {response}" if is_chance else f"the mean of {response}"
 
 
-def _row_names(table: pd.DataFrame) -> list[str]:
+def _row_names(table: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """And the variable and contrast, where the rows of one effect need not repeat them."""
     keys = [name for name in table if name not in (*FIGURES, "variable", "contrast")]
     details = (
         ", ".join(f"{key} {value}" for key, value in zip(keys, row, strict=True))
         for row in table[keys].to_numpy(object)
     )
-    pairs = zip(table.variable, table.contrast, details, strict=True)
-    return [f"{name}: {contrast}" + f" ({detail})" * bool(keys) for name, contrast, detail in pairs]
+    effects = [f"{a}: {b}" for a, b in zip(table.variable, table.contrast, strict=True)]
+    if keys and len({*effects}) == 1:
+        return list(details), effects[:1]
+    pairs = zip(effects, details, strict=True)
+    return [effect + f" ({detail})" * bool(keys) for effect, detail in pairs], []
 
 
 def _inches(table: pd.DataFrame) -> tuple[float, float]:

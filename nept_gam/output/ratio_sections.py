@@ -7,7 +7,7 @@ from itertools import islice
 
 from nept_gam.errors import ArgumentError, held_warnings
 from nept_gam.inference.analysis import Analysis
-from nept_gam.inference.level_differences import LevelDifference
+from nept_gam.inference.level_differences import LevelDifference, levels_of
 from nept_gam.inference.ratios import ratio_name
 from nept_gam.inference.reference import MEDIAN
 from nept_gam.inference.support import plain_keys
@@ -64,8 +64,8 @@ def _difference_views(model: Analysis, options: Options) -> Iterator[View]:
         fitted, own = part._fitted, replace(options, exponentiate=bool(ratio_name(part._fitted)))
         for term, *_ in together(fitted.design.smooths):
             block = fitted.design.blocks[term.block]
-            keys = [*plain_keys(fitted, term), *[block.by] * (term.level is not None)]
-            factors = [levels for key in keys if key and (levels := fitted.variable(key).levels)]
+            keys = [*plain_keys(fitted, term), *filter(None, [block.by])]
+            factors = [levels for key in keys if (levels := levels_of(part, key))]
             if (len(keys), len(factors)) != (2, 1) or block.group_keys or (part, *keys) in seen:
                 continue
             seen.add((part, *keys))

@@ -270,6 +270,9 @@ def _arguments(model: Analysis) -> list[tuple[str, str]]:
         rows += [(name, each.expression.name) for name, each in columns.items() if each]
     if lags := {lag: value if np.isnan(se) else None for lag, value, se in model.ar.itertuples()}:
         rows.append(("ar", str(lags if set(lags.values()) != {None} else list(lags))))
+    rows += [("cov_type", model.cov_type)] * (model.cov_type != "nonrobust")
+    if (sampling := fitted.posterior.sampling) and sampling.cluster is not None:
+        rows.append(("cluster", sampling.cluster or "an array"))
     rows += [("missing", "model")] * bool(fitted.schema.optional)
     rows += [("method", fitted.method), ("select", str(fitted.select))]
     return [*rows, ("solver", info["solver"]), ("device", info["device"])]

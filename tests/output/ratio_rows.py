@@ -18,6 +18,7 @@ def rows(count=500):
     data["income"], data["t"] = rng.lognormal(10, 0.6, count), np.arange(count)
     data["day"] = pd.Timestamp("2020-01-01", tz="Europe/Paris") + pd.to_timedelta(data.t, "D")
     data["id"], data["flag"] = data.t % 25, data.h == "q"
+    data["dosed"] = 1 * (data.g == "c")
     eta = np.sin(data.x / 10) * (1 + (data.g == "b")) / 2 + data.z + 0.4 * (data.g == "b") - 0.5
     data["y"] = eta + rng.normal(0, 0.4, count)
     data["event"] = rng.random(count) < special.expit(eta)

@@ -51,6 +51,29 @@ def test_the_whole_difference_is_a_contrast(formula, label, options, tmp_path):
     assert_allclose(ends, table.iloc[[0, -1], 0], atol=0.1 * np.ptp(ends))
 
 
+@pytest.mark.parametrize(
+    ("formula", "label", "options"),
+    [
+        ("y ~ s(x, k=4) + s(x, by=dosed, k=4)", "s(x):dosed", {}),
+        ("y ~ dosed * x + dosed:h", "dosed:x", {}),
+        ("y ~ dosed + nn(x, z, h, dosed, width=16)", "nn(x, z, h, dosed)", {"along": "x"}),
+    ],
+)
+def test_a_number_with_two_values_serves_as_the_factor(formula, label, options, tmp_path):
+    model, own = fitted(formula), rows().x[rows().dosed == 1]
+    table = model.difference(label, 1.0, 0, simultaneous=False, factor="dosed", **options)
+    assert_allclose(table[FIGURES], contrast(model, table, 1, 0, "dosed")[FIGURES], atol=1e-6)
+    assert (table.x.min(), table.x.max()) == (own.min(), own.max())
+    model.save(tmp_path / "model")
+    loaded = nept_gam.load(tmp_path / "model")
+    again = loaded.difference(label, 1, 0, table[["x"]], simultaneous=False, **options)
+    pd.testing.assert_frame_equal(again, table, atol=1e-6)
+    assert list(loaded.marginal_effects("dosed", data=rows()).contrast) == ["1 - 0"]
+    assert list(model.partial_dependence("dosed").dosed) == [0, 1]
+    with pytest.raises(ArgumentError, match="no level 2"):
+        model.difference(label, 2, 0, factor="dosed", **options)
+
+
 def test_transformed_inputs_and_given_rows():
     model = fitted("y ~ g * log(income) + g:z + s(log(x), by=g, k=4) + g:poly(x, 2)")
     new = pd.DataFrame({"x": [30, np.nan, 70], "z": [0.1, 0.2, 0.9]}, index=list("uvw"))
