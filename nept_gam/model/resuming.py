@@ -36,6 +36,7 @@ from nept_gam.solvers.system import Solver
 
 _MOST_ROUNDS, _SETTLED = 50, 1e-5  # of a working correlation, and its last move of any η
 _LONGEST = 2.0  # move of a unitless η in one of those rounds
+_LASTING, _LEAST_SUM = 1e-11, 1e-200  # of a column's own information, as a share and outright
 
 MatrixOn = Callable[[Design, Columns], ModelMatrix]
 
@@ -62,7 +63,7 @@ class Resumed:
         """At the penalised minimum the score is S β, so the posterior holds the whole quadratic."""
         fitted, growth, forget, sums = self.fitted, self.growth, self.forget, self.tally.sums
         posterior, kept, family = fitted.posterior, fitted.posterior.kept, fitted.family
-        narrow = growth.narrow(posterior.unscaled.cross_product)
+        narrow = growth.narrow(_with_lasting_part(posterior.unscaled.cross_product, forget))
         gram = growth.wide(kept.wide).gram(narrow) if kept and kept.wide else Gram.dense(narrow)
         score = posterior.penalty * posterior.unscaled.coupling(posterior.mode)
         score = score if kept is None or kept.force is None else score - kept.force
@@ -204,6 +205,18 @@ class Resumed:
             correlation, recent=recent, log_determinant=total.working.log_determinant
         )
         return replace(result, optimum=replace(result.optimum, family=family)), correlation
+
+
+def _with_lasting_part(cross_product: np.ndarray, forget: float) -> np.ndarray:
+    """What no later row tells of, such as a level that has gone, would fade into rounding.
+
+    A faint ridge about the old estimate keeps that estimate, with a vast standard error.
+    """
+    if forget == 1:
+        return cross_product
+    own = cross_product.diagonal()
+    faint = _LASTING * (1 - forget) * own + _LEAST_SUM * (own > 0)
+    return cross_product + np.diag(faint / max(forget, _LEAST_SUM))  # it is not discounted
 
 
 def first_working(likelihood: ContinuedLikelihood, family: Family) -> WorkingModel:

@@ -132,6 +132,17 @@ def test_a_forgetful_model_keeps_the_scale_of_one_row():
     assert model.nobs == 200 and model.scale == pytest.approx(4, rel=0.2)
 
 
+@pytest.mark.parametrize("gone", ["a", "b"], ids=["baseline", "other"])
+@pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("count", "poisson")])
+def test_a_level_that_has_gone_is_forgotten_without_harm(gone, response, family):
+    model, rows = nept_gam.fit(f"{response} ~ z + f", OLD, family=family), NEW[NEW.f != gone]
+    for _ in range(12):
+        model = model.update(rows, forget=1e-30)
+    assert distance(model, nept_gam.fit(model.formula, rows, family=family), rows) < 1e-3
+    lost = model.get_prediction(OLD[OLD.f == gone], type="link")
+    assert lost.predicted_mean.abs().max() < 5 and lost.se_mean.min() > 1e3
+
+
 def test_gaps_in_inputs_keep_their_own_value():
     data = DATA.assign(x=DATA.x.mask(DATA.t % 7 == 3))
     options = {"missing": "model", "knots": KNOTS}
