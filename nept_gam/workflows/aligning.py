@@ -1,6 +1,7 @@
 """Several models' forecasts, lined up with the responses and with what was known when."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import reduce
@@ -16,6 +17,7 @@ from nept_gam.errors import ArgumentError, DataError, no_such_column
 from nept_gam.workflows.scores import ScoredForecasts
 
 _TIMES = (pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex)
+_ISO = r"\d{4}-\d\d"  # begins a date as read_csv leaves it
 _OF_A_BACKTEST = {"origin", "time", "observed", "mean"}
 
 
@@ -45,7 +47,7 @@ class Aligned:
         if table.empty:
             raise DataError("There are no forecasts to combine. Give a column for each model.")
         numbers = {name: _numbers(str(name), table[name]) for name in table}
-        times = pd.Index(facts["time"]) if "time" in facts else table.index
+        times = pd.Index(facts["time"]) if "time" in facts else _times_in(table.index)
         known, steps = own["origins"], 1
         if known is None and is_whole(delay) and delay >= 1:
             steps = int(delay)
@@ -80,6 +82,25 @@ class Aligned:
             else:
                 found.append((rows, times.searchsorted(self.origins[rows], "right")))
         return found
+
+
+def _times_in(index: pd.Index) -> pd.Index:
+    """Dates in any form, or the one level that has them. Any other index stays as it is."""
+    if isinstance(index, pd.MultiIndex):
+        levels = (_times_in(index.get_level_values(j)) for j in range(index.nlevels))
+        dated = [level for level in levels if isinstance(level, _TIMES)]
+        if len(dated) > 1:
+            raise DataError(
+                "Several levels of the forecasts' index hold times. Keep the time that each row "
+                "forecasts, and make the others columns for origins= or by=, or drop them."
+            )
+        return dated[0] if dated else index
+    is_text = index.inferred_type == "string"
+    if index.inferred_type in ("date", "datetime") or (is_text and index.str.match(_ISO).all()):
+        for utc in (False, True):  # times with several offsets need a common zone
+            with suppress(ValueError):
+                return pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601", utc=utc))
+    return index
 
 
 def _tables(forecasts: Any) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -98,6 +98,23 @@ def test_rows_of_one_time_do_not_see_each_other():
     np.testing.assert_allclose(weights[::2], weights[1::2])
 
 
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda days: days.date,
+        lambda days: days.astype(str),
+        lambda days: (days + pd.Timedelta("6h")).tz_localize("Europe/Paris").astype(str),
+        lambda days: pd.MultiIndex.from_arrays([["shop"] * len(days), days]),
+    ],
+    ids=["dates", "text", "offsets", "level"],
+)
+def test_times_in_any_form_keep_the_future_from_rows_that_come_newest_first(written):
+    forecasts, y = experts(40)
+    table = forecasts.assign(y=y).set_axis(pd.date_range("2024-03-20", periods=40))
+    found = combine(table.set_axis(written(table.index))[::-1], "y").weights
+    np.testing.assert_allclose(found[::-1], combine(table, "y").weights)
+
+
 def test_gaps_and_rows_with_no_response():
     forecasts, y = experts(600, (0.3, 1, 30))
     forecasts.iloc[::2, 0] = forecasts.iloc[:100, 2] = forecasts.iloc[7] = np.nan
