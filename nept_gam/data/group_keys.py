@@ -92,7 +92,7 @@ class GroupKeys:
             return self._numbers[key]
         parts = key if isinstance(key, tuple) else (key,)
         try:
-            row = {name: [part] for name, part in zip(self.names, parts, strict=True)}
+            row = {name: pd.Series([part]) for name, part in zip(self.names, parts, strict=True)}
             return int(self.numbers(read_table(row))[0])
         except ValueError:
             return UNKNOWN

@@ -169,8 +169,8 @@ def read_table(data: Any) -> DataTable:
         advice = " Call .collect() on it first."
     elif isinstance(data, str | os.PathLike) or is_from("dask.dataframe", data, "DataFrame"):
         raise DataError(
-            "Only fit, predict, get_prediction and score take a Parquet path or a Dask frame. Here "
-            "the rows must be in memory: use pandas.read_parquet() or the Dask frame's .compute()."
+            "This takes no Parquet path or Dask frame, unlike fit and predict. Here the rows "
+            "must be in memory: use pandas.read_parquet() or the Dask frame's .compute()."
         )
     raise DataError(
         "The data must be a pandas or polars DataFrame, an Arrow table or a dict of columns, "

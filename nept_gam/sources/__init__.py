@@ -1,7 +1,10 @@
 """Tables too large for memory. Only this package imports pyarrow or Dask, and only on first use."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
+
+import pandas as pd
 
 from nept_gam.data.column import is_from
 from nept_gam.errors import DataError
@@ -23,3 +26,11 @@ def read_parts(data: Any) -> Parts | None:
 
         return DaskParts(data)
     return None
+
+
+def columns_of(data: Any, names: Sequence[str]) -> pd.DataFrame:
+    """Those of a Parquet path or a Dask frame, in memory."""
+    names = list(dict.fromkeys(names))
+    if isinstance(data, str | os.PathLike):
+        return pd.read_parquet(data, columns=names)
+    return data.rename(columns=str)[names].compute()

@@ -7,7 +7,6 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from nept_gam.api.arguments import check_keywords, check_named
 from nept_gam.api.dots import predictors
@@ -31,7 +30,7 @@ from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.formula import Formula, parse_formula
 from nept_gam.formula.lags import sources
-from nept_gam.sources import read_parts
+from nept_gam.sources import columns_of, read_parts
 
 _MOST_GROUPS = 100_000  # their models take several GB
 _NAMING_COLUMNS = ("weights", "freq_weights", "cluster", "time", "groups")
@@ -81,7 +80,7 @@ def fit_groups(
         _tell_of_missing(names, lacking, options)
         return GroupedModel(keys, *settle(keys, outcomes))
     if parts is not None:
-        data = pd.read_parquet(data, columns=list(dict.fromkeys([*names, *needed])))
+        data = columns_of(data, [*names, *needed])
     table = read_table(data)
     keys, rows = group_rows(table, names, options)
     piece = partial(Piece.of, table, needed, row_arrays(table, options))

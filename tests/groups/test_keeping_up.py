@@ -2,6 +2,7 @@
 
 import copy
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,3 +119,30 @@ def test_an_update_is_that_of_each_group(models):
     assert not updated.update(RECENT.query("shop == 'north'")).failures
     with pytest.raises(ArgumentError, match="forget must be"):
         models.update(RECENT, 2)
+
+
+def test_an_update_reads_parquet_and_dask(models, tmp_path):
+    RECENT.to_parquet(tmp_path / "rows.parquet")
+    expected = models.update(RECENT).forecast(NEW)
+    for rows in (tmp_path / "rows.parquet", dask.dataframe.from_pandas(RECENT, 2)):
+        assert_frame_equal(models.update(rows).forecast(NEW), expected)
+
+
+def test_each_group_is_calibrated_on_its_own_rows(tmp_path):
+    models, rows = fit_groups(FORMULA, DATA, "shop"), shops(("east", "west"), 40, seed=1)
+    rows = rows[rows.x.between(0.1, 0.9)]
+    with pytest.warns(NeptGamWarning, match=r"1 of 3 groups are not calibrated.*shop = north"):
+        calibrated = models.calibrate(rows)
+    expected = one_by_one(
+        rows, lambda key, own: models[key].calibrate(own).get_prediction(own).summary_frame(0.2)
+    )
+    found = reloaded(calibrated, tmp_path).get_prediction(rows).summary_frame(0.2)
+    assert_frame_equal(found, expected)
+    assert not found.equals(models.get_prediction(rows).summary_frame(0.2))
+    assert_series_equal(calibrated.fittedvalues, models.fittedvalues)
+
+
+def test_a_period_finds_its_group():
+    months = pd.period_range("2024-01", periods=2, freq="M")
+    models = fit_groups("y ~ x", shops(months, 12), "shop")
+    assert models[months[1]] is models[pd.Timestamp("2024-02-01")]

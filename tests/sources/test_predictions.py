@@ -77,7 +77,7 @@ def test_mistakes(model, folder, tmp_path):
         (ArgumentError, "reads a Parquet path", lambda: model.predict_to_parquet(NEW, path)),
         (DataError, "no column 'id'", lambda: model.predict_to_parquet(folder, path, keep="id")),
         (ArgumentError, "name of a column", lambda: model.get_prediction(folder, weights=[1, 2])),
-        (DataError, "Only fit, predict", lambda: model.simulate(folder)),
+        (DataError, "must be in memory", lambda: model.simulate(folder)),
     ]:
         with pytest.raises(error, match=message):
             call()

@@ -1,6 +1,6 @@
 """The models of all the groups."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
@@ -32,6 +32,7 @@ from nept_gam.inference.parted_prediction import PartedPrediction, check_parted_
 from nept_gam.output.group_summary import GroupSummary
 from nept_gam.output.group_views import overlaid_views
 from nept_gam.output.views import Options
+from nept_gam.sources import columns_of, read_parts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -166,14 +167,55 @@ class GroupedModel(ByGroup):
         One whose update fails keeps its model too, and has the cause in `failures`.
         """
         options = {"forget": forget, "weights": weights, "freq_weights": freq_weights}
-        outcomes = self._attempts(_updated, read_table(new_rows), options, n_jobs, everywhere=False)
+        return self._after(Model.update, new_rows, options, n_jobs)
+
+    def calibrate(
+        self,
+        held_out: Any,
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        n_jobs: int | None = None,
+    ) -> "GroupedModel":
+        """As `Model.calibrate`, on each group's own rows. Any other group stays as it is."""
+        options = {"weights": weights, "freq_weights": freq_weights}
+        models = self._after(Model.calibrate, held_out, options, n_jobs)
+        if lacking := [j for j, m in models._members.items() if m._fitted.conformal is None]:
+            warn(
+                f"{len(lacking):,} of {len(self):,} groups are not calibrated, and keep their "
+                f"own intervals ({self._keys.listed(lacking)}). Hold out rows of every group."
+            )
+        models._fitted_rows = self._fitted_rows
+        return models
+
+    def _after(
+        self, method: Callable[..., Model], rows: Any, options: dict[str, Any], n_jobs: Any
+    ) -> "GroupedModel":
+        """With the models that `method` makes from each group's rows."""
+        table = self._in_memory(rows, options)
+        outcomes = self._attempts(partial(_given_rows, method), table, options, n_jobs, False)
         if not outcomes:
-            raise DataError(f"new_rows has no row of any of the {self._extent}.")
+            raise DataError(f"{method.__name__}() has no row of any of the {self._extent}.")
         models, failures, notes = settle(self._keys, outcomes, "keep their earlier models")
         earlier = {j: cause for j, cause in self._failures.items() if j not in models}
         return GroupedModel(
             self._keys, self._members | models, earlier | failures, self._warnings | notes
         )
+
+    def _in_memory(self, rows: Any, options: dict[str, Any]) -> DataTable:
+        """Of Parquet or Dask, only the columns that the models read."""
+        if (parts := read_parts(rows)) is None:
+            return read_table(rows)
+        for role in array_roles(options):
+            check_parted_weights(options[role])
+        parts.require(self.by)
+        return read_table(columns_of(rows, [*self.by, *self._read(parts.names, options)]))
+
+    def _read(self, names: Sequence[str], options: dict[str, Any]) -> list[str]:
+        """Those of a table's columns that the models or the options name."""
+        named = {name for name in options.values() if isinstance(name, str)}
+        named.update(*(_columns(self._members[number]) for number in self._examples()))
+        return [name for name in names if name in named]
 
     def _attempts(
         self, work: Callable[..., Any], data: Any, options: Any, n_jobs: Any, everywhere: bool
@@ -183,10 +225,7 @@ class GroupedModel(ByGroup):
         table = read_table({} if data is None else data)
         rows = {} if data is None else self._split(table, "are ignored").rows
         arrays = row_arrays(table, options)
-        named = {name for name in options.values() if isinstance(name, str)}
-        named.update(*(_columns(self._members[number]) for number in self._examples()))
-        names = [name for name in table.names if name in named]
-        for name in names:
+        for name in (names := self._read(table.names, options)):
             table.stored(name)
 
         def item(number: int) -> tuple[Model, Piece | None]:
@@ -320,9 +359,9 @@ def _tracked(options: dict[str, Any], item: tuple[Model, Piece | None]) -> Any:
     return model.track(history=piece.table, **options | piece.arrays)
 
 
-def _updated(options: dict[str, Any], item: tuple[Model, Piece]) -> Model:
+def _given_rows(method: Callable[..., Model], options: Any, item: tuple[Model, Piece]) -> Model:
     model, piece = item
-    return model.update(piece.table, **options | piece.arrays)
+    return method(model, piece.table, **options | piece.arrays)
 
 
 def _columns(model: Model) -> set[Any]:
