@@ -130,7 +130,8 @@ class GAMRegressor(RegressorMixin, _Estimator):
         terms: A formula's right side, on a frame's column names or on x0, x1, … By default each
             number gets a curve and each factor a random effect.
         select: Whether effects can vanish. It is on, as a table of features often has idle ones.
-        family, method, gamma, device, knots, objects: As for `nept_gam.fit`.
+
+    The other arguments are those of `nept_gam.fit`.
     """
 
     def __init__(
@@ -194,7 +195,8 @@ class GAMClassifier(ClassifierMixin, _Estimator):
     Args:
         multi_class: "multinomial"; "ovr", for each class against the rest; or "auto", which is
             multinomial unless the model would be very large or its terms or method rule that out.
-        terms, method, select, gamma, device, knots, objects: As for `GAMRegressor`.
+
+    The other arguments are those of `GAMRegressor`.
     """
 
     multi_class = "auto"  # for an estimator that was pickled without it

@@ -101,13 +101,18 @@ def fit(
             the logarithm of a Gaussian response's standard deviation. For a quantile, it has the
             terms that the spread may depend on.
         time: The column of dates or numbers that orders the rows. Its step is inferred.
-        groups: The column that tells several series apart.
+        groups: The column that tells several series apart. They share the coefficients; for a model
+            of each, use `fit_groups`.
         ar: Lags, in steps, at which the errors are autoregressive: `[1, 48]`, `2` for
             `[1, 2]`, or `{1: 0.6, 48: None}` to fix some coefficients.
-        cov_type: The errors of every interval and test: the model's own ("nonrobust"); "robust"
-            to a wrong variance; "cluster", to correlation within clusters too; "HC0" to "HC3",
-            for those with a given correction; or "unconditional", for the uncertainty in λ.
+        cov_type: The standard errors that every interval and test uses. "nonrobust" is the model's
+            own. "robust" allows for a wrong variance, and "cluster" for correlation within
+            clusters too. "HC0" to "HC3" choose their small-sample correction. "unconditional"
+            allows for the uncertainty in λ.
         cluster: Each row's cluster, as a column name or an array.
+
+    Returns:
+        The fitted model.
     """
     is_series = any(each is not None for each in (time, groups, ar))
     in_time = SeriesRequest.of(time, groups, ar) if is_series else None

@@ -24,7 +24,22 @@ from nept_gam.storage import Saved, without_caches, write_model
 
 
 class Model(Comparing, Explaining, Exporting, Scoring, Showing, Tracking, Updating):
-    """What `nept_gam.fit` returns. Where a method takes `new`, None means the fitted rows."""
+    """What `nept_gam.fit` returns. These arguments mean the same in every method that has them:
+
+    - `new`: a table of inputs. None, where it is the default, means the fitted rows.
+    - `test`: a table of inputs and responses.
+    - `label`, `term`: a term's label, as the summary shows it.
+    - `type`: "response" for the response's own scale, or "link" for the linear predictor's. A
+      method with other types lists them.
+    - `exclude`: the labels of terms that count as zero. Their columns are not needed.
+    - `weights`, `freq_weights`: those of the rows that are passed, as a column's name or an array.
+      By default they are read from the column that the fit used.
+    - `alpha`: one minus the coverage of the intervals.
+    - `bins`: how many groups of rows a table of calibration or lift has.
+    - `seed`: seeds the random draws.
+    - `ax`: Matplotlib axes to draw on. Without them a plot makes a figure, and it returns the
+      figure either way. A `plot_` method's other arguments are those of the table that it draws.
+    """
 
     def __repr__(self) -> str:
         return f"<Model {self.formula!r}, {self.family.description}, {self.nobs:,} rows>"
@@ -36,12 +51,12 @@ class Model(Comparing, Explaining, Exporting, Scoring, Showing, Tracking, Updati
 
     @single_blas_thread()
     def concurvity(self, pairwise: bool = False) -> pd.DataFrame:
-        """How much of each term, from 0 to 1, the others could draw: together, or one by one."""
+        """How much of each term, from 0 to 1, the others could draw: together, or `pairwise`."""
         check_flag("pairwise", pairwise)
         return concurvity_table(self._fitted, self._rows("concurvity()"), pairwise)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without its training rows, for `nept_gam.load`."""
+        """Write the model to `path`, without its training rows, for `nept_gam.load`."""
         write_model(self._saved(), path)
 
     def _saved(self, responses: Sequence[str] = ()) -> Saved:

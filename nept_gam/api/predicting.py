@@ -140,7 +140,7 @@ class Predicting(Analysis):
     ) -> pd.Series:
         """The chance of a response at or below each row's own: its centile, from 0 to 1.
 
-        "z" gives that as a normal score. A count's is taken at the middle of its step.
+        `type="z"` gives that as a normal score. A count's is taken at the middle of its step.
         """
         return self._distributed(partial(Distributions.cdf, kind=type), new, exclude, weights)
 
@@ -251,7 +251,7 @@ class Predicting(Analysis):
         exclude: Labels = (),
         weights: Any = None,
     ) -> pd.DataFrame:
-        """New responses, a column a draw, with the coefficients' uncertainty included."""
+        """`nsim` columns of new responses, with the coefficients' uncertainty included."""
         return simulation.simulate(self._predictor(new, exclude), nsim, seed, weights)
 
     def _predictor(

@@ -247,7 +247,7 @@ class Showing(Predicting):
         row_labels: bool = False,
         test: Any = None,
     ) -> Path:
-        """Write the summary, plots and diagnostics to one .html or .pdf file.
+        """Write the summary, plots and diagnostics under a `title`, to one .html or .pdf `path`.
 
         Influential rows are counted. With `row_labels` they are also named. A `test` table
         adds its scores and their plots.

@@ -82,6 +82,7 @@ class Analysis:
 
     @property
     def formula(self) -> str:
+        """As it was given; of a list, the first."""
         return self._fitted.formula
 
     @property
@@ -102,6 +103,7 @@ class Analysis:
 
     @property
     def converged(self) -> bool:
+        """If it is false, the summary gives the cause."""
         return self._fitted.converged
 
     @property
@@ -111,6 +113,7 @@ class Analysis:
 
     @property
     def effects(self) -> dict[str, FittedEffect]:
+        """Each effect by its label, with its basis, its penalties and what it learned."""
         return {
             term.label: FittedEffect(self._fitted, term) for term in self._fitted.design.smooths
         }
@@ -146,6 +149,7 @@ class Analysis:
         return pd.DataFrame(covariance, self._names, self._names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The `lower` and `upper` end of each coefficient's interval."""
         df = None if self._fitted.posterior.sampling is None else self.bse_df.to_numpy()
         half = significance.critical_value(self._fitted, alpha, df) * self.bse
         return pd.DataFrame({"lower": self.params - half, "upper": self.params + half})
@@ -159,6 +163,7 @@ class Analysis:
 
     @property
     def df_resid(self) -> float:
+        """`nobs` less the total edf."""
         return self.nobs - float(self._fitted.posterior.edf.sum())
 
     @property
@@ -182,6 +187,7 @@ class Analysis:
 
     @property
     def deviance(self) -> float:
+        """Of the fitted rows, without the penalty."""
         return self._fitted.posterior.deviance
 
     def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
