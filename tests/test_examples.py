@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-# A fence with a title, such as title="gpu", needs more than this machine may have.
+# A fence marked `py` is not run: it needs a GPU or a cluster.
 FENCE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
