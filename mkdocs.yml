@@ -36,6 +36,7 @@ nav:
       - vignettes/growth.md
       - vignettes/survival.md
       - vignettes/treatment.md
+      - vignettes/tariff.md
       - vignettes/neural_effect.md
   - Writing a model:
       - Formulas: formulas.md

@@ -79,12 +79,8 @@ class _LabellingCoder(Coder):
         frame, notes = super().code(part)
         frame.columns[CLUSTER] = np.empty(0, np.uint64)
         if len(frame):
-            codes, values = _present(
-                self.cluster, part.table.column(self.cluster), frame
-            ).distinct()
-            # A part with gaps may hold whole numbers as floats.
-            labels = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
-            frame.columns[CLUSTER] = pd.util.hash_array(np.array(labels, object))[codes]
+            column = _present(self.cluster, part.table.column(self.cluster), frame)
+            frame.columns[CLUSTER] = column.hashes()
         return frame, notes
 
 

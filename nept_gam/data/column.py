@@ -173,6 +173,13 @@ class Column:
         plain = values[used].tolist()
         return codes, list(map(str, plain)) if self.kind == "text" else plain
 
+    def hashes(self) -> np.ndarray:
+        """Of each row's value, which are the same in every part of a table."""
+        codes, values = self.distinct()
+        # A part with gaps may hold whole numbers as floats.
+        labels = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
+        return pd.util.hash_array(np.array(labels, object))[codes]
+
     def _as_own_codes(self) -> tuple[Array, np.ndarray] | None:
         """Codes and values for many whole numbers in a short range, which need no search."""
         if self.values.dtype.kind not in "iub" or len(self) <= scans.HOST_STEP:

@@ -142,10 +142,8 @@ class Grid:
         return found[: len(axis.points) - 1]
 
     def _misses(self, places: np.ndarray) -> np.ndarray:
-        from scipy import ndimage  # slow to import
-
         exact = self.function([axis.at(own) for axis, own in zip(self.axes, places, strict=True)])
-        return abs(exact - ndimage.map_coordinates(self.values, places, order=1, mode="nearest"))
+        return abs(exact - interpolated(self.values, places))
 
     def _polished(
         self, places: np.ndarray, sizes: np.ndarray, lines: list[np.ndarray]
@@ -171,6 +169,12 @@ class Grid:
             places = np.where(misses[every, best] > sizes, tried[:, every, best], places)
             sizes = np.maximum(sizes, misses[every, best])
         return sizes
+
+
+def interpolated(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    from scipy import ndimage  # slow to import
+
+    return ndimage.map_coordinates(values, places, order=1, mode="nearest")
 
 
 def every_point(axes: Sequence[Axis]) -> list[np.ndarray]:

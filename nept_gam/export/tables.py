@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from nept_gam.data import read_table
 from nept_gam.errors import ArgumentError, DataError, suggestion, warn
 from nept_gam.export.grids import Axis, Grid, every_point
 from nept_gam.export.headings import Heading, TermInputs
+from nept_gam.export.look_up import FixedReader, GridReader, OffsetReader, Reader
 from nept_gam.inference.analysis import Analysis
 from nept_gam.inference.parts import labels_by_part
 from nept_gam.inference.prediction import Predictor, included_terms
@@ -34,6 +35,12 @@ class _TooLarge(DataError):
     """A term has too many inputs or levels for a table."""
 
 
+class _Made(NamedTuple):
+    table: pd.DataFrame
+    rule: str
+    reader: Reader = FixedReader()
+
+
 class Tables(dict[str, pd.DataFrame]):
     """A table for each term, by its label, as `Model.to_tables` returns them."""
 
@@ -42,6 +49,29 @@ class Tables(dict[str, pd.DataFrame]):
 
     error: float
     """The most by which the sum of one predictor's tables is off, on the link scale."""
+
+    _fitted: Fitted
+    _readers: dict[str, Reader]
+
+    def look_up(self, data: Any) -> pd.DataFrame:
+        """Each table's `estimate` for each row of `data`. Their sum is the link that tables give.
+
+        It reads the tables as they are now, so an estimate may be rounded or capped first.
+        """
+        rows = self._fitted.table(data)
+        found = {
+            label: reader.read(label, self[label].sort_index().estimate.to_numpy(float), rows)
+            for label, reader in self._readers.items()
+            if label in self
+        }
+        return pd.DataFrame(found, rows.index)
+
+    def __repr__(self) -> str:
+        overview = self.overview.drop(columns="rule").rename_axis(None)
+        return (
+            f"{len(self):,} rating tables, whose sum is off by at most {self.error:.2g} on the "
+            f"link scale.\n\n{overview.to_string(formatters={'error': '{:.2g}'.format})}"
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """All of them in one, for a single file: `term`, every input, and then the figures."""
@@ -98,10 +128,12 @@ def tables_of(
     parts: Sequence[Analysis], joint: Joint | None, exclude: Any, choices: Choices
 ) -> Tables:
     tables, rows, errors, notes = Tables(), {}, [], []
+    tables._fitted, tables._readers = parts[0]._fitted, {}
     for part, own in zip(parts, labels_by_part([p._fitted for p in parts], exclude), strict=True):
         tariff = _Tariff(part, joint.typical if joint else None, own, choices)
-        for label, table, rule in tariff.tables():
+        for label, (table, rule, reader) in tariff.tables():
             tables[label := part._fitted.prefix + label] = table
+            tables._readers[label] = reader
             inputs, error = (
                 [name for name in table if name not in _FIGURES],
                 float(table["error"].max()),
@@ -144,8 +176,8 @@ class _Tariff:
         self.notes: list[str] = []
         self._bases: dict[str, float] = {}
 
-    def tables(self) -> list[tuple[str, pd.DataFrame, str]]:
-        """Each with its label and its rule."""
+    def tables(self) -> list[tuple[str, _Made]]:
+        """Each with its label."""
         fitted, found = self.fitted, []
         base, written = (
             np.zeros(fitted.design.size),
@@ -168,9 +200,9 @@ class _Tariff:
                         f"A value in grid or reference cannot be used. {error}"
                     ) from None
                 made = [self._untabulated(each, str(error)) for each in every]
-            found += [(each.term.label, *own) for each, own in zip(every, made, strict=True)]
+            found += [(each.term.label, own) for each, own in zip(every, made, strict=True)]
             repeats = lags.last - lags.first + 1 if (lags := every[0].lags) else 1
-            self.error += repeats * max(float(table["error"].max()) for table, _ in made)
+            self.error += repeats * max(float(own.table["error"].max()) for own in made)
         posterior = fitted.posterior
         table = self._frame(
             {}, base[None] @ posterior.beta, posterior.covariance.variances(base[None]), 0.0
@@ -181,16 +213,17 @@ class _Tariff:
                 f" predict() may draw back a sum that, before any offset, is outside {ends[0]:.4g} "
                 f"to {ends[1]:.4g}, and an input that has left a near-copy. Tables do neither."
             )
-        return [(BASE, table, rule), *found, *self._offsets()]
+        return [(BASE, _Made(table, rule)), *found, *self._offsets()]
 
-    def _offsets(self) -> Iterator[tuple[str, pd.DataFrame, str]]:
+    def _offsets(self) -> Iterator[tuple[str, _Made]]:
         for key in self.fitted.offset_keys:
             variable = self.fitted.variable(key)
             name, ends = variable.expression.name, np.unique([variable.low, variable.high])
             rule = f"Add {name} itself, whatever its value."
             if self.fitted.family.link.name == "log" and variable.expression.operation == "log":
                 rule += f" That multiplies the mean by {variable.expression.arguments[0].name}."
-            yield f"offset({name})", self._frame({name: ends}, ends, 0 * ends, 0.0), rule
+            table = self._frame({name: ends}, ends, 0 * ends, 0.0)
+            yield f"offset({name})", _Made(table, rule, OffsetReader(self.fitted, key))
 
     def _axes(self, inputs: TermInputs) -> list[Axis]:
         choices, count = self.choices, sum(not each.variable.levels for each in inputs.headings)
@@ -256,9 +289,7 @@ class _Tariff:
             terms = [fitted.design.terms[self.fitted.design.terms.index(term)] for term in terms]
         return Predictor.on_columns(fitted or self.fitted, terms, inputs.columns(values))
 
-    def _term_table(
-        self, inputs: TermInputs, axes: list[Axis], shift: np.ndarray | None
-    ) -> tuple[pd.DataFrame, str]:
+    def _term_table(self, inputs: TermInputs, axes: list[Axis], shift: np.ndarray | None) -> _Made:
         posterior, headings = self.fitted.posterior, inputs.headings
         bases = [np.nan if shift is None else self._base(each) for each in headings]
         for j, (axis, value) in enumerate(zip(axes, bases, strict=True)):
@@ -293,7 +324,8 @@ class _Tariff:
         columns = {
             k: v for each, x in zip(headings, points, strict=True) for k, v in each.shown(x).items()
         }
-        return self._frame(columns, estimates, variances, errors), _rule(inputs, grid.axes)
+        table = self._frame(columns, estimates, variances, errors)
+        return _Made(table, _rule(inputs, grid.axes), GridReader(inputs, grid.axes))
 
     def _refined(self, grid: Grid) -> Grid:
         if self.choices.tolerance is not None:
@@ -308,14 +340,14 @@ class _Tariff:
             share * unit, max(_USUAL_ROWS, min(4 * grid.values.size, _MOST_CHOSEN_ROWS))
         )
 
-    def _untabulated(self, inputs: TermInputs, cause: str) -> tuple[pd.DataFrame, str]:
+    def _untabulated(self, inputs: TermInputs, cause: str) -> _Made:
         label, nothing = self.fitted.prefix + inputs.term.label, np.full(1, np.nan)
         self.notes.append(
             f"{label} cannot be tabulated, so its table holds only NaN. {cause} to_onnx() gives "
             f"the whole predictor, and exclude={label!r} gives the tables of the rest."
         )
         columns = {each.name: nothing for each in inputs.headings}
-        return self._frame(columns, nothing, nothing, np.inf), f"Not tabulated. {cause}"
+        return _Made(self._frame(columns, nothing, nothing, np.inf), f"Not tabulated. {cause}")
 
     def _frame(
         self, inputs: Mapping[str, Any], estimates: np.ndarray, variances: np.ndarray, errors: Any

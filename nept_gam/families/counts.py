@@ -193,7 +193,7 @@ class NegativeBinomial(ShapedFamily, _CountFamily):
     scale_known = True
     parameters = (Parameter("theta", bounds=(-12.0, 30.0)),)
     remedies: ClassVar = {
-        "overdispersion": 'Leave theta to be estimated, or use family="quasipoisson" or "tweedie".',
+        "overdispersion": 'Use family="quasipoisson" or "tweedie", or free a theta that is fixed.',
         "excess zeros": 'Use family="zero_inflated_negative_binomial".',
     }
 

@@ -107,6 +107,19 @@ def _rates_and_exposures(rows: HeldOut) -> tuple[np.ndarray, np.ndarray]:
     return rates / usual, exposures * usual
 
 
+def _within_clusters(rows: HeldOut, bins: np.ndarray, errors: np.ndarray) -> np.ndarray | float:
+    """What the variance of each bin's total gains from pairs of rows in one cluster."""
+    if "cluster" not in rows.figures:
+        return 0.0
+    known, count = rows.figures["cluster"] > 0, int(bins.max()) + 1
+    errors, bins = (rows.weights * errors)[known], bins[known]
+    cells, names = pd.factorize(pd.factorize(rows.figures["cluster"][known])[0] * count + bins)
+    squares = np.bincount(names % count, np.bincount(cells, errors) ** 2, count)
+    return np.maximum(
+        squares - np.bincount(bins, errors**2 / rows.columns[COPIES][known], count), 0
+    )
+
+
 def _binned(rows: HeldOut, outcome: _Outcome, count: int) -> pd.DataFrame:
     weights, copies = rows.weights, rows.columns[COPIES]
     sizes = weights * outcome.exposure
@@ -115,8 +128,9 @@ def _binned(rows: HeldOut, outcome: _Outcome, count: int) -> pd.DataFrame:
     predicted = np.bincount(bins, sizes * outcome.rate) / totals
     if tau := rows.family.quantile_level:
         # The residuals' quantile is zero if the model is right, and their order tells its error.
-        reaches = _REACH * np.sqrt(tau * (1 - tau) * np.bincount(bins, squares)) / totals
         residuals, members = outcome.observed - outcome.rate, pd.Series(bins).groupby(bins).indices
+        shared = _within_clusters(rows, bins, (residuals <= 0) - tau)
+        reaches = _REACH * np.sqrt(tau * (1 - tau) * np.bincount(bins, squares) + shared) / totals
         found = np.empty((3, len(totals)))
         for j, own in members.items():
             levels = (tau + reaches[j] * np.array([0, 1, -1])).clip(0, 1)
@@ -127,7 +141,8 @@ def _binned(rows: HeldOut, outcome: _Outcome, count: int) -> pd.DataFrame:
         lower, upper = observed - found[1:]
     else:
         observed = np.bincount(bins, weights * outcome.observed) / totals
-        reaches = _REACH * np.sqrt(np.bincount(bins, squares * outcome.variance)) / totals
+        shared = _within_clusters(rows, bins, outcome.observed - outcome.rate * outcome.exposure)
+        reaches = _REACH * np.sqrt(np.bincount(bins, squares * outcome.variance) + shared) / totals
         is_share = rows.family.has_trials or rows.family.takes_labels
         limits = 0 if has_lorenz_curve(rows, True) else -np.inf, 1 if is_share else np.inf
         lower, upper = np.clip([predicted - reaches, predicted + reaches], *limits)

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from nept_gam.backends import HOST, scans
 from nept_gam.data import DataTable, Frame, RowCounts, Variable
+from nept_gam.data.column import Column
 from nept_gam.data.keys import COPIES, OFFSET, PRIOR_WEIGHTS, RESPONSE, WEIGHTS
 from nept_gam.data.schema import usable_rows
-from nept_gam.errors import DataError, held_warnings, warn
+from nept_gam.errors import ArgumentError, DataError, held_warnings, warn
 from nept_gam.families import Family, JointFamily
 from nept_gam.families.cox import Cox
 from nept_gam.families.pinball import pinball_loss
@@ -26,12 +27,22 @@ from nept_gam.numerics.losses import interval_losses
 Arrays = dict[str, np.ndarray]
 
 
+class Given(NamedTuple):
+    """What goes with a table's rows: each a column's name, an array or None."""
+
+    weights: Any = None
+    freq_weights: Any = None
+    predictions: Any = None  # to score in place of the model's
+    clusters: Any = None
+
+
 @dataclass(frozen=True, eq=False)
 class HeldOut:
     """The arrays have the scored rows first. For classes, a prediction has a column for each.
 
     `figures` has each row's `place` in its table, `fold`, `prediction`, `observed` outcome with its
-    `variance`, `exposure`, and predicted `rate` for a unit of that. It may have `eta`, and losses.
+    `variance`, `exposure`, and predicted `rate` for a unit of that. It may have `eta`, losses
+    and a `cluster`, which is 0 for a row that is in none.
     """
 
     family: Family
@@ -50,6 +61,9 @@ class HeldOut:
         columns, figures = _stacked([p.columns for p in full]), _stacked([p.figures for p in full])
         counts = reduce(add, (part.counts for part in parts))
         return replace(parts[0], counts=counts, columns=columns, figures=figures)
+
+    def with_figures(self, figures: Arrays) -> Self:
+        return replace(self, figures=self.figures | figures)
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -77,9 +91,7 @@ def needed_variables(fitted: Fitted) -> list[Variable]:
     return [fitted.variable(key) for key in (*fitted.response_keys, *fitted.column_keys.values())]
 
 
-def scorable_rows(
-    fitted: Fitted, family: Family, table: DataTable, weights: Any, freq_weights: Any
-) -> Frame:
+def scorable_rows(fitted: Fitted, family: Family, table: DataTable, given: Given) -> Frame:
     """The rows that the fit would have used, with their response and weights as it takes them."""
     needed = needed_variables(fitted)
     variables = needed[: len(fitted.response_keys)]
@@ -91,7 +103,7 @@ def scorable_rows(
             )
     weights, copies = (
         np.full(len(table), each) if np.isscalar(each) and not isinstance(each, str) else each
-        for each in (weights, freq_weights)
+        for each in (given.weights, given.freq_weights)
     )
     expressions = [each.expression for each in needed]
     read, rows = usable_rows(table, expressions, weights, "drop", copies, fitted.schema.optional)
@@ -113,8 +125,56 @@ def scorable_rows(
     return replace(rows, zero_weight_count=rows.zero_weight_count + untried).among(weights > 0)
 
 
-def held_out(predictor: Predictor | JointPredictor, rows: Frame, with_losses: bool) -> HeldOut:
-    """`predictor` is on a table of just those `rows`."""
+def given_means(family: Family, table: DataTable, rows: Frame, given: Any) -> np.ndarray | None:
+    """The caller's predictions for those `rows`, if the family can have them for its means."""
+    if given is None:
+        return None
+    if isinstance(family, JointFamily) or family.is_censored:
+        raise ArgumentError(
+            f"predictions= gives one number for a row, which is not all that this {family.name} "
+            "model predicts. Score them with a model of the mean, such as a Gaussian one."
+        )
+    name = given if isinstance(given, str) else "predictions"
+    column = _column(table, name, given).keep(name, rows.kept)
+    if column.kind != "number":
+        raise DataError(f"predictions= must be numbers, and {name!r} is not. Convert it.")
+    means = (
+        column.numbers
+        if column.missing is None
+        else np.where(column.missing, np.nan, column.numbers)
+    )
+    with np.errstate(all="ignore"):
+        eta = family.link(means, HOST)
+        is_valid = np.isfinite(eta) & np.isclose(family.nearest_mean(eta), means, 1e-6, 1e-9)
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        raise DataError(
+            f"{name!r} is {means[row]:g} in row {rows.row_label(row)!r}, which is no mean of the "
+            f"{family.name} family with the {family.link.name} link. Give predictions on the "
+            "response's scale and strictly within its range, or drop the row."
+        )
+    return means
+
+
+def clusters_of(table: DataTable, given: Any, kept: np.ndarray | None) -> Arrays:
+    if given is None:
+        return {}
+    column = _column(table, "groups", given).keep("groups", kept)
+    known = np.arange(len(column)) if column.missing is None else np.flatnonzero(~column.missing)
+    clusters = np.zeros(len(column), np.uint64)
+    if len(known):
+        clusters[known] = column.at(known).hashes() | np.uint64(1)
+    return {"cluster": clusters}
+
+
+def _column(table: DataTable, role: str, given: Any) -> Column:
+    return table.column(given) if isinstance(given, str) else table.read(role, given)
+
+
+def held_out(
+    predictor: Predictor | JointPredictor, rows: Frame, with_losses: bool, means: np.ndarray | None
+) -> HeldOut:
+    """`predictor` is on a table of just those `rows`. Any `means` stand in for its own."""
     first = predictor.parts[0] if isinstance(predictor, JointPredictor) else predictor
     family = predictor.family if isinstance(predictor, JointPredictor) else first.fitted.family
     fitted, ones = first.fitted, np.ones(len(rows))
@@ -124,14 +184,16 @@ def held_out(predictor: Predictor | JointPredictor, rows: Frame, with_losses: bo
         if family.has_risk_sets:
             figures = _of_hazards(cast(Cox, family), columns, first.values() + first.offset)
         elif tau := family.quantile_level:
-            level = first.values() + first.offset
+            level = first.values() + first.offset if means is None else means
             losses = pinball_loss(y - level, tau)
             figures = {"prediction": level, "pinball": losses, "deviance": 2 * weights * losses}
         else:
             found = Distributions.of(predictor, weights)
+            if means is not None:
+                found = replace(found, eta=family.link(means, HOST), mu=means)
             # A spread's formula is in the fit's weights, and the noise of a missing input is not.
             columns[WEIGHTS] = weights * found.weights / observation_precisions(first, weights)
-            figures = _of_distributions(found, columns)
+            figures = _of_distributions(found, columns, means)
             if with_losses:
                 figures |= _losses(found, columns)
         is_rate = fitted.family.link.name == "log" and not family.has_trials
@@ -172,16 +234,17 @@ def has_intervals(fitted: Fitted, family: Family) -> bool:
 def with_intervals(rows: HeldOut, summary: pd.DataFrame) -> HeldOut:
     """From `summary_frame` of the same rows."""
     low, high = (summary[name].to_numpy() for name in ("obs_ci_lower", "obs_ci_upper"))
-    return replace(rows, figures=rows.figures | interval_losses(rows.columns[RESPONSE], low, high))
+    return rows.with_figures(interval_losses(rows.columns[RESPONSE], low, high))
 
 
-def _of_distributions(found: Distributions, columns: Arrays) -> Arrays:
+def _of_distributions(found: Distributions, columns: Arrays, means: np.ndarray | None) -> Arrays:
     family, y, eta = found.family.on(columns), columns[RESPONSE], found.eta
     if isinstance(family, JointFamily):
         outcomes = family.outcomes(found.mu)
         figures = {"prediction": outcomes.T if family.takes_labels else outcomes[0]}
     else:
-        figures = {"prediction": inverse_link(found.first.fitted, eta), "eta": eta}
+        means = inverse_link(found.first.fitted, eta) if means is None else means
+        figures = {"prediction": means, "eta": eta}
     if family.takes_labels:
         return figures
     if family.is_censored:  # a row stands at its expected value, given its interval

@@ -97,7 +97,7 @@ def _calibration(rows: HeldOut, table: pd.DataFrame, ax: Axes) -> None:
     else:
         ax.vlines(x, table["lower"], table["upper"], color=style.GREY, alpha=0.3, linewidth=4)
         ax.plot(x, table["observed"], "o", color=_BLUE, ms=4)
-        note += "; bars: 95% range of chance"
+        note += "; bars: 95% range of chance" + ", given the clusters" * ("cluster" in rows.figures)
     ax.axline((x.mean(), x.mean()), slope=1, color=style.GREY, linewidth=0.8, zorder=0)
     quantity = _quantity(rows)
     observed = "observed share" if quantity == "probability" else f"observed {quantity}"

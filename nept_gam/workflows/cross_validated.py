@@ -35,7 +35,7 @@ class CrossValidation:
     ) -> Self:
         """`counts` are those of the whole table."""
         numbered = [
-            replace(part, figures=part.figures | {"fold": part.figures["fold"] + fold})
+            part.with_figures({"fold": part.figures["fold"] + fold})
             for fold, part in enumerate(parts)
         ]
         rows = replace(HeldOut.joined(numbered), counts=counts)

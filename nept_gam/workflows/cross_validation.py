@@ -25,7 +25,13 @@ from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warnings, warn
 from nept_gam.families import resolve_family
 from nept_gam.formula import parse_formula
-from nept_gam.inference.held_out import HeldOut, rows_named, warn_of_infinite_losses
+from nept_gam.inference.held_out import (
+    Given,
+    HeldOut,
+    clusters_of,
+    rows_named,
+    warn_of_infinite_losses,
+)
 from nept_gam.inference.significance import check_alpha
 from nept_gam.workflows import folds as dealing
 from nept_gam.workflows.cross_validated import CrossValidation
@@ -77,6 +83,7 @@ def cross_validate(
     for note in notes:
         warn(note)
     task, codes, labels = _assigned(task, whole, folds, groups, seed)
+    clusters = clusters_of(whole, options.get("cluster") if groups is None else groups, None)
     parts, fold_notes, unseen = [], [], []
     for position, label in enumerate(labels.tolist()):
         try:
@@ -87,7 +94,7 @@ def cross_validate(
                 rows, levels = task.scored(model, np.flatnonzero(codes == position), alpha)
         except (DataError, FormulaError) as error:
             raise type(error)(f"In the fit that leaves out fold {label!r}: {error}") from None
-        parts.append(rows)
+        parts.append(rows.with_figures({k: x[rows.figures["place"]] for k, x in clusters.items()}))
         unseen += levels
     found = CrossValidation.of(parts, labels, whole.index, task.observed.counts)
     _warn_once(fold_notes)
@@ -144,10 +151,12 @@ class _Task:
         """The `held` rows, and those among them of a level that the model lacks."""
         rows, given = self.rows[held], self.options_at(held)
         table, lacking = with_known_levels(model, self.table, rows, np.delete(self.rows, held))
-        found = model._held_out_table(table, given.get("weights"), given.get("freq_weights"), alpha)
+        found = model._held_out_table(
+            table, Given(given.get("weights"), given.get("freq_weights")), alpha
+        )
         found.require_rows()
         places, fitted = found.figures["place"], model._fitted
-        found = replace(found, figures=found.figures | {"place": rows[places]})
+        found = found.with_figures({"place": rows[places]})
         own = {key: self.columns[key][held[places]] for key in fitted.response_keys}
         if model.family.takes_labels:
             ((key, y),) = own.items()

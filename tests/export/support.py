@@ -111,7 +111,11 @@ def looked_up(table, rule, data, figure="estimate"):
     return found
 
 
+def labels_of(tables, prefix):
+    return [label for label in tables if re.match(rf"{prefix}(?!offset|Thresholds|\w+: )", label)]
+
+
 def rebuilt(tables, data, figure="estimate", prefix=""):
     """The link, without any offset; or the sum of another figure."""
-    labels = [label for label in tables if re.match(rf"{prefix}(?!offset|Thresholds|\w+: )", label)]
+    labels = labels_of(tables, prefix)
     return sum(looked_up(tables[each], tables.overview.rule[each], data, figure) for each in labels)

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 
 import nept_gam
 from nept_gam.errors import ArgumentError
-from tests.export.support import fitted, looked_up, quietly, rebuilt, rows
+from tests.export.support import fitted, labels_of, looked_up, quietly, rebuilt, rows
 
 TARIFF = "c ~ s(age) + g + s(log(w), k=6) + x + offset(log(e))"
 
@@ -23,7 +23,9 @@ def within(count=3000):
 
 def assert_rebuilds(tables, data, link, prefix=""):
     """Within the stated errors, which are not idle."""
-    misses = abs(rebuilt(tables, data, prefix=prefix) - np.asarray(link))
+    sums, parts = rebuilt(tables, data, prefix=prefix), tables.look_up(data)
+    np.testing.assert_allclose(parts[labels_of(tables, prefix)].sum(axis=1), sums, atol=1e-9)
+    misses = abs(sums - np.asarray(link))
     assert (misses <= rebuilt(tables, data, "error", prefix) + 1e-11).all()
     assert tables.error / 20 - 1e-11 <= misses.max() <= tables.error + 1e-11
 
@@ -157,6 +159,25 @@ def test_distributed_lags():
     lags = [pd.DataFrame({"x": data.x.shift(j), "lag": j})[4:] for j in range(1, 5)]
     total = tables["Intercept"].estimate.item() + sum(looked_up(table, rule, own) for own in lags)
     assert 0 < abs(total - model.predict(data)[4:]).max() <= tables.error
+    np.testing.assert_allclose(tables.look_up(data).sum(axis=1, skipna=False)[4:], total)
+
+
+def test_look_up_reads_the_tables_as_they_stand():
+    model = fitted("c ~ x + g + (1 | h) + offset(log(e))", family="poisson")
+    tables = model.to_tables({"x": [0, 1]}, reference={"x": 0})
+    assert repr(tables).startswith("5 rating tables") and len(repr(tables)) < 600
+    new = pd.DataFrame({"x": [0.5, 7, None], "g": "b", "h": "new", "e": 2.0}, list("pqr"))
+    tables["g"]["estimate"] = [0, 0.25, 0.5]
+    with pytest.warns(nept_gam.NeptGamWarning, match="'x' is beyond the table 'x' in 1 of 3"):
+        found = tables.look_up(new)
+    base, slope = model.params["Intercept"], model.params["x"]
+    expected = [[base, share * slope, 0.25, 0, np.log(2)] for share in (0.5, 1, np.nan)]
+    np.testing.assert_allclose(found.loc[list("pqr")], expected)
+    with pytest.raises(nept_gam.DataError, match="'d'"):
+        tables.look_up(new[:1].assign(g="d"))
+    tables["g"] = tables["g"][1:]
+    with pytest.raises(ArgumentError, match="has 2 rows, and was made with 3"):
+        tables.look_up(new[:1])
 
 
 def test_one_csv_holds_them_all(tariff, tmp_path):

@@ -293,3 +293,53 @@ def test_weights_that_the_table_lacks_are_not_passed_over():
 def test_refusals(error, text, call):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_other_predictions_are_scored_with_the_models_weights_and_exposure():
+    test = TEST.assign(guess=TEST.e * (0.5 + TEST.z))
+    found = model("poisson").score(test, predictions="guess")
+    deviance = metrics.mean_poisson_deviance(test.claims, test.guess)
+    log_loss = -stats.poisson.logpmf(test.claims, test.guess).mean()
+    assert_has(found, {"mean_deviance": deviance, "log_loss": log_loss})
+    lowest = test[test.z < 0.5]
+    lift = model("poisson").lift(lowest, 1, predictions=lowest.guess)
+    assert lift.predicted[0] == pytest.approx(lowest.guess.sum() / lowest.e.sum())
+    assert_same(model("poisson").score(dd.from_pandas(test, 2), predictions="guess"), found)
+    for name in ("tweedie", "trials", "quantile"):
+        own = model(name).score(TEST, predictions=model(name).predict(TEST))
+        assert "width" not in own
+        assert_same(own, model(name).score(TEST)[own.index])
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "error", "text"),
+    [
+        ("poisson", -TEST.e, DataError, "in row 0, which is no mean of the poisson"),
+        ("poisson", TEST.e.mask(TEST.index == 7), DataError, "is nan in row 7"),
+        ("binary", "e", DataError, "'e' is .* no mean of the binomial"),
+        ("gaussian", "g", DataError, "must be numbers"),
+        ("multinomial", "x", ArgumentError, "one number for a row"),
+        ("cox", "x", ArgumentError, "one number for a row"),
+    ],
+)
+def test_predictions_that_cannot_be_scored(name, given, error, text):
+    with pytest.raises(error, match=text):
+        model(name).score(TEST, predictions=given)
+
+
+def test_the_range_of_chance_allows_for_clusters():
+    """Each row is there four times, so a mean has four times the variance of independent rows."""
+    train, test = (each.reset_index(names="id").loc[each.index.repeat(4)] for each in (TRAIN, TEST))
+    options = {"cov_type": "cluster", "cluster": "id"}
+    fitted = nept_gam.fit("y ~ x", train, **options)
+    errors = test.y - fitted.predict(test)
+    variance = len(test) * fitted.scale + 3 * (errors**2).sum()
+    found = fitted.calibration(test, 1).iloc[0]
+    assert found.upper - found.predicted == pytest.approx(1.959964 * variance**0.5 / len(test))
+    pd.testing.assert_frame_equal(
+        fitted.calibration(dd.from_pandas(test, 3)), fitted.calibration(test)
+    )
+    folded = [nept_gam.cross_validate("y ~ x", train, train.id % 2, by) for by in (None, "id")]
+    plain, grouped = (each.calibration(1).eval("upper - predicted")[0] for each in folded)
+    gain = 3 * ((train.y - folded[0].predictions) ** 2).sum() / len(train) ** 2
+    assert grouped**2 - plain**2 == pytest.approx(1.959964**2 * gain)
