@@ -1,6 +1,8 @@
 """What is learned about one expression, and how rows are coded by it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,6 +30,7 @@ from nept_gam.errors import DataError, suggestion, warn
 from nept_gam.formula import Expression
 from nept_gam.formula.regression_splines import PARAMETERS as SPLINES
 
+_may_lack_reference = ContextVar("may_lack_reference", default=False)
 _KINDS = {"number": "numeric", "zoned": "datetime"}
 _LARGEST = 1e45  # variances hold several powers of it, and must stay within float64
 
@@ -277,6 +280,16 @@ def _learn_levels(expression: Expression, column: Column) -> tuple[list[Any], Ar
     return levels, scans.looked_up(np.array([positions[v] for v in values], np.int64), codes)
 
 
+@contextmanager
+def optional_references() -> Iterator[None]:
+    """For a fit to some of the rows: the first level stands in for a reference that they lack."""
+    token = _may_lack_reference.set(True)
+    try:
+        yield
+    finally:
+        _may_lack_reference.reset(token)
+
+
 def _reference(expression: Expression, levels: list[Any], column: Column) -> int:
     inner, wanted = expression.arguments[0].name, expression.arguments[1].value
     if wanted in levels:
@@ -284,6 +297,8 @@ def _reference(expression: Expression, levels: list[Any], column: Column) -> int
     labels = _labels(levels, column.kind, column.zone)
     if str(wanted) in labels:
         return labels.index(str(wanted))
+    if _may_lack_reference.get():
+        return 0
     raise DataError(
         f"{inner!r} has no level {wanted!r} to be the reference. {suggestion(wanted, labels)}"
     )

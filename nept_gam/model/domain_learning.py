@@ -172,7 +172,8 @@ def _switches(fitted: Fitted, block: Block, columns: Columns) -> list[str]:
     """Numbers that act as factors: a `by` that is at times 0, or a 0 or 1 in an interaction."""
     if isinstance(block.source, Effect):
         by = block.by if not block.by_levels and block.by not in block.keys else None
-        return [by] if by and (columns[by] == 0).any() else []
+        varies = by and fitted.variable(by).low < fitted.variable(by).high
+        return [by] if by and varies and (columns[by] == 0).any() else []
     variables = {key: fitted.variable(key) for key in block.keys if len(block.keys) > 1}
     return [
         key

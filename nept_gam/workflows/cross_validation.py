@@ -21,6 +21,7 @@ from nept_gam.data import DataTable, read_table
 from nept_gam.data.column import TIMES, Column
 from nept_gam.data.dates import to_times
 from nept_gam.data.keys import COPIES, RESPONSE, WEIGHTS
+from nept_gam.data.variable import optional_references
 from nept_gam.effects.registry import dot_meanings, effect_names
 from nept_gam.errors import ArgumentError, DataError, FormulaError, held_warnings, warn
 from nept_gam.families import resolve_family
@@ -84,21 +85,23 @@ def cross_validate(
         warn(note)
     task, codes, labels = _assigned(task, whole, folds, groups, seed)
     clusters = clusters_of(whole, options.get("cluster") if groups is None else groups, None)
-    parts, fold_notes, unseen = [], [], []
+    parts, fold_notes, far_notes, unseen = [], [], [], []
     for position, label in enumerate(labels.tolist()):
         try:
             with held_warnings() as own:
                 model = task.fitted_on(np.flatnonzero(codes != position))
             fold_notes.append([note for note in own if note not in notes])
-            with held_warnings():  # a fold's extremes lie beyond the rest, which the scores show
+            with held_warnings() as far:  # as a fold's extremes often are
                 rows, levels = task.scored(model, np.flatnonzero(codes == position), alpha)
         except (DataError, FormulaError) as error:
             raise type(error)(f"In the fit that leaves out fold {label!r}: {error}") from None
         parts.append(rows.with_figures({k: x[rows.figures["place"]] for k, x in clusters.items()}))
+        far_notes.append(far)
         unseen += levels
     found = CrossValidation.of(parts, labels, whole.index, task.observed.counts)
     _warn_once(fold_notes)
     _warn_of_unseen(unseen, whole.index)
+    _warn_of_ruling_row(found._rows, far_notes, whole.index)
     warn_of_infinite_losses(found._rows, whole.index[found._rows.figures["place"]])
     return found
 
@@ -145,7 +148,8 @@ class _Task:
         return found
 
     def fitted_on(self, chosen: np.ndarray) -> Model:
-        return fit(self.formula, self.table.take(self.rows[chosen]), **self.options_at(chosen))
+        with optional_references():
+            return fit(self.formula, self.table.take(self.rows[chosen]), **self.options_at(chosen))
 
     def scored(self, model: Model, held: np.ndarray, alpha: float) -> tuple[HeldOut, Unseen]:
         """The `held` rows, and those among them of a level that the model lacks."""
@@ -264,6 +268,20 @@ def _warn_once(fold_notes: list[list[str]]) -> None:
             found.setdefault(_FIGURE.sub("", note), {}).setdefault(fold, note)
     for own in found.values():
         warn(f"In {len(own)} of {len(fold_notes)} folds: {next(iter(own.values()))}")
+
+
+def _warn_of_ruling_row(rows: HeldOut, far_notes: list[list[str]], index: pd.Index) -> None:
+    """Extrapolation is told of only where one row outweighs all the rest."""
+    figures = rows.figures
+    losses = figures["deviance"] if "deviance" in figures else figures["rate"] * figures["exposure"]
+    losses = abs(rows.columns[COPIES] * losses)
+    worst = int(losses.argmax())
+    notes = [own for own in far_notes[figures["fold"][worst]] if own.startswith("Extrapolating")]
+    if notes and losses[worst] > np.delete(losses, worst).sum():
+        warn(
+            f"The scores rest mostly on {rows_named(index[figures['place'][[worst]]])}. Check that "
+            f"row for a wrong value, or cap or transform the input. In its fold: {notes[0]}"
+        )
 
 
 def _warn_of_unseen(unseen: Unseen, index: pd.Index) -> None:

@@ -142,6 +142,7 @@ def test_a_table_of_counts_is_dealt_by_observation():
     ("formula", "options"),
     [
         ("y ~ x + g", {}),
+        ("y ~ x + relevel(g, 'rare')", {}),
         ("y ~ x", {"scale_formula": "~ g"}),
         ("Surv(time, died) ~ x + strata(g)", {"family": "cox"}),
     ],
@@ -151,13 +152,28 @@ def test_the_commonest_level_stands_in_for_one_that_a_fit_lacks(formula, options
     data.loc[["row 3", "row 5"], "g"] = "rare"
     with pytest.warns(NeptGamWarning) as notes:
         found = cross_validate(formula, data, folds, **options)
-    assert sum("'g' occurs in one fold alone" in str(note.message) for note in notes) == 1
+    assert sum("occurs in one fold alone" in str(note.message) for note in notes) == 1
     assert "row 'row 3' (and 1 more)" in str(notes[-1].message)
-    model = nept_gam.fit(formula, data[::2], **options)
+    model = nept_gam.fit(formula.replace("'rare'", "'b'"), data[::2], **options)
     test = data[1::2].replace({"g": {"rare": data.g[::2].mode()[0]}})
     np.testing.assert_allclose(found.predictions[1::2], model.predict(test))
     assert found.scores.iloc[1, -1] == pytest.approx(model.score(test).iloc[-1])
     assert found.overall["count"] == len(data)
+
+
+def test_a_reference_that_no_row_has_is_refused_and_a_rare_switch_is_not():
+    with pytest.raises(DataError, match=r"^'g' has no level 'rare' to be the reference"):
+        cross_validate("y ~ relevel(g, 'rare')", DATA)
+    data, folds = DATA.assign(on=1 * (DATA.index == "row 3")), np.arange(len(DATA)) % 2
+    found = cross_validate("y ~ s(x, by=on, k=4)", data, folds)
+    assert found.predictions["row 3"] == pytest.approx(data.y[::2].mean())
+
+
+@pytest.mark.parametrize("response, family", [("y", "gaussian"), ("Surv(time, died)", "cox")])
+def test_a_wild_input_that_rules_the_scores_is_named(response, family):
+    data = DATA.assign(x=DATA.x.mask(DATA.index == "row 3", 200))
+    with pytest.warns(NeptGamWarning, match="rest mostly on row 'row 3'.*'x' is outside"):
+        cross_validate(f"{response} ~ x", data, 2, family=family)
 
 
 def test_a_gap_is_no_level_and_stands_in_for_none():
@@ -206,6 +222,7 @@ def test_unusable_rows_are_in_no_fold_and_warnings_come_once():
         (DataError, "as many usable rows", {"folds": 241}),
         (DataError, "parts the rows of the group 1", {"folds": "g", "groups": "f"}),
         (DataError, "no value in row 'row 0'", {"groups": [None, *range(239)]}),
+        (DataError, "Parquet path or Dask frame.* in memory", {"data": "claims.parquet"}),
         (DataError, "has 3 values", {"weights": [1, 2, 3]}),
         (
             DataError,
