@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -151,11 +151,19 @@ def needed_columns(
     return list(dict.fromkeys([*(name for name in names if name in used), *used]))
 
 
+class _NeedsRowsError(Exception):
+    pass
+
+
 def _rehearse(formula: Any, needed: Sequence[str], options: Mapping[str, Any]) -> None:
-    """A fit of no rows finds the mistakes in the options before it finds that it has no rows."""
+    """A fit that stops at the first column it reads finds only mistakes that all groups share."""
+
+    def stop(_: str) -> NoReturn:
+        raise _NeedsRowsError
+
     arrays = dict.fromkeys(array_roles(options), np.empty(0))
-    with held_warnings(), suppress(DataError):
-        fit(formula, DataTable(needed, lambda _: [], 0, None), **{**options, **arrays})
+    with held_warnings(), suppress(_NeedsRowsError, DataError):
+        fit(formula, DataTable(needed, stop, 0, None), **{**options, **arrays})
 
 
 def _tell_of_missing(names: Sequence[str], count: int, options: Mapping[str, Any]) -> None:

@@ -50,14 +50,19 @@ def test_it_is_a_mapping_of_the_separate_fits(models):
         ("count ~ x + offset(log(w))", {"family": "poisson"}),
         ("y ~ x", {"weights": "w", "scale_formula": "~ day"}),
         (["count ~ x", "~ 1"], {"family": "hurdle_poisson"}),
+        ("y ~ x + (1 | day) + (1 | day:w)", {}),
         ("day ~ x", {"family": "multinomial"}),
         ("w ~ x", {"family": "cox.ph"}),
         ("y ~ lag(x, 2) + ewm(lag(y, 1), halflife=2)", {"time": "date", "missing": "model"}),
     ],
 )
 def test_other_models_are_those_of_fit(formula, options):
-    found = fit_groups(formula, DATA, "shop", **options)["west"]
-    assert_series_equal(found.params, fit(formula, DATA[DATA.shop == "west"], **options).params)
+    data = DATA.sort_values("shop").reset_index(drop=True)  # the first group gets the seed itself
+    models = fit_groups(formula, data, "shop", **options)
+    alone = fit(formula, data[data.shop == "east"], **options)
+    assert_series_equal(models["east"].params, alone.params)
+    expected = alone.residuals()
+    np.testing.assert_allclose(models.residuals().loc[expected.index], expected)
 
 
 def test_arrays_are_split_with_the_rows():

@@ -71,12 +71,18 @@ class GroupedModel(ByGroup):
     @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row that was used."""
-        return self._of_used_rows(lambda _, model: model.fittedvalues)
+        return self._of_used_rows(lambda model: model.fittedvalues)
 
-    def residuals(self, type: str = "deviance", *, seed: Any = 0) -> pd.Series:
-        """As `Model.residuals`. Each group's random numbers are independent of the others'."""
+    def residuals(self, type: str | None = None, *, seed: Any = 0) -> pd.Series:
+        """As each model's own, with its default `type`. The groups' random numbers differ."""
+        if type == "schoenfeld":
+            raise ArgumentError(
+                'Each group has its own coefficients, so type="schoenfeld" needs one of them: '
+                "models[key].residuals(…)."
+            )
+        given: dict[str, Any] = {} if type is None else {"type": type}
         random = np.random.default_rng(seed)
-        return self._of_used_rows(lambda _, model: model.residuals(type, seed=random))
+        return self._of_used_rows(lambda model: model.residuals(**given, seed=random))
 
     def predict(self, new: Any = None, type: str = "response", exclude: Labels = ()) -> Any:
         """As `Model.predict`. A term or a class that a group's model lacks is NaN in its rows."""
@@ -302,9 +308,9 @@ class GroupedModel(ByGroup):
         split = self._fitted_split("A call without new data")
         return split, split.each(lambda number: ask(number, None, **arguments))
 
-    def _of_used_rows(self, ask: Callable[[int, Model], Any]) -> Any:
+    def _of_used_rows(self, ask: Callable[[Model], Any]) -> Any:
         split, models = self._fitted_split("This"), self._members
-        found = split.each(lambda number: ask(number, models[number]))
+        found = split.each(lambda number: ask(models[number]))
         marks = {number: models[number]._training.frame.kept for number in found}
         rows = {
             n: split.rows[n] if kept is None else split.rows[n][kept] for n, kept in marks.items()
