@@ -83,7 +83,8 @@ def _assembled(
     blocks += [Block(None, by=by, by_levels=levels, flags=flags) for by, levels, flags in constants]
     raw = ColumnMap.identity(sum(block.count for block in blocks))
     design = Design(tuple(blocks), tuple(terms), raw, parametric)
-    return replace(design, to_raw=raw.keep(np.r_[tuple(map(design.raw_span, terms))]))
+    own = np.concatenate([raw.own[design.raw_span(term)] for term in terms])
+    return replace(design, to_raw=raw.keep(own))
 
 
 def _effect_terms(
@@ -127,8 +128,8 @@ def _effect_terms(
         suffix, level = (f"[{levels[j]}]", j) if levels else ("", None)
         unnamed = (request.unnamed + suffix) * (request.unnamed not in ("", request.label))
         diagonals = own.diagonals.reshape(penalties, count)
-        term = Term(request.label + suffix, position, level, count, diagonals, sp, True)
-        terms.append(replace(term, id=request.id, unnamed=unnamed))
+        given = request.label + suffix, position, level, count, diagonals, sp
+        terms.append(Term(*given, is_smooth=True, id=request.id, unnamed=unnamed))
     if call.is_by_ordered and isinstance(request.effect, MappedEffect):
         raise call.error(f"{call.label} takes no by=ordered(). Give the factor as an input.", "by")
     if call.is_by_ordered and len(terms) == 1:

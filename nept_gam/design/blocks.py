@@ -77,7 +77,7 @@ class Block:
         source = self.source
         return source if isinstance(source, MarkovField) and source.is_sparse else None
 
-    @property
+    @cached_property
     def group_keys(self) -> tuple[str, ...]:
         return tuple(self.keys[position] for position in grouping(self.source).group_inputs)
 

@@ -93,7 +93,7 @@ class Design:
             spans[term] = slice(end - term.count, end)
         return spans
 
-    @property
+    @cached_property
     def listed(self) -> list[Term]:
         """The terms in the formula's order, which is how they are reported."""
         return sorted(self.terms, key=lambda term: term.block)
@@ -117,7 +117,7 @@ class Design:
         marks = np.array([not term.is_smooth for term in self.terms])
         return marks.repeat([len(term.sp) for term in self.terms])
 
-    @property
+    @cached_property
     def smooths(self) -> list[Term]:
         return [term for term in self.listed if term.is_smooth]
 

@@ -107,7 +107,7 @@ class CubicSpace:
         local = self.table[np.arange(self.k - 1)[:, None] + np.arange(4)]
         return (curvature @ local).reshape(2 * self.k - 2, -1)
 
-    @property
+    @cached_property
     def null_space(self) -> np.ndarray:
         return np.ones((self.k - 1, 1)) if self.cyclic else np.array([self.knots**0, self.knots]).T
 

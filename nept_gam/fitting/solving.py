@@ -194,12 +194,10 @@ def posed(
     raw = replace(design, to_raw=ColumnMap.identity(design.to_raw.raw_size))
     likelihood = likelihood_on(raw, source, settings)
     first, means = likelihood.start(family, mean, level)
-    design, sizes, overlaps = _constrain(design, likelihood, first, means, settings)
+    design, gram, sizes, overlaps = _constrain(design, likelihood, first, means, settings)
     likelihood.matrix.to_raw = to_raw = design.to_raw
     centre = level * (np.arange(design.size) == 0)
-    first = replace(
-        first, centre=centre, gram=first.gram.mapped(to_raw), score=to_raw.reduce(first.score)
-    )
+    first = replace(first, centre=centre, gram=gram, score=to_raw.reduce(first.score))
     diagonals, given = design.penalty_diagonals(), np.concatenate([t.sp for t in design.terms])
     # A penalty that has lost all its columns has no λ to choose.
     penalty = Penalty(diagonals, np.where(diagonals.any(axis=1), given, 0))
@@ -306,8 +304,8 @@ def _constrain(
     first: WorkingModel,
     means: np.ndarray,
     settings: Settings,
-) -> tuple[Design, np.ndarray, list[Overlap]]:
-    """The identifiable design, the information on each of its columns, and what was dropped."""
+) -> tuple[Design, Gram, np.ndarray, list[Overlap]]:
+    """The identifiable design, its cross-product, each column's information, and what it lost."""
     gram = first.row_gram
     design = constraints.centre(design, gram, means)
     sizes, row_count = constraints.information(design.to_raw, gram), likelihood.matrix.row_count
@@ -320,7 +318,7 @@ def _constrain(
         )
     if settings.select:
         design = constraints.penalise_null_spaces(design)
-    return design, sizes[kept], overlaps
+    return design, first.gram.mapped(design.to_raw) if overlaps else centred, sizes[kept], overlaps
 
 
 def _flag_units(family: Family, weight: float) -> tuple[float, float]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
-from nept_gam.errors import warn
+from nept_gam.errors import held_warnings, warn
 from nept_gam.formula.bars import BAR, Product, bar_calls, group_of
 from nept_gam.formula.calls import Call, Reader
 from nept_gam.formula.dots import settled, without
@@ -18,6 +18,7 @@ MAX_TERMS = 5_000  # far more than could be fitted, and still quick to refuse
 MAX_ORDER = 8  # variables in one interaction, whose cells multiply with each
 MAX_PRODUCTS = 50_000  # pairs of terms multiplied in all, which bounds the time
 
+Names: TypeAlias = tuple[str, ...]
 Terms: TypeAlias = Any
 """formulaic's ordered set of terms."""
 
@@ -60,6 +61,33 @@ def parse_formula(
     the formula is a right side alone. `dots` has the `Effect.dot` of the effects that take a dot.
     A bare name in an option is one of the `objects`.
     """
+    if response or objects or not isinstance(text, str):
+        return _parsed(text, columns, effect_names, spoken_for, response, dots, objects)
+    given = tuple(columns), tuple(effect_names), tuple(spoken_for), tuple((dots or {}).items())
+    formula, notes = _remembered(text, *given)
+    for note in notes:
+        warn(note)
+    return formula
+
+
+@lru_cache(16)
+def _remembered(
+    text: str, columns: Names, effect_names: Names, spoken_for: Names, dots: tuple[Any, ...]
+) -> tuple[Formula, list[str]]:
+    """With its warnings. Groups, folds and backtests read one formula again and again."""
+    with held_warnings() as notes:
+        return _parsed(text, columns, effect_names, spoken_for, (), dict(dots), None), notes
+
+
+def _parsed(
+    text: str,
+    columns: Sequence[str],
+    effect_names: Collection[str],
+    spoken_for: Collection[str],
+    response: tuple[Expression, ...],
+    dots: Mapping[str, str] | None,
+    objects: Mapping[str, Any] | None,
+) -> Formula:
     left, right = (None, read_right_side(text)) if response else read_syntax(text)
     reader = Reader(text, columns, effect_names, dots or {}, objects or {})
     surv, outcomes = None, set(response)

@@ -114,6 +114,13 @@ def test_a_repeated_effect_is_merged():
     assert [effect.options["k"] for effect in formula.effects] == [5, 6]
 
 
+def test_a_formula_that_is_read_again_warns_again_and_sees_other_columns():
+    for columns in (["y", "x", "a"], ["y", "x", "a"], ["y", "x", "b"]):
+        with pytest.warns(NeptGamWarning, match="more than once"):
+            formula = parse_formula("y ~ s(x) + s(x) + .", columns, ["s"])
+        assert formula.parametric[-1][0].name == columns[-1]
+
+
 def under_mark(error):
     *_, line, mark = str(error).split("\n")
     return line[mark.index("^") : len(mark)]
