@@ -192,11 +192,11 @@ class FitOptions:
             self.cov_type not in _FROM_THE_MODEL
             and self.in_time
             and self.in_time.process is not None
+            and self.scale_formula is not None
         ):
             raise ArgumentError(
-                f'ar= and cov_type="{self.cov_type}" are two ways to allow for the errors, and do '
-                'not work together. Keep ar=, or leave it out and use cov_type="cluster" with '
-                "whole series or long stretches for clusters."
+                f'cov_type="{self.cov_type}" does not work with ar= and scale_formula= together. '
+                "Leave out scale_formula=, since those errors already allow for a changing spread."
             )
 
     def _check_gcv(self) -> None:

@@ -30,12 +30,13 @@ def adjusted_alone(
     if options.cov_type == "nonrobust":
         return fitted
     posterior, result = fitted.posterior, part.result
+    is_iterated = fitted.family.is_canonical and not fitted.family.is_linear
     whole = Whole(
         result.optimum,
         result.likelihood,
         *(posterior.unscaled, posterior.scale, posterior.rho_hessian),
         *([fitted.design], [np.arange(fitted.design.size)]),
-        has_last_weights=fitted.family.is_canonical and not fitted.family.is_linear,
+        has_last_weights=is_iterated and not result.likelihood.is_working,
     )
     (fitted,), _, sandwich = _adjusted([fitted], whole, part.rows, observed, options)
     return fitted if sandwich is None else replace(fitted, family=sandwich.family)

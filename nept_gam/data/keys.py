@@ -10,6 +10,7 @@ PRIOR_WEIGHTS = " prior weights"  # as given, where WEIGHTS has been divided by 
 START = " start"  # a linear predictor to start from, where an earlier fit gives one
 SPREAD = " spread"  # of a row's response, relative to the others', in a quantile model
 RESIDUAL = " residual"
+ROW = " row"  # its place, for a sandwich whose scores reach other rows
 CLUSTER = " cluster"  # its number, which only a sandwich covariance sees
 
 

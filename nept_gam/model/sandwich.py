@@ -18,9 +18,11 @@ from nept_gam.design.source import Columns, InMemory, Source
 from nept_gam.design.terms import Design, Term
 from nept_gam.families import Family
 from nept_gam.fitting.sandwich import passes
+from nept_gam.fitting.sandwich.innovations import InnovationScorer
 from nept_gam.fitting.sandwich.meat import Meat, Squarer
 from nept_gam.fitting.sandwich.risk_sets import RiskScorer
 from nept_gam.fitting.sandwich.scores import Scorer
+from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.model.adjustment import Sampling
 from nept_gam.model.whole import Whole
 
@@ -56,7 +58,7 @@ class Sandwich:
         used = amounts != 0
         information = held.T @ unscaled.gram @ held + change
         information += (root[used].T * amounts[used]) @ unscaled.coupling(root)[used]
-        middle = self._factor * meat.squares / self.whole.scale + meat.lost
+        middle = self._squares / self.whole.scale + meat.lost
         middle -= turn.T @ information @ turn
         excess = held @ turn @ (middle @ turn.T - turn.T @ change) @ held.T
         return (excess + excess.T) / 2
@@ -95,11 +97,21 @@ class Sandwich:
         return np.einsum("ij,ij->j", own, self._meat.lost @ own) / np.square(own).sum(axis=0)
 
     @property
-    def _factor(self) -> float:
+    def _squares(self) -> np.ndarray:
+        (squares, *further), rows = self._meat.squares, self.source.observation_count
+        if further:
+            return squares + self._meat.shortfall(self.whole.scale) * (further[0] - squares)
         if self.cov_type != "HC1":
-            return 1.0
-        rows = self.source.observation_count
-        return self.count / (self.count - 1) * (rows - 1) / max(rows - self.whole.edf, 1)
+            return squares
+        return squares * self.count / (self.count - 1) * (rows - 1) / max(rows - self.whole.edf, 1)
+
+    @property
+    def _powers(self) -> tuple[float, ...]:
+        """CR2 is enough for single rows, and where random effects describe what rows share."""
+        is_shared = self.count < self.source.observation_count and (self._owners < 0).all()
+        if self.cov_type == "cluster" and is_shared:
+            return 0.5, 1.0
+        return (_POWERS.get(self.cov_type, 0.5),)
 
     @cached_property
     def _root(self) -> np.ndarray:
@@ -123,16 +135,19 @@ class Sandwich:
         placed = matrix.blocks, matrix.to_raw, matrix.predictors, matrix.backend
         rest = whole.unscaled.given_held(self._owners < 0)
         scorer = Scorer(*placed, whole.family, whole.beta, self._root, rest)
-        if not whole.family.has_risk_sets:
+        if whole.likelihood.is_independent and not whole.family.has_risk_sets:
             return scorer, self.source
-        assert isinstance(self.source, InMemory), "risk sets need the rows in memory"
-        scorer, columns = RiskScorer.of(scorer, self.source.columns)
+        assert isinstance(self.source, InMemory), "risk sets and ar= need the rows in memory"
+        if isinstance(whole.likelihood, SerialLikelihood):
+            scorer, columns = InnovationScorer.of(scorer, self.source.columns, whole.likelihood)
+        else:
+            scorer, columns = RiskScorer.of(scorer, self.source.columns)
         return scorer, InMemory(columns)
 
     @cached_property
     def _meat(self) -> Meat:
         scorer, source = self._scoring
-        squarer = Squarer(_POWERS.get(self.cov_type, 0.5), self._directions)
+        squarer = Squarer(self._powers, self._directions)
         if self.clusters is None:
             return passes.of_rows(source, scorer, squarer)
         local = np.flatnonzero(self._owners >= 0)

@@ -16,7 +16,8 @@ def error_facts(model: Analysis) -> list[tuple[str, str]]:
     kind = f"robust (HC{number})"
     if sampling.cluster is not None:
         by = f" of {sampling.cluster}" * bool(sampling.cluster)
-        kind = f"robust to {sampling.count:,} clusters{by} (CR{number})"
+        correction = f" (CR{number})" * (model.cov_type != "cluster")
+        kind = f"robust to {sampling.count:,} clusters{by}{correction}"
     df = model.bse_df[model.bse.notna().to_numpy()]
     ends = np.array([df.min(), df.max()] if len(df) else [sampling.usual_df])
     shown = dict.fromkeys(f"{each:,.0f}" if each >= 10 else f"{each:.1f}" for each in ends)

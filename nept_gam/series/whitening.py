@@ -1,6 +1,7 @@
 """Values in time, less their best predictions from earlier ones under an autoregression."""
 
 import numpy as np
+import scipy.sparse
 
 from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Grid, Timeline
@@ -15,24 +16,34 @@ def process_grid(timeline: Timeline, process: Autoregression) -> Grid:
 
 
 def whitened(process: Autoregression, timeline: Timeline, values: np.ndarray) -> np.ndarray:
-    grid, values = process_grid(timeline, process), values[timeline.order]
-    rest, is_regular = values.copy(), np.ones(len(values), bool)
-    for lag, coefficient in zip(process.lags, process.coefficients, strict=True):
-        earlier = grid.rows[grid.slots - lag]
-        rest -= coefficient * values[earlier]
-        is_regular &= earlier >= 0
-    rest *= process.variance**0.5
-    others = np.flatnonzero(~is_regular)
+    return timeline.unsorted(whitening(process, timeline) @ values[timeline.order])
+
+
+def whitening(process: Autoregression, timeline: Timeline) -> scipy.sparse.csr_array:
+    """The matrix that does it, for rows in the order of time."""
+    grid = process_grid(timeline, process)
+    lagged = grid.rows[grid.slots[:, None] - np.r_[0, process.lags]]
+    is_regular, count = (lagged >= 0).all(axis=1), len(lagged)
+    taps = np.outer(is_regular, np.r_[1, -process.coefficients] * process.variance**0.5)
+    regular, others = _sparse(taps, lagged.clip(0), count), np.flatnonzero(~is_regular)
     batches = 1 + len(others) * (len(_NEAR) * len(process.lags)) ** 2 // _BATCH_ENTRIES
-    for rows in np.array_split(others, min(batches, len(others))):
-        rest[rows] = _whiten_irregular(process, grid, values, rows)
-    return timeline.unsorted(rest)
+    parts = [
+        _sparse(*_irregular_taps(process, grid, rows), count)
+        for rows in np.array_split(others, min(batches, len(others)))
+    ]
+    placing = _sparse(np.ones((len(others), 1)), others[:, None], count).T
+    return regular + placing @ scipy.sparse.vstack(parts)
 
 
-def _whiten_irregular(
-    process: Autoregression, grid: Grid, values: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """For rows that lack one of their lags: by the best prediction from the rows near each lag."""
+def _sparse(values: np.ndarray, places: np.ndarray, width: int) -> scipy.sparse.csr_array:
+    starts = places.shape[1] * np.arange(len(places) + 1)
+    return scipy.sparse.csr_array((values.ravel(), places.ravel(), starts), (len(places), width))
+
+
+def _irregular_taps(
+    process: Autoregression, grid: Grid, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """With their places, for rows that lack a lag: the best prediction from the rows near each."""
     slots, first = grid.slots, grid.first_rows[grid.first_rows.searchsorted(rows, "right") - 1]
     nearest = slots.searchsorted(slots[rows, None] - process.lags, "right") - 1
     given = (nearest[:, :, None] + _NEAR).reshape(len(rows), -1)
@@ -43,8 +54,8 @@ def _whiten_irregular(
     as_bytes = places.view(np.dtype((np.void, places.strides[0]))).ravel()
     _, examples, kinds = np.unique(as_bytes, return_index=True, return_inverse=True)
     weights, unexplained = _best_predictions(process, places[examples])
-    predicted = np.einsum("ij,ij->i", weights[kinds], values[given])
-    return (values[rows] - predicted) / np.sqrt(unexplained[kinds])
+    taps = np.column_stack([-weights, np.ones(len(weights))]) / np.sqrt(unexplained[:, None])
+    return taps[kinds], np.column_stack([given, rows])
 
 
 def _best_predictions(process: Autoregression, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

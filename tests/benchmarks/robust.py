@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ TREATMENT, SLOPE = 0.4, 0.3
 ADDITIVE = "y ~ t + x + f + s(z) + s(v)"
 MODELS = {
     "additive": ADDITIVE,
+    "between": ADDITIVE,
     "survey": ADDITIVE,
     "random": ADDITIVE + " + (1 | id)",
     "network": ADDITIVE + " + nn(t, x, z, width=32)",
@@ -26,11 +28,14 @@ MEANS = {
 GRID = pd.DataFrame({"z": np.linspace(0.02, 0.98, 25)})
 
 
-def clustered(family: str, count: int, rng: np.random.Generator, size: float = 20) -> pd.DataFrame:
+def clustered(
+    family: str, count: int, rng: np.random.Generator, size: float = 20, is_between: bool = False
+) -> pd.DataFrame:
     """Unequal clusters with their own levels and slopes, which leave the marginal mean as it is.
 
     t and f belong to the cluster, and half the variance of x, z and v does. f and v have no effect.
     With a `size` of 1 the rows are independent, and only their variance is not the family's.
+    If `is_between`, z belongs to the cluster too.
     """
     sizes = np.ceil(size * rng.lognormal(-0.32, 0.8, count)).astype(int) if size > 1 else 1
     ids = np.arange(count).repeat(sizes)
@@ -41,6 +46,7 @@ def clustered(family: str, count: int, rng: np.random.Generator, size: float = 2
     data = pd.DataFrame({"id": ids, "x": mixed(), "z": special.ndtr(mixed()), "v": mixed()})
     data["t"] = 1.0 * (rng.permutation(count) < 0.4 * count)[ids]
     data["f"] = np.array(list("abc"))[rng.permutation(count) % 3][ids]
+    data["z"] = rng.random(count)[ids] if is_between else data.z
     eta = TREATMENT * data.t + SLOPE * data.x + curve(data.z)
     level, slope = rng.normal(size=(2, count))[:, ids]
     shared = (0.45 + 0.15 * data.t) * level + 0.25 * slope * data.x
@@ -57,9 +63,9 @@ def curve(z: pd.Series) -> pd.Series:
     return 0.8 * np.sin(2 * np.pi * z)
 
 
-def sampled(family: str, count: int, rng: np.random.Generator, size: float = 20) -> pd.DataFrame:
+def sampled(family: str, count: int, rng: np.random.Generator, size: float) -> pd.DataFrame:
     """A survey of larger clusters, which takes few rows with a high z and many with a high y."""
-    data = clustered(family, count * (3 if size == 1 else 1), rng, size * (1 if size == 1 else 3))
+    data = clustered(family, count, rng, 3 * size)
     chance = 0.7 * 0.1**data.z * np.where(data.y > data.y.mean(), 1.4, 0.8)
     return data.assign(w=1 / chance)[rng.random(len(data)) < chance]
 
@@ -98,15 +104,16 @@ def figures(model: nept_gam.Model, family: str, data: pd.DataFrame) -> dict[str,
 
 def cells(only: str) -> Iterator[tuple[str, str, str, int]]:
     """The cov_type, the model, the family and the number of clusters."""
-    counts, families = (15, 50, 200), ("gaussian", "poisson", "binomial")
+    counts, families = (15, 50), ("gaussian", "poisson", "binomial")
     groups = {
-        "cluster": [("cluster", "additive", f, count) for f in families for count in counts],
-        "random": [("cluster", "random", "gaussian", count) for count in counts[:2]],
-        "network": [("cluster", "network", f, count) for f in families for count in counts[:2]],
-        "survey": [("cluster", "survey", f, 50) for f in families]
-        + [(each, "survey", "binomial", 1000) for each in ("robust", "nonrobust")],
-        "robust": [("robust", "additive", f, count) for f in families[:2] for count in (100, 1000)],
         "nonrobust": [("nonrobust", "additive", "gaussian", 50)],
+        "additive": [("cluster", "additive", f, count) for f in families for count in counts],
+        "network": [("cluster", "network", "gaussian", 15)]
+        + [("cluster", "network", f, 50) for f in families],
+        "random": [("cluster", "random", "gaussian", 50)],
+        "between": [("cluster", "between", "gaussian", 50)],
+        "survey": [("cluster", "survey", f, 50) for f in ("gaussian", "binomial")],
+        "robust": [("robust", "additive", "poisson", 1000)],
     }
     yield from (cell for name, own in groups.items() if only in (name, "") for cell in own)
 
@@ -115,8 +122,9 @@ def drawn(cell: tuple[str, str, str, int], rng: np.random.Generator) -> tuple:
     """A model, its family and its rows."""
     cov_type, name, family, count = cell
     options = {"cov_type": cov_type, "cluster": "id" if cov_type == "cluster" else None}
-    size = 1 if cov_type == "robust" or count >= 1000 else 20
-    data = (sampled if name == "survey" else clustered)(family, count, rng, size)
+    size = 1 if cov_type == "robust" else 20
+    make = sampled if name == "survey" else partial(clustered, is_between=name == "between")
+    data = make(family, count, rng, size)
     model = nept_gam.fit(MODELS[name], data, family=family, weights=data.get("w"), **options)
     return model, family, data
 

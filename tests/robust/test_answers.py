@@ -35,7 +35,7 @@ def test_intervals_and_tests_of_coefficients(model):
         model.cov_params().loc[own, own], rows.estimate[own]
     )
     assert_allclose(summary.parametric_terms.statistic["f"], wald / 2)
-    assert "robust to 18 clusters of id (CR2)" in summary.as_text()
+    assert "robust to 18 clusters of id" in summary.as_text()
 
 
 def test_predictions_contrasts_and_draws(model):
@@ -180,7 +180,7 @@ def test_unconditional_errors_of_several_predictors_are_wider():
         (CLUSTERED | {"cluster": table().id * 0}, DataError, "one cluster"),
         (CLUSTERED | {"cluster": table().id.mask(table().index == 7)}, DataError, "row 7"),
         ({"cov_type": "unconditional", "method": "gcv"}, ArgumentError, "reml"),
-        ({"cov_type": "robust", "time": "z", "ar": 1}, ArgumentError, "Keep ar="),
+        (CLUSTERED | {"time": "z", "ar": 1, "scale_formula": "~ x"}, ArgumentError, "Leave out"),
     ],
 )
 def test_refusals(options, error, message):

@@ -20,7 +20,7 @@ def assert_same_covariance(found, expected, tolerance=1e-5):
 def test_each_correction_is_that_of_r_s_sandwich(name, cluster):
     formula, options = PLAIN[name]
     known = stored()["plain"][name]["clusters" if cluster else "rows"]
-    for cov_type, expected in (known | {"robust": known["HC2"]}).items():
+    for cov_type, expected in (known if cluster else known | {"robust": known["HC2"]}).items():
         model = nept_gam.fit(formula, table(), cov_type=cov_type, cluster=cluster, **options)
         assert_same_covariance(model.cov_params(), np.array(expected))
 
@@ -41,6 +41,17 @@ def test_hc1_with_clusters_is_statsmodels_default():
     expected = plain.fit(cov_type="cluster", cov_kwds={"groups": data.id}).cov_params()
     model = nept_gam.fit("y ~ x + t", data, cov_type="hc1", cluster=data.id)
     assert_same_covariance(model.cov_params(), expected.to_numpy(), 1e-9)
+
+
+@pytest.mark.parametrize("family", [sm.families.Gaussian(), sm.families.Poisson()])
+def test_ar_with_its_series_for_clusters_is_statsmodels_gee(family):
+    data = table().assign(step=lambda rows: rows.groupby("id").cumcount())
+    structure = sm.cov_struct.Autoregressive(grid=True)
+    structure.dep_params, structure.update = 0.4, lambda params: None
+    plain = sm.GEE.from_formula("count ~ x + t", "id", data, family=family, cov_struct=structure)
+    options = {"time": "step", "groups": "id", "ar": {1: 0.4}, "cov_type": "HC0", "cluster": "id"}
+    model = nept_gam.fit("count ~ x + t", data, family=family, **options)
+    assert_same_covariance(model.cov_params(), plain.fit().cov_params().to_numpy(), 1e-3)
 
 
 @pytest.mark.parametrize("name", COX)

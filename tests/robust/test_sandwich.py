@@ -37,7 +37,7 @@ def meat(X, residuals, inverse, ids):
 def test_a_penalised_sandwich_keeps_the_smoothing_bias(family, cluster):
     data = table() if family == "gaussian" else table().assign(y=table()["count"])
     plain = nept_gam.fit(CURVED, data, family=family)
-    model = nept_gam.fit(CURVED, data, family=family, cov_type="robust", cluster=cluster)
+    model = nept_gam.fit(CURVED, data, family=family, cov_type="HC2", cluster=cluster)
     assert np.array_equal(model.params, plain.params) and model.aic == plain.aic
     mean = plain.predict().to_numpy()
     roots = np.sqrt(mean) if family == "poisson" else np.ones(len(data))
@@ -46,6 +46,50 @@ def test_a_penalised_sandwich_keeps_the_smoothing_bias(family, cluster):
     ids = data.id.to_numpy() if cluster else np.arange(len(data))
     middle = meat(X, (data.y.to_numpy() - mean) / roots, inverse, ids) - plain.scale * X.T @ X
     assert_same_covariance(model.cov_params(), plain.scale * inverse + inverse @ middle @ inverse)
+
+
+def test_unequal_clusters_that_share_an_error_leave_no_bias():
+    ids = np.arange(12).repeat([2, 2, 3, 3, 4, 5, 6, 8, 10, 14, 20, 33])
+    errors, rng = dict.fromkeys(("HC2", "cluster"), 0.0), np.random.default_rng(0)
+    for _ in range(60):
+        data = {"id": ids, "y": rng.normal(size=12)[ids] + 0.5 * rng.normal(size=len(ids))}
+        for each in errors:
+            errors[each] += (
+                nept_gam.fit("y ~ 1", data, cov_type=each, cluster="id").bse.iloc[0] ** 2
+            )
+    # CR2's expectation is known, and the ratio of the two is far steadier than either.
+    shares = np.bincount(ids) / len(ids)
+    own = shares**2 * (1 + 0.25 / np.bincount(ids))
+    expected = np.sum(own * (1 - shares) + shares**2 * (own.sum() - own) / (1 - shares))
+    assert expected < 0.92 * own.sum()
+    assert_allclose(expected * errors["cluster"] / errors["HC2"], own.sum(), rtol=0.03)
+
+
+def test_equal_clusters_need_no_more_than_cr2():
+    data = table().assign(id=lambda rows: rows.y.rank(method="first") // 20).groupby("id").head(5)
+    data = data[data.groupby("id").y.transform("size") == 5]
+    own, plain = (nept_gam.fit(CURVED, data, cov_type=c, cluster="id") for c in ("cluster", "HC2"))
+    assert_allclose(own.bse, plain.bse)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("cluster", [None, "id"])
+def test_under_ar_the_rows_are_whitened_first(family, cluster):
+    data = table().assign(step=lambda rows: rows.groupby("id").cumcount())
+    data = data.assign(y=data["count"]).drop(data.index[::9])
+    in_time = {"time": "step", "groups": "id", "ar": 1}
+    model = nept_gam.fit(
+        "y ~ x + t", data, family=family, cov_type="HC2", cluster=cluster, **in_time
+    )
+    data = data.sort_values(["id", "step"])
+    ids, steps, mean = data.id.to_numpy(), data.step.to_numpy(), model.predict(data).to_numpy()
+    correlation = (ids[:, None] == ids) * model.ar.estimate[1] ** abs(steps[:, None] - steps)
+    whiten = np.linalg.inv(np.linalg.cholesky(correlation))
+    roots = np.sqrt(mean) if family == "poisson" else np.ones(len(data))
+    X = whiten @ (np.column_stack([np.ones(len(data)), data.x, data.t]) * roots[:, None])
+    inverse, residuals = np.linalg.inv(X.T @ X), whiten @ ((data.y.to_numpy() - mean) / roots)
+    middle = meat(X, residuals, inverse, ids if cluster else np.arange(len(data)))
+    assert_same_covariance(model.cov_params(), inverse @ middle @ inverse, 1e-3)
 
 
 def test_a_random_effect_of_the_cluster_counts_among_its_errors():

@@ -20,14 +20,24 @@ class Meat:
     unit of variance in an error that they share.
     """
 
-    squares: np.ndarray  # Σ u u'
+    squares: np.ndarray  # Σ u u', for each of the powers
     lost: np.ndarray  # the information that the residuals cannot speak for
     shares: np.ndarray  # Σ of a, b, a², a b and b², for each direction
-    levels: np.ndarray  # Σ of (o'e)², o'o and (o'o)², for the `units` o
+    levels: np.ndarray  # Σ of (o'e)² and of o'o, its square and its cube, for the `units` o
     # There e are the residuals from a fit without the cluster, since a curve may have followed it.
 
     def __add__(self, other: "Meat") -> "Meat":
         return Meat(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def shortfall(self, scale: float) -> float:
+        """The share of the way from CR2 to CR3 that leaves no bias, to first order in leverage.
+
+        Take a cluster with the leverage h and the design effect d, where the others' is usually D.
+        CR2 gives d − h (d − D) for it and CR3 gives d + h D, so CR2 is short if large h go with
+        large d. Here h is taken in proportion to o'o.
+        """
+        shared, (_, first, second, third) = self._shared(scale), self.levels
+        return float(1 - (1 + shared * second / first) / (1 + shared * third / second))
 
     def inverse_df(self, directions: np.ndarray, scale: float) -> np.ndarray:
         """One over Satterthwaite's degrees of freedom for the variance along each direction.
@@ -35,20 +45,23 @@ class Meat:
         Clusters with the shares p count as 1 / Σ p², less one. The shares allow for correlation,
         after Imbens and Kolesár (2016). What the prior adds to the variance is not sampled.
         """
-        squares, weights, spread = self.levels
-        shared = max(squares / scale - weights, 0) / spread
-        a, b, aa, ab, bb = self.shares
+        shared, (a, b, aa, ab, bb) = self._shared(scale), self.shares
         sampled, whole = a + shared * b, np.square(directions).sum(axis=0) + shared * b
         with np.errstate(all="ignore"):
             count = sampled**2 / (aa + 2 * shared * ab + shared**2 * bb)
             return np.nan_to_num((sampled / whole).clip(0, 1) ** 2 / (count - 1).clip(1))
+
+    def _shared(self, scale: float) -> float:
+        """The variance of the error that a cluster's rows share, in units of the scale."""
+        squares, weights, spread, _ = self.levels
+        return max(squares / scale - weights, 0) / spread
 
 
 @dataclass(frozen=True, eq=False)
 class Squarer:
     """From whole clusters to their `Meat`."""
 
-    power: float  # of I − H: 0, a half or 1
+    powers: tuple[float, ...]  # of I − H: 0, a half or 1
     directions: np.ndarray  # (held, any)
 
     def of_lines(self, clusters: Scored, copies: np.ndarray | None = None) -> Meat:
@@ -57,30 +70,35 @@ class Squarer:
         count, size, held = lines.shape
         scores = _combined(lines, residuals)
         hats = lines @ lines.swapaxes(1, 2) if size > 1 else _dots(lines[:, 0])[:, None, None]
-        found = stretch(hats, pulls := np.einsum("bij,bj->bi", lines, scores), (self.power, 1))
-        scores += _combined(lines, found.values[0])
-        left_out = residuals + pulls + _combined(hats, found.values[1])
+        found = stretch(hats, pulls := np.einsum("bij,bj->bi", lines, scores), self._with_one)
+        stretched = [scores + _combined(lines, each) for each in found.values[: len(self.powers)]]
+        left_out = residuals + pulls + _combined(hats, found.values[-1])
         along = (lines.reshape(count * size, held) @ self.directions).reshape(count, size, -1)
         shares = np.einsum("bij,bij->bj", along, along), np.square(_combined(along, units))
         levels = np.einsum("bi,bi->b", units, left_out), _dots(units)
         lost = _combined(lines[found.blocks], found.vectors)
-        return self._summed(scores, found, lost, shares, levels, copies)
+        return self._summed(stretched, found, lost, shares, levels, copies)
 
     def of_products(self, products: np.ndarray) -> Meat:
         """For each cluster, the cross-product of [Z, o] with [Z, o, e]."""
         hats, scores = products[:, :-1, :-2], products[:, :-1, -1]
-        found = stretch(hats, scores, (self.power, 1))
-        scores, left_out = (scores + _combined(hats, each) for each in found.values)
+        found = stretch(hats, scores, self._with_one)
+        stretched = [scores + _combined(hats, each) for each in found.values]
         own = np.einsum("ij,bij->bj", self.directions, hats @ self.directions)
         shares = own, np.square(products[:, :-1, -2] @ self.directions)
         lost = found.vectors * np.sqrt(found.leverages)[:, None]
-        shifts = products[:, -1, -1] + np.einsum("bi,bi->b", products[:, -1, :-2], left_out)
+        shifts = products[:, -1, -1] + np.einsum("bi,bi->b", products[:, -1, :-2], stretched[-1])
         levels = shifts, products[:, -1, -2]
-        return self._summed(scores, found, lost, shares, levels, None)
+        return self._summed(stretched[: len(self.powers)], found, lost, shares, levels, None)
+
+    @property
+    def _with_one(self) -> tuple[float, ...]:
+        """That power gives the residuals of a fit without the cluster."""
+        return (*dict.fromkeys([*self.powers, 1.0]),)
 
     def _summed(
         self,
-        scores: np.ndarray,
+        scores: list[np.ndarray],
         found: Stretch,
         lost: np.ndarray,
         shares: tuple[np.ndarray, np.ndarray],
@@ -93,12 +111,12 @@ class Squarer:
         times = np.ones(len(a)) if copies is None else copies
         if copies is not None:
             roots = np.sqrt(copies)[:, None]
-            scores, lost = scores * roots, lost * roots[found.blocks]
+            scores, lost = [each * roots for each in scores], lost * roots[found.blocks]
         return Meat(
-            scores.T @ scores,
+            np.array([each.T @ each for each in scores]),
             lost.T @ lost,
             np.array([times @ each for each in (a, b, a * a, a * b, b * b)]),
-            np.array([shift**2, weight, weight**2]) @ times,
+            np.array([shift**2, weight, weight**2, weight**3]) @ times,
         )
 
 

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.backends.arrays import on_host
-from nept_gam.data.keys import CLUSTER, COPIES, OFFSET
+from nept_gam.data.keys import CLUSTER, COPIES, OFFSET, ROW
 from nept_gam.design.passes import Chunk
 from nept_gam.design.source import Columns
 from nept_gam.families.cox import Cox
 from nept_gam.fitting.sandwich.scores import LEAST_WEIGHT, Scored, Scorer
 from nept_gam.numerics.risk_sets import Hazards
 
-_ROW = " row"
 _COLUMNS_AT_ONCE = 16
 _CHECKED_TIMES = 20  # the ratio of the two variances changes slowly between them
 
@@ -41,7 +40,7 @@ class RiskScorer(Scorer):
                 tables[1, :, j] = sets.runs.forward(sets.of_steps(rates * means))
                 tables[2:, :, j] = sets.of_steps(rates * sets.gone * means)
         scorer = cls(**vars(plain), hazards=hazards, tables=tables)
-        return scorer, {**columns, _ROW: np.arange(len(eta))}
+        return scorer, {**columns, ROW: np.arange(len(eta))}
 
     @property
     def line_count(self) -> int:
@@ -73,7 +72,7 @@ class RiskScorer(Scorer):
 
     def _rows(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | float]:
         to_host, columns = self.backend.to_host, chunk.columns
-        return to_host(columns[_ROW]), to_host(columns[COPIES]) if COPIES in columns else 1.0
+        return to_host(columns[ROW]), to_host(columns[COPIES]) if COPIES in columns else 1.0
 
     def with_robust_baseline(self, columns: Columns, factor: float) -> Cox:
         """The variances of its cumulative hazards are scaled to the clusters' own, time by time."""

@@ -33,6 +33,12 @@ class Scored(NamedTuple):
     units: np.ndarray
 
 
+def with_hidden_leverage(scored: Scored, leverages: np.ndarray) -> Scored:
+    """Stretched for what each row has through the wide terms, which its lines do not show."""
+    scored.lines[...] /= np.sqrt((1 - leverages).clip(_LEAST_SPARE, 1))[:, None, None]
+    return scored
+
+
 @dataclass(frozen=True, eq=False)
 class Scorer:
     """On the columns X C, where C C' is the part of A that goes with the held coefficients."""
@@ -56,10 +62,12 @@ class Scorer:
 
     def on(self, columns: Columns) -> Callable[[slice], Scored]:
         visit = self.matrix(columns).products(np.column_stack([self.beta, self.root]))
-        variances = None
-        if self.rest is not None:
-            variances = self.matrix(columns, True).evaluate(self.beta, self.rest)[1]
-        return partial(self._scored, visit, variances)
+        return partial(self._scored, visit, self.wide_variances(columns))
+
+    def wide_variances(self, columns: Columns) -> np.ndarray | None:
+        if self.rest is None:
+            return None
+        return self.matrix(columns, True).evaluate(self.beta, self.rest)[1]
 
     def _scored(
         self, visit: Callable[[slice], Chunk], variances: np.ndarray | None, rows: slice
@@ -68,10 +76,10 @@ class Scorer:
         score, weights = self._working(chunk)
         values = self.backend.to_host(chunk.products[..., 1:])
         scored = self._lines(values, score, weights, chunk)
-        if variances is not None:
-            own = (variances[..., rows] * weights).reshape(-1, rows.stop - rows.start).sum(axis=0)
-            scored.lines[...] /= np.sqrt((1 - own).clip(_LEAST_SPARE, 1))[:, None, None]
-        return scored
+        if variances is None:
+            return scored
+        own = (variances[..., rows] * weights).reshape(-1, rows.stop - rows.start).sum(axis=0)
+        return with_hidden_leverage(scored, own)
 
     def _working(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """The score, and the weights that the covariance has: of one predictor, the expected."""
