@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, Variable, read_table
-from nept_gam.data.keys import COPIES, RESPONSE, WEIGHTS, offset_key
+from nept_gam.data.keys import RESPONSE, offset_key
 from nept_gam.data.missing import flag_of
 from nept_gam.data.schema import usable_rows
 from nept_gam.data.variable import flag_values
@@ -158,18 +158,10 @@ def _with_response(parts: Sequence[Fitted], family: Family, frame: Frame) -> Fra
         fitted.variable(fitted.response_keys[0]).levels,
     )
     response = family.prepare(observed, frame.weights, fitted.response, levels, frame.row_label)
-    columns |= {RESPONSE: response.y, **response.columns}
     for k, part in enumerate(parts):
         if part.offset_keys:
             columns[offset_key(k)] = reduce(add, (columns[key] for key in part.offset_keys))
-    if frame.copies is not None:
-        columns[COPIES] = frame.copies
-    if response.weights is None:
-        return replace(frame, columns=columns)
-    columns[WEIGHTS], tried = response.weights, response.weights > 0
-    zeros = frame.zero_weight_count + int((~tried).sum())
-    frame = replace(frame, columns=columns, zero_weight_count=zeros)
-    return frame if tried.all() else frame.among(tried)
+    return response.added_to(replace(frame, columns=columns))
 
 
 def _joined(parts: Sequence[Columns]) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from nept_gam.api.weighting import as_repeated, as_sampled
 from nept_gam.backends import HOST, Backend
 from nept_gam.backends.arrays import NeedsHost
 from nept_gam.data import DataTable, Frame, RowCounts, Schema, learn_schema, read_table
-from nept_gam.data.keys import COPIES, OFFSET, RESPONSE, WEIGHTS, offset_key
+from nept_gam.data.keys import OFFSET, RESPONSE, WEIGHTS, offset_key
 from nept_gam.design.maps import with_all_regions
 from nept_gam.design.requests import read_ids_as_groups
 from nept_gam.design.shared_ids import check_ids_apart
@@ -273,15 +273,7 @@ def _with_response(
         schema.variables[keys[0]].levels,
         frame.row_label,
     )
-    columns = frame.columns | {RESPONSE: response.y, **response.columns}
     if formula.offsets:
-        columns[OFFSET] = reduce(add, (columns[part.key] for part in formula.offsets))
-    if frame.copies is not None:
-        columns[COPIES] = frame.copies
-    if response.weights is None:
-        return replace(frame, columns=columns), response.event
-    columns[WEIGHTS] = response.weights
-    if not (tried := response.weights > 0).all():
-        zeros = frame.zero_weight_count + int((~tried).sum())
-        return replace(frame, columns=columns, zero_weight_count=zeros).among(tried), response.event
-    return replace(frame, columns=columns), response.event
+        offset = reduce(add, (frame.columns[part.key] for part in formula.offsets))
+        frame = replace(frame, columns=frame.columns | {OFFSET: offset})
+    return response.added_to(frame), response.event

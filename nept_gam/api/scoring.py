@@ -30,7 +30,7 @@ class Scoring(Predicting):
         self,
         test: Any,
         *,
-        alpha: float = 0.05,
+        alpha: float | None = 0.05,
         weights: Any = None,
         freq_weights: Any = None,
         predictions: Any = None,
@@ -39,13 +39,15 @@ class Scoring(Predicting):
 
         Args:
             test: A table with the inputs and the response, of any kind that `predict` takes.
-            alpha: One minus the level of the intervals, for `coverage` and `width`.
+            alpha: One minus the level of the intervals, for `coverage` and `width`. None leaves
+                out those and `crps`, which take most of the time.
             weights: A column, an array or a number; by default the column that the fit used.
             freq_weights: Likewise.
             predictions: A column or an array to score in place of this model's own, such as a
                 frequency times a severity. The family, weights and exposure stay the model's.
         """
-        check_alpha(alpha)
+        if alpha is not None:
+            check_alpha(alpha)
         return scores(self._held_out(test, weights, freq_weights, predictions, alpha))
 
     @single_blas_thread()
@@ -147,7 +149,7 @@ class Scoring(Predicting):
         predictions: Any = None,
         alpha: float | None = None,
     ) -> HeldOut:
-        """With each row's losses if `alpha` is given."""
+        """With each row's interval and CRPS if `alpha` is given."""
         fitted = self._fitted
         if self.family.is_part or not fitted.response_keys:
             raise ArgumentError("One predictor alone has no response. Score the whole model.")
@@ -196,10 +198,12 @@ class Scoring(Predicting):
         table = table if frame.kept is None else table.take(np.flatnonzero(frame.kept))
         rows = held_out.held_out(self._predictor(table, ()), frame, alpha is not None, means)
         rows = rows.with_figures(clusters)
-        if alpha is None:
-            return rows
         held_out.warn_of_infinite_losses(rows, table.index)
-        if means is not None or not held_out.has_intervals(self._fitted, self.family):
+        if (
+            alpha is None
+            or means is not None
+            or not held_out.has_intervals(self._fitted, self.family)
+        ):
             return rows
         with held_warnings():  # they have been given
             prediction = self.get_prediction(table, weights=frame.columns[PRIOR_WEIGHTS])

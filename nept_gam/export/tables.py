@@ -54,7 +54,7 @@ class Tables(dict[str, pd.DataFrame]):
     _readers: dict[str, Reader]
 
     def look_up(self, data: Any) -> pd.DataFrame:
-        """Each table's `estimate` for each row of `data`. Their sum is the link that tables give.
+        """Each table's `estimate` for each row of `data`. One predictor's add up to its link.
 
         It reads the tables as they are now, so an estimate may be rounded or capped first.
         """
@@ -129,10 +129,13 @@ def tables_of(
 ) -> Tables:
     tables, rows, errors, notes = Tables(), {}, [], []
     tables._fitted, tables._readers = parts[0]._fitted, {}
+    is_cut = joint is not None and joint.family.has_thresholds
     for part, own in zip(parts, labels_by_part([p._fitted for p in parts], exclude), strict=True):
         tariff = _Tariff(part, joint.typical if joint else None, own, choices)
         for label, (table, rule, reader) in tariff.tables():
-            tables[label := part._fitted.prefix + label] = table
+            if (label := part._fitted.prefix + label) in tables or (is_cut and label == THRESHOLDS):
+                raise ArgumentError(f"Two tables would be named {label!r}. Give a term a name=.")
+            tables[label] = table
             tables._readers[label] = reader
             inputs, error = (
                 [name for name in table if name not in _FIGURES],
@@ -142,7 +145,7 @@ def tables_of(
         errors.append(tariff.error)
         notes += tariff.notes
     choices.refuse_unused()
-    if joint is not None and joint.family.has_thresholds:
+    if joint is not None and is_cut:
         family: Any = joint.family
         cuts = {"class": list(family.outcome_names[:-1]), "threshold": np.r_[0, family.cuts]}
         tables[THRESHOLDS] = pd.DataFrame(cuts)

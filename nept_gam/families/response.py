@@ -1,12 +1,14 @@
 """The response column, and the checks on it that the families share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nept_gam.backends import Array, scans
 from nept_gam.backends.arrays import xp_of
+from nept_gam.data import Frame
+from nept_gam.data.keys import COPIES, RESPONSE, WEIGHTS
 from nept_gam.errors import DataError, warn
 
 
@@ -18,6 +20,19 @@ class Response:
     weights: Array | None
     event: str | None = None
     columns: Mapping[str, Array] = field(default_factory=dict)  # any more that `Family.on` reads
+
+    def added_to(self, frame: Frame) -> Frame:
+        """Its rows, with these columns and any copies, and without those that have no trials."""
+        columns = frame.columns | {RESPONSE: self.y, **self.columns}
+        if frame.copies is not None:
+            columns[COPIES] = frame.copies
+        if self.weights is None:
+            return replace(frame, columns=columns)
+        frame = replace(frame, columns=columns | {WEIGHTS: self.weights})
+        if (tried := self.weights > 0).all():
+            return frame
+        zeros = frame.zero_weight_count + int((~tried).sum())
+        return replace(frame, zero_weight_count=zeros).among(tried)
 
 
 @dataclass(frozen=True, eq=False)

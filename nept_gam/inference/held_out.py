@@ -114,15 +114,11 @@ def scorable_rows(fitted: Fitted, family: Family, table: DataTable, given: Given
         found = family.prepare(
             coded, rows.weights, fitted.response, variables[0].levels, rows.row_label
         )
-    ones = np.ones(len(rows))
-    usual = 1.0 if family.has_trials else fitted.usual_weight
-    weights = usual * ones if found.weights is None else found.weights
     columns = dict(zip(fitted.response_keys, coded, strict=True)) if family.has_risk_sets else {}
-    columns |= {**found.columns, RESPONSE: found.y, WEIGHTS: weights, PRIOR_WEIGHTS: weights}
-    rows = replace(rows, columns=columns | {COPIES: ones if rows.copies is None else rows.copies})
-    if not (untried := int((weights == 0).sum())):
-        return rows
-    return replace(rows, zero_weight_count=rows.zero_weight_count + untried).among(weights > 0)
+    rows = found.added_to(replace(rows, columns=columns))
+    ones, usual = np.ones(len(rows)), 1.0 if family.has_trials else fitted.usual_weight
+    columns = {WEIGHTS: usual * ones, COPIES: ones} | rows.columns
+    return replace(rows, columns=columns | {PRIOR_WEIGHTS: columns[WEIGHTS]})
 
 
 def given_means(family: Family, table: DataTable, rows: Frame, given: Any) -> np.ndarray | None:
@@ -172,7 +168,7 @@ def _column(table: DataTable, role: str, given: Any) -> Column:
 
 
 def held_out(
-    predictor: Predictor | JointPredictor, rows: Frame, with_losses: bool, means: np.ndarray | None
+    predictor: Predictor | JointPredictor, rows: Frame, with_crps: bool, means: np.ndarray | None
 ) -> HeldOut:
     """`predictor` is on a table of just those `rows`. Any `means` stand in for its own."""
     first = predictor.parts[0] if isinstance(predictor, JointPredictor) else predictor
@@ -194,8 +190,7 @@ def held_out(
             # A spread's formula is in the fit's weights, and the noise of a missing input is not.
             columns[WEIGHTS] = weights * found.weights / observation_precisions(first, weights)
             figures = _of_distributions(found, columns, means)
-            if with_losses:
-                figures |= _losses(found, columns)
+            figures |= _losses(found, columns, with_crps)
         is_rate = fitted.family.link.name == "log" and not family.has_trials
         if "exposure" not in figures and is_rate and fitted.offset_keys:
             figures["exposure"] = np.exp(columns[OFFSET])
@@ -257,9 +252,9 @@ def _of_distributions(found: Distributions, columns: Arrays, means: np.ndarray |
     return figures | {"variance": found.scale * family.weighted_variance(found.mu, precisions)}
 
 
-def _losses(found: Distributions, columns: Arrays) -> Arrays:
+def _losses(found: Distributions, columns: Arrays, with_crps: bool) -> Arrays:
     fitted, is_joint = found.first.fitted, isinstance(found.family, JointFamily)
-    has_crps = has_intervals(fitted, found.family)
+    has_crps = with_crps and has_intervals(fitted, found.family)
 
     def of_rows(rows: slice) -> Arrays:
         chunk = {key: column[rows] for key, column in columns.items()}

@@ -14,6 +14,7 @@ from nept_gam.families import JointFamily
 from nept_gam.families.censoring import CensoredFamily
 from nept_gam.families.cox import Cox
 from nept_gam.families.pinball import pinball_loss
+from nept_gam.families.response import is_whole
 from nept_gam.inference.held_out import HeldOut
 from nept_gam.inference.statistics import null_model
 from nept_gam.numerics.concordance import Items, concordance
@@ -60,6 +61,12 @@ def _explained(loss: float, null: float) -> float:
     return 1 - loss / null if null > 0 else np.nan
 
 
+def _are_rates(rows: HeldOut) -> bool:
+    """As claims over exposure are. A distribution of counts says nothing of those but the mean."""
+    family = rows.family
+    return family.is_count and family.has_likelihood and not is_whole(rows.columns[RESPONSE]).all()
+
+
 def _of_likelihood(rows: HeldOut) -> Scores:
     family, columns = rows.family, rows.columns
     found = _deviances(rows, deviance := _total(rows, "deviance"))
@@ -69,7 +76,7 @@ def _of_likelihood(rows: HeldOut) -> Scores:
             deviance = columns[COPIES] @ family.deviance(y, eta, columns[WEIGHTS], HOST)
         null = null_model(family, InMemory(columns))[0] if np.ptp(y) else 0.0
         found["deviance_explained"] = _explained(deviance, null)
-    if "log_loss" in rows.figures:
+    if "log_loss" in rows.figures and not _are_rates(rows):
         found["log_loss"] = _total(rows, "log_loss") / columns[COPIES].sum()
     return found
 
@@ -93,7 +100,8 @@ def _of_means(rows: HeldOut) -> Scores:
             )
             found |= {"gini": gini, "normalized_gini": gini / best if best > 1e-12 else np.nan}
     # Whole weights on a binary response count equal outcomes, which are no independent trials.
-    if not rows.family.has_trials or ((y > 0) & (y < 1)).any():
+    is_binary = rows.family.has_trials and not ((y > 0) & (y < 1)).any()
+    if not is_binary and not _are_rates(rows):
         names = [name for name in ("crps", "coverage", "width") if name in figures]
         found |= {name: _mean(rows, figures[name]) for name in names}
     return found

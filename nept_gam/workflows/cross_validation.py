@@ -58,7 +58,7 @@ def cross_validate(
     groups: Any = None,
     *,
     seed: int = 0,
-    alpha: float = 0.05,
+    alpha: float | None = 0.05,
     **options: Any,
 ) -> CrossValidation:
     """Fit the model without each fold in turn, and score it on that fold.
@@ -69,11 +69,12 @@ def cross_validate(
         folds: Their number, or each row's fold as a column's name or an array.
         groups: A column's name or an array. Rows with the same value stay in one fold.
         seed: Chooses the folds.
-        alpha: One minus the level of the intervals, for `coverage` and `width`.
+        alpha: As in `Model.score`.
         options: Passed to `fit`, such as `family` and `weights`.
     """
     check_keywords(options, tuple(signature(fit).parameters))
-    check_alpha(alpha)
+    if alpha is not None:
+        check_alpha(alpha)
     if not is_whole(seed) or not 0 <= seed < 1 << 32:
         raise ArgumentError(f"seed must be a whole number from 0 to 2³² − 1, not {seed!r}.")
     for name in (name for name in ("time", "ar") if options.get(name) is not None):
@@ -151,7 +152,7 @@ class _Task:
         with optional_references():
             return fit(self.formula, self.table.take(self.rows[chosen]), **self.options_at(chosen))
 
-    def scored(self, model: Model, held: np.ndarray, alpha: float) -> tuple[HeldOut, Unseen]:
+    def scored(self, model: Model, held: np.ndarray, alpha: float | None) -> tuple[HeldOut, Unseen]:
         """The `held` rows, and those among them of a level that the model lacks."""
         rows, given = self.rows[held], self.options_at(held)
         table, lacking = with_known_levels(model, self.table, rows, np.delete(self.rows, held))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from nept_gam.errors import ArgumentError
 from nept_gam.families.pinball import pinball_loss
+from nept_gam.numerics.losses import interval_losses, point_losses
 from nept_gam.output.tables import counted
 
 _SHOWN_HORIZONS = 8  # when printed, so that it fits a screen
@@ -77,18 +78,17 @@ class ScoredForecasts:
         error = table["mean"] - observed
         naive = (table["naive"] - observed).where(error.notna())
         quantiles = {self.alpha / 2: low, 0.5: table["mean"], 1 - self.alpha / 2: high}
-        covered = observed.between(low, high).astype(float).where((error + low).notna())
+        intervals = interval_losses(observed, low, high)
+        covered = intervals["coverage"].astype(float).where((error + low).notna())
         if self.level is not None:
             quantiles = {self.level: table["mean"]}
             covered = (error >= 0).astype(float).where(error.notna())
         losses = [pinball_loss(observed - q, level) for level, q in quantiles.items()]
         rows = {
-            "rmse": error**2,
-            "mae": error.abs(),
-            "bias": error,
+            **point_losses(observed, table["mean"]),
             "pinball": sum(losses) / len(losses),
             "coverage": covered,
-            "width": (high - low).where(error.notna()),
+            "width": intervals["width"].where(error.notna()),
             "naive_rmse": naive**2,
             "naive_mae": naive.abs(),
         }

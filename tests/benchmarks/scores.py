@@ -25,8 +25,10 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def main() -> None:
     test = table(1_000_000, 1).astype({"g": "category"})
-    print("| `family` | `predict` | `summary_frame` | `score` | `score` of 1,000 rows |")
-    print("| --- " * 5 + "|")
+    print(
+        "| `family` | `predict` | `summary_frame` | `score` | with `alpha=None` | of 1,000 rows |"
+    )
+    print("| --- " * 6 + "|")
     for family, formula in _MODELS.items():
         model = nept_gam.fit(formula, table(3000), family=family)
         model.predict(test)  # loads the compiled code
@@ -35,6 +37,7 @@ def main() -> None:
             seconds(model.predict, test),
             seconds(lambda own: own.get_prediction(test).summary_frame(), model),
             seconds(model.score, test),
+            seconds(lambda own: own.score(test, alpha=None), model),
         ]
         small = seconds(model.score, test[:1000])
         print(f"| {family} | {' | '.join(f'{each:.2f}' for each in times)} | {small:.3f} |")

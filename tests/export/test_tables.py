@@ -180,6 +180,11 @@ def test_look_up_reads_the_tables_as_they_stand():
         tables.look_up(new[:1])
 
 
+def test_no_table_takes_the_place_of_another():
+    with pytest.raises(ArgumentError, match=r"Two tables would be named 'offset\(z\)'"):
+        fitted("y ~ s(x, k=4, name='offset(z)') + offset(z)").to_tables()
+
+
 def test_one_csv_holds_them_all(tariff, tmp_path):
     tables = tariff.to_tables()
     tables.to_frame().to_csv(tmp_path / "tariff.csv", index=False)

@@ -115,6 +115,20 @@ def test_an_exposure_orders_the_rows_alike_as_an_offset_and_as_a_weight():
     assert len(counts.lift(TEST)) == 3
 
 
+def test_rates_get_no_scores_of_a_distribution_of_counts():
+    with pytest.warns(NeptGamWarning, match="whole counts"):
+        rates = nept_gam.fit("I(claims / e) ~ x + g", TRAIN, family="poisson", weights="e")
+    assert not {"log_loss", "crps", "coverage", "width"} & set(rates.score(TEST).index)
+    pd.testing.assert_frame_equal(rates.calibration(TEST), model("poisson").calibration(TEST))
+
+
+def test_without_alpha_only_the_dear_scores_go():
+    whole, quick = (model("tweedie").score(TEST, alpha=alpha) for alpha in (0.05, None))
+    assert_same(quick, whole.drop(["crps", "coverage", "width"]))
+    folded = nept_gam.cross_validate("y ~ x", TRAIN, 2, alpha=None)
+    assert folded.scores.columns[-1] == "r_squared"
+
+
 def test_amounts():
     pair = TEST.cost / TEST.e, model("tweedie").predict(TEST)
     options = {"sample_weight": TEST.e, "power": 1.4}
