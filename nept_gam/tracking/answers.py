@@ -47,7 +47,7 @@ def _answers(
     known = beliefs.residuals, (series, 0 * series), ahead, beliefs.is_known[rows.series]
     experts = Experts.of(fitted, plan, rows, rule, beliefs.states[series], *known)
     mean = rows.mean + rows.sd * experts.mixture[:, 0]
-    spread, reach = conformal.reach(plan, beliefs.rules, rows.series, horizons, alpha)
+    spread, reach = conformal.reach(plan, beliefs, rows.series, horizons, alpha)
     sd = rows.sd * np.sqrt(experts.variance[:, 0] * spread)
 
     eta = mean if family.is_linear else family.link(mean, HOST)

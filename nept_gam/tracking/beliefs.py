@@ -65,6 +65,7 @@ class Beliefs(Arrays):
     rules: Rule  # (bands,)
     doubts: np.ndarray  # (bands, filters, features, features): of the rules' coefficients
     errors: np.ndarray  # (bands, 4): their count, the last, its mean square and lagged product
+    rhythms: np.ndarray  # (bands, cycle): the mean square score at each place in the cycle
     origins: np.ndarray  # (bands, slots): the steps of forecasts that are yet to be scored
     past_states: np.ndarray  # (bands, slots, filters, state), as they were then
     past_rules: Rule  # (bands, slots)
@@ -95,6 +96,7 @@ class Beliefs(Arrays):
             rules=rules(bands),
             doubts=zeros(bands, filters, features, features),
             errors=zeros(bands, 4),
+            rhythms=zeros(bands, plan.cycle),
             origins=zeros(bands, plan.slots, dtype=np.int64),
             past_states=zeros(bands, plan.slots, filters, size),
             past_rules=rules(bands, plan.slots),
@@ -103,7 +105,7 @@ class Beliefs(Arrays):
 
     def start(self, plan: Plan, term_variance: float, reaches: np.ndarray) -> Self:
         self.moments[:, 1] = term_variance
-        self.surprises[:, 1] = 1
+        self.surprises[:, 1] = self.rhythms[:] = 1
         for rule in (self.rules, self.past_rules):
             rule.weights[:], rule.variances[:], rule.reaches[:] = plan.prior, 1, reaches
         self.doubts[:] = COEFFICIENT_VARIANCE * np.eye(plan.feature_count)

@@ -58,7 +58,7 @@ def _step(fitted: Fitted, plan: Plan, beliefs: Beliefs, rows: Rows, gaps: np.nda
     known = beliefs.past_states[slots], beliefs.residuals, places, horizons, beliefs.is_known
     experts = Experts.of(fitted, plan, rows, rule, *known)
     seen = Screened.of(fitted, beliefs.surprises, rows, experts.mixture[:, 0])
-    _score(fitted, plan, beliefs, rows, experts, rule, seen, is_scored)
+    _score(fitted, plan, beliefs, rows, experts, rule, seen, is_scored, steps % plan.cycle)
     filters.drift(fitted, plan, beliefs, rows, gaps)
     means = filters.update(fitted, beliefs, rows, rows.mean + rows.sd * seen.usual, seen.trust)
     _remember(plan, beliefs.residuals, rows, seen, means)
@@ -120,10 +120,12 @@ def _score(
     issued: Rule,
     seen: Screened,
     is_scored: np.ndarray,
+    places: np.ndarray,
 ) -> None:
     """Improve each band's rule from the errors of the forecast that it `issued` for the row."""
     rules, trusted = beliefs.rules, is_scored * seen.trust[:, None]
-    sd = np.sqrt(experts.variance * conformal.spread(issued))
+    variance = experts.variance * conformal.spread(issued)
+    sd = np.sqrt(variance * conformal.rhythm(beliefs.rhythms, places))
     scores = (seen.raw[:, None] - experts.mixture) / sd
     if not fitted.family.is_linear:
         mean = rows.mean[:, None] + rows.sd[:, None] * experts.mixture
@@ -135,6 +137,7 @@ def _score(
     worth = _worth(plan, beliefs.errors, errors / np.sqrt(noise), trusted)
     misses, counts = np.abs(scores)[..., None] > issued.reaches, beliefs.errors[..., 0]
     conformal.calibrate(rules, misses, errors**2 / experts.variance, counts, worth, trusted > 0)
+    conformal.follow_rhythm(beliefs.rhythms, places, errors**2 / variance, counts, trusted > 0)
 
     # A large error tells little of which expert is better, as under Student's t.
     worth, noise = worth * trusted, noise + (seen.wariness[:, None] * errors) ** 2 / _TAIL_DF

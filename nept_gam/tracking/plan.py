@@ -89,6 +89,11 @@ class Plan:
         return int(self.bands(self.seasons[0] if len(self.seasons) else 4))
 
     @cached_property
+    def cycle(self) -> int:
+        """The steps over which the errors' spread may rise and fall."""
+        return int(self.seasons[0]) if len(self.seasons) else 1
+
+    @cached_property
     def sources(self) -> np.ndarray:
         """For each filter, the column of the residuals in which each of those `ages` is read."""
         count, seasons = len(self.drifts), len(self.seasons)
