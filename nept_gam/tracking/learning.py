@@ -142,10 +142,12 @@ def _score(
     # A large error tells little of which expert is better, as under Student's t.
     worth, noise = worth * trusted, noise + (seen.wariness[:, None] * errors) ** 2 / _TAIL_DF
     misfits = seen.usual[:, None, None] - experts.forecasts
-    losses = misfits**2 * (worth / (2 * noise))[..., None]
+    # An expert is judged by the error half way from the mixture to it, which credits one that
+    # would have pulled the right way. That error's square has half the slope, so it is doubled.
+    losses = ((misfits + errors[..., None]) / 2) ** 2 * (worth / noise)[..., None]
     weights = rules.weights * np.exp(losses.min(-1, keepdims=True) - losses)
     weights /= weights.sum(-1, keepdims=True)
-    rules.weights[:] = weights + _SWITCH_RATE * worth[..., None] * (plan.prior - weights)
+    rules.weights[:] = weights + _SWITCH_RATE * worth[..., None] * (1 / len(plan.prior) - weights)
 
     features, rates = experts.features, _COEFFICIENT_RATE * worth[..., None, None, None]
     beliefs.doubts[:] += rates * (

@@ -64,23 +64,22 @@ def header(*names: str) -> None:
 def france() -> None:
     """Each model is fitted to the four years before, and forecasts a year from each midnight."""
     data, lines = french_load(), dict[str, list[str]]()
-    models = {
-        "all half hours": (HALF_HOURLY, None, 48),
-        "`ar=[1, 48]`": (HALF_HOURLY, [1, 48], 48),
-        "with lags": (HALF_HOURLY + LAGS, None, 48),
-        "noon alone": (DAILY, None, 1),
-        "noon, with lags": (DAILY + LAGS, None, 1),
+    models: dict[str, tuple[str, dict[str, Any]]] = {
+        "one": (HALF_HOURLY, {}),
+        "one, with lags": (HALF_HOURLY + LAGS, {}),
+        "one, with `ar=[1, 48]`": (HALF_HOURLY, {"ar": [1, 48]}),
+        "48": (DAILY, {"by": "tod"}),
+        "48, with lags": (DAILY + LAGS, {"by": "tod"}),
     }
     for year in (2020, 2019):
         rows = data[data.date.dt.year.between(year - 4, year)]
-        for name, (formula, ar, horizon) in models.items():
-            own = rows if horizon > 1 else rows[rows.tod == 24]
-            tables = both(formula, own, time="date", horizon=horizon, start=str(year), ar=ar)
+        for name, (formula, options) in models.items():
+            tables = both(formula, rows, time="date", horizon=48, start=str(year), **options)
             if year == 2020:
                 spring = [t[t.time.between(*BREAK, inclusive="left")] for t in tables]
                 lines.setdefault("March to May 2020", []).append(f"{name} | {cells(*spring)}")
             lines.setdefault(str(year), []).append(f"{name} | {cells(*tables)}")
-    header("Period", "Model")
+    header("Period", "Models")
     print("\n".join(f"| {period} | {line}" for period, own in lines.items() for line in own))
 
 
