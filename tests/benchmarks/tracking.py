@@ -169,6 +169,7 @@ def speed() -> None:
         tracker = model.track()
         calls = {
             "predict": model.predict,
+            "with intervals": lambda row, own=model: own.get_prediction(row).summary_frame(),
             "model.forecast": model.forecast,
             "tracker.forecast": tracker.forecast,
             "observe": tracker.observe,
