@@ -39,6 +39,14 @@ class Tracker:
         """The number of rows that it has learned from."""
         return int(self._stream.beliefs.counts.sum())
 
+    @property
+    def origin(self) -> Any:
+        """The time of the last row fitted or learned from; with `groups`, a Series of those.
+
+        `observe` and `forecast` take only later rows. It is missing where there has been none.
+        """
+        return self._stream.origin()
+
     @single_blas_thread()
     def observe(self, rows: Any, *, weights: Any = None) -> Self:
         """Learn from later rows, which hold the response too. The tracker changes, and is returned.

@@ -57,7 +57,8 @@ class History:
             warn(
                 f"{name} lacks its earlier values in {counts[name]:,} of {total:,} rows, so it is "
                 "missing there. The model keeps only the end of its training rows. Pass the rows "
-                "that come before these too: with them, or to forecast() as history=."
+                "that come before these too: with them, or to forecast() as history=. A tracker "
+                "must observe them."
             )
 
     def attached(self, table: DataTable) -> DataTable:

@@ -6,7 +6,7 @@ from nept_gam.model.fitted import Fitted
 from nept_gam.tracking import conformal, filters
 from nept_gam.tracking.beliefs import COEFFICIENT_VARIANCE, Beliefs, Rows, Rule
 from nept_gam.tracking.experts import Experts
-from nept_gam.tracking.outliers import USUAL, Screened
+from nept_gam.tracking.outliers import GROSS, USUAL, Screened
 from nept_gam.tracking.plan import PROFILED_FILTER, Plan
 
 _SERIES_AT_ONCE = 128  # their arrays stay in the cache
@@ -15,6 +15,7 @@ _PROFILE_RATES = 0.15, 0.25  # for the shorter season, and the longer
 _SWITCH_RATE = 0.002  # the chance, for each independent error, that another expert takes over
 _COEFFICIENT_RATE = 3e-4  # likewise, the share of their first variance that coefficients regain
 _CORRELATION_MEMORY = 100.0  # horizons
+_MOST_GROWTH = 4.0  # of the response's variance, between a forecast and the latest for its row
 _LEAST_WORTH = 2.0  # independent errors in a horizon
 
 
@@ -127,16 +128,15 @@ def _score(
     variance = experts.variance * conformal.spread(issued)
     sd = np.sqrt(variance * conformal.rhythm(beliefs.rhythms, places))
     scores = (seen.raw[:, None] - experts.mixture) / sd
+    errors = seen.usual[:, None] - experts.mixture
+    squares, noise = errors**2 / experts.variance, experts.variance * conformal.spread(rules)
     if not fitted.family.is_linear:
         mean = rows.mean[:, None] + rows.sd[:, None] * experts.mixture
         scores = conformal.evened(scores, conformal.skews(fitted, mean, rows.sd[:, None] * sd))
-    errors, noise = (
-        seen.usual[:, None] - experts.mixture,
-        experts.variance * conformal.spread(rules),
-    )
+        squares = _tempered(fitted, squares, mean, rows.mean[:, None])
     worth = _worth(plan, beliefs.errors, errors / np.sqrt(noise), trusted)
     misses, counts = np.abs(scores)[..., None] > issued.reaches, beliefs.errors[..., 0]
-    conformal.calibrate(rules, misses, errors**2 / experts.variance, counts, worth, trusted > 0)
+    conformal.calibrate(rules, misses, squares, counts, worth, trusted > 0)
     conformal.follow_rhythm(beliefs.rhythms, places, errors**2 / variance, counts, trusted > 0)
 
     # A large error tells little of which expert is better, as under Student's t.
@@ -158,6 +158,19 @@ def _score(
     noise = noise / np.maximum(worth, filters.TINY**0.1)
     gains = filters.conditioned(beliefs.doubts, features, noise[..., None])[0]
     rules.coefficients[:] += gains * left[..., None]
+
+
+def _tempered(
+    fitted: Fitted, squares: np.ndarray, means: np.ndarray, frozen: np.ndarray
+) -> np.ndarray:
+    """After a run of zeros the variance is next to none, and any count would seem boundless.
+
+    So an error is measured by the variance at the latest forecast, if that is far larger, and is
+    gross only as far as the frozen model's variance makes it so.
+    """
+    stale = np.minimum(_MOST_GROWTH * filters.variance_ratios(fitted, means, means[:, :1]), 1)
+    most = np.maximum(squares * filters.variance_ratios(fitted, means, frozen), GROSS**2)
+    return np.minimum(squares * stale, most)
 
 
 def _worth(plan: Plan, kept: np.ndarray, errors: np.ndarray, trusted: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from nept_gam.tracking.conformal import skews
 from nept_gam.tracking.filters import TINY
 
 # In standard deviations: the model's, or those of recent errors where they are larger.
-USUAL, _GROSS = 4.0, 8.0
+USUAL, GROSS = 4.0, 8.0
 _SURPRISE_RATE = 0.03
 
 
@@ -33,7 +33,7 @@ class Screened:
         if not fitted.family.is_linear:  # a rare event is no outlier
             unit = unit + np.maximum(np.sign(errors) * skews(fitted, rows.mean, rows.sd), 0)
         size, confirmed = np.abs(errors) + TINY, 2 * np.sign(errors) * last
-        trust = np.minimum(np.maximum(2 - size / np.maximum(_GROSS * unit, confirmed), 0), 1)
+        trust = np.minimum(np.maximum(2 - size / np.maximum(GROSS * unit, confirmed), 0), 1)
         limit = np.maximum(USUAL * unit, confirmed)
         held = errors * np.minimum(limit / size, 1)
         square += _SURPRISE_RATE * (held**2 - square)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nept_gam.data import DataTable, learn_schema
+from nept_gam.data.dates import DAY
 from nept_gam.data.keys import RESIDUAL, WEIGHTS
 from nept_gam.errors import ArgumentError, DataError, held_warnings
 from nept_gam.formula import Expression
@@ -139,6 +140,7 @@ class Stream:
         lengths = -(-counts // path_strides(counts, points))
         series, places = np.nonzero(np.arange(points) < lengths[:, None])
         times, *states = self.beliefs.path[series, places].T
+        labels = ["level (term)" if label == "level" else label for label in labels]
         table = pd.DataFrame(np.transpose(states), columns=["level", *labels])
         table.iloc[:, 1:] += 1
         if self.clock is None:
@@ -148,6 +150,16 @@ class Stream:
             names = pd.Index(self.clock.groups.decode(series), name=self.columns[1])
             index = pd.MultiIndex.from_arrays([names, index])
         return table.set_axis(index)
+
+    def origin(self) -> Any:
+        """`ends` in the user's terms: one time, or one for each series by its name."""
+        times = pd.Series(self.ends if self.clock is None else self.clock.time.decode(self.ends))
+        if len(self.columns) < 2:
+            return times.iloc[0]
+        if self.clock is None or self.clock.groups is None:  # no row has named a series yet
+            return times[:0]
+        names = pd.Index(self.clock.groups.decode(np.arange(len(times))), name=self.columns[1])
+        return times.set_axis(names).rename(self.columns[0])
 
     @property
     def _slack(self) -> float:
@@ -235,8 +247,9 @@ class Stream:
         if (early := times <= self.ends[series] + self._slack).any():
             raise DataError(
                 f"Rows must be observed once each and in order, but "
-                f"{self._against_end(table, series, times, int(early.argmax()))}. Pass only later "
-                "rows. A response that was missing can be supplied until a later one is observed."
+                f"{self._against_end(table, series, times, int(early.argmax()))}. Pass only rows "
+                "after the tracker's origin. A response that was missing can be supplied until a "
+                "later one is observed."
             )
         if self.clock is None or len(times) == 1:
             return
@@ -249,6 +262,8 @@ class Stream:
                 remedy = (
                     "Keep one row for each time" + " of a series" * (len(self.columns) > 1) + "."
                 )
+                if self.clock.time.value_kind == "datetime" and self.clock.step < DAY:
+                    remedy += " If the clocks went back, fit and track times that have their zone."
             raise DataError(
                 f"Rows must be observed once each and in order, but {self.columns[0]!r} is "
                 f"{self.clock.show(times[before])} in row {_label(table, before)!r} and then "

@@ -88,6 +88,7 @@ def test_a_tracker_is_that_of_each_group_also_when_saved(models, tmp_path):
     assert_frame_equal(tracker.forecast(NEW, 0.2), expected)
     assert_frame_equal(models.track(history=RECENT).forecast(NEW, 0.2), expected)
     assert_frame_equal(tracker.multipliers.loc["west"], tracker["west"].multipliers)
+    assert tracker.origin.to_dict() == RECENT.groupby("shop").date.max().to_dict()
     figure = tracker.plot()
     assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == list(models)
     pyplot.close(figure)

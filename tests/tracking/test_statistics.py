@@ -110,6 +110,24 @@ def test_a_new_daily_shape_is_learned():
     assert rmse(tracked[-120:]) < 1.5  # no multiplier of the old shape gets under 3.5
 
 
+def test_intervals_hold_from_one_time_of_day():
+    data = simulated("calm", 8, 60, 480, "4h", 0, 5)
+    is_day = data.t.dt.hour >= 12
+    data["y"] += is_day * 3 * np.random.default_rng(0).normal(size=len(data))
+    options = {"start": data.t[60], "horizon": 6, "refits": 1, "track": True, "alpha": 0.2}
+    table = nept_gam.backtest(FORMULA, data, **PLACED, **options).forecasts
+    for _, own in table[table.time > data.t[300]].groupby(table.horizon > 3):
+        assert covered(own) == pytest.approx(0.8, abs=0.06)
+
+
+def test_counts_after_a_long_closure_get_useful_intervals():
+    data = simulated("calm", 1, 200, 261, "D", 0, 6)
+    data["calls"] = data.calls.mask(data.index.isin(range(200, 400)), 0)
+    model = nept_gam.fit("calls ~ s(x, k=6) + z", data[:200], time="t", family="poisson")
+    found, frozen = model.track().observe(data[200:430]), model.forecast(data[430:])
+    assert found.forecast(data[430:]).obs_ci_upper.mean() < 2 * frozen.obs_ci_upper.mean()
+
+
 def test_the_cube_root_gives_a_gamma_its_quantiles():
     scores, shape = np.array([-1.96, 0, 1.96]), 4.0
     found = conformal.skewed(scores, skew := np.array(2 / np.sqrt(shape)))

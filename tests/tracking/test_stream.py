@@ -189,6 +189,23 @@ def test_other_families_follow_a_break(response, family):
     assert found["mean"].between(found.mean_ci_lower, found.mean_ci_upper).all()
 
 
+def test_the_origin_is_the_last_time_with_a_response():
+    tracker = fitted("plain").track()
+    assert tracker.origin.to_dict() == PAST.groupby("series").t.max().to_dict()
+    rows = pd.concat([LATER[:5], LATER[5:9].assign(y=np.nan), LATER[:1].assign(series=7, y=None)])
+    wanted = rows.dropna().groupby("series").t.max().reindex([0, 1, 2, 7])
+    assert tracker.observe(rows.astype({"y": float})).origin.equals(wanted)
+    one = DATA[DATA.series == 0].assign(t=DATA.t.dt.tz_localize("Europe/Paris"))
+    assert nept_gam.fit(PLAIN, one[:90], time="t").track().origin == one.t.iloc[89]
+    assert nept_gam.fit(PLAIN, one[:90]).track().observe(one[90:95]).origin == 4
+
+
+def test_an_input_may_be_named_level():
+    data = DATA.rename(columns={"z": "level"})
+    tracker = nept_gam.fit("y ~ level", data[:270]).track().observe(data[270:275])
+    assert list(tracker.multipliers) == ["level", "level (term)"]
+
+
 def test_missing_inputs_and_empty_tables():
     gaps = DATA.assign(x=DATA.x.mask(DATA.index % 7 == 5))
     tracker = fitted("plain").track().observe(gaps[270:354]).observe(LATER[:0])

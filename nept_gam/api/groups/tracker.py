@@ -51,6 +51,14 @@ class GroupedTracker(ByGroup):
         return split.joined(found)
 
     @property
+    def origin(self) -> pd.Series:
+        """Each tracker's, under its group."""
+        found = [tracker.origin for tracker in self._members.values()]
+        if isinstance(found[0], pd.Series):
+            return pd.concat(found, keys=list(self), names=[*self.by, *found[0].index.names])
+        return pd.Series(found, self._keys.index[list(self._members)])
+
+    @property
     def multipliers(self) -> pd.DataFrame:
         """Each tracker's, under its group."""
         found = [tracker.multipliers for tracker in self._members.values()]
