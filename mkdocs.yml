@@ -32,6 +32,7 @@ nav:
       - vignettes/hierarchical.md
       - vignettes/jumps.md
       - vignettes/electricity.md
+      - vignettes/production.md
       - vignettes/mortality.md
       - vignettes/growth.md
       - vignettes/survival.md

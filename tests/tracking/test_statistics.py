@@ -111,12 +111,12 @@ def test_a_new_daily_shape_is_learned():
 
 
 def test_intervals_hold_from_one_time_of_day():
-    data = simulated("calm", 8, 60, 480, "4h", 0, 5)
+    data = simulated("calm", 16, 60, 240, "12h", 0, 5)
     is_day = data.t.dt.hour >= 12
     data["y"] += is_day * 3 * np.random.default_rng(0).normal(size=len(data))
-    options = {"start": data.t[60], "horizon": 6, "refits": 1, "track": True, "alpha": 0.2}
+    options = {"start": data.t[60], "horizon": 2, "refits": 1, "track": True, "alpha": 0.2}
     table = nept_gam.backtest(FORMULA, data, **PLACED, **options).forecasts
-    for _, own in table[table.time > data.t[300]].groupby(table.horizon > 3):
+    for _, own in table[table.time > data.t[180]].groupby("horizon"):
         assert covered(own) == pytest.approx(0.8, abs=0.06)
 
 
