@@ -31,7 +31,7 @@ formula = 'riders ~ day + s(season, bs="cc", period=366, k=30)'
 # ## Rehearse
 #
 # A backtest forecasts each day from the days before. We compare the frozen model, one with an
-# autoregression, and a [tracker](../tracking.md), which follows the level and the size of each term.
+# autoregression, and a [tracker](../tracking.md), which follows the level and each term's size.
 
 # %%
 options = {"time": "date", "horizon": 1, "start": "2014-01-01", "refits": 1}
@@ -90,7 +90,7 @@ print(tracker.multipliers.resample("QS").mean().round(2))
 # ## Renew the model
 #
 # A tracker never changes its model. Once a year, [`update`](../updating.md) adds the new rows to
-# that, without the old ones, which here count half. A new tracker then starts warm from a `history`.
+# that, without the old ones, which here count half. A new tracker starts warm from a `history`.
 
 # %%
 year = data[data.date >= "2014"]
@@ -101,7 +101,7 @@ print(renewed.forecast(tomorrow).round(2).T)
 # %% [markdown]
 # ## Many stations
 #
-# [`fit_groups`](../groups.md) gives each station its own model, and its `track()` has the same calls.
+# [`fit_groups`](../groups.md) gives each station a model, and its `track()` has the same calls.
 # The plot shows that Kedzie lost riders just when Western gained them.
 
 # %%

@@ -90,7 +90,7 @@ def calibrate(
 def reach(
     plan: Plan, beliefs: Beliefs, series: np.ndarray, horizons: np.ndarray, alpha: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `spread` with its rhythm, and the score to reach, between the nearest bands and levels."""
+    """The `spread` with its rhythm, and the score to reach, between bands and levels."""
     rules, rhythms = beliefs.rules, beliefs.rhythms
     middles = np.log(plan.edges - (plan.widths - 1) / 2)
     places = np.interp(np.log(horizons), middles, np.arange(len(middles)))
