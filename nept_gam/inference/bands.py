@@ -11,6 +11,7 @@ from nept_gam.errors import ArgumentError
 from nept_gam.inference.dependence import contrast, refuse_unseen_groups
 from nept_gam.inference.prediction import Predictor
 from nept_gam.inference.significance import critical_value, reference_df
+from nept_gam.inference.unseen_bends import unseen_bends
 from nept_gam.model.fitted import Fitted
 
 _DRAWS = 10_000  # a band's level is then within 0.002 or so
@@ -20,8 +21,8 @@ _MOST_DRAWN_COLUMNS = 2500  # their covariance is decomposed, which then takes s
 _CHUNK_ENTRIES = 2_000_000  # of each side's rows: 16 MB
 _MOST_ENTRIES = 2**30  # of all the chunks, which then take about 20 seconds
 
-Figures = tuple[np.ndarray, np.ndarray, np.ndarray | float]
-"""Estimates, their standard errors, and how many of those the band reaches."""
+Figures = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Estimates, their standard errors, and how far the band reaches to each side."""
 
 _Columns = Mapping[str, np.ndarray]
 _Draws = Callable[[int, np.random.Generator], np.ndarray]
@@ -42,13 +43,20 @@ def simultaneous_reach(
     rows: np.ndarray,
     errors: np.ndarray,
     draw: _Draws,
+    bends: np.ndarray,
     alpha: float,
     df: float | None,
 ) -> float:
-    """The 1 - alpha quantile of the largest standardised error over the rows."""
+    """The 1 - alpha quantile of the largest standardised error over the rows.
+
+    `errors` and `draw` are those of the covariance, to which the `unseen_bends` add.
+    """
+    errors = np.hypot(errors, np.linalg.norm(rows @ bends, axis=1))
     rows, rng = rows[errors > 0] / errors[errors > 0, None], np.random.default_rng(0)
     count = int(np.clip(_MOST_DRAWN_ENTRIES // rows.shape[1], 1000, _DRAWS))
     draws = np.array_split(draw(count, rng), 10, axis=1)
+    if bends.size:
+        draws = [d + bends @ rng.standard_normal((bends.shape[1], d.shape[1])) for d in draws]
     largest = np.concatenate([np.abs(rows @ some).max(axis=0, initial=0) for some in draws])
     if df is not None:
         largest /= np.sqrt(rng.chisquare(df, count) / df)
@@ -82,12 +90,14 @@ class RowDifferences:
 
     def figures(self, alpha: float, simultaneous: bool) -> Figures:
         posterior, count = self.fitted.posterior, self.a.count
-        (estimate, errors), dfs = np.zeros((2, count)), []
+        (estimate, errors, unseen), dfs = np.zeros((3, count)), []
+        bends = unseen_bends(self.fitted, self.a.terms if simultaneous else ())
         for chunk in _chunks(np.arange(count), self.width):
             a, b = self._sides(chunk)
             rows = self._rows(a, b)
             estimate[chunk] = rows @ posterior.beta[self.span]
             errors[chunk] = np.sqrt(posterior.covariance.variances(rows, self.span).clip(0))
+            unseen[chunk] = np.linalg.norm(rows @ bends[self.span], axis=1)
             dfs.append(posterior.covariance.df_of(rows, self.span))
             # Away from the data, more is unknown than the coefficients hold.
             far = [drift.rows for side in (a, b) for drift in side.taming.drifts.values()]
@@ -97,11 +107,11 @@ class RowDifferences:
         known = [each for each in dfs if each is not None]  # under a sandwich, each row has its own
         df = np.concatenate(known) if known else None
         if not (simultaneous and errors.any()):
-            return estimate, errors, critical_value(self.fitted, alpha, df)
+            return estimate, errors, errors * critical_value(self.fitted, alpha, df)
         least = reference_df(self.fitted) if df is None else float(df.min())
-        return estimate, errors, self._reach(alpha, least)
+        return estimate, errors, np.hypot(errors, unseen) * self._reach(bends, alpha, least)
 
-    def _reach(self, alpha: float, df: float | None) -> float:
+    def _reach(self, bends: np.ndarray, alpha: float, df: float | None) -> float:
         chunks = _chunks(band_points(self.a.count), self.width)
         parts = [scipy.sparse.csr_array(self._rows(*self._sides(chunk))) for chunk in chunks]
         rows, size = scipy.sparse.vstack(parts, "csr"), self.fitted.design.size
@@ -113,7 +123,8 @@ class RowDifferences:
         chosen = scipy.sparse.eye_array(size, format="csr")[self.span.start + used]
         covariance, rows = self.fitted.posterior.covariance.of(chosen), rows[:, used].toarray()
         errors = np.sqrt((rows * (rows @ covariance)).sum(axis=1).clip(0))
-        return simultaneous_reach(self.fitted, rows, errors, partial(_draws, covariance), alpha, df)
+        draw, bends = partial(_draws, covariance), bends[self.span.start + used]
+        return simultaneous_reach(self.fitted, rows, errors, draw, bends, alpha, df)
 
     def _sides(self, rows: np.ndarray) -> tuple[Predictor, Predictor]:
         if len(rows) == self.a.count and self.a.frame.kept is None:

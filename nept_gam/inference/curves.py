@@ -25,6 +25,7 @@ from nept_gam.inference.bands import (
 from nept_gam.inference.prediction import Predictor, dense_rows
 from nept_gam.inference.significance import critical_value, term_df
 from nept_gam.inference.support import Support, plain_keys
+from nept_gam.inference.unseen_bends import unseen_bends
 from nept_gam.model.fitted import Fitted
 
 Columns = dict[str, np.ndarray]
@@ -177,8 +178,7 @@ class Curve:
     ) -> Figures:
         fitted, predictor = self.fitted, self.predictor()
         df = term_df(fitted, self.term)
-        reach, span = critical_value(fitted, alpha, df), self._span()
-        covariance = fitted.posterior.covariance
+        covariance, span = fitted.posterior.covariance, self._span()
         if derivative:
             assert support is not None
             rows = self._derivative_rows(derivative, self._direction(along), support)
@@ -191,17 +191,23 @@ class Curve:
             estimate, errors = predictor.values_and_errors()
         has_groups = bool(fitted.design.blocks[self.term.block].group_keys)
         is_held = covariance.holds(fitted.design.spans[self.term])
-        if simultaneous and len(errors) and has_groups and not is_held:
-            reach = sidak_reach(fitted, len(errors), alpha, df)
-        elif simultaneous and len(errors):
-            some = band_points(len(errors))
-            thinned = {key: column[some] for key, column in predictor.frame.columns.items()}
-            rows = rows[some] if derivative else self._rows(thinned)
-            own = np.sqrt(covariance.variances(rows, span).clip(0))
-            reach = simultaneous_reach(
-                fitted, rows, own, partial(covariance.draws, span), alpha, df
-            )
-        return estimate, errors, reach
+        if not (simultaneous and len(errors)):
+            return estimate, errors, errors * critical_value(fitted, alpha, df)
+        if has_groups and not is_held:
+            return estimate, errors, errors * sidak_reach(fitted, len(errors), alpha, df)
+        bends, unseen = unseen_bends(fitted, [self.term]), np.zeros(len(errors))
+        if bends.size:
+            loads = rows @ bends[span] if derivative else predictor.values(bends)
+            unseen = np.linalg.norm(loads.reshape(len(errors), -1), axis=1)
+        some = band_points(len(errors))
+        thinned = {key: column[some] for key, column in predictor.frame.columns.items()}
+        rows = rows[some] if derivative else self._rows(thinned)
+        own, draw = (
+            np.sqrt(covariance.variances(rows, span).clip(0)),
+            partial(covariance.draws, span),
+        )
+        reach = simultaneous_reach(fitted, rows, own, draw, bends[span], alpha, df)
+        return estimate, errors, np.hypot(errors, unseen) * reach
 
     def _span(self) -> slice:
         return drawn_span(self.fitted, [self.term])
@@ -251,11 +257,11 @@ def figures_table(
     frame: Frame,
     estimate: np.ndarray,
     errors: np.ndarray,
-    reach: np.ndarray | float,
+    reach: np.ndarray,
 ) -> pd.DataFrame:
     """Those inputs, then estimate, se, lower and upper. An incomplete row has none of them."""
     figures = {"estimate": estimate, "se": errors}
-    figures |= {"lower": estimate - reach * errors, "upper": estimate + reach * errors}
+    figures |= {"lower": estimate - reach, "upper": estimate + reach}
     inputs = {}
     for variable in map(fitted.variable, keys):
         name = variable.expression.name

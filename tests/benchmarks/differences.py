@@ -11,6 +11,7 @@ import nept_gam
 BY = "y ~ g + s(x, by=g)", "s(x):g"
 ORDERED = "y ~ g + s(x) + s(x, by=ordered(g))", "s(x):ordered(g)"
 ZERO_SUM = 'y ~ s(x) + s(g, x, bs="sz")', "s(g, x)"
+NETWORK = "y ~ g + s(x) + nn(x, g, width=32)", "nn(x, g)"
 GAPS = {
     "none": lambda x: 0 * x,
     "a wave": lambda x: 0.5 + 0.8 * np.cos(5 * x),
@@ -25,6 +26,7 @@ CASES = [
     (ORDERED, "gaussian", "a wave", 400),
     (ORDERED, "gaussian", "a slight bend", 400),
     (ZERO_SUM, "gaussian", "a wave", 400),
+    (NETWORK, "gaussian", "a slight bend", 400),
 ]
 
 

@@ -33,6 +33,24 @@ def test_derivatives_match_finite_differences(data, term, label, order):
     assert (abs(found.estimate - rows @ model.params) < 0.01 * se).all()
 
 
+@pytest.mark.parametrize("options", [{}, {"reference": {"x": 0.5}}, {"derivative": 1}])
+def test_a_simultaneous_band_holds_a_bend_that_is_too_slight_to_show(options):
+    x, noise = np.linspace(0, 1, 200), np.tile([0.5, -0.5, -0.5, 0.5], 50)
+    truth = x + 0.4 * (x - 0.5) ** 2
+    model = nept_gam.fit("y ~ s(x)", {"x": x, "y": truth + noise})
+    assert model.edf["s(x)"] < 1.01
+    band, pointwise = (
+        model.partial_effect("s(x)", {"x": x}, simultaneous=each, **options)
+        for each in (True, False)
+    )
+    truth = truth - (0.5 if options else truth.mean())
+    truth = 1 + 0.8 * (x - 0.5) if "derivative" in options else truth
+    assert ((band.lower <= truth) & (truth <= band.upper)).all()
+    halves = [each.upper - each.estimate for each in (band, pointwise)]
+    assert 2 < (halves[0] / halves[1]).median() < 8
+    assert band.se.equals(pointwise.se)
+
+
 def test_a_simultaneous_band_holds_whole_curves(gaussian, data):
     band = gaussian.partial_effect("s(x)", simultaneous=True, alpha=0.1)
     rows = term_rows(gaussian, "s(x)", band[["x"]].assign(z=0.5, f="a", id=100)).to_numpy()
