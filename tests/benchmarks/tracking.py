@@ -62,7 +62,10 @@ def header(*names: str) -> None:
 
 
 def france() -> None:
-    """Each model is fitted to the four years before, and forecasts a year from each midnight."""
+    """Each model is fitted to the four years before, and forecasts a year from each midnight.
+
+    2019 and 2020 were seen while the tracker was built. Never tune on the later years.
+    """
     data, lines = french_load(), dict[str, list[str]]()
     models: dict[str, tuple[str, dict[str, Any]]] = {
         "one": (HALF_HOURLY, {}),
@@ -71,7 +74,7 @@ def france() -> None:
         "48": (DAILY, {"by": "tod"}),
         "48, with lags": (DAILY + LAGS, {"by": "tod"}),
     }
-    for year in (2020, 2019):
+    for year in (2020, 2019, 2022, 2024):
         rows = data[data.date.dt.year.between(year - 4, year)]
         for name, (formula, options) in models.items():
             tables = both(formula, rows, time="date", horizon=48, start=str(year), **options)
