@@ -1,8 +1,12 @@
-"""Fixtures for the GPU: a stand-in that runs anywhere, and the real one where there is one."""
+"""Shared fixtures. For the GPU there is a stand-in, and the real one where there is one."""
 
+import signal
 import sys
+from contextlib import contextmanager
 
+import numpy as np
 import pytest
+from scipy.linalg import lapack
 
 from nept_gam.backends import single_blas_thread, why_no_gpu
 from nept_gam.design import width
@@ -21,6 +25,40 @@ def _tests_own_algebra_in_one_thread():
     """BLAS's waiting threads spin, which slows other test processes many times over."""
     with single_blas_thread():
         yield
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell's background jobs start with that signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def other_signs(monkeypatch):
+    """A context in which every other eigenvector changes sign, as on another processor it may."""
+
+    def flipping(call, columns, rows=None):
+        def flipped(*arguments, **options):
+            if isinstance(found := call(*arguments, **options), tuple):
+                found[columns][..., ::2] *= -1
+                if rows:
+                    found[rows][..., ::2, :] *= -1
+            return found
+
+        return flipped
+
+    @contextmanager
+    def context():
+        with monkeypatch.context() as patch:
+            for module, name in (np.linalg, "eigh"), (lapack, "dsyevd"):
+                patch.setattr(module, name, flipping(getattr(module, name), 1))
+            for module, name in (np.linalg, "svd"), (lapack, "dgesdd"):
+                patch.setattr(module, name, flipping(getattr(module, name), 0, 2))
+            yield
+
+    return context
 
 
 @pytest.fixture

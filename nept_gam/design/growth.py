@@ -229,7 +229,11 @@ def with_pieces(
     if not (count := sum(map(len, starts[1:]))):
         return None
     source = replace(curve, starts=np.concatenate(starts), sides=np.concatenate(sides))
-    larger = replace(block, source=source, rotation=source.diagonal_form().rotation)
+    # The block's own rotation, since on another processor a new one may have other signs.
+    rotation = block.rotation
+    if rotation is not None:
+        rotation = scipy.sparse.block_diag([rotation, np.eye(count)]).toarray()
+    larger = replace(block, source=source, rotation=rotation)
     return Larger(
         larger, np.arange(block.count // block.copies), np.outer(curve.stiffness, np.ones(count))
     )

@@ -45,6 +45,10 @@ class DistributedLag(Effect):
     last: int
     spacing: str
     reference: float
+    # These make each margin's penalty diagonal. They are kept, since another processor may give
+    # eigenvectors other signs.
+    exposure_rotation: np.ndarray
+    lag_rotation: np.ndarray
 
     @classmethod
     def learn(
@@ -75,7 +79,8 @@ class DistributedLag(Effect):
             _lag_input(first, last, spacing, lag_knots), bases[1] or "cr", sizes[1], False
         )
         reference: Any = np.median(column.sample[:, 0]) if ref is None else ref
-        return cls(exposure, lag, first, last, spacing, float(reference))
+        rotations = _rotation(exposure), _rotation(lag)
+        return cls(exposure, lag, first, last, spacing, float(reference), *rotations)
 
     def exposure_basis(self, x: Array, reference: float, backend: Backend = HOST) -> Array:
         """The functions of x, less their values at `reference`."""
@@ -83,17 +88,17 @@ class DistributedLag(Effect):
         return values - backend.to_device(self._values_at(reference))
 
     def _values_at(self, x: float) -> np.ndarray:
-        return self.exposure.basis([np.array([x])]) @ _rotation(self.exposure)
+        return self.exposure.basis([np.array([x])]) @ self.exposure_rotation
 
     @cached_property
     def _table(self) -> np.ndarray:
-        return np.ascontiguousarray(self.exposure.table @ _rotation(self.exposure))
+        return np.ascontiguousarray(self.exposure.table @ self.exposure_rotation)
 
     @cached_property
     def lag_basis(self) -> np.ndarray:
         """A row for each lag. Coefficient (i, j) is of its column i and the function j of x."""
         places = SPACINGS[self.spacing](np.arange(self.last - self.first + 1.0))
-        return self.lag.basis([places]) @ _rotation(self.lag)
+        return self.lag.basis([places]) @ self.lag_rotation
 
     def rows(self, columns: Sequence[Array], backend: Backend) -> Rows:
         xp, over_lags = backend.xp, backend.constant(self.lag_basis)
@@ -168,7 +173,8 @@ def _described(margin: Margin) -> str:
 
 
 def _rotation(margin: Margin) -> np.ndarray:
-    return np.eye(margin.size) if margin.form.rotation is None else margin.form.rotation
+    rotation = margin.form.rotation
+    return np.eye(margin.size) if rotation is None else np.ascontiguousarray(rotation)
 
 
 def _as_line(x: Array, backend: Backend) -> tuple[Array, Array]:

@@ -424,6 +424,8 @@ def _check_alone(part: Any) -> None:
         case DistributedLag(first=first, last=last):
             _require(0 <= first < last <= first + MOST_DISTRIBUTED_LAGS, "the lags of a surface")
             _require(part.spacing in SPACINGS and np.isfinite(part.reference), "a lag surface")
+            shapes = part.exposure_rotation.shape, part.lag_rotation.shape
+            _require(shapes == ((part.exposure.size,) * 2, (part.lag.size,) * 2), "a lag surface")
         case Continued(starts=starts, stiffness=stiffness):
             fits = starts.shape == part.sides.shape == (starts.size,) and starts.size <= MOST_PIECES
             _require(fits and part.step > 0 and stiffness.ndim == 1, "a curve's continuation")

@@ -80,7 +80,7 @@ def test_decompositions_run_aside(monkeypatch):
 @pytest.mark.skipif(
     threading.current_thread() is not threading.main_thread(), reason="Ctrl-C goes to that thread"
 )
-def test_ctrl_c_does_not_wait_for_a_decomposition():
+def test_ctrl_c_does_not_wait_for_a_decomposition(ctrl_c):
     may_end, has_ended = threading.Event(), threading.Event()
 
     def call():

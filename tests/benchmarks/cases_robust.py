@@ -34,8 +34,8 @@ def robust() -> Iterator[Case]:
     plain = _peer("vcovCL, HC1", 'vcovCL({}, data$id, "HC1")')
     title = "Two splines, robust errors"
     yield Case("robust_small", title, clustered, 1000, rows, [faster()])
-    yield Case("robust", title, clustered, 200_000, rows, [faster()])
+    yield Case("robust_large", title, clustered, 200_000, rows, [faster()])
     title = "Two splines, clustered errors"
     yield Case("cluster_small", title, clustered, 1000, [clusters, same], [faster()])
     title += "; the peer's have no correction for leverage"
-    yield Case("cluster", title, clustered, 1_000_000, [clusters, plain], [faster()])
+    yield Case("cluster_large", title, clustered, 1_000_000, [clusters, plain], [faster()])

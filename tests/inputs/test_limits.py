@@ -35,7 +35,7 @@ def test_a_model_that_is_too_large_is_refused_at_once(terms):
     assert peak < 30e6
 
 
-def test_an_interrupt_stops_a_long_fit_and_leaves_nothing_behind(monkeypatch):
+def test_an_interrupt_stops_a_long_fit_and_leaves_nothing_behind(monkeypatch, ctrl_c):
     data, visited, once = table(count=200_000), [], threading.Lock()
 
     def interrupt_after_a_chunk(_, rows, *__):

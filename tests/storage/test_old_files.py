@@ -48,11 +48,14 @@ def test_saved_classes_have_the_fields_of_this_version():
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_old_file_predicts_as_it_did(path):
+def test_old_file_predicts_as_it_did_on_any_processor(path, other_signs):
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    with other_signs():
+        elsewhere = make.answers(nept_gam.load(path))
     found = make.answers(nept_gam.load(path))
     for name, values in expected.items():
         np.testing.assert_allclose(found[name], values, rtol=1e-8, atol=1e-10, err_msg=name)
+        np.testing.assert_allclose(elsewhere[name], values, rtol=1e-8, atol=1e-10, err_msg=name)
 
 
 @each_released_file

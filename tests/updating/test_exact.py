@@ -166,7 +166,7 @@ def test_every_kind_of_table_gives_the_same_model(tmp_path):
     assert distance(pickle.loads(pickle.dumps(FIRST)).update(NEW), WHOLE, DATA) < 1e-9
 
 
-@pytest.mark.parametrize("version", [1, 4])
+@pytest.mark.parametrize("version", [1, 3])
 def test_a_file_of_an_older_format_holds_enough(version):
     folder, later = Path(make.FOLDER, f"version_{version}"), make.table(90)[60:]
     old, rows = nept_gam.load(folder / "quasipoisson.gam"), make.table()

@@ -35,6 +35,15 @@ def test_a_curve_is_continued_both_ways_and_fits_as_a_refit_does(term, tmp_path)
     assert curve.max() - curve.min() >= 0.99 * (TREND[curve.name].max() - TREND[curve.name].min())
 
 
+@pytest.mark.parametrize("term", ["s(day)", 's(t, bs="ps")', "s(t, by=f)", "te(t, z)"])
+def test_an_update_is_the_same_on_another_processor(term, other_signs, tmp_path):
+    old, new = TREND[:600], TREND[600:700] if term != "te(t, z)" else TREND[100:200]
+    model = nept_gam.fit(f"y ~ {term}", old)
+    with other_signs():
+        elsewhere = reloaded(model, tmp_path).update(new).predict(TREND[:600])
+    np.testing.assert_allclose(elsewhere, model.update(new).predict(TREND[:600]), atol=1e-6)
+
+
 def test_a_straight_trend_stays_straight():
     data = TREND.assign(y=TREND.y - TREND.truth + TREND.t / 100)
     model = nept_gam.fit("y ~ s(t)", data[:300]).update(data[300:])
