@@ -132,8 +132,8 @@ def drawn(cell: tuple[str, str, str, int], rng: np.random.Generator) -> tuple:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="")
-    parser.add_argument("--draws", type=int, default=300)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--clusters", type=int, help="only the rows with so many")
     given = parser.parse_args()
     warnings.simplefilter("ignore", nept_gam.NeptGamWarning)

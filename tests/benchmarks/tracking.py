@@ -36,13 +36,16 @@ def french_load() -> pd.DataFrame:
     data = pd.read_csv(Path(found.strip()).parent / "data/dataset_national.csv", parse_dates=[0])
     day = data.day_type_week.astype(int)
     kind = np.select([(data.day_type_jf > 0) | (day == 6), day == 5], ["rest", "saturday"], "work")
-    return data.assign(day=day.astype(str), kind=kind, smoothed=data.temperature_smooth_990)
+    tod = 2 * data.date.dt.hour + data.date.dt.minute // 30  # the file's has one twice in spring
+    return data.assign(
+        day=day.astype(str), kind=kind, tod=tod, smoothed=data.temperature_smooth_990
+    )
 
 
 def both(formula: str, data: pd.DataFrame, **options: Any) -> list[pd.DataFrame]:
     """The forecasts of the frozen model and of its tracker, from one fit each."""
     runs = (nept_gam.backtest(formula, data, refits=1, track=t, **options) for t in (False, True))
-    return [run.forecasts for run in runs]
+    return [run.forecasts.dropna(subset=["observed", "mean"]) for run in runs]
 
 
 def rmse(table: pd.DataFrame) -> float:
