@@ -60,12 +60,13 @@ def adjusted_together(
         optimum, optimum.likelihood, unscaled, 1.0, hessian, designs, places, True, mixing
     )
     fitteds, found, sandwich = _adjusted(fitteds, whole, observed.rows, observed, options)
-    df = None
+    df = shares = None
     if sandwich is not None:
         df = np.full(len(whole.beta), sandwich.sampling(0).usual_df)
         for k, own in enumerate(places):
             df[own] = sandwich.sampling(k).df
-    return fitteds, unscaled.adjusted(found.excess, df)
+        shares = sandwich.shares
+    return fitteds, unscaled.adjusted(found.excess, df, shares)
 
 
 def _adjusted(

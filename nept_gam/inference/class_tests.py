@@ -88,7 +88,9 @@ def _merged(
     )
     if (adjustment := posterior.adjustment) is not None and whole.excess is not None:
         if (sampling := adjustment.sampling) is not None and whole.df is not None:
-            sampling = replace(sampling, df=whole.df[order], term_df=whole.df[order])
+            assert whole.shares is not None
+            df, shares = whole.df[order], replace(whole.shares, axes=whole.shares.axes[order])
+            sampling = replace(sampling, df=df, term_df=df, shares=shares)
         adjustment = Adjustment(adjustment.cov_type, whole.excess[order][:, order], sampling)
         posterior = replace(posterior, adjustment=adjustment)
     blocks = sum((part.design.blocks for part in parts), ())

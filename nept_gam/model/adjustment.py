@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nept_gam.solvers.shares import Shares
+
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
@@ -14,6 +16,7 @@ class Sampling:
     df: np.ndarray  # of each coefficient, or of a usual point on its curve
     term_df: np.ndarray  # for each coefficient, those of a usual contrast within its term
     usual_df: float  # of a usual prediction
+    shares: Shares
 
 
 @dataclass(frozen=True, eq=False)

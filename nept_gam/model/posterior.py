@@ -57,7 +57,8 @@ class Posterior:
     def covariance(self) -> Covariance:
         own = self.unscaled
         if self.adjustment is not None:
-            own = own.adjusted(self.adjustment.excess, self.sampling.df if self.sampling else None)
+            df, shares = (found.df, found.shares) if (found := self.sampling) else (None, None)
+            own = own.adjusted(self.adjustment.excess, df, shares)
         own = own if self.narrowing is None else own.narrowed(self.narrowing)
         return own.inflated(self.scale, self.doubt, self.shift_root)
 

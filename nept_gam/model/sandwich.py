@@ -4,11 +4,12 @@ The model's own is A (X'WX + S) A. So the part that allows for smoothing bias st
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from nept_gam.backends import HOST
 from nept_gam.backends.arrays import all_on_host
@@ -25,8 +26,10 @@ from nept_gam.fitting.sandwich.scores import Scorer
 from nept_gam.fitting.serial.likelihood import SerialLikelihood
 from nept_gam.model.adjustment import Sampling
 from nept_gam.model.whole import Whole
+from nept_gam.solvers.shares import Shares
 
 _PROBES = 6  # points of a curve, or contrasts in a term; their degrees of freedom differ little
+_DEPENDENT = 1e-6  # the singular value, of the largest, below which probes repeat one another
 _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC3": 1.0}  # of I − H; any other cov_type has a half
 
 
@@ -72,11 +75,17 @@ class Sandwich:
         factor = 1.0 if self.cov_type == "HC0" else self.count / (self.count - 1)
         return scorer.with_robust_baseline(source.columns, factor)
 
-    def sampling(self, k: int) -> Sampling:
-        """Of predictor k."""
-        design, probes, most = self.whole.designs[k], self._probes[k], self.count - 1.0
+    @cached_property
+    def shares(self) -> Shares:
+        """Of all the coefficients."""
+        most = self.count - 1.0
         if not self.whole.family.scale_known:
             most = min(most, max(self.source.observation_count - self.whole.edf, 1.0))
+        return Shares(self._root @ self._axes, *self._meat.along_axes(self.whole.scale), most)
+
+    def sampling(self, k: int) -> Sampling:
+        """Of predictor k."""
+        design, probes, most = self.whole.designs[k], self._probes[k], self.shares.most_df
 
         def found(directions: np.ndarray) -> np.ndarray:
             return self._inverse_df[directions].clip(1 / most, 1)
@@ -89,7 +98,9 @@ class Sandwich:
             if len(probes.get(term, ())):
                 term_df[span] = 1 / found(probes[term]).mean()
                 df[span] = term_df[span] if term.is_smooth else df[span]
-        return Sampling(self.clusters and self.clusters.name, self.count, df, term_df, usual)
+        shares = replace(self.shares, axes=self.whole.maps[k] @ self.shares.axes)
+        name = self.clusters and self.clusters.name
+        return Sampling(name, self.count, df, term_df, usual, shares)
 
     def lost_shares(self, k: int) -> np.ndarray:
         """Of each parametric coefficient's variance, what rests on a single cluster."""
@@ -147,7 +158,7 @@ class Sandwich:
     @cached_property
     def _meat(self) -> Meat:
         scorer, source = self._scoring
-        squarer = Squarer(self._powers, self._directions)
+        squarer = Squarer(self._powers, self._directions, self._axes)
         if self.clusters is None:
             return passes.of_rows(source, scorer, squarer)
         local = np.flatnonzero(self._owners >= 0)
@@ -189,6 +200,14 @@ class Sandwich:
     @cached_property
     def _directions(self) -> np.ndarray:
         return np.ascontiguousarray(np.vstack([d for own in self._probed for d in own.values()]).T)
+
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        """Orthonormal ones that span those directions."""
+        lengths = np.linalg.norm(self._directions, axis=0)
+        return scipy.linalg.orth(
+            self._directions[:, lengths > 0] / lengths[lengths > 0], _DEPENDENT
+        )
 
     @cached_property
     def _probes(self) -> list[dict[object, np.ndarray]]:

@@ -14,6 +14,7 @@ from nept_gam.design.gram import Gram
 from nept_gam.design.low_rank import LowRank
 from nept_gam.design.passes import Symmetric
 from nept_gam.solvers.arrow import penalty_sandwich
+from nept_gam.solvers.shares import Shares
 
 LinearMap: TypeAlias = np.ndarray | scipy.sparse.csr_array
 """L, of shape (n, coefficients)."""
@@ -40,20 +41,28 @@ class Covariance(ABC):
     extra_root: np.ndarray | None = None  # R, (p, any)
     excess: np.ndarray | None = None  # what the held block of the first A gains; the rest follow
     df: np.ndarray | None = None  # of each coefficient's variance, if that is a sandwich's
+    shares: Shares | None = None  # likewise
 
-    def adjusted(self, excess: np.ndarray, df: np.ndarray | None) -> Self:
-        return replace(self, excess=excess, df=df)
+    def adjusted(self, excess: np.ndarray, df: np.ndarray | None, shares: Shares | None) -> Self:
+        return replace(self, excess=excess, df=df, shares=shares)
 
     def df_of(self, rows: LinearMap, span: slice = EVERY) -> np.ndarray | None:
         """For a sandwich, the degrees of freedom of the variances of L β[span].
 
         They are the coefficients' own, in a harmonic mean that is weighted by their variances.
+        That is too few where what is doubtful in them cancels, as a rare reference level does in
+        the difference of two others, and `shares` then gives more.
         """
         if self.df is None:
             return None
         variances, squares = self.diagonal()[span].clip(0), rows * rows
         total, weighted = squares @ variances, squares @ (variances / self.df[span])
-        return np.divide(total, weighted, np.full(len(total), self.df.max()), where=weighted > 0)
+        usual = np.divide(weighted, total, np.full(len(total), 1 / self.df.max()), where=total > 0)
+        if self.shares is None:
+            return 1 / usual
+        plain = replace(self, scale=1.0, doubt=None, extra_root=None, excess=None)
+        x, whole = rows @ self.shares.axes[span], plain.variances(rows, span)
+        return 1 / self.shares.inverse_df(x, whole, usual)
 
     @abstractmethod
     def held_root(self) -> np.ndarray:

@@ -79,6 +79,7 @@ from nept_gam.series.process import Autoregression
 from nept_gam.series.timeline import Clock
 from nept_gam.solvers.covariance import DenseCovariance
 from nept_gam.solvers.low_rank_covariance import LowRankCovariance, TermFigures
+from nept_gam.solvers.shares import Shares
 from nept_gam.tracking.beliefs import Beliefs, Rule
 from nept_gam.tracking.plan import Plan
 from nept_gam.tracking.stream import Stream
@@ -122,6 +123,7 @@ CLASSES: dict[str, type] = {
     "posterior": Posterior,
     "adjustment": Adjustment,
     "sampling": Sampling,
+    "shares": Shares,
     "dense_covariance": DenseCovariance,
     "low_rank_covariance": LowRankCovariance,
     "term_figures": TermFigures,

@@ -78,6 +78,7 @@ from nept_gam.series.history import History
 from nept_gam.series.lag_functions import Reach
 from nept_gam.series.process import MOST_LAG
 from nept_gam.solvers.covariance import Covariance
+from nept_gam.solvers.shares import Shares
 from nept_gam.storage.classes import CLASSES, Saved
 from nept_gam.storage.upkeep import upkeep_fault
 
@@ -240,6 +241,7 @@ def _check_posterior(posterior: Posterior, design: Design) -> None:
         if (sampling := adjustment.sampling) is not None:
             _check_adjusted(posterior.unscaled, None, sampling.df)
             _check_adjusted(posterior.unscaled, None, sampling.term_df)
+            _require(sampling.shares.axes.shape[:-1] == shape, "the degrees of freedom")
             _require(sampling.count > sampling.usual_df >= 1, "the degrees of freedom")
     _require(shift is None or shift.shape == shape, "the lasting effects")
     _require(len(design.penalty_diagonals()) == len(posterior.lambdas), "the number of penalties")
@@ -407,6 +409,10 @@ def _check_alone(part: Any) -> None:
             _require(len(set(order)) == len(order) and (part.pivots > 0).all(), "the covariance")
         case MarkovField():
             _check_map(part)
+        case Shares(axes=axes, total=total, squares=squares):
+            fits = axes.ndim == 2 and total.shape == squares.shape == axes.shape[1:] * 2
+            is_finite = all(np.isfinite(each).all() for each in (axes, total, squares))
+            _require(fits and is_finite and part.most_df >= 1, "the degrees of freedom")
         case Covariance(gram=gram):
             shapes = {part.inverse.shape, gram.shape, part.cross_product.shape}
             _require(shapes == {(len(gram),) * 2}, "the covariance")
@@ -414,6 +420,8 @@ def _check_alone(part: Any) -> None:
             if (doubt := part.doubt) is not None:
                 _require(doubt.shape == part.penalty.shape and (doubt >= 0).all(), "the covariance")
             _check_adjusted(part, part.excess, part.df)
+            fits = part.shares is None or part.shares.axes.shape[:-1] == part.penalty.shape
+            _require(fits, "the degrees of freedom")
             _require(len(part.operand) == len(part.penalty), "the covariance")
             if (coupled := part.coupling.matrix) is not None:
                 _require(coupled.shape == (len(part.penalty) - len(gram),) * 2, "a map's penalty")
@@ -424,8 +432,8 @@ def _check_alone(part: Any) -> None:
         case DistributedLag(first=first, last=last):
             _require(0 <= first < last <= first + MOST_DISTRIBUTED_LAGS, "the lags of a surface")
             _require(part.spacing in SPACINGS and np.isfinite(part.reference), "a lag surface")
-            shapes = part.exposure_rotation.shape, part.lag_rotation.shape
-            _require(shapes == ((part.exposure.size,) * 2, (part.lag.size,) * 2), "a lag surface")
+            sizes = part.exposure_rotation.shape, part.lag_rotation.shape
+            _require(sizes == ((part.exposure.size,) * 2, (part.lag.size,) * 2), "a lag surface")
         case Continued(starts=starts, stiffness=stiffness):
             fits = starts.shape == part.sides.shape == (starts.size,) and starts.size <= MOST_PIECES
             _require(fits and part.step > 0 and stiffness.ndim == 1, "a curve's continuation")

@@ -154,8 +154,8 @@ _UNCOUPLED = {"type": "coupling", "fields": {"matrix": None, "log_determinant": 
 _ADDED_IN_4: dict[str, dict[str, Any]] = {
     "variable": {"is_ordered": False, "empty_levels": [], "is_map": False},
     "low_rank": {"inverse": None},
-    "dense_covariance": {"coupling": _UNCOUPLED, "excess": None, "df": None},
-    "low_rank_covariance": {"coupling": _UNCOUPLED, "excess": None, "df": None},
+    "dense_covariance": {"coupling": _UNCOUPLED, "excess": None, "df": None, "shares": None},
+    "low_rank_covariance": {"coupling": _UNCOUPLED, "excess": None, "df": None, "shares": None},
     "term": {"id": None, "shared_means": None, "unnamed": ""},
     "posterior": {"narrowing": None, "adjustment": None, "kept": None},
     "fit": {"gamma": 1.0, "history": None, "tally": None, "conformal": None},

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.stats import t
 
 import nept_gam
 from nept_gam.fitting.sandwich import passes
@@ -167,6 +168,20 @@ def test_degrees_of_freedom_follow_the_clusters_that_tell():
     # Welch's, for 3 clusters against 37.
     welch = (1 / 3 + 1 / 37) ** 2 / (1 / (9 * 2) + 1 / (37**2 * 36))
     assert_allclose(nept_gam.fit("y ~ few", data, **CLUSTERED).bse_df["few"], welch, rtol=0.1)
+
+
+@pytest.mark.parametrize("size", [1, 4, 40])
+def test_a_rare_reference_level_costs_the_others_no_degrees_of_freedom(size, tmp_path):
+    rng, ids = np.random.default_rng(0), np.arange(43).repeat(size)
+    data = {"id": ids, "g": np.array(["a"] * 3 + ["b", "c"] * 20)[ids]}
+    data["y"] = rng.normal(size=43)[ids] + rng.normal(size=len(ids))
+    model = nept_gam.fit("y ~ g", data, **CLUSTERED)
+    means = model.partial_dependence("g")
+    assert_allclose((means.upper - means.estimate) / means.se, t.isf(0.025, [2, 19, 19]))
+    # Two groups of 20 have 39, and the bound gives those of one.
+    model.save(tmp_path / "model.gam")
+    pair = nept_gam.load(tmp_path / "model.gam").contrast({"g": ["c"]}, {"g": ["b"]})
+    assert_allclose((pair.upper - pair.estimate) / pair.se, t.isf(0.025, 19))
 
 
 @pytest.mark.parametrize("kind", ["parquet", "dask", "gpu"])

@@ -23,6 +23,7 @@ class Meat:
     squares: np.ndarray  # Σ u u', for each of the powers
     lost: np.ndarray  # the information that the residuals cannot speak for
     shares: np.ndarray  # Σ of a, b, a², a b and b², for each direction
+    moments: np.ndarray  # on the axes, where a is x'Hx and b is (u'x)²: Σ of uu', H², Huu', (uu')²
     levels: np.ndarray  # Σ of (o'e)² and of o'o, its square and its cube, for the `units` o
     # There e are the residuals from a fit without the cluster, since a curve may have followed it.
 
@@ -51,6 +52,11 @@ class Meat:
             count = sampled**2 / (aa + 2 * shared * ab + shared**2 * bb)
             return np.nan_to_num((sampled / whole).clip(0, 1) ** 2 / (count - 1).clip(1))
 
+    def along_axes(self, scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """The `total` and the `squares` of `Shares`."""
+        shared, (b, aa, ab, bb) = self._shared(scale), self.moments
+        return np.eye(len(b)) + shared * b, aa + shared * (ab + ab.T) + shared**2 * bb
+
     def _shared(self, scale: float) -> float:
         """The variance of the error that a cluster's rows share, in units of the scale."""
         squares, weights, spread, _ = self.levels
@@ -63,6 +69,7 @@ class Squarer:
 
     powers: tuple[float, ...]  # of I − H: 0, a half or 1
     directions: np.ndarray  # (held, any)
+    axes: np.ndarray  # (held, any), orthonormal
 
     def of_lines(self, clusters: Scored, copies: np.ndarray | None = None) -> Meat:
         """Clusters of equally many lines. Each stands for its `copies`, which are independent."""
@@ -77,7 +84,8 @@ class Squarer:
         shares = np.einsum("bij,bij->bj", along, along), np.square(_combined(along, units))
         levels = np.einsum("bi,bi->b", units, left_out), _dots(units)
         lost = _combined(lines[found.blocks], found.vectors)
-        return self._summed(stretched, found, lost, shares, levels, copies)
+        moments = _moments_of_lines(lines.reshape(count * size, held) @ self.axes, units, copies)
+        return self._summed(stretched, found, lost, shares, moments, levels, copies)
 
     def of_products(self, products: np.ndarray) -> Meat:
         """For each cluster, the cross-product of [Z, o] with [Z, o, e]."""
@@ -89,7 +97,11 @@ class Squarer:
         lost = found.vectors * np.sqrt(found.leverages)[:, None]
         shifts = products[:, -1, -1] + np.einsum("bi,bi->b", products[:, -1, :-2], stretched[-1])
         levels = shifts, products[:, -1, -2]
-        return self._summed(stretched[: len(self.powers)], found, lost, shares, levels, None)
+        turned, u = self.axes.T @ hats @ self.axes, products[:, :-1, -2] @ self.axes
+        flat = np.vstack(turned)
+        moments = _moments(flat.T @ flat, u, _combined(turned, u), u)
+        stretched = stretched[: len(self.powers)]
+        return self._summed(stretched, found, lost, shares, moments, levels, None)
 
     @property
     def _with_one(self) -> tuple[float, ...]:
@@ -102,6 +114,7 @@ class Squarer:
         found: Stretch,
         lost: np.ndarray,
         shares: tuple[np.ndarray, np.ndarray],
+        moments: np.ndarray,
         levels: tuple[np.ndarray, np.ndarray],
         copies: np.ndarray | None,
     ) -> Meat:
@@ -116,6 +129,7 @@ class Squarer:
             np.array([each.T @ each for each in scores]),
             lost.T @ lost,
             np.array([times @ each for each in (a, b, a * a, a * b, b * b)]),
+            moments,
             np.array([shift**2, weight, weight**2, weight**3]) @ times,
         )
 
@@ -126,6 +140,23 @@ def products_of(lines: np.ndarray, residuals: np.ndarray, units: np.ndarray) -> 
     products[:-1, :-2], products[:-1, -2:] = lines.T @ lines, lines.T @ ends
     products[-1, :-2], products[-1, -2:] = products[:-1, -2], units @ ends
     return products
+
+
+def _moments_of_lines(flat: np.ndarray, units: np.ndarray, copies: np.ndarray | None) -> np.ndarray:
+    """From the lines along the axes."""
+    lines = flat.reshape(*units.shape, flat.shape[1])
+    times = np.ones((len(lines), 1)) if copies is None else copies[:, None]
+    if units.shape[1] == 1:  # each is then a weighted cross-product
+        lengths, weights = _dots(flat)[:, None], units**2
+        factors = weights, lengths, lengths * weights, lengths * weights**2
+        return np.array([(root := flat * np.sqrt(times * each)).T @ root for each in factors])
+    u, pulled = _combined(lines, units), lines @ lines.swapaxes(1, 2) @ lines
+    squares = flat.T @ (pulled * times[..., None]).reshape(flat.shape)
+    return _moments(squares, u, _combined(pulled, units), times * u)
+
+
+def _moments(squares: np.ndarray, u: np.ndarray, hu: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    return np.array([u.T @ counted, squares, hu.T @ counted, (u.T * _dots(u)) @ counted])
 
 
 def _combined(lines: np.ndarray, amounts: np.ndarray) -> np.ndarray:
