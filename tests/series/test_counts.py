@@ -156,3 +156,11 @@ def test_a_gpu_gives_the_same_fit(stand_in_gpu):
 
 def test_constant_counts_have_no_correlation():
     assert (fit(counts().assign(y=3), ar=2).ar.estimate == 0).all()
+
+
+def test_means_that_run_away_are_an_error():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"t": np.arange(120), "y": np.repeat(rng.integers(2, 7, 12), 10), "e": 1.0})
+    data.loc[50:52, "e"] = 0.02  # the counts take no notice of it
+    with pytest.raises(DataError, match="means run away"):
+        fit(data, "y ~ offset(log(e))")

@@ -15,6 +15,7 @@ from nept_gam.design.correlated import CorrelatedSums
 from nept_gam.design.gram import Gram
 from nept_gam.design.matrix import ModelMatrix
 from nept_gam.design.passes import Sums
+from nept_gam.errors import DataError
 from nept_gam.families import Family, Gaussian
 from nept_gam.families.base import Working
 from nept_gam.fitting.criteria import Criterion, Point
@@ -58,6 +59,13 @@ class WorkingCorrelation(SerialLikelihood):
         self._tolerance = _ROUGH if problem.is_rough else _SETTLED
         found = fit_penalised(problem, Gaussian(), self._made_at(self._start.beta))
         assert isinstance(found.likelihood, WorkingCorrelation)
+        # Means that run away inflate the scale, until any step is short in standard errors.
+        if not problem.is_rough and found.likelihood._move_of(found.point.step) > _LONGEST:
+            raise DataError(
+                "With ar= the estimating equations have no solution here: the fitted means run "
+                "away. That happens with few events, or where the mean is far off in some rows, as "
+                "under a wrong offset. Fit without ar=, and see check() for such rows."
+            )
         return replace(found, family=found.likelihood.family)
 
     def working(
@@ -69,8 +77,7 @@ class WorkingCorrelation(SerialLikelihood):
         self._share = float(np.clip(growth * self._share, LEAST_SHARE, 1))
         self._step, self._swing = step, step @ self._gram.times(step) / 2
         step = self._share * step
-        if self.family.link.is_unitless:
-            step *= _LONGEST / max(np.abs(self.matrix.evaluate(step)[0]).max(), _LONGEST)
+        step *= _LONGEST / max(self._move_of(step), _LONGEST)
         for _ in range(_MOST_HALVINGS):
             if np.isfinite(self.deviance(self.family, self._centre + step)):
                 break
@@ -106,6 +113,12 @@ class WorkingCorrelation(SerialLikelihood):
 
     def _searched(self, start: Profiled) -> tuple[Profiled, bool]:
         return self._lowest(start)
+
+    def _move_of(self, step: np.ndarray) -> float:
+        """The largest in any row's η; none if that has units."""
+        if not self.family.link.is_unitless:
+            return 0.0
+        return float(np.abs(self.matrix.evaluate(step)[0]).max())
 
     def _rows_at(self, beta: np.ndarray) -> Working:
         return observed_in(self.matrix.columns, self.matrix.evaluate(beta)[0], HOST)
