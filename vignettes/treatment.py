@@ -45,8 +45,8 @@ print(model.marginal_effects("quit", data=weighed[weighed.quit == 1]).round(2))
 
 # %% [markdown]
 # Quitting adds about 3.5 kg. Does it add more for some? After the subgroups come their
-# differences, and none of those is clear. A flat line also fits within the band of the curve, which
-# holds at all its points at once.
+# differences. The lightest smokers may gain less, but that is on the edge of chance. A flat line
+# also fits within the band of the curve, which holds at all its points at once.
 
 # %%
 habit = pd.cut(weighed.cigarettes, [0, 10, 20, 80], labels=["1 to 10", "11 to 20", "over 20"])
