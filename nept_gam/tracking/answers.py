@@ -56,6 +56,7 @@ def _answers(
     own *= ((slopes / rows.sd) ** 2)[:, None]
     own[:, 0] = 0
     own = experts.shares**2 * (own + rows.doubt[:, None])
+    own += (1 - experts.shares) * _doubt_of_a_step(fitted, plan)
     apart = (experts.forecasts - experts.mixture[..., None])[:, 0] ** 2
     variances = (rule.weights[:, 0] * (np.concatenate([own, own], 1) + apart)).sum(1)
     errors = np.minimum(rows.sd * np.sqrt(variances), sd * np.minimum(reach / _normal(alpha), 1))
@@ -66,6 +67,17 @@ def _answers(
     if family.link.is_unitless:  # or an error as large as the mean would give a band with no end
         half = np.arcsinh(half)
     return [mean, errors, *mean_band(fitted, eta, half), *_ends(fitted, rows, mean, sd, reach)]
+
+
+def _doubt_of_a_step(fitted: Fitted, plan: Plan) -> float:
+    """The coefficients' error that `ar` cannot carry forward, as inputs change from row to row.
+
+    Over the whitened rows it averages edf / n of an innovation's variance.
+    """
+    if plan.process is None:
+        return 0.0
+    innovation = float(plan.carrying(np.ones(1, int))[1][0])
+    return innovation * float(fitted.posterior.edf.sum()) / fitted.rows.used
 
 
 def _normal(alpha: float) -> float:

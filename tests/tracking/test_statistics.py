@@ -134,3 +134,11 @@ def test_the_cube_root_gives_a_gamma_its_quantiles():
     exact = (stats.gamma.ppf(stats.norm.cdf(scores), shape) - shape) / np.sqrt(shape)
     np.testing.assert_allclose(found, exact, atol=0.01)
     np.testing.assert_allclose(conformal.evened(found, skew), scores, atol=1e-12)
+
+
+def test_the_error_of_a_mean_under_strong_ar_starts_near_the_models():
+    data = simulated("calm", 40, 60, 1, "D", 0.98, 0)
+    past, new = data[data.t < data.t.max()], data[data.t == data.t.max()]
+    model = nept_gam.fit(FORMULA, past, ar=1, **PLACED)
+    ours, exact = (each.forecast(new).mean_se.mean() for each in (model.track(), model))
+    assert 0.8 < ours / exact < 1.5
