@@ -7,7 +7,6 @@ is then a straight line's, and misses the curve however little that bends.
 from collections.abc import Iterable
 
 import numpy as np
-from scipy import optimize
 
 from nept_gam.design.terms import Term
 from nept_gam.model.fitted import Fitted
@@ -38,6 +37,8 @@ def _lacking_variance(smoother: np.ndarray) -> float:
     """As a multiple of the term's own."""
     if np.square(smoother).sum() >= _LEAST_SQUARES:
         return 0.0
+    from scipy import optimize  # slow to import
+
     shares = np.linalg.eigvalsh(smoother).clip(0)
 
     def excess(log_factor: float) -> float:
