@@ -37,6 +37,6 @@ def tracking() -> Iterator[Case]:
     timed = "[filtered(own) for _, own in rows.groupby('series')]"
     # One filter with a given variance, and no intervals: a small part of a tracker's work.
     peer = Side("statsmodels", "python", "statsmodels", timed, _FIT + _PEER, rival=False)
-    title = "A tracker observes 200 days of each series; statsmodels runs one filter"
+    title = "A tracker observes 200 days of each series"
     yield Case("track_one", title, _series, 250, [own, peer])
     yield Case("track_many", title, _series, 25_000, [own, peer])
