@@ -10,7 +10,7 @@ import scipy.sparse
 
 from nept_gam.backends import Array, Backend, Rows
 from nept_gam.effects.base import Effect, Input, checked_rows
-from nept_gam.effects.penalties import DiagonalForm, as_matrix
+from nept_gam.effects.penalties import as_matrix
 from nept_gam.effects.roles import adapting
 from nept_gam.effects.warp import Warp
 
@@ -57,13 +57,6 @@ class Continued(Effect):
             np.eye(len(self.starts)),
         )
         return [scipy.linalg.block_diag(as_matrix(own), each * ridge) for own, each in pairs]
-
-    def diagonal_form(self) -> DiagonalForm:
-        form, ones = self.curve.diagonal_form(), np.ones(len(self.starts))
-        rotation = form.rotation
-        if rotation is not None:
-            rotation = scipy.sparse.block_diag([rotation, np.diag(ones)]).toarray()
-        return DiagonalForm(rotation, np.hstack([form.diagonals, np.outer(self.stiffness, ones)]))
 
     @property
     def chosen_parameters(self) -> float:
