@@ -45,7 +45,7 @@ def french_load() -> pd.DataFrame:
 def both(formula: str, data: pd.DataFrame, **options: Any) -> list[pd.DataFrame]:
     """The forecasts of the frozen model and of its tracker, from one fit each."""
     runs = (nept_gam.backtest(formula, data, refits=1, track=t, **options) for t in (False, True))
-    return [run.forecasts.dropna(subset=["observed", "mean"]) for run in runs]
+    return [run.forecasts for run in runs]
 
 
 def rmse(table: pd.DataFrame) -> float:
@@ -81,6 +81,7 @@ def france() -> None:
         rows = data[data.date.dt.year.between(year - 4, year)]
         for name, (formula, options) in models.items():
             tables = both(formula, rows, time="date", horizon=48, start=str(year), **options)
+            tables = [t.dropna(subset=["observed", "mean"]) for t in tables]  # the file has gaps
             if year == 2020:
                 spring = [t[t.time.between(*BREAK, inclusive="left")] for t in tables]
                 lines.setdefault("March to May 2020", []).append(f"{name} | {cells(*spring)}")
